@@ -1,0 +1,68 @@
+"""The two decorators behind every compiled function, and the notice of a cold start.
+
+Compiled code never allocates: callers hand it every array. That lets Numba drop reference
+counting, whose atomic updates would otherwise cost more than the work on a small node.
+"""
+
+import hashlib
+import logging
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numba
+from numba.core import event
+
+Compiled = Callable[..., Any]
+
+_OPTIONS: dict[str, Any] = {
+    "nogil": True,
+    "error_model": "numpy",
+    "no_cfunc_wrapper": True,
+    "_nrt": False,
+}
+
+
+def _source_digest() -> str:
+    """Numba's cache notices edits to a kernel's own file only, not to the pieces that it calls."""
+    digest = hashlib.sha256(repr(numba.config.BOUNDSCHECK).encode())  # type: ignore[attr-defined]
+    for path in sorted(Path(__file__).parent.glob("*.py")):
+        digest.update(path.read_bytes())
+    return digest.hexdigest()[:8]
+
+
+_DIGEST = _source_digest()
+
+
+def kernel(function: Compiled) -> Compiled:
+    """Compile `function` on its first call from Python, cached on disk where that is possible."""
+    function.__qualname__ += f"_{_DIGEST}"  # the cache files are named after it
+    try:
+        return numba.njit(cache=True, **_OPTIONS)(function)
+    except RuntimeError:  # no cache folder is writable
+        return numba.njit(**_OPTIONS)(function)
+
+
+def piece(function: Compiled) -> Compiled:
+    """Compile `function` for use inside kernels only. Calling it from Python is not possible."""
+    return numba.njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)(function)
+
+
+class _ColdStartNotice(event.Listener):
+    """Says once per process why the first call is slow."""
+
+    said = False
+
+    def on_start(self, event: Any) -> None:
+        if not self.said and event.data["dispatcher"].py_func.__module__.startswith("gbtrees."):
+            self.said = True
+            logging.getLogger("gbtrees").warning(
+                "gbtrees is compiling its kernels for this machine, which takes some seconds. "
+                "They are cached for later runs if a cache folder is writable (NUMBA_CACHE_DIR)."
+            )
+
+    def on_end(self, event: Any) -> None:
+        pass
+
+
+event.register("numba:compile", _ColdStartNotice())
