@@ -1,0 +1,135 @@
+"""One Python value: what kind it is, the text of its level, and its float in a column."""
+
+import datetime as dt
+import math
+import reprlib
+from decimal import Decimal
+from enum import Enum
+from functools import lru_cache
+from numbers import Complex, Real
+from typing import Any
+from uuid import UUID
+
+import numpy as np
+import pandas as pd
+
+from gbtrees.data import times
+from gbtrees.data.schema import MISSING, UNSEEN, Column, Kind
+
+# The first match wins: NumPy's timedelta64 is an integer, and an IntEnum is a number.
+_KINDS: tuple[tuple[Kind, Any], ...] = (
+    ("datetime", (dt.date, np.datetime64, pd.Period)),
+    ("duration", (dt.timedelta, dt.time, np.timedelta64)),
+    ("number", (Real, Decimal, np.bool_)),
+    ("category", (str, bytes, Enum, UUID, pd.Interval)),
+)
+_BLANKS = frozenset(map(type, (None, pd.NA, pd.NaT, np.ma.masked)))
+_HOLDS = {"number": "numbers", "category": "text", "datetime": "dates", "duration": "durations"}
+_CONVERTERS = {"number": "to_numeric", "datetime": "to_datetime", "duration": "to_timedelta"}
+
+
+def is_missing(value: Any) -> bool:
+    """Whether the value is None, NA, or any type's NaN or NaT. No text is missing."""
+    if type(value) in _BLANKS:
+        return True
+    if isinstance(value, Decimal):
+        return value.is_nan()
+    return isinstance(value, (float, np.generic)) and bool(value != value)
+
+
+def kind_of(value: Any) -> Kind | None:
+    """The kind of column that a value belongs in, or None if it cannot be read."""
+    if type(value) is np.timedelta64 and not times.has_fixed_length(value.dtype):
+        return None
+    return _kind_of_type(value.__class__)
+
+
+@lru_cache(maxsize=256)
+def _kind_of_type(cls: type) -> Kind | None:
+    return next((kind for kind, types in _KINDS if issubclass(cls, types)), None)
+
+
+def level_text(value: Any) -> str:
+    """The canonical text of a readable value. Saved models hold these texts: never change them.
+
+    Text is itself, and bytes are UTF-8. A whole number of any type is its decimal digits (True is
+    "1"), and another number is the ``repr`` of its float64. Dates and durations are ISO 8601. An
+    enum member is its value, a UUID is hyphenated, and an interval looks like "(0, 2.5]".
+    """
+    if type(value) is str:
+        return value
+    if isinstance(value, Enum):
+        return level_text(value.value) if kind_of(value.value) else value.name
+    if isinstance(value, bytes):
+        return value.decode("utf-8", "backslashreplace")
+    if isinstance(value, pd.Interval):
+        ends = f"{level_text(value.left)}, {level_text(value.right)}"
+        return ("[" if value.closed_left else "(") + ends + ("]" if value.closed_right else ")")
+    kind = kind_of(value)
+    if kind == "number":
+        return str(int(value)) if is_whole(value) else repr(_to_float(value))
+    if kind == "datetime":
+        return times.datetime_text(value)
+    return times.duration_text(value) if kind == "duration" else str(value)
+
+
+def is_whole(number: Any) -> bool:
+    return isinstance(number, int) or (math.isfinite(number) and int(number) == number)
+
+
+def read_cell(column: Column, value: Any) -> float | None:
+    """The float that stands for ``value`` in ``column``, or None if it does not belong there."""
+    if type(value) is str and column.kind == "category":
+        return column.level_codes.get(value, UNSEEN)
+    if is_missing(value):
+        return MISSING if column.kind == "category" else math.nan
+    kind = kind_of(value)
+    if column.kind == "category":
+        return column.level_codes.get(level_text(value), UNSEEN) if kind else None
+    if kind != column.kind:
+        return None
+    if kind == "number":
+        exact = column.origin and is_whole(value)
+        return _to_float(int(value) - column.origin) if exact else _to_float(value) - column.origin
+    seconds, nanoseconds = times.split_value(value)
+    return (seconds - column.origin) + nanoseconds / times.BILLION
+
+
+def _to_float(number: Any) -> float:
+    try:
+        return float(number)
+    except OverflowError:
+        return math.inf if number > 0 else -math.inf
+
+
+def describe(value: Any, row: int) -> str:
+    """A value and its place, for a message: "'n/a' in row 17"."""
+    if isinstance(value, np.generic) and value.dtype.kind not in "Mm":
+        value = value.item()
+    text = str(value) if kind_of(value) in ("datetime", "duration") else reprlib.repr(value)
+    return f"{text} in row {row}"
+
+
+def unreadable(name: str, value: Any, row: int) -> Exception:
+    """The error for a value that no column can hold."""
+    found = f"Column {name!r} holds {describe(value, row)}"
+    if isinstance(value, np.timedelta64):
+        return ValueError(f"{found}, whose unit has no fixed length. Convert it to days.")
+    if isinstance(value, Complex):
+        return ValueError(f"Complex data not supported. {found}. Split it into its two parts.")
+    return TypeError(
+        f"{found}, of type {type(value).__name__}. Each cell of the X argument must be a string, "
+        "a number, a date or a duration. Convert the column, or drop it."
+    )
+
+
+def mismatch(column: Column, value: Any, row: int) -> Exception:
+    """The error for a value that ``read_cell`` turned down."""
+    kind = kind_of(value)
+    if kind is None:
+        return unreadable(column.name, value, row)
+    return ValueError(
+        f"Column {column.name!r} held {_HOLDS[column.kind]} in fit but holds {_HOLDS[kind]} now, "
+        f"such as {describe(value, row)}. "
+        f'Convert it with pandas.{_CONVERTERS[column.kind]}(..., errors="coerce").'
+    )

@@ -1,0 +1,107 @@
+"""Any accepted ``X`` behind one face: a shape, column labels, and a vector per column."""
+
+import copy
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from gbtrees.data import frames, records
+from gbtrees.data.vectors import Typed, Vector, from_array, from_objects
+
+
+@dataclass(frozen=True)
+class Container:
+    """``vector(j)`` opens column ``j``. The last two fields offer faster ways, where they exist."""
+
+    shape: tuple[int, int]
+    labels: Sequence[Any] | None
+    vector: Callable[[int], Vector]
+    matrix: Any = None  # all of X, if it is one dense or sparse matrix of real numbers
+    rows: Sequence[Sequence[Any]] | None = None  # all of X, if it is rows of Python values
+
+
+def open_container(X: Any) -> Container:
+    """Open ``X``, refusing it unless it has two dimensions, a row and a column."""
+    container = _open(X)
+    for size, what in zip(container.shape, ("sample", "feature"), strict=True):
+        if size == 0:
+            raise ValueError(
+                f"X is empty: found 0 {what}(s) (shape={container.shape}) "
+                "while a minimum of 1 is required."
+            )
+    return container
+
+
+def _open(X: Any) -> Container:
+    if isinstance(X, np.ndarray):
+        return _open_array(X)
+    if isinstance(X, pd.DataFrame):
+        columns = [series for _, series in X.items()]
+        return Container(X.shape, X.columns.tolist(), lambda j: frames.from_pandas(columns[j]))
+    if isinstance(X, Mapping):
+        return _open_rows([X])
+    if isinstance(X, list | tuple):
+        return _open_rows(X)
+    if sparse.issparse(X):
+        return _open_sparse(X)
+    frame = frames.to_narwhals(X)
+    if frame is not None:
+        _require_two_dimensions(frame.shape)
+        names = frame.columns
+        return Container(frame.shape, names, lambda j: frames.from_narwhals(frame[names[j]]))
+    if not (hasattr(X, "__array__") or isinstance(X, Sequence)) or isinstance(X, str | bytes):
+        raise TypeError(
+            "X must be an array, a frame, a sparse matrix, a dict or a list of rows; "
+            f"found {type(X).__name__}."
+        )
+    return _open_rows(X) if isinstance(X, Sequence) else _open_array(np.asarray(X))
+
+
+def _open_array(X: np.ndarray) -> Container:
+    if (names := X.dtype.names) and X.ndim == 1:
+        return Container((len(X), len(names)), names, lambda j: from_array(X[names[j]]))
+    _require_two_dimensions(X.shape)
+    masked = np.ma.is_masked(X)
+    array = np.ma.array(np.asarray(X), mask=np.ma.getmask(X)) if masked else np.asarray(X)
+    matrix = array if array.dtype.kind in "biuf" and not masked else None
+    return Container((len(X), X.shape[1]), None, lambda j: from_array(array[:, j]), matrix)
+
+
+def _open_rows(X: Sequence[Any]) -> Container:
+    labels = None
+    if len(X) and isinstance(X[0], Mapping):
+        labels, rows = records.split_dicts(X)
+    else:
+        if len(X) and not records.is_row(X[0]):
+            _require_two_dimensions((len(X),))
+        rows = records.checked_rows(X)
+    shape = (len(rows), len(rows[0]) if rows else 0)
+    return Container(shape, labels, lambda j: from_objects(row[j] for row in rows), rows=rows)
+
+
+def _open_sparse(X: Any) -> Container:
+    _require_two_dimensions(X.shape)
+    if X.dtype.kind == "c":
+        raise ValueError("Complex data not supported. Split X into its real and imaginary parts.")
+    matrix = X if X.format in ("csr", "csc") else X.tocsr()
+    try:
+        # Kernels trust the indices. The check rebinds attributes, so it gets a shallow copy.
+        copy.copy(matrix).check_format(full_check=True)
+    except ValueError as error:
+        raise ValueError(f"X is a malformed sparse matrix: {error}.") from None
+    if not matrix.has_canonical_format:
+        matrix = matrix.copy()
+        matrix.sum_duplicates()
+    return Container(X.shape, None, lambda j: Typed(matrix[:, [j]].toarray().ravel()), matrix)
+
+
+def _require_two_dimensions(shape: tuple[int, ...]) -> None:
+    if len(shape) != 2:
+        raise ValueError(
+            f"Expected a 2D table for X, found shape {shape}. Reshape your data with "
+            "X.reshape(-1, 1) if it is one column, or X.reshape(1, -1) if it is one row."
+        )

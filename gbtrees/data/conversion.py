@@ -1,0 +1,70 @@
+"""Bind a vector to its column: the result, indexed by rows, gives the values that a model sees."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from gbtrees.data import cells, times
+from gbtrees.data.schema import MISSING, Column
+from gbtrees.data.vectors import Coded, Typed, Vector
+
+_DTYPE_KINDS = {"number": "biuf", "datetime": "M", "duration": "m"}
+
+
+@dataclass(frozen=True)
+class Distances:
+    """Numbers or times measured from an origin, converted only when rows are asked for."""
+
+    vector: Typed
+    origin: int
+
+    def __getitem__(self, rows: slice | np.ndarray) -> np.ndarray:
+        values = self.vector.values[rows]
+        if values.dtype.kind in "Mm":
+            seconds, nanoseconds = times.split_array(values)
+            result = _subtract_integers(seconds, self.origin) + nanoseconds / times.BILLION
+            result[np.isnat(values)] = np.nan
+        elif values.dtype.kind in "iu" and self.origin:
+            result = _subtract_integers(values, self.origin)
+        else:
+            result = values.astype(np.float64) - float(self.origin)
+        if self.vector.missing is not None:
+            result[self.vector.missing[rows]] = np.nan
+        return result
+
+
+Converted = np.ndarray | Distances
+
+
+def convert(vector: Vector, column: Column) -> Converted:
+    """Check that the vector belongs in the column, and wrap it. Typed data is not copied."""
+    if not (isinstance(vector, Typed) and _matches(vector.values.dtype, column)):
+        return _convert_coded(vector.coded(), column)
+    if column.is_plain and vector.missing is None:
+        return vector.values
+    return Distances(vector, column.origin)
+
+
+def _matches(dtype: np.dtype, column: Column) -> bool:
+    if dtype.kind == "m" and not times.has_fixed_length(dtype):
+        return False
+    return dtype.kind in _DTYPE_KINDS.get(column.kind, "")
+
+
+def _convert_coded(vector: Coded, column: Column) -> np.ndarray:
+    used, values = vector.used()
+    floats = [cells.read_cell(column, value) for value in values]
+    if None in floats:
+        row = vector.first_row(used[[number is None for number in floats]])
+        raise cells.mismatch(column, vector.value(row), row)
+    if column.kind == "category":
+        return vector.recode(used, floats, MISSING, np.int32)
+    return vector.recode(used, floats, np.nan, np.float64)
+
+
+def _subtract_integers(values: np.ndarray, origin: int) -> np.ndarray:
+    """``values - origin`` as float64, rounded once. Working in 32-bit halves cannot overflow."""
+    values = values.astype(np.uint64 if values.dtype.kind == "u" else np.int64, copy=False)
+    high = (values >> 32).astype(np.float64) - (origin >> 32)
+    low = (values & 0xFFFFFFFF).astype(np.float64) - (origin & 0xFFFFFFFF)
+    return high * 2.0**32 + low

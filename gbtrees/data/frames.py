@@ -1,0 +1,92 @@
+"""Columns of pandas frames, and through narwhals those of polars and Arrow, as vectors."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from gbtrees.data.vectors import Coded, Typed, Vector, as_category, from_array, from_objects
+
+
+def from_pandas(series: Any) -> Vector:
+    """Wrap a pandas Series, Index or extension array."""
+    dtype = series.dtype
+    if isinstance(dtype, np.dtype | pd.SparseDtype):
+        return from_array(np.asarray(series))
+    array = getattr(series, "array", series)
+    if isinstance(dtype, pd.CategoricalDtype):
+        return Coded(array.codes, _distinct(dtype.categories), declared=True)
+    if isinstance(dtype, pd.DatetimeTZDtype):
+        return Typed(array.tz_convert(None).to_numpy())
+    if isinstance(dtype, pd.ArrowDtype):
+        return from_narwhals(to_narwhals(array.__arrow_array__()))
+    if dtype.kind in "biuf" and hasattr(dtype, "numpy_dtype"):
+        return _from_nullable(array)
+    codes, distinct = array.factorize()
+    return Coded(codes, _distinct(distinct))
+
+
+def _distinct(values: Any) -> Any:
+    """Keep pandas' own array, whose values are boxed only when used, unless NumPy's will do."""
+    return np.asarray(values) if isinstance(values.dtype, np.dtype) else values
+
+
+def _from_nullable(array: Any) -> Typed:
+    dtype, missing = array.dtype.numpy_dtype, np.asarray(array.isna())
+    if not missing.any():
+        return Typed(array.to_numpy(dtype))
+    return Typed(array.to_numpy(dtype, na_value=dtype.type(0).item()), missing)
+
+
+def to_narwhals(data: Any) -> Any:
+    """``data`` as a narwhals DataFrame or Series, or None if it is neither."""
+    import narwhals as nw
+
+    wrapped = nw.from_native(data, pass_through=True, allow_series=True)
+    if isinstance(wrapped, nw.LazyFrame):
+        raise TypeError(f"Found a lazy {type(data).__name__}. Collect it into a frame first.")
+    if isinstance(wrapped, nw.DataFrame | nw.Series):
+        return wrapped
+    if type(data).__name__ == "RecordBatch":
+        return nw.from_arrow(data, backend="pyarrow")
+    if hasattr(data, "__arrow_c_array__") and hasattr(data, "to_pylist"):
+        return nw.new_series("", data, backend="pyarrow")
+    return None
+
+
+def from_narwhals(series: Any) -> Vector:
+    """Wrap a narwhals Series. Nothing here needs pyarrow, unless the series is Arrow's."""
+    import narwhals as nw
+
+    dtype = series.dtype
+    if dtype.is_float() or dtype in (nw.Datetime, nw.Date, nw.Duration):
+        return Typed(series.to_numpy())
+    if dtype == nw.Boolean or (dtype.is_integer() and dtype not in (nw.Int128, nw.UInt128)):
+        return _from_integers(series, False if dtype == nw.Boolean else 0)
+    if dtype not in (nw.String, nw.Categorical, nw.Enum):
+        return from_objects(series.to_list())
+    if series.implementation.is_polars():
+        return _from_polars_text(series.cast(nw.String))
+    try:
+        # Arrow's own conversion: narwhals goes by way of NumPy, which loses a dictionary's nulls.
+        return as_category(from_pandas(series.to_native().to_pandas()))
+    except (AttributeError, ValueError, TypeError, NotImplementedError):
+        # pandas refuses some dictionaries, such as those with a null or repeated entry.
+        return as_category(from_objects(series.to_list()))
+
+
+def _from_integers(series: Any, filler: int) -> Typed:
+    """Fill the nulls, since converting with them would round the integers to floats."""
+    if not series.null_count():
+        return Typed(series.to_numpy())
+    return Typed(series.fill_null(filler).to_numpy(), series.is_null().to_numpy())
+
+
+def _from_polars_text(series: Any) -> Coded:
+    import narwhals as nw
+
+    distinct = series.drop_nulls().unique().to_list()
+    if not distinct:
+        return Coded(np.full(len(series), -1, np.int8), np.empty(0, object), declared=True)
+    codes = series.replace_strict(distinct, list(range(len(distinct))), return_dtype=nw.Int32)
+    return Coded(codes.fill_null(-1).to_numpy(), np.array(distinct, object), declared=True)

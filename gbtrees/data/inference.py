@@ -1,0 +1,95 @@
+"""Decide in fit what a column is: its kind, and its origin or levels."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from gbtrees.data import cells, times
+from gbtrees.data.schema import Column, Kind
+from gbtrees.data.vectors import Coded, Typed, Vector
+
+_EXACT_IN_FLOAT64 = 2**53
+_LARGEST_ORIGIN = 2**63 - 1024  # the largest int64 that is also a float64
+
+
+def learn_column(name: str, vector: Vector, keep: np.ndarray | None) -> Column:
+    """The column that the rows in the mask ``keep`` call for. Categories must come coded."""
+    if isinstance(vector, Coded):
+        return _learn_coded(name, vector, keep)
+    if vector.values.dtype.kind == "m":
+        return Column(name, "duration")
+    if vector.values.dtype.kind == "M":
+        values = vector.present(keep)
+        values = values[~np.isnat(values)]
+        return Column(name, "datetime", times.split_value(values.min())[0] if len(values) else 0)
+    return Column(name, "number", _typed_origin(vector, keep))
+
+
+def has_large_integers(values: np.ndarray) -> bool:
+    """Whether the array holds integers that float64 may round."""
+    if values.dtype.kind not in "iu" or values.dtype.itemsize < 8 or not values.size:
+        return False
+    return max(int(values.max()), -int(values.min())) > _EXACT_IN_FLOAT64
+
+
+def _typed_origin(vector: Typed, keep: np.ndarray | None) -> int:
+    if not has_large_integers(vector.values):
+        return 0
+    return _integer_origin(np.unique(vector.present(keep)))
+
+
+def _integer_origin(distinct: Sequence[int] | np.ndarray) -> int:
+    """The middle one of sorted integers, if they need an origin: an end may be a sentinel.
+
+    It is rounded to a float64, so that subtracting it from a float is as exact as from an integer.
+    """
+    middle = int(distinct[len(distinct) // 2]) if len(distinct) else 0
+    if abs(middle) < _EXACT_IN_FLOAT64:
+        return 0
+    return int(float(max(-_LARGEST_ORIGIN, min(middle, _LARGEST_ORIGIN))))
+
+
+def _learn_coded(name: str, vector: Coded, keep: np.ndarray | None) -> Column:
+    by_kind = _values_by_kind(name, vector, keep)
+    values = [value for group in by_kind.values() for value in group.values()]
+    if len(by_kind) > 1 and not vector.declared:
+        _refuse_stray_values(name, vector, by_kind)
+    if vector.declared or "category" in by_kind or not by_kind:
+        return Column(name, "category", levels=tuple(sorted(set(map(cells.level_text, values)))))
+    if "datetime" in by_kind:
+        return Column(name, "datetime", min(times.split_value(value)[0] for value in values))
+    if "duration" in by_kind:
+        return Column(name, "duration")
+    whole = {int(value) for value in values if cells.is_whole(value)}
+    return Column(name, "number", _integer_origin(sorted(whole)))
+
+
+def _values_by_kind(
+    name: str, vector: Coded, keep: np.ndarray | None
+) -> dict[Kind, dict[int, Any]]:
+    """For each kind that occurs, its values by their code."""
+    by_kind: dict[Kind, dict[int, Any]] = {}
+    used, values = vector.used(keep)
+    for code, value in zip(used.tolist(), values, strict=True):
+        if cells.is_missing(value):
+            continue
+        kind = cells.kind_of(value)
+        if kind is None:
+            raise cells.unreadable(name, value, vector.first_row(code))
+        by_kind.setdefault(kind, {})[code] = value
+    return by_kind
+
+
+def _refuse_stray_values(name: str, vector: Coded, by_kind: dict[Kind, dict[int, Any]]) -> None:
+    """Text beside whole numbers is a set of codes. Any other mixture is likely a mistake."""
+    if set(by_kind) == {"category", "number"} and all(
+        map(cells.is_whole, by_kind["number"].values())
+    ):
+        return
+    rows = sorted(vector.first_row(list(group)) for group in by_kind.values())
+    examples = " and ".join(cells.describe(vector.value(row), row) for row in rows)
+    raise ValueError(
+        f"Column {name!r} mixes kinds of value, such as {examples}. Convert it, as with "
+        'pandas.to_numeric(..., errors="coerce"), or list it in categorical_features.'
+    )

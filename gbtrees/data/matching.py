@@ -1,0 +1,90 @@
+"""Which column of ``X`` is which: names in fit, ``categorical_features``, and names at predict."""
+
+import reprlib
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from gbtrees.data.schema import Schema
+
+
+def learn_names(labels: Sequence[Any] | None, width: int) -> tuple[list[str], bool]:
+    """The columns' names, and whether they are the user's own."""
+    if labels is None or not all(isinstance(label, str) for label in labels):
+        return [f"x{j}" for j in range(width)], False
+    _refuse_duplicates(labels)
+    return [str(label) for label in labels], True
+
+
+def categorical_positions(features: Any, names: Sequence[str], named: bool) -> set[int]:
+    """The positions that ``categorical_features`` lists."""
+    if features is None or (isinstance(features, str) and features in ("auto", "from_dtype")):
+        return set()
+    if isinstance(features, str | bytes) or not isinstance(features, Iterable):
+        raise ValueError(
+            'categorical_features must be "auto", or a list of names, positions or booleans; '
+            f"found {features!r}."
+        )
+    entries = list(features)
+    if not entries or not all(isinstance(entry, bool | np.bool_) for entry in entries):
+        positions = {name: j for j, name in enumerate(names)} if named else {}
+        return {_position(entry, positions, len(names)) for entry in entries}
+    if len(entries) != len(names):
+        raise ValueError(
+            f"categorical_features is a mask of {len(entries)} booleans, "
+            f"but X has {len(names)} columns."
+        )
+    return {j for j, chosen in enumerate(entries) if chosen}
+
+
+def _position(entry: Any, positions: dict[str, int], width: int) -> int:
+    if isinstance(entry, str):
+        if entry in positions:
+            return positions[entry]
+        known = f"the columns {_listed(positions)}" if positions else "no names; give positions"
+        raise ValueError(f"categorical_features names {entry!r}, but X has {known}.")
+    if isinstance(entry, int | np.integer) and not isinstance(entry, bool) and 0 <= entry < width:
+        return int(entry)
+    raise ValueError(
+        f"categorical_features holds {entry!r}, which is neither a column name "
+        f"nor a position from 0 to {width - 1}."
+    )
+
+
+def match_columns(
+    labels: Sequence[Any] | None, width: int, schema: Schema, owner: str
+) -> Sequence[int]:
+    """The position in ``X`` of each of the schema's columns."""
+    if schema.named and labels is not None and any(isinstance(label, str) for label in labels):
+        return _match_names(labels, schema, owner)
+    if width != len(schema.columns):
+        raise ValueError(
+            f"X has {width} features, but {owner} is expecting {len(schema.columns)} features "
+            "as input."
+        )
+    return range(width)
+
+
+def _match_names(labels: Sequence[Any], schema: Schema, owner: str) -> list[int]:
+    _refuse_duplicates(labels)
+    positions = {label: j for j, label in enumerate(labels)}
+    if absent := [name for name in schema.names if name not in positions]:
+        known = set(schema.names)
+        extra = [label for label in labels if label not in known]
+        fix = f"Add them, or rename its other columns: {_listed(extra)}." if extra else "Add them."
+        raise ValueError(f"X lacks columns that {owner} saw in fit: {_listed(absent)}. {fix}")
+    return [positions[name] for name in schema.names]
+
+
+def _refuse_duplicates(labels: Sequence[Any]) -> None:
+    if len(set(labels)) < len(labels):
+        repeated = [label for label, count in Counter(labels).items() if count > 1]
+        raise ValueError(f"X has duplicate column names: {_listed(repeated)}. Rename or drop them.")
+
+
+def _listed(names: Iterable[Any]) -> str:
+    shortener = reprlib.Repr()
+    shortener.maxlist, shortener.maxstring = 20, 200
+    return shortener.repr(list(names))

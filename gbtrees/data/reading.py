@@ -1,0 +1,130 @@
+"""From the user's ``X`` to a ``Table``: ``learn_table`` in fit, ``read_table`` after it."""
+
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from gbtrees.data import matching, records
+from gbtrees.data.cells import describe
+from gbtrees.data.containers import Container, open_container
+from gbtrees.data.conversion import convert
+from gbtrees.data.inference import has_large_integers, learn_column
+from gbtrees.data.schema import UNSEEN, Column, Schema
+from gbtrees.data.table import ColumnStore, MatrixStore, SparseStore, Store, Table
+from gbtrees.data.targets import read_weights
+from gbtrees.data.vectors import Typed, Vector, as_category
+
+
+def learn_table(X: Any, categorical_features: Any = "auto", sample_weight: Any = None) -> Table:
+    """Infer the schema of ``X``. Rows of weight 0 stay in the table but do not shape the schema."""
+    container = open_container(X)
+    n_rows, width = container.shape
+    names, named = matching.learn_names(container.labels, width)
+    declared = matching.categorical_positions(categorical_features, names, named)
+    keep = _weighted_rows(sample_weight, n_rows)
+    columns = [Column(name, "number") for name in names]
+    vectors = {}
+    for j in sorted(declared) if _is_plain_matrix(container.matrix) else range(width):
+        vectors[j] = _prepared(container.vector(j), j in declared)
+        columns[j] = learn_column(names[j], vectors[j], keep)
+    if isinstance(X, np.ndarray) and X.dtype.kind in "SUT":
+        _warn_of_numbers_as_text([c for j, c in enumerate(columns) if j not in declared])
+    schema = Schema(tuple(columns), named)
+    store = _store(container, schema, lambda j: vectors[j] if j in vectors else container.vector(j))
+    return Table(schema, store, n_rows)
+
+
+def read_table(
+    X: Any, schema: Schema, on_unseen: str = "ignore", *, owner: str = "the model"
+) -> Table:
+    """Read ``X`` as it was read in fit. ``owner`` names the estimator in errors."""
+    if on_unseen not in ("ignore", "warn", "raise"):
+        raise ValueError(f'on_unseen must be "ignore", "warn" or "raise"; found {on_unseen!r}.')
+    if type(X) is np.ndarray and schema.is_plain and _fits_as_it_is(X, schema):
+        return Table(schema, MatrixStore(X), len(X))
+    if type(X) is dict or isinstance(X, Mapping):
+        X = [X]
+    if schema.named and type(X) in (list, tuple) and X and isinstance(X[0], (dict, Mapping)):
+        return _read_rows(records.pick_from_dicts(X, schema), schema, on_unseen)
+    container = open_container(X)
+    positions = matching.match_columns(container.labels, container.shape[1], schema, owner)
+    if container.rows is not None:
+        return _read_rows(container.rows, schema, on_unseen)
+    store = _store(container, schema, lambda j: container.vector(positions[j]))
+    table = Table(schema, store, container.shape[0])
+    if on_unseen != "ignore":
+        _report_unseen(table, on_unseen, lambda row, j: container.vector(positions[j]).value(row))
+    return table
+
+
+def _fits_as_it_is(X: np.ndarray, schema: Schema) -> bool:
+    return X.shape[1:] == (len(schema.columns),) and len(X) > 0 and X.dtype.kind in "fiub"
+
+
+def _read_rows(rows: Sequence[Sequence[Any]], schema: Schema, on_unseen: str) -> Table:
+    table = Table(schema, MatrixStore(records.read_rows(rows, schema)), len(rows))
+    if on_unseen != "ignore":
+        _report_unseen(table, on_unseen, lambda row, j: rows[row][j])
+    return table
+
+
+def _weighted_rows(sample_weight: Any, n_rows: int) -> np.ndarray | None:
+    """The mask of rows with a positive weight, or None if that is all of them."""
+    weights = read_weights(sample_weight, n_rows)
+    return None if weights is None or weights.all() else weights > 0
+
+
+def _is_plain_matrix(matrix: Any) -> bool:
+    """Whether only the declared categories need a look. Sparse columns keep the origin 0."""
+    return matrix is not None and (sparse.issparse(matrix) or not has_large_integers(matrix))
+
+
+def _prepared(vector: Vector, declared: bool) -> Vector:
+    """Factorize once what both inference and conversion will need coded."""
+    if declared:
+        return as_category(vector)
+    if isinstance(vector, Typed) and vector.values.dtype.kind not in "biufMm":
+        return vector.coded()
+    return vector
+
+
+def _store(container: Container, schema: Schema, vector: Callable[[int], Vector]) -> Store:
+    columns = enumerate(schema.columns)
+    if sparse.issparse(container.matrix):
+        converted = {j: convert(vector(j), column) for j, column in columns if not column.is_plain}
+        return SparseStore(container.matrix, converted)
+    if container.matrix is not None and schema.is_plain:
+        return MatrixStore(container.matrix)
+    return ColumnStore([convert(vector(j), column) for j, column in columns])
+
+
+def _warn_of_numbers_as_text(columns: Sequence[Column]) -> None:
+    """NumPy turns numbers into text, unasked, when they share an array with text."""
+    for column in columns:
+        try:
+            np.array(column.levels, np.float64)
+        except ValueError:
+            continue
+        warnings.warn(
+            f"X is an array of text, so column {column.name!r} is read as categories although it "
+            "looks like numbers. Pass a frame or an object array to keep numbers as numbers.",
+            stacklevel=4,
+        )
+        return
+
+
+def _report_unseen(table: Table, on_unseen: str, value_at: Callable[[int, int], Any]) -> None:
+    for j, column in enumerate(table.schema.columns):
+        if column.kind != "category" or not (unseen := table.column(j) == UNSEEN).any():
+            continue
+        row = int(unseen.argmax())
+        message = (
+            f"Column {column.name!r} holds categories unseen in fit in {unseen.sum()} row(s), such "
+            f'as {describe(value_at(row, j), row)}. Set on_unseen="ignore" to accept them.'
+        )
+        if on_unseen == "raise":
+            raise ValueError(message)
+        warnings.warn(message, stacklevel=4)

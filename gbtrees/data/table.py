@@ -1,0 +1,125 @@
+"""A table: the user's data, left where it is, served as float64 blocks in the schema's terms."""
+
+import threading
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from gbtrees.data.conversion import Converted
+from gbtrees.data.schema import Schema
+
+Rows = slice | np.ndarray
+
+_ALL = slice(None)
+_FORMAT_LOCK = threading.Lock()
+
+
+class MatrixStore:
+    """A dense ``[n_rows, n_columns]`` matrix whose numbers need only a cast."""
+
+    def __init__(self, matrix: np.ndarray) -> None:
+        self._matrix = matrix
+
+    def block(self, rows: Rows, n_rows: int) -> np.ndarray:
+        return self._matrix[rows].T.astype(np.float64, order="C")
+
+    def column(self, j: int, rows: Rows) -> np.ndarray:
+        return self._matrix[:, j][rows].astype(np.float64)
+
+
+class ColumnStore:
+    """Separate columns, each of its own type."""
+
+    def __init__(self, columns: Sequence[Converted]) -> None:
+        self._columns = columns
+
+    def block(self, rows: Rows, n_rows: int) -> np.ndarray:
+        size = len(range(n_rows)[rows] if isinstance(rows, slice) else rows)
+        block = np.empty((len(self._columns), size))
+        for j, column in enumerate(self._columns):
+            block[j] = column[rows]
+        return block
+
+    def column(self, j: int, rows: Rows) -> np.ndarray:
+        return self._columns[j][rows].astype(np.float64)
+
+
+class SparseStore:
+    """A canonical CSR or CSC matrix. ``converted`` replaces the columns that are not plain."""
+
+    def __init__(self, matrix: Any, converted: dict[int, Converted]) -> None:
+        self.matrix = matrix
+        self.converted = converted
+        self._formats = {matrix.format: matrix}
+
+    def block(self, rows: Rows, n_rows: int) -> np.ndarray:
+        part = self._as_format("csr")[rows].astype(np.float64)
+        block = np.ascontiguousarray(part.toarray(order="F").T)
+        for j, column in self.converted.items():
+            block[j] = column[rows]
+        return block
+
+    def column(self, j: int, rows: Rows) -> np.ndarray:
+        if j in self.converted:
+            return self.converted[j][rows].astype(np.float64)
+        matrix = self._as_format("csc")
+        entries = slice(matrix.indptr[j], matrix.indptr[j + 1])
+        dense = np.zeros(matrix.shape[0])
+        dense[matrix.indices[entries]] = matrix.data[entries]
+        return np.ascontiguousarray(dense[rows])
+
+    def _as_format(self, name: str) -> Any:
+        if name not in self._formats:
+            with _FORMAT_LOCK:
+                if name not in self._formats:
+                    self._formats[name] = self.matrix.asformat(name)
+        return self._formats[name]
+
+
+Store = MatrixStore | ColumnStore | SparseStore
+
+
+class Table:
+    """Rows of input under a schema. Any number of threads may read it at once."""
+
+    def __init__(
+        self, schema: Schema, store: Store, n_rows: int, selection: np.ndarray | None = None
+    ) -> None:
+        self.schema = schema
+        self.n_rows = n_rows
+        self._store = store
+        self._selection = selection
+
+    def block(self, rows: Rows) -> np.ndarray:
+        """A new C-contiguous float64 array ``[n_columns, k]`` of the given rows."""
+        return self._store.block(self._locate(rows), self.n_rows)
+
+    def column(self, j: int, rows: Rows = _ALL) -> np.ndarray:
+        """A new float64 array ``[k]``, equal to ``block(rows)[j]``."""
+        return self._store.column(j, self._locate(rows))
+
+    def take(self, rows: np.ndarray) -> "Table":
+        """The table of the given rows, which may repeat. No data is copied."""
+        selection = np.asarray(self._locate(rows))
+        return Table(self.schema, self._store, len(selection), selection)
+
+    @cached_property
+    def sparse(self) -> Any:
+        """The canonical CSR or CSC matrix of sparse input, with the values that ``block`` gives.
+
+        None for dense input, and when a column is a category or has an origin: an absent entry
+        would then not stand for 0.
+        """
+        store = self._store
+        if not isinstance(store, SparseStore) or store.converted:
+            return None
+        if self._selection is None:
+            return store.matrix
+        matrix = store.matrix[self._selection]
+        matrix.sum_duplicates()
+        return matrix
+
+    def _locate(self, rows: Rows) -> Rows:
+        return rows if self._selection is None else self._selection[rows]

@@ -1,0 +1,214 @@
+"""The arguments that have a value per row: targets, labels, weights and groups.
+
+Rows are matched with ``X`` by position, never by a pandas index. Results are new arrays.
+"""
+
+import warnings
+from collections.abc import Sequence
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+from sklearn.exceptions import DataConversionWarning
+
+from gbtrees.data import cells, frames
+from gbtrees.data.conversion import convert
+from gbtrees.data.labels import is_storable, labels_from_dict, labels_to_dict
+from gbtrees.data.records import is_row
+from gbtrees.data.schema import Column
+from gbtrees.data.vectors import Coded, Typed, Vector, from_array, from_objects
+
+__all__ = [
+    "labels_from_dict",
+    "labels_to_dict",
+    "learn_labels",
+    "read_groups",
+    "read_labels",
+    "read_numbers",
+    "read_weights",
+]
+
+_GLANCE = 1000  # rows checked before a continuous target is factorized in vain
+
+
+def read_numbers(y: Any, n_rows: int, name: str = "y") -> np.ndarray:
+    """Finite float64 numbers ``[n_rows]``."""
+    vector = _open(y, n_rows, name)
+    if not (isinstance(vector, Typed) and vector.values.dtype.kind in "biuf"):
+        vector = vector.coded()
+        _require_numbers(vector, name)
+    numbers = convert(vector, Column(name, "number"))[:].astype(np.float64)
+    if not (finite := np.isfinite(numbers)).all():
+        row = int(finite.argmin())
+        found = "NaN (a missing value)" if np.isnan(numbers[row]) else "infinity"
+        raise ValueError(f"Input {name} contains {found} in row {row}. Drop or fill such rows.")
+    return numbers
+
+
+def read_weights(sample_weight: Any, n_rows: int, name: str = "sample_weight") -> np.ndarray | None:
+    """Finite, non-negative float64 weights ``[n_rows]``, not all zero. One number serves all."""
+    if sample_weight is None:
+        return None
+    if isinstance(sample_weight, Real):
+        sample_weight = np.full(n_rows, sample_weight)
+    weights = read_numbers(sample_weight, n_rows, name)
+    if weights.min() < 0:
+        row = int((weights < 0).argmax())
+        raise ValueError(
+            f"Negative values in data passed to `{name}`, such as "
+            f"{cells.describe(weights[row], row)}. Weights must be 0 or more."
+        )
+    if not weights.any():
+        raise ValueError(f"Every weight in {name} is zero. At least one must be non-zero.")
+    return weights
+
+
+def learn_labels(y: Any, n_rows: int, sample_weight: Any = None) -> tuple[np.ndarray, np.ndarray]:
+    """The sorted classes, and each row's int32 index among them. Weights remove no class."""
+    vector = _open(y, n_rows, "y")
+    if isinstance(vector, Typed) and vector.values.dtype.kind == "f":
+        _refuse_continuous(vector.present()[:_GLANCE].tolist())
+    coded = vector.coded()
+    used, labels = _present_values(coded, "y")
+    _refuse_continuous(labels)
+    classes, codes = _sort_classes(_natural_array(coded.distinct[used], labels))
+    return classes, coded.recode(used, codes, -1, np.int32)
+
+
+def read_labels(y: Any, classes: np.ndarray, n_rows: int, name: str = "y_val") -> np.ndarray:
+    """Each row's int32 index in ``classes``, matched by value as categories are."""
+    coded = _open(y, n_rows, name).coded()
+    used, labels = _present_values(coded, name)
+    known = {cells.level_text(label): code for code, label in enumerate(classes)}
+    codes = np.array([known.get(cells.level_text(label), -1) for label in labels])
+    if codes.min() < 0:
+        row = coded.first_row(used[codes < 0])
+        raise ValueError(
+            f"{name} holds the label {cells.describe(coded.value(row), row)}, which is not among "
+            f"the classes {np.array2string(classes, threshold=20)}. Drop or relabel such rows."
+        )
+    return coded.recode(used, codes, -1, np.int32)
+
+
+def read_groups(groups: Any, n_rows: int) -> np.ndarray | None:
+    """Each row's int64 rank among the distinct groups: numbers by value, others by their text."""
+    if groups is None:
+        return None
+    coded = _open(groups, n_rows, "groups").coded()
+    used, values = _present_values(coded, "groups")
+    keys = coded.distinct[used]
+    if not (isinstance(keys, np.ndarray) and keys.dtype.kind in "biuf"):
+        numeric = all(cells.kind_of(value) == "number" for value in values)
+        keys = np.array(values if numeric else list(map(cells.level_text, values)), object)
+    return coded.recode(used, np.unique(keys, return_inverse=True)[1], -1, np.int64)
+
+
+def _open(data: Any, n_rows: int, name: str) -> Vector:
+    if data is None:
+        raise ValueError(f"This call requires {name} to be passed, but the target {name} is None.")
+    vector = _open_any(data, name)
+    if len(vector) != n_rows:
+        raise ValueError(
+            f"Found inconsistent numbers of samples: X has {n_rows} rows but {name} has "
+            f"{len(vector)}. Give it one value per row."
+        )
+    return vector
+
+
+def _open_any(data: Any, name: str) -> Vector:
+    if isinstance(data, pd.Series | pd.Index | pd.api.extensions.ExtensionArray):
+        return frames.from_pandas(data)
+    if isinstance(data, pd.DataFrame):
+        _require_one_column(data.shape, name)
+        return frames.from_pandas(data.iloc[:, 0])
+    if sparse.issparse(data):
+        raise TypeError(f"{name} is sparse, but must be dense. Convert it with toarray().")
+    if isinstance(data, Sequence) and not isinstance(data, str | bytes):
+        if not (data and is_row(data[0])):
+            return from_objects(data)
+        data = np.array(data, object)
+    if not isinstance(data, np.ndarray) and (wrapped := frames.to_narwhals(data)) is not None:
+        _require_one_column(wrapped.shape, name)
+        return frames.from_narwhals(wrapped if len(wrapped.shape) == 1 else wrapped[:, 0])
+    array = data if np.ma.isMaskedArray(data) else np.asarray(data)
+    _require_one_column(array.shape, name)
+    return from_array(array.reshape(-1))
+
+
+def _require_one_column(shape: tuple[int, ...], name: str) -> None:
+    if shape[1:] == (1,):
+        warnings.warn(
+            f"A column-vector {name} was passed when a 1d array was expected. Please change the "
+            f"shape of {name} to (n_samples,), for example using ravel().",
+            DataConversionWarning,
+            stacklevel=6,
+        )
+    elif len(shape) != 1:
+        raise ValueError(f"{name} should be a 1d array, got an array of shape {shape} instead.")
+
+
+def _require_numbers(vector: Coded, name: str) -> None:
+    for code, value in zip(*vector.used(), strict=True):
+        if cells.kind_of(value) != "number" and not cells.is_missing(value):
+            raise ValueError(
+                f"{_complex_prefix(value)}{name} must hold numbers, but holds "
+                f"{cells.describe(value, vector.first_row(code))}. Convert it to numbers."
+            )
+
+
+def _present_values(vector: Coded, name: str) -> tuple[np.ndarray, list[Any]]:
+    """The codes and values that occur, after refusing any that is missing or unreadable."""
+    used, values = vector.used()
+    missing = [-1, *used[[cells.is_missing(value) for value in values]]]
+    if len(missing) > 1 or vector.codes.min() < 0:
+        raise ValueError(
+            f"Input {name} contains NaN (a missing value) in row {vector.first_row(missing)}. "
+            "Drop or fill such rows."
+        )
+    for code, value in zip(used, values, strict=True):
+        if cells.kind_of(value) is None:
+            raise ValueError(
+                f"{_complex_prefix(value)}Unknown label type: {name} holds "
+                f"{cells.describe(value, vector.first_row(code))}. Use text or whole numbers."
+            )
+    return used, values
+
+
+def _complex_prefix(value: Any) -> str:
+    return "Complex data not supported. " if isinstance(value, complex) else ""
+
+
+def _refuse_continuous(labels: list[Any]) -> None:
+    for label in labels:
+        if cells.kind_of(label) == "number" and label == label and not cells.is_whole(label):
+            raise ValueError(
+                f"Unknown label type: continuous. y holds {label}, which is not a finite whole "
+                "number. Use a regressor, or label the classes with text or whole numbers."
+            )
+
+
+def _natural_array(distinct: Any, labels: list[Any]) -> np.ndarray:
+    """The labels in NumPy's dtype for them, if one holds them exactly, else as objects."""
+    if isinstance(distinct, np.ndarray) and distinct.dtype != object:
+        longdouble = distinct.dtype == np.longdouble
+        return distinct.astype(np.float64 if longdouble else distinct.dtype.newbyteorder("="))
+    kinds = {np.dtype(type(label)).kind for label in labels}
+    if kinds <= set("biuf") or kinds in ({"M"}, {"m"}):
+        typed = np.array(labels)
+        if typed.dtype.kind in "Mm" or typed.tolist() == labels:
+            return typed
+    if odd := [label for label in labels if not is_storable(label)]:
+        raise ValueError(f"Unknown label type: y holds {odd[0]!r}. Use text or whole numbers.")
+    return np.fromiter(labels, object)
+
+
+def _sort_classes(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    try:
+        return np.unique(labels, return_inverse=True)
+    except TypeError:
+        types = " and ".join(sorted({type(label).__name__ for label in labels}))
+        raise ValueError(
+            f"Unknown label type: y mixes {types}. Convert the labels to one type."
+        ) from None
