@@ -52,7 +52,9 @@ def _open(X: Any) -> Container:
     if frame is not None:
         _require_two_dimensions(frame.shape)
         names = frame.columns
-        return Container(frame.shape, names, lambda j: frames.from_narwhals(frame[names[j]]))
+        return Container(
+            frame.shape, names, lambda j: frames.from_narwhals(frame.get_column(names[j]))
+        )
     if not (hasattr(X, "__array__") or isinstance(X, Sequence)) or isinstance(X, str | bytes):
         raise TypeError(
             "X must be an array, a frame, a sparse matrix, a dict or a list of rows; "

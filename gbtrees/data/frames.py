@@ -58,6 +58,7 @@ def from_narwhals(series: Any) -> Vector:
     """Wrap a narwhals Series. Nothing here needs pyarrow, unless the series is Arrow's."""
     import narwhals as nw
 
+    series = series.alias("values")  # polars reads a name such as "*" or "^a$" as a pattern
     dtype = series.dtype
     if dtype.is_float() or dtype in (nw.Datetime, nw.Date, nw.Duration):
         return Typed(series.to_numpy())

@@ -45,7 +45,7 @@ def _integer_origin(distinct: Sequence[int] | np.ndarray) -> int:
     It is rounded to a float64, so that subtracting it from a float is as exact as from an integer.
     """
     middle = int(distinct[len(distinct) // 2]) if len(distinct) else 0
-    if abs(middle) < _EXACT_IN_FLOAT64:
+    if abs(middle) <= _EXACT_IN_FLOAT64:
         return 0
     return int(float(max(-_LARGEST_ORIGIN, min(middle, _LARGEST_ORIGIN))))
 
@@ -61,8 +61,9 @@ def _learn_coded(name: str, vector: Coded, keep: np.ndarray | None) -> Column:
         return Column(name, "datetime", min(times.split_value(value)[0] for value in values))
     if "duration" in by_kind:
         return Column(name, "duration")
-    whole = {int(value) for value in values if cells.is_whole(value)}
-    return Column(name, "number", _integer_origin(sorted(whole)))
+    if any(isinstance(value, float | np.floating) or not cells.is_whole(value) for value in values):
+        return Column(name, "number")
+    return Column(name, "number", _integer_origin(sorted(set(map(int, values)))))
 
 
 def _values_by_kind(

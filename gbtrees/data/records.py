@@ -20,7 +20,7 @@ def is_row(value: Any) -> bool:
     return sized and not isinstance(value, str | bytes)
 
 
-def checked_rows(rows: Sequence[Any]) -> list[Sequence[Any]]:
+def checked_rows(rows: Sequence[Any]) -> list[Any]:
     """The rows, each indexable by position, after checking that they are equally long."""
     for index, row in enumerate(rows):
         if not is_row(row) or len(row) != len(rows[0]):

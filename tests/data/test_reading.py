@@ -229,6 +229,11 @@ def test_a_sentinel_costs_other_integers_no_precision():
     assert_array_equal(values(read_table(np.array([[1.0, BIG]]), table.schema)), [[1], [0]])
 
 
+def test_one_huge_value_gives_fractions_no_origin():
+    X = [[Decimal("0.25")], [Decimal("0.5")], [Decimal("1e30")]]
+    assert_array_equal(values(learn_table(X)), [[0.25, 0.5, 1e30]])
+
+
 def test_columns_are_matched_by_name_when_both_sides_have_names():
     schema = learn_table(pd.DataFrame({"a": [0], "b": [0]})).schema
     row = {"extra": [[]], "b": 2, "a": 1}
@@ -239,6 +244,11 @@ def test_columns_are_matched_by_name_when_both_sides_have_names():
             read_table(X, schema)
     with pytest.raises(ValueError, match=r"duplicate.*'a'"):
         read_table(pd.DataFrame([[1, 2, 3]], columns=["a", "b", "a"]), schema)
+
+
+def test_polars_names_are_not_patterns():
+    X = pl.DataFrame({"*": [1, None], "^a.*$": ["u", None], "": [True, None]})
+    assert_array_equal(values(learn_table(X)), [[1, NAN], [0, MISSING], [1, NAN]])
 
 
 def test_unnamed_columns_are_matched_by_position():
