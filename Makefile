@@ -1,0 +1,45 @@
+# Each target creates .venv and installs what it needs. Pass options as ARGS="...".
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+.PHONY: demo test lint format check-install bench bench-accuracy clean
+
+demo: $(VENV)/has-demo
+	$(BIN)/python -m benchmarks.demo
+
+test: $(VENV)/has-test
+	$(BIN)/python -m pytest $(ARGS)
+
+lint: $(VENV)/has-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+format: $(VENV)/has-dev
+	$(BIN)/ruff check --fix-only .
+	$(BIN)/ruff format .
+
+check-install: $(VENV)/has-dev
+	.ci/check-install $(BIN)/python
+
+bench: $(VENV)/has-bench
+	$(BIN)/python -m benchmarks.speed $(ARGS)
+
+bench-accuracy: $(VENV)/has-bench
+	$(BIN)/python -m benchmarks.accuracy $(or $(ARGS),--holdout)
+
+clean:
+	rm -rf $(VENV) build dist gbtrees.egg-info
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "gbtrees needs Python 3.11 or newer. Name one with: make PYTHON=python3.11")'
+	$(PYTHON) -m venv $(VENV)
+
+# The marker file of one extra of pyproject.toml.
+$(VENV)/has-%: pyproject.toml | $(BIN)/pip
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable ".[$*]"
+	@touch $@
+
+.PRECIOUS: $(BIN)/pip
