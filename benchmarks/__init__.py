@@ -1,0 +1,1 @@
+"""gbtrees beside its peers: run `benchmarks.speed`, `.accuracy` or `.demo` with ``python -m``."""

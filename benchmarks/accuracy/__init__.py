@@ -1,0 +1,1 @@
+"""Test loss at default settings. See ``python -m benchmarks.accuracy --help``."""

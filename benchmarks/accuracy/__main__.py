@@ -1,0 +1,86 @@
+"""Compare the test loss of default gbtrees with its peers' defaults, and print Markdown tables."""
+
+import argparse
+import ast
+from pathlib import Path
+from typing import Any
+
+from benchmarks.accuracy.protocol import Contender, add_recorded, run_protocol
+from benchmarks.accuracy.summary import print_comparison
+from benchmarks.accuracy.useless import ALTERATIONS
+from benchmarks.libraries import PEERS
+from benchmarks.report import describe_machine, print_machine
+from benchmarks.suite import read_baselines, read_table, read_tasks
+from datasets import HOLDOUT, Table, make_dense
+
+
+def parse_setting(text: str) -> tuple[str, Any]:
+    name, equals, value = text.partition("=")
+    if not equals:
+        raise argparse.ArgumentTypeError(f"expected NAME=VALUE, but found {text!r}")
+    try:
+        return name, ast.literal_eval(value)
+    except (SyntaxError, ValueError):
+        return name, value
+
+
+def make_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.accuracy", description=__doc__)
+    source = parser.add_mutually_exclusive_group(required=True).add_argument
+    source("suite", nargs="?", type=Path, help="folder of tables and the peers' recorded losses")
+    source("--holdout", action="store_true", help="the tables of datasets.HOLDOUT")
+    source("--large", action="store_true", help="a synthetic table of 1M x 28 training rows")
+    add = parser.add_argument
+    add("--run", nargs="*", choices=PEERS, help="peers to fit (without a suite: catboost lightgbm)")
+    add("--seeds", nargs="+", type=int, default=[0, 1, 2], help="above 20,000 rows, the first only")
+    add("--tables", nargs="+", help="only the tables of these names")
+    add("--set", nargs="+", action="extend", type=parse_setting, default=[], metavar="NAME=VALUE")
+    add("--useless-columns", action="store_true", help="the cost of an id or a noise column")
+    add("--threads", type=int, default=2, help="default: 2")
+    add("--scale", type=float, default=1.0, help="share of the rows of --large, for a trial run")
+    add("--output", type=Path, help="CSV file for the loss and time of every fit")
+    return parser
+
+
+def load_tables(options: argparse.Namespace) -> list[Table]:
+    if options.large:
+        tables = [make_dense(round(options.scale * 1_000_000 / 0.75), 28, "binary")]
+    elif options.holdout:
+        tables = [load() for load in HOLDOUT]
+    else:
+        tables = [read_table(options.suite, name) for name in read_tasks(options.suite)]
+    names = [table.name for table in tables]
+    if unknown := sorted(set(options.tables or []) - set(names)):
+        raise SystemExit(f"No table is called {unknown[0]!r}. There are: {', '.join(names)}.")
+    return [table for table in tables if table.name in (options.tables or names)]
+
+
+def choose_contenders(options: argparse.Namespace) -> dict[str, Contender]:
+    settings = dict(options.set)
+    contenders = {"gbtrees": Contender("gbtrees", settings)}
+    if options.useless_columns:
+        contenders |= {x: Contender("gbtrees", settings, alter) for x, alter in ALTERATIONS.items()}
+    peers = options.run
+    if peers is None:
+        peers = [] if options.suite or options.useless_columns else ["catboost", "lightgbm"]
+    return contenders | {peer: Contender(peer) for peer in peers}
+
+
+def main(arguments: list[str] | None = None) -> None:
+    parser = make_parser()
+    options = parser.parse_args(arguments)
+    if options.suite and not (options.suite / "index.csv").exists():
+        parser.error(f"{options.suite} is not a suite: it has no index.csv")
+    tables, contenders = load_tables(options), choose_contenders(options)
+    print_machine(describe_machine([c.library for c in contenders.values()], options.threads))
+    runs = run_protocol(tables, contenders, options.seeds, options.threads)
+    if options.suite and not options.useless_columns:
+        runs = add_recorded(runs, read_baselines(options.suite))
+    others = [name for name in runs["library"].unique() if name != "gbtrees"]
+    print_comparison(runs, [(x, "gbtrees") if x in ALTERATIONS else ("gbtrees", x) for x in others])
+    if options.output:
+        runs.to_csv(options.output, index=False)
+
+
+if __name__ == "__main__":
+    main()

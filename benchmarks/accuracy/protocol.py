@@ -1,0 +1,61 @@
+"""The protocol: per seed, fit on a random 75% of a table and take the loss on the rest.
+
+Its result is a frame of runs, with the columns `table`, `seed`, `library`, `loss` and `seconds`.
+"""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import pandas as pd
+
+from benchmarks.libraries import make_model, prepare
+from benchmarks.measure import Fit, measure_fit
+from benchmarks.report import progress
+from datasets import Table, make_dense
+
+_MOST_ROWS_FOR_ALL_SEEDS = 20_000
+
+
+@dataclass(frozen=True)
+class Contender:
+    """A library at its defaults but for `settings`, on the table as `alter` leaves it."""
+
+    library: str
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    alter: Callable[[Table], Table] = lambda table: table
+
+
+def run_protocol(
+    tables: Iterable[Table], contenders: Mapping[str, Contender], seeds: Sequence[int], threads: int
+) -> pd.DataFrame:
+    """The contenders take turns on each split, so a slow spell of the machine hits them alike."""
+    for library in {contender.library for contender in contenders.values()}:
+        _fit(Contender(library), make_dense(400, 5, "binary"), 0, threads)  # loads its code
+    runs = []
+    for table in tables:
+        for seed in seeds if len(table) <= _MOST_ROWS_FOR_ALL_SEEDS else seeds[:1]:
+            for name, contender in contenders.items():
+                fit = _fit(contender, table, seed, threads)
+                if fit.compiled:
+                    fit = _fit(contender, table, seed, threads)
+                progress(
+                    f"{table.name}, seed {seed}, {name}: {fit.loss:.5g} in {fit.seconds:.2f} s"
+                )
+                runs.append((table.name, seed, name, fit.loss, fit.seconds))
+    return pd.DataFrame(runs, columns=["table", "seed", "library", "loss", "seconds"])
+
+
+def add_recorded(runs: pd.DataFrame, baselines: pd.DataFrame) -> pd.DataFrame:
+    """Add the recorded losses of peers that did not run, on the tables where every seed has one."""
+    splits = runs[["table", "seed"]].drop_duplicates()
+    recorded = splits.merge(baselines[~baselines["library"].isin(runs["library"])])
+    seeds_recorded = recorded.groupby(["table", "library"])["seed"].transform("size")
+    seeds_run = recorded["table"].map(splits["table"].value_counts())
+    return pd.concat([runs, recorded[seeds_recorded == seeds_run]], ignore_index=True)
+
+
+def _fit(contender: Contender, table: Table, seed: int, threads: int) -> Fit:
+    train, test = prepare(contender.library, contender.alter(table)).split(seed)
+    model = make_model(contender.library, train, threads, seed, **contender.settings)
+    return measure_fit(model, train, test, threads)
