@@ -1,4 +1,4 @@
-"""The two decorators behind every compiled function, and the notice of a cold start.
+"""The decorators behind every compiled function, and the notice of a cold start.
 
 Compiled code never allocates: callers hand it every array. That lets Numba drop reference
 counting, whose atomic updates would otherwise cost more than the work on a small node.
@@ -46,6 +46,11 @@ def kernel(function: Compiled) -> Compiled:
 def piece(function: Compiled) -> Compiled:
     """Compile `function` for use inside kernels only. Calling it from Python is not possible."""
     return numba.njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)(function)
+
+
+def view(function: Compiled) -> Compiled:
+    """A piece that returns a view of an array, which without reference counts needs inlining."""
+    return numba.njit(inline="always", **_OPTIONS)(function)
 
 
 class _ColdStartNotice(event.Listener):

@@ -1,0 +1,67 @@
+"""How bucketized rows are stored, and how a kernel reads one bucket from any of the forms.
+
+Bucket 0 holds the missing values of a feature, and buckets 1 and up its values in order. A
+table of buckets is either a 2-D integer array ``[feature, row]`` or a `SparseBuckets`.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba import types
+from numba.extending import overload
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+
+MAX_BUCKETS = 256
+LANES = 8  # histogram cells searched at once; each feature's cells are padded to a multiple
+
+
+class SparseBuckets(NamedTuple):
+    """Compressed rows. An absent entry lies in its feature's bucket for zero."""
+
+    row_starts: Array  # int64 [n_rows + 1]
+    cells: Array  # uint32 [n_entries]: cell_starts[feature] + bucket, ascending within a row
+    cell_starts: Array  # int64 [n_features + 1]
+    zero_buckets: Array  # uint8 [n_features]
+
+
+Buckets = Array | SparseBuckets
+
+
+def count_rows(buckets: Buckets) -> int:
+    return len(buckets.row_starts) - 1 if isinstance(buckets, SparseBuckets) else buckets.shape[1]
+
+
+def cell_starts_of(n_buckets: Array) -> Array:
+    """Where each feature's cells begin in a histogram, and where the last ones end."""
+    return np.concatenate([[0], np.cumsum(-(-n_buckets // LANES) * LANES)]).astype(np.int64)
+
+
+def bucket_at(buckets: Buckets, feature: int, row: int) -> int:
+    """The bucket of one row in one feature. For compiled code only."""
+    raise NotImplementedError
+
+
+def _dense_bucket_at(buckets: Any, feature: Any, row: Any) -> Any:
+    return np.int64(buckets[np.uintp(feature), np.uintp(row)])
+
+
+def _sparse_bucket_at(buckets: Any, feature: Any, row: Any) -> Any:
+    first, last = buckets.cell_starts[feature], buckets.cell_starts[feature + 1]
+    entry = buckets.row_starts[np.uintp(row)]
+    length = buckets.row_starts[np.uintp(row + 1)] - entry
+    if length > 0:
+        while length > 1:
+            half = length >> 1
+            entry += half & ((buckets.cells[np.uintp(entry + half)] - last) >> 63)
+            length -= half
+        cell = buckets.cells[np.uintp(entry)]
+        if np.uintp(cell - first) < np.uintp(last - first):
+            return cell - first
+    return np.int64(buckets.zero_buckets[feature])
+
+
+@overload(bucket_at, jit_options={"_nrt": False, "forceinline": True})
+def _choose_bucket_at(buckets: Any, feature: Any, row: Any) -> Any:
+    return _dense_bucket_at if isinstance(buckets, types.Array) else _sparse_bucket_at

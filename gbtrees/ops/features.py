@@ -1,0 +1,150 @@
+"""From a block of input columns to the values of features.
+
+A feature is three integers, ``(kind, first, second)``. The kinds are part of the model file.
+
+==========  =================================================================================
+VALUE       column `first` as it is
+INDICATOR   whether category column `first` has code `second`; missing for an unseen level
+LOOKUP      slot `second` of encoder `first`: a statistic of a level or combination of levels
+CALENDAR    part `second` of the UTC date in column `first`
+SCORE       the sum, over the leading features, of score `first`'s term for the row's bucket
+SUM, ...    arithmetic on columns `first` and `second`
+==========  =================================================================================
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gbtrees.ops.buckets import Array
+from gbtrees.ops.compiler import kernel, piece
+from gbtrees.ops.machine import stack_array
+
+VALUE, INDICATOR, LOOKUP, CALENDAR, SCORE, SUM, DIFFERENCE, PRODUCT, RATIO = range(9)
+TIME_OF_DAY, WEEKDAY, DAY_OF_MONTH, MONTH_AND_DAY = range(4)
+MAX_COMBINED = 3  # category columns in one encoder
+
+_GROUP_ROWS = 256
+_DAY = 86400
+
+ENCODER = np.dtype(
+    [
+        ("columns", np.int64, MAX_COMBINED),
+        ("factors", np.int64, MAX_COMBINED),  # the key is the sum of factor * (code + 1); 0: unused
+        ("first_key", np.int64),
+        ("n_keys", np.int64),
+        ("first_value", np.int64),  # its values are [slot, key], with one more key for the unseen
+    ]
+)
+
+
+class Formulas(NamedTuple):
+    """All that is needed to compute the features other than scores."""
+
+    definitions: Array  # int32 [n_features, 3]
+    origins: Array  # float64 [n_columns]
+    encoders: Array  # ENCODER [n_encoders]
+    keys: Array  # int64, ascending within an encoder
+    statistics: Array  # float32
+
+
+@piece
+def _find_keys(formulas: Formulas, encoder: int, block: Array, start: int, places: Array) -> None:
+    spec = formulas.encoders[encoder]
+    keys = formulas.keys[spec.first_key : spec.first_key + spec.n_keys]
+    is_complete = keys[len(keys) - 1] == len(keys) - 1
+    for i in range(len(places)):
+        key, is_known = 0, True
+        for j in range(MAX_COMBINED):
+            if spec.factors[j]:
+                code = np.int64(block[spec.columns[j], start + i]) + 1
+                key, is_known = key + code * spec.factors[j], is_known & (code >= 0)
+        place, length = (min(max(key, 0), len(keys) - 1), 1) if is_complete else (0, len(keys))
+        while length > 1:
+            half = length >> 1
+            place += half & ((keys[np.uintp(place + half)] - key - 1) >> 63)
+            length -= half
+        places[i] = place if is_known and keys[place] == key else len(keys)
+
+
+@piece
+def _calendar_part(seconds: float, origin: float, part: int) -> float:
+    if not abs(seconds + origin) < 1e17:
+        return np.nan
+    day, second = divmod(np.int64(np.floor(seconds)) + np.int64(origin), _DAY)
+    if part == TIME_OF_DAY:
+        return second
+    if part == WEEKDAY:
+        return (day + 3) % 7
+    # Counted from 1 March of the year 0, so that leap days end their years and centuries.
+    day = (day + 719468) % 146097
+    day -= min(day // 36524, 3) * 36524
+    day %= 1461
+    day -= min(day // 365, 3) * 365
+    month = (5 * day + 2) // 153
+    day -= (153 * month + 2) // 5 - 1
+    return day if part == DAY_OF_MONTH else ((month + 2) % 12 + 1) * 100 + day
+
+
+@piece
+def _combine(kind: int, left: float, right: float) -> float:
+    if kind == SUM:
+        return left + right
+    if kind == DIFFERENCE:
+        return left - right
+    return left * right if kind == PRODUCT else left / right
+
+
+@piece
+def _look_up(formulas: Formulas, wanted: Array, block: Array, start: int, values: Array) -> None:
+    places, found = stack_array(_GROUP_ROWS, np.uint64), -1
+    for position in range(len(wanted)):
+        definition = formulas.definitions[wanted[position]]
+        out, encoder = values[position, start : start + _GROUP_ROWS], np.int64(definition[1])
+        if definition[0] == LOOKUP:
+            if found != encoder:
+                _find_keys(formulas, encoder, block, start, places[: len(out)])
+            spec, found = formulas.encoders[encoder], encoder
+            statistics = formulas.statistics[spec.first_value + definition[2] * (spec.n_keys + 1) :]
+            for i in range(len(out)):
+                out[i] = statistics[places[i]]
+
+
+@kernel
+def compute_features(formulas: Formulas, wanted: Array, block: Array, values: Array) -> None:
+    """Write features `wanted` (no scores) of ``block[column, row]`` to ``values[i, row]``."""
+    for start in range(0, block.shape[1], _GROUP_ROWS):
+        _look_up(formulas, wanted, block, start, values)
+    for position in range(len(wanted)):
+        definition, out = formulas.definitions[wanted[position]], values[position]
+        kind, first, second = np.int64(definition[0]), definition[1], np.int64(definition[2])
+        for i in range(0 if kind == LOOKUP else len(out)):
+            value = block[np.uintp(first), i]
+            if kind == INDICATOR:
+                value = np.nan if value < -1 else np.float64(value == second)
+            elif kind == CALENDAR:
+                value = _calendar_part(value, formulas.origins[first], second)
+            elif kind != VALUE:
+                value = _combine(kind, value, block[np.uintp(second), i])
+            out[i] = value
+
+
+@kernel
+def compute_scores(
+    term_starts: Array, terms: Array, scores: Array, buckets: Array, first_row: int, values: Array
+) -> None:
+    """Write `scores` of the rows of ``buckets[feature, first_row:]`` to ``values[i, row]``.
+
+    The terms are added in a fixed order, so a row's score does not depend on its batch.
+    """
+    for position in range(len(scores)):
+        out = values[position]
+        for i in range(len(out)):
+            out[i] = 0
+        for feature in range(len(term_starts) - 1):
+            term, column = (
+                terms[scores[position], term_starts[feature] :],
+                buckets[feature, first_row:],
+            )
+            for i in range(len(out)):
+                out[i] += term[column[i]]

@@ -1,0 +1,314 @@
+"""The state of a tree while it grows, and the decisions that grow it. No rows are seen here.
+
+A tree grows in *steps*. Each step, whoever holds the rows partitions the nodes in `splits`, counts
+their children's rows, and fills the histograms named by `plan_builds`. Then `search_build` (or
+`search_level`) scores the children, and `choose_splits` picks the next step's `splits`.
+
+Histograms live in a bounded number of *slots*. The smaller child of a split is built from its
+rows; the larger takes over the parent's slot and is found by subtraction. When slots run out, a
+waiting node gives its slot up, and both of its children are built from their rows.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gbtrees.ops.buckets import LANES, MAX_BUCKETS, Array
+from gbtrees.ops.compiler import piece, view
+from gbtrees.ops.ensemble import FEATURE, HIGH, LEFT, LOW, RIGHT
+from gbtrees.ops.histogram import subtract
+from gbtrees.ops.machine import stack_array
+from gbtrees.ops.randomness import random_bits
+from gbtrees.ops.simd import splat, store
+from gbtrees.ops.split import NOISE_OFFSETS, Record, add_gains, has_two_sides, keep_best
+
+DEPTHWISE, LEAFWISE, OBLIVIOUS = range(3)
+
+STATE = np.dtype(
+    [
+        (name, np.int64)
+        for name in (
+            *("policy", "max_depth", "max_nodes", "min_rows", "n_sampled_features", "key"),
+            "n_nodes",
+            "first_new",  # this step's children are the nodes from here on
+            "head",  # the nodes that wait to be split are queue[head:tail]
+            "tail",
+            "n_splits",
+            "n_builds",
+        )
+    ]
+)
+NOTE = np.dtype(
+    [
+        ("count", np.int64),
+        ("depth", np.int32),
+        ("slot", np.int32),  # -1 for none
+        ("key", np.uint32),  # a hash of the path from the root
+        ("gain", np.float32),
+        ("feature", np.int32),
+        ("low", np.int32),
+        ("high", np.int32),
+        ("saw_missing", np.int32),
+    ]
+)
+BUILD = np.dtype([("node", np.int64), ("sibling", np.int64)])  # sibling -1: none to subtract for
+
+
+class Growth(NamedTuple):
+    state: Array  # STATE [1]
+    rule: Array  # RULE [1]
+    nodes: Array  # int32 [max_nodes, 5], as in an ensemble
+    notes: Array  # NOTE [max_nodes]
+    queue: Array  # int32 [max_nodes]
+    splits: Array  # int32 [max_splits]
+    builds: Array  # BUILD [2 * max_splits]
+    candidates: Array  # SPLIT [2 * max_splits, n_blocks], by node - first_new
+    histograms: Array  # [n_slots, 2 * n_words * n_cells]
+    owners: Array  # int32 [n_slots]: the node in each slot, or -1
+    cell_starts: Array  # int64 [n_features + 1]
+    block_starts: Array  # int64 [n_blocks + 1]: each block's first feature
+    noise: Array  # float32 [NOISE_SIZE], standard normal
+
+
+@view
+def planes_of(growth: Growth, node: int, first_feature: int, stop_feature: int) -> Array:
+    """The part of a node's histogram that covers some consecutive features."""
+    n_planes, starts = 2 * growth.rule[0].n_words, growth.cell_starts
+    histogram = growth.histograms[growth.notes[node].slot]
+    return histogram[n_planes * starts[first_feature] : n_planes * starts[stop_feature]]
+
+
+@piece
+def _add_node(growth: Growth, depth: int, key: int) -> int:
+    node = growth.state[0].n_nodes
+    growth.state[0].n_nodes += 1
+    nodes, note = growth.nodes, growth.notes[node]
+    nodes[node, FEATURE] = nodes[node, LEFT] = nodes[node, RIGHT] = -1
+    nodes[node, LOW] = nodes[node, HIGH] = 0
+    note.depth, note.key, note.slot, note.gain = depth, key, -1, 0
+    return node
+
+
+@piece
+def start_tree(growth: Growth) -> None:
+    state = growth.state[0]
+    state.n_nodes = state.first_new = state.head = state.tail = state.n_splits = 0
+    for slot in range(len(growth.owners)):
+        growth.owners[slot] = -1
+    _add_node(growth, np.int64(0), state.key)
+
+
+@piece
+def _release_slot(growth: Growth, node: int) -> None:
+    if growth.notes[node].slot >= 0:
+        growth.owners[growth.notes[node].slot] = -1
+        growth.notes[node].slot = -1
+
+
+@piece
+def _add_build(growth: Growth, node: int, sibling: int) -> None:
+    """Give `node` a free slot, or else that of the waiting node with the least gain."""
+    state, chosen, least = growth.state[0], -1, np.inf
+    for slot in range(len(growth.owners)):
+        owner = np.int64(growth.owners[slot])
+        if owner < 0:
+            chosen = slot
+            break
+        is_waiting = owner < state.first_new and growth.nodes[owner, LEFT] < 0
+        if is_waiting and (chosen < 0 or growth.notes[owner].gain < least):
+            chosen, least = slot, growth.notes[owner].gain
+    if growth.owners[chosen] >= 0:
+        growth.notes[growth.owners[chosen]].slot = -1
+    growth.owners[chosen], growth.notes[node].slot = node, chosen
+    build = growth.builds[state.n_builds]
+    build.node, build.sibling = node, sibling
+    state.n_builds += 1
+
+
+@piece
+def plan_builds(growth: Growth) -> None:
+    """List in `builds` the histograms to fill from rows. The new nodes' counts must be set."""
+    state, notes = growth.state[0], growth.notes
+    state.n_builds, none = 0, np.int64(-1)
+    if state.first_new == 0:
+        _add_build(growth, np.int64(0), none)
+    for i in range(state.n_splits):
+        parent = np.int64(growth.splits[i])
+        small, large = np.int64(growth.nodes[parent, LEFT]), np.int64(growth.nodes[parent, RIGHT])
+        if notes[small].count > notes[large].count:
+            small, large = large, small
+        is_final = notes[large].depth >= state.max_depth or state.n_nodes >= state.max_nodes
+        if is_final or (notes[large].count < 2 * state.min_rows and state.policy != OBLIVIOUS):
+            _release_slot(growth, parent)
+        elif notes[parent].slot >= 0:
+            notes[large].slot, notes[parent].slot = notes[parent].slot, -1
+            growth.owners[notes[large].slot] = large
+            _add_build(growth, small, large)
+        else:
+            _add_build(growth, small, none)
+            _add_build(growth, large, none)
+
+
+@piece
+def _search(growth: Growth, nodes: Array, key: int, block: int, best: Record) -> None:
+    """Find in `best` the split on a block's features that gains most, summed over `nodes`."""
+    rule, n_features = growth.rule[0], len(growth.cell_starts) - 1
+    n_sampled = growth.state[0].n_sampled_features
+    best.score, best.gain = -np.inf, 0
+    buffer = stack_array(MAX_BUCKETS, np.float32)
+    first, sampled = growth.block_starts[block], -1
+    for feature in range(first, growth.block_starts[block + 1]):
+        if n_sampled < n_features and (feature == first or feature & 31 == 0):
+            sampled = _sample_group(key, feature & ~31, n_sampled, n_features)
+        if not sampled >> (feature & 31) & 1:
+            continue
+        gains = buffer[: growth.cell_starts[feature + 1] - growth.cell_starts[feature]]
+        saw_missing = False
+        for i in range(len(nodes)):
+            saw_missing |= planes_of(growth, nodes[i], feature, feature + 1)[0] > 0
+        for low in range(1 + saw_missing):
+            for cell in range(0, len(gains), LANES):
+                store(gains, cell, splat(np.float32(0), LANES))
+            for i in range(len(nodes)):
+                add_gains(planes_of(growth, nodes[i], feature, feature + 1), rule, low, gains)
+            noise = growth.noise[random_bits(key, 3 * feature + low + 4) % NOISE_OFFSETS :]
+            if keep_best(gains, rule.noise, noise, best):
+                best.feature, best.low, best.saw_missing = feature, low, saw_missing
+
+
+@piece
+def _sample_group(key: int, first: int, n_sampled: int, n_features: int) -> int:
+    """A bit for each of the 32 features from `first`, set for the group's share of the sample."""
+    stop, shift = min(first + 32, n_features), np.int64(random_bits(key, np.int64(2))) % n_features
+    wanted = (stop * n_sampled + shift) // n_features - (first * n_sampled + shift) // n_features
+    sampled = 0
+    for feature in range(first, stop):
+        is_taken = np.int64(random_bits(key, 3 * feature + 3)) * (stop - feature) >> 32 < wanted
+        sampled |= is_taken << (feature - first)
+        wanted -= is_taken
+    return sampled
+
+
+@piece
+def subtract_build(growth: Growth, build: int, block: int) -> None:
+    """Once a block of a build is filled, derive the same block of the sibling's histogram."""
+    node, sibling = growth.builds[build].node, growth.builds[build].sibling
+    first, stop = growth.block_starts[block], growth.block_starts[block + 1]
+    if sibling >= 0:
+        subtract(planes_of(growth, sibling, first, stop), planes_of(growth, node, first, stop))
+
+
+@piece
+def search_build(growth: Growth, build: int, block: int) -> None:
+    """Find the best splits on one block's features, for a build's node and for its sibling.
+
+    For an oblivious tree, `build` is ignored and one split is found for the whole level.
+    """
+    state, single = growth.state[0], stack_array(1, np.int32)
+    is_level = state.policy == OBLIVIOUS
+    for node in (growth.builds[build].node, growth.builds[build].sibling):
+        if node < 0:
+            break
+        single[0] = node
+        nodes = growth.queue[: state.tail] if is_level else single
+        best = growth.candidates[0 if is_level else node - state.first_new, block]
+        _search(growth, nodes, np.int64(growth.notes[nodes[0]].key), block, best)
+        if is_level:
+            break
+
+
+@piece
+def gather_level(growth: Growth) -> None:
+    """Queue every node of an oblivious tree's next level, before they are searched together."""
+    state = growth.state[0]
+    for node in range(state.first_new, state.n_nodes):
+        if growth.notes[node].slot >= 0:
+            growth.queue[state.tail] = node
+            state.tail += 1
+
+
+@piece
+def _note_best(candidates: Array, note: Record) -> None:
+    best = candidates[0]
+    for block in range(1, len(candidates)):
+        if candidates[block].score > best.score:
+            best = candidates[block]
+    note.gain, note.feature, note.low, note.high = best.gain, best.feature, best.low, best.high
+    note.saw_missing = best.saw_missing
+
+
+@piece
+def _split(growth: Growth, node: int) -> None:
+    state, nodes, note = growth.state[0], growth.nodes, growth.notes[node]
+    nodes[node, FEATURE], nodes[node, LOW], nodes[node, HIGH] = note.feature, note.low, note.high
+    for side in range(2):
+        key = np.int64(random_bits(np.int64(note.key), side))
+        nodes[node, LEFT + side] = _add_node(growth, np.int64(note.depth + 1), key)
+    growth.splits[state.n_splits] = node
+    state.n_splits += 1
+
+
+@piece
+def _split_level(growth: Growth) -> None:
+    """Give all queued nodes the level's split. One that it cannot divide waits for the next."""
+    state, n_queued = growth.state[0], growth.state[0].tail
+    state.tail = 0
+    for i in range(n_queued):
+        node = np.int64(growth.queue[i])
+        note = growth.notes[node]
+        _note_best(growth.candidates[0], note)
+        if note.gain <= 0:
+            return
+        planes = planes_of(growth, node, note.feature, note.feature + 1)
+        if state.n_nodes < state.max_nodes and has_two_sides(
+            planes, growth.rule[0], note.low, note.high
+        ):
+            _split(growth, node)
+        else:
+            note.depth += 1
+            note.key = random_bits(np.int64(note.key), np.int64(0))
+            growth.queue[state.tail] = node
+            state.tail += 1
+    for i in range(state.n_splits):
+        growth.notes[growth.splits[i]].gain /= state.n_splits
+
+
+@piece
+def _take_next(growth: Growth) -> int:
+    """Pop the node to split next: the oldest, unless leaves are scarce or gain comes first."""
+    state, notes, queue = growth.state[0], growth.notes, growth.queue
+    chosen, is_leafwise = state.head, state.policy == LEAFWISE
+    if is_leafwise or state.n_nodes + 2 * (state.tail - state.head) > state.max_nodes:
+        for i in range(state.head + 1, state.tail):
+            note, best = notes[queue[i]], notes[queue[chosen]]
+            if is_leafwise or note.depth == best.depth:
+                chosen = i if note.gain > best.gain else chosen
+            elif note.depth < best.depth:
+                chosen = i
+    node, queue[chosen] = queue[chosen], queue[state.head]
+    state.head += 1
+    return np.int64(node)
+
+
+@piece
+def choose_splits(growth: Growth) -> None:
+    """Take in this step's searches and list the next step's `splits`; none ends the tree."""
+    state, first = growth.state[0], growth.state[0].first_new
+    state.first_new, state.n_splits = state.n_nodes, 0
+    if state.policy == OBLIVIOUS:
+        if state.n_builds:
+            _split_level(growth)
+        return
+    for node in range(first, state.n_nodes):
+        note = growth.notes[node]
+        if note.slot >= 0:
+            _note_best(growth.candidates[node - first], note)
+        if note.gain > 0:
+            growth.queue[state.tail] = node
+            state.tail += 1
+        else:
+            _release_slot(growth, node)
+    while state.head < state.tail and state.n_nodes < state.max_nodes:
+        _split(growth, _take_next(growth))
+        if state.n_splits == len(growth.splits):
+            break

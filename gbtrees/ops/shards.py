@@ -1,0 +1,52 @@
+"""Which rows lie in which node of the tree being grown.
+
+Rows are cut into consecutive shards of at most 65,536. Each shard lists its rows grouped by node,
+as 16-bit offsets, so shards are partitioned independently and with little memory traffic.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gbtrees.ops.buckets import Array, Buckets, bucket_at
+from gbtrees.ops.compiler import piece
+from gbtrees.ops.ensemble import FEATURE, HIGH, LEFT, LOW, RIGHT, goes_left
+
+LOOKAHEAD = 24  # rows between a prefetch and its use; `order` has this many spare items
+
+
+class Shards(NamedTuple):
+    starts: Array  # int64 [n_shards + 1]: each shard's first row
+    order: Array  # uint16 [n_rows + LOOKAHEAD]: offsets from the shard's first row
+    ranges: Array  # int64 [n_shards, max_nodes, 2]: a node's rows are order[start:stop]
+
+
+@piece
+def count_in_node(shards: Shards, node: int) -> int:
+    count = 0
+    for shard in range(len(shards.ranges)):
+        count += shards.ranges[shard, node, 1] - shards.ranges[shard, node, 0]
+    return count
+
+
+@piece
+def partition(
+    buckets: Buckets, shards: Shards, shard: int, nodes: Array, node: int, spare: Array
+) -> None:
+    """Hand one shard's rows of a split node to its two children, keeping their order."""
+    start, stop = shards.ranges[shard, node, 0], shards.ranges[shard, node, 1]
+    rows, first_row = shards.order[start:stop], shards.starts[shard]
+    feature, low, high = nodes[node, FEATURE], nodes[node, LOW], nodes[node, HIGH]
+    n_left = 0
+    for i in range(len(rows)):
+        # Both sides are written every time: a branch here would be mispredicted on half the rows.
+        row = rows[i]
+        rows[np.uintp(n_left)] = row
+        spare[np.uintp(i - n_left)] = row
+        n_left += goes_left(bucket_at(buckets, feature, first_row + row), low, high)
+    right_rows = rows[n_left:]
+    for i in range(len(right_rows)):
+        right_rows[i] = spare[i]
+    ranges, left, right = shards.ranges[shard], nodes[node, LEFT], nodes[node, RIGHT]
+    ranges[left, 0], ranges[left, 1] = start, start + n_left
+    ranges[right, 0], ranges[right, 1] = start + n_left, stop

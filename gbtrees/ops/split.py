@@ -1,0 +1,110 @@
+"""The split rule: the gain of every threshold of a feature, and the best of them.
+
+The gain is ``G_left**2 / (H_left + l2) + G_right**2 / (H_right + l2) - G**2 / (H + l2)``, summed
+over the logits, with each ``G`` shrunk by `l1`. Ties go to the lower feature, then bucket.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from gbtrees.ops.buckets import LANES, MAX_BUCKETS, Array
+from gbtrees.ops.compiler import piece
+from gbtrees.ops.simd import convert, largest, load, splat, square_root, store, where
+
+Record = Any  # one item of a structured array
+
+RULE = np.dtype(
+    [
+        ("n_logits", np.int64),
+        ("n_words", np.int64),
+        ("count_plane", np.int64),  # the plane that `min_count` applies to
+        ("min_count", np.float64),
+        ("l1", np.float32),  # the penalties and the noise are in coarse integer units
+        ("l2", np.float32),
+        ("noise", np.float32),  # standard deviation added to the square root of each gain
+    ],
+    align=True,
+)
+
+SPLIT = np.dtype(
+    [
+        ("score", np.float32),  # the gain, or its noisy square root
+        ("gain", np.float32),  # 0 when there is no split
+        ("feature", np.int32),
+        ("low", np.int32),
+        ("high", np.int32),
+        ("saw_missing", np.int32),
+    ]
+)
+
+NOISE_OFFSETS = 4096
+NOISE_SIZE = NOISE_OFFSETS + MAX_BUCKETS
+_CELL_NUMBERS = np.arange(LANES, dtype=np.int32)
+
+
+@piece
+def _shrunk(gradients: Any, l1: float) -> Any:
+    size = where(gradients > 0, gradients, gradients * -1) - l1
+    return where(size > 0, size, 0)
+
+
+@piece
+def add_gains(planes: Array, rule: Record, low: int, gains: Array) -> None:
+    """Add to ``gains[b]`` one node's gain when buckets `low` (0 or 1) to ``b`` go left.
+
+    `planes` is one feature of the node's histogram. Too small a side gains nothing.
+    """
+    n_cells = len(gains)
+    zero, l1, l2 = planes.dtype.type(0), rule.l1, rule.l2
+    counts = rule.count_plane * n_cells
+    least = planes.dtype.type(rule.min_count)
+    fewest = splat(planes.dtype.type((planes[counts] if low else zero) + least), LANES)
+    most = splat(planes.dtype.type(planes[counts + n_cells - 1] - least), LANES)
+    for logit in range(rule.n_logits):
+        h, g = 2 * logit * n_cells, (2 * logit + 1) * n_cells
+        h_skipped, g_skipped = (planes[h], planes[g]) if low else (zero, zero)
+        h_total, g_total = planes[h + n_cells - 1], planes[g + n_cells - 1]
+        size = max(abs(np.float32(g_total)) - l1, np.float32(0))
+        parent = size * size / (np.float32(h_total) + l2)
+        for cell in range(0, n_cells, LANES):
+            h_sum = load(planes, h + cell, LANES) - h_skipped
+            g_sum = load(planes, g + cell, LANES) - g_skipped
+            h_left, h_right = convert(h_sum, np.float32), convert(h_sum - h_total, np.float32)
+            g_left, g_right = convert(g_sum, np.float32), convert(g_sum - g_total, np.float32)
+            if l1 > 0:
+                g_left, g_right = _shrunk(g_left, l1), _shrunk(g_right, l1)
+            # The right side's sums are negated, which saves an instruction.
+            gain = g_left * g_left / (h_left + l2) - g_right * g_right / (h_right - l2) - parent
+            count = load(planes, counts + cell, LANES)
+            gain = where((count >= fewest) & (count <= most), gain, 0)
+            store(gains, cell, load(gains, cell, LANES) + gain)
+
+
+@piece
+def keep_best(gains: Array, deviation: float, noise: Array, best: Record) -> bool:
+    """Put the score, gain and bucket of the top cell in `best` if it beats what is there."""
+    top, top_cells = splat(np.float32(-np.inf), LANES), splat(np.int32(0), LANES)
+    for cell in range(0, len(gains), LANES):
+        gain = score = load(gains, cell, LANES)
+        if deviation > 0:
+            score = square_root(gain) + load(noise, cell, LANES) * deviation
+        better = (gain > 0) & (score > top)
+        top = where(better, score, top)
+        top_cells = where(better, splat(np.int32(cell), LANES), top_cells)
+    top_score = largest(top)
+    if top_score <= best.score:
+        return False
+    top_cells = (top_cells + load(_CELL_NUMBERS, 0, LANES)) * -1
+    best.high = -largest(where(top == top_score, top_cells, -MAX_BUCKETS))
+    best.score, best.gain = top_score, gains[best.high]
+    return True
+
+
+@piece
+def has_two_sides(planes: Array, rule: Record, low: int, high: int) -> bool:
+    """Whether a split chosen for a whole level leaves enough rows on both sides of this node."""
+    n_cells = len(planes) // (2 * rule.n_words)
+    counts = planes[rule.count_plane * n_cells :]
+    n_left = counts[high] - low * counts[0]
+    return rule.min_count <= n_left <= counts[n_cells - 1] - rule.min_count

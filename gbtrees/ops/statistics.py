@@ -1,0 +1,40 @@
+"""Leak-free target statistics of category levels."""
+
+import numpy as np
+
+from gbtrees.ops.buckets import Array
+from gbtrees.ops.compiler import kernel
+
+UNIT = 2.0**-20  # of the integer sums
+
+
+@kernel
+def ordered_means(
+    places: Array,
+    targets: Array,
+    weights: Array,
+    order: Array,
+    stage_ends: Array,
+    prior: float,
+    prior_weight: float,
+    sums: Array,
+    means: Array,
+) -> None:
+    """Give each row the smoothed mean target of its level over the rows of all earlier stages.
+
+    Row ``order[i]`` is in the first stage that ends after ``i``. `sums` (int64 ``[level, 2]``,
+    zero) ends up with every level's weighted target sum and weight, in `UNIT`.
+    """
+    start = 0
+    for stop in stage_ends:
+        for i in range(start, stop):
+            row = np.uintp(order[i])
+            place = np.uintp(places[row])
+            total, weight = sums[place, 0] * UNIT, sums[place, 1] * UNIT
+            means[row] = (total + prior * prior_weight) / (weight + prior_weight)
+        for i in range(start, stop):
+            row = np.uintp(order[i])
+            place, weight = np.uintp(places[row]), weights[row] / UNIT
+            sums[place, 0] += np.int64(np.rint(targets[row] * weight))
+            sums[place, 1] += np.int64(np.rint(weight))
+        start = stop
