@@ -1,0 +1,86 @@
+"""The Rows protocol: all that the booster asks of whoever holds the rows.
+
+A backend keeps, for each row, its buckets, target, weight, logits and cached ``(tree id, node
+id)``. Every answer is a maximum or an integer sum, so answers from slices of the rows merge
+exactly, in any order.
+"""
+
+from abc import ABC, abstractmethod
+from typing import NamedTuple, Protocol
+
+from gbtrees.ops.buckets import Array, Buckets
+from gbtrees.ops.ensemble import TreeEnsemble
+from gbtrees.ops.growth import Growth
+from gbtrees.ops.stepping import finish_step, plan_step
+
+
+class RowData(NamedTuple):
+    """Bucketized rows, as a backend receives them."""
+
+    buckets: Buckets
+    targets: Array  # as the loss takes them
+    weights: Array | None  # float32
+    logits: Array  # float32 [n_rows, logits_dimension], before the first tree; the backend's own
+
+
+class Measure(NamedTuple):
+    """Over all rows, weighted, at the present logits."""
+
+    loss: int  # the sum, in `gbtrees.ops.gradients.LOSS_UNIT`
+    largest_gradient: float
+    largest_hessian: float
+
+
+class Draw(NamedTuple):
+    """How a round turns gradients into integers, and which rows it uses."""
+
+    gradient_scale: float  # to fine integers
+    hessian_scale: float
+    rounding_key: int  # negative: round to nearest
+    subsample: float
+    sampling_key: int
+
+
+class Rows(Protocol):
+    total_weight: float
+
+    def advance(self, ensemble: TreeEnsemble) -> Measure:
+        """Bring the logits up to date by `training_predict`, and take the loss's derivatives."""
+
+    def start_tree(self, draw: Draw) -> tuple[int, int]:
+        """Quantise the derivatives and put the sampled rows in the root.
+
+        Returns the sums of all squared coarse gradients and of all coarse Hessians.
+        """
+
+    def grow(self, growth: Growth) -> None:
+        """Take `growth` through its steps until the tree is whole."""
+
+    def leaf_sums(self, nodes: Array, draw: Draw, tree_id: int) -> Array:
+        """The fine sums of the tree just grown, as `gbtrees.ops.leaves.sum_leaves` gives them."""
+
+
+class SteppedRows(Rows, ABC):
+    """The base of a backend whose rows are elsewhere: growing takes one call per level."""
+
+    @abstractmethod
+    def step(self, tree: Array, splits: Array, nodes: Array) -> tuple[Array, Array]:
+        """Partition the rows of `splits`, then sum those of `nodes`; both are ids into `tree`.
+
+        Returns the row counts of the children of `splits`, left then right (of the root, on the
+        first step), and a histogram for each of `nodes`, laid out as `gbtrees.ops.histogram` says.
+        """
+
+    def grow(self, growth: Growth) -> None:
+        state, is_first = growth.state[0], True
+        while is_first or state["n_splits"]:
+            plan_step(growth, is_first)
+            tree, built = (
+                growth.nodes[: state["n_nodes"]],
+                growth.builds["node"][: state["n_builds"]],
+            )
+            counts, histograms = self.step(tree, growth.splits[: state["n_splits"]], built)
+            growth.notes["count"][state["first_new"] : state["n_nodes"]] = counts
+            growth.histograms[growth.notes["slot"][built]] = histograms
+            finish_step(growth)
+            is_first = False

@@ -1,0 +1,186 @@
+"""Rows held in this process, worked on by Numba kernels on a pool of threads."""
+
+from collections.abc import Callable
+from concurrent.futures import Future
+from itertools import pairwise
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+from gbtrees.backends.rows import Draw, Measure, RowData
+from gbtrees.losses.base import Loss
+from gbtrees.ops import crew, fused
+from gbtrees.ops.buckets import Array, SparseBuckets
+from gbtrees.ops.ensemble import TreeEnsemble, pruning_of, trees_of
+from gbtrees.ops.gradients import LOSS_UNIT, SHARD_ROWS, add_counts, quantize, sample_rows, weigh
+from gbtrees.ops.growth import Growth
+from gbtrees.ops.histogram import SPARE_WORDS, STRIDE, Scratch, Words, cell_width
+from gbtrees.ops.layout import fill_blocks
+from gbtrees.ops.leaves import sum_leaves
+from gbtrees.ops.machine import aligned_zeros
+from gbtrees.ops.shards import LOOKAHEAD, Shards
+from gbtrees.ops.sums import mean
+from gbtrees.ops.threads import parallel_map, submit
+from gbtrees.ops.walk import advance
+
+Result = TypeVar("Result")
+
+_MIN_SHARD_ROWS = 2048
+_MIN_PARALLEL_LOGITS = 30_000  # below this, a pass over the rows takes less than a hand-over
+_MIN_PARALLEL_CELLS = 20_000  # rows times features, likewise for a tree
+_PATIENCE = 400  # about the microseconds that a helper waits for the next tree of a small table
+
+
+class _Shard(NamedTuple):
+    """One shard's views of the per-row arrays."""
+
+    number: int
+    first_row: int
+    targets: Array
+    weights: Array
+    logits: Array
+    tree_ids: Array
+    node_ids: Array
+    gradients: Array
+    hessians: Array
+
+
+class ThreadRows:
+    """The Rows protocol on threads. Rows that are only measured need no `growth`."""
+
+    def __init__(
+        self, data: RowData, loss: Loss, n_threads: int, growth: Growth | None = None
+    ) -> None:
+        n_rows = len(data.logits)
+        self.total_weight = n_rows * (1.0 if data.weights is None else mean(data.weights))
+        self._buckets, self._loss = data.buckets, loss
+        self._n_threads = n_threads if data.logits.size >= _MIN_PARALLEL_LOGITS else 1
+        n_shards = max(-(-n_rows // SHARD_ROWS), 1)
+        if n_threads > 1:
+            wanted = -(-n_shards // (2 * n_threads)) * 2 * n_threads
+            wanted = n_threads if self._n_threads == 1 else wanted
+            n_shards = max(n_shards, min(wanted, n_rows // _MIN_SHARD_ROWS))
+        starts = np.arange(n_shards + 1) * n_rows // n_shards
+        self._shards = [_shard(data, i, *ends) for i, ends in enumerate(pairwise(starts.tolist()))]
+        if growth is not None:
+            self._prepare(growth, starts, n_threads)
+
+    def advance(self, ensemble: TreeEnsemble) -> Measure:
+        trees, pruning = trees_of(ensemble), pruning_of(ensemble)
+
+        def measure(shard: _Shard) -> tuple[float, float, int, int]:
+            logits, losses = shard.logits, np.empty(len(shard.logits), np.float32)
+            gradients, hessians = shard.gradients.ravel(), shard.hessians.ravel()
+            advance(
+                trees,
+                pruning,
+                self._buckets,
+                shard.first_row,
+                shard.tree_ids,
+                shard.node_ids,
+                logits,
+            )
+            self._loss.derivatives(logits.ravel(), shard.targets, gradients, hessians, losses)
+            return weigh(shard.weights, gradients, hessians, losses)
+
+        gradients, hessians, wholes, remainders = zip(*self._map(measure), strict=True)
+        loss = sum(wholes) * int(1 / LOSS_UNIT) + sum(remainders)
+        return Measure(loss, max(gradients), max(hessians))
+
+    def start_tree(self, draw: Draw) -> tuple[int, int]:
+        def start(shard: _Shard) -> tuple[int, int]:
+            (n_rows, n_logits), first_row = shard.logits.shape, shard.first_row
+            words = self._words.whole[first_row * self._n_words :]
+            flat = shard.gradients.ravel(), shard.hessians.ravel()
+            sums = quantize(*flat, *draw[:3], first_row * n_logits, words)
+            if self._n_words > n_logits:
+                add_counts(words, n_rows, n_logits)
+            order = self._order.order[first_row : first_row + n_rows]
+            n_kept = sample_rows(draw.subsample, draw.sampling_key, first_row, order)
+            self._order.ranges[shard.number, 0] = first_row, first_row + n_kept
+            return sums
+
+        squares, hessians = zip(*self._map(start), strict=True)
+        return sum(squares), sum(hessians)
+
+    def grow(self, growth: Growth) -> None:
+        shared = growth, self._buckets, self._table, self._words, self._order
+        args = (*shared, self._scratch, self._space)
+        patience = _PATIENCE if self._n_threads == 1 else 20
+        for i, helper in enumerate(self._helpers):
+            if helper is None or helper.done():
+                self._helpers[i] = submit(fused.grow, *args, i + 1, patience)
+        fused.grow(*args, 0, 0)
+
+    def leaf_sums(self, nodes: Array, draw: Draw, tree_id: int) -> Array:
+        def add(shard: _Shard) -> Array:
+            sums = np.zeros((len(nodes), 3, shard.logits.shape[1]), np.int64)
+            derivatives = shard.gradients, shard.hessians, *draw[:2]
+            cache = tree_id, shard.tree_ids, shard.node_ids
+            sum_leaves(nodes, self._order, shard.number, *derivatives, *cache, sums)
+            return sums
+
+        first, *rest = self._map(add)
+        return sum(rest, first)
+
+    def _map(self, function: Callable[[_Shard], Result]) -> list[Result]:
+        return parallel_map(function, self._shards, self._n_threads)
+
+    def _prepare(self, growth: Growth, starts: Array, n_threads: int) -> None:
+        n_rows, n_shards = int(starts[-1]), len(starts) - 1
+        n_builds, n_blocks = growth.candidates.shape
+        if n_rows * len(growth.cell_starts) < _MIN_PARALLEL_CELLS:
+            n_threads = 1
+        if n_builds * n_blocks * n_shards >= crew.MAX_ITEMS * 2:
+            raise ValueError(
+                f"{n_rows} rows of {len(growth.cell_starts) - 1} features are too many."
+            )
+        self._helpers: list[Future[None] | None] = [None] * (n_threads - 1)
+        self._n_words = int(growth.rule[0]["n_words"])
+        words = np.zeros(n_rows * self._n_words + SPARE_WORDS, np.int32)
+        self._words = Words(words, words.view(np.int16))
+        ranges = np.empty((n_shards, len(growth.nodes), 2), np.int64)
+        self._order = Shards(starts, np.zeros(n_rows + LOOKAHEAD, np.uint16), ranges)
+        self._table, feature_starts, n_cells = self._lay_out(growth)
+        cells = aligned_zeros((n_threads, n_cells * cell_width(self._n_words)), np.int64)
+        self._scratch = Scratch(cells, cells.view(np.int32), feature_starts)
+        self._space = fused.Workspace(
+            board=crew.new_board(),
+            parts=np.empty(n_builds * n_shards, fused.PART),
+            n_parts=np.zeros(1, np.int64),
+            locks=np.zeros((n_builds, n_blocks), np.int64),
+            n_flushed=np.zeros((n_builds, n_blocks), np.int64),
+            spare_rows=np.empty((n_threads, np.diff(starts).max() + 64), np.uint16),
+        )
+
+    def _lay_out(self, growth: Growth) -> tuple[Array | SparseBuckets, Array, int]:
+        """The rows as histograms read them, each feature's first scratch cell, and the cell count."""
+        buckets, block_starts = self._buckets, growth.block_starts
+        if isinstance(buckets, SparseBuckets):
+            return buckets, buckets.cell_starts, int(buckets.cell_starts[-1]) + 8
+        widths = np.diff(block_starts)
+        stride = 1 << int(widths.max() - 1).bit_length()  # so that no row straddles two cache lines
+        blocks = aligned_zeros((len(widths), buckets.shape[1], stride), np.uint8)
+
+        def fill(shard: _Shard) -> None:
+            stop = shard.first_row + len(shard.logits)
+            fill_blocks(buckets, block_starts, shard.first_row, stop, blocks)
+
+        self._map(fill)
+        places = np.arange(len(buckets)) - np.repeat(block_starts[:-1], widths)
+        return blocks, places * STRIDE, (stride * STRIDE + 15) // 8 * 8
+
+
+def _shard(data: RowData, number: int, start: int, stop: int) -> _Shard:
+    logits = data.logits[start:stop]
+    return _Shard(
+        number=number,
+        first_row=start,
+        targets=data.targets[start:stop],
+        weights=np.empty(0, np.float32) if data.weights is None else data.weights[start:stop],
+        logits=logits,
+        tree_ids=np.zeros(stop - start, np.int32),
+        node_ids=np.full(stop - start, -1, np.int32),
+        gradients=np.empty_like(logits),
+        hessians=np.empty_like(logits),
+    )

@@ -1,0 +1,92 @@
+"""A model's features: how each is computed from the columns, and where its buckets end."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy import sparse
+
+from gbtrees.data.encoders import Encoder, key_factors
+from gbtrees.data.schema import Schema
+from gbtrees.ops.buckets import Array
+from gbtrees.ops.edges import search_table
+from gbtrees.ops.features import ENCODER, LOOKUP, SCORE, SUM, VALUE, Formulas
+
+
+@dataclass(frozen=True, eq=False)
+class Features:
+    """See `gbtrees.ops.features` for the kinds. Scores come last, and read the leading features."""
+
+    schema: Schema
+    definitions: Array  # int32 [n_features, 3]
+    encoders: tuple[Encoder, ...]
+    edges: Array  # float64: every feature's, one after another
+    edge_starts: Array  # int64 [n_features + 1]
+    term_starts: Array  # int64 [n_score_inputs + 1]
+    terms: Array  # float32 [n_scores, term_starts[-1]]: a score's term for each input's bucket
+
+    def __len__(self) -> int:
+        return len(self.definitions)
+
+    @property
+    def n_buckets(self) -> Array:
+        return np.diff(self.edge_starts) + 2
+
+    @cached_property
+    def are_the_columns(self) -> bool:
+        """Whether feature ``j`` is simply column ``j``."""
+        return bool((self.definitions[:, 0] == VALUE).all()) and np.array_equal(
+            self.definitions[:, 1], np.arange(len(self.schema.columns))
+        )
+
+    @cached_property
+    def search_table(self) -> tuple[Array, Array]:
+        return search_table(self.edges, self.edge_starts)
+
+    @cached_property
+    def formulas(self) -> Formulas:
+        return formulas_of(self.schema, self.definitions, self.encoders)
+
+    def source_shares(self) -> sparse.csr_array:
+        """``[feature, column]``: the share of each feature that is credited to each column.
+
+        A feature's source columns share it equally; a score's inputs, by the spread of their terms.
+        """
+        features, columns, shares = [], [], []
+        n_direct = int((self.definitions[:, 0] != SCORE).sum())
+        for feature, (kind, first, second) in enumerate(self.definitions[:n_direct].tolist()):
+            pair = (first, second) if kind >= SUM else (first,)
+            sources = self.encoders[first].columns if kind == LOOKUP else pair
+            features += [feature] * len(sources)
+            columns += sources
+            shares += [1 / len(sources)] * len(sources)
+        shape = (n_direct, len(self.schema.columns))
+        direct = sparse.csr_array((shares, (features, columns)), shape=shape)
+        if n_direct == len(self):
+            return direct
+        terms, starts = self.terms[self.definitions[n_direct:, 1]], self.term_starts[:-1]
+        spreads = np.maximum.reduceat(terms, starts, 1) - np.minimum.reduceat(terms, starts, 1)
+        spreads = spreads.astype(np.float64) + 1e-30
+        scores = sparse.csr_array(spreads / spreads.sum(1, keepdims=True)) @ direct[: len(starts)]
+        return sparse.vstack([direct, scores], format="csr")
+
+
+def formulas_of(schema: Schema, definitions: Array, encoders: tuple[Encoder, ...]) -> Formulas:
+    specs = np.zeros(len(encoders), ENCODER)
+    first_key = first_value = 0
+    for spec, encoder in zip(specs, encoders, strict=True):
+        spec["columns"][: len(encoder.columns)] = encoder.columns
+        spec["factors"][: len(encoder.columns)] = key_factors(schema, encoder.columns)[:-1]
+        spec["first_key"], spec["first_value"] = first_key, first_value
+        spec["n_keys"] = len(encoder.keys)
+        first_key, first_value = (
+            first_key + len(encoder.keys),
+            first_value + encoder.statistics.size,
+        )
+    return Formulas(
+        definitions,
+        np.array([column.origin for column in schema.columns], np.float64),
+        specs,
+        np.concatenate([np.empty(0, np.int64), *(e.keys for e in encoders)]),
+        np.concatenate([np.empty(0, np.float32), *(e.statistics.ravel() for e in encoders)]),
+    )

@@ -1,0 +1,64 @@
+"""Edges and buckets of a SciPy CSR or CSC matrix, at a cost in proportion to its entries."""
+
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from gbtrees.data.edges import edges_of
+from gbtrees.data.features import Features
+from gbtrees.data.table import Table
+from gbtrees.ops.buckets import Array, SparseBuckets, cell_starts_of
+from gbtrees.ops.edges import bucketize_entries
+from gbtrees.ops.threads import parallel_map, slices
+
+MAX_DENSITY = 0.1  # a fuller matrix is quicker, and no larger, as one byte per value
+
+_CHUNK_ENTRIES = 1 << 16
+
+
+def stays_sparse(table: Table) -> bool:
+    matrix = table.sparse
+    return matrix is not None and matrix.nnz < MAX_DENSITY * matrix.shape[0] * matrix.shape[1]
+
+
+def sparse_edges(matrix: Any, rows: Array | slice, max_bins: int) -> list[Array]:
+    """Each column's edges: the same as those of its dense form."""
+    sample = (matrix if isinstance(rows, slice) else matrix[rows]).tocsc()
+    columns = np.split(sample.data, sample.indptr[1:-1])
+    n_rows = sample.shape[0]
+    return [edges_of(c.astype(np.float64), max_bins, n_rows - len(c)) for c in columns]
+
+
+def sparse_buckets(features: Features, matrix: Any, n_threads: int) -> SparseBuckets:
+    """The buckets of a matrix whose columns are the features."""
+    table, starts = features.search_table
+    n_features, cell_starts = len(features), cell_starts_of(features.n_buckets)
+    zero_buckets = np.empty(n_features, np.uint8)
+    bucketize_entries(table, starts, np.arange(n_features), np.zeros(n_features), zero_buckets)
+    cells = np.empty(matrix.nnz, np.uint32)
+
+    def fill(entries: slice) -> None:
+        if matrix.format == "csr":
+            columns = matrix.indices[entries].astype(np.int64)
+        else:
+            columns = (
+                np.searchsorted(matrix.indptr, np.arange(entries.start, entries.stop), "right") - 1
+            )
+        buckets = np.empty(len(columns), np.uint8)
+        bucketize_entries(table, starts, columns, matrix.data[entries].astype(np.float64), buckets)
+        cells[entries] = cell_starts[columns] + buckets
+
+    parallel_map(fill, slices(matrix.nnz, _CHUNK_ENTRIES), n_threads)
+    if matrix.format == "csc":
+        matrix = sparse.csc_array((cells, matrix.indices, matrix.indptr), matrix.shape).tocsr()
+        cells = matrix.data
+    return SparseBuckets(matrix.indptr.astype(np.int64), cells, cell_starts, zero_buckets)
+
+
+def cell_places(features: Features, wanted: Array) -> Array:
+    """The `places` of `gbtrees.ops.layout.spread_entries`, for the features `wanted`."""
+    starts = cell_starts_of(features.n_buckets)
+    places = np.full(len(features), -1)
+    places[wanted] = np.arange(len(wanted))
+    return np.repeat(places * 256 - starts[:-1], np.diff(starts)) + np.arange(starts[-1])

@@ -1,0 +1,33 @@
+"""Opening a model file."""
+
+import os
+from dataclasses import fields
+from pathlib import Path
+
+from gbtrees.estimators.classifier import GBTreesClassifier
+from gbtrees.estimators.regressor import GBTreesRegressor
+from gbtrees.estimators.state import from_file
+
+
+def load(path: str | os.PathLike[str]) -> GBTreesClassifier | GBTreesRegressor:
+    """The fitted estimator that `save` wrote to `path`.
+
+    The file is checked in full and no code in it is run. One that is truncated, damaged, of
+    another kind or from a newer release raises ValueError.
+    """
+    name = repr(os.fspath(path))
+    with Path(path).open("rb") as file:
+        kind, arguments, fitted = from_file(file, name)
+    cls = {cls._KIND: cls for cls in (GBTreesClassifier, GBTreesRegressor)}.get(kind)
+    if cls is None:
+        unknown = {kind}
+    else:
+        unknown = arguments.keys() - {field.name for field in fields(cls)}
+        unknown |= {fitted.loss} - set(cls._LOSSES)
+    if cls is None or unknown:
+        raise ValueError(f"{name} uses {sorted(unknown)}, so it may need a newer gbtrees.")
+    if (fitted.classes is None) == (cls is GBTreesClassifier):
+        raise ValueError(f"{name} is damaged: its classes do not fit a {kind}.")
+    model = cls(**arguments)
+    model._fitted_state = fitted
+    return model

@@ -1,0 +1,108 @@
+"""The constructor that every estimator shares, and its one description."""
+
+import secrets
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+from sklearn.base import BaseEstimator
+
+from gbtrees.training.parameters import Accepts, check, integer, one_of
+
+Auto = Literal["auto"]
+
+estimator = dataclass(kw_only=True, eq=False, repr=False)
+
+DESCRIPTION = """
+    preset : {"auto", "plain"}, default="auto"
+        What the parameters left at "auto" become; `params_` shows the outcome. "auto" aims at
+        the best accuracy. "plain" is one model on all rows, with exactly `n_estimators` rounds and
+        no sampling, derived features or hold-out. Its values are given below.
+    n_estimators : int, default="auto"
+        The most rounds for each bag member. A round adds one tree. Plain: 100.
+    learning_rate : float, default="auto"
+        The weight of each tree. Plain: 0.1.
+    max_depth : int or None, default="auto"
+        None is no limit. Plain: 6, or None when `max_leaf_nodes` is set.
+    max_leaf_nodes : int or None, default="auto"
+        At most 131,072. Plain: None.
+    grow_policy : {"depthwise", "leafwise", "oblivious", "mixed"}, default="auto"
+        Level by level; best leaf first; one split for a whole level; or depthwise and oblivious
+        bag members in turn. Plain: "leafwise" when `max_leaf_nodes` is set, else "depthwise".
+    min_samples_leaf : int, default="auto"
+        The fewest training rows in a leaf, whatever their weights. Plain: 1.
+    l1_regularization, l2_regularization : float, default="auto"
+        Penalties on leaf values, against sums of weighted gradients and Hessians. Plain: 0 and 1.
+    leaf_update : {"adagrad", "newton"}, default="auto"
+        "adagrad" (both presets) is Newton's step where that is small, and bounded where it is not.
+    subsample : float, default="auto"
+        The chance of each row to take part in a round. Plain: 1.
+    max_features : float, default="auto"
+        The share of the features that each node may split on. Plain: 1.
+    max_bins : int, default="auto"
+        Buckets for a feature's values, from 2 to 255; missing values get one more. Plain: 255.
+    categorical_features : names, positions or a boolean mask, default="auto"
+        Columns to read as categories, besides those that hold text or have a category dtype.
+    derived_features : bool, default="auto"
+        Whether to try features made from several columns, and calendar parts. Plain: False.
+    on_unseen : {"ignore", "warn", "raise"}, default="ignore"
+        What to do about a category level that `fit` did not see.
+    n_bags : int, default="auto"
+        How many members to train and average, each holding out other rows. Plain: 1.
+    early_stopping : bool, default="auto"
+        Keep each member's trees up to its least loss on `X_val`, or else on its own hold-out.
+        Plain: False.
+    validation_fraction : float, default="auto"
+        The share of the rows, or of the groups, that a member holds out. Plain: 0.1.
+    n_iter_no_change : int, default="auto"
+        Rounds without a lower held-out loss before a member stops. Plain: 50.
+    warm_start : bool, default=False
+        Let `fit` add rounds to the fitted model, up to `n_estimators` in all.
+    random_state : int, RandomState, Generator or None, default=0
+        The same integer gives the same model, bit for bit, for any `n_jobs`. None draws a seed.
+    n_jobs : int or None, default=None
+        Threads. None is every available core; a negative number counts back from that.
+    verbose : int or bool, default=0
+        Show a progress bar.
+"""
+
+
+@estimator
+class Parameterized(BaseEstimator):
+    preset: Literal["auto", "plain"] = "auto"
+    n_estimators: int | Auto = "auto"
+    learning_rate: float | Auto = "auto"
+    max_depth: int | Auto | None = "auto"
+    max_leaf_nodes: int | Auto | None = "auto"
+    grow_policy: Literal["auto", "depthwise", "leafwise", "oblivious", "mixed"] = "auto"
+    min_samples_leaf: int | Auto = "auto"
+    l1_regularization: float | Auto = "auto"
+    l2_regularization: float | Auto = "auto"
+    leaf_update: Literal["auto", "adagrad", "newton"] = "auto"
+    subsample: float | Auto = "auto"
+    max_features: float | Auto = "auto"
+    max_bins: int | Auto = "auto"
+    categorical_features: Any = "auto"
+    derived_features: bool | Auto = "auto"
+    on_unseen: Literal["ignore", "warn", "raise"] = "ignore"
+    n_bags: int | Auto = "auto"
+    early_stopping: bool | Auto = "auto"
+    validation_fraction: float | Auto = "auto"
+    n_iter_no_change: int | Auto = "auto"
+    warm_start: bool = False
+    random_state: int | np.random.RandomState | np.random.Generator | None = 0
+    n_jobs: int | None = None
+    verbose: int = 0
+
+
+_GENERATORS = (np.random.RandomState, np.random.Generator)
+_SEEDS = integer(0, 2**32 - 1) | one_of(None)
+_SEEDS |= Accepts(lambda x: isinstance(x, _GENERATORS), "a NumPy RandomState or Generator")
+
+
+def draw_seed(random_state: Any) -> int:
+    """NumPy's global generator is never touched."""
+    random_state = check("random_state", random_state, _SEEDS)
+    if isinstance(random_state, _GENERATORS):
+        return int.from_bytes(random_state.bytes(4), "little")
+    return secrets.randbits(32) if random_state is None else int(random_state)

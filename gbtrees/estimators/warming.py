@@ -1,0 +1,34 @@
+"""Compiling ahead of need."""
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from gbtrees.estimators.classifier import GBTreesClassifier
+from gbtrees.estimators.regressor import GBTreesRegressor
+from gbtrees.ops.gradients import SHARD_ROWS
+
+
+def warm_up() -> None:
+    """Compile and cache every kernel that fitting and predicting use, such as in a container build.
+
+    The cache is specific to the processor, and is kept beside the package unless NUMBA_CACHE_DIR
+    names another folder. A later process then starts without compiling.
+    """
+    generator = np.random.default_rng(0)
+    for n_rows in (500, SHARD_ROWS + 1):  # a large table has wider histograms
+        X = generator.normal(size=(n_rows, 3))
+        y = X[:, 0] * X[:, 1] + X[:, 2]
+        frame = pd.DataFrame(X, columns=["a", "b", "c"]).assign(d=np.arange(n_rows) % 20)
+        tables = [(frame, ["d"]), (sparse.csr_array(X * (X > 2)), "auto")]
+        for table, categories in tables:
+            options = {"n_estimators": 2, "early_stopping": False, "min_samples_leaf": 2}
+            options["categorical_features"] = categories
+            options["derived_features"] = n_rows == 500 and table is frame
+            for model, target in (
+                (GBTreesRegressor(**options), y),
+                (GBTreesClassifier(**options), y > 0),
+                (GBTreesClassifier(**options), np.digitize(y, [-1, 1])),
+            ):
+                model.fit(table, target).predict(table)
+                model.predict(table[:1])

@@ -1,0 +1,45 @@
+"""A fitted model: one set of features and one flat ensemble, however many members made it."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from gbtrees.data.features import Features
+from gbtrees.losses.base import Link
+from gbtrees.model.predictor import Predictor
+from gbtrees.ops.buckets import Array
+from gbtrees.ops.ensemble import FEATURE, Trees
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    """Immutable, so a thread that predicts never sees half a change.
+
+    The *leaf table* has a row per node: its parameters are ``trees.values``, beside `accumulators`.
+    Trees are ordered by round, then by member, and children have higher ids than their parents.
+    """
+
+    features: Features
+    link: Link
+    trees: Trees
+    accumulators: Array  # float32, like trees.values: squared row gradients, plus a prior
+    covers: Array  # int64 [n_nodes]: the training rows that reached each node
+    gains: Array  # float32 [n_nodes]; 0 at a leaf
+    rounds: Array  # int32 [n_trees]
+    members: Array  # int32 [n_trees]
+    rates: Array  # float64 [n_trees]: a tree's weight within its member
+
+    @cached_property
+    def predictor(self) -> Predictor:
+        return Predictor(self.features, self.trees, self.link.base)
+
+    @property
+    def n_rounds(self) -> int:
+        return int(self.rounds.max(initial=-1)) + 1
+
+    def column_gains(self) -> Array:
+        """The total gain of the splits on each input column."""
+        tested = self.trees.nodes[:, FEATURE]
+        gains = np.bincount(tested[tested >= 0], self.gains[tested >= 0], len(self.features))
+        return gains @ self.features.source_shares()

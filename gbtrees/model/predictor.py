@@ -1,0 +1,103 @@
+"""From a table to logits."""
+
+from collections.abc import Callable, Iterable, Iterator
+from functools import cached_property
+
+import numpy as np
+
+from gbtrees.data.bucketizer import Bucketizer
+from gbtrees.data.features import Features
+from gbtrees.data.sparse import cell_places, sparse_buckets, stays_sparse
+from gbtrees.data.table import Table
+from gbtrees.ops.buckets import Array, Buckets
+from gbtrees.ops.ensemble import FEATURE, Trees, ensemble_of, first_trees, pruning_of
+from gbtrees.ops.layout import spread_entries
+from gbtrees.ops.predict import BATCH_ROWS, Program, compile_program, predict_batch, predict_rows
+from gbtrees.ops.threads import parallel_map, slices
+from gbtrees.ops.walk import advance
+
+_FEW_ROWS = 32  # up to here, walking each row is quicker than testing every split
+_SPARSE_CHUNK_ROWS = 1024
+
+
+class Predictor:
+    """An ensemble prepared for prediction. Only the features that it tests are computed."""
+
+    def __init__(self, features: Features, trees: Trees, base: Array) -> None:
+        tested = trees.nodes[:, FEATURE]
+        self._features, self._base, self._all_trees = features, base, trees
+        self._bucketizer = Bucketizer(features, np.unique(tested[tested >= 0]))
+        nodes = trees.nodes.copy()
+        nodes[tested >= 0, FEATURE] = np.searchsorted(self._bucketizer.wanted, tested[tested >= 0])
+        self._trees = trees._replace(nodes=nodes)
+
+    def logits(self, table: Table, count_threads: Callable[[], int]) -> Array:
+        """float32 ``[n_rows, logits_dimension]``. Threads are counted only for a large table."""
+        logits, n_features = self._base_logits(table), len(self._bucketizer.wanted)
+        if table.n_rows <= _FEW_ROWS:
+            buckets = np.empty((n_features, table.n_rows), np.uint8)
+            self._bucketizer.fill(table.block(slice(None)), buckets, 0)
+            predict_rows(self._trees, buckets, logits)
+            return logits
+        is_sparse = self._is_sparse(table)
+        chunks = slices(
+            table.n_rows, _SPARSE_CHUNK_ROWS if is_sparse else self._bucketizer.chunk_rows
+        )
+        n_threads, program = count_threads() if len(chunks) > 1 else 1, self._program
+        sparse = sparse_buckets(self._features, table.sparse, n_threads) if is_sparse else None
+
+        def predict(rows: slice) -> None:
+            # The extra 64 bytes keep the features from competing for the same cache sets.
+            width = -(-(rows.stop - rows.start) // BATCH_ROWS) * BATCH_ROWS + 64
+            buckets = np.zeros((n_features, width), np.uint8)
+            if sparse is None:
+                self._bucketizer.fill(table.block(rows), buckets, 0)
+            else:
+                buckets[:] = sparse.zero_buckets[self._bucketizer.wanted, None]
+                spread_entries(sparse, self._cell_places, rows.start, rows.stop, buckets)
+            if program is None:
+                _Cache(buckets, logits[rows]).advance(self._trees)
+            else:
+                predict_batch(program, buckets.view(np.int8), logits[rows])
+
+        parallel_map(predict, chunks, n_threads)
+        return logits
+
+    def staged_logits(self, table: Table, stages: Iterable[int], n_threads: int) -> Iterator[Array]:
+        """The logits after each number of trees in `stages`, as one array that keeps changing."""
+        if self._is_sparse(table):
+            trees = self._all_trees
+            buckets: Buckets = sparse_buckets(self._features, table.sparse, n_threads)
+        else:
+            trees, buckets = self._trees, self._bucketizer.bucketize(table, n_threads)
+        cache = _Cache(buckets, self._base_logits(table))
+        for n_trees in stages:
+            yield cache.advance(first_trees(trees, n_trees))
+
+    def _base_logits(self, table: Table) -> Array:
+        logits = np.empty((table.n_rows, len(self._base)), np.float32)
+        logits[:] = self._base
+        return logits
+
+    def _is_sparse(self, table: Table) -> bool:
+        return self._features.are_the_columns and stays_sparse(table)
+
+    @cached_property
+    def _program(self) -> Program | None:
+        return compile_program(self._trees)
+
+    @cached_property
+    def _cell_places(self) -> Array:
+        return cell_places(self._features, self._bucketizer.wanted)
+
+
+class _Cache:
+    """Rows that `training_predict` walks on as an ensemble lengthens."""
+
+    def __init__(self, buckets: Buckets, logits: Array) -> None:
+        self._buckets, self._logits = buckets, logits
+        self._ids = np.zeros(len(logits), np.int32), np.full(len(logits), -1, np.int32)
+
+    def advance(self, trees: Trees) -> Array:
+        advance(trees, pruning_of(ensemble_of(trees)), self._buckets, 0, *self._ids, self._logits)
+        return self._logits

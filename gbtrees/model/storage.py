@@ -1,0 +1,150 @@
+"""A model as plain data, and back. Kernels check no bounds, so reading checks everything."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from gbtrees.data.encoders import Encoder, key_factors
+from gbtrees.data.features import Features
+from gbtrees.data.schema import Schema
+from gbtrees.losses.base import Link
+from gbtrees.model.model import Model
+from gbtrees.ops import features as kinds
+from gbtrees.ops.buckets import MAX_BUCKETS, Array
+from gbtrees.ops.checks import Shape, as_float32
+from gbtrees.ops.ensemble import FEATURE, HIGH, LEFT, LOW, RIGHT, Trees, check_trees
+
+_FEATURE_ARRAYS = ("definitions", "edges", "edge_starts", "term_starts", "terms")
+_MODEL_ARRAYS = ("accumulators", "covers", "gains", "rounds", "members", "rates")
+
+
+def model_to_data(model: Model) -> tuple[dict[str, Any], dict[str, Array]]:
+    features, link = model.features, model.link
+    header = {
+        "schema": features.schema.to_dict(),
+        "encoders": [list(encoder.columns) for encoder in features.encoders],
+        "link": {"base": link.base.tolist(), "shift": link.shift, "scale": link.scale},
+    }
+    arrays = {f"features/{name}": getattr(features, name) for name in _FEATURE_ARRAYS}
+    for i, encoder in enumerate(features.encoders):
+        arrays |= {
+            f"encoders/{i}/{n}": getattr(encoder, n) for n in ("keys", "statistics", "counts")
+        }
+    arrays |= {f"trees/{name}": array for name, array in model.trees._asdict().items()}
+    arrays |= {f"trees/{name}": getattr(model, name) for name in _MODEL_ARRAYS}
+    return header, arrays
+
+
+def model_from_data(header: Mapping[str, Any], arrays: Mapping[str, Array]) -> Model:
+    """Raises ValueError, KeyError or TypeError unless the data is a sound model."""
+    features = _read_features(header, arrays)
+    base = as_float32(header["link"]["base"], "the base logits", (None,))
+    link = Link(base, float(header["link"]["shift"]), float(header["link"]["scale"]))
+    _require(len(base) > 0 and np.isfinite([*base, *link[1:]]).all(), "the link is not finite")
+    weights = take(arrays, "trees/weights", "float32", (None,))
+    nodes = take(arrays, "trees/nodes", "int32", (None, 5))
+    n_trees, n_nodes, table = len(weights), len(nodes), (len(nodes), len(base))
+    starts = take(arrays, "trees/starts", "int64", (n_trees + 1,))
+    trees = Trees(starts, weights, nodes, take(arrays, "trees/values", "float32", table))
+    check_trees(trees)
+    _check_splits(trees, features)
+    rounds = take(arrays, "trees/rounds", "int32", (n_trees,))
+    _require(n_trees > 0 and rounds[0] == 0, "there is no first round")
+    _require(np.isin(np.diff(rounds), (0, 1)).all(), "the trees are not in the order of rounds")
+    return Model(
+        features=features,
+        link=link,
+        trees=trees,
+        accumulators=take(arrays, "trees/accumulators", "float32", table),
+        covers=take(arrays, "trees/covers", "int64", (n_nodes,)),
+        gains=take(arrays, "trees/gains", "float32", (n_nodes,)),
+        rounds=rounds,
+        members=take(arrays, "trees/members", "int32", (n_trees,)),
+        rates=take(arrays, "trees/rates", "float64", (n_trees,)),
+    )
+
+
+def take(
+    arrays: Mapping[str, Array], name: str, dtype: str, shape: Shape, allows_nan: bool = False
+) -> Array:
+    """The array of that name, if it has that dtype and shape."""
+    array = arrays[name]
+    fits = array.ndim == len(shape) and all(
+        s in (None, n) for n, s in zip(array.shape, shape, strict=True)
+    )
+    _require(array.dtype == dtype and fits, f"{name} is {array.dtype} of shape {array.shape}")
+    _require(allows_nan or not np.isnan(array).any(), f"{name} holds NaN")
+    return array
+
+
+def _require(condition: Any, fault: str) -> None:
+    if not condition:
+        raise ValueError(fault)
+
+
+def _read_features(header: Mapping[str, Any], arrays: Mapping[str, Array]) -> Features:
+    schema = Schema.from_dict(header["schema"])
+    definitions = take(arrays, "features/definitions", "int32", (None, 3))
+    edges = take(arrays, "features/edges", "float64", (None,))
+    starts = take(arrays, "features/edge_starts", "int64", (len(definitions) + 1,))
+    counts = np.diff(starts)
+    is_bounded = (starts >= 0).all() and ((counts >= 0) & (counts <= MAX_BUCKETS - 2)).all()
+    _require(
+        len(counts) and is_bounded and (starts[0], starts[-1]) == (0, len(edges)), "bad edge counts"
+    )
+    is_first = np.isin(np.arange(1, len(edges)), starts)
+    _require(((edges[1:] > edges[:-1]) | is_first).all(), "a feature's edges do not ascend")
+    term_starts = take(arrays, "features/term_starts", "int64", (None,))
+    expected = np.cumsum([0, *counts + 2])[: max(len(term_starts), 1)]
+    _require(np.array_equal(term_starts, expected), "the scores' terms do not fit their inputs")
+    terms = take(arrays, "features/terms", "float32", (None, int(term_starts[-1])))
+    encoders = tuple(
+        _read_encoder(schema, tuple(columns), arrays, f"encoders/{i}")
+        for i, columns in enumerate(header["encoders"])
+    )
+    features = Features(schema, definitions, encoders, edges, starts, term_starts, terms)
+    _check_definitions(features)
+    return features
+
+
+def _read_encoder(
+    schema: Schema, columns: tuple[int, ...], arrays: Mapping[str, Array], name: str
+) -> Encoder:
+    is_sound = 0 < len(columns) <= kinds.MAX_COMBINED and all(
+        type(j) is int and 0 <= j < len(schema.columns) and schema.columns[j].kind == "category"
+        for j in columns
+    )
+    _require(is_sound and key_factors(schema, columns)[-1] < 2**62, f"{name} has bad columns")
+    keys = take(arrays, f"{name}/keys", "int64", (None,))
+    _require(len(keys) and keys[0] >= 0 and (keys[1:] > keys[:-1]).all(), f"{name} has bad keys")
+    statistics = take(arrays, f"{name}/statistics", "float32", (None, len(keys) + 1))
+    return Encoder(columns, keys, statistics, take(arrays, f"{name}/counts", "float32", keys.shape))
+
+
+def _check_definitions(features: Features) -> None:
+    n_columns, n_inputs = len(features.schema.columns), len(features.term_starts) - 1
+    is_score = features.definitions[:, 0] == kinds.SCORE
+    _require((is_score[1:] >= is_score[:-1]).all(), "a score comes before another kind of feature")
+    _require(not is_score.any() or 0 < n_inputs <= (~is_score).sum(), "the scores' inputs are bad")
+    for feature, (kind, first, second) in enumerate(features.definitions.tolist()):
+        n_firsts = {kinds.LOOKUP: len(features.encoders), kinds.SCORE: len(features.terms)}
+        is_sound = 0 <= kind <= kinds.RATIO and 0 <= first < n_firsts.get(kind, n_columns)
+        if is_sound and kind == kinds.LOOKUP:
+            is_sound = 0 <= second < len(features.encoders[first].statistics)
+        elif kind >= kinds.SUM:
+            is_sound &= 0 <= second < n_columns
+        _require(is_sound, f"feature {feature} has a kind or source out of range")
+
+
+def _check_splits(trees: Trees, features: Features) -> None:
+    ids = np.arange(len(trees.nodes)) - np.repeat(trees.starts[:-1], np.diff(trees.starts))
+    is_split = trees.nodes[:, LEFT] >= 0
+    splits = trees.nodes[is_split]
+    _require((splits[:, FEATURE] < len(features)).all(), "a split tests an unknown feature")
+    in_range = (splits[:, LOW] >= 0) & (splits[:, HIGH] < features.n_buckets[splits[:, FEATURE]])
+    _require(in_range.all(), "a split tests a bucket out of range")
+    _require((splits[:, [LEFT, RIGHT]] > ids[is_split, None]).all(), "a child precedes its parent")
+    _require(
+        np.isfinite(trees.values).all() and np.isfinite(trees.weights).all(), "a leaf is infinite"
+    )

@@ -1,0 +1,158 @@
+"""A whole fit: from a dataset and parameters to a model and the record of its training."""
+
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import NamedTuple
+
+from gbtrees.data.features import Features
+from gbtrees.losses.base import Link, Loss
+from gbtrees.model.model import Model
+from gbtrees.ops.buckets import Array
+from gbtrees.ops.randomness import derive_key
+from gbtrees.ops.threads import parallel_map
+from gbtrees.training import recipe
+from gbtrees.training.booster import Member
+from gbtrees.training.dataset import Dataset, normalize_weights
+from gbtrees.training.featurizer import Featurizer
+from gbtrees.training.folds import Deal, deal
+from gbtrees.training.members import join_members, split_members, stack_losses
+from gbtrees.training.parameters import AUTO, MAX_OBLIVIOUS_DEPTH, Parameters
+from gbtrees.training.trainer import Trainer
+
+
+@dataclass(frozen=True, eq=False)
+class Fit:
+    model: Model
+    parameters: Parameters  # resolved
+    seed: int
+    training_losses: Array  # [member, round], as users know the loss
+    held_out_losses: Array  # the same, with no rounds if nothing was held out
+
+
+class Round(NamedTuple):
+    """What `on_round` is told, on the thread that trains the member."""
+
+    member: int
+    n_members: int
+    n_rounds: int  # done by this member so far
+    max_rounds: int
+    training_loss: float
+    held_out_loss: float | None
+
+
+@dataclass(frozen=True)
+class Job:
+    loss: Loss
+    parameters: Parameters
+    seed: int
+    n_threads: int
+    on_round: Callable[[Round], None] | None = None
+    previous: Fit | None = None  # to continue from
+
+
+def fit(data: Dataset, validation: Dataset | None, job: Job) -> Fit:
+    data, mean_weight = normalize_weights(data)
+    loss, previous = job.loss, job.previous
+    link = loss.fit_link(data.y, data.weights) if previous is None else previous.model.link
+    data = replace(data, y=loss.targets(data.y, link))
+    if validation is not None:
+        validation = normalize_weights(replace(validation, y=loss.targets(validation.y, link)))[0]
+
+    parameters, places = _plan(data, validation is not None, mean_weight, link, job)
+    featurizer = Featurizer(data, loss, parameters.max_bins, job.seed, job.n_threads)
+    trainer = Trainer(featurizer, link, parameters, max(mean_weight, 1), places, validation)
+    if previous is None:
+        features = featurizer.of_columns()
+        members = [Member() for _ in range(parameters.n_bags)]
+    else:
+        features = featurizer.relearn(previous.model.features)
+        members = split_members(previous.model, previous.training_losses, previous.held_out_losses)
+    _train_members(trainer, members, features, job)
+    return Fit(
+        model=join_members(members, features, link),
+        parameters=parameters,
+        seed=job.seed,
+        training_losses=stack_losses([member.training_losses for member in members]),
+        held_out_losses=stack_losses([member.held_out_losses for member in members]),
+    )
+
+
+def _plan(
+    data: Dataset, has_validation: bool, mean_weight: float, link: Link, job: Job
+) -> tuple[Parameters, Deal | None]:
+    """The resolved parameters, and the deal of the rows if members hold some out."""
+    asked = job.parameters if job.previous is None else _continued(job.parameters, job.previous)
+    facts = recipe.Facts(
+        len(data),
+        len(data.table.schema.columns),
+        len(link.base),
+        len(data),
+        mean_weight,
+        has_validation,
+    )
+    places = None
+    if recipe.resolve(asked, facts).early_stopping and not has_validation:
+        classes = data.y if data.y.dtype.kind == "i" else None
+        places = deal(len(data), classes, data.groups, derive_key(job.seed, "folds"))
+        facts = facts._replace(n_places=places.n_places)
+    parameters = recipe.resolve(asked, facts)
+    if parameters.early_stopping and places is not None and places.n_places < 2:
+        raise ValueError(
+            "early_stopping=True needs at least 2 rows or groups that can be held out, but "
+            f"n_samples={len(data)} gives {places.n_places}. Pass X_val, or turn it off."
+        )
+    is_oblivious = parameters.grow_policy in ("oblivious", "mixed")
+    if is_oblivious and not 0 < (parameters.max_depth or 0) <= MAX_OBLIVIOUS_DEPTH:
+        raise ValueError(
+            f"grow_policy={parameters.grow_policy!r} needs a max_depth of at most "
+            f"{MAX_OBLIVIOUS_DEPTH}; found {parameters.max_depth}."
+        )
+    return parameters, places if parameters.early_stopping else None
+
+
+def _continued(asked: Parameters, previous: Fit) -> Parameters:
+    """A warm start keeps the bag, and any automatic value that depended on the round budget."""
+    if asked.n_bags not in (AUTO, previous.parameters.n_bags):
+        raise ValueError(
+            f"warm_start cannot change n_bags from {previous.parameters.n_bags} to {asked.n_bags}."
+        )
+    if asked.n_estimators != AUTO and asked.n_estimators < previous.model.n_rounds:
+        raise ValueError(
+            f"With warm_start, n_estimators={asked.n_estimators} must be at least the "
+            f"{previous.model.n_rounds} rounds already fitted."
+        )
+    kept = {
+        name: getattr(previous.parameters, name)
+        for name in ("n_bags", "derived_features", "max_bins")
+    }
+    if asked.learning_rate == AUTO:
+        kept["learning_rate"] = previous.parameters.learning_rate
+    return replace(asked, **kept)
+
+
+class _Abandoned(Exception):
+    """Ends a member's training because the fit has failed, or was interrupted, on another thread."""
+
+
+def _train_members(trainer: Trainer, members: list[Member], features: Features, job: Job) -> None:
+    n_at_once = min(job.n_threads, len(members))
+    abandoned = threading.Event()
+
+    def on_round(number: int, member: Member) -> None:
+        if abandoned.is_set():
+            raise _Abandoned
+        if job.on_round is not None:
+            rounds = len(member.trees), trainer.parameters.n_estimators
+            held_out = member.held_out_losses[-1] if member.held_out_losses else None
+            job.on_round(Round(number, len(members), *rounds, member.training_losses[-1], held_out))
+
+    def train(number: int) -> None:
+        n_threads = job.n_threads // n_at_once
+        trainer.train(number, members[number], features, n_threads, partial(on_round, number))
+
+    try:
+        parallel_map(train, range(len(members)), n_at_once)
+    finally:
+        abandoned.set()

@@ -1,0 +1,46 @@
+"""Which rows each bag member holds out to stop on."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gbtrees.ops.buckets import Array
+from gbtrees.ops.randomness import row_hashes
+
+
+class Deal(NamedTuple):
+    """Rows or whole groups, shuffled so that any run of them is a fair sample."""
+
+    places: Array  # int [n_rows]: the place of the row or its group; -1 if it is never held out
+    n_places: int
+
+    def split(self, member: int, n_members: int, fraction: float) -> tuple[Array, Array]:
+        """One member's training rows and held-out rows. Members' hold-outs start evenly apart."""
+        size = min(max(round(fraction * self.n_places), 1), self.n_places - 1)
+        offsets = (self.places - member * self.n_places // n_members) % self.n_places
+        is_held = (offsets < size) & (self.places >= 0)
+        return np.flatnonzero(~is_held), np.flatnonzero(is_held)
+
+
+def deal(n_rows: int, classes: Array | None, groups: Array | None, key: int) -> Deal:
+    """Keep `groups` whole, or else spread each of the `classes` evenly."""
+    if groups is not None:
+        distinct, groups = np.unique(groups, return_inverse=True)
+        return Deal(_ranks(np.argsort(row_hashes(key, len(distinct))))[groups], len(distinct))
+    order = np.argsort(row_hashes(key, n_rows))
+    if classes is None:
+        return Deal(_ranks(order), n_rows)
+    order = order[np.argsort(classes[order], kind="stable")]
+    sizes = np.bincount(classes)
+    size, first = np.repeat(sizes, sizes), np.repeat(np.cumsum(sizes) - sizes, sizes)
+    # A class with a single row would be unknown to the member that held it out.
+    position = np.where(size > 1, (np.arange(n_rows) - first + 0.5) / size, -1)
+    n_kept = int((size == 1).sum())
+    places = _ranks(order[np.argsort(position, kind="stable")]) - n_kept
+    return Deal(np.maximum(places, -1), n_rows - n_kept)
+
+
+def _ranks(order: Array) -> Array:
+    ranks = np.empty_like(order)
+    ranks[order] = np.arange(len(order))
+    return ranks

@@ -1,0 +1,130 @@
+"""Growing one tree: from the rows' derivatives to its splits and leaf values."""
+
+import os
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from gbtrees.backends.rows import Draw, Measure, Rows
+from gbtrees.ops import growth as steps
+from gbtrees.ops.buckets import Array, cell_starts_of
+from gbtrees.ops.gradients import DROPPED_BITS, SHARD_ROWS, fine_scale
+from gbtrees.ops.growth import Growth
+from gbtrees.ops.leaves import finish_tree
+from gbtrees.ops.machine import aligned_zeros
+from gbtrees.ops.randomness import derive_key, normal_table
+from gbtrees.ops.split import NOISE_SIZE, RULE, SPLIT
+
+POLICIES = {"depthwise": steps.DEPTHWISE, "leafwise": steps.LEAFWISE, "oblivious": steps.OBLIVIOUS}
+MAX_LEAVES = 1 << 17
+
+_HISTOGRAM_BYTES = 256 << 20
+_MAX_SLOTS = 512
+_COARSE_ONE = fine_scale(1.0) / 2**DROPPED_BITS  # a Hessian of 1, when it is the largest
+
+
+@dataclass(frozen=True)
+class TreeRule:
+    """How trees are grown. The penalties are in the units of the rows' gradients and Hessians."""
+
+    policy: str
+    max_depth: int | None
+    max_leaves: int | None
+    min_rows: int
+    l1: float
+    l2: float
+    step_bound: float  # infinite for Newton leaves
+    subsample: float
+    feature_fraction: float
+    noise: float  # on the square root of a gain, in standard deviations of one row's step
+    rounds_to_nearest: bool
+    hessians_count_rows: bool  # every row's Hessian is 1
+
+
+class Tree(NamedTuple):
+    """A finished tree; every array has one item per node."""
+
+    nodes: Array
+    values: Array
+    accumulators: Array
+    covers: Array
+    gains: Array
+
+
+def new_growth(
+    rule: TreeRule, n_rows: int, n_buckets: Array, n_logits: int, is_sparse: bool
+) -> Growth:
+    """Room to grow any tree that `rule` allows."""
+    max_depth = min(rule.max_depth or MAX_LEAVES, MAX_LEAVES)
+    max_leaves = min(rule.max_leaves or MAX_LEAVES, 2 ** min(max_depth, 17), max(n_rows, 2))
+    is_counted = rule.min_rows > 1 and not rule.hessians_count_rows
+    n_words, cell_starts = n_logits + is_counted, cell_starts_of(n_buckets)
+    dtype = np.dtype(np.int32 if n_rows <= SHARD_ROWS else np.float64)
+    size = 2 * n_words * int(cell_starts[-1])
+
+    n_needed = min(max_leaves, 2 ** min(max_depth - 1, 17))
+    n_slots = min(n_needed, _MAX_SLOTS, max(_HISTOGRAM_BYTES // (size * dtype.itemsize), 4))
+    n_slots = n_needed if rule.policy == "oblivious" else n_slots
+    max_splits = (
+        1 if rule.policy == "leafwise" else n_slots if n_slots == n_needed else n_slots // 2
+    )
+    block_starts = (
+        np.array([0, len(n_buckets)]) if is_sparse else _blocks(n_buckets, n_words, n_rows)
+    )
+
+    state, split_rule = np.zeros(1, steps.STATE), np.zeros(1, RULE)
+    state["policy"], state["max_depth"] = POLICIES[rule.policy], max_depth
+    state["max_nodes"], state["min_rows"] = 2 * max_leaves - 1, min(rule.min_rows, n_rows)
+    state["n_sampled_features"] = max(np.ceil(rule.feature_fraction * len(n_buckets) - 1e-9), 1)
+    split_rule["n_logits"], split_rule["n_words"] = n_logits, n_words
+    split_rule["count_plane"] = 2 * n_logits * is_counted
+    split_rule["min_count"] = state["min_rows"] * (_COARSE_ONE if rule.hessians_count_rows else 1)
+    return Growth(
+        state=state,
+        rule=split_rule,
+        nodes=np.empty((2 * max_leaves - 1, 5), np.int32),
+        notes=np.zeros(2 * max_leaves - 1, steps.NOTE),
+        queue=np.empty(2 * max_leaves - 1, np.int32),
+        splits=np.empty(max_splits, np.int32),
+        builds=np.empty(2 * max_splits, steps.BUILD),
+        candidates=np.empty((2 * max_splits, len(block_starts) - 1), SPLIT),
+        histograms=aligned_zeros((n_slots, size), dtype),
+        owners=np.empty(n_slots, np.int32),
+        cell_starts=cell_starts,
+        block_starts=block_starts,
+        noise=normal_table(NOISE_SIZE if rule.noise else 1),
+    )
+
+
+def _blocks(n_buckets: Array, n_words: int, n_rows: int) -> Array:
+    """Cut the features into equal blocks. The width changes the speed, never the model."""
+    width = int(os.environ.get("W", 32))
+    n_blocks = -(-len(n_buckets) // width)
+    return np.arange(n_blocks + 1) * len(n_buckets) // n_blocks
+
+
+def grow_tree(
+    rows: Rows, growth: Growth, rule: TreeRule, measure: Measure, key: int, tree_id: int
+) -> Tree:
+    """Grow the tree that follows the derivatives behind `measure`."""
+    scales = fine_scale(measure.largest_gradient), fine_scale(measure.largest_hessian)
+    rounding_key = -1 if rule.rounds_to_nearest else derive_key(key, 0)
+    draw = Draw(*scales, rounding_key, rule.subsample, derive_key(key, 1))
+    squares, hessians = rows.start_tree(draw)
+
+    state, split_rule = growth.state[0], growth.rule[0]
+    gradient_unit, hessian_unit = (2**DROPPED_BITS / scale for scale in scales)
+    state["key"] = derive_key(key, 2)
+    split_rule["l1"] = min(rule.l1 / gradient_unit, 1e30)
+    split_rule["l2"] = min(max(rule.l2 / hessian_unit, 1e-3), 1e30)
+    split_rule["noise"] = rule.noise * (squares / hessians) ** 0.5
+    rows.grow(growth)
+
+    nodes, notes = growth.nodes[: state["n_nodes"]].copy(), growth.notes[: state["n_nodes"]]
+    sums = rows.leaf_sums(nodes, draw, tree_id)
+    values, accumulators = np.empty((2, len(nodes), sums.shape[2]), np.float32)
+    gains, gain_unit = np.empty(len(nodes), np.float32), gradient_unit**2 / hessian_unit
+    leaf_rule = rule.l1, rule.l2, rule.step_bound
+    finish_tree(nodes, notes, sums, *scales, *leaf_rule, gain_unit, values, accumulators, gains)
+    return Tree(nodes, values, accumulators, notes["count"].copy(), gains)

@@ -1,0 +1,107 @@
+"""The parameters that shape a model, and the values that each accepts."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, fields
+from numbers import Integral, Real
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gbtrees.training.grower import MAX_LEAVES, POLICIES
+
+AUTO = "auto"
+MAX_OBLIVIOUS_DEPTH = 10  # a whole level's histograms are held at once
+
+
+@dataclass(frozen=True)
+class Parameters:
+    """Each may be `AUTO` until `gbtrees.training.recipe.resolve` has seen the data."""
+
+    preset: str
+    n_estimators: Any
+    learning_rate: Any
+    max_depth: Any
+    max_leaf_nodes: Any
+    grow_policy: Any
+    min_samples_leaf: Any
+    l1_regularization: Any
+    l2_regularization: Any
+    leaf_update: Any
+    subsample: Any
+    max_features: Any
+    max_bins: Any
+    derived_features: Any
+    n_bags: Any
+    early_stopping: Any
+    validation_fraction: Any
+    n_iter_no_change: Any
+
+
+class Accepts(NamedTuple):
+    test: Callable[[Any], bool]
+    words: str
+
+    def __or__(self, other: "Accepts") -> "Accepts":
+        return Accepts(lambda x: self.test(x) or other.test(x), f"{self.words}, or {other.words}")
+
+
+def _is(kind: type, value: Any) -> bool:
+    return isinstance(value, kind) and not isinstance(value, bool)
+
+
+def one_of(*options: str | None) -> Accepts:
+    words = ", ".join(map(repr, options))
+    return Accepts(lambda x: (x is None or isinstance(x, str)) and x in options, words)
+
+
+def integer(low: int, high: int = 2**31 - 1) -> Accepts:
+    words = f"of at least {low}" if high == 2**31 - 1 else f"from {low} to {high}"
+    return Accepts(lambda x: _is(Integral, x) and low <= x <= high, f"an integer {words}")
+
+
+def _number(test: Callable[[float], bool], words: str) -> Accepts:
+    return Accepts(lambda x: _is(Real, x) and test(x), f"a number {words}")
+
+
+BOOLEAN = Accepts(lambda x: isinstance(x, bool | np.bool_), "True or False")
+_PENALTY = _number(lambda x: 0 <= x < math.inf, "of at least 0")
+_SHARE = _number(lambda x: 0 < x <= 1, "above 0 and at most 1")
+
+_ACCEPTED = {
+    name: accepts | one_of(AUTO)
+    for name, accepts in {
+        "preset": one_of("plain"),
+        "n_estimators": integer(1),
+        "learning_rate": _number(lambda x: 0 < x < math.inf, "above 0"),
+        "max_depth": integer(1) | one_of(None),
+        "max_leaf_nodes": integer(2, MAX_LEAVES) | one_of(None),
+        "grow_policy": one_of(*POLICIES, "mixed"),
+        "min_samples_leaf": integer(1),
+        "l1_regularization": _PENALTY,
+        "l2_regularization": _PENALTY,
+        "leaf_update": one_of("adagrad", "newton"),
+        "subsample": _SHARE,
+        "max_features": _SHARE,
+        "max_bins": integer(2, 255),
+        "derived_features": BOOLEAN,
+        "n_bags": integer(1, 1000),
+        "early_stopping": BOOLEAN,
+        "validation_fraction": _number(lambda x: 0 < x < 1, "between 0 and 1"),
+        "n_iter_no_change": integer(1),
+    }.items()
+}
+
+
+def check(name: str, value: Any, accepts: Accepts) -> Any:
+    """`value` as a plain Python value, or a ValueError that says what `name` accepts."""
+    if not accepts.test(value):
+        raise ValueError(f"{name} must be {accepts.words}; found {value!r}.")
+    if isinstance(value, Real) and not isinstance(value, Integral):
+        return float(value)
+    return value.item() if isinstance(value, np.generic) else value
+
+
+def read_parameters(values: Mapping[str, Any]) -> Parameters:
+    names = (field.name for field in fields(Parameters))
+    return Parameters(**{name: check(name, values[name], _ACCEPTED[name]) for name in names})
