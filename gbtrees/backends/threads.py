@@ -116,8 +116,9 @@ class ThreadRows:
         def add(shard: _Shard) -> Array:
             sums = np.zeros((len(nodes), 3, shard.logits.shape[1]), np.int64)
             derivatives = shard.gradients, shard.hessians, *draw[:2]
+            scratch = np.empty(len(nodes) + len(shard.logits), np.int32)
             cache = tree_id, shard.tree_ids, shard.node_ids
-            sum_leaves(nodes, self._order, shard.number, *derivatives, *cache, sums)
+            sum_leaves(nodes, self._order, shard.number, *derivatives, *cache, sums, scratch)
             return sums
 
         first, *rest = self._map(add)
@@ -159,8 +160,8 @@ class ThreadRows:
         if isinstance(buckets, SparseBuckets):
             return buckets, buckets.cell_starts, int(buckets.cell_starts[-1]) + 8
         widths = np.diff(block_starts)
-        stride = 1 << int(widths.max() - 1).bit_length()  # so that no row straddles two cache lines
-        blocks = aligned_zeros((len(widths), buckets.shape[1], stride), np.uint8)
+        stride = max(1 << int(widths.max() - 1).bit_length(), 4)  # so that no row straddles two cache lines
+        blocks = aligned_zeros((len(widths), buckets.shape[1] + 1, stride), np.uint8)
 
         def fill(shard: _Shard) -> None:
             stop = shard.first_row + len(shard.logits)

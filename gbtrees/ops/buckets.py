@@ -11,6 +11,8 @@ from numba import types
 from numba.extending import overload
 from numpy.typing import NDArray
 
+from gbtrees.ops.compiler import PIECE_OPTIONS
+
 Array = NDArray[Any]
 
 MAX_BUCKETS = 256
@@ -62,6 +64,6 @@ def _sparse_bucket_at(buckets: Any, feature: Any, row: Any) -> Any:
     return np.int64(buckets.zero_buckets[feature])
 
 
-@overload(bucket_at, jit_options={"_nrt": False, "forceinline": True})
+@overload(bucket_at, jit_options=PIECE_OPTIONS)
 def _choose_bucket_at(buckets: Any, feature: Any, row: Any) -> Any:
     return _dense_bucket_at if isinstance(buckets, types.Array) else _sparse_bucket_at

@@ -12,6 +12,7 @@ from typing import Any
 
 import numba
 from numba.core import event
+from numba.core.compiler import Compiler
 
 Compiled = Callable[..., Any]
 
@@ -43,9 +44,33 @@ def kernel(function: Compiled) -> Compiled:
         return numba.njit(**_OPTIONS)(function)
 
 
+class _InlinedOnly(Compiler):
+    """Leaves optimising a piece, and making its machine code, to the kernels that inline it.
+
+    Numba would do both again at every level of nesting, which doubles a cold start. Should Numba
+    rename what is used here, compiling is slower and nothing else changes.
+    """
+
+    def compile_extra(self, function: Compiled) -> Any:
+        library = self.state.library = self.state.targetctx.codegen().create_library("piece")
+
+        def set_aside() -> None:
+            library._shared_module = library._final_module.clone()  # what callers link to
+            for kept, own in zip(library._shared_module.functions, library._final_module.functions, strict=True):
+                if not own.is_declaration and own.linkage.name in ("external", "linkonce_odr"):
+                    kept.linkage, own.linkage = "linkonce_odr", "available_externally"
+
+        if all(hasattr(library, name) for name in ("_final_module", "_shared_module")):
+            library._optimize_final_module = set_aside
+        return super().compile_extra(function)
+
+
+PIECE_OPTIONS = {"_nrt": False, "forceinline": True, "pipeline_class": _InlinedOnly}
+
+
 def piece(function: Compiled) -> Compiled:
     """Compile `function` for use inside kernels only. Calling it from Python is not possible."""
-    return numba.njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)(function)
+    return numba.njit(no_cpython_wrapper=True, **_OPTIONS | PIECE_OPTIONS)(function)
 
 
 def view(function: Compiled) -> Compiled:

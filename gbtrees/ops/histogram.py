@@ -19,8 +19,8 @@ from numba import types
 from numba.extending import overload
 
 from gbtrees.ops.buckets import LANES, MAX_BUCKETS, Array, SparseBuckets
-from gbtrees.ops.compiler import piece
-from gbtrees.ops.machine import prefetch, stack_array
+from gbtrees.ops.compiler import PIECE_OPTIONS, piece
+from gbtrees.ops.machine import prefetch, reinterpret, stack_array
 from gbtrees.ops.shards import LOOKAHEAD
 from gbtrees.ops.simd import convert, load, store, unpack
 
@@ -54,24 +54,29 @@ _compiled_cell_width = piece(_cell_width)
 
 
 @piece
+def _packed(word: int) -> int:
+    return (np.int64(word) >> 16 << 32) + (word & 0xFFFF)
+
+
+@piece
 def _add_single_words(
     block: Array, n_features: int, rows: Array, n_rows: int, words: Array, cells: Array
 ) -> None:
+    n_quads = (n_features + 3) >> 2
     for i in range(n_rows):
         ahead = rows[i + LOOKAHEAD]
         prefetch(block, ahead * block.shape[1])
         prefetch(words, ahead)
-        row = rows[i]
-        word = np.int64(words[row])
-        packed = (word >> 16 << 32) + (word & 0xFFFF)
-        for quad in range(n_features >> 2):
-            for offset in range(4):  # unrolled, with constant displacements
-                j = np.uintp(4 * quad + offset)
-                cells[j * np.uintp(STRIDE) + block[row, j]] += packed
-        for offset in range(3):
-            j = np.uintp((n_features & ~3) + offset)
-            if offset < n_features & 3:
-                cells[j * np.uintp(STRIDE) + block[row, j]] += packed
+        first, packed = rows[i] * block.shape[1], _packed(words[rows[i]])
+        # Four buckets per load, one load ahead: a load that follows the stores has to wait.
+        following = reinterpret(load(block, first, 4), np.uint32)
+        for quad in range(n_quads):
+            buckets = following
+            following = reinterpret(load(block, first + 4 * quad + 4, 4), np.uint32)
+            for j in range(4):
+                cells[np.uintp((4 * quad + j) * STRIDE + (buckets >> 8 * j & 255))] += packed
+    for j in range(n_features, 4 * n_quads):  # the padding of each row counted as features
+        cells[j * STRIDE] = 0
 
 
 @piece
@@ -129,8 +134,7 @@ def _accumulate_sparse(
     for k in range(n_words):
         for i in range(n_rows):
             row = first_row + rows[i]
-            word = np.int64(words.whole[row * n_words + k])
-            packed = (word >> 16 << 32) + (word & 0xFFFF)
+            packed = _packed(words.whole[row * n_words + k])
             cells[len(cells) - width + k] += packed  # the node's total, for `_complete_sparse`
             entries = table.cells[table.row_starts[row] : table.row_starts[row + 1]]
             for entry in range(len(entries)):
@@ -151,12 +155,13 @@ def accumulate(
 ) -> None:
     """Add rows ``first_row + rows[:n_rows]`` to a thread's scratch. For compiled code only.
 
-    A dense `table` is uint8 ``[block, row, feature in block]``. A sparse one is a single block.
+    A dense `table` is uint8 ``[block, row, feature in block]``, with one spare row, and rows padded
+    with zeros to a multiple of 4. A sparse one is a single block.
     """
     raise NotImplementedError
 
 
-@overload(accumulate, jit_options={"_nrt": False, "forceinline": True}, strict=False)
+@overload(accumulate, jit_options=PIECE_OPTIONS, strict=False)
 def _choose_accumulate(table: Any, *args: Any) -> Any:
     return _accumulate_dense if isinstance(table, types.Array) else _accumulate_sparse
 
@@ -177,7 +182,7 @@ def complete(table: Array | SparseBuckets, n_words: int, cells: Array) -> None:
     raise NotImplementedError
 
 
-@overload(complete, jit_options={"_nrt": False}, strict=False)
+@overload(complete, jit_options=PIECE_OPTIONS, strict=False)
 def _choose_complete(table: Any, n_words: Any, cells: Any) -> Any:
     return (
         (lambda table, n_words, cells: None) if isinstance(table, types.Array) else _complete_sparse

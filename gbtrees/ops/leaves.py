@@ -14,26 +14,11 @@ PRIOR_ROWS = 20  # a stored accumulator starts as if this many typical rows had 
 
 
 @piece
-def _add_leaf(
-    rows: Array, gradients: Array, hessians: Array, g_scale: float, h_scale: float, sums: Array
-) -> None:
-    if gradients.shape[1] == 1:
-        gradient_sum = hessian_sum = square_sum = 0
-        for i in range(len(rows)):
-            gradient = np.int64(gradients[rows[i], 0] * g_scale)
-            gradient_sum += gradient
-            hessian_sum += np.int64(hessians[rows[i], 0] * h_scale)
-            square_sum += gradient * gradient >> 2 * DROPPED_BITS
-        sums[GRADIENT, 0] += gradient_sum
-        sums[HESSIAN, 0] += hessian_sum
-        sums[SQUARE, 0] += square_sum
-        return
-    for i in range(len(rows)):
-        for k in range(gradients.shape[1]):
-            gradient = np.int64(np.int32(gradients[rows[i], k] * g_scale))
-            sums[GRADIENT, k] += gradient
-            sums[HESSIAN, k] += np.int32(hessians[rows[i], k] * h_scale)
-            sums[SQUARE, k] += gradient * gradient >> 2 * DROPPED_BITS
+def _add_fine(sums: Array, leaf: int, k: int, gradient: float, hessian: float) -> None:
+    fine = np.int64(np.int32(gradient))
+    sums[leaf, GRADIENT, k] += fine
+    sums[leaf, HESSIAN, k] += np.int32(hessian)
+    sums[leaf, SQUARE, k] += fine * fine >> 2 * DROPPED_BITS
 
 
 @kernel
@@ -49,23 +34,37 @@ def sum_leaves(
     tree_ids: Array,
     node_ids: Array,
     sums: Array,
+    scratch: Array,
 ) -> None:
     """Add a shard's fine integers to `sums`, int64 ``[node, (GRADIENT, HESSIAN, SQUARE), logit]``.
 
-    The per-row arrays are the shard's own. Each row's cache moves to its leaf's parent, whose
-    value is zero, which leaves `training_predict` one step to walk.
+    The per-row arrays are the shard's own, and `scratch` is int32 with room for a value per row
+    and per node. Each row's cache moves to its leaf's parent, whose value is zero, which leaves
+    `training_predict` one step to walk.
     """
     g_scale, h_scale = np.float32(gradient_scale), np.float32(hessian_scale)
-    for parent in range(len(nodes)):
-        for side in range(2 if nodes[parent, LEFT] >= 0 else len(nodes) == 1):
-            leaf = max(nodes[parent, LEFT + side], 0)
-            if nodes[leaf, LEFT] >= 0:
-                continue
-            rows = shards.order[shards.ranges[shard, leaf, 0] : shards.ranges[shard, leaf, 1]]
-            _add_leaf(rows, gradients, hessians, g_scale, h_scale, sums[leaf])
-            cached = parent if leaf else -1
-            for i in range(len(rows)):
-                tree_ids[rows[i]], node_ids[rows[i]] = tree_id, cached
+    parents, leaves = scratch[: len(nodes)], scratch[len(nodes) :]
+    for row in range(len(tree_ids)):
+        leaves[row] = -1
+    parents[0] = -1
+    for node in range(len(nodes)):
+        if nodes[node, LEFT] >= 0:
+            parents[nodes[node, LEFT]] = parents[nodes[node, RIGHT]] = node
+            continue
+        rows = shards.order[shards.ranges[shard, node, 0] : shards.ranges[shard, node, 1]]
+        for i in range(len(rows)):
+            leaves[rows[i]] = node
+    # In the order of the rows: by leaf, nearly every read would miss the cache.
+    for row in range(len(tree_ids)):
+        if leaves[row] < 0:
+            continue
+        leaf = np.uint32(leaves[row])
+        tree_ids[row], node_ids[row] = tree_id, parents[leaf]
+        if gradients.shape[1] == 1:  # entering a vectorised loop costs more than one item
+            _add_fine(sums, leaf, 0, gradients[row, 0] * g_scale, hessians[row, 0] * h_scale)
+            continue
+        for k in range(gradients.shape[1]):
+            _add_fine(sums, leaf, k, gradients[row, k] * g_scale, hessians[row, k] * h_scale)
 
 
 @piece

@@ -91,7 +91,7 @@ def stack_array(typing: Any, length: Any, dtype: Any) -> Any:
 
 @intrinsic
 def reinterpret(typing: Any, value: Any, dtype: Any) -> Any:
-    """The same bits as another scalar type of the same width."""
+    """The bits of a scalar or vector as a scalar type of the same width."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return builder.bitcast(args[0], context.get_value_type(dtype.dtype))

@@ -11,8 +11,14 @@ import numpy as np
 from gbtrees.ops.buckets import Array, Buckets, bucket_at
 from gbtrees.ops.compiler import piece
 from gbtrees.ops.ensemble import FEATURE, HIGH, LEFT, LOW, RIGHT, goes_left
+from gbtrees.ops.simd import load, permute, store, view_lanes
 
 LOOKAHEAD = 24  # rows between a prefetch and its use; `order` has this many spare items
+
+# For each 8-bit mask, the byte shuffle that brings its rows to the front, and how many they are.
+_BITS = np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], axis=1, bitorder="little")
+_PICKS = (2 * np.argsort(1 - _BITS, axis=1, kind="stable")[..., None] + [0, 1]).astype(np.uint8).ravel()
+_N_PICKED = _BITS.sum(axis=1, dtype=np.uint8)
 
 
 class Shards(NamedTuple):
@@ -37,12 +43,20 @@ def partition(
     start, stop = shards.ranges[shard, node, 0], shards.ranges[shard, node, 1]
     rows, first_row = shards.order[start:stop], shards.starts[shard]
     feature, low, high = nodes[node, FEATURE], nodes[node, LOW], nodes[node, HIGH]
-    n_left = 0
-    for i in range(len(rows)):
-        # Both sides are written every time: a branch here would be mispredicted on half the rows.
-        row = rows[i]
-        rows[np.uintp(n_left)] = row
-        spare[np.uintp(i - n_left)] = row
+    # Both sides are written every time: a branch here would be mispredicted on half the rows.
+    n_left, n_whole = 0, len(rows) & ~7
+    for i in range(0, n_whole, 8):
+        mask = 0
+        for lane in range(7, -1, -1):
+            bucket = bucket_at(buckets, feature, first_row + rows[np.uintp(i + lane)])
+            mask = 2 * mask + goes_left(bucket, low, high)
+        eight = view_lanes(load(rows, i, 8), np.uint8)
+        store(rows, n_left, view_lanes(permute(eight, load(_PICKS, 16 * mask, 16)), np.uint16))
+        others = permute(eight, load(_PICKS, 16 * (255 - mask), 16))
+        store(spare, i - n_left, view_lanes(others, np.uint16))
+        n_left += _N_PICKED[np.uintp(mask)]
+    for i in range(n_whole, len(rows)):
+        row = rows[np.uintp(n_left)] = spare[np.uintp(i - n_left)] = rows[np.uintp(i)]
         n_left += goes_left(bucket_at(buckets, feature, first_row + row), low, high)
     right_rows = rows[n_left:]
     for i in range(len(right_rows)):

@@ -22,6 +22,7 @@ class Vector(types.Type):
 
     def __init__(self, dtype: Any, lanes: int) -> None:
         self.dtype, self.lanes = dtype, lanes
+        self.bitwidth = lanes * getattr(dtype, "bitwidth", 1)
         super().__init__(f"Vector({dtype}, {lanes})")
 
 
@@ -169,6 +170,32 @@ def unpack(typing: Any, vector: Any) -> Any:
         return context.make_tuple(builder, halves, parts)
 
     return halves(vector), build
+
+
+@intrinsic
+def permute(typing: Any, vector: Any, order: Any) -> Any:
+    """``vector[order]``, for lane numbers in range that are known only at run time."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        # LLVM turns this pattern into one byte shuffle on x86 and on Arm.
+        result = args[0]
+        for lane in map(_INT32, range(vector.lanes)):
+            item = builder.extract_element(args[0], builder.extract_element(args[1], lane))
+            result = builder.insert_element(result, item, lane)
+        return result
+
+    return vector(vector, order), build
+
+
+@intrinsic
+def view_lanes(typing: Any, vector: Any, dtype: Any) -> Any:
+    """The same bits as lanes of another type."""
+    result = Vector(dtype.dtype, vector.bitwidth // dtype.dtype.bitwidth)
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.bitcast(args[0], context.get_value_type(result))
+
+    return result(vector, dtype), build
 
 
 @intrinsic

@@ -39,67 +39,73 @@ def child_of(nodes: Array, node: int, bucket: int) -> int:
 
 
 @piece
-def _walk(nodes: Array, buckets: Buckets, first_row: int, rows: Array, reached: Array) -> None:
-    """Move ``reached[row]`` from a split down to a leaf, for each of `rows`, which is overwritten.
-
-    All rows take a step before any takes the next, so that their loads overlap.
-    """
-    n_walking = np.uintp(len(rows))
-    while n_walking:
-        n_left = np.uintp(0)
-        for i in range(n_walking):
-            row = rows[i]
-            node = reached[row]
-            node = child_of(nodes, node, bucket_at(buckets, nodes[node, FEATURE], first_row + row))
-            reached[row] = node
-            rows[n_left] = row
-            n_left += np.uintp(nodes[node, LEFT] >= 0)
-        n_walking = n_left
+def _to_leaf(nodes: Array, node: int, buckets: Buckets, row: int) -> int:
+    while nodes[node, LEFT] >= 0:
+        node = child_of(nodes, node, bucket_at(buckets, nodes[node, FEATURE], row))
+    return node
 
 
 @piece
-def _advance_in_tree(
+def _resume_tree(
     trees: Trees,
     pruning: Pruning,
     tree: int,
     buckets: Buckets,
     first_row: int,
-    tree_ids: Array,
+    rows: Array,
     node_ids: Array,
     logits: Array,
 ) -> None:
+    """Walk `rows` of a block on from their cached nodes of `tree`, and add the difference."""
     start, stop = trees.starts[tree], trees.starts[tree + 1]
     nodes, values, weight = trees.nodes[start:stop], trees.values[start:stop], trees.weights[tree]
-    table = pruning.starts[tree] if len(pruning.starts) else 0
-    is_pruned = len(pruning.starts) > 0 and pruning.starts[tree + 1] > table
-    origins, reached = stack_array(_BLOCK, np.uint32), stack_array(_BLOCK, np.uint32)
-    walking = stack_array(_BLOCK, np.uint16)
+    is_pruned = len(pruning.starts) > 0 and pruning.starts[tree + 1] > pruning.starts[tree]
+    if logits.shape[1] == 1 and not is_pruned:  # entering a vectorised loop costs more than a row
+        for i in range(len(rows)):
+            row = rows[i]
+            origin = np.uint32(node_ids[row])
+            leaf = node_ids[row] = _to_leaf(nodes, origin, buckets, first_row + row)
+            logits[row, 0] += weight * (values[leaf, 0] - values[origin, 0])
+        return
+    for i in range(len(rows)):
+        row = rows[i]
+        old = pruning.starts[tree] + node_ids[row] if is_pruned else 0
+        origin = np.uint32(pruning.new_ids[old] if is_pruned else node_ids[row])
+        leaf = node_ids[row] = _to_leaf(nodes, origin, buckets, first_row + row)
+        for k in range(logits.shape[1] if is_pruned or leaf != origin else 0):
+            offset = pruning.changes[old, k] - values[origin, k] if is_pruned else -values[origin, k]
+            logits[row, k] += weight * (offset + values[leaf, k])
 
-    n_walking = np.uintp(0)
-    for row in range(len(tree_ids)):
-        node = np.uint32(max(node_ids[row], 0) * (tree_ids[row] == tree))
-        if is_pruned and tree_ids[row] == tree and node_ids[row] >= 0:
-            node = np.uint32(pruning.new_ids[table + node])
-        origins[row] = reached[row] = node
-        walking[n_walking] = row
-        n_walking += np.uintp((tree_ids[row] <= tree) & (nodes[node, LEFT] >= 0))
-    _walk(nodes, buckets, first_row, walking[:n_walking], reached)
 
-    for row in range(len(tree_ids)):
-        leaf, origin = reached[row], origins[row]
-        if tree_ids[row] > tree:
+@piece
+def _add_tree(
+    trees: Trees, tree: int, buckets: Buckets, first_row: int, rows: Array, node_ids: Array, logits: Array
+) -> None:
+    """Walk `rows` of a block from the root of `tree`, and add its weighted leaf values.
+
+    All rows take a step before any takes the next, so that their loads overlap.
+    """
+    start, stop = trees.starts[tree], trees.starts[tree + 1]
+    nodes, values, weight = trees.nodes[start:stop], trees.values[start:stop], trees.weights[tree]
+    walking, n_walking = stack_array(_BLOCK, np.uint16), np.uintp(len(rows) * (len(nodes) > 1))
+    for i in range(len(rows)):
+        walking[i], node_ids[rows[i]] = rows[i], 0
+    while n_walking:
+        n_left = np.uintp(0)
+        for i in range(n_walking):
+            row = walking[i]
+            node = np.uint32(node_ids[row])
+            node = child_of(nodes, node, bucket_at(buckets, nodes[node, FEATURE], first_row + row))
+            node_ids[row], walking[n_left] = node, row
+            n_left += np.uintp(nodes[node, LEFT] >= 0)
+        n_walking = n_left
+    for i in range(len(rows)):
+        row, leaf = rows[i], np.uint32(node_ids[rows[i]])
+        if logits.shape[1] == 1:
+            logits[row, 0] += weight * values[leaf, 0]
             continue
-        if tree_ids[row] < tree or node_ids[row] < 0:
-            for k in range(logits.shape[1]):
-                logits[row, k] += weight * values[leaf, k]
-        elif is_pruned:
-            for k in range(logits.shape[1]):
-                offset = pruning.changes[table + node_ids[row], k] - values[origin, k]
-                logits[row, k] += weight * (offset + values[leaf, k])
-        elif leaf != origin:
-            for k in range(logits.shape[1]):
-                logits[row, k] += weight * (values[leaf, k] - values[origin, k])
-        tree_ids[row], node_ids[row] = tree, leaf
+        for k in range(logits.shape[1]):
+            logits[row, k] += weight * values[leaf, k]
 
 
 @kernel
@@ -117,23 +123,25 @@ def advance(
     `tree_ids` and `node_ids` (int32 ``[n]``) and `logits` (float32 ``[n, logits_dimension]``)
     belong to the rows of `buckets` from `first_row` on. Nothing is checked.
     """
-    for start in range(0, len(tree_ids), _BLOCK):
-        rows = slice(start, start + _BLOCK)
-        cached = tree_ids[rows]
-        first_tree = cached[0]
+    n_trees = len(trees.weights)
+    resumed, fresh = stack_array(_BLOCK, np.uint16), stack_array(_BLOCK, np.uint16)
+    for start in range(0, len(tree_ids) if n_trees else 0, _BLOCK):
+        block = slice(start, start + _BLOCK)
+        cached, nodes, sums = tree_ids[block], node_ids[block], logits[block]
+        first_tree, first = cached[0], first_row + start
         for row in range(len(cached)):
             first_tree = min(first_tree, cached[row])
-        for tree in range(first_tree, len(trees.weights)):
-            _advance_in_tree(
-                trees,
-                pruning,
-                tree,
-                buckets,
-                first_row + start,
-                cached,
-                node_ids[rows],
-                logits[rows],
-            )
+        for tree in range(first_tree, n_trees):
+            n_resumed = n_fresh = 0
+            for row in range(len(cached)):
+                resumed[np.uintp(n_resumed)] = fresh[np.uintp(n_fresh)] = row
+                resumes = (cached[row] == tree) & (nodes[row] >= 0)
+                n_resumed += resumes
+                n_fresh += (cached[row] <= tree) - resumes
+            _resume_tree(trees, pruning, tree, buckets, first, resumed[:n_resumed], nodes, sums)
+            _add_tree(trees, tree, buckets, first, fresh[:n_fresh], nodes, sums)
+        for row in range(len(cached)):
+            cached[row] = n_trees - 1
 
 
 def training_predict(
