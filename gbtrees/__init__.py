@@ -2,15 +2,27 @@
 
 from gbtrees import ops
 from gbtrees.estimators.classifier import GBTreesClassifier
+from gbtrees.estimators.cross_fitting import CrossFit, cross_fit
 from gbtrees.estimators.loading import load
 from gbtrees.estimators.regressor import GBTreesRegressor
+from gbtrees.estimators.tuning import search_space
 from gbtrees.estimators.warming import warm_up
 from gbtrees.ops.ensemble import TreeEnsemble
 
 __version__ = "0.1.0"
 
-__all__ = ["GBTreesClassifier", "GBTreesRegressor", "TreeEnsemble", "load", "ops", "warm_up"]
+__all__ = [
+    "CrossFit",
+    "GBTreesClassifier",
+    "GBTreesRegressor",
+    "TreeEnsemble",
+    "cross_fit",
+    "load",
+    "ops",
+    "search_space",
+    "warm_up",
+]
 
 # Pickles name a class by its module, so they must name one that never moves.
-for _public in (GBTreesClassifier, GBTreesRegressor, TreeEnsemble):
+for _public in (CrossFit, GBTreesClassifier, GBTreesRegressor, TreeEnsemble):
     _public.__module__ = __name__

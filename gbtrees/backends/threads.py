@@ -160,7 +160,9 @@ class ThreadRows:
         if isinstance(buckets, SparseBuckets):
             return buckets, buckets.cell_starts, int(buckets.cell_starts[-1]) + 8
         widths = np.diff(block_starts)
-        stride = max(1 << int(widths.max() - 1).bit_length(), 4)  # so that no row straddles two cache lines
+        stride = max(
+            1 << int(widths.max() - 1).bit_length(), 4
+        )  # so that no row straddles two cache lines
         blocks = aligned_zeros((len(widths), buckets.shape[1] + 1, stride), np.uint8)
 
         def fill(shard: _Shard) -> None:

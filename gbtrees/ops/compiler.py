@@ -56,7 +56,9 @@ class _InlinedOnly(Compiler):
 
         def set_aside() -> None:
             library._shared_module = library._final_module.clone()  # what callers link to
-            for kept, own in zip(library._shared_module.functions, library._final_module.functions, strict=True):
+            for kept, own in zip(
+                library._shared_module.functions, library._final_module.functions, strict=True
+            ):
                 if not own.is_declaration and own.linkage.name in ("external", "linkonce_odr"):
                     kept.linkage, own.linkage = "linkonce_odr", "available_externally"
 

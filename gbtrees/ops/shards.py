@@ -17,7 +17,9 @@ LOOKAHEAD = 24  # rows between a prefetch and its use; `order` has this many spa
 
 # For each 8-bit mask, the byte shuffle that brings its rows to the front, and how many they are.
 _BITS = np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], axis=1, bitorder="little")
-_PICKS = (2 * np.argsort(1 - _BITS, axis=1, kind="stable")[..., None] + [0, 1]).astype(np.uint8).ravel()
+_PICKS = (
+    (2 * np.argsort(1 - _BITS, axis=1, kind="stable")[..., None] + [0, 1]).astype(np.uint8).ravel()
+)
 _N_PICKED = _BITS.sum(axis=1, dtype=np.uint8)
 
 

@@ -73,13 +73,21 @@ def _resume_tree(
         origin = np.uint32(pruning.new_ids[old] if is_pruned else node_ids[row])
         leaf = node_ids[row] = _to_leaf(nodes, origin, buckets, first_row + row)
         for k in range(logits.shape[1] if is_pruned or leaf != origin else 0):
-            offset = pruning.changes[old, k] - values[origin, k] if is_pruned else -values[origin, k]
+            offset = (
+                pruning.changes[old, k] - values[origin, k] if is_pruned else -values[origin, k]
+            )
             logits[row, k] += weight * (offset + values[leaf, k])
 
 
 @piece
 def _add_tree(
-    trees: Trees, tree: int, buckets: Buckets, first_row: int, rows: Array, node_ids: Array, logits: Array
+    trees: Trees,
+    tree: int,
+    buckets: Buckets,
+    first_row: int,
+    rows: Array,
+    node_ids: Array,
+    logits: Array,
 ) -> None:
     """Walk `rows` of a block from the root of `tree`, and add its weighted leaf values.
 

@@ -9,6 +9,7 @@ from gbtrees.ops.ensemble import TreeEnsemble, append_tree
 from gbtrees.ops.gradients import LOSS_UNIT
 from gbtrees.ops.growth import Growth
 from gbtrees.ops.randomness import derive_key
+from gbtrees.training.knobs import K
 from gbtrees.training.grower import Tree, TreeRule, grow_tree
 
 
@@ -69,6 +70,7 @@ def boost(
             best = round_ + 1
         elif member.held_out_losses[-1] < least or not best:
             best, least = round_ + 1, member.held_out_losses[-1]
-        elif round_ + 1 - best >= schedule.patience:
+        elif round_ + 1 - best >= max(schedule.patience, best * (K.over - 1)):
             break
+    best = int(best * K.over)
     del member.trees[best:], member.rates[best:]

@@ -15,6 +15,7 @@ from gbtrees.ops.threads import parallel_map
 from gbtrees.training import recipe
 from gbtrees.training.booster import Member
 from gbtrees.training.dataset import Dataset, normalize_weights
+from gbtrees.training.derivation import derive
 from gbtrees.training.featurizer import Featurizer
 from gbtrees.training.folds import Deal, deal
 from gbtrees.training.members import join_members, split_members, stack_losses
@@ -65,6 +66,8 @@ def fit(data: Dataset, validation: Dataset | None, job: Job) -> Fit:
     trainer = Trainer(featurizer, link, parameters, max(mean_weight, 1), places, validation)
     if previous is None:
         features = featurizer.of_columns()
+        if parameters.derived_features:
+            features = derive(trainer, features)
         members = [Member() for _ in range(parameters.n_bags)]
     else:
         features = featurizer.relearn(previous.model.features)

@@ -72,6 +72,7 @@ def _tuned(given: dict[str, Any], facts: Facts) -> dict[str, Any]:
         "max_features": K.mf,
         "max_bins": K.bins,
         "n_bags": n_bags,
+        "derived_features": bool(K.arith or K.pairs or K.score),
         "early_stopping": stops,
         "validation_fraction": min(1 / n_bags, 0.25) if n_bags > 1 else 0.15,
         "n_iter_no_change": K.patience,

@@ -18,6 +18,7 @@ from gbtrees.training.dataset import TINY_ROWS, Dataset
 from gbtrees.training.featurizer import Featurizer
 from gbtrees.training.folds import Deal
 from gbtrees.training.grower import TreeRule, new_growth
+from gbtrees.training.knobs import K
 from gbtrees.training.parameters import Parameters
 from gbtrees.training.recipe import split_noise
 
@@ -78,12 +79,16 @@ class Trainer:
         policy = parameters.grow_policy
         return TreeRule(
             policy=("depthwise", "oblivious")[number % 2] if policy == "mixed" else policy,
-            max_depth=parameters.max_depth,
+            max_depth=parameters.max_depth + K.depth_obl
+            if policy == "mixed" and number % 2
+            else parameters.max_depth,
             max_leaves=parameters.max_leaf_nodes,
             min_rows=parameters.min_samples_leaf,
             l1=parameters.l1_regularization / self.weight_unit / self.link.scale,
             l2=parameters.l2_regularization / self.weight_unit,
-            step_bound=loss.step_bound(data.y) if parameters.leaf_update == "adagrad" else math.inf,
+            step_bound=loss.step_bound(data.y) * K.c
+            if parameters.leaf_update == "adagrad"
+            else math.inf,
             subsample=float(parameters.subsample),
             feature_fraction=parameters.max_features,
             noise=split_noise(parameters, len(data)),
