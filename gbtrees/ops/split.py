@@ -59,8 +59,9 @@ def add_gains(planes: Array, rule: Record, low: int, gains: Array) -> None:
     zero, l1, l2 = planes.dtype.type(0), rule.l1, rule.l2
     counts = rule.count_plane * n_cells
     least = planes.dtype.type(rule.min_count)
-    fewest = splat(planes.dtype.type((planes[counts] if low else zero) + least), LANES)
-    most = splat(planes.dtype.type(planes[counts + n_cells - 1] - least), LANES)
+    skipped = planes[counts] if low else zero  # missing rows, which count for the right side
+    fewest = splat(planes.dtype.type(skipped + least), LANES)
+    most = splat(planes.dtype.type(planes[counts + n_cells - 1] - max(least - skipped, 1)), LANES)
     for logit in range(rule.n_logits):
         h, g = 2 * logit * n_cells, (2 * logit + 1) * n_cells
         h_skipped, g_skipped = (planes[h], planes[g]) if low else (zero, zero)
