@@ -27,8 +27,13 @@ if hasattr(os, "register_at_fork"):
 
 
 def submit(function: Callable[..., Result], *args: Any) -> "Future[Result]":
-    """Start `function` on another thread."""
-    return _pool.submit(function, *args)
+    """Start `function` on another thread, or never if the main thread has ended."""
+    try:
+        return _pool.submit(function, *args)
+    except RuntimeError as error:
+        if "shutdown" not in str(error):
+            raise
+        return Future()
 
 
 def parallel_map(
