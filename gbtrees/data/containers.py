@@ -42,7 +42,7 @@ def _open(X: Any) -> Container:
     if isinstance(X, pd.DataFrame):
         columns = [series for _, series in X.items()]
         return Container(X.shape, X.columns.tolist(), lambda j: frames.from_pandas(columns[j]))
-    if isinstance(X, Mapping):
+    if isinstance(X, Mapping) and not sparse.issparse(X):  # a DOK matrix is a dict
         return _open_rows([X])
     if isinstance(X, list | tuple):
         return _open_rows(X)

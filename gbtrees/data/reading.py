@@ -45,7 +45,7 @@ def read_table(
         raise ValueError(f'on_unseen must be "ignore", "warn" or "raise"; found {on_unseen!r}.')
     if type(X) is np.ndarray and schema.is_plain and _fits_as_it_is(X, schema):
         return Table(schema, MatrixStore(X), len(X))
-    if type(X) is dict or isinstance(X, Mapping):
+    if type(X) is dict or (isinstance(X, Mapping) and not sparse.issparse(X)):
         X = [X]
     if schema.named and type(X) in (list, tuple) and X and isinstance(X[0], (dict, Mapping)):
         return _read_rows(records.pick_from_dicts(X, schema), schema, on_unseen)
