@@ -61,6 +61,11 @@ def boost(
         member.trees.append(tree)
         member.rates.append(schedule.learning_rate)
         measure = rows.advance(ensemble)
+        if not math.isfinite(measure.largest_gradient):
+            raise ValueError(
+                f"Training diverged in round {round_ + 1}. Lower learning_rate, which is "
+                f"{schedule.learning_rate}."
+            )
         member.training_losses.append(reported(rows, measure))
         if held_out is not None:
             member.held_out_losses.append(reported(held_out, held_out.advance(ensemble)))
