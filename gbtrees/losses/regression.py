@@ -27,6 +27,8 @@ class SquaredError(Loss):
     derivatives = staticmethod(_squared_error)
 
     def fit_link(self, y: Array, weights: Array | None) -> Link:
+        if float(y.max()) - float(y.min()) == math.inf:
+            raise ValueError("The range of y is too wide for a float64. Scale y down.")
         mean, deviation = mean_and_deviation(y, weights)
         return Link(np.zeros(1, np.float32), mean, deviation or 1.0)
 
