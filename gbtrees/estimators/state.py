@@ -81,7 +81,8 @@ def _encode(value: Any, seed: int) -> Any:
     if isinstance(value, np.random.RandomState | np.random.Generator):
         return seed
     if isinstance(value, Mapping):
-        keys = labels_to_dict(np.fromiter(value, object))
+        are_times = all(isinstance(key, np.datetime64 | np.timedelta64) for key in value)
+        keys = labels_to_dict(np.array([*value]) if are_times else np.fromiter(value, object))
         return {"keys": keys, "values": [float(weight) for weight in value.values()]}
     if value is None or isinstance(value, str | int | float):
         return value
