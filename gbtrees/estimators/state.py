@@ -12,7 +12,7 @@ from gbtrees.model.container import FormatError
 from gbtrees.model.storage import model_from_data, model_to_data, take
 from gbtrees.ops.buckets import Array
 from gbtrees.training.fit import Fit
-from gbtrees.training.parameters import check, integer, read_parameters
+from gbtrees.training.parameters import AUTO, check, integer, read_parameters
 
 
 class Fitted(NamedTuple):
@@ -61,6 +61,8 @@ def _read(header: Mapping[str, Any], arrays: Mapping[str, Array]) -> Stored:
         model_from_data(header["model"], arrays),
         read_parameters(header["resolved"]),
     )
+    if any(value == AUTO for name, value in asdict(parameters).items() if name != "preset"):
+        raise ValueError("its parameters are not resolved")
     if set(model.members.tolist()) != set(range(parameters.n_bags)):
         raise ValueError("its trees do not belong to its bag members")
     histories = (

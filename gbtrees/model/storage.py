@@ -42,6 +42,7 @@ def model_from_data(header: Mapping[str, Any], arrays: Mapping[str, Array]) -> M
     base = as_float32(header["link"]["base"], "the base logits", (None,))
     link = Link(base, float(header["link"]["shift"]), float(header["link"]["scale"]))
     _require(len(base) > 0 and np.isfinite([*base, *link[1:]]).all(), "the link is not finite")
+    _require(link.scale > 0, "the link's scale is not positive")
     weights = take(arrays, "trees/weights", "float32", (None,))
     nodes = take(arrays, "trees/nodes", "int32", (None, 5))
     n_trees, n_nodes, table = len(weights), len(nodes), (len(nodes), len(base))
