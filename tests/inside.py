@@ -1,0 +1,45 @@
+"""The one place where tests look inside a fitted estimator."""
+
+from itertools import pairwise
+
+import numpy as np
+from numpy.testing import assert_allclose, assert_array_equal
+
+from gbtrees.model.storage import model_to_data
+from gbtrees.ops.ensemble import LEFT, RIGHT
+
+
+def model_of(estimator):
+    return estimator._fitted.fit.model
+
+
+def tree_slices(estimator):
+    return [slice(*ends) for ends in pairwise(model_of(estimator).trees.starts)]
+
+
+def nodes_by_tree(estimator):
+    return [model_of(estimator).trees.nodes[part] for part in tree_slices(estimator)]
+
+
+def depths_of(nodes):
+    depths = np.zeros(len(nodes), int)
+    for node in np.flatnonzero(nodes[:, LEFT] >= 0):
+        depths[nodes[node, [LEFT, RIGHT]]] = depths[node] + 1
+    return depths
+
+
+def leaf_counts(estimator):
+    return [int((nodes[:, LEFT] < 0).sum()) for nodes in nodes_by_tree(estimator)]
+
+
+def assert_same_model(found, expected, history_tolerance=0):
+    """Features, trees, leaf table and history are all the same, bit for bit."""
+    header, arrays = model_to_data(model_of(found))
+    expected_header, expected_arrays = model_to_data(model_of(expected))
+    assert header == expected_header
+    assert arrays.keys() == expected_arrays.keys()
+    for name, array in arrays.items():
+        assert_array_equal(array, expected_arrays[name], err_msg=name, strict=True)
+    assert found.history_.keys() == expected.history_.keys()
+    for name, losses in found.history_.items():
+        assert_allclose(losses, expected.history_[name], rtol=history_tolerance, err_msg=name)

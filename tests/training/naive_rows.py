@@ -1,0 +1,87 @@
+"""The Rows protocol in slow, obvious NumPy: the oracle for every backend."""
+
+import numpy as np
+
+from gbtrees.backends.rows import Measure, SteppedRows
+from gbtrees.ops.ensemble import FEATURE, HIGH, LEFT, LOW, RIGHT, trees_of
+from gbtrees.ops.gradients import COARSE_BITS, DROPPED_BITS, LOSS_UNIT
+from gbtrees.ops.randomness import row_hashes
+
+OUT_OF_SAMPLE = -1
+
+
+class NaiveRows(SteppedRows):
+    def __init__(self, data, loss, n_threads, growth=None):
+        self.buckets, self.targets, self.logits = data.buckets, data.targets, data.logits
+        self.loss, self.growth, self.n_trees = loss, growth, 0
+        ones = np.ones(len(self.logits), np.float32)
+        self.weights = ones if data.weights is None else data.weights
+        self.total_weight = self.weights.sum(dtype=np.float64)
+        self.n_built_twice = 0  # steps that built both children of a split from their rows
+
+    def advance(self, ensemble):
+        starts, rates, nodes, values = trees_of(ensemble)
+        for tree in range(self.n_trees, len(rates)):
+            own = nodes[starts[tree] : starts[tree + 1]]
+            reached = np.zeros(len(self.logits), int)
+            self.partition(reached, own, np.flatnonzero(own[:, LEFT] >= 0))
+            self.logits += rates[tree] * values[starts[tree] + reached]
+        self.n_trees = len(rates)
+
+        gradients, hessians = np.empty((2, *self.logits.shape), np.float32)
+        losses = np.empty(len(self.logits), np.float32)
+        flat = gradients.ravel(), hessians.ravel()
+        self.loss.derivatives(self.logits.ravel(), self.targets, *flat, losses)
+        self.gradients, self.hessians = np.array([gradients, hessians]) * self.weights[:, None]
+        total = ((losses * self.weights).astype(np.float64) / LOSS_UNIT).astype(np.int64).sum()
+        return Measure(int(total), float(abs(self.gradients).max()), float(self.hessians.max()))
+
+    def start_tree(self, draw):
+        self.fine_gradients = (self.gradients * draw.gradient_scale).astype(np.int64)
+        self.fine_hessians = (self.hessians * draw.hessian_scale).astype(np.int64)
+        unit, most = 2**DROPPED_BITS, 2**COARSE_BITS - 1
+        gradient_dither = hessian_dither = unit // 2
+        if draw.rounding_key >= 0:
+            bits = row_hashes(draw.rounding_key, self.logits.size).reshape(self.logits.shape)
+            gradient_dither, hessian_dither = bits % unit, (bits >> 16) % unit
+        gradients = np.clip((self.fine_gradients + gradient_dither) // unit, -most, most)
+        hessians = np.clip((self.fine_hessians + hessian_dither) // unit, 1, most)
+
+        n_rows = len(self.logits)
+        self.planes = [p for pair in zip(hessians.T, gradients.T, strict=True) for p in pair]
+        if self.growth.rule[0]["n_words"] > self.logits.shape[1]:
+            self.planes += [np.ones(n_rows), np.zeros(n_rows)]
+        is_sampled = row_hashes(draw.sampling_key, n_rows) < np.floor(draw.subsample * 2.0**32)
+        self.reached = np.where(is_sampled, 0, OUT_OF_SAMPLE)
+        return int((gradients**2).sum()), int(hessians.sum())
+
+    def step(self, tree, splits, nodes):
+        self.partition(self.reached, tree, splits)
+        new = tree[splits][:, [LEFT, RIGHT]].ravel() if len(splits) else [0]
+        self.n_built_twice += any({*tree[split, [LEFT, RIGHT]]} <= {*nodes} for split in splits)
+        histograms = np.zeros((len(nodes), self.growth.histograms.shape[1]))
+        for i, node in enumerate(nodes):
+            histograms[i] = self.histogram(np.flatnonzero(self.reached == node))
+        return np.array([(self.reached == node).sum() for node in new]), histograms
+
+    def leaf_sums(self, nodes, draw, tree_id):
+        squares = self.fine_gradients**2 >> 2 * DROPPED_BITS
+        terms = np.stack([self.fine_gradients, self.fine_hessians, squares], axis=1)
+        return np.array([terms[self.reached == node].sum(axis=0) for node in range(len(nodes))])
+
+    def partition(self, reached, tree, splits):
+        for node in splits:
+            rows = np.flatnonzero(reached == node)
+            buckets = self.buckets[tree[node, FEATURE], rows]
+            is_left = (tree[node, LOW] <= buckets) & (buckets <= tree[node, HIGH])
+            reached[rows] = np.where(is_left, tree[node, LEFT], tree[node, RIGHT])
+
+    def histogram(self, rows):
+        columns = zip(self.buckets[:, rows], np.diff(self.growth.cell_starts), strict=True)
+        return np.concatenate(
+            [
+                np.bincount(column, plane[rows], n_cells).cumsum()
+                for column, n_cells in columns
+                for plane in self.planes
+            ]
+        )

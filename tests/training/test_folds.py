@@ -1,0 +1,28 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+from gbtrees.training.folds import deal
+
+
+def test_members_hold_out_every_row_exactly_once():
+    splits = [deal(100, None, None, 0).split(member, 4, 0.25) for member in range(4)]
+    for training, held_out in splits:
+        assert sorted([*training, *held_out]) == list(range(100))
+    assert sorted(np.concatenate([held_out for _, held_out in splits])) == list(range(100))
+
+
+@pytest.mark.parametrize("member", range(4))
+def test_a_hold_out_has_its_share_of_each_class_but_never_a_lone_row(member):
+    classes = np.random.default_rng(0).permutation(np.repeat([0, 1, 2, 3], [160, 32, 8, 1]))
+    held_out = deal(len(classes), classes, None, 0).split(member, 4, 0.25)[1]
+    assert_array_equal(np.bincount(classes[held_out], minlength=4), [40, 8, 2, 0])
+
+
+@pytest.mark.parametrize(("fraction", "n_held"), [(0.001, 1), (0.3, 6), (0.999, 19)])
+def test_a_group_is_never_on_both_sides(fraction, n_held):
+    groups = np.random.default_rng(0).integers(0, 20, 500)
+    for member in range(3):
+        training, held_out = deal(500, None, groups, 0).split(member, 3, fraction)
+        assert not set(groups[training]) & set(groups[held_out])
+        assert len(set(groups[held_out])) == n_held
