@@ -31,6 +31,13 @@ class Measure(NamedTuple):
     largest_hessian: float
 
 
+class Pools(NamedTuple):
+    """Many logits summed into a few for the split search, by `gbtrees.ops.gradients.pool`."""
+
+    logits: Array  # uint32 [pool size, N_POOLS]
+    factors: Array  # float32, the same shape: for gradients. Hessians take their magnitudes
+
+
 class Draw(NamedTuple):
     """How a round turns gradients into integers, and which rows it uses."""
 
@@ -39,6 +46,7 @@ class Draw(NamedTuple):
     rounding_key: int  # negative: round to nearest
     subsample: float
     sampling_key: int
+    pools: Pools | None
 
 
 class Rows(Protocol):

@@ -12,7 +12,7 @@ from gbtrees.losses.base import Loss
 from gbtrees.ops import crew, fused
 from gbtrees.ops.buckets import Array, SparseBuckets
 from gbtrees.ops.ensemble import TreeEnsemble, pruning_of, trees_of
-from gbtrees.ops.gradients import LOSS_UNIT, SHARD_ROWS, add_counts, quantize, sample_rows, weigh
+from gbtrees.ops.gradients import LOSS_UNIT, N_POOLS, SHARD_ROWS, add_counts, pool, quantize, sample_rows, weigh
 from gbtrees.ops.growth import Growth
 from gbtrees.ops.histogram import SPARE_WORDS, STRIDE, Scratch, Words, cell_width
 from gbtrees.ops.layout import fill_blocks
@@ -89,10 +89,13 @@ class ThreadRows:
 
     def start_tree(self, draw: Draw) -> tuple[int, int]:
         def start(shard: _Shard) -> tuple[int, int]:
-            (n_rows, n_logits), first_row = shard.logits.shape, shard.first_row
-            words = self._words.whole[first_row * self._n_words :]
-            flat = shard.gradients.ravel(), shard.hessians.ravel()
-            sums = quantize(*flat, *draw[:3], first_row * n_logits, words)
+            gradients, hessians, first_row = shard.gradients, shard.hessians, shard.first_row
+            if draw.pools is not None:
+                gradients, hessians = np.empty((2, len(gradients), N_POOLS), np.float32)
+                pool(shard.gradients, draw.pools.logits, draw.pools.factors, gradients)
+                pool(shard.hessians, draw.pools.logits, abs(draw.pools.factors), hessians)
+            (n_rows, n_logits), words = gradients.shape, self._words.whole[first_row * self._n_words :]
+            sums = quantize(gradients.ravel(), hessians.ravel(), *draw[:3], first_row * n_logits, words)
             if self._n_words > n_logits:
                 add_counts(words, n_rows, n_logits)
             order = self._order.order[first_row : first_row + n_rows]

@@ -1,16 +1,20 @@
 """A model's features: how each is computed from the columns, and where its buckets end."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 from scipy import sparse
 
+from gbtrees.data.edges import join_edges
 from gbtrees.data.encoders import Encoder, key_factors
 from gbtrees.data.schema import Schema
 from gbtrees.ops.buckets import Array
 from gbtrees.ops.edges import search_table
 from gbtrees.ops.features import ENCODER, LOOKUP, SCORE, SUM, VALUE, Formulas
+
+Definition = tuple[int, int, int]
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,4 +93,18 @@ def formulas_of(schema: Schema, definitions: Array, encoders: tuple[Encoder, ...
         specs,
         np.concatenate([np.empty(0, np.int64), *(e.keys for e in encoders)]),
         np.concatenate([np.empty(0, np.float32), *(e.statistics.ravel() for e in encoders)]),
+    )
+
+
+def append_features(
+    features: Features, definitions: Sequence[Definition], edges: Sequence[Array]
+) -> Features:
+    new_edges, new_starts = join_edges([features.edges, *edges])
+    return replace(
+        features,
+        definitions=np.vstack([features.definitions, np.reshape(definitions, (-1, 3))]).astype(
+            np.int32
+        ),
+        edges=new_edges,
+        edge_starts=np.concatenate([features.edge_starts, new_starts[2:]]),
     )

@@ -19,6 +19,7 @@ FINE_BITS = 30
 COARSE_BITS = 15
 DROPPED_BITS = FINE_BITS - COARSE_BITS
 SHARD_ROWS = 1 << 16  # this many coarse integers always sum within an int32
+N_POOLS = 4  # one vector of a histogram cell
 LOSS_UNIT = 2.0**-30  # of the integer sum of losses
 
 _COARSE_MAX = (1 << COARSE_BITS) - 1
@@ -97,6 +98,19 @@ def quantize(
         squares += np.uint32(gradient * gradient)
         total += hessian
     return squares, total
+
+
+@kernel
+def pool(values: Array, logits: Array, factors: Array, pooled: Array) -> None:
+    """``pooled[row, p] = sum(factors[:, p] * values[row, logits[:, p]])``, for `N_POOLS` pools."""
+    for row in range(len(values)):
+        a = b = c = d = np.float32(0)
+        for i in range(len(logits)):
+            a += factors[i, 0] * values[row, logits[i, 0]]
+            b += factors[i, 1] * values[row, logits[i, 1]]
+            c += factors[i, 2] * values[row, logits[i, 2]]
+            d += factors[i, 3] * values[row, logits[i, 3]]
+        pooled[row, 0], pooled[row, 1], pooled[row, 2], pooled[row, 3] = a, b, c, d
 
 
 @kernel

@@ -172,7 +172,7 @@ def _search(growth: Growth, nodes: Array, key: int, block: int, best: Record) ->
             for i in range(len(nodes)):
                 add_gains(planes_of(growth, nodes[i], feature, feature + 1), rule, low, gains)
             noise = growth.noise[random_bits(key, 3 * feature + low + 4) % NOISE_OFFSETS :]
-            if keep_best(gains, rule.noise, noise, best):
+            if keep_best(gains, rule, noise, best):
                 best.feature, best.low, best.saw_missing = feature, low, saw_missing
 
 

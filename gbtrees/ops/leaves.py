@@ -7,6 +7,7 @@ from gbtrees.ops.buckets import Array
 from gbtrees.ops.compiler import kernel, piece
 from gbtrees.ops.ensemble import LEFT, LOW, RIGHT
 from gbtrees.ops.gradients import DROPPED_BITS
+from gbtrees.ops.machine import flat
 from gbtrees.ops.shards import Shards
 
 GRADIENT, HESSIAN, SQUARE = range(3)
@@ -14,11 +15,11 @@ PRIOR_ROWS = 20  # a stored accumulator starts as if this many typical rows had 
 
 
 @piece
-def _add_fine(sums: Array, leaf: int, k: int, gradient: float, hessian: float) -> None:
+def _add_fine(sums: Array, first: int, n_logits: int, gradient: float, hessian: float) -> None:
     fine = np.int64(np.int32(gradient))
-    sums[leaf, GRADIENT, k] += fine
-    sums[leaf, HESSIAN, k] += np.int32(hessian)
-    sums[leaf, SQUARE, k] += fine * fine >> 2 * DROPPED_BITS
+    flat(sums)[np.uintp(first + GRADIENT * n_logits)] += fine
+    flat(sums)[np.uintp(first + HESSIAN * n_logits)] += np.int32(hessian)
+    flat(sums)[np.uintp(first + SQUARE * n_logits)] += fine * fine >> 2 * DROPPED_BITS
 
 
 @kernel
@@ -55,16 +56,18 @@ def sum_leaves(
         for i in range(len(rows)):
             leaves[rows[i]] = node
     # In the order of the rows: by leaf, nearly every read would miss the cache.
+    n_logits, gs, hs = gradients.shape[1], flat(gradients), flat(hessians)
     for row in range(len(tree_ids)):
         if leaves[row] < 0:
             continue
         leaf = np.uint32(leaves[row])
         tree_ids[row], node_ids[row] = tree_id, parents[leaf]
-        if gradients.shape[1] == 1:  # entering a vectorised loop costs more than one item
-            _add_fine(sums, leaf, 0, gradients[row, 0] * g_scale, hessians[row, 0] * h_scale)
+        if n_logits == 1:  # entering a vectorised loop costs more than one item
+            _add_fine(sums, 3 * leaf, np.int64(1), gs[row] * g_scale, hs[row] * h_scale)
             continue
-        for k in range(gradients.shape[1]):
-            _add_fine(sums, leaf, k, gradients[row, k] * g_scale, hessians[row, k] * h_scale)
+        for k in range(n_logits):
+            i = np.uintp(row * n_logits + k)
+            _add_fine(sums, 3 * leaf * n_logits + k, n_logits, gs[i] * g_scale, hs[i] * h_scale)
 
 
 @piece

@@ -90,6 +90,21 @@ def stack_array(typing: Any, length: Any, dtype: Any) -> Any:
 
 
 @intrinsic
+def flat(typing: Any, array: Any) -> Any:
+    """A C-contiguous array as one dimension, so that constant strides cost no multiplication."""
+    kind = array.copy(ndim=1)
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        whole = context.make_array(array)(context, builder, args[0])
+        view, size = context.make_array(kind)(context, builder), whole.itemsize
+        shape = [whole.nitems]
+        populate_array(view, data=whole.data, shape=shape, strides=[size], itemsize=size, meminfo=None)
+        return view._getvalue()
+
+    return (kind(array), build) if array.layout == "C" else None
+
+
+@intrinsic
 def reinterpret(typing: Any, value: Any, dtype: Any) -> Any:
     """The bits of a scalar or vector as a scalar type of the same width."""
 

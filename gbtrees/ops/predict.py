@@ -12,9 +12,9 @@ import numpy as np
 from gbtrees.ops.buckets import Array
 from gbtrees.ops.compiler import kernel, piece
 from gbtrees.ops.ensemble import FEATURE, HIGH, LEFT, LOW, RIGHT, Trees
-from gbtrees.ops.machine import stack_array
+from gbtrees.ops.machine import flat, stack_array
 from gbtrees.ops.simd import load, splat, store, where
-from gbtrees.ops.walk import child_of
+from gbtrees.ops.walk import child_of, field_of
 
 BATCH_ROWS = 256
 MAX_LEAVES = 256
@@ -98,10 +98,10 @@ def predict_batch(program: Program, buckets: Array, logits: Array) -> None:
                 firsts[i] = starts[first + i] + first + i
             if n_now == _TREES_AT_ONCE and logits.shape[1] == 1:
                 for row in range(len(sums)):
-                    total = sums[row, 0]
+                    total = flat(sums)[row]
                     for i in range(_TREES_AT_ONCE):
-                        total += values[firsts[i] + np.uint8(leaves[i * BATCH_ROWS + row]), 0]
-                    sums[row, 0] = total
+                        total += flat(values)[firsts[i] + np.uint8(leaves[i * BATCH_ROWS + row])]
+                    flat(sums)[row] = total
                 continue
             for i in range(n_now):
                 for row in range(len(sums)):
@@ -125,16 +125,15 @@ def predict_rows(trees: Trees, buckets: Array, logits: Array) -> None:
             n_walking = np.uintp(0)
             for i in range(n_now):
                 reached[i], walking[n_walking] = roots[i], i
-                n_walking += np.uintp(nodes[reached[i], LEFT] >= 0)
+                n_walking += np.uintp(field_of(nodes, reached[i], LEFT) >= 0)
             while n_walking:
                 n_left = np.uintp(0)
                 for position in range(n_walking):
                     tree = walking[position]
                     node = reached[tree]
-                    bucket = np.int64(buckets[np.uint32(nodes[node, FEATURE]), row])
-                    node = reached[tree] = np.uintp(roots[tree]) + child_of(nodes, node, bucket)
+                    node = reached[tree] = np.uintp(roots[tree]) + child_of(nodes, node, buckets, row)
                     walking[n_left] = tree
-                    n_left += np.uintp(nodes[node, LEFT] >= 0)
+                    n_left += np.uintp(field_of(nodes, node, LEFT) >= 0)
                 n_walking = n_left
             for k in range(logits.shape[1]):
                 total = logits[row, k]

@@ -22,7 +22,8 @@ RULE = np.dtype(
         ("min_count", np.float64),
         ("l1", np.float32),  # the penalties and the noise are in coarse integer units
         ("l2", np.float32),
-        ("noise", np.float32),  # standard deviation added to the square root of each gain
+        ("threshold_noise", np.float32),  # standard deviations added to a gain's square root
+        ("feature_noise", np.float32),
     ],
     align=True,
 )
@@ -83,22 +84,31 @@ def add_gains(planes: Array, rule: Record, low: int, gains: Array) -> None:
 
 
 @piece
-def keep_best(gains: Array, deviation: float, noise: Array, best: Record) -> bool:
-    """Put the score, gain and bucket of the top cell in `best` if it beats what is there."""
+def keep_best(gains: Array, rule: Record, noise: Array, best: Record) -> bool:
+    """Put a feature's score, gain and bucket in `best` if its score beats what is there.
+
+    The threshold and the feature get separate noise. One draw for both would favour the features
+    that have the most buckets.
+    """
     top, top_cells = splat(np.float32(-np.inf), LANES), splat(np.int32(0), LANES)
     for cell in range(0, len(gains), LANES):
         gain = score = load(gains, cell, LANES)
-        if deviation > 0:
-            score = square_root(gain) + load(noise, cell, LANES) * deviation
+        if rule.threshold_noise > 0:
+            score = square_root(gain) + load(noise, cell + 1, LANES) * rule.threshold_noise
         better = (gain > 0) & (score > top)
         top = where(better, score, top)
         top_cells = where(better, splat(np.int32(cell), LANES), top_cells)
     top_score = largest(top)
-    if top_score <= best.score:
+    if top_score == -np.inf:
         return False
     top_cells = (top_cells + load(_CELL_NUMBERS, 0, LANES)) * -1
-    best.high = -largest(where(top == top_score, top_cells, -MAX_BUCKETS))
-    best.score, best.gain = top_score, gains[best.high]
+    high = -largest(where(top == top_score, top_cells, -MAX_BUCKETS))
+    feature_score = gains[high]
+    if rule.feature_noise > 0:
+        feature_score = np.sqrt(feature_score) + noise[0] * rule.feature_noise
+    if feature_score <= best.score:
+        return False
+    best.score, best.gain, best.high = feature_score, gains[high], high
     return True
 
 

@@ -26,22 +26,28 @@ from gbtrees.ops.ensemble import (
     pruning_of,
     trees_of,
 )
-from gbtrees.ops.machine import stack_array
+from gbtrees.ops.machine import flat, stack_array
 
 _BLOCK = 512
 
 
 @piece
-def child_of(nodes: Array, node: int, bucket: int) -> int:
+def field_of(nodes: Array, node: int, field: int) -> int:
+    return flat(nodes)[np.uintp(5 * np.int64(node) + field)]
+
+
+@piece
+def child_of(nodes: Array, node: int, buckets: Buckets, row: int) -> int:
     """Where a split sends a row. An index, since a branch would be mispredicted on half of them."""
-    left = goes_left(bucket, nodes[node, LOW], nodes[node, HIGH])
-    return np.uint32(nodes[node, np.uintp(RIGHT - left)])  # type: ignore[return-value]
+    bucket = bucket_at(buckets, field_of(nodes, node, FEATURE), row)
+    left = goes_left(bucket, field_of(nodes, node, LOW), field_of(nodes, node, HIGH))
+    return np.uint32(field_of(nodes, node, RIGHT - left))
 
 
 @piece
 def _to_leaf(nodes: Array, node: int, buckets: Buckets, row: int) -> int:
-    while nodes[node, LEFT] >= 0:
-        node = child_of(nodes, node, bucket_at(buckets, nodes[node, FEATURE], row))
+    while field_of(nodes, node, LEFT) >= 0:
+        node = child_of(nodes, node, buckets, row)
     return node
 
 
@@ -65,7 +71,7 @@ def _resume_tree(
             row = rows[i]
             origin = np.uint32(node_ids[row])
             leaf = node_ids[row] = _to_leaf(nodes, origin, buckets, first_row + row)
-            logits[row, 0] += weight * (values[leaf, 0] - values[origin, 0])
+            flat(logits)[row] += weight * (flat(values)[leaf] - flat(values)[origin])
         return
     for i in range(len(rows)):
         row = rows[i]
@@ -103,17 +109,38 @@ def _add_tree(
         for i in range(n_walking):
             row = walking[i]
             node = np.uint32(node_ids[row])
-            node = child_of(nodes, node, bucket_at(buckets, nodes[node, FEATURE], first_row + row))
+            node = child_of(nodes, node, buckets, first_row + row)
             node_ids[row], walking[n_left] = node, row
-            n_left += np.uintp(nodes[node, LEFT] >= 0)
+            n_left += np.uintp(field_of(nodes, node, LEFT) >= 0)
         n_walking = n_left
     for i in range(len(rows)):
         row, leaf = rows[i], np.uint32(node_ids[rows[i]])
         if logits.shape[1] == 1:
-            logits[row, 0] += weight * values[leaf, 0]
+            flat(logits)[row] += weight * flat(values)[leaf]
             continue
         for k in range(logits.shape[1]):
             logits[row, k] += weight * values[leaf, k]
+
+
+@piece
+def _is_chosen(cached_tree: int, cached_node: int, tree: int, is_resumed: bool) -> bool:
+    resumes = (cached_tree == tree) & (cached_node >= 0)
+    return (cached_tree <= tree) & (resumes == is_resumed)
+
+
+@piece
+def _select(tree_ids: Array, node_ids: Array, tree: int, is_resumed: bool, rows: Array) -> int:
+    """List the rows that go on from a cached node of `tree`, or else those that start at its root."""
+    n_rows = 0
+    for row in range(len(tree_ids)):  # vectorised, and it mostly finds all of the rows or none
+        rows[row] = row
+        n_rows += _is_chosen(tree_ids[row], node_ids[row], np.int32(tree), is_resumed)
+    if 0 < n_rows < len(tree_ids):
+        n_rows = 0
+        for row in range(len(tree_ids)):
+            rows[np.uintp(n_rows)] = row
+            n_rows += _is_chosen(tree_ids[row], node_ids[row], np.int32(tree), is_resumed)
+    return n_rows
 
 
 @kernel
@@ -132,7 +159,7 @@ def advance(
     belong to the rows of `buckets` from `first_row` on. Nothing is checked.
     """
     n_trees = len(trees.weights)
-    resumed, fresh = stack_array(_BLOCK, np.uint16), stack_array(_BLOCK, np.uint16)
+    chosen, is_resumed = stack_array(_BLOCK, np.uint16), np.bool_(True)
     for start in range(0, len(tree_ids) if n_trees else 0, _BLOCK):
         block = slice(start, start + _BLOCK)
         cached, nodes, sums = tree_ids[block], node_ids[block], logits[block]
@@ -140,14 +167,10 @@ def advance(
         for row in range(len(cached)):
             first_tree = min(first_tree, cached[row])
         for tree in range(first_tree, n_trees):
-            n_resumed = n_fresh = 0
-            for row in range(len(cached)):
-                resumed[np.uintp(n_resumed)] = fresh[np.uintp(n_fresh)] = row
-                resumes = (cached[row] == tree) & (nodes[row] >= 0)
-                n_resumed += resumes
-                n_fresh += (cached[row] <= tree) - resumes
-            _resume_tree(trees, pruning, tree, buckets, first, resumed[:n_resumed], nodes, sums)
-            _add_tree(trees, tree, buckets, first, fresh[:n_fresh], nodes, sums)
+            n_rows = _select(cached, nodes, tree, is_resumed, chosen)
+            _resume_tree(trees, pruning, tree, buckets, first, chosen[:n_rows], nodes, sums)
+            n_rows = _select(cached, nodes, tree, not is_resumed, chosen)
+            _add_tree(trees, tree, buckets, first, chosen[:n_rows], nodes, sums)
         for row in range(len(cached)):
             cached[row] = n_trees - 1
 

@@ -46,7 +46,7 @@ def boost(
     def reported(rows: Rows, measure: Measure) -> float:
         return schedule.report(measure.loss * LOSS_UNIT / rows.total_weight)
 
-    ensemble = TreeEnsemble(int(growth.rule[0]["n_logits"]))
+    ensemble = TreeEnsemble(rule.n_logits)
     for tree, rate in zip(member.trees, member.rates, strict=True):
         append_tree(ensemble, tree.nodes, tree.values, rate)
     best = len(ensemble)
@@ -75,7 +75,7 @@ def boost(
             best = round_ + 1
         elif member.held_out_losses[-1] < least or not best:
             best, least = round_ + 1, member.held_out_losses[-1]
-        elif round_ + 1 - best >= max(schedule.patience, best * (K.over - 1)):
+        elif round_ + 1 - best >= schedule.patience:
             break
     best = int(best * K.over)
     del member.trees[best:], member.rates[best:]

@@ -70,6 +70,7 @@ def derive(trainer: Trainer, features: Features) -> Features:
         if new:
             new_loss, new_gains = run(featurizer.extend(features, new))
             best = np.argsort(-new_gains[len(features) :], kind="stable")[: K.keep]
+            new_loss = run(featurizer.extend(features, [new[i] for i in best]))[0]
             log["a"] = new_loss / loss
             if new_loss < loss * K.arith:
                 features, loss = featurizer.extend(features, [new[i] for i in best]), new_loss

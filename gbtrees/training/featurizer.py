@@ -9,7 +9,7 @@ from gbtrees.data import encoders
 from gbtrees.data.bucketizer import Bucketizer
 from gbtrees.data.edges import SAMPLE_ROWS, edges_of, join_edges, sample_of
 from gbtrees.data.encoders import COUNT, Encoder, LevelTargets
-from gbtrees.data.features import Features, formulas_of
+from gbtrees.data.features import Definition, Features, append_features, formulas_of
 from gbtrees.data.schema import Schema
 from gbtrees.data.sparse import sparse_buckets, sparse_edges, stays_sparse
 from gbtrees.data.table import Table
@@ -20,8 +20,8 @@ from gbtrees.ops.randomness import derive_key
 from gbtrees.ops.threads import parallel_map
 from gbtrees.training.dataset import Dataset
 from gbtrees.training.knobs import K
+from gbtrees.training.scores import fit_terms
 
-Definition = tuple[int, int, int]
 Combination = tuple[int, ...]  # of category columns
 
 
@@ -108,8 +108,14 @@ class Featurizer:
                 own.append(encoders.with_means_of(encoder, theirs))
                 first = np.flatnonzero((features.definitions == (LOOKUP, i, COUNT + 1)).all(axis=1))
                 bucketizer.put(int(first[0]), ordered, buckets)
-            bucketizer.refresh_scores(buckets)
             features = replace(features, encoders=tuple(own))
+        if len(features.terms):
+            n_inputs = len(features.term_starts) - 1
+            terms, loo = fit_terms(features, buckets[:n_inputs], self.loss.level_targets(training.y))
+            features = replace(features, terms=terms)
+            Bucketizer(features).refresh_scores(buckets)
+            if K.loo:
+                Bucketizer(features).put(len(features) - len(terms), loo, buckets)
         return buckets, None if held_out is None else buckets_of(features, held_out, self.n_threads)
 
     def _learn_encoders(
@@ -124,6 +130,8 @@ class Featurizer:
         def learn(columns: Combination) -> tuple[Encoder, list[Array]]:
             keys, places = encoders.find_levels(self.data.table, columns)
             encoder, ordered = encoders.encode(columns, keys, places, targets)
+            if K.final_edges:
+                ordered = encoder.statistics[1:, places].astype(np.float64)
             shares = encoder.statistics[COUNT, places[rows]].astype(np.float64)
             return encoder, [edges_of(values, max_bins) for values in (shares, *ordered[:, rows])]
 
@@ -155,20 +163,6 @@ def values_of(table: Table, definition: Definition, rows: Array | slice) -> Arra
     values = np.empty((1, block.shape[1]))
     compute_features(formulas_of(schema, local, ()), np.zeros(1, np.int64), block, values)
     return values[0]
-
-
-def append_features(
-    features: Features, definitions: Sequence[Definition], edges: Sequence[Array]
-) -> Features:
-    new_edges, new_starts = join_edges([features.edges, *edges])
-    return replace(
-        features,
-        definitions=np.vstack([features.definitions, np.reshape(definitions, (-1, 3))]).astype(
-            np.int32
-        ),
-        edges=new_edges,
-        edge_starts=np.concatenate([features.edge_starts, new_starts[2:]]),
-    )
 
 
 def _no_features(schema: Schema) -> Features:

@@ -1,19 +1,18 @@
 """Growing one tree: from the rows' derivatives to its splits and leaf values."""
 
-import os
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from gbtrees.backends.rows import Draw, Measure, Rows
+from gbtrees.backends.rows import Draw, Measure, Pools, Rows
 from gbtrees.ops import growth as steps
 from gbtrees.ops.buckets import Array, cell_starts_of
-from gbtrees.ops.gradients import DROPPED_BITS, SHARD_ROWS, fine_scale
+from gbtrees.ops.gradients import DROPPED_BITS, N_POOLS, SHARD_ROWS, fine_scale
 from gbtrees.ops.growth import Growth
 from gbtrees.ops.leaves import finish_tree
 from gbtrees.ops.machine import aligned_zeros
-from gbtrees.ops.randomness import derive_key, normal_table
+from gbtrees.ops.randomness import derive_key, normal_table, row_hashes
 from gbtrees.ops.split import NOISE_SIZE, RULE, SPLIT
 
 POLICIES = {"depthwise": steps.DEPTHWISE, "leafwise": steps.LEAFWISE, "oblivious": steps.OBLIVIOUS}
@@ -21,6 +20,7 @@ MAX_LEAVES = 1 << 17
 
 _HISTOGRAM_BYTES = 256 << 20
 _MAX_SLOTS = 512
+_BLOCK_FEATURES = 32  # half a cache line of buckets; narrower blocks measured slower
 _COARSE_ONE = fine_scale(1.0) / 2**DROPPED_BITS  # a Hessian of 1, when it is the largest
 
 
@@ -28,6 +28,8 @@ _COARSE_ONE = fine_scale(1.0) / 2**DROPPED_BITS  # a Hessian of 1, when it is th
 class TreeRule:
     """How trees are grown. The penalties are in the units of the rows' gradients and Hessians."""
 
+    n_logits: int
+    pools_logits: bool  # search splits on a few random signed sums of the logits' derivatives
     policy: str
     max_depth: int | None
     max_leaves: int | None
@@ -53,11 +55,12 @@ class Tree(NamedTuple):
 
 
 def new_growth(
-    rule: TreeRule, n_rows: int, n_buckets: Array, n_logits: int, is_sparse: bool
+    rule: TreeRule, n_rows: int, n_buckets: Array, is_sparse: bool
 ) -> Growth:
     """Room to grow any tree that `rule` allows."""
     max_depth = min(rule.max_depth or MAX_LEAVES, MAX_LEAVES)
     max_leaves = min(rule.max_leaves or MAX_LEAVES, 2 ** min(max_depth, 17), max(n_rows, 2))
+    n_logits = N_POOLS if rule.pools_logits else rule.n_logits
     is_counted = rule.min_rows > 1 and not rule.hessians_count_rows
     n_words, cell_starts = n_logits + is_counted, cell_starts_of(n_buckets)
     dtype = np.dtype(np.int32 if n_rows <= SHARD_ROWS else np.float64)
@@ -69,9 +72,8 @@ def new_growth(
     max_splits = (
         1 if rule.policy == "leafwise" else n_slots if n_slots == n_needed else n_slots // 2
     )
-    block_starts = (
-        np.array([0, len(n_buckets)]) if is_sparse else _blocks(n_buckets, n_words, n_rows)
-    )
+    n_blocks = 1 if is_sparse else -(-len(n_buckets) // _BLOCK_FEATURES)
+    block_starts = np.arange(n_blocks + 1) * len(n_buckets) // n_blocks
 
     state, split_rule = np.zeros(1, steps.STATE), np.zeros(1, RULE)
     state["policy"], state["max_depth"] = POLICIES[rule.policy], max_depth
@@ -97,11 +99,12 @@ def new_growth(
     )
 
 
-def _blocks(n_buckets: Array, n_words: int, n_rows: int) -> Array:
-    """Cut the features into equal blocks. The width changes the speed, never the model."""
-    width = int(os.environ.get("W", 32))
-    n_blocks = -(-len(n_buckets) // width)
-    return np.arange(n_blocks + 1) * len(n_buckets) // n_blocks
+def _deal_pools(n_logits: int, key: int) -> Pools:
+    """Deal the logits into pools with random signs, scaled so that no sum outgrows its terms."""
+    size, hashes = -(-n_logits // N_POOLS), row_hashes(key, n_logits)
+    logits, factors = np.zeros(size * N_POOLS, np.uint32), np.zeros(size * N_POOLS, np.float32)
+    logits[:n_logits], factors[:n_logits] = np.argsort(hashes), np.where(hashes & 1, 1, -1) / size
+    return Pools(logits.reshape(size, N_POOLS), factors.reshape(size, N_POOLS))
 
 
 def grow_tree(
@@ -110,15 +113,19 @@ def grow_tree(
     """Grow the tree that follows the derivatives behind `measure`."""
     scales = fine_scale(measure.largest_gradient), fine_scale(measure.largest_hessian)
     rounding_key = -1 if rule.rounds_to_nearest else derive_key(key, 0)
-    draw = Draw(*scales, rounding_key, rule.subsample, derive_key(key, 1))
+    pools = _deal_pools(rule.n_logits, derive_key(key, 3)) if rule.pools_logits else None
+    draw = Draw(*scales, rounding_key, rule.subsample, derive_key(key, 1), pools)
     squares, hessians = rows.start_tree(draw)
 
     state, split_rule = growth.state[0], growth.rule[0]
-    gradient_unit, hessian_unit = (2**DROPPED_BITS / scale for scale in scales)
+    pool_size = 1 if pools is None else len(pools.logits)
+    gradient_unit, hessian_unit = (pool_size * 2**DROPPED_BITS / scale for scale in scales)
     state["key"] = derive_key(key, 2)
     split_rule["l1"] = min(rule.l1 / gradient_unit, 1e30)
     split_rule["l2"] = min(max(rule.l2 / hessian_unit, 1e-3), 1e30)
-    split_rule["noise"] = rule.noise * (squares / hessians) ** 0.5
+    from gbtrees.training.knobs import K
+    deviation = rule.noise * (squares / hessians) ** 0.5
+    split_rule["threshold_noise"], split_rule["feature_noise"] = deviation * K.tn / (1 + tree_id * K.tdecay), deviation * K.fn / (1 + tree_id * K.decay)
     rows.grow(growth)
 
     nodes, notes = growth.nodes[: state["n_nodes"]].copy(), growth.notes[: state["n_nodes"]]

@@ -7,10 +7,9 @@ import numpy as np
 from scipy import linalg
 
 from gbtrees.data.edges import edges_of
-from gbtrees.data.features import Features
+from gbtrees.data.features import Features, append_features
 from gbtrees.ops.buckets import Array
 from gbtrees.ops.features import SCORE, compute_scores
-from gbtrees.training.featurizer import append_features
 from gbtrees.training.knobs import K
 
 _STEPS = 64  # per standard deviation. Whole numbers make the sums of products exact, in any order
@@ -20,24 +19,35 @@ def with_scores(
     features: Features, buckets: Array, targets: Array, weights: Array | None, max_bins: int
 ) -> Features:
     """Add scores that predict ``targets[k, row]`` from ``buckets[feature, row]``."""
-    edges = np.split(features.edges, features.edge_starts[1:-1])
-    tables = [_standardised(*pair) for pair in zip(edges, buckets, strict=False)]
-    inputs = np.array([table[column] for table, column in zip(tables, buckets, strict=False)])
-    coefficients = _ridge(inputs, targets, weights)
-    if 2 < len(coefficients) <= K.pair_classes:
-        coefficients = np.array(
-            [a - b for a, b in combinations(coefficients, 2)] + list(coefficients) * K.pair_both
-        )
-    term_starts = np.cumsum([0, *map(len, tables)], dtype=np.int64)
-    terms = np.repeat(coefficients, np.diff(term_starts), axis=1) * np.concatenate(tables)
-    terms = np.ascontiguousarray(terms, np.float32)
+    terms = fit_terms(features, buckets, targets)[0]
+    term_starts = np.cumsum([0, *features.n_buckets[: len(buckets)]], dtype=np.int64)
     scores, values = np.arange(len(terms)), np.empty((len(terms), buckets.shape[1]))
     compute_scores(term_starts, terms, scores, buckets, 0, values)
     return append_features(
         replace(features, term_starts=term_starts, terms=terms),
         [(SCORE, int(score), 0) for score in scores],
-        [edges_of(score, max_bins) for score in values],
+        [edges_of(score, min(max_bins, K.score_bins if len(terms) > 1 else 255)) for score in values],
     )
+
+
+def fit_terms(features, buckets, targets):
+    edges = np.split(features.edges, features.edge_starts[1:-1])
+    tables = [_standardised(*pair) for pair in zip(edges, buckets, strict=False)]
+    inputs = np.array([table[column] for table, column in zip(tables, buckets, strict=False)])
+    def fit(inputs, targets):
+        coefficients = _ridge(inputs, targets, None)
+        if 2 < len(coefficients) <= K.pair_classes:
+            coefficients = np.array([a - b for a, b in combinations(coefficients, 2)] + list(coefficients) * K.pair_both)
+        return coefficients
+    coefficients = fit(inputs, targets)
+    loo = None
+    if K.loo:
+        loo = np.empty((len(coefficients), inputs.shape[1]))
+        fold = np.arange(inputs.shape[1]) % K.loo
+        for f in range(K.loo):
+            loo[:, fold == f] = fit(inputs[:, fold != f], targets[:, fold != f]) @ inputs[:, fold == f]
+    terms = np.repeat(coefficients, list(map(len, tables)), axis=1) * np.concatenate(tables)
+    return np.ascontiguousarray(terms, np.float32), loo
 
 
 def _standardised(edges: Array, column: Array) -> Array:

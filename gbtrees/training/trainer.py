@@ -49,7 +49,7 @@ class Trainer:
         buckets, held_buckets = featurizer.member_buckets(features, training, held_table, key)
 
         rule, is_sparse = self._rule(number), isinstance(buckets, SparseBuckets)
-        growth = new_growth(rule, len(training), features.n_buckets, len(self.link.base), is_sparse)
+        growth = new_growth(rule, len(training), features.n_buckets, is_sparse)
         rows = ThreadRows(self._row_data(training, buckets), loss, n_threads, growth)
         held_rows = None
         if held_out is not None and held_buckets is not None:
@@ -78,6 +78,8 @@ class Trainer:
         parameters, data, loss = self.parameters, self.featurizer.data, self.featurizer.loss
         policy = parameters.grow_policy
         return TreeRule(
+            n_logits=len(self.link.base),
+            pools_logits=len(self.link.base) > K.pool,
             policy=("depthwise", "oblivious")[number % 2] if policy == "mixed" else policy,
             max_depth=parameters.max_depth + K.depth_obl
             if policy == "mixed" and number % 2
