@@ -12,7 +12,16 @@ from gbtrees.losses.base import Loss
 from gbtrees.ops import crew, fused
 from gbtrees.ops.buckets import Array, SparseBuckets
 from gbtrees.ops.ensemble import TreeEnsemble, pruning_of, trees_of
-from gbtrees.ops.gradients import LOSS_UNIT, N_POOLS, SHARD_ROWS, add_counts, pool, quantize, sample_rows, weigh
+from gbtrees.ops.gradients import (
+    LOSS_UNIT,
+    N_POOLS,
+    SHARD_ROWS,
+    add_counts,
+    pool,
+    quantize,
+    sample_rows,
+    weigh,
+)
 from gbtrees.ops.growth import Growth
 from gbtrees.ops.histogram import SPARE_WORDS, STRIDE, Scratch, Words, cell_width
 from gbtrees.ops.layout import fill_blocks
@@ -94,8 +103,13 @@ class ThreadRows:
                 gradients, hessians = np.empty((2, len(gradients), N_POOLS), np.float32)
                 pool(shard.gradients, draw.pools.logits, draw.pools.factors, gradients)
                 pool(shard.hessians, draw.pools.logits, abs(draw.pools.factors), hessians)
-            (n_rows, n_logits), words = gradients.shape, self._words.whole[first_row * self._n_words :]
-            sums = quantize(gradients.ravel(), hessians.ravel(), *draw[:3], first_row * n_logits, words)
+            (n_rows, n_logits), words = (
+                gradients.shape,
+                self._words.whole[first_row * self._n_words :],
+            )
+            sums = quantize(
+                gradients.ravel(), hessians.ravel(), *draw[:3], first_row * n_logits, words
+            )
             if self._n_words > n_logits:
                 add_counts(words, n_rows, n_logits)
             order = self._order.order[first_row : first_row + n_rows]
@@ -158,7 +172,7 @@ class ThreadRows:
         )
 
     def _lay_out(self, growth: Growth) -> tuple[Array | SparseBuckets, Array, int]:
-        """The rows as histograms read them, each feature's first scratch cell, and the cell count."""
+        """The rows as histograms read them, each feature's first scratch cell, and their count."""
         buckets, block_starts = self._buckets, growth.block_starts
         if isinstance(buckets, SparseBuckets):
             return buckets, buckets.cell_starts, int(buckets.cell_starts[-1]) + 8

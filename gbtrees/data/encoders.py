@@ -19,10 +19,8 @@ from gbtrees.ops.statistics import UNIT, ordered_means
 from gbtrees.ops.sums import mean
 
 COUNT = 0  # the slot of a level's share of the rows; the mean targets follow
-PRIOR_WEIGHT = 1.0  # a level's mean starts as if this many rows had had the overall mean
-# A typical training row sees half of its level's rows. A final mean that was shrunk less than
-# theirs would lie past them all, in a bucket shared with the next level.
-FINAL_PRIOR_WEIGHT = 2 * PRIOR_WEIGHT
+PRIOR_WEIGHT = 3.0  # a level's mean starts as if this many rows had had the overall mean
+MAX_KEYS = 2**62
 
 _N_STAGES = 128
 
@@ -110,7 +108,7 @@ def encode(
         ordered_means(*rows, prior, PRIOR_WEIGHT, sums, ordered[k])
         sums[-1] = 0
         totals, counts = sums.T * UNIT
-        statistics[k + 1] = (totals + prior * FINAL_PRIOR_WEIGHT) / (counts + FINAL_PRIOR_WEIGHT)
+        statistics[k + 1] = (totals + prior * PRIOR_WEIGHT) / (counts + PRIOR_WEIGHT)
     statistics[COUNT] = np.bincount(places, minlength=len(keys) + 1) / len(places)
     statistics[COUNT, -1] = 0
     return Encoder(columns, keys, statistics, counts[:-1].astype(np.float32)), ordered

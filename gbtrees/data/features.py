@@ -12,7 +12,7 @@ from gbtrees.data.encoders import Encoder, key_factors
 from gbtrees.data.schema import Schema
 from gbtrees.ops.buckets import Array
 from gbtrees.ops.edges import search_table
-from gbtrees.ops.features import ENCODER, LOOKUP, SCORE, SUM, VALUE, Formulas
+from gbtrees.ops.features import DIFFERENCE, ENCODER, LOOKUP, SCORE, VALUE, Formulas
 
 Definition = tuple[int, int, int]
 
@@ -56,10 +56,12 @@ class Features:
 
         A feature's source columns share it equally; a score's inputs, by the spread of their terms.
         """
-        features, columns, shares = [], [], []
+        features: list[int] = []
+        columns: list[int] = []
+        shares: list[float] = []
         n_direct = int((self.definitions[:, 0] != SCORE).sum())
         for feature, (kind, first, second) in enumerate(self.definitions[:n_direct].tolist()):
-            pair = (first, second) if kind >= SUM else (first,)
+            pair = (first, second) if kind >= DIFFERENCE else (first,)
             sources = self.encoders[first].columns if kind == LOOKUP else pair
             features += [feature] * len(sources)
             columns += sources

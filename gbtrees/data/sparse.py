@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from gbtrees.data.edges import edges_of
+from gbtrees.data.edges import edges_of, sample_of
 from gbtrees.data.features import Features
 from gbtrees.data.table import Table
 from gbtrees.ops.buckets import Array, SparseBuckets, cell_starts_of
@@ -20,6 +20,15 @@ _CHUNK_ENTRIES = 1 << 16
 def stays_sparse(table: Table) -> bool:
     matrix = table.sparse
     return matrix is not None and matrix.nnz < MAX_DENSITY * matrix.shape[0] * matrix.shape[1]
+
+
+def mostly_zeros(table: Table) -> bool:
+    """True of every table that `stays_sparse`, and of its dense form too."""
+    if stays_sparse(table):
+        return True
+    sample = table.block(sample_of(table.n_rows, 512, key=0))
+    is_number = [column.kind == "number" for column in table.schema.columns]
+    return bool((sample[is_number] == 0).sum() > (1 - 1.5 * MAX_DENSITY) * sample.size)
 
 
 def sparse_edges(matrix: Any, rows: Array | slice, max_bins: int) -> list[Array]:

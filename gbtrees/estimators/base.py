@@ -148,7 +148,7 @@ class GBTrees(Parameterized):
     def __setstate__(self, state: dict[str, Any]) -> None:
         # Not scikit-learn's, which would warn of its own version. A parameter that is newer than
         # the pickle gets its default.
-        vars(self).update({field.name: field.default for field in fields(self)} | state)
+        self.__dict__.update({field.name: field.default for field in fields(self)} | state)
         if "_fitted_state" in state:
             stored = from_file(io.BytesIO(state["_fitted_state"]), "The pickled model")
             self._fitted_state = stored.fitted

@@ -41,7 +41,7 @@ class GBTreesClassifier(ClassifierMixin, GBTrees):
         return _classes(self._fitted)
 
     def predict(self, X: Any) -> Array:
-        """The most probable label of each row of `X`, which may also be a dict or a list of them."""
+        """The most probable label of each row of `X`, which may be a dict or a list of dicts."""
         fitted = self._fitted
         return _labels(self._raw(X, fitted), fitted)
 

@@ -92,11 +92,11 @@ def cross_fit(
         learn_labels(y, n_rows) if is_classifier(model) else (None, read_numbers(y, n_rows))
     )
     y = codes if classes is None else classes[codes]
-    per_row = {
+    given = {
         "sample_weight": read_weights(sample_weight, n_rows),
         "groups": read_groups(groups, n_rows),
     }
-    per_row = {name: values for name, values in per_row.items() if values is not None}
+    per_row = {name: values for name, values in given.items() if values is not None}
     splitter = _splitter(cv, classes is not None, groups is not None, estimator.random_state)
     scorer = check_scoring(model, scoring)
 

@@ -28,7 +28,7 @@ class GBTreesRegressor(RegressorMixin, GBTrees):
     loss: str = "squared_error"
 
     def predict(self, X: Any) -> Array:
-        """The prediction for each row of `X`, which may also be a dict or a list of them."""
+        """The prediction for each row of `X`, which may be a dict or a list of dicts."""
         return self._raw(X, self._fitted)[:, 0]
 
     def staged_predict(self, X: Any) -> Iterator[Array]:

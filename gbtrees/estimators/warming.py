@@ -1,5 +1,7 @@
 """Compiling ahead of need."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 from scipy import sparse
@@ -22,7 +24,11 @@ def warm_up() -> None:
         frame = pd.DataFrame(X, columns=["a", "b", "c"]).assign(d=np.arange(n_rows) % 20)
         tables = [(frame, ["d"]), (sparse.csr_array(X * (X > 2)), "auto")]
         for table, categories in tables:
-            options = {"n_estimators": 2, "early_stopping": False, "min_samples_leaf": 2}
+            options: dict[str, Any] = {
+                "n_estimators": 2,
+                "early_stopping": False,
+                "min_samples_leaf": 2,
+            }
             options["categorical_features"] = categories
             options["derived_features"] = n_rows == 500 and table is frame
             for model, target in (

@@ -47,9 +47,9 @@ class Loss(ABC):
     def level_targets(self, targets: Array) -> Array:
         """Float32 ``[n_statistics, n_rows]``: what is averaged for each level of a category."""
 
+    @abstractmethod
     def step_bound(self, targets: Array) -> float:
         """The furthest that an Adagrad leaf may move a logit."""
-        return 1.0
 
     def report(self, mean_loss: float, link: Link) -> float:
         """A mean of `derivatives`' losses as users know it."""

@@ -81,6 +81,10 @@ class LogLoss(Loss):
             logits, targets, gradients, hessians, losses
         )
 
+    def step_bound(self, targets: Array) -> float:
+        # Two classes rarely make Newton's step blow up, and a tight bound slows their first rounds.
+        return 4.0 if self.n_classes == 2 else 1.0
+
     def level_targets(self, targets: Array) -> Array:
         shares = np.arange(self.n_classes == 2, min(self.n_classes, _MAX_STATISTICS))
         return (targets % _MAX_STATISTICS == shares[:, None]).astype(np.float32)

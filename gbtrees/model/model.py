@@ -38,8 +38,11 @@ class Model:
     def n_rounds(self) -> int:
         return int(self.rounds.max(initial=-1)) + 1
 
-    def column_gains(self) -> Array:
-        """The total gain of the splits on each input column."""
+    def feature_gains(self) -> Array:
+        """The total gain of the splits on each feature."""
         tested = self.trees.nodes[:, FEATURE]
-        gains = np.bincount(tested[tested >= 0], self.gains[tested >= 0], len(self.features))
-        return gains @ self.features.source_shares()
+        return np.bincount(tested[tested >= 0], self.gains[tested >= 0], len(self.features))
+
+    def column_gains(self) -> Array:
+        """The total gain that is credited to each input column."""
+        return self.feature_gains() @ self.features.source_shares()

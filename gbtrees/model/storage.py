@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from gbtrees.data.encoders import Encoder, key_factors
+from gbtrees.data.encoders import MAX_KEYS, Encoder, key_factors
 from gbtrees.data.features import Features
 from gbtrees.data.schema import Schema
 from gbtrees.losses.base import Link
@@ -116,7 +116,7 @@ def _read_encoder(
         type(j) is int and 0 <= j < len(schema.columns) and schema.columns[j].kind == "category"
         for j in columns
     )
-    _require(is_sound and key_factors(schema, columns)[-1] < 2**62, f"{name} has bad columns")
+    _require(is_sound and key_factors(schema, columns)[-1] < MAX_KEYS, f"{name} has bad columns")
     keys = take(arrays, f"{name}/keys", "int64", (None,))
     _require(len(keys) and keys[0] >= 0 and (keys[1:] > keys[:-1]).all(), f"{name} has bad keys")
     statistics = take(arrays, f"{name}/statistics", "float32", (None, len(keys) + 1))
@@ -133,7 +133,7 @@ def _check_definitions(features: Features) -> None:
         is_sound = 0 <= kind <= kinds.RATIO and 0 <= first < n_firsts.get(kind, n_columns)
         if is_sound and kind == kinds.LOOKUP:
             is_sound = 0 <= second < len(features.encoders[first].statistics)
-        elif kind >= kinds.SUM:
+        elif kind >= kinds.DIFFERENCE:
             is_sound &= 0 <= second < n_columns
         _require(is_sound, f"feature {feature} has a kind or source out of range")
 

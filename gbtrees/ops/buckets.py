@@ -11,7 +11,8 @@ from numba import types
 from numba.extending import overload
 from numpy.typing import NDArray
 
-from gbtrees.ops.compiler import PIECE_OPTIONS
+from gbtrees.ops.compiler import PIECE_OPTIONS, Compiled
+from gbtrees.ops.machine import prefetch
 
 Array = NDArray[Any]
 
@@ -31,18 +32,22 @@ class SparseBuckets(NamedTuple):
 Buckets = Array | SparseBuckets
 
 
-def count_rows(buckets: Buckets) -> int:
-    return len(buckets.row_starts) - 1 if isinstance(buckets, SparseBuckets) else buckets.shape[1]
-
-
 def cell_starts_of(n_buckets: Array) -> Array:
     """Where each feature's cells begin in a histogram, and where the last ones end."""
     return np.concatenate([[0], np.cumsum(-(-n_buckets // LANES) * LANES)]).astype(np.int64)
 
 
-def bucket_at(buckets: Buckets, feature: int, row: int) -> int:
-    """The bucket of one row in one feature. For compiled code only."""
-    raise NotImplementedError
+def by_storage(dense: Compiled, sparse: Compiled) -> Compiled:
+    """A piece that is `dense` if its first argument is an array, and `sparse` if it is not."""
+
+    def stand_in(*args: Any) -> Any:
+        raise NotImplementedError("This exists only in compiled code.")
+
+    @overload(stand_in, jit_options=PIECE_OPTIONS, strict=False)
+    def choose(table: Any, *args: Any) -> Compiled:
+        return dense if isinstance(table, types.Array) else sparse
+
+    return stand_in
 
 
 def _dense_bucket_at(buckets: Any, feature: Any, row: Any) -> Any:
@@ -64,6 +69,14 @@ def _sparse_bucket_at(buckets: Any, feature: Any, row: Any) -> Any:
     return np.int64(buckets.zero_buckets[feature])
 
 
-@overload(bucket_at, jit_options=PIECE_OPTIONS)
-def _choose_bucket_at(buckets: Any, feature: Any, row: Any) -> Any:
-    return _dense_bucket_at if isinstance(buckets, types.Array) else _sparse_bucket_at
+def _dense_prefetch(buckets: Array, feature: int, row: int) -> None:
+    prefetch(buckets, feature * buckets.shape[1] + row)
+
+
+def _sparse_prefetch(buckets: SparseBuckets, feature: int, row: int) -> None:
+    prefetch(buckets.cells, buckets.row_starts[np.uintp(row)])
+
+
+# (buckets, feature, row): the bucket of one row in one feature, and a hint that it will be needed
+bucket_at = by_storage(_dense_bucket_at, _sparse_bucket_at)
+prefetch_bucket = by_storage(_dense_prefetch, _sparse_prefetch)

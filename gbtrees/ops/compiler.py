@@ -15,6 +15,7 @@ from numba.core import event
 from numba.core.compiler import Compiler
 
 Compiled = Callable[..., Any]
+Scalar = Any  # a number in compiled code whose exact width matters, which Python's types cannot say
 
 _OPTIONS: dict[str, Any] = {
     "nogil": True,
@@ -26,7 +27,7 @@ _OPTIONS: dict[str, Any] = {
 
 def _source_digest() -> str:
     """Numba's cache notices edits to a kernel's own file only, not to the pieces that it calls."""
-    digest = hashlib.sha256(repr(numba.config.BOUNDSCHECK).encode())  # type: ignore[attr-defined]
+    digest = hashlib.sha256(repr(numba.config.BOUNDSCHECK).encode())
     for path in sorted(Path(__file__).parent.glob("*.py")):
         digest.update(path.read_bytes())
     return digest.hexdigest()[:8]

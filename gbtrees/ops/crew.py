@@ -73,7 +73,7 @@ def await_finish(board: Array) -> None:
 
 @piece
 def await_job(board: Array, patience: int) -> bool:
-    """Wait for items to claim. Gives up after `patience` turns (about 1 µs each) of a closed board."""
+    """Wait for items to claim, or until the board was closed for `patience` turns of about 1 µs."""
     while patience >= 0:
         for _ in range(_SPINS):
             if _has_items(atomic_read(board, _TICKET)):

@@ -6,7 +6,7 @@ same bits on every machine. Both are within a few units in the last place.
 
 import numpy as np
 
-from gbtrees.ops.compiler import piece
+from gbtrees.ops.compiler import Scalar, piece
 from gbtrees.ops.machine import reinterpret
 
 _f = np.float32
@@ -16,7 +16,7 @@ _ROUNDER = _f(1.5 * 2**23)  # adding it rounds to a whole number, left in the lo
 
 
 @piece
-def exp(x: float) -> float:
+def exp(x: Scalar) -> Scalar:
     """``e**x``, with `x` clipped to [-60, 60] so that later products stay normal numbers."""
     x = _f(-60) if x < _f(-60) else x
     x = _f(60) if x > _f(60) else x
@@ -29,7 +29,7 @@ def exp(x: float) -> float:
 
 
 @piece
-def log1p_unit(x: float) -> float:
+def log1p_unit(x: Scalar) -> Scalar:
     """``log(1 + x)`` for `x` in [0, 1]."""
     s = x / (_f(2) + x)
     t = s * s

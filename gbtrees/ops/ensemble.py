@@ -13,14 +13,14 @@ import numpy as np
 
 from gbtrees.ops.buckets import Array
 from gbtrees.ops.checks import as_float32, as_int32
-from gbtrees.ops.compiler import piece
+from gbtrees.ops.compiler import Scalar, piece
 
 FEATURE, LOW, HIGH, LEFT, RIGHT = range(5)
 
 
 @piece
-def goes_left(bucket: int, low: int, high: int) -> bool:
-    return np.uintp(bucket - low) <= np.uintp(high - low)  # type: ignore[return-value]
+def goes_left(bucket: int, low: int, high: int) -> Scalar:
+    return np.uintp(bucket - low) <= np.uintp(high - low)
 
 
 class Trees(NamedTuple):

@@ -8,7 +8,7 @@ INDICATOR   whether category column `first` has code `second`; missing for an un
 LOOKUP      slot `second` of encoder `first`: a statistic of a level or combination of levels
 CALENDAR    part `second` of the UTC date in column `first`
 SCORE       the sum, over the leading features, of score `first`'s term for the row's bucket
-SUM, ...    arithmetic on columns `first` and `second`
+DIFFERENCE  column `first` less column `second`; likewise PRODUCT and RATIO
 ==========  =================================================================================
 """
 
@@ -17,11 +17,11 @@ from typing import NamedTuple
 import numpy as np
 
 from gbtrees.ops.buckets import Array
-from gbtrees.ops.compiler import kernel, piece
+from gbtrees.ops.compiler import Scalar, kernel, piece
 from gbtrees.ops.machine import stack_array
 
-VALUE, INDICATOR, LOOKUP, CALENDAR, SCORE, SUM, DIFFERENCE, PRODUCT, RATIO = range(9)
-TIME_OF_DAY, WEEKDAY, DAY_OF_MONTH, MONTH_AND_DAY = range(4)
+VALUE, INDICATOR, LOOKUP, CALENDAR, SCORE, DIFFERENCE, PRODUCT, RATIO = range(8)
+TIME_OF_DAY, WEEKDAY, DAY_OF_MONTH, MONTH_AND_DAY = CALENDAR_PARTS = range(4)
 MAX_COMBINED = 3  # category columns in one encoder
 
 _GROUP_ROWS = 256
@@ -58,7 +58,7 @@ def _find_keys(formulas: Formulas, encoder: int, block: Array, start: int, place
         for j in range(MAX_COMBINED):
             if spec.factors[j]:
                 code = np.int64(block[spec.columns[j], start + i]) + 1
-                key, is_known = key + code * spec.factors[j], is_known & (code >= 0)
+                key, is_known = key + code * spec.factors[j], is_known and bool(code >= 0)
         place, length = (min(max(key, 0), len(keys) - 1), 1) if is_complete else (0, len(keys))
         while length > 1:
             half = length >> 1
@@ -68,9 +68,10 @@ def _find_keys(formulas: Formulas, encoder: int, block: Array, start: int, place
 
 
 @piece
-def _calendar_part(seconds: float, origin: float, part: int) -> float:
+def _calendar_part(seconds: float, origin: float, part: int) -> Scalar:
     if not abs(seconds + origin) < 1e17:
         return np.nan
+    day: Scalar
     day, second = divmod(np.int64(np.floor(seconds)) + np.int64(origin), _DAY)
     if part == TIME_OF_DAY:
         return second
@@ -88,8 +89,6 @@ def _calendar_part(seconds: float, origin: float, part: int) -> float:
 
 @piece
 def _combine(kind: int, left: float, right: float) -> float:
-    if kind == SUM:
-        return left + right
     if kind == DIFFERENCE:
         return left - right
     return left * right if kind == PRODUCT else left / right
@@ -97,7 +96,8 @@ def _combine(kind: int, left: float, right: float) -> float:
 
 @piece
 def _look_up(formulas: Formulas, wanted: Array, block: Array, start: int, values: Array) -> None:
-    places, found = stack_array(_GROUP_ROWS, np.uint64), -1
+    places = stack_array(_GROUP_ROWS, np.uint64)
+    found: Scalar = -1  # the encoder whose `places` are at hand
     for position in range(len(wanted)):
         definition = formulas.definitions[wanted[position]]
         out, encoder = values[position, start : start + _GROUP_ROWS], np.int64(definition[1])

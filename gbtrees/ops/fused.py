@@ -24,7 +24,7 @@ from gbtrees.ops.growth import (
     start_tree,
     subtract_build,
 )
-from gbtrees.ops.histogram import Scratch, Words, accumulate, complete, flush
+from gbtrees.ops.histogram import Run, Scratch, Words, accumulate, complete, flush
 from gbtrees.ops.shards import Shards, count_in_node, partition
 
 _PARTITION, _BUILD, _SEARCH_LEVEL = 1, 2, 3
@@ -91,11 +91,9 @@ def _build_part(
     first, stop = growth.block_starts[block], growth.block_starts[block + 1]
     for shard in range(part.first_shard, part.stop_shard):
         start = shards.ranges[shard, node, 0]
-        rows, n_rows = shards.order[start:], shards.ranges[shard, node, 1] - start
-        first_row = shards.starts[shard]
-        accumulate(
-            table, block, stop - first, first_row, rows, n_rows, n_words, words, scratch, thread
-        )
+        n_rows = shards.ranges[shard, node, 1] - start
+        run = Run(shards.starts[shard], shards.order[start:], n_rows, block, stop - first)
+        accumulate(table, run, n_words, words, scratch, thread)
     complete(table, n_words, cells)
 
     is_shared, n_flushed = part.n_parts > 1, 0

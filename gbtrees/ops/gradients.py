@@ -11,7 +11,7 @@ import math
 import numpy as np
 
 from gbtrees.ops.buckets import Array
-from gbtrees.ops.compiler import kernel, piece
+from gbtrees.ops.compiler import Scalar, kernel, piece
 from gbtrees.ops.machine import reinterpret
 from gbtrees.ops.randomness import random_bits
 
@@ -55,7 +55,8 @@ def weigh(
         for i in range(row * width, (row + 1) * width):
             gradients[np.uintp(i)] *= weights[row]
             hessians[np.uintp(i)] *= weights[row]
-    whole = remainder = 0
+    whole: Scalar = 0
+    remainder: Scalar = 0
     for row in range(len(losses)):
         loss = min(losses[row], np.float32(2**30))
         whole += np.int32(loss)
@@ -81,7 +82,8 @@ def quantize(
     """
     keep = np.uint32(0 if key < 0 else 0xFFFFFFFF)
     nearest = np.uint32(~keep & 0x40004000)
-    squares = total = 0
+    squares: Scalar = 0
+    total: Scalar = 0
     for i in range(len(gradients)):
         bits = np.uint32(random_bits(key, first + i) & keep | nearest)
         fine_gradient = np.int32(gradients[i] * np.float32(gradient_scale))

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gbtrees.ops.buckets import LANES, MAX_BUCKETS, Array
-from gbtrees.ops.compiler import piece, view
+from gbtrees.ops.compiler import Scalar, piece, view
 from gbtrees.ops.ensemble import FEATURE, HIGH, LEFT, LOW, RIGHT
 from gbtrees.ops.histogram import subtract
 from gbtrees.ops.machine import stack_array
@@ -181,7 +181,7 @@ def _sample_group(key: int, first: int, n_sampled: int, n_features: int) -> int:
     """A bit for each of the 32 features from `first`, set for the group's share of the sample."""
     stop, shift = min(first + 32, n_features), np.int64(random_bits(key, np.int64(2))) % n_features
     wanted = (stop * n_sampled + shift) // n_features - (first * n_sampled + shift) // n_features
-    sampled = 0
+    sampled: Scalar = 0
     for feature in range(first, stop):
         is_taken = np.int64(random_bits(key, 3 * feature + 3)) * (stop - feature) >> 32 < wanted
         sampled |= is_taken << (feature - first)
@@ -274,7 +274,7 @@ def _split_level(growth: Growth) -> None:
 
 
 @piece
-def _take_next(growth: Growth) -> int:
+def _take_next(growth: Growth) -> Scalar:
     """Pop the node to split next: the oldest, unless leaves are scarce or gain comes first."""
     state, notes, queue = growth.state[0], growth.notes, growth.queue
     chosen, is_leafwise = state.head, state.policy == LEAFWISE

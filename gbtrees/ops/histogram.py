@@ -12,14 +12,12 @@ otherwise float64, which holds the same integers exactly.
 Features are handled in *blocks* whose scratch fits the processor's nearest caches.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numba import types
-from numba.extending import overload
 
-from gbtrees.ops.buckets import LANES, MAX_BUCKETS, Array, SparseBuckets
-from gbtrees.ops.compiler import PIECE_OPTIONS, piece
+from gbtrees.ops.buckets import LANES, MAX_BUCKETS, Array, SparseBuckets, by_storage
+from gbtrees.ops.compiler import Scalar, piece
 from gbtrees.ops.machine import prefetch, reinterpret, stack_array
 from gbtrees.ops.shards import LOOKAHEAD
 from gbtrees.ops.simd import convert, load, store, unpack
@@ -44,6 +42,16 @@ class Scratch(NamedTuple):
     feature_starts: Array  # int64 [n_features]: each feature's first cell
 
 
+class Run(NamedTuple):
+    """Some rows of one shard, ``first_row + rows[:n_rows]``, and the block of features to sum."""
+
+    first_row: int
+    rows: Array  # uint16, with at least `LOOKAHEAD` items after the run
+    n_rows: int
+    block: int
+    n_features: int
+
+
 def _cell_width(n_words: int) -> int:
     """Words per scratch cell: a whole number of the vectors that add to it."""
     return n_words if n_words <= 2 else (n_words + 3) // 4 * 4
@@ -54,14 +62,13 @@ _compiled_cell_width = piece(_cell_width)
 
 
 @piece
-def _packed(word: int) -> int:
+def _packed(word: int) -> Scalar:
     return (np.int64(word) >> 16 << 32) + (word & 0xFFFF)
 
 
 @piece
-def _add_single_words(
-    block: Array, n_features: int, rows: Array, n_rows: int, words: Array, cells: Array
-) -> None:
+def _add_single_words(block: Array, run: Run, words: Array, cells: Array) -> None:
+    rows, n_rows, n_features = run.rows, run.n_rows, run.n_features
     n_quads = (n_features + 3) >> 2
     for i in range(n_rows):
         ahead = rows[i + LOOKAHEAD]
@@ -80,15 +87,8 @@ def _add_single_words(
 
 
 @piece
-def _add_word_vectors(
-    block: Array,
-    n_features: int,
-    rows: Array,
-    n_rows: int,
-    n_words: int,
-    halves: Array,
-    cells: Array,
-) -> None:
+def _add_word_vectors(block: Array, run: Run, n_words: int, halves: Array, cells: Array) -> None:
+    rows, n_rows, n_features = run.rows, run.n_rows, run.n_features
     width = 2 * _compiled_cell_width(n_words)
     offsets = stack_array(64, np.int64)
     for i in range(n_rows):
@@ -114,26 +114,26 @@ def _add_word_vectors(
 
 
 def _accumulate_dense(
-    table, block, n_features, first_row, rows, n_rows, n_words, words, scratch, thread
-):  # type: ignore[no-untyped-def]
-    buckets = table[block, first_row:]
+    table: Array, run: Run, n_words: int, words: Words, scratch: Scratch, thread: int
+) -> None:
+    buckets = table[run.block, run.first_row :]
+    for i in range(min(run.n_rows, LOOKAHEAD)):
+        prefetch(buckets, run.rows[i] * buckets.shape[1])
+        prefetch(words.whole, (run.first_row + run.rows[i]) * n_words)
     if n_words == 1:
-        cells = scratch.whole[thread]
-        _add_single_words(buckets, n_features, rows, n_rows, words.whole[first_row:], cells)
+        _add_single_words(buckets, run, words.whole[run.first_row :], scratch.whole[thread])
     else:
-        halves = words.halves[2 * n_words * first_row :]
-        _add_word_vectors(
-            buckets, n_features, rows, n_rows, n_words, halves, scratch.halves[thread]
-        )
+        halves = words.halves[2 * n_words * run.first_row :]
+        _add_word_vectors(buckets, run, n_words, halves, scratch.halves[thread])
 
 
 def _accumulate_sparse(
-    table, block, n_features, first_row, rows, n_rows, n_words, words, scratch, thread
-):  # type: ignore[no-untyped-def]
+    table: SparseBuckets, run: Run, n_words: int, words: Words, scratch: Scratch, thread: int
+) -> None:
     cells, width = scratch.whole[thread], _compiled_cell_width(n_words)
     for k in range(n_words):
-        for i in range(n_rows):
-            row = first_row + rows[i]
+        for i in range(run.n_rows):
+            row = run.first_row + run.rows[i]
             packed = _packed(words.whole[row * n_words + k])
             cells[len(cells) - width + k] += packed  # the node's total, for `_complete_sparse`
             entries = table.cells[table.row_starts[row] : table.row_starts[row + 1]]
@@ -141,32 +141,12 @@ def _accumulate_sparse(
                 cells[np.uintp(entries[entry] * width + k)] += packed
 
 
-def accumulate(
-    table: Array | SparseBuckets,
-    block: int,
-    n_features: int,
-    first_row: int,
-    rows: Array,
-    n_rows: int,
-    n_words: int,
-    words: Words,
-    scratch: Scratch,
-    thread: int,
-) -> None:
-    """Add rows ``first_row + rows[:n_rows]`` to a thread's scratch. For compiled code only.
-
-    A dense `table` is uint8 ``[block, row, feature in block]``, with one spare row, and rows padded
-    with zeros to a multiple of 4. A sparse one is a single block.
-    """
-    raise NotImplementedError
+def _complete_dense(table: Array, n_words: int, cells: Array) -> None:
+    pass
 
 
-@overload(accumulate, jit_options=PIECE_OPTIONS, strict=False)
-def _choose_accumulate(table: Any, *args: Any) -> Any:
-    return _accumulate_dense if isinstance(table, types.Array) else _accumulate_sparse
-
-
-def _complete_sparse(table, n_words, cells):  # type: ignore[no-untyped-def]
+def _complete_sparse(table: SparseBuckets, n_words: int, cells: Array) -> None:
+    """Credit the rows that have no entry to the bucket for zero."""
     width = _compiled_cell_width(n_words)
     for k in range(n_words):
         total, cells[len(cells) - width + k] = cells[len(cells) - width + k], 0
@@ -177,16 +157,11 @@ def _complete_sparse(table, n_words, cells):  # type: ignore[no-untyped-def]
             cells[(start + table.zero_buckets[feature]) * width + k] += absent
 
 
-def complete(table: Array | SparseBuckets, n_words: int, cells: Array) -> None:
-    """Credit the rows that a sparse table leaves out to the bucket for zero. For compiled code."""
-    raise NotImplementedError
-
-
-@overload(complete, jit_options=PIECE_OPTIONS, strict=False)
-def _choose_complete(table: Any, n_words: Any, cells: Any) -> Any:
-    return (
-        (lambda table, n_words, cells: None) if isinstance(table, types.Array) else _complete_sparse
-    )
+# `accumulate` adds a run of rows to a thread's scratch, and `complete` readies it for the flush.
+# A dense table is uint8 [block, row, feature in block], with one spare row, and rows padded with
+# zeros to a multiple of 4. A sparse one is a single block.
+accumulate = by_storage(_accumulate_dense, _accumulate_sparse)
+complete = by_storage(_complete_dense, _complete_sparse)
 
 
 @piece

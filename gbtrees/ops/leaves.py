@@ -66,13 +66,13 @@ def sum_leaves(
             _add_fine(sums, 3 * leaf, np.int64(1), gs[row] * g_scale, hs[row] * h_scale)
             continue
         for k in range(n_logits):
-            i = np.uintp(row * n_logits + k)
-            _add_fine(sums, 3 * leaf * n_logits + k, n_logits, gs[i] * g_scale, hs[i] * h_scale)
+            at = np.uintp(row * n_logits + k)
+            _add_fine(sums, 3 * leaf * n_logits + k, n_logits, gs[at] * g_scale, hs[at] * h_scale)
 
 
 @piece
 def _leaf_value(gradient: float, curvature: float, l1: float, bound: float) -> float:
-    """One proximal Adagrad step from zero: Newton's step where that is small, never past `bound`."""
+    """One proximal Adagrad step from zero: Newton's where that is small, never past `bound`."""
     if bound == np.inf:
         return -np.sign(gradient) * max(abs(gradient) - l1, 0.0) / curvature
     return proximal_step(0.0, (bound * curvature) ** 2, bound, l1, 0.0, gradient)[0]

@@ -1,4 +1,4 @@
-"""What kernels need from the processor and Numba does not offer: atomics, prefetch, stack arrays."""
+"""What kernels need that Numba does not offer: atomics, prefetch, stack arrays."""
 
 import sys
 from typing import Any
@@ -98,7 +98,9 @@ def flat(typing: Any, array: Any) -> Any:
         whole = context.make_array(array)(context, builder, args[0])
         view, size = context.make_array(kind)(context, builder), whole.itemsize
         shape = [whole.nitems]
-        populate_array(view, data=whole.data, shape=shape, strides=[size], itemsize=size, meminfo=None)
+        populate_array(
+            view, data=whole.data, shape=shape, strides=[size], itemsize=size, meminfo=None
+        )
         return view._getvalue()
 
     return (kind(array), build) if array.layout == "C" else None

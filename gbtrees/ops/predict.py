@@ -131,7 +131,9 @@ def predict_rows(trees: Trees, buckets: Array, logits: Array) -> None:
                 for position in range(n_walking):
                     tree = walking[position]
                     node = reached[tree]
-                    node = reached[tree] = np.uintp(roots[tree]) + child_of(nodes, node, buckets, row)
+                    node = reached[tree] = np.uintp(roots[tree]) + child_of(
+                        nodes, node, buckets, row
+                    )
                     walking[n_left] = tree
                     n_left += np.uintp(field_of(nodes, node, LEFT) >= 0)
                 n_walking = n_left

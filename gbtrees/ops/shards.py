@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gbtrees.ops.buckets import Array, Buckets, bucket_at
+from gbtrees.ops.buckets import Array, Buckets, bucket_at, prefetch_bucket
 from gbtrees.ops.compiler import piece
 from gbtrees.ops.ensemble import FEATURE, HIGH, LEFT, LOW, RIGHT, goes_left
 from gbtrees.ops.simd import load, permute, store, view_lanes
@@ -45,9 +45,12 @@ def partition(
     start, stop = shards.ranges[shard, node, 0], shards.ranges[shard, node, 1]
     rows, first_row = shards.order[start:stop], shards.starts[shard]
     feature, low, high = nodes[node, FEATURE], nodes[node, LOW], nodes[node, HIGH]
+    is_scattered = 16 * len(rows) < shards.starts[shard + 1] - first_row
     # Both sides are written every time: a branch here would be mispredicted on half the rows.
     n_left, n_whole = 0, len(rows) & ~7
     for i in range(0, n_whole, 8):
+        for ahead in range(i + 32, i + 40 if is_scattered and i + 40 <= len(rows) else 0):
+            prefetch_bucket(buckets, feature, first_row + rows[np.uintp(ahead)])
         mask = 0
         for lane in range(7, -1, -1):
             bucket = bucket_at(buckets, feature, first_row + rows[np.uintp(i + lane)])

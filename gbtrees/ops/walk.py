@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 
 from gbtrees.ops.buckets import Array, Buckets, bucket_at
 from gbtrees.ops.checks import as_int32
-from gbtrees.ops.compiler import kernel, piece
+from gbtrees.ops.compiler import Scalar, kernel, piece
 from gbtrees.ops.ensemble import (
     FEATURE,
     HIGH,
@@ -37,7 +37,7 @@ def field_of(nodes: Array, node: int, field: int) -> int:
 
 
 @piece
-def child_of(nodes: Array, node: int, buckets: Buckets, row: int) -> int:
+def child_of(nodes: Array, node: int, buckets: Buckets, row: int) -> Scalar:
     """Where a split sends a row. An index, since a branch would be mispredicted on half of them."""
     bucket = bucket_at(buckets, field_of(nodes, node, FEATURE), row)
     left = goes_left(bucket, field_of(nodes, node, LOW), field_of(nodes, node, HIGH))
@@ -130,7 +130,7 @@ def _is_chosen(cached_tree: int, cached_node: int, tree: int, is_resumed: bool) 
 
 @piece
 def _select(tree_ids: Array, node_ids: Array, tree: int, is_resumed: bool, rows: Array) -> int:
-    """List the rows that go on from a cached node of `tree`, or else those that start at its root."""
+    """List the rows that go on from a cached node of `tree`, or those that start at its root."""
     n_rows = 0
     for row in range(len(tree_ids)):  # vectorised, and it mostly finds all of the rows or none
         rows[row] = row
@@ -231,14 +231,14 @@ def _check_fit(ensemble: TreeEnsemble, n_features: int, logits_dimension: int) -
     feature = trees_of(ensemble).nodes[:, FEATURE].max()
     if feature >= n_features:
         raise ValueError(
-            f"The ensemble tests feature {feature}, but bucketized_features has {n_features} arrays."
+            f"The ensemble tests feature {feature}, but only {n_features} features were given."
         )
 
 
 def _check_cache(ensemble: TreeEnsemble, tree_ids: Array, node_ids: Array) -> None:
     for row in np.flatnonzero((tree_ids < 0) | (tree_ids >= len(ensemble)))[:1]:
         raise ValueError(
-            f"cached_tree_ids[{row}] is {tree_ids[row]}, but the ensemble has {len(ensemble)} trees."
+            f"cached_tree_ids[{row}] is {tree_ids[row]}, but there are {len(ensemble)} trees."
         )
     n_nodes = np.diff(trees_of(ensemble).starts)
     n_old_nodes = np.diff(pruning_of(ensemble).starts)

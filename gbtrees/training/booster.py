@@ -4,12 +4,13 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from gbtrees.backends.rows import Measure, Rows
 from gbtrees.ops.ensemble import TreeEnsemble, append_tree
 from gbtrees.ops.gradients import LOSS_UNIT
 from gbtrees.ops.growth import Growth
 from gbtrees.ops.randomness import derive_key
-from gbtrees.training.knobs import K
 from gbtrees.training.grower import Tree, TreeRule, grow_tree
 
 
@@ -28,6 +29,7 @@ class Schedule:
     n_rounds: int
     learning_rate: float
     patience: int | None  # rounds without a lower held-out loss before stopping
+    overshoot: float  # the multiple of the best round to keep, as far as it was grown
     key: int
     report: Callable[[float], float]  # from a mean loss to the figure that users know
 
@@ -41,7 +43,7 @@ def boost(
     schedule: Schedule,
     on_round: Callable[[Member], None],
 ) -> None:
-    """Add trees to `member`. With patience, those after the best held-out loss are dropped."""
+    """Add trees to `member`. With patience, stop and drop those past the best held-out loss."""
 
     def reported(rows: Rows, measure: Measure) -> float:
         return schedule.report(measure.loss * LOSS_UNIT / rows.total_weight)
@@ -49,14 +51,20 @@ def boost(
     ensemble = TreeEnsemble(rule.n_logits)
     for tree, rate in zip(member.trees, member.rates, strict=True):
         append_tree(ensemble, tree.nodes, tree.values, rate)
-    best = len(ensemble)
-    del member.training_losses[best:], member.held_out_losses[0 if held_out is None else best :]
-    measure, least = rows.advance(ensemble), math.inf
-    if held_out is not None and best:
+    first = best = len(ensemble)
+    losses, least = member.held_out_losses, math.inf
+    del member.training_losses[first:], losses[0 if held_out is None else first :]
+    measure = rows.advance(ensemble)
+    if held_out is not None and first:
         least = reported(held_out, held_out.advance(ensemble))
-        member.held_out_losses += [math.nan] * (best - len(member.held_out_losses))
+        losses += [math.nan] * (first - len(losses))
+        if losses[-1] == least:  # the same rows as before, so their record still counts
+            best = int(np.nanargmin(losses)) + 1
+            least = losses[best - 1]
 
-    for round_ in range(best, schedule.n_rounds):
+    for round_ in range(first, schedule.n_rounds):
+        if schedule.patience is not None and round_ - best >= schedule.patience:
+            break
         tree = grow_tree(rows, growth, rule, measure, derive_key(schedule.key, round_), round_)
         append_tree(ensemble, tree.nodes, tree.values, schedule.learning_rate)
         member.trees.append(tree)
@@ -69,13 +77,11 @@ def boost(
             )
         member.training_losses.append(reported(rows, measure))
         if held_out is not None:
-            member.held_out_losses.append(reported(held_out, held_out.advance(ensemble)))
+            losses.append(reported(held_out, held_out.advance(ensemble)))
         on_round(member)
         if schedule.patience is None:
             best = round_ + 1
-        elif member.held_out_losses[-1] < least or not best:
-            best, least = round_ + 1, member.held_out_losses[-1]
-        elif round_ + 1 - best >= schedule.patience:
-            break
-    best = int(best * K.over)
-    del member.trees[best:], member.rates[best:]
+        elif losses[-1] < least or not best:
+            best, least = round_ + 1, losses[-1]
+    n_kept = max(int(best * schedule.overshoot), first)
+    del member.trees[n_kept:], member.rates[n_kept:]

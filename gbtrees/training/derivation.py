@@ -1,95 +1,155 @@
-"""Derived features."""
+"""Derived features, each family kept only if held-out rows agree.
 
+A *probe* is a pair of quick, early-stopped members on a sample of the rows. One probe ranks the
+columns. Each family of candidates is then built from the top columns, cut down to those that a
+probe uses most, and kept if a probe with them has a clearly lower held-out loss than one without.
+"""
+
+from collections.abc import Callable
 from dataclasses import replace
 from itertools import combinations
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from gbtrees.data.features import Features
+from gbtrees.data.edges import sample_of
+from gbtrees.data.encoders import MAX_KEYS, key_factors
+from gbtrees.data.features import Definition, Features
 from gbtrees.ops import features as kinds
+from gbtrees.ops.buckets import Array
+from gbtrees.ops.randomness import derive_key
 from gbtrees.training.booster import Member
 from gbtrees.training.featurizer import Featurizer
-from gbtrees.training.knobs import K
+from gbtrees.training.folds import deal
 from gbtrees.training.members import join_members
-from gbtrees.training.scores import with_scores
 from gbtrees.training.trainer import Trainer
-from gbtrees.ops.threads import parallel_map
 
-LOG = []
+Extension = Callable[[Featurizer, Features], Features]
+
+_PROBE_ROWS = 50_000
+_PROBE: dict[str, Any] = {
+    "n_estimators": 100,
+    "learning_rate": 0.25,
+    "grow_policy": "depthwise",
+    "max_depth": 6,
+    "max_leaf_nodes": None,
+    "n_bags": 2,
+    "early_stopping": True,
+    "validation_fraction": 0.25,
+    "n_iter_no_change": 10,
+}
+_CLEARLY_LOWER = 0.995
+
+_TOP_NUMBERS, _KEPT_ARITHMETIC = 6, 8
+_TOP_FOR_PAIRS, _TOP_FOR_TRIPLES, _KEPT_COMBINATIONS = 8, 5, 16
+_MAX_STATISTICS_TRIED = 96
+_MAX_SCORE_INPUTS = 400
+
+
+class Probe(NamedTuple):
+    features: Features
+    loss: float
+    gains: Array  # by feature
 
 
 def derive(trainer: Trainer, features: Features) -> Features:
+    """`features`, and those derived from them that pay."""
     featurizer = trainer.featurizer
-    columns = features.schema.columns
-    probe = replace(
-        trainer,
-        parameters=replace(
-            trainer.parameters,
-            n_estimators=K.probe_rounds,
-            learning_rate=K.probe_lr,
-            n_iter_no_change=10,
-            grow_policy="depthwise",
-            max_depth=K.probe_depth,
-        ),
+    features = _with_calendar(featurizer, features)
+    prober = _prober(trainer)
+    if prober is None:
+        return features
+    best = _probe(prober, features)
+    by_column = best.gains @ features.source_shares()
+    ranked = [int(j) for j in np.argsort(-by_column, kind="stable") if by_column[j] > 0]
+    for family in FAMILIES:
+        extend = family(prober, best.features, ranked)
+        if extend is None:
+            continue
+        trial = _probe(prober, extend(prober.featurizer, best.features))
+        if trial.loss < _CLEARLY_LOWER * best.loss:
+            is_whole = prober.featurizer.data is featurizer.data
+            best, features = trial, trial.features if is_whole else extend(featurizer, features)
+    return features
+
+
+def _with_calendar(featurizer: Featurizer, features: Features) -> Features:
+    """These need no probe: they pay on later dates, which a random hold-out does not show."""
+    dates = [j for j, column in enumerate(features.schema.columns) if column.kind == "datetime"]
+    parts = [(kinds.CALENDAR, j, part) for j in dates for part in kinds.CALENDAR_PARTS]
+    n_buckets = featurizer.extend(features, parts).n_buckets[len(features) :]
+    return featurizer.extend(
+        features, [part for part, n in zip(parts, n_buckets, strict=True) if n > 2]
     )
 
-    def run(features):
-        members = parallel_map(
-            lambda i: probe.train(i, Member(), features, 1, lambda m: None),
-            range(K.probes),
-            featurizer.n_threads,
-        )
-        model = join_members(members, features, trainer.link)
-        tested = model.trees.nodes[:, 0]
-        gains = np.bincount(tested[tested >= 0], model.gains[tested >= 0], len(features))
-        return np.mean([min(m.held_out_losses) for m in members]), gains
 
-    def scored(features):
-        data = featurizer.data
-        buckets = featurizer.member_buckets(features, data, None, featurizer.key)[0]
-        return with_scores(
-            features,
-            buckets,
-            featurizer.loss.level_targets(data.y),
-            data.weights,
-            featurizer.max_bins,
-        )
+def _prober(trainer: Trainer) -> Trainer | None:
+    featurizer = trainer.featurizer
+    key = derive_key(featurizer.key, "probes")
+    data = featurizer.data.take(sample_of(len(featurizer.data), _PROBE_ROWS, key))
+    places = deal(data, derive_key(key, "folds"))
+    if places.n_places < 2:
+        return None
+    return replace(
+        trainer,
+        featurizer=replace(featurizer, data=data),
+        parameters=replace(trainer.parameters, **_PROBE),
+        style=trainer.style._replace(overshoot=1.0),
+        deal=places,
+    )
 
-    loss, gains = run(features)
-    by_column = gains @ features.source_shares()
-    ranked = [int(j) for j in np.argsort(-by_column, kind="stable") if by_column[j] > 0]
-    log = {}
-    if K.arith:
-        numbers = [
-            j
-            for j in ranked
-            if columns[j].kind != "category"
-            and features.n_buckets[(features.definitions == (0, j, 0)).all(1)][0] > 3
-        ][: K.top]
-        new = [(kind, a, b) for a, b in combinations(numbers, 2) for kind in K.ops]
-        if new:
-            new_loss, new_gains = run(featurizer.extend(features, new))
-            best = np.argsort(-new_gains[len(features) :], kind="stable")[: K.keep]
-            new_loss = run(featurizer.extend(features, [new[i] for i in best]))[0]
-            log["a"] = new_loss / loss
-            if new_loss < loss * K.arith:
-                features, loss = featurizer.extend(features, [new[i] for i in best]), new_loss
-    if K.pairs:
-        categories = [j for j in ranked if columns[j].kind == "category"][: K.top_cat]
-        new = list(combinations(categories, 2)) + list(combinations(categories[: K.triples], 3))
-        if new:
-            larger = featurizer.extend(features, [], new)
-            new_loss, new_gains = run(larger)
-            log["p"] = new_loss / loss
-            if new_loss < loss * K.pairs:
-                gains = new_gains[len(features) :].reshape(len(new), -1).sum(1)
-                best = np.argsort(-gains, kind="stable")[: K.keep_pairs]
-                features, loss = featurizer.extend(features, [], [new[i] for i in best]), new_loss
-    if K.score:
-        larger = scored(features)
-        new_loss = run(larger)[0]
-        log["s"] = new_loss / loss
-        if new_loss < loss * K.score:
-            features = larger
-    LOG.append(log)
-    return features
+
+def _probe(prober: Trainer, features: Features) -> Probe:
+    members = [Member() for _ in range(prober.parameters.n_bags)]
+    prober.train_bag(members, features)
+    loss = sum(min(member.held_out_losses) for member in members)
+    return Probe(features, loss, join_members(members, features, prober.link).feature_gains())
+
+
+def _most_used(
+    prober: Trainer, larger: Features, n_old: int, n_candidates: int, n_kept: int
+) -> Array:
+    """The candidates, each with an equal run of the features after `n_old`, that gain the most."""
+    if n_candidates <= n_kept:
+        return np.arange(n_candidates)
+    gains = _probe(prober, larger).gains[n_old:].reshape(n_candidates, -1).sum(axis=1)
+    return np.argsort(-gains, kind="stable")[:n_kept]
+
+
+def _arithmetic(prober: Trainer, features: Features, ranked: list[int]) -> Extension | None:
+    """Differences, products and ratios of numbers, and the time between two dates."""
+    definitions, columns = features.definitions, features.schema.columns
+    varied = set(definitions[(definitions[:, 0] == kinds.VALUE) & (features.n_buckets > 3), 1])
+    candidates: list[Definition] = []
+    for a, b in combinations([j for j in ranked if j in varied][:_TOP_NUMBERS], 2):
+        if columns[a].kind == columns[b].kind:
+            candidates.append((kinds.DIFFERENCE, a, b))
+        if "datetime" not in (columns[a].kind, columns[b].kind):
+            candidates += [(kinds.PRODUCT, a, b), (kinds.RATIO, a, b)]
+    if not candidates:
+        return None
+    larger = prober.featurizer.extend(features, candidates)
+    kept = _most_used(prober, larger, len(features), len(candidates), _KEPT_ARITHMETIC)
+    return lambda featurizer, base: featurizer.extend(base, [candidates[i] for i in kept])
+
+
+def _combinations(prober: Trainer, features: Features, ranked: list[int]) -> Extension | None:
+    """Statistics of pairs and triples of categories."""
+    top = [j for j in ranked if features.schema.columns[j].kind == "category"]
+    candidates = [*combinations(top[:_TOP_FOR_PAIRS], 2), *combinations(top[:_TOP_FOR_TRIPLES], 3)]
+    candidates = [one for one in candidates if key_factors(features.schema, one)[-1] < MAX_KEYS]
+    candidates.sort(key=lambda one: max(map(top.index, one)))
+    del candidates[max(_MAX_STATISTICS_TRIED // (1 + len(prober.link.base)), 3) :]
+    if not candidates:
+        return None
+    larger = prober.featurizer.extend(features, [], candidates)
+    kept = _most_used(prober, larger, len(features), len(candidates), _KEPT_COMBINATIONS)
+    return lambda featurizer, base: featurizer.extend(base, [], [candidates[i] for i in kept])
+
+
+def _scores(prober: Trainer, features: Features, ranked: list[int]) -> Extension | None:
+    """Ridge scores. They read all other features, so they come last."""
+    return Featurizer.add_scores if len(ranked) > 1 and len(features) <= _MAX_SCORE_INPUTS else None
+
+
+FAMILIES = (_arithmetic, _combinations, _scores)

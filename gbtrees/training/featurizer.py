@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from gbtrees.data import encoders
+from gbtrees.data import encoders, ridge
 from gbtrees.data.bucketizer import Bucketizer
-from gbtrees.data.edges import SAMPLE_ROWS, edges_of, join_edges, sample_of
+from gbtrees.data.edges import SAMPLE_ROWS, edges_of, sample_of
 from gbtrees.data.encoders import COUNT, Encoder, LevelTargets
 from gbtrees.data.features import Definition, Features, append_features, formulas_of
 from gbtrees.data.schema import Schema
@@ -15,14 +15,23 @@ from gbtrees.data.sparse import sparse_buckets, sparse_edges, stays_sparse
 from gbtrees.data.table import Table
 from gbtrees.losses.base import Loss
 from gbtrees.ops.buckets import Array, Buckets
-from gbtrees.ops.features import INDICATOR, LOOKUP, SUM, VALUE, compute_features
+from gbtrees.ops.features import (
+    DIFFERENCE,
+    INDICATOR,
+    LOOKUP,
+    SCORE,
+    VALUE,
+    compute_features,
+    compute_scores,
+)
 from gbtrees.ops.randomness import derive_key
 from gbtrees.ops.threads import parallel_map
 from gbtrees.training.dataset import Dataset
-from gbtrees.training.knobs import K
-from gbtrees.training.scores import fit_terms
 
 Combination = tuple[int, ...]  # of category columns
+
+_MAX_INDICATED_LEVELS = 6
+_COARSE_BINS = 63  # for statistics, and for the scores of many classes: more only cost time
 
 
 @dataclass(frozen=True)
@@ -36,7 +45,7 @@ class Featurizer:
     n_threads: int
 
     def of_columns(self) -> Features:
-        """A feature per number or date, an indicator per level of a small category, else statistics."""
+        """A column's value, an indicator for each of a few levels, or statistics for many."""
         table = self.data.table
         definitions: list[Definition] = []
         combinations: list[Combination] = []
@@ -44,12 +53,10 @@ class Featurizer:
             n_levels = len(column.levels)
             if column.kind != "category":
                 definitions.append((VALUE, j, 0))
-            elif n_levels <= K.one_hot:
+            elif n_levels <= _MAX_INDICATED_LEVELS:
                 has_missing = table.column(j).min() < 0
-                codes = range(-has_missing.item(), n_levels)
+                codes = range(-int(has_missing), n_levels)
                 definitions += [(INDICATOR, j, code) for code in codes[len(codes) == 2 :]]
-                if K.both and n_levels > 2:
-                    combinations.append((j,))
             else:
                 combinations.append((j,))
         return self.extend(_no_features(table.schema), definitions, combinations)
@@ -63,9 +70,8 @@ class Featurizer:
         """Add features, and an encoder with its features for each combination of categories."""
         table, all_definitions = self.data.table, list(definitions)
         rows = sample_of(table.n_rows, SAMPLE_ROWS, derive_key(self.key, "edges"))
-        if stays_sparse(table) and definitions == [
-            (VALUE, j, 0) for j in range(table.sparse.shape[1])
-        ]:
+        are_the_columns = definitions == [(VALUE, j, 0) for j in range(len(table.schema.columns))]
+        if are_the_columns and stays_sparse(table):
             edges = sparse_edges(table.sparse, rows, self.max_bins)
         else:
             edges = parallel_map(
@@ -84,6 +90,21 @@ class Featurizer:
             replace(features, encoders=tuple(all_encoders)), all_definitions, edges
         )
 
+    def add_scores(self, features: Features) -> Features:
+        """Add ridge scores that read all of `features`."""
+        data = self.data.take(sample_of(len(self.data), SAMPLE_ROWS, derive_key(self.key, "edges")))
+        buckets = self._training_buckets(features, data, self.key)[0]
+        starts = np.cumsum([0, *features.n_buckets], dtype=np.int64)
+        terms = self._fit_terms(features, data, buckets)
+        values = np.empty((len(terms), len(data)))
+        compute_scores(starts, terms, np.arange(len(terms)), buckets, 0, values)
+        max_bins = self.max_bins if len(terms) == 1 else min(self.max_bins, _COARSE_BINS)
+        return append_features(
+            replace(features, term_starts=starts, terms=terms),
+            [(SCORE, score, 0) for score in range(len(terms))],
+            [edges_of(score, max_bins) for score in values],
+        )
+
     def relearn(self, features: Features) -> Features:
         """The same features with these rows' statistics, keeping those of levels that they lack."""
         fresh = self._learn_encoders(
@@ -97,43 +118,59 @@ class Featurizer:
     def member_buckets(
         self, features: Features, training: Dataset, held_out: Table | None, key: int
     ) -> tuple[Buckets, Buckets | None]:
-        """Both tables' buckets, with target statistics from the `training` rows alone."""
-        buckets = buckets_of(features, training.table, self.n_threads)
+        """Both tables' buckets, with target statistics and scores from `training` alone."""
+        buckets: Buckets
+        if features.encoders or len(features.terms):
+            buckets, features = self._training_buckets(features, training, key)
+        else:
+            buckets = buckets_of(features, training.table, self.n_threads)
+        return buckets, None if held_out is None else buckets_of(features, held_out, self.n_threads)
+
+    def _training_buckets(
+        self, features: Features, data: Dataset, key: int
+    ) -> tuple[Array, Features]:
+        """Buckets in which no statistic has seen its own row, and the features of these rows."""
+        bucketizer = Bucketizer(features)
+        buckets = bucketizer.bucketize(data.table, self.n_threads)
         if features.encoders:
-            assert isinstance(buckets, np.ndarray)
-            bucketizer, own, targets = Bucketizer(features), [], self._level_targets(training, key)
+            own, targets = [], self._level_targets(data, key)
             for i, encoder in enumerate(features.encoders):
-                levels = encoders.find_levels(training.table, encoder.columns, encoder.keys)
+                levels = encoders.find_levels(data.table, encoder.columns, encoder.keys)
                 theirs, ordered = encoders.encode(encoder.columns, *levels, targets)
                 own.append(encoders.with_means_of(encoder, theirs))
-                first = np.flatnonzero((features.definitions == (LOOKUP, i, COUNT + 1)).all(axis=1))
-                bucketizer.put(int(first[0]), ordered, buckets)
+                is_first = (features.definitions == (LOOKUP, i, COUNT + 1)).all(axis=1)
+                bucketizer.put(int(is_first.argmax()), ordered, buckets)
             features = replace(features, encoders=tuple(own))
         if len(features.terms):
-            n_inputs = len(features.term_starts) - 1
-            terms, loo = fit_terms(features, buckets[:n_inputs], self.loss.level_targets(training.y))
+            terms = self._fit_terms(features, data, buckets[: len(features.term_starts) - 1])
             features = replace(features, terms=terms)
             Bucketizer(features).refresh_scores(buckets)
-            if K.loo:
-                Bucketizer(features).put(len(features) - len(terms), loo, buckets)
-        return buckets, None if held_out is None else buckets_of(features, held_out, self.n_threads)
+        return buckets, features
+
+    def _fit_terms(self, features: Features, data: Dataset, buckets: Array) -> Array:
+        rows = sample_of(len(data), ridge.SAMPLE_ROWS, derive_key(self.key, "ridge"))
+        sample = data.take(rows)
+        targets = self.loss.level_targets(sample.y)
+        return ridge.fit_terms(features, buckets[:, rows], targets, sample.weights)
 
     def _learn_encoders(
         self, combinations: Sequence[Combination], rows: Array | slice
     ) -> list[tuple[Encoder, list[Array]]]:
-        """Each combination's encoder, and the edges of its slots as training rows will see them."""
+        """Each combination's encoder, and the edges of its slots.
+
+        Edges lie between the levels' final statistics. Finer ones would only let trees split on
+        the noise in training rows' statistics.
+        """
         if not combinations:
             return []
         targets = self._level_targets(self.data, self.key)
-        max_bins = min(self.max_bins, K.stat_bins)
+        max_bins = min(self.max_bins, _COARSE_BINS)
 
         def learn(columns: Combination) -> tuple[Encoder, list[Array]]:
             keys, places = encoders.find_levels(self.data.table, columns)
-            encoder, ordered = encoders.encode(columns, keys, places, targets)
-            if K.final_edges:
-                ordered = encoder.statistics[1:, places].astype(np.float64)
-            shares = encoder.statistics[COUNT, places[rows]].astype(np.float64)
-            return encoder, [edges_of(values, max_bins) for values in (shares, *ordered[:, rows])]
+            encoder = encoders.encode(columns, keys, places, targets)[0]
+            slots = (slot[places[rows]].astype(np.float64) for slot in encoder.statistics)
+            return encoder, [edges_of(values, max_bins) for values in slots]
 
         return parallel_map(learn, combinations, self._threads_for(len(combinations)))
 
@@ -156,9 +193,9 @@ def values_of(table: Table, definition: Definition, rows: Array | slice) -> Arra
     kind, first, second = definition
     if kind == VALUE:
         return table.column(first, rows)
-    columns = (first, second) if kind >= SUM else (first,)
+    columns = (first, second) if kind >= DIFFERENCE else (first,)
     schema = Schema(tuple(table.schema.columns[j] for j in columns), named=False)
-    local = np.array([(kind, 0, 1 if kind >= SUM else second)], np.int32)
+    local = np.array([(kind, 0, 1 if kind >= DIFFERENCE else second)], np.int32)
     block = np.stack([table.column(j, rows) for j in columns])
     values = np.empty((1, block.shape[1]))
     compute_features(formulas_of(schema, local, ()), np.zeros(1, np.int64), block, values)

@@ -1,17 +1,13 @@
 """A whole fit: from a dataset and parameters to a model and the record of its training."""
 
-import threading
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
-from typing import NamedTuple
 
-from gbtrees.data.features import Features
-from gbtrees.losses.base import Link, Loss
+from gbtrees.data.sparse import mostly_zeros
+from gbtrees.losses.base import Loss
 from gbtrees.model.model import Model
 from gbtrees.ops.buckets import Array
 from gbtrees.ops.randomness import derive_key
-from gbtrees.ops.threads import parallel_map
 from gbtrees.training import recipe
 from gbtrees.training.booster import Member
 from gbtrees.training.dataset import Dataset, normalize_weights
@@ -20,7 +16,7 @@ from gbtrees.training.featurizer import Featurizer
 from gbtrees.training.folds import Deal, deal
 from gbtrees.training.members import join_members, split_members, stack_losses
 from gbtrees.training.parameters import AUTO, MAX_OBLIVIOUS_DEPTH, Parameters
-from gbtrees.training.trainer import Trainer
+from gbtrees.training.trainer import Round, Trainer
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,17 +26,6 @@ class Fit:
     seed: int
     training_losses: Array  # [member, round], as users know the loss
     held_out_losses: Array  # the same, with no rounds if nothing was held out
-
-
-class Round(NamedTuple):
-    """What `on_round` is told, on the thread that trains the member."""
-
-    member: int
-    n_members: int
-    n_rounds: int  # done by this member so far
-    max_rounds: int
-    training_loss: float
-    held_out_loss: float | None
 
 
 @dataclass(frozen=True)
@@ -61,9 +46,9 @@ def fit(data: Dataset, validation: Dataset | None, job: Job) -> Fit:
     if validation is not None:
         validation = normalize_weights(replace(validation, y=loss.targets(validation.y, link)))[0]
 
-    parameters, places = _plan(data, validation is not None, mean_weight, link, job)
+    parameters, style, places = _plan(data, validation is not None, mean_weight, job)
     featurizer = Featurizer(data, loss, parameters.max_bins, job.seed, job.n_threads)
-    trainer = Trainer(featurizer, link, parameters, max(mean_weight, 1), places, validation)
+    trainer = Trainer(featurizer, link, parameters, style, max(mean_weight, 1), places, validation)
     if previous is None:
         features = featurizer.of_columns()
         if parameters.derived_features:
@@ -72,7 +57,7 @@ def fit(data: Dataset, validation: Dataset | None, job: Job) -> Fit:
     else:
         features = featurizer.relearn(previous.model.features)
         members = split_members(previous.model, previous.training_losses, previous.held_out_losses)
-    _train_members(trainer, members, features, job)
+    trainer.train_bag(members, features, job.on_round)
     return Fit(
         model=join_members(members, features, link),
         parameters=parameters,
@@ -83,22 +68,15 @@ def fit(data: Dataset, validation: Dataset | None, job: Job) -> Fit:
 
 
 def _plan(
-    data: Dataset, has_validation: bool, mean_weight: float, link: Link, job: Job
-) -> tuple[Parameters, Deal | None]:
+    data: Dataset, has_validation: bool, mean_weight: float, job: Job
+) -> tuple[Parameters, recipe.Style, Deal | None]:
     """The resolved parameters, and the deal of the rows if members hold some out."""
     asked = job.parameters if job.previous is None else _continued(job.parameters, job.previous)
-    facts = recipe.Facts(
-        len(data),
-        len(data.table.schema.columns),
-        len(link.base),
-        len(data),
-        mean_weight,
-        has_validation,
-    )
+    is_mostly_zeros = asked.preset == AUTO and mostly_zeros(data.table)
+    facts = recipe.Facts(len(data), len(data), mean_weight, is_mostly_zeros, has_validation)
     places = None
     if recipe.resolve(asked, facts).early_stopping and not has_validation:
-        classes = data.y if data.y.dtype.kind == "i" else None
-        places = deal(len(data), classes, data.groups, derive_key(job.seed, "folds"))
+        places = deal(data, derive_key(job.seed, "folds"))
         facts = facts._replace(n_places=places.n_places)
     parameters = recipe.resolve(asked, facts)
     if parameters.early_stopping and places is not None and places.n_places < 2:
@@ -112,7 +90,11 @@ def _plan(
             f"grow_policy={parameters.grow_policy!r} needs a max_depth of at most "
             f"{MAX_OBLIVIOUS_DEPTH}; found {parameters.max_depth}."
         )
-    return parameters, places if parameters.early_stopping else None
+    return (
+        parameters,
+        recipe.style_of(parameters, facts),
+        places if parameters.early_stopping else None,
+    )
 
 
 def _continued(asked: Parameters, previous: Fit) -> Parameters:
@@ -133,29 +115,3 @@ def _continued(asked: Parameters, previous: Fit) -> Parameters:
     if asked.learning_rate == AUTO:
         kept["learning_rate"] = previous.parameters.learning_rate
     return replace(asked, **kept)
-
-
-class _Abandoned(Exception):
-    """Ends a member's training because the fit has failed, or was interrupted, on another thread."""
-
-
-def _train_members(trainer: Trainer, members: list[Member], features: Features, job: Job) -> None:
-    n_at_once = min(job.n_threads, len(members))
-    abandoned = threading.Event()
-
-    def on_round(number: int, member: Member) -> None:
-        if abandoned.is_set():
-            raise _Abandoned
-        if job.on_round is not None:
-            rounds = len(member.trees), trainer.parameters.n_estimators
-            held_out = member.held_out_losses[-1] if member.held_out_losses else None
-            job.on_round(Round(number, len(members), *rounds, member.training_losses[-1], held_out))
-
-    def train(number: int) -> None:
-        n_threads = job.n_threads // n_at_once
-        trainer.train(number, members[number], features, n_threads, partial(on_round, number))
-
-    try:
-        parallel_map(train, range(len(members)), n_at_once)
-    finally:
-        abandoned.set()

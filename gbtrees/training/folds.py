@@ -6,6 +6,7 @@ import numpy as np
 
 from gbtrees.ops.buckets import Array
 from gbtrees.ops.randomness import row_hashes
+from gbtrees.training.dataset import Dataset
 
 
 class Deal(NamedTuple):
@@ -22,8 +23,9 @@ class Deal(NamedTuple):
         return np.flatnonzero(~is_held), np.flatnonzero(is_held)
 
 
-def deal(n_rows: int, classes: Array | None, groups: Array | None, key: int) -> Deal:
-    """Keep `groups` whole, or else spread each of the `classes` evenly."""
+def deal(data: Dataset, key: int) -> Deal:
+    """Keep groups whole, or else spread each class evenly."""
+    n_rows, groups, classes = len(data), data.groups, data.y if data.y.dtype.kind == "i" else None
     if groups is not None:
         distinct, groups = np.unique(groups, return_inverse=True)
         return Deal(_ranks(np.argsort(row_hashes(key, len(distinct))))[groups], len(distinct))

@@ -20,6 +20,7 @@ MAX_LEAVES = 1 << 17
 
 _HISTOGRAM_BYTES = 256 << 20
 _MAX_SLOTS = 512
+_NOISE_HALVED_AT = 50  # rounds; lasting noise on the choice of feature underfits
 _BLOCK_FEATURES = 32  # half a cache line of buckets; narrower blocks measured slower
 _COARSE_ONE = fine_scale(1.0) / 2**DROPPED_BITS  # a Hessian of 1, when it is the largest
 
@@ -39,7 +40,8 @@ class TreeRule:
     step_bound: float  # infinite for Newton leaves
     subsample: float
     feature_fraction: float
-    noise: float  # on the square root of a gain, in standard deviations of one row's step
+    threshold_noise: float  # on a gain's square root, in standard deviations of one row's step
+    feature_noise: float
     rounds_to_nearest: bool
     hessians_count_rows: bool  # every row's Hessian is 1
 
@@ -54,9 +56,7 @@ class Tree(NamedTuple):
     gains: Array
 
 
-def new_growth(
-    rule: TreeRule, n_rows: int, n_buckets: Array, is_sparse: bool
-) -> Growth:
+def new_growth(rule: TreeRule, n_rows: int, n_buckets: Array, is_sparse: bool) -> Growth:
     """Room to grow any tree that `rule` allows."""
     max_depth = min(rule.max_depth or MAX_LEAVES, MAX_LEAVES)
     max_leaves = min(rule.max_leaves or MAX_LEAVES, 2 ** min(max_depth, 17), max(n_rows, 2))
@@ -95,7 +95,7 @@ def new_growth(
         owners=np.empty(n_slots, np.int32),
         cell_starts=cell_starts,
         block_starts=block_starts,
-        noise=normal_table(NOISE_SIZE if rule.noise else 1),
+        noise=normal_table(NOISE_SIZE),
     )
 
 
@@ -123,9 +123,9 @@ def grow_tree(
     state["key"] = derive_key(key, 2)
     split_rule["l1"] = min(rule.l1 / gradient_unit, 1e30)
     split_rule["l2"] = min(max(rule.l2 / hessian_unit, 1e-3), 1e30)
-    from gbtrees.training.knobs import K
-    deviation = rule.noise * (squares / hessians) ** 0.5
-    split_rule["threshold_noise"], split_rule["feature_noise"] = deviation * K.tn / (1 + tree_id * K.tdecay), deviation * K.fn / (1 + tree_id * K.decay)
+    deviation = (squares / hessians) ** 0.5
+    split_rule["threshold_noise"] = rule.threshold_noise * deviation
+    split_rule["feature_noise"] = rule.feature_noise * deviation / (1 + tree_id / _NOISE_HALVED_AT)
     rows.grow(growth)
 
     nodes, notes = growth.nodes[: state["n_nodes"]].copy(), growth.notes[: state["n_nodes"]]

@@ -43,4 +43,6 @@ def split_members(model: Model, training_losses: Array, held_out_losses: Array) 
 def stack_losses(curves: Sequence[Sequence[float]]) -> Array:
     """``[member, round]``; a member that stopped early keeps its last loss."""
     length = max(map(len, curves))
-    return np.array([[*curve, *curve[-1:] * (length - len(curve))] for curve in curves], np.float64)
+    return np.array(
+        [[*curve, *list(curve[-1:]) * (length - len(curve))] for curve in curves], np.float64
+    )

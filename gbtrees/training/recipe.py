@@ -1,25 +1,39 @@
-"""The defaults."""
+"""The recipe: what every "auto" becomes. docs/accuracy.md gives what each part is worth.
+
+The rules look only at `Facts`. Their constants are few, and round on purpose.
+"""
 
 from dataclasses import asdict, replace
 from typing import Any, NamedTuple
 
 from gbtrees.training.dataset import TINY_ROWS
-from gbtrees.training.knobs import K
-from gbtrees.training.parameters import AUTO, Parameters
+from gbtrees.training.parameters import AUTO, MAX_OBLIVIOUS_DEPTH, Parameters
+
+TREE_BUDGET = 10_000  # for all bag members together
 
 
 class Facts(NamedTuple):
     """All that the recipe knows of the data."""
 
     n_rows: int
-    n_columns: int
-    n_logits: int
     n_places: int  # rows or groups that can be held out
     mean_weight: float
+    is_mostly_zeros: bool
     has_validation: bool
 
 
-_PLAIN: dict[str, Any] = {
+class Style(NamedTuple):
+    """The parts of the recipe that are not parameters."""
+
+    # Noise on the square root of each split's gain, in standard deviations of one row's step.
+    threshold_noise: float = 0.0
+    feature_noise: float = 0.0  # it fades as the rounds go by
+    # An average overfits later than its members do, so each keeps this multiple of its best round.
+    overshoot: float = 1.0
+    max_unpooled_logits: int = 8  # with more, splits are searched on four random pools of them
+
+
+PLAIN: dict[str, Any] = {
     "n_estimators": 100,
     "learning_rate": 0.1,
     "max_depth": 6,
@@ -40,12 +54,30 @@ _PLAIN: dict[str, Any] = {
 }
 
 
+class _Size(NamedTuple):
+    max_rows: float
+    n_bags: int
+    validation_fraction: float
+    n_estimators: int
+    learning_rate: float
+    max_depth: int
+    l2_regularization: float
+
+
+# Small tables gain most from averaging, and large ones from deeper trees.
+_SIZES = (
+    _Size(3_000, 6, 1 / 6, 1_000, 0.07, 6, 3.0),
+    _Size(30_000, 6, 1 / 6, 1_000, 0.1, 6, 3.0),
+    _Size(100_000, 4, 0.15, 1_000, 0.1, 6, 3.0),
+    _Size(300_000, 2, 0.1, 1_000, 0.1, 7, 10.0),
+    _Size(float("inf"), 1, 0.04, 400, 0.15, 8, 30.0),
+)
+
+
 def resolve(asked: Parameters, facts: Facts) -> Parameters:
-    """Give every parameter that is `AUTO` a value."""
+    """Give a value to every parameter that is `AUTO`."""
     given = {name: value for name, value in asdict(asked).items() if value != AUTO}
-    defaults = dict(_PLAIN)
-    if asked.preset == AUTO and facts.n_rows >= TINY_ROWS:
-        defaults |= _tuned(given, facts)
+    defaults = PLAIN | (_accurate(given, facts) if _aims_at_accuracy(asked, facts) else {})
     if given.get("max_leaf_nodes") is not None:
         defaults["grow_policy"] = "leafwise"
         if given.get("grow_policy", "leafwise") in ("leafwise", "depthwise"):
@@ -53,27 +85,36 @@ def resolve(asked: Parameters, facts: Facts) -> Parameters:
     return replace(asked, **defaults | given)
 
 
-def split_noise(parameters: Parameters, n_rows: int) -> float:
-    return K.noise if parameters.preset == AUTO and n_rows >= TINY_ROWS else 0.0
+def style_of(parameters: Parameters, facts: Facts) -> Style:
+    if not _aims_at_accuracy(parameters, facts):
+        return Style()
+    overshoot = 1.25 if parameters.n_bags > 1 else 1.0
+    return Style(1.5, 1.0, overshoot, max_unpooled_logits=4)
 
 
-def _tuned(given: dict[str, Any], facts: Facts) -> dict[str, Any]:
+def _aims_at_accuracy(parameters: Parameters, facts: Facts) -> bool:
+    return parameters.preset == AUTO and facts.n_rows >= TINY_ROWS
+
+
+def _accurate(given: dict[str, Any], facts: Facts) -> dict[str, Any]:
+    size = next(size for size in _SIZES if facts.n_rows <= size.max_rows)
     stops = given.get("early_stopping", facts.has_validation or facts.n_places > 1)
-    n_bags = given.get("n_bags", K.bags if stops else 1)
-    n_rounds = given.get("n_estimators", K.rounds if stops else 300)
+    holds_out = stops and not facts.has_validation
+    # Members that all see the same rows differ less, so fewer of them are worth their time.
+    n_bags = given.get("n_bags", min(size.n_bags, facts.n_places if holds_out else 2))
+    most_rounds = size.n_estimators if stops else size.n_estimators // 4
+    n_rounds = given.get("n_estimators", min(most_rounds, TREE_BUDGET // n_bags))
+    depth = given.get("max_depth", size.max_depth)
+    mixes = n_bags > 1 and depth is not None and depth <= MAX_OBLIVIOUS_DEPTH
     return {
-        "n_estimators": n_rounds,
-        "learning_rate": min(max(K.lr, 8 / n_rounds), 0.5),
-        "max_depth": K.depth,
-        "grow_policy": K.policy,
-        "min_samples_leaf": K.min_leaf,
-        "l2_regularization": K.l2 * max(facts.mean_weight, 1),
-        "subsample": K.sub,
-        "max_features": K.mf,
-        "max_bins": K.bins,
-        "n_bags": n_bags,
-        "derived_features": bool(K.arith or K.pairs or K.score),
         "early_stopping": stops,
-        "validation_fraction": min(1 / n_bags, 0.25) if n_bags > 1 else 0.15,
-        "n_iter_no_change": K.patience,
+        "n_bags": n_bags,
+        "validation_fraction": size.validation_fraction,
+        "n_estimators": n_rounds,
+        "learning_rate": min(max(size.learning_rate, 8 / n_rounds), 0.5),
+        "grow_policy": "mixed" if mixes else "depthwise",
+        "max_depth": size.max_depth,
+        "l2_regularization": size.l2_regularization * max(facts.mean_weight, 1),
+        "max_features": 0.4,
+        "derived_features": not facts.is_mostly_zeros,
     }

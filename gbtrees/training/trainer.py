@@ -1,9 +1,11 @@
-"""Training one bag member: its rows, its rule and its schedule."""
+"""Training a bag: each member's rows, rule and schedule."""
 
 import math
+import threading
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,14 +15,29 @@ from gbtrees.data.features import Features
 from gbtrees.losses.base import Link
 from gbtrees.ops.buckets import Buckets, SparseBuckets
 from gbtrees.ops.randomness import derive_key
+from gbtrees.ops.threads import parallel_map
 from gbtrees.training.booster import Member, Schedule, boost
 from gbtrees.training.dataset import TINY_ROWS, Dataset
 from gbtrees.training.featurizer import Featurizer
 from gbtrees.training.folds import Deal
 from gbtrees.training.grower import TreeRule, new_growth
-from gbtrees.training.knobs import K
 from gbtrees.training.parameters import Parameters
-from gbtrees.training.recipe import split_noise
+from gbtrees.training.recipe import Style
+
+
+class Round(NamedTuple):
+    """What `on_round` is told, on the thread that trains the member."""
+
+    member: int
+    n_members: int
+    n_rounds: int  # done by this member so far
+    max_rounds: int
+    training_loss: float
+    held_out_loss: float | None
+
+
+class _AbandonedError(Exception):
+    """Ends a member's training once the fit has failed, or was interrupted, on another thread."""
 
 
 @dataclass(frozen=True)
@@ -28,19 +45,46 @@ class Trainer:
     featurizer: Featurizer
     link: Link
     parameters: Parameters
+    style: Style
     weight_unit: float  # the user's weight of a row whose weight is 1 here
     deal: Deal | None  # None when every member trains on all the rows
     validation: Dataset | None
 
-    def train(
+    def train_bag(
+        self,
+        members: list[Member],
+        features: Features,
+        on_round: Callable[[Round], None] | None = None,
+    ) -> None:
+        """Boost all `members`, several at once: that needs less coordination than sharing one."""
+        n_threads = self.featurizer.n_threads
+        n_at_once, abandoned = min(n_threads, len(members)), threading.Event()
+
+        def report(number: int, member: Member) -> None:
+            if abandoned.is_set():
+                raise _AbandonedError
+            if on_round is not None:
+                rounds = len(member.trees), self.parameters.n_estimators
+                held_out = member.held_out_losses[-1] if member.held_out_losses else None
+                on_round(Round(number, len(members), *rounds, member.training_losses[-1], held_out))
+
+        def train(number: int) -> None:
+            share = (n_threads + number % n_at_once) // n_at_once
+            self._train(number, members[number], features, share, partial(report, number))
+
+        try:
+            parallel_map(train, range(len(members)), n_at_once)
+        finally:
+            abandoned.set()
+
+    def _train(
         self,
         number: int,
         member: Member,
         features: Features,
         n_threads: int,
         on_round: Callable[[Member], None],
-    ) -> Member:
-        """Boost `member`, the `number`-th of the bag."""
+    ) -> None:
         parameters, loss = self.parameters, self.featurizer.loss
         key = derive_key(derive_key(self.featurizer.key, "members"), number)
         training, held_out = self._datasets(number)
@@ -57,10 +101,14 @@ class Trainer:
         patience = parameters.n_iter_no_change if parameters.early_stopping else None
         report = partial(loss.report, link=self.link)
         schedule = Schedule(
-            parameters.n_estimators, parameters.learning_rate, patience, key, report
+            parameters.n_estimators,
+            parameters.learning_rate,
+            patience,
+            self.style.overshoot,
+            key,
+            report,
         )
         boost(member, rows, held_rows, growth, rule, schedule, on_round)
-        return member
 
     def _datasets(self, number: int) -> tuple[Dataset, Dataset | None]:
         data, parameters = self.featurizer.data, self.parameters
@@ -79,21 +127,18 @@ class Trainer:
         policy = parameters.grow_policy
         return TreeRule(
             n_logits=len(self.link.base),
-            pools_logits=len(self.link.base) > K.pool,
+            pools_logits=len(self.link.base) > self.style.max_unpooled_logits,
             policy=("depthwise", "oblivious")[number % 2] if policy == "mixed" else policy,
-            max_depth=parameters.max_depth + K.depth_obl
-            if policy == "mixed" and number % 2
-            else parameters.max_depth,
+            max_depth=parameters.max_depth,
             max_leaves=parameters.max_leaf_nodes,
             min_rows=parameters.min_samples_leaf,
             l1=parameters.l1_regularization / self.weight_unit / self.link.scale,
             l2=parameters.l2_regularization / self.weight_unit,
-            step_bound=loss.step_bound(data.y) * K.c
-            if parameters.leaf_update == "adagrad"
-            else math.inf,
+            step_bound=loss.step_bound(data.y) if parameters.leaf_update == "adagrad" else math.inf,
             subsample=float(parameters.subsample),
             feature_fraction=parameters.max_features,
-            noise=split_noise(parameters, len(data)),
+            threshold_noise=self.style.threshold_noise,
+            feature_noise=self.style.feature_noise,
             rounds_to_nearest=len(data) < TINY_ROWS,
             hessians_count_rows=loss.has_constant_hessian and data.weights is None,
         )

@@ -35,10 +35,10 @@ def test_calendar_parts_equal_those_of_pandas(origin_row):
 
 def test_arithmetic_equals_numpys_with_zeros_blanks_and_infinities():
     a, b = np.reshape(np.meshgrid(*[[0, 1.5, -4, np.nan, np.inf]] * 2), (2, -1))
-    operations = kinds.SUM, kinds.DIFFERENCE, kinds.PRODUCT, kinds.RATIO
+    operations = kinds.DIFFERENCE, kinds.PRODUCT, kinds.RATIO
     found = computed(learn_table(np.column_stack([a, b])), [(kind, 0, 1) for kind in operations])
     with np.errstate(all="ignore"):
-        assert_array_equal(found, [a + b, a - b, a * b, a / b])
+        assert_array_equal(found, [a - b, a * b, a / b])
 
 
 def test_an_indicator_tells_missing_from_unseen():

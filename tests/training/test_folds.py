@@ -2,7 +2,14 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from gbtrees.training.folds import deal
+from gbtrees.data.reading import learn_table
+from gbtrees.training import folds
+from gbtrees.training.dataset import Dataset
+
+
+def deal(n_rows, classes, groups, key):
+    y = np.zeros(n_rows) if classes is None else classes
+    return folds.deal(Dataset(learn_table(np.zeros((n_rows, 1))), y, None, groups), key)
 
 
 def test_members_hold_out_every_row_exactly_once():

@@ -1,0 +1,71 @@
+"""Ridge scores: linear summaries of all features, for the oblique trends that trees fit slowly.
+
+A score is stored as a term for each bucket of each input, so it is bounded, takes missing values
+in its stride, and is the same for a row in any batch.
+"""
+
+from itertools import combinations
+
+import numpy as np
+
+from gbtrees.data.features import Features
+from gbtrees.ops.buckets import Array
+
+SAMPLE_ROWS = 20_000
+
+# Inputs and targets are rounded to whole numbers of these steps, which makes the sums of their
+# products exact, whatever order BLAS adds them in.
+_STEPS = 64
+_TARGET_STEPS = 4096
+_MAX_DEVIATIONS = 4
+_MAX_CONTRASTED = 6  # up to this many classes get a score for each pair, rather than for each class
+_PENALTIES = np.geomspace(0.1, 1e4, 21)
+
+
+def fit_terms(features: Features, buckets: Array, targets: Array, weights: Array | None) -> Array:
+    """`Features.terms` that predict ``targets[k, row]`` from the leading features' `buckets`."""
+    weights = np.ones(buckets.shape[1]) if weights is None else weights / weights.mean(dtype=float)
+    edges = np.split(features.edges, features.edge_starts[1:-1])
+    tables = [_standardised(edges[j], column, weights) for j, column in enumerate(buckets)]
+    inputs = np.array([table[column] for table, column in zip(tables, buckets, strict=True)])
+    centered = targets - np.average(targets, axis=1, weights=weights)[:, None]
+    roots = np.sqrt(weights)
+    slopes = _ridge(np.rint(inputs * roots), np.rint(centered * roots * _TARGET_STEPS))
+    if 2 < len(slopes) <= _MAX_CONTRASTED:
+        slopes = np.array([a - b for a, b in combinations(slopes, 2)])
+    # Coarse enough to hide the last bits, in which LAPACK builds differ.
+    slopes = np.rint(slopes * 2**16) / 2**16
+    terms = np.repeat(slopes, list(map(len, tables)), axis=1) * np.concatenate(tables) / _STEPS
+    return np.ascontiguousarray(terms, np.float32)
+
+
+def _standardised(edges: Array, column: Array, weights: Array) -> Array:
+    """Each bucket's standardised middle, in steps. A missing value is at the mean."""
+    shares = np.bincount(column, weights, len(edges) + 2)[1:]
+    finite = edges[np.isfinite(edges)]
+    if np.count_nonzero(shares) < 2:
+        return np.zeros(len(edges) + 2)
+    if len(finite) < 2:
+        middles = np.arange(len(shares), dtype=np.float64)
+    else:
+        edges = np.clip(edges, finite[0], finite[-1]) / abs(finite).max()
+        bounds = np.concatenate([[2 * edges[0] - edges[1]], edges, [2 * edges[-1] - edges[-2]]])
+        middles = (bounds[:-1] + bounds[1:]) / 2
+    shares = shares / shares.sum()
+    middles -= (middles * shares).sum()
+    middles /= np.sqrt((middles**2 * shares).sum()) or 1
+    return np.concatenate([[0], np.rint(middles.clip(-_MAX_DEVIATIONS, _MAX_DEVIATIONS) * _STEPS)])
+
+
+def _ridge(inputs: Array, targets: Array) -> Array:
+    """Slopes ``[target, input]``, at the penalty that generalised cross-validation prefers."""
+    spectrum, vectors = np.linalg.eigh(inputs @ inputs.T / _STEPS**2)
+    projected = vectors.T @ (inputs @ targets.T) / (_STEPS * _TARGET_STEPS)
+    spectrum, penalties = spectrum.clip(0), _PENALTIES[:, None]
+    explained = (
+        (projected**2).sum(axis=1) * (spectrum + 2 * penalties) / (spectrum + penalties) ** 2
+    )
+    errors = (targets**2).sum() / _TARGET_STEPS**2 - explained.sum(axis=1)
+    freedom = inputs.shape[1] - 1 - (spectrum / (spectrum + penalties)).sum(axis=1)
+    penalty = _PENALTIES[np.argmin(np.where(freedom > 1, errors / freedom.clip(1) ** 2, np.inf))]
+    return (vectors @ (projected / (spectrum + penalty)[:, None])).T
