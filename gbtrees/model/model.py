@@ -17,7 +17,7 @@ class Model:
     """Immutable, so a thread that predicts never sees half a change.
 
     The *leaf table* has a row per node: its parameters are ``trees.values``, beside `accumulators`.
-    Trees are ordered by round, then by member, and children have higher ids than their parents.
+    Trees are ordered by round, then by member, and a split's children follow it side by side.
     """
 
     features: Features

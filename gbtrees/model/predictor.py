@@ -12,11 +12,19 @@ from gbtrees.data.table import Table
 from gbtrees.ops.buckets import Array, Buckets
 from gbtrees.ops.ensemble import FEATURE, Trees, ensemble_of, first_trees, pruning_of
 from gbtrees.ops.layout import spread_entries
-from gbtrees.ops.predict import BATCH_ROWS, Program, compile_program, predict_batch, predict_rows
+from gbtrees.ops.machine import aligned_zeros
+from gbtrees.ops.predict import (
+    BATCH_ROWS,
+    Program,
+    compile_program,
+    compile_steps,
+    predict_batch,
+    predict_rows,
+)
 from gbtrees.ops.threads import parallel_map, slices
 from gbtrees.ops.walk import advance
 
-_FEW_ROWS = 32  # up to here, walking each row is quicker than testing every split
+_FEW_ROWS = 12  # up to here, walking each row is quicker than testing every split
 _SPARSE_CHUNK_ROWS = 1024
 
 
@@ -26,7 +34,7 @@ class Predictor:
     def __init__(self, features: Features, trees: Trees, base: Array) -> None:
         tested = trees.nodes[:, FEATURE]
         self._features, self._base, self._all_trees = features, base, trees
-        self._bucketizer = Bucketizer(features, np.unique(tested[tested >= 0]))
+        self._bucketizer = Bucketizer(features, np.unique(tested.clip(0)))  # never none at all
         nodes = trees.nodes.copy()
         nodes[tested >= 0, FEATURE] = np.searchsorted(self._bucketizer.wanted, tested[tested >= 0])
         self._trees = trees._replace(nodes=nodes)
@@ -37,7 +45,7 @@ class Predictor:
         if table.n_rows <= _FEW_ROWS:
             buckets = np.empty((n_features, table.n_rows), np.uint8)
             self._bucketizer.fill(table.block(slice(None)), buckets, 0)
-            predict_rows(self._trees, buckets, logits)
+            predict_rows(self._trees, self._steps, buckets, logits)
             return logits
         is_sparse = self._is_sparse(table)
         chunks = slices(
@@ -47,8 +55,7 @@ class Predictor:
         sparse = sparse_buckets(self._features, table.sparse, n_threads) if is_sparse else None
 
         def predict(rows: slice) -> None:
-            # The extra 64 bytes keep the features from competing for the same cache sets.
-            width = -(-(rows.stop - rows.start) // BATCH_ROWS) * BATCH_ROWS + 64
+            width = -(-(rows.stop - rows.start) // BATCH_ROWS) * BATCH_ROWS
             buckets = np.zeros((n_features, width), np.uint8)
             if sparse is None:
                 self._bucketizer.fill(table.block(rows), buckets, 0)
@@ -58,7 +65,8 @@ class Predictor:
             if program is None:
                 _Cache(buckets, logits[rows]).advance(self._trees)
             else:
-                predict_batch(program, buckets.view(np.int8), logits[rows])
+                shifted = aligned_zeros((n_features, 2, BATCH_ROWS), np.int8)
+                predict_batch(program, buckets.view(np.int8), shifted, logits[rows])
 
         parallel_map(predict, chunks, n_threads)
         return logits
@@ -85,6 +93,10 @@ class Predictor:
     @cached_property
     def _program(self) -> Program | None:
         return compile_program(self._trees)
+
+    @cached_property
+    def _steps(self) -> Array:
+        return compile_steps(self._trees)
 
     @cached_property
     def _cell_places(self) -> Array:

@@ -143,9 +143,12 @@ def _check_splits(trees: Trees, features: Features) -> None:
     is_split = trees.nodes[:, LEFT] >= 0
     splits = trees.nodes[is_split]
     _require((splits[:, FEATURE] < len(features)).all(), "a split tests an unknown feature")
-    in_range = (splits[:, LOW] >= 0) & (splits[:, HIGH] < features.n_buckets[splits[:, FEATURE]])
+    in_range = np.isin(splits[:, LOW], (0, 1)) & (
+        splits[:, HIGH] < features.n_buckets[splits[:, FEATURE]]
+    )
     _require(in_range.all(), "a split tests a bucket out of range")
-    _require((splits[:, [LEFT, RIGHT]] > ids[is_split, None]).all(), "a child precedes its parent")
+    _require((splits[:, LEFT] > ids[is_split]).all(), "a child precedes its parent")
+    _require((splits[:, RIGHT] == splits[:, LEFT] + 1).all(), "two siblings are apart")
     _require(
         np.isfinite(trees.values).all() and np.isfinite(trees.weights).all(), "a leaf is infinite"
     )

@@ -18,7 +18,7 @@ import numpy as np
 
 from gbtrees.ops.buckets import LANES, MAX_BUCKETS, Array, SparseBuckets, by_storage
 from gbtrees.ops.compiler import Scalar, piece
-from gbtrees.ops.machine import prefetch, reinterpret, stack_array
+from gbtrees.ops.machine import CACHE_LINE, prefetch, reinterpret, stack_array
 from gbtrees.ops.shards import LOOKAHEAD
 from gbtrees.ops.simd import convert, load, store, unpack
 
@@ -90,7 +90,7 @@ def _add_single_words(block: Array, run: Run, words: Array, cells: Array) -> Non
 def _add_word_vectors(block: Array, run: Run, n_words: int, halves: Array, cells: Array) -> None:
     rows, n_rows, n_features = run.rows, run.n_rows, run.n_features
     width = 2 * _compiled_cell_width(n_words)
-    offsets = stack_array(64, np.int64)
+    offsets = stack_array(CACHE_LINE, np.int64)  # no block has more features
     for i in range(n_rows):
         ahead = rows[i + LOOKAHEAD]
         prefetch(block, ahead * block.shape[1])

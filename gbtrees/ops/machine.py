@@ -1,5 +1,6 @@
 """What kernels need that Numba does not offer: atomics, prefetch, stack arrays."""
 
+import math
 import sys
 from typing import Any
 
@@ -20,7 +21,7 @@ give_way = types.ExternalFunction(
 
 def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
     """`numpy.zeros`, starting on a cache line."""
-    size = int(np.prod(shape)) * np.dtype(dtype).itemsize
+    size = math.prod(shape) * np.dtype(dtype).itemsize
     memory = np.zeros(size + CACHE_LINE, np.uint8)
     start = -memory.ctypes.data % CACHE_LINE
     return memory[start : start + size].view(dtype).reshape(shape)

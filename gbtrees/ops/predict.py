@@ -3,6 +3,11 @@
 A batch does not walk the trees. Every split is tested for many rows at once, on one byte per row:
 each row carries the number of the leaf that it has reached so far, a left child keeps its parent's
 number, and split ``i`` of a tree gives ``i + 1`` to the rows that it sends right.
+
+A few rows do walk, through many trees at once, on nodes packed for that.
+
+Both need trees as the booster makes them: `low` is 0 or 1, and a split's children come after it,
+side by side.
 """
 
 from typing import NamedTuple
@@ -14,21 +19,31 @@ from gbtrees.ops.compiler import kernel, piece
 from gbtrees.ops.ensemble import FEATURE, HIGH, LEFT, LOW, RIGHT, Trees
 from gbtrees.ops.machine import flat, stack_array
 from gbtrees.ops.simd import load, splat, store, where
-from gbtrees.ops.walk import child_of, field_of
 
-BATCH_ROWS = 256
+BATCH_ROWS = 128  # more would not fit the registers of AVX2
 MAX_LEAVES = 256
-_TREES_AT_ONCE = 4
-_WALKED_AT_ONCE = 256
+
+_TREES_AT_ONCE = 8
+_LEAVES_AT_ONCE = _TREES_AT_ONCE * BATCH_ROWS
+_WALKED_AT_ONCE = 32
 
 TEST = np.dtype(
     [
-        ("feature", np.uint32),
-        ("shift", np.int8),  # a row goes right when bucket + shift > limit, in wrapping int8
-        ("limit", np.int8),
+        ("column", np.uint32),  # where the feature, less `low`, starts among the shifted buckets
+        ("limit", np.int8),  # the least shifted bucket that goes right
         ("leaf", np.int8),
         ("right_leaf", np.int8),
-    ]
+    ],
+    align=True,
+)
+STEP = np.dtype(
+    [
+        ("left", np.uint32),  # counted over all trees; a leaf's is itself
+        ("feature", np.uint32),
+        ("low", np.uint8),
+        ("span", np.uint8),
+    ],
+    align=True,
 )
 
 
@@ -41,7 +56,7 @@ class Program(NamedTuple):
 
 
 def compile_program(trees: Trees) -> Program | None:
-    """None if a tree has too many leaves. Children must have higher ids than their parents."""
+    """None if a tree has too many leaves."""
     n_splits = np.diff(trees.starts) // 2
     if n_splits.max(initial=0) >= MAX_LEAVES:
         return None
@@ -65,80 +80,96 @@ def _fill_program(trees: Trees, program: Program) -> None:
                     program.leaf_values[first_test + tree + leaves[node], k] = value
                 continue
             test, n_tests = program.tests[first_test + n_tests], n_tests + 1
-            test.feature, test.leaf, test.right_leaf = nodes[node, FEATURE], leaves[node], n_tests
-            test.shift = 128 - nodes[node, LOW]
-            test.limit = nodes[node, HIGH] - nodes[node, LOW] - 128
+            span = nodes[node, HIGH] - nodes[node, LOW]
+            test.column = (2 * nodes[node, FEATURE] + nodes[node, LOW]) * BATCH_ROWS
+            test.limit, test.leaf = span - 127, leaves[node]
+            test.right_leaf = n_tests if span < 255 else leaves[node]
             leaves[nodes[node, LEFT]], leaves[nodes[node, RIGHT]] = leaves[node], n_tests
 
 
 @piece
-def _find_leaves(tests: Array, buckets: Array, start: int, leaves: Array) -> None:
+def _find_leaves(tests: Array, shifted: Array, leaves: Array) -> None:
     reached = splat(np.int8(0), BATCH_ROWS)
     for i in range(len(tests)):
         test = tests[i]
-        column = load(buckets, test.feature * buckets.shape[1] + start, BATCH_ROWS)
-        moves = (column + test.shift > test.limit) & (reached == test.leaf)
+        moves = (load(shifted, test.column, BATCH_ROWS) >= test.limit) & (reached == test.leaf)
         reached = where(moves, splat(test.right_leaf, BATCH_ROWS), reached)
     store(leaves, 0, reached)
 
 
+@piece
+def _add_leaves(values: Array, firsts: Array, leaves: Array, sums: Array) -> None:
+    if len(firsts) == _TREES_AT_ONCE and sums.shape[1] == 1:
+        for row in range(len(sums)):
+            total = flat(sums)[row]
+            for i in range(_TREES_AT_ONCE):
+                total += flat(values)[firsts[i] + np.uint8(leaves[i * BATCH_ROWS + row])]
+            flat(sums)[row] = total
+        return
+    for i in range(len(firsts)):
+        for row in range(len(sums)):
+            leaf = firsts[i] + np.uint8(leaves[np.uintp(i * BATCH_ROWS + row)])
+            for k in range(sums.shape[1]):
+                sums[row, k] += values[leaf, k]
+
+
 @kernel
-def predict_batch(program: Program, buckets: Array, logits: Array) -> None:
-    """Add every tree to `logits`; `buckets` is int8 ``[feature, row]``, padded to whole batches."""
-    starts, values, n_trees = program.test_starts, program.leaf_values, len(program.test_starts) - 1
-    leaves = stack_array(1024, np.int8)
-    firsts = stack_array(_TREES_AT_ONCE, np.uint64)
+def predict_batch(program: Program, buckets: Array, shifted: Array, logits: Array) -> None:
+    """Add every tree to `logits`; `buckets` is int8 ``[feature, row]``, padded to whole batches.
+
+    `shifted` is int8 scratch ``[feature, 2, BATCH_ROWS]``. It gets each bucket less 128, and less
+    129, which wraps a missing value round to the top: either way a test is one signed comparison.
+    """
+    starts, n_trees = program.test_starts, len(program.test_starts) - 1
+    leaves, firsts = stack_array(_LEAVES_AT_ONCE, np.int8), stack_array(_TREES_AT_ONCE, np.uint64)
     for start in range(0, len(logits), BATCH_ROWS):
-        sums = logits[start : start + BATCH_ROWS]
+        for feature in range(len(buckets)):
+            column = load(buckets, feature * buckets.shape[1] + start, BATCH_ROWS)
+            store(shifted, 2 * feature * BATCH_ROWS, column + -128)
+            store(shifted, (2 * feature + 1) * BATCH_ROWS, column + 127)
         for first in range(0, n_trees, _TREES_AT_ONCE):
             n_now = min(_TREES_AT_ONCE, n_trees - first)
             for i in range(n_now):
                 tests = program.tests[starts[first + i] : starts[first + i + 1]]
-                _find_leaves(tests, buckets, start, leaves[i * BATCH_ROWS :])
+                _find_leaves(tests, shifted, leaves[i * BATCH_ROWS :])
                 firsts[i] = starts[first + i] + first + i
-            if n_now == _TREES_AT_ONCE and logits.shape[1] == 1:
-                for row in range(len(sums)):
-                    total = flat(sums)[row]
-                    for i in range(_TREES_AT_ONCE):
-                        total += flat(values)[firsts[i] + np.uint8(leaves[i * BATCH_ROWS + row])]
-                    flat(sums)[row] = total
-                continue
-            for i in range(n_now):
-                for row in range(len(sums)):
-                    leaf = firsts[i] + np.uint8(leaves[np.uintp(i * BATCH_ROWS + row)])
-                    for k in range(logits.shape[1]):
-                        sums[row, k] += values[leaf, k]
+            sums = logits[start : start + BATCH_ROWS]
+            _add_leaves(program.leaf_values, firsts[:n_now], leaves, sums)
+
+
+def compile_steps(trees: Trees) -> Array:
+    """The nodes as `STEP`s."""
+    nodes, steps = trees.nodes, np.zeros(len(trees.nodes), STEP)
+    is_split, roots = nodes[:, LEFT] >= 0, np.repeat(trees.starts[:-1], np.diff(trees.starts))
+    steps["left"] = np.where(is_split, roots + nodes[:, LEFT], np.arange(len(nodes)))
+    steps["feature"], steps["low"] = nodes[:, FEATURE] * is_split, nodes[:, LOW] * is_split
+    steps["span"] = np.where(is_split, nodes[:, HIGH] - nodes[:, LOW], 255)
+    return steps
 
 
 @kernel
-def predict_rows(trees: Trees, buckets: Array, logits: Array) -> None:
+def predict_rows(trees: Trees, steps: Array, buckets: Array, logits: Array) -> None:
     """Add every tree to `logits`, a row at a time; `buckets` is uint8 ``[feature, row]``.
 
     Many trees take a step before any takes the next, so that their loads overlap.
     """
-    nodes, n_trees = trees.nodes, len(trees.weights)
-    reached = stack_array(_WALKED_AT_ONCE, np.uint64)
-    walking = stack_array(_WALKED_AT_ONCE, np.uint8)
+    n_trees, reached = len(trees.weights), stack_array(_WALKED_AT_ONCE, np.uint32)
     for first in range(0, n_trees, _WALKED_AT_ONCE):
-        roots, n_now = trees.starts[first:], min(_WALKED_AT_ONCE, n_trees - first)
+        roots, weights = trees.starts[first:], trees.weights[first : first + _WALKED_AT_ONCE]
         for row in range(len(logits)):
-            n_walking = np.uintp(0)
-            for i in range(n_now):
-                reached[i], walking[n_walking] = roots[i], i
-                n_walking += np.uintp(field_of(nodes, reached[i], LEFT) >= 0)
-            while n_walking:
-                n_left = np.uintp(0)
-                for position in range(n_walking):
-                    tree = walking[position]
-                    node = reached[tree]
-                    node = reached[tree] = np.uintp(roots[tree]) + child_of(
-                        nodes, node, buckets, row
+            for i in range(len(weights)):
+                reached[i] = roots[i]
+            has_moved = np.uint32(1)
+            while has_moved:
+                has_moved = np.uint32(0)
+                for i in range(len(weights)):
+                    step = steps[reached[i]]
+                    has_moved = np.uint32(has_moved | step.left ^ reached[i])
+                    reached[i] = step.left + (
+                        np.uint8(buckets[step.feature, row] - step.low) > step.span
                     )
-                    walking[n_left] = tree
-                    n_left += np.uintp(field_of(nodes, node, LEFT) >= 0)
-                n_walking = n_left
             for k in range(logits.shape[1]):
                 total = logits[row, k]
-                for i in range(n_now):
-                    total += trees.weights[np.uintp(first + i)] * trees.values[reached[i], k]
+                for i in range(len(weights)):
+                    total += weights[i] * trees.values[reached[i], k]
                 logits[row, k] = total

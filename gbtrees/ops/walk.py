@@ -32,22 +32,31 @@ _BLOCK = 512
 
 
 @piece
-def field_of(nodes: Array, node: int, field: int) -> int:
+def _field_of(nodes: Array, node: int, field: int) -> int:
     return flat(nodes)[np.uintp(5 * np.int64(node) + field)]
 
 
 @piece
-def child_of(nodes: Array, node: int, buckets: Buckets, row: int) -> Scalar:
+def _child_of(nodes: Array, node: int, feature: int, buckets: Buckets, row: int) -> int:
     """Where a split sends a row. An index, since a branch would be mispredicted on half of them."""
-    bucket = bucket_at(buckets, field_of(nodes, node, FEATURE), row)
-    left = goes_left(bucket, field_of(nodes, node, LOW), field_of(nodes, node, HIGH))
-    return np.uint32(field_of(nodes, node, RIGHT - left))
+    bucket = bucket_at(buckets, feature, row)
+    left = goes_left(bucket, _field_of(nodes, node, LOW), _field_of(nodes, node, HIGH))
+    return _field_of(nodes, node, RIGHT - left)
 
 
 @piece
-def _to_leaf(nodes: Array, node: int, buckets: Buckets, row: int) -> int:
-    while field_of(nodes, node, LEFT) >= 0:
-        node = child_of(nodes, node, buckets, row)
+def _step_down(nodes: Array, node: Scalar, buckets: Buckets, row: int) -> Scalar:
+    """The next node on a row's path, without a branch; a leaf stays where it is."""
+    feature = np.int64(_field_of(nodes, node, FEATURE))
+    at_leaf = feature >> 63
+    child = _child_of(nodes, node, feature - at_leaf, buckets, row)
+    return np.uintp(child ^ (child ^ np.int64(node)) & at_leaf)
+
+
+@piece
+def _to_leaf(nodes: Array, node: Scalar, buckets: Buckets, row: int) -> Scalar:
+    while _field_of(nodes, node, FEATURE) >= 0:
+        node = np.uint32(_child_of(nodes, node, _field_of(nodes, node, FEATURE), buckets, row))
     return node
 
 
@@ -97,21 +106,29 @@ def _add_tree(
 ) -> None:
     """Walk `rows` of a block from the root of `tree`, and add its weighted leaf values.
 
-    All rows take a step before any takes the next, so that their loads overlap.
+    All rows take a step before any takes the next, so that their loads overlap. Those that have
+    arrived are set aside only now and then: doing so at each step would stall the later loads.
     """
     start, stop = trees.starts[tree], trees.starts[tree + 1]
     nodes, values, weight = trees.nodes[start:stop], trees.values[start:stop], trees.weights[tree]
-    walking, n_walking = stack_array(_BLOCK, np.uint16), np.uintp(len(rows) * (len(nodes) > 1))
+    walking, reached = stack_array(_BLOCK, np.uint16), stack_array(_BLOCK, np.uint64)
     for i in range(len(rows)):
-        walking[i], node_ids[rows[i]] = rows[i], 0
+        walking[i], reached[i], node_ids[rows[i]] = rows[i], 0, 0
+    n_walking = len(rows) if len(nodes) > 1 else 0
     while n_walking:
-        n_left = np.uintp(0)
+        n_left = 0
         for i in range(n_walking):
-            row = walking[i]
-            node = np.uint32(node_ids[row])
-            node = child_of(nodes, node, buckets, first_row + row)
-            node_ids[row], walking[n_left] = node, row
-            n_left += np.uintp(field_of(nodes, node, LEFT) >= 0)
+            node = reached[i] = _step_down(nodes, reached[i], buckets, first_row + walking[i])
+            n_left += _field_of(nodes, node, LEFT) >= 0
+        if 2 * n_left > n_walking:
+            continue
+        for i in range(n_walking):
+            node_ids[walking[i]] = reached[i]
+        n_kept = 0
+        for i in range(n_walking if n_left else 0):
+            row, node = walking[i], reached[i]
+            walking[np.uintp(n_kept)], reached[np.uintp(n_kept)] = row, node
+            n_kept += _field_of(nodes, node, LEFT) >= 0
         n_walking = n_left
     for i in range(len(rows)):
         row, leaf = rows[i], np.uint32(node_ids[rows[i]])

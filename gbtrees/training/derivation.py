@@ -38,7 +38,7 @@ _PROBE: dict[str, Any] = {
     "validation_fraction": 0.25,
     "n_iter_no_change": 10,
 }
-_CLEARLY_LOWER = 0.995
+_LEAST_GAIN = 0.005  # of the held-out loss
 
 _TOP_NUMBERS, _KEPT_ARITHMETIC = 6, 8
 _TOP_FOR_PAIRS, _TOP_FOR_TRIPLES, _KEPT_COMBINATIONS = 8, 5, 16
@@ -59,6 +59,8 @@ def derive(trainer: Trainer, features: Features) -> Features:
     prober = _prober(trainer)
     if prober is None:
         return features
+    # With more rows than the probe saw, trees need less help.
+    least_gain = _LEAST_GAIN * (len(featurizer.data) / len(prober.featurizer.data)) ** 0.5
     best = _probe(prober, features)
     by_column = best.gains @ features.source_shares()
     ranked = [int(j) for j in np.argsort(-by_column, kind="stable") if by_column[j] > 0]
@@ -67,7 +69,7 @@ def derive(trainer: Trainer, features: Features) -> Features:
         if extend is None:
             continue
         trial = _probe(prober, extend(prober.featurizer, best.features))
-        if trial.loss < _CLEARLY_LOWER * best.loss:
+        if trial.loss < (1 - least_gain) * best.loss:
             is_whole = prober.featurizer.data is featurizer.data
             best, features = trial, trial.features if is_whole else extend(featurizer, features)
     return features

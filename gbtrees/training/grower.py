@@ -11,7 +11,7 @@ from gbtrees.ops.buckets import Array, cell_starts_of
 from gbtrees.ops.gradients import DROPPED_BITS, N_POOLS, SHARD_ROWS, fine_scale
 from gbtrees.ops.growth import Growth
 from gbtrees.ops.leaves import finish_tree
-from gbtrees.ops.machine import aligned_zeros
+from gbtrees.ops.machine import CACHE_LINE, aligned_zeros
 from gbtrees.ops.randomness import derive_key, normal_table, row_hashes
 from gbtrees.ops.split import NOISE_SIZE, RULE, SPLIT
 
@@ -21,7 +21,7 @@ MAX_LEAVES = 1 << 17
 _HISTOGRAM_BYTES = 256 << 20
 _MAX_SLOTS = 512
 _NOISE_HALVED_AT = 50  # rounds; lasting noise on the choice of feature underfits
-_BLOCK_FEATURES = 32  # half a cache line of buckets; narrower blocks measured slower
+_BLOCK_FEATURES = 32  # narrower blocks fit the nearest cache better, yet measured slower
 _COARSE_ONE = fine_scale(1.0) / 2**DROPPED_BITS  # a Hessian of 1, when it is the largest
 
 
@@ -72,7 +72,9 @@ def new_growth(rule: TreeRule, n_rows: int, n_buckets: Array, is_sparse: bool) -
     max_splits = (
         1 if rule.policy == "leafwise" else n_slots if n_slots == n_needed else n_slots // 2
     )
-    n_blocks = 1 if is_sparse else -(-len(n_buckets) // _BLOCK_FEATURES)
+    # Rows of a large table come from main memory, where a second block costs a second miss.
+    is_one_line = len(n_buckets) <= CACHE_LINE and n_rows > SHARD_ROWS
+    n_blocks = 1 if is_sparse or is_one_line else -(-len(n_buckets) // _BLOCK_FEATURES)
     block_starts = np.arange(n_blocks + 1) * len(n_buckets) // n_blocks
 
     state, split_rule = np.zeros(1, steps.STATE), np.zeros(1, RULE)

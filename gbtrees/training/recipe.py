@@ -60,17 +60,17 @@ class _Size(NamedTuple):
     validation_fraction: float
     n_estimators: int
     learning_rate: float
-    max_depth: int
     l2_regularization: float
+    max_features: float
 
 
-# Small tables gain most from averaging, and large ones from deeper trees.
+# Small tables gain most from averaging, and large ones from spending the time on rounds.
 _SIZES = (
-    _Size(3_000, 6, 1 / 6, 1_000, 0.07, 6, 3.0),
-    _Size(30_000, 6, 1 / 6, 1_000, 0.1, 6, 3.0),
-    _Size(100_000, 4, 0.15, 1_000, 0.1, 6, 3.0),
-    _Size(300_000, 2, 0.1, 1_000, 0.1, 7, 10.0),
-    _Size(float("inf"), 1, 0.04, 400, 0.15, 8, 30.0),
+    _Size(3_000, 6, 1 / 6, 1_000, 0.07, 3.0, 0.4),
+    _Size(30_000, 6, 1 / 6, 1_000, 0.1, 3.0, 0.4),
+    _Size(100_000, 4, 0.15, 1_000, 0.1, 3.0, 0.4),
+    _Size(400_000, 2, 0.1, 1_000, 0.1, 10.0, 0.4),
+    _Size(float("inf"), 1, 0.02, 850, 0.2, 200.0, 1.0),
 )
 
 
@@ -104,17 +104,16 @@ def _accurate(given: dict[str, Any], facts: Facts) -> dict[str, Any]:
     n_bags = given.get("n_bags", min(size.n_bags, facts.n_places if holds_out else 2))
     most_rounds = size.n_estimators if stops else size.n_estimators // 4
     n_rounds = given.get("n_estimators", min(most_rounds, TREE_BUDGET // n_bags))
-    depth = given.get("max_depth", size.max_depth)
-    mixes = n_bags > 1 and depth is not None and depth <= MAX_OBLIVIOUS_DEPTH
+    depth = given.get("max_depth", PLAIN["max_depth"])
+    policy = "mixed" if n_bags > 1 else "oblivious" if size.n_bags == 1 else "depthwise"
     return {
         "early_stopping": stops,
         "n_bags": n_bags,
         "validation_fraction": size.validation_fraction,
         "n_estimators": n_rounds,
         "learning_rate": min(max(size.learning_rate, 8 / n_rounds), 0.5),
-        "grow_policy": "mixed" if mixes else "depthwise",
-        "max_depth": size.max_depth,
+        "grow_policy": policy if depth and depth <= MAX_OBLIVIOUS_DEPTH else "depthwise",
         "l2_regularization": size.l2_regularization * max(facts.mean_weight, 1),
-        "max_features": 0.4,
+        "max_features": size.max_features,
         "derived_features": not facts.is_mostly_zeros,
     }
