@@ -117,15 +117,3 @@ def encode(
 def with_means_of(encoder: Encoder, other: Encoder) -> Encoder:
     """`encoder`'s shares of the rows, with `other`'s mean targets."""
     return replace(other, statistics=np.vstack([encoder.statistics[:1], other.statistics[1:]]))
-
-
-def merge(old: Encoder, new: Encoder) -> Encoder:
-    """`new`, with `old`'s statistics for the levels that `new` has no rows of."""
-    keys = np.union1d(old.keys, new.keys)
-    statistics = np.repeat(new.statistics[:, -1:], len(keys) + 1, axis=1)
-    counts = np.zeros(len(keys), np.float32)
-    for encoder in (old, new):
-        seen = np.flatnonzero(encoder.statistics[COUNT])
-        places = keys.searchsorted(encoder.keys[seen])
-        statistics[:, places], counts[places] = encoder.statistics[:, seen], encoder.counts[seen]
-    return Encoder(new.columns, keys, statistics, counts)

@@ -72,8 +72,11 @@ class Features:
             return direct
         terms, starts = self.terms[self.definitions[n_direct:, 1]], self.term_starts[:-1]
         spreads = np.maximum.reduceat(terms, starts, 1) - np.minimum.reduceat(terms, starts, 1)
-        spreads = spreads.astype(np.float64) + 1e-30
-        scores = sparse.csr_array(spreads / spreads.sum(1, keepdims=True)) @ direct[: len(starts)]
+        spreads = spreads.astype(np.float64)
+        scores = (
+            sparse.csr_array(spreads / spreads.sum(1, keepdims=True).clip(1e-300))
+            @ direct[: len(starts)]
+        )
         return sparse.vstack([direct, scores], format="csr")
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 from sklearn import model_selection
 from sklearn.base import clone, is_classifier
-from sklearn.metrics import check_scoring
+from sklearn.metrics import check_scoring, log_loss
 from sklearn.pipeline import Pipeline
 from sklearn.utils import _safe_indexing
 from sklearn.utils.metaestimators import available_if
@@ -98,6 +98,8 @@ def cross_fit(
     }
     per_row = {name: values for name, values in given.items() if values is not None}
     splitter = _splitter(cv, classes is not None, groups is not None, estimator.random_state)
+    if not (scoring is None or isinstance(scoring, str) or callable(scoring)):
+        raise ValueError(f"scoring must be one scorer or its name; found {scoring!r}.")
     scorer = check_scoring(model, scoring)
 
     totals, counts = (
@@ -105,13 +107,21 @@ def cross_fit(
         np.zeros((n_rows, 1)),
     )
     models, scores = [], []
-    for train, test in splitter.split(X, codes, per_row.get("groups")):
+    for train, test in splitter.split(X, codes, groups):
         arguments = {prefix + name: values[train] for name, values in per_row.items()}
         models.append(clone(model).fit(_safe_indexing(X, train), y[train], **arguments))
         X_test = _safe_indexing(X, test)
         weights = {} if sample_weight is None else {"sample_weight": per_row["sample_weight"][test]}
-        scores.append(scorer(models[-1], X_test, y[test], **weights))
-        totals[test] += _predict(models[-1], X_test, classes).reshape(-1, totals.shape[1])
+        predictions = _predict(models[-1], X_test, classes)
+        if (
+            scoring == "neg_log_loss" and classes is not None
+        ):  # its scorer needs every class in a fold
+            scores.append(
+                -log_loss(codes[test], predictions, labels=range(len(classes)), **weights)
+            )
+        else:
+            scores.append(scorer(models[-1], X_test, y[test], **weights))
+        totals[test] += predictions.reshape(-1, totals.shape[1])
         counts[test] += 1
     if not models:
         raise ValueError("cv gave no folds.")

@@ -21,7 +21,7 @@ DESCRIPTION = """
     n_estimators : int, default="auto"
         The most rounds for each bag member. A round adds one tree. Plain: 100.
     learning_rate : float, default="auto"
-        The weight of each tree. Plain: 0.1.
+        The weight of each tree. Plain: 0.1. The "auto" preset raises it for a small `n_estimators`.
     max_depth : int or None, default="auto"
         None is no limit. Plain: 6, or None when `max_leaf_nodes` is set.
     max_leaf_nodes : int or None, default="auto"

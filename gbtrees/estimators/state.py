@@ -13,6 +13,7 @@ from gbtrees.model.storage import model_from_data, model_to_data, take
 from gbtrees.ops.buckets import Array
 from gbtrees.training.fit import Fit
 from gbtrees.training.parameters import AUTO, check, integer, read_parameters
+from gbtrees.training.recipe import PLAIN
 
 
 class Fitted(NamedTuple):
@@ -39,6 +40,7 @@ def to_bytes(stored: Stored) -> bytes:
         "classes": None if classes is None else labels_to_dict(classes),
         "resolved": asdict(fit.parameters),
         "seed": fit.seed,
+        "fingerprint": fit.fingerprint,
         "model": model_header,
     }
     history = {"history/train": fit.training_losses, "history/validation": fit.held_out_losses}
@@ -57,9 +59,10 @@ def from_file(file: BinaryIO, name: str) -> Stored:
 
 
 def _read(header: Mapping[str, Any], arrays: Mapping[str, Array]) -> Stored:
+    # A parameter that is newer than the file gets its plain value.
     model, parameters = (
         model_from_data(header["model"], arrays),
-        read_parameters(header["resolved"]),
+        read_parameters(PLAIN | header["resolved"]),
     )
     if any(value == AUTO for name, value in asdict(parameters).items() if name != "preset"):
         raise ValueError("its parameters are not resolved")
@@ -69,7 +72,10 @@ def _read(header: Mapping[str, Any], arrays: Mapping[str, Array]) -> Stored:
         take(arrays, f"history/{name}", "float64", (parameters.n_bags, None), allows_nan=True)
         for name in ("train", "validation")
     )
-    fit = Fit(model, parameters, check("seed", header["seed"], integer(0, 2**32 - 1)), *histories)
+    seed, fingerprint = (
+        check(n, header[n], integer(0, 2**32 - 1)) for n in ("seed", "fingerprint")
+    )
+    fit = Fit(model, parameters, seed, fingerprint, *histories)
     classes = None if header["classes"] is None else labels_from_dict(header["classes"])
     n_logits = 1 if classes is None or len(classes) == 2 else len(classes)
     if n_logits != len(model.link.base):

@@ -21,9 +21,9 @@ def search_space(model: Any) -> dict[str, Any]:
     )
     space = {
         "learning_rate": stats.loguniform(0.02, 0.2),
-        "max_depth": stats.randint(3, 10),
+        "max_depth": stats.randint(3, 9),
         "min_samples_leaf": [1, 1, 5, 20, 50],
-        "l2_regularization": stats.loguniform(0.3, 30),
+        "l2_regularization": stats.loguniform(0.3, 300),
         "max_features": stats.uniform(0.15, 0.85),
         "subsample": stats.uniform(0.6, 0.4),
     }

@@ -12,7 +12,7 @@ from gbtrees.ops.gradients import SHARD_ROWS
 
 
 def warm_up() -> None:
-    """Compile and cache every kernel that fitting and predicting use, such as in a container build.
+    """Compile and cache the kernels that the estimators use, such as in a container build.
 
     The cache is specific to the processor, and is kept beside the package unless NUMBA_CACHE_DIR
     names another folder. A later process then starts without compiling.
@@ -34,7 +34,10 @@ def warm_up() -> None:
             for model, target in (
                 (GBTreesRegressor(**options), y),
                 (GBTreesClassifier(**options), y > 0),
-                (GBTreesClassifier(**options), np.digitize(y, [-1, 1])),
+                (GBTreesClassifier(**options), np.digitize(y, np.linspace(-2, 2, 9))),
             ):
                 model.fit(table, target).predict(table)
                 model.predict(table[:1])
+    # Ridge scores are kept only where they pay, as they do on a linear target.
+    X = generator.normal(size=(500, 8))
+    GBTreesRegressor(n_estimators=2).fit(X, X.sum(axis=1))

@@ -26,7 +26,6 @@ class Link(NamedTuple):
 class Loss(ABC):
     """A pointwise loss. `y` is the user's target as numbers or class codes."""
 
-    name: ClassVar[str]
     has_constant_hessian: ClassVar[bool] = False
 
     @abstractmethod

@@ -58,8 +58,6 @@ def _softmax(
 
 
 class LogLoss(Loss):
-    name = "log_loss"
-
     def __init__(self, n_classes: int) -> None:
         self.n_classes = n_classes
 

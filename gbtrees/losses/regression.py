@@ -22,7 +22,6 @@ def _squared_error(
 class SquaredError(Loss):
     """Trained on the standardised target, and reported as the root of its mean."""
 
-    name = "squared_error"
     has_constant_hessian = True
     derivatives = staticmethod(_squared_error)
 

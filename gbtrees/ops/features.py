@@ -4,7 +4,8 @@ A feature is three integers, ``(kind, first, second)``. The kinds are part of th
 
 ==========  =================================================================================
 VALUE       column `first` as it is
-INDICATOR   whether category column `first` has code `second`; missing for an unseen level
+INDICATOR   whether category column `first` has code `second`; missing for an unseen level, and
+            for a blank unless `second` is the code for blanks
 LOOKUP      slot `second` of encoder `first`: a statistic of a level or combination of levels
 CALENDAR    part `second` of the UTC date in column `first`
 SCORE       the sum, over the leading features, of score `first`'s term for the row's bucket
@@ -91,7 +92,7 @@ def _calendar_part(seconds: float, origin: float, part: int) -> Scalar:
 def _combine(kind: int, left: float, right: float) -> float:
     if kind == DIFFERENCE:
         return left - right
-    return left * right if kind == PRODUCT else left / right
+    return left * right if kind == PRODUCT else left / (right + 0.0)  # -0.0 is zero too
 
 
 @piece
@@ -121,7 +122,7 @@ def compute_features(formulas: Formulas, wanted: Array, block: Array, values: Ar
         for i in range(0 if kind == LOOKUP else len(out)):
             value = block[np.uintp(first), i]
             if kind == INDICATOR:
-                value = np.nan if value < -1 else np.float64(value == second)
+                value = np.nan if value < min(second, 0) else np.float64(value == second)
             elif kind == CALENDAR:
                 value = _calendar_part(value, formulas.origins[first], second)
             elif kind != VALUE:

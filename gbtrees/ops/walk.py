@@ -248,7 +248,7 @@ def _check_fit(ensemble: TreeEnsemble, n_features: int, logits_dimension: int) -
     feature = trees_of(ensemble).nodes[:, FEATURE].max()
     if feature >= n_features:
         raise ValueError(
-            f"The ensemble tests feature {feature}, but only {n_features} features were given."
+            f"The ensemble tests feature {feature}, but bucketized_features has {n_features}."
         )
 
 

@@ -1,5 +1,6 @@
 """The rows of a fit, before they are bucketized."""
 
+import zlib
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -20,6 +21,15 @@ class Dataset:
 
     def __len__(self) -> int:
         return self.table.n_rows
+
+    def fingerprint(self) -> int:
+        """A checksum of the per-row arrays and of a sample of the table."""
+        rows = np.linspace(0, len(self) - 1, min(len(self), 16)).astype(np.int64)
+        sample = np.nan_to_num(self.table.block(rows), nan=-1.0) + 0.0  # one NaN, and one zero
+        checksum = 0
+        for array in (sample, self.y, self.weights, self.groups):
+            checksum = checksum if array is None else zlib.crc32(array.data, checksum)
+        return checksum
 
     def take(self, rows: Array | slice) -> "Dataset":
         """The given rows. A slice stands for all of them."""

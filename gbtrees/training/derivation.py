@@ -1,6 +1,6 @@
 """Derived features, each family kept only if held-out rows agree.
 
-A *probe* is a pair of quick, early-stopped members on a sample of the rows. One probe ranks the
+A *probe* is a few quick, early-stopped members on a sample of the rows. One probe ranks the
 columns. Each family of candidates is then built from the top columns, cut down to those that a
 probe uses most, and kept if a probe with them has a clearly lower held-out loss than one without.
 """
@@ -27,17 +27,18 @@ from gbtrees.training.trainer import Trainer
 Extension = Callable[[Featurizer, Features], Features]
 
 _PROBE_ROWS = 50_000
+_FEW_ROWS = 4_000  # below this, every row is held out by one member of a probe
 _PROBE: dict[str, Any] = {
-    "n_estimators": 100,
-    "learning_rate": 0.25,
+    "n_estimators": 60,
+    "learning_rate": 0.3,
     "grow_policy": "depthwise",
-    "max_depth": 6,
+    "max_depth": 5,
     "max_leaf_nodes": None,
-    "n_bags": 2,
     "early_stopping": True,
     "validation_fraction": 0.25,
-    "n_iter_no_change": 10,
+    "n_iter_no_change": 6,
 }
+_PROBE_NOISE = 0.5  # times the root of the rows: the gain that chance alone often shows
 _LEAST_GAIN = 0.005  # of the held-out loss
 
 _TOP_NUMBERS, _KEPT_ARITHMETIC = 6, 8
@@ -47,7 +48,6 @@ _MAX_SCORE_INPUTS = 400
 
 
 class Probe(NamedTuple):
-    features: Features
     loss: float
     gains: Array  # by feature
 
@@ -59,20 +59,34 @@ def derive(trainer: Trainer, features: Features) -> Features:
     prober = _prober(trainer)
     if prober is None:
         return features
-    # With more rows than the probe saw, trees need less help.
-    least_gain = _LEAST_GAIN * (len(featurizer.data) / len(prober.featurizer.data)) ** 0.5
+    n_rows, n_probed = len(featurizer.data), len(prober.featurizer.data)
+    # A small probe is noisy; and with more rows than the probe saw, trees need less help.
+    least_gain = max(_PROBE_NOISE / n_probed**0.5, _LEAST_GAIN * (n_rows / n_probed) ** 0.5)
     best = _probe(prober, features)
     by_column = best.gains @ features.source_shares()
     ranked = [int(j) for j in np.argsort(-by_column, kind="stable") if by_column[j] > 0]
-    for family in FAMILIES:
-        extend = family(prober, best.features, ranked)
-        if extend is None:
-            continue
-        trial = _probe(prober, extend(prober.featurizer, best.features))
+    probed, has_scores = features, False  # `features`, as learned from the probe's rows
+
+    def pays(candidate: Features, with_scores: bool) -> bool:
+        nonlocal best
+        trial = _probe(
+            prober, prober.featurizer.add_scores(candidate) if with_scores else candidate
+        )
         if trial.loss < (1 - least_gain) * best.loss:
-            is_whole = prober.featurizer.data is featurizer.data
-            best, features = trial, trial.features if is_whole else extend(featurizer, features)
-    return features
+            best = trial
+        return best is trial
+
+    # Scores are judged first, as they often make the others needless; but they are added last.
+    if len(ranked) > 1 and len(features) <= _MAX_SCORE_INPUTS:
+        has_scores = pays(probed, with_scores=True)
+    for family in _FAMILIES:
+        extend = family(prober, probed, ranked)
+        if extend is not None and pays(larger := extend(prober.featurizer, probed), has_scores):
+            probed, features = (
+                larger,
+                larger if n_probed == n_rows else extend(featurizer, features),
+            )
+    return featurizer.add_scores(features) if has_scores else features
 
 
 def _with_calendar(featurizer: Featurizer, features: Features) -> Features:
@@ -95,7 +109,7 @@ def _prober(trainer: Trainer) -> Trainer | None:
     return replace(
         trainer,
         featurizer=replace(featurizer, data=data),
-        parameters=replace(trainer.parameters, **_PROBE),
+        parameters=replace(trainer.parameters, **_PROBE, n_bags=4 if len(data) < _FEW_ROWS else 2),
         style=trainer.style._replace(overshoot=1.0),
         deal=places,
     )
@@ -105,7 +119,7 @@ def _probe(prober: Trainer, features: Features) -> Probe:
     members = [Member() for _ in range(prober.parameters.n_bags)]
     prober.train_bag(members, features)
     loss = sum(min(member.held_out_losses) for member in members)
-    return Probe(features, loss, join_members(members, features, prober.link).feature_gains())
+    return Probe(loss, join_members(members, features, prober.link).feature_gains())
 
 
 def _most_used(
@@ -149,9 +163,4 @@ def _combinations(prober: Trainer, features: Features, ranked: list[int]) -> Ext
     return lambda featurizer, base: featurizer.extend(base, [], [candidates[i] for i in kept])
 
 
-def _scores(prober: Trainer, features: Features, ranked: list[int]) -> Extension | None:
-    """Ridge scores. They read all other features, so they come last."""
-    return Featurizer.add_scores if len(ranked) > 1 and len(features) <= _MAX_SCORE_INPUTS else None
-
-
-FAMILIES = (_arithmetic, _combinations, _scores)
+_FAMILIES = (_arithmetic, _combinations)

@@ -43,6 +43,7 @@ class Featurizer:
     max_bins: int
     key: int
     n_threads: int
+    is_frozen: bool = False  # the features were learned from other rows, and stay as they are
 
     def of_columns(self) -> Features:
         """A column's value, an indicator for each of a few levels, or statistics for many."""
@@ -105,22 +106,12 @@ class Featurizer:
             [edges_of(score, max_bins) for score in values],
         )
 
-    def relearn(self, features: Features) -> Features:
-        """The same features with these rows' statistics, keeping those of levels that they lack."""
-        fresh = self._learn_encoders(
-            [encoder.columns for encoder in features.encoders], slice(None)
-        )
-        pairs = zip(features.encoders, fresh, strict=True)
-        return replace(
-            features, encoders=tuple(encoders.merge(old, new) for old, (new, _) in pairs)
-        )
-
     def member_buckets(
         self, features: Features, training: Dataset, held_out: Table | None, key: int
     ) -> tuple[Buckets, Buckets | None]:
         """Both tables' buckets, with target statistics and scores from `training` alone."""
         buckets: Buckets
-        if features.encoders or len(features.terms):
+        if not self.is_frozen and (features.encoders or len(features.terms)):
             buckets, features = self._training_buckets(features, training, key)
         else:
             buckets = buckets_of(features, training.table, self.n_threads)

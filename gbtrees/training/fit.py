@@ -1,7 +1,10 @@
 """A whole fit: from a dataset and parameters to a model and the record of its training."""
 
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+
+import numpy as np
 
 from gbtrees.data.sparse import mostly_zeros
 from gbtrees.losses.base import Loss
@@ -18,12 +21,18 @@ from gbtrees.training.members import join_members, split_members, stack_losses
 from gbtrees.training.parameters import AUTO, MAX_OBLIVIOUS_DEPTH, Parameters
 from gbtrees.training.trainer import Round, Trainer
 
+_OTHER_ROWS = (
+    "warm_start got other rows than the first fit did. That is sound if they are all new. Rows "
+    "that the model has seen leak into its hold-outs and category statistics: fit anew for those."
+)
+
 
 @dataclass(frozen=True, eq=False)
 class Fit:
     model: Model
     parameters: Parameters  # resolved
     seed: int
+    fingerprint: int  # of the rows that the features were learned from
     training_losses: Array  # [member, round], as users know the loss
     held_out_losses: Array  # the same, with no rounds if nothing was held out
 
@@ -46,8 +55,12 @@ def fit(data: Dataset, validation: Dataset | None, job: Job) -> Fit:
     if validation is not None:
         validation = normalize_weights(replace(validation, y=loss.targets(validation.y, link)))[0]
 
-    parameters, style, places = _plan(data, validation is not None, mean_weight, job)
-    featurizer = Featurizer(data, loss, parameters.max_bins, job.seed, job.n_threads)
+    parameters, style, places = _plan(
+        data, validation is not None, mean_weight, len(link.base), job
+    )
+    fingerprint = data.fingerprint()
+    is_frozen = previous is not None and previous.fingerprint != fingerprint
+    featurizer = Featurizer(data, loss, parameters.max_bins, job.seed, job.n_threads, is_frozen)
     trainer = Trainer(featurizer, link, parameters, style, max(mean_weight, 1), places, validation)
     if previous is None:
         features = featurizer.of_columns()
@@ -55,25 +68,31 @@ def fit(data: Dataset, validation: Dataset | None, job: Job) -> Fit:
             features = derive(trainer, features)
         members = [Member() for _ in range(parameters.n_bags)]
     else:
-        features = featurizer.relearn(previous.model.features)
+        features = previous.model.features
+        if is_frozen and (features.encoders or places is not None):
+            warnings.warn(_OTHER_ROWS, stacklevel=3)
         members = split_members(previous.model, previous.training_losses, previous.held_out_losses)
     trainer.train_bag(members, features, job.on_round)
     return Fit(
         model=join_members(members, features, link),
         parameters=parameters,
         seed=job.seed,
+        fingerprint=fingerprint if previous is None else previous.fingerprint,
         training_losses=stack_losses([member.training_losses for member in members]),
         held_out_losses=stack_losses([member.held_out_losses for member in members]),
     )
 
 
 def _plan(
-    data: Dataset, has_validation: bool, mean_weight: float, job: Job
+    data: Dataset, has_validation: bool, mean_weight: float, n_logits: int, job: Job
 ) -> tuple[Parameters, recipe.Style, Deal | None]:
     """The resolved parameters, and the deal of the rows if members hold some out."""
     asked = job.parameters if job.previous is None else _continued(job.parameters, job.previous)
     is_mostly_zeros = asked.preset == AUTO and mostly_zeros(data.table)
-    facts = recipe.Facts(len(data), len(data), mean_weight, is_mostly_zeros, has_validation)
+    typical_weight = mean_weight * (1 if data.weights is None else float(np.median(data.weights)))
+    facts = recipe.Facts(
+        len(data), n_logits, len(data), typical_weight, is_mostly_zeros, has_validation
+    )
     places = None
     if recipe.resolve(asked, facts).early_stopping and not has_validation:
         places = deal(data, derive_key(job.seed, "folds"))

@@ -27,8 +27,7 @@ def deal(data: Dataset, key: int) -> Deal:
     """Keep groups whole, or else spread each class evenly."""
     n_rows, groups, classes = len(data), data.groups, data.y if data.y.dtype.kind == "i" else None
     if groups is not None:
-        distinct, groups = np.unique(groups, return_inverse=True)
-        return Deal(_ranks(np.argsort(row_hashes(key, len(distinct))))[groups], len(distinct))
+        return _deal_groups(np.unique(groups, return_inverse=True)[1], classes, key)
     order = np.argsort(row_hashes(key, n_rows))
     if classes is None:
         return Deal(_ranks(order), n_rows)
@@ -40,6 +39,19 @@ def deal(data: Dataset, key: int) -> Deal:
     n_kept = int((size == 1).sum())
     places = _ranks(order[np.argsort(position, kind="stable")]) - n_kept
     return Deal(np.maximum(places, -1), n_rows - n_kept)
+
+
+def _deal_groups(groups: Array, classes: Array | None, key: int) -> Deal:
+    """A group that has most of the rows, or the whole of a class, is too dear to hold out."""
+    sizes = np.bincount(groups)
+    is_kept = 3 * sizes > 2 * len(groups)
+    if classes is not None:
+        some_group = np.zeros(classes.max() + 1, np.int64)
+        some_group[classes] = groups
+        is_spread = np.bincount(classes, groups != some_group[classes]) > 0
+        is_kept[some_group[~is_spread & (np.bincount(classes) > 0)]] = True
+    places = _ranks(np.lexsort((row_hashes(key, len(sizes)), ~is_kept))) - is_kept.sum()
+    return Deal(np.maximum(places, -1)[groups], int((~is_kept).sum()))
 
 
 def _ranks(order: Array) -> Array:

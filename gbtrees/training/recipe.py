@@ -9,15 +9,16 @@ from typing import Any, NamedTuple
 from gbtrees.training.dataset import TINY_ROWS
 from gbtrees.training.parameters import AUTO, MAX_OBLIVIOUS_DEPTH, Parameters
 
-TREE_BUDGET = 10_000  # for all bag members together
+TREE_BUDGET = 10_000  # for all bag members together; less when a leaf holds over 10 logits
 
 
 class Facts(NamedTuple):
     """All that the recipe knows of the data."""
 
     n_rows: int
+    n_logits: int
     n_places: int  # rows or groups that can be held out
-    mean_weight: float
+    median_weight: float
     is_mostly_zeros: bool
     has_validation: bool
 
@@ -62,15 +63,16 @@ class _Size(NamedTuple):
     learning_rate: float
     l2_regularization: float
     max_features: float
+    n_iter_no_change: int
 
 
 # Small tables gain most from averaging, and large ones from spending the time on rounds.
 _SIZES = (
-    _Size(3_000, 6, 1 / 6, 1_000, 0.07, 3.0, 0.4),
-    _Size(30_000, 6, 1 / 6, 1_000, 0.1, 3.0, 0.4),
-    _Size(100_000, 4, 0.15, 1_000, 0.1, 3.0, 0.4),
-    _Size(400_000, 2, 0.1, 1_000, 0.1, 10.0, 0.4),
-    _Size(float("inf"), 1, 0.02, 850, 0.2, 200.0, 1.0),
+    _Size(3_000, 6, 1 / 6, 1_000, 0.07, 3.0, 0.4, 40),
+    _Size(10_000, 6, 1 / 6, 1_000, 0.1, 3.0, 0.4, 30),
+    _Size(100_000, 4, 0.15, 1_000, 0.1, 3.0, 0.4, 30),
+    _Size(400_000, 2, 0.1, 1_000, 0.1, 10.0, 0.4, 30),
+    _Size(float("inf"), 1, 0.02, 850, 0.2, 200.0, 1.0, 100),
 )
 
 
@@ -100,10 +102,14 @@ def _accurate(given: dict[str, Any], facts: Facts) -> dict[str, Any]:
     size = next(size for size in _SIZES if facts.n_rows <= size.max_rows)
     stops = given.get("early_stopping", facts.has_validation or facts.n_places > 1)
     holds_out = stops and not facts.has_validation
+    budget = max(TREE_BUDGET * 10 // max(facts.n_logits, 10), 500)
+    most_bags = min(size.n_bags, max(budget // 800, 1))
     # Members that all see the same rows differ less, so fewer of them are worth their time.
-    n_bags = given.get("n_bags", min(size.n_bags, facts.n_places if holds_out else 2))
+    n_bags = given.get("n_bags", min(most_bags, facts.n_places if holds_out else 2))
     most_rounds = size.n_estimators if stops else size.n_estimators // 4
-    n_rounds = given.get("n_estimators", min(most_rounds, TREE_BUDGET // n_bags))
+    n_rounds = given.get("n_estimators", min(most_rounds, max(budget // n_bags, 1)))
+    # A tree serves all classes at once, so it does less for each when they are many.
+    rate = min(size.learning_rate * max(facts.n_logits / 4, 1) ** 0.5, 0.3)
     depth = given.get("max_depth", PLAIN["max_depth"])
     policy = "mixed" if n_bags > 1 else "oblivious" if size.n_bags == 1 else "depthwise"
     return {
@@ -111,9 +117,10 @@ def _accurate(given: dict[str, Any], facts: Facts) -> dict[str, Any]:
         "n_bags": n_bags,
         "validation_fraction": size.validation_fraction,
         "n_estimators": n_rounds,
-        "learning_rate": min(max(size.learning_rate, 8 / n_rounds), 0.5),
+        "n_iter_no_change": size.n_iter_no_change,
+        "learning_rate": min(max(rate, 8 / n_rounds), 0.5),
         "grow_policy": policy if depth and depth <= MAX_OBLIVIOUS_DEPTH else "depthwise",
-        "l2_regularization": size.l2_regularization * max(facts.mean_weight, 1),
+        "l2_regularization": size.l2_regularization * min(max(facts.median_weight, 1), 1e300),
         "max_features": size.max_features,
         "derived_features": not facts.is_mostly_zeros,
     }

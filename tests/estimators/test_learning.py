@@ -110,7 +110,7 @@ def test_a_category_of_any_cardinality_is_learned(preset, n_levels):
     codes = rng.integers(0, n_levels, 8000)
     X = pd.DataFrame({"shop": [f"s{code}" for code in codes]})
     y = rng.permutation(np.linspace(-1, 1, n_levels))[codes]
-    model = fitted("regression", X[:7000], y[:7000], preset=preset, learning_rate=0.5)
+    model = fitted("regression", X[:7000], y[:7000], preset=preset, n_estimators=40)
     assert model.score(X[7000:], y[7000:]) > 0.95
 
 

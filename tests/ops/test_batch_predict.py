@@ -5,7 +5,13 @@ from numpy.testing import assert_array_equal
 from gbtrees import TreeEnsemble
 from gbtrees.ops import training_predict
 from gbtrees.ops.ensemble import FEATURE, HIGH, LEFT, LOW, RIGHT, append_tree, trees_of
-from gbtrees.ops.predict import BATCH_ROWS, compile_program, predict_batch, predict_rows
+from gbtrees.ops.predict import (
+    BATCH_ROWS,
+    compile_program,
+    compile_steps,
+    predict_batch,
+    predict_rows,
+)
 
 N_FEATURES = 12
 
@@ -46,10 +52,12 @@ def test_batches_and_single_rows_equal_training_predict_bit_for_bit(leaf_counts,
     expected = training_predict(ensemble, *no_cache, list(buckets), dimension)[0]
 
     by_row, by_batch = np.zeros((2, n_rows, dimension), np.float32)
-    predict_rows(trees_of(ensemble), buckets, by_row)
+    predict_rows(trees_of(ensemble), compile_steps(trees_of(ensemble)), buckets, by_row)
     assert_array_equal(by_row, expected)
     program = compile_program(trees_of(ensemble))
     assert (program is None) == (max(leaf_counts) > 256)
     if program is not None:
-        predict_batch(program, padded.view(np.int8), by_batch)
+        predict_batch(
+            program, padded.view(np.int8), np.empty((N_FEATURES, 2, BATCH_ROWS), np.int8), by_batch
+        )
         assert_array_equal(by_batch, expected)

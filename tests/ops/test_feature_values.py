@@ -61,7 +61,7 @@ def test_lookups_give_each_levels_share_and_smoothed_mean(columns):
     known = (encoded(table, columns, y)[0],)
     definitions = [(kinds.LOOKUP, 0, encoders.COUNT), (kinds.LOOKUP, 0, encoders.COUNT + 1)]
     levels = pd.Series(y).groupby([frame[j].fillna("blank") for j in columns])
-    sizes, prior = levels.transform("size"), encoders.FINAL_PRIOR_WEIGHT
+    sizes, prior = levels.transform("size"), encoders.PRIOR_WEIGHT
     means = (levels.transform("sum") + prior * y.mean()) / (sizes + prior)
     assert_allclose(computed(table, definitions, known), [sizes / 700, means], atol=1e-5)
     unseen = read_table([["new"] * 3], table.schema)

@@ -39,17 +39,24 @@ class NaiveRows(SteppedRows):
     def start_tree(self, draw):
         self.fine_gradients = (self.gradients * draw.gradient_scale).astype(np.int64)
         self.fine_hessians = (self.hessians * draw.hessian_scale).astype(np.int64)
+        gradients, hessians = self.gradients, self.hessians
+        if draw.pools is not None:
+            terms = list(zip(*draw.pools, strict=True))
+            gradients = sum(factors * self.gradients[:, logits] for logits, factors in terms)
+            hessians = sum(abs(factors) * self.hessians[:, logits] for logits, factors in terms)
+        gradients = (gradients * draw.gradient_scale).astype(np.int64)
+        hessians = (hessians * draw.hessian_scale).astype(np.int64)
         unit, most = 2**DROPPED_BITS, 2**COARSE_BITS - 1
         gradient_dither = hessian_dither = unit // 2
         if draw.rounding_key >= 0:
-            bits = row_hashes(draw.rounding_key, self.logits.size).reshape(self.logits.shape)
+            bits = row_hashes(draw.rounding_key, gradients.size).reshape(gradients.shape)
             gradient_dither, hessian_dither = bits % unit, (bits >> 16) % unit
-        gradients = np.clip((self.fine_gradients + gradient_dither) // unit, -most, most)
-        hessians = np.clip((self.fine_hessians + hessian_dither) // unit, 1, most)
+        gradients = np.clip((gradients + gradient_dither) // unit, -most, most)
+        hessians = np.clip((hessians + hessian_dither) // unit, 1, most)
 
         n_rows = len(self.logits)
         self.planes = [p for pair in zip(hessians.T, gradients.T, strict=True) for p in pair]
-        if self.growth.rule[0]["n_words"] > self.logits.shape[1]:
+        if self.growth.rule[0]["n_words"] > gradients.shape[1]:
             self.planes += [np.ones(n_rows), np.zeros(n_rows)]
         is_sampled = row_hashes(draw.sampling_key, n_rows) < np.floor(draw.subsample * 2.0**32)
         self.reached = np.where(is_sampled, 0, OUT_OF_SAMPLE)

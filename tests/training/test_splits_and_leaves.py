@@ -31,7 +31,8 @@ class Problem:
         if self.task == "regression":
             targets, self.bound = y[:, None], np.ptp(y)
         else:
-            targets, self.bound = np.eye(y.max() + 1)[y][:, int(self.task == "binary") :], 1
+            targets = np.eye(y.max() + 1)[y][:, int(self.task == "binary") :]
+            self.bound = 4 if self.task == "binary" else 1
         mean = np.average(targets, axis=0, weights=self.weights)
         if self.task == "regression":
             self.base, curvature = mean, np.ones(1)
