@@ -5,6 +5,7 @@ import ast
 from pathlib import Path
 from typing import Any
 
+from benchmarks.accuracy.parts import PARTS
 from benchmarks.accuracy.protocol import Contender, add_recorded, run_protocol
 from benchmarks.accuracy.summary import print_comparison
 from benchmarks.accuracy.useless import ALTERATIONS
@@ -36,6 +37,7 @@ def make_parser() -> argparse.ArgumentParser:
     add("--tables", nargs="+", help="only the tables of these names")
     add("--set", nargs="+", action="extend", type=parse_setting, default=[], metavar="NAME=VALUE")
     add("--useless-columns", action="store_true", help="the cost of an id or a noise column")
+    add("--parts", action="store_true", help="what each part of the default recipe is worth")
     add("--threads", type=int, default=2, help="default: 2")
     add("--scale", type=float, default=1.0, help="share of the rows of --large, for a trial run")
     add("--output", type=Path, help="CSV file for the loss and time of every fit")
@@ -60,9 +62,11 @@ def choose_contenders(options: argparse.Namespace) -> dict[str, Contender]:
     contenders = {"gbtrees": Contender("gbtrees", settings)}
     if options.useless_columns:
         contenders |= {x: Contender("gbtrees", settings, alter) for x, alter in ALTERATIONS.items()}
+    if options.parts:
+        contenders |= PARTS
     peers = options.run
     if peers is None:
-        peers = [] if options.suite or options.useless_columns else ["catboost", "lightgbm"]
+        peers = [] if options.suite or len(contenders) > 1 else ["catboost", "lightgbm"]
     return contenders | {peer: Contender(peer) for peer in peers}
 
 
@@ -74,10 +78,11 @@ def main(arguments: list[str] | None = None) -> None:
     tables, contenders = load_tables(options), choose_contenders(options)
     print_machine(describe_machine([c.library for c in contenders.values()], options.threads))
     runs = run_protocol(tables, contenders, options.seeds, options.threads)
-    if options.suite and not options.useless_columns:
+    if options.suite and not (options.useless_columns or options.parts):
         runs = add_recorded(runs, read_baselines(options.suite))
+    variants = {*ALTERATIONS, *PARTS}
     others = [name for name in runs["library"].unique() if name != "gbtrees"]
-    print_comparison(runs, [(x, "gbtrees") if x in ALTERATIONS else ("gbtrees", x) for x in others])
+    print_comparison(runs, [("gbtrees", x) if x not in variants else (x, "gbtrees") for x in others])
     if options.output:
         runs.to_csv(options.output, index=False)
 

@@ -4,6 +4,7 @@ Its result is a frame of runs, with the columns `table`, `seed`, `library`, `los
 """
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -24,6 +25,7 @@ class Contender:
     library: str
     settings: Mapping[str, Any] = field(default_factory=dict)
     alter: Callable[[Table], Table] = lambda table: table
+    context: Callable[[], AbstractContextManager[Any]] = nullcontext  # held during the fit
 
 
 def run_protocol(
@@ -58,4 +60,5 @@ def add_recorded(runs: pd.DataFrame, baselines: pd.DataFrame) -> pd.DataFrame:
 def _fit(contender: Contender, table: Table, seed: int, threads: int) -> Fit:
     train, test = prepare(contender.library, contender.alter(table)).split(seed)
     model = make_model(contender.library, train, threads, seed, **contender.settings)
-    return measure_fit(model, train, test, threads)
+    with contender.context():
+        return measure_fit(model, train, test, threads)

@@ -83,6 +83,13 @@ def test_accuracy_measures_useless_columns(suite, capsys):
     assert "| text id / gbtrees |" in capsys.readouterr().out
 
 
+def test_accuracy_takes_each_part_out_of_the_recipe(suite, tmp_path):
+    accuracy.main([*suite[:3], "--parts", "--output", str(tmp_path / "runs.csv")])
+    losses = pd.read_csv(tmp_path / "runs.csv").set_index("library")["loss"]
+    assert len(losses) == 11
+    assert (losses[["one member", "no split noise", "no overshoot"]] != losses["gbtrees"]).all()
+
+
 def test_speed_fits_a_workload(capsys):
     speed.main(["--only", "small", "multiclass", "--libraries", "gbtrees", "--scale", "0.01"])
     report = capsys.readouterr().out

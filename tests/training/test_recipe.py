@@ -1,0 +1,103 @@
+import numpy as np
+import pandas as pd
+import pytest
+from inside import model_of
+from numpy.testing import assert_array_equal
+from samples import rmse
+
+from gbtrees import GBTreesClassifier, GBTreesRegressor
+from gbtrees.ops import features as kinds
+from gbtrees.training import recipe
+from gbtrees.training.parameters import read_parameters
+
+
+def kinds_in(model):
+    return set(model_of(model).features.definitions[:, 0].tolist())
+
+
+def errors_with_and_without_derived(X, y, n_train):
+    models = [
+        GBTreesRegressor(derived_features=derived, n_estimators=100).fit(X[:n_train], y[:n_train])
+        for derived in ("auto", False)
+    ]
+    return models[0], *(rmse(model.predict(X[n_train:]), y[n_train:]) for model in models)
+
+
+def test_a_ridge_score_is_kept_for_a_linear_target():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(1500, 12))
+    model, derived, raw = errors_with_and_without_derived(X, X @ rng.normal(size=12), 1000)
+    assert kinds.SCORE in kinds_in(model)
+    assert derived < raw / 2
+
+
+def test_a_product_is_kept_where_the_target_follows_one():
+    X = np.random.default_rng(0).normal(size=(3000, 5))
+    model, derived, raw = errors_with_and_without_derived(X, np.sin(2 * X[:, 0] * X[:, 1]), 2000)
+    assert kinds.PRODUCT in kinds_in(model)
+    assert derived < raw / 2
+
+
+def test_a_pair_of_categories_is_kept_where_only_the_pair_tells():
+    rng = np.random.default_rng(0)
+    a, b = rng.integers(0, 25, (2, 8000))
+    X = pd.DataFrame({"a": a.astype(str), "b": b.astype(str)})
+    model, derived, raw = errors_with_and_without_derived(X, rng.normal(size=(25, 25))[a, b], 7000)
+    assert {frozenset(e.columns) for e in model_of(model).features.encoders} >= {frozenset({0, 1})}
+    assert derived < 0.7 * raw
+
+
+def test_nothing_is_derived_where_nothing_pays():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(5000, 6))
+    model = GBTreesRegressor().fit(X, (X[:, 0] > 0) + rng.normal(size=5000))
+    assert kinds_in(model) == {kinds.VALUE}
+
+
+def test_negative_zero_is_zero_in_a_ratio():
+    rng = np.random.default_rng(0)
+    X = np.round(rng.normal(size=(2000, 3)) * 3)
+    y = np.clip(X[:, 0] / (X[:, 1] + 0.01), -3, 3) + 0.1 * rng.normal(size=2000)
+    model = GBTreesRegressor(n_estimators=30).fit(X + 0.0, y)
+    assert kinds.RATIO in kinds_in(model)
+    assert_array_equal(model.predict(X), model.predict(X + 0.0))
+
+
+def test_a_first_blank_in_a_small_category_goes_with_the_majority():
+    X = pd.DataFrame({"plan": ["a"] * 20 + ["b"] * 380})
+    model = GBTreesRegressor(preset="plain").fit(X, 100.0 * (X["plan"] == "a"))
+    assert model.predict({"plan": None}) == model.predict({"plan": "b"})
+
+
+def test_a_group_with_a_whole_class_is_always_trained_on():
+    rng = np.random.default_rng(0)
+    y = rng.integers(0, 3, 600)
+    X = y[:, None] + 0.1 * rng.normal(size=(600, 2))
+    assert GBTreesClassifier().fit(X, y, groups=y).predict_proba(X)[np.arange(600), y].mean() > 0.95
+
+
+def test_a_group_with_most_rows_is_always_trained_on():
+    X = np.random.default_rng(0).normal(size=(2000, 2))
+    y, groups = np.sin(3 * X[:, 0]), np.arange(2000).clip(1959) // 20
+    assert GBTreesRegressor().fit(X, y, groups=groups).score(X, y) > 0.99
+
+
+def test_a_warm_start_on_other_rows_keeps_the_features_and_says_so():
+    rng = np.random.default_rng(0)
+    shop, effect = rng.integers(0, 200, 9300), rng.normal(size=200)
+    X = pd.DataFrame(rng.normal(size=(9300, 6))).rename(columns=str)
+    y, X["shop"] = X.sum(axis=1).to_numpy() + effect[shop], shop.astype(str)
+    model = GBTreesRegressor(n_estimators=60, warm_start=True).fit(X[:8000], y[:8000])
+    before, features = rmse(model.predict(X[8300:]), y[8300:]), model_of(model).features
+    with pytest.warns(UserWarning, match="other rows"):
+        model.set_params(n_estimators=70).fit(X[8000:8300], y[8000:8300])
+    assert model_of(model).features is features
+    assert rmse(model.predict(X[8300:]), y[8300:]) < 1.1 * before
+
+
+@pytest.mark.parametrize("n_rows", [100, 5_000, 50_000, 10**6, 10**9])
+@pytest.mark.parametrize("n_logits", [1, 10, 26, 100])
+def test_the_default_stays_under_the_tree_budget(n_rows, n_logits):
+    asked = read_parameters(GBTreesRegressor().get_params())
+    found = recipe.resolve(asked, recipe.Facts(n_rows, n_logits, n_rows, 1.0, False, False))
+    assert found.n_bags * found.n_estimators * max(n_logits, 10) <= 10 * recipe.TREE_BUDGET
