@@ -132,4 +132,6 @@ def _categories(library: str, column: pd.Series) -> pd.Series:
     column = column.astype("category")
     too_many_for_hgb = library == "sklearn_hgb" and len(column.cat.categories) > 255
     # CatBoost refuses blank categories, so it gets codes, in which a blank is -1.
-    return column.cat.codes if library == "catboost" or too_many_for_hgb else column
+    if library == "catboost":
+        return column.cat.codes.astype("category")
+    return column.cat.codes if too_many_for_hgb else column

@@ -82,7 +82,9 @@ def main(arguments: list[str] | None = None) -> None:
         runs = add_recorded(runs, read_baselines(options.suite))
     variants = {*ALTERATIONS, *PARTS}
     others = [name for name in runs["library"].unique() if name != "gbtrees"]
-    print_comparison(runs, [("gbtrees", x) if x not in variants else (x, "gbtrees") for x in others])
+    print_comparison(
+        runs, [("gbtrees", x) if x not in variants else (x, "gbtrees") for x in others]
+    )
     if options.output:
         runs.to_csv(options.output, index=False)
 

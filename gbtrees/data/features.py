@@ -51,10 +51,11 @@ class Features:
     def formulas(self) -> Formulas:
         return formulas_of(self.schema, self.definitions, self.encoders)
 
-    def source_shares(self) -> sparse.csr_array:
+    def source_shares(self, merits: Array | None = None) -> sparse.csr_array:
         """``[feature, column]``: the share of each feature that is credited to each column.
 
-        A feature's source columns share it equally; a score's inputs, by the spread of their terms.
+        A feature's source columns share it by their `merits`, or else equally. A score's inputs
+        share it by the spread of their terms.
         """
         features: list[int] = []
         columns: list[int] = []
@@ -65,7 +66,8 @@ class Features:
             sources = self.encoders[first].columns if kind == LOOKUP else pair
             features += [feature] * len(sources)
             columns += sources
-            shares += [1 / len(sources)] * len(sources)
+            own = [0.0 if merits is None else merits[j] for j in sources]
+            shares += [merit / sum(own) if any(own) else 1 / len(own) for merit in own]
         shape = (n_direct, len(self.schema.columns))
         direct = sparse.csr_array((shares, (features, columns)), shape=shape)
         if n_direct == len(self):

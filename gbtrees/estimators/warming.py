@@ -37,7 +37,7 @@ def warm_up() -> None:
                 (GBTreesClassifier(**options), np.digitize(y, np.linspace(-2, 2, 9))),
             ):
                 model.fit(table, target).predict(table)
-                model.predict(table[:1])
+                getattr(model, "predict_proba", model.predict)(table[:1])
     # Ridge scores are kept only where they pay, as they do on a linear target.
     X = generator.normal(size=(500, 8))
     GBTreesRegressor(n_estimators=2).fit(X, X.sum(axis=1))

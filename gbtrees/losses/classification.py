@@ -57,6 +57,14 @@ def _softmax(
         losses[row] += np.log(total)
 
 
+@kernel
+def _two_probabilities(raw: Array, both: Array) -> None:
+    for row in range(len(raw)):
+        odds, likelier = np.exp(-abs(raw[row, 0])), np.uintp(raw[row, 0] > 0)
+        both[row, likelier] = larger = 1 / (1 + odds)
+        both[row, likelier ^ np.uintp(1)] = odds * larger
+
+
 class LogLoss(Loss):
     def __init__(self, n_classes: int) -> None:
         self.n_classes = n_classes
@@ -92,5 +100,6 @@ def probabilities(raw: Array) -> Array:
     """Each class's probability, from raw predictions ``[n_rows, logits_dimension]``."""
     if raw.shape[1] > 1:
         return special.softmax(raw, axis=1)
-    both = np.concatenate((-raw, raw), axis=1)
-    return special.expit(both, out=both)
+    both = np.empty((len(raw), 2))
+    _two_probabilities(raw, both)
+    return both

@@ -44,5 +44,11 @@ class Model:
         return np.bincount(tested[tested >= 0], self.gains[tested >= 0], len(self.features))
 
     def column_gains(self) -> Array:
-        """The total gain that is credited to each input column."""
-        return self.feature_gains() @ self.features.source_shares()
+        """The total gain that is credited to each input column.
+
+        Columns share a derived feature by what each gains alone. An equal share would credit a
+        useless column with half of every difference that it is carried along in.
+        """
+        gains, shares = self.feature_gains(), self.features.source_shares()
+        alone = (gains * ((shares > 0).sum(axis=1) == 1)) @ shares
+        return gains @ self.features.source_shares(alone)

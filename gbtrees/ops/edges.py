@@ -4,6 +4,8 @@ A feature with ``m`` ascending float64 edges has ``m + 2`` buckets. A missing va
 and any other in bucket 1 plus the number of edges below it.
 """
 
+from typing import Any
+
 import numpy as np
 
 from gbtrees.ops.buckets import Array
@@ -71,7 +73,7 @@ def find_edges(values: Array, n_more_zeros: int, ends: Array, cuts: Array, edges
 
 
 def search_table(edges: Array, edge_starts: Array) -> tuple[Array, Array]:
-    """Lay every feature's edges out for `bucket_of`: the table, and where each feature starts."""
+    """Lay every feature's edges out for searching: the table, and where each feature starts."""
     counts = np.diff(edge_starts)
     starts = np.concatenate([[0], np.cumsum(GROUP * (counts // GROUP + 2))])
     table = np.full(starts[-1], np.inf)
@@ -84,10 +86,13 @@ def search_table(edges: Array, edge_starts: Array) -> tuple[Array, Array]:
 
 
 @piece
-def bucket_of(table: Array, start: int, value: float) -> int:
-    values = splat(value, GROUP)
-    group = count_true(values > load(table, start, GROUP))
-    within = count_true(values > load(table, start + GROUP * (group + 1), GROUP))
+def _group_of(last_edges: Any, value: float) -> int:
+    return count_true(splat(value, GROUP) > last_edges)
+
+
+@piece
+def _bucket_in_group(table: Array, start: int, group: int, value: float) -> int:
+    within = count_true(splat(value, GROUP) > load(table, start + GROUP * (group + 1), GROUP))
     return GROUP * group + within + (value == value)
 
 
@@ -106,8 +111,12 @@ def bucketize(
     """
     for i in range(len(sources)):
         column, out = values[sources[i]], buckets[i, first_row:]
+        start, last_edges = starts[i], load(table, starts[i], GROUP)
+        # Two passes: each has a short chain of dependent steps, so many rows overlap.
         for row in range(len(column)):
-            out[row] = bucket_of(table, starts[i], column[row])
+            out[row] = _group_of(last_edges, column[row])
+        for row in range(len(column)):
+            out[row] = _bucket_in_group(table, start, np.int64(out[row]), column[row])
 
 
 @kernel
@@ -116,4 +125,6 @@ def bucketize_entries(
 ) -> None:
     """Write the bucket of each of `values` in its own feature."""
     for i in range(len(values)):
-        buckets[i] = bucket_of(table, starts[features[i]], values[i])
+        start = starts[features[i]]
+        group = _group_of(load(table, start, GROUP), values[i])
+        buckets[i] = _bucket_in_group(table, start, group, values[i])

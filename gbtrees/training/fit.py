@@ -89,7 +89,9 @@ def _plan(
     """The resolved parameters, and the deal of the rows if members hold some out."""
     asked = job.parameters if job.previous is None else _continued(job.parameters, job.previous)
     is_mostly_zeros = asked.preset == AUTO and mostly_zeros(data.table)
-    typical_weight = mean_weight * (1 if data.weights is None else float(np.median(data.weights)))
+    typical_weight = max(mean_weight, 1) * (
+        1 if data.weights is None else float(np.median(data.weights))
+    )
     facts = recipe.Facts(
         len(data), n_logits, len(data), typical_weight, is_mostly_zeros, has_validation
     )

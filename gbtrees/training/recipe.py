@@ -120,7 +120,7 @@ def _accurate(given: dict[str, Any], facts: Facts) -> dict[str, Any]:
         "n_iter_no_change": size.n_iter_no_change,
         "learning_rate": min(max(rate, 8 / n_rounds), 0.5),
         "grow_policy": policy if depth and depth <= MAX_OBLIVIOUS_DEPTH else "depthwise",
-        "l2_regularization": size.l2_regularization * min(max(facts.median_weight, 1), 1e300),
+        "l2_regularization": size.l2_regularization * min(facts.median_weight, 1e300),
         "max_features": size.max_features,
         "derived_features": not facts.is_mostly_zeros,
     }

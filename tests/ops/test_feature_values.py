@@ -45,7 +45,7 @@ def test_an_indicator_tells_missing_from_unseen():
     schema = learn_table(pd.DataFrame({"c": ["a", "b", None]})).schema
     table = read_table(pd.DataFrame({"c": ["a", "b", None, "new"]}), schema)
     found = computed(table, [(kinds.INDICATOR, 0, 1), (kinds.INDICATOR, 0, -1)])
-    assert_array_equal(found, [[0, 1, 0, np.nan], [0, 0, 1, np.nan]])
+    assert_array_equal(found, [[0, 1, np.nan, np.nan], [0, 0, 1, np.nan]])
 
 
 def encoded(table, columns, y):

@@ -11,9 +11,10 @@ from sklearn.dummy import DummyRegressor
 from benchmarks.accuracy import __main__ as accuracy
 from benchmarks.accuracy.protocol import add_recorded
 from benchmarks.accuracy.summary import compare
+from benchmarks.libraries import _text_columns, prepare
 from benchmarks.measure import measure_fit
 from benchmarks.speed import __main__ as speed
-from datasets import make_dense
+from datasets import Table, make_dense
 
 
 def runs_of(*rows):
@@ -59,6 +60,14 @@ def test_peak_memory_counts_a_fits_temporaries_and_nothing_earlier():
     table = make_dense(50, 3, "regression")
     np.ones(300_000_000, np.uint8)
     assert measure_fit(Hungry(), table, table, threads=1).megabytes == pytest.approx(100, abs=20)
+
+
+@pytest.mark.parametrize("peer", ["xgboost", "lightgbm", "catboost", "sklearn_hgb"])
+def test_a_peer_gets_text_columns_as_categories(peer):
+    X = pd.DataFrame({"size": [1.0, 2.0, 3.0], "town": ["oslo", None, "riga"]})
+    assert _text_columns(prepare(peer, Table("toy", "binary", X, np.array([0, 1, 0]))).X) == [
+        "town"
+    ]
 
 
 @pytest.fixture

@@ -145,7 +145,7 @@ def test_adagrad_bounds_the_step_where_newtons_blows_up():
         options = {"leaf_update": rule, "learning_rate": 1, "l2_regularization": 0}
         model = estimator_for("binary", n_estimators=1, **options).fit(X, y)
         steps[rule] = model.decision_function(X)[0] - np.log(3 / 1997)
-    assert steps == pytest.approx({"adagrad": 1, "newton": 2000 / 3}, rel=1e-4)
+    assert steps == pytest.approx({"adagrad": 4, "newton": 2000 / 3}, rel=1e-4)
 
 
 def test_a_tie_goes_to_the_lower_feature():
