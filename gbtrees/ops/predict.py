@@ -10,15 +10,15 @@ Both need trees as the booster makes them: `low` is 0 or 1, and a split's childr
 side by side.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gbtrees.ops.buckets import Array
-from gbtrees.ops.compiler import kernel, piece
+from gbtrees.ops.compiler import Scalar, kernel, piece
 from gbtrees.ops.ensemble import FEATURE, HIGH, LEFT, LOW, RIGHT, Trees
 from gbtrees.ops.machine import flat, stack_array
-from gbtrees.ops.simd import load, splat, store, where
+from gbtrees.ops.simd import load, splat, store, view_lanes, where
 
 BATCH_ROWS = 128  # more would not fit the registers of AVX2
 MAX_LEAVES = 256
@@ -26,13 +26,16 @@ MAX_LEAVES = 256
 _TREES_AT_ONCE = 8
 _LEAVES_AT_ONCE = _TREES_AT_ONCE * BATCH_ROWS
 _WALKED_AT_ONCE = 32
+_FOURFOLD = 0x01010101
+_BATCH_WORDS = BATCH_ROWS // 4
 
 TEST = np.dtype(
     [
         ("column", np.uint32),  # where the feature, less `low`, starts among the shifted buckets
-        ("limit", np.int8),  # the least shifted bucket that goes right
-        ("leaf", np.int8),
-        ("right_leaf", np.int8),
+        # Each is an int8, four times over: spreading 32 bits over a vector costs only a load.
+        ("limit", np.uint32),  # the least shifted bucket that goes right
+        ("leaf", np.uint32),
+        ("right_leaf", np.uint32),
     ],
     align=True,
 )
@@ -82,9 +85,14 @@ def _fill_program(trees: Trees, program: Program) -> None:
             test, n_tests = program.tests[first_test + n_tests], n_tests + 1
             span = nodes[node, HIGH] - nodes[node, LOW]
             test.column = (2 * nodes[node, FEATURE] + nodes[node, LOW]) * BATCH_ROWS
-            test.limit, test.leaf = span - 127, leaves[node]
-            test.right_leaf = n_tests if span < 255 else leaves[node]
+            test.limit, test.leaf = (span - 127 & 255) * _FOURFOLD, leaves[node] * _FOURFOLD
+            test.right_leaf = (n_tests if span < 255 else leaves[node]) * _FOURFOLD
             leaves[nodes[node, LEFT]], leaves[nodes[node, RIGHT]] = leaves[node], n_tests
+
+
+@piece
+def _spread(fourfold: Scalar) -> Any:
+    return view_lanes(splat(fourfold, _BATCH_WORDS), np.int8)
 
 
 @piece
@@ -92,8 +100,9 @@ def _find_leaves(tests: Array, shifted: Array, leaves: Array) -> None:
     reached = splat(np.int8(0), BATCH_ROWS)
     for i in range(len(tests)):
         test = tests[i]
-        moves = (load(shifted, test.column, BATCH_ROWS) >= test.limit) & (reached == test.leaf)
-        reached = where(moves, splat(test.right_leaf, BATCH_ROWS), reached)
+        is_right = load(shifted, test.column, BATCH_ROWS) >= _spread(test.limit)
+        moves = is_right & (reached == _spread(test.leaf))
+        reached = where(moves, _spread(test.right_leaf), reached)
     store(leaves, 0, reached)
 
 
