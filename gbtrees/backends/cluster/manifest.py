@@ -1,0 +1,88 @@
+"""A job as a ``DaskJob``, the resource that the dask-kubernetes operator runs."""
+
+import re
+from typing import Any
+
+from gbtrees.backends.cluster.spec import ClusterSpec, Machine
+
+DEFAULT_IMAGE = "gbtrees:latest"  # as docs/cluster.md builds it from the Dockerfile
+
+_MAX_NAME = 63 - len("-scheduler")  # the operator names a service after the job
+_PORT, _PORT_NAME = 8786, "tcp-comm"  # the operator expects both
+_SCHEDULER = Machine(1, 2048)  # it sees no rows and no histograms
+
+
+def manifest(spec: ClusterSpec, command: list[str], name: str) -> dict[str, Any]:
+    """The job that runs `command` beside a cluster of the size that `spec` gives.
+
+    The operator puts the scheduler's address in ``DASK_SCHEDULER_ADDRESS``, where a fit whose
+    `spec` has no address finds it. A ``DaskJob`` has one group of pods for workers and parameter
+    servers alike, so each pod is large enough for either.
+    """
+    if len(name) > _MAX_NAME or not re.fullmatch(r"[a-z]([-a-z0-9]*[a-z0-9])?", name):
+        raise ValueError(
+            f"A job's name must be at most {_MAX_NAME} lower-case letters, digits and hyphens, "
+            f"start with a letter and not end with a hyphen; found {name!r}."
+        )
+    if spec.address is not None:
+        raise ValueError(
+            f"A manifest starts its own scheduler, so it cannot use the address {spec.address!r}."
+        )
+    image = spec.image or DEFAULT_IMAGE
+    return {
+        "apiVersion": "kubernetes.dask.org/v1",
+        "kind": "DaskJob",
+        "metadata": {"name": name},
+        "spec": {
+            "job": {
+                "spec": {
+                    "restartPolicy": "Never",
+                    "containers": [_container("job", image, command, spec.master_machine)],
+                }
+            },
+            "cluster": {
+                "spec": {"worker": _workers(spec, image), "scheduler": _scheduler(name, image)}
+            },
+        },
+    }
+
+
+def _workers(spec: ClusterSpec, image: str) -> dict[str, Any]:
+    machine = spec.worker_machine
+    if spec.n_parameter_servers:
+        machine = Machine(*map(max, machine, spec.parameter_server_machine))
+    command = ["dask", "worker", "--name", "$(DASK_WORKER_NAME)", "--no-dashboard"]
+    command += ["--nthreads", str(machine.n_threads), "--memory-limit", f"{machine.mebibytes}MiB"]
+    return {
+        "replicas": spec.n_workers + spec.n_parameter_servers,
+        "spec": {"containers": [_container("worker", image, command, machine)]},
+    }
+
+
+def _scheduler(name: str, image: str) -> dict[str, Any]:
+    command = ["dask", "scheduler", "--port", str(_PORT), "--no-dashboard"]
+    container = _container("scheduler", image, command, _SCHEDULER) | {
+        "ports": [{"name": _PORT_NAME, "containerPort": _PORT, "protocol": "TCP"}],
+        "readinessProbe": {"tcpSocket": {"port": _PORT_NAME}, "periodSeconds": 5},
+    }
+    return {
+        "spec": {"containers": [container]},
+        "service": {
+            "type": "ClusterIP",
+            "selector": {"dask.org/cluster-name": name, "dask.org/component": "scheduler"},
+            "ports": [
+                {"name": _PORT_NAME, "protocol": "TCP", "port": _PORT, "targetPort": _PORT_NAME}
+            ],
+        },
+    }
+
+
+def _container(name: str, image: str, command: list[str], machine: Machine) -> dict[str, Any]:
+    size = {"cpu": str(machine.n_threads), "memory": f"{machine.mebibytes}Mi"}
+    return {
+        "name": name,
+        "image": image,
+        "imagePullPolicy": "IfNotPresent",
+        "command": list(command),
+        "resources": {"requests": size, "limits": dict(size)},
+    }
