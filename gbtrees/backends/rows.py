@@ -8,6 +8,7 @@ exactly, in any order.
 from abc import ABC, abstractmethod
 from typing import NamedTuple, Protocol
 
+from gbtrees.losses.base import Loss
 from gbtrees.ops.buckets import Array, Buckets
 from gbtrees.ops.ensemble import TreeEnsemble
 from gbtrees.ops.growth import Growth
@@ -66,6 +67,18 @@ class Rows(Protocol):
 
     def leaf_sums(self, nodes: Array, draw: Draw, tree_id: int) -> Array:
         """The fine sums of the tree just grown, as `gbtrees.ops.leaves.sum_leaves` gives them."""
+
+
+class Backend(Protocol):
+    """A place to keep rows."""
+
+    trains_members_at_once: bool  # else each bag member has the whole backend in turn
+
+    def rows(self, data: RowData, loss: Loss, n_threads: int, growth: Growth | None = None) -> Rows:
+        """Take in rows. Those that are only measured need no `growth`."""
+
+    def for_probes(self) -> "Backend":
+        """Where to run quick fits on a bounded sample of the rows."""
 
 
 class SteppedRows(Rows, ABC):

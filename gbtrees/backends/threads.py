@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from gbtrees.backends.rows import Draw, Measure, RowData
+from gbtrees.backends.rows import Draw, Measure, RowData, Rows
 from gbtrees.losses.base import Loss
 from gbtrees.ops import crew, fused
 from gbtrees.ops.buckets import Array, SparseBuckets
@@ -52,6 +52,16 @@ class _Shard(NamedTuple):
     node_ids: Array
     gradients: Array
     hessians: Array
+
+
+class ThreadBackend:
+    trains_members_at_once = True  # that needs less coordination than sharing one
+
+    def rows(self, data: RowData, loss: Loss, n_threads: int, growth: Growth | None = None) -> Rows:
+        return ThreadRows(data, loss, n_threads, growth)
+
+    def for_probes(self) -> "ThreadBackend":
+        return self
 
 
 class ThreadRows:

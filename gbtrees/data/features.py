@@ -12,7 +12,7 @@ from gbtrees.data.encoders import Encoder, key_factors
 from gbtrees.data.schema import Schema
 from gbtrees.ops.buckets import Array
 from gbtrees.ops.edges import search_table
-from gbtrees.ops.features import DIFFERENCE, ENCODER, LOOKUP, SCORE, VALUE, Formulas
+from gbtrees.ops.features import ENCODER, LOOKUP, SCORE, VALUE, Formulas, has_two_columns
 
 Definition = tuple[int, int, int]
 
@@ -62,7 +62,7 @@ class Features:
         shares: list[float] = []
         n_direct = int((self.definitions[:, 0] != SCORE).sum())
         for feature, (kind, first, second) in enumerate(self.definitions[:n_direct].tolist()):
-            pair = (first, second) if kind >= DIFFERENCE else (first,)
+            pair = (first, second) if has_two_columns(kind) else (first,)
             sources = self.encoders[first].columns if kind == LOOKUP else pair
             features += [feature] * len(sources)
             columns += sources

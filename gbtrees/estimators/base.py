@@ -15,7 +15,10 @@ from gbtrees.data.schema import Schema
 from gbtrees.data.table import Table
 from gbtrees.data.targets import read_groups, read_weights
 from gbtrees.estimators.cores import count_threads
+from gbtrees.estimators.explaining import Explaining
+from gbtrees.estimators.exporting import Exporting
 from gbtrees.estimators.parameters import Parameterized, draw_seed, estimator
+from gbtrees.estimators.placement import open_backend, predict_logits
 from gbtrees.estimators.progress import progress_bar
 from gbtrees.estimators.state import Fitted, Stored, from_file, to_bytes
 from gbtrees.estimators.targets import Target
@@ -27,7 +30,7 @@ from gbtrees.training.parameters import BOOLEAN, check, integer, one_of, read_pa
 
 
 @estimator
-class GBTrees(Parameterized):
+class GBTrees(Explaining, Exporting, Parameterized):
     _KIND: ClassVar[str]  # the name that a model file gives to this class and its subclasses
     _LOSSES: ClassVar[tuple[str, ...]]
 
@@ -76,8 +79,16 @@ class GBTrees(Parameterized):
         )
         data = replace(data, groups=read_groups(groups, table.n_rows))
         validation = self._read_validation(table.schema, target, X_val, y_val, sample_weight_val)
-        with progress_bar(verbose) as on_round:
-            job = Job(target.loss, parameters, seed, n_threads, on_round, previous and previous.fit)
+        with progress_bar(verbose) as on_round, open_backend(self) as backend:
+            job = Job(
+                target.loss,
+                parameters,
+                seed,
+                n_threads,
+                backend,
+                on_round,
+                previous and previous.fit,
+            )
             self._fitted_state = Fitted(fit(data, validation, job), self.loss, target.classes)
         return self
 
@@ -168,7 +179,7 @@ class GBTrees(Parameterized):
     def _raw(self, X: Any, fitted: Fitted) -> Array:
         """Predictions before the link, float64 ``[n_rows, logits_dimension]``."""
         model = fitted.fit.model
-        return model.link.raw(model.predictor.logits(self._read(X, fitted), self._count_threads))
+        return model.link.raw(predict_logits(self, model, self._read(X, fitted)))
 
     def _staged_raw(self, X: Any, fitted: Fitted) -> Iterator[Array]:
         model, table = fitted.fit.model, self._read(X, fitted)

@@ -9,6 +9,7 @@ from sklearn.base import ClassifierMixin
 from gbtrees.data.table import Table
 from gbtrees.data.targets import learn_labels, read_labels
 from gbtrees.estimators.base import GBTrees
+from gbtrees.estimators.intervals import Sets
 from gbtrees.estimators.parameters import DESCRIPTION, estimator
 from gbtrees.estimators.state import Fitted
 from gbtrees.estimators.targets import Labels, Target
@@ -18,7 +19,7 @@ from gbtrees.training.dataset import Dataset
 
 
 @estimator
-class GBTreesClassifier(ClassifierMixin, GBTrees):
+class GBTreesClassifier(Sets, ClassifierMixin, GBTrees):
     __doc__ = f"""Gradient-boosted trees for two or more classes, with labels of any type.
 
     With more than two classes, each leaf holds a logit for every class.

@@ -62,6 +62,12 @@ DESCRIPTION = """
         The same integer gives the same model, bit for bit, for any `n_jobs`. None draws a seed.
     n_jobs : int or None, default=None
         Threads. None is every available core; a negative number counts back from that.
+    backend : {"numba", "jax"}, default="numba"
+        Where to train: on this machine's threads, or on every device that JAX sees.
+    mixed_precision : bool, default=False
+        With JAX, search splits on narrow gradients. Sums and leaf values stay wide.
+    cluster : ClusterSpec or None, default=None
+        Train on Dask workers.
     verbose : int or bool, default=0
         Show a progress bar.
 """
@@ -92,6 +98,9 @@ class Parameterized(BaseEstimator):
     warm_start: bool = False
     random_state: int | np.random.RandomState | np.random.Generator | None = 0
     n_jobs: int | None = None
+    backend: Literal["numba", "jax"] = "numba"
+    mixed_precision: bool = False
+    cluster: Any = None
     verbose: int = 0
 
 

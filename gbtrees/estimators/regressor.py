@@ -7,6 +7,7 @@ from sklearn.base import RegressorMixin
 
 from gbtrees.data.table import Table
 from gbtrees.estimators.base import GBTrees
+from gbtrees.estimators.intervals import Intervals
 from gbtrees.estimators.parameters import DESCRIPTION, estimator
 from gbtrees.estimators.state import Fitted
 from gbtrees.estimators.targets import Numbers, Target
@@ -15,7 +16,7 @@ from gbtrees.training.dataset import Dataset
 
 
 @estimator
-class GBTreesRegressor(RegressorMixin, GBTrees):
+class GBTreesRegressor(Intervals, RegressorMixin, GBTrees):
     __doc__ = f"""Gradient-boosted trees for a numeric target of any scale.
 
     Parameters

@@ -1,5 +1,6 @@
 """From a table to logits."""
 
+import copy
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 
@@ -18,6 +19,7 @@ from gbtrees.ops.predict import (
     Program,
     compile_program,
     compile_steps,
+    find_leaves,
     predict_batch,
     predict_rows,
 )
@@ -47,29 +49,38 @@ class Predictor:
             self._bucketizer.fill(table.block(slice(None)), buckets, 0)
             predict_rows(self._trees, self._steps, buckets, logits)
             return logits
-        is_sparse = self._is_sparse(table)
-        chunks = slices(
-            table.n_rows, _SPARSE_CHUNK_ROWS if is_sparse else self._bucketizer.chunk_rows
-        )
-        n_threads, program = count_threads() if len(chunks) > 1 else 1, self._program
-        sparse = sparse_buckets(self._features, table.sparse, n_threads) if is_sparse else None
+        program = self._program
 
-        def predict(rows: slice) -> None:
-            width = -(-(rows.stop - rows.start) // BATCH_ROWS) * BATCH_ROWS
-            buckets = np.zeros((n_features, width), np.uint8)
-            if sparse is None:
-                self._bucketizer.fill(table.block(rows), buckets, 0)
-            else:
-                buckets[:] = sparse.zero_buckets[self._bucketizer.wanted, None]
-                spread_entries(sparse, self._cell_places, rows.start, rows.stop, buckets)
+        def predict(rows: slice, buckets: Array) -> None:
             if program is None:
                 _Cache(buckets, logits[rows]).advance(self._trees)
             else:
                 shifted = aligned_zeros((n_features, 2, BATCH_ROWS), np.int8)
                 predict_batch(program, buckets.view(np.int8), shifted, logits[rows])
 
-        parallel_map(predict, chunks, n_threads)
+        self._map_chunks(predict, table, count_threads)
         return logits
+
+    def leaves(self, table: Table, n_threads: int) -> Array:
+        """int32 ``[n_trees, n_rows]``: the leaf that each row reaches, counted from its root."""
+        starts, steps = self._trees.starts, self._steps
+        leaves = np.empty((len(starts) - 1, table.n_rows), np.int32)
+
+        def find(rows: slice, buckets: Array) -> None:
+            part = np.ascontiguousarray(leaves[:, rows])
+            find_leaves(starts, steps, buckets, part)
+            leaves[:, rows] = part
+
+        self._map_chunks(find, table, lambda: n_threads)
+        return leaves
+
+    def with_values(self, values: Array) -> "Predictor":
+        """The predictor of the same trees with other leaf values. It shares what is prepared."""
+        other = copy.copy(self)
+        other._trees = self._trees._replace(values=values)
+        other._all_trees = self._all_trees._replace(values=values)
+        vars(other).pop("_program", None)
+        return other
 
     def staged_logits(self, table: Table, stages: Iterable[int], n_threads: int) -> Iterator[Array]:
         """The logits after each number of trees in `stages`, as one array that keeps changing."""
@@ -81,6 +92,32 @@ class Predictor:
         cache = _Cache(buckets, self._base_logits(table))
         for n_trees in stages:
             yield cache.advance(first_trees(trees, n_trees))
+
+    def _map_chunks(
+        self,
+        function: Callable[[slice, Array], None],
+        table: Table,
+        count_threads: Callable[[], int],
+    ) -> None:
+        """Call `function` with each chunk of rows and its buckets, padded to whole batches."""
+        is_sparse, wanted = self._is_sparse(table), self._bucketizer.wanted
+        chunks = slices(
+            table.n_rows, _SPARSE_CHUNK_ROWS if is_sparse else self._bucketizer.chunk_rows
+        )
+        n_threads = count_threads() if len(chunks) > 1 else 1
+        sparse = sparse_buckets(self._features, table.sparse, n_threads) if is_sparse else None
+
+        def call(rows: slice) -> None:
+            width = -(-(rows.stop - rows.start) // BATCH_ROWS) * BATCH_ROWS
+            buckets = np.zeros((len(wanted), width), np.uint8)
+            if sparse is None:
+                self._bucketizer.fill(table.block(rows), buckets, 0)
+            else:
+                buckets[:] = sparse.zero_buckets[wanted, None]
+                spread_entries(sparse, self._cell_places, rows.start, rows.stop, buckets)
+            function(rows, buckets)
+
+        parallel_map(call, chunks, n_threads)
 
     def _base_logits(self, table: Table) -> Array:
         logits = np.empty((table.n_rows, len(self._base)), np.float32)

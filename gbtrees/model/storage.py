@@ -133,7 +133,7 @@ def _check_definitions(features: Features) -> None:
         is_sound = 0 <= kind <= kinds.RATIO and 0 <= first < n_firsts.get(kind, n_columns)
         if is_sound and kind == kinds.LOOKUP:
             is_sound = 0 <= second < len(features.encoders[first].statistics)
-        elif kind >= kinds.DIFFERENCE:
+        elif kinds.has_two_columns(kind):
             is_sound &= 0 <= second < n_columns
         _require(is_sound, f"feature {feature} has a kind or source out of range")
 

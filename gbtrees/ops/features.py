@@ -39,6 +39,10 @@ ENCODER = np.dtype(
 )
 
 
+def has_two_columns(kind: int) -> bool:
+    return kind in (DIFFERENCE, PRODUCT, RATIO)
+
+
 class Formulas(NamedTuple):
     """All that is needed to compute the features other than scores."""
 

@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gbtrees.ops.bounds import add_bounded_gains, side_values
 from gbtrees.ops.buckets import LANES, MAX_BUCKETS, Array
 from gbtrees.ops.compiler import Scalar, piece, view
 from gbtrees.ops.ensemble import FEATURE, HIGH, LEFT, LOW, RIGHT
@@ -49,6 +50,9 @@ NOTE = np.dtype(
         ("low", np.int32),
         ("high", np.int32),
         ("saw_missing", np.int32),
+        ("middle", np.float32),
+        ("lower", np.float32),  # bounds on the values beneath, as in `gbtrees.ops.bounds`
+        ("upper", np.float32),
     ]
 )
 BUILD = np.dtype([("node", np.int64), ("sibling", np.int64)])  # sibling -1: none to subtract for
@@ -68,6 +72,9 @@ class Growth(NamedTuple):
     cell_starts: Array  # int64 [n_features + 1]
     block_starts: Array  # int64 [n_blocks + 1]: each block's first feature
     noise: Array  # float32 [NOISE_SIZE], standard normal
+    directions: Array  # int8 [n_features]: monotone constraints; empty for none
+    groups: Array  # int64 [n_features, n_words]: a bit for each interaction group that holds it
+    open_groups: Array  # int64 [max_nodes, n_words]: those that hold a node's whole path
 
 
 @view
@@ -95,7 +102,11 @@ def start_tree(growth: Growth) -> None:
     state.n_nodes = state.first_new = state.head = state.tail = state.n_splits = 0
     for slot in range(len(growth.owners)):
         growth.owners[slot] = -1
-    _add_node(growth, np.int64(0), state.key)
+    root = growth.notes[_add_node(growth, np.int64(0), state.key)]
+    root.upper = growth.rule[0].step_bound if len(growth.directions) else np.inf
+    root.lower = -root.upper
+    for word in range(growth.groups.shape[1]):
+        growth.open_groups[0, word] = -1
 
 
 @piece
@@ -150,6 +161,35 @@ def plan_builds(growth: Growth) -> None:
 
 
 @piece
+def _may_interact(growth: Growth, nodes: Array, feature: int) -> bool:
+    for i in range(len(nodes) if growth.groups.shape[1] else 0):
+        shared = 0
+        for word in range(growth.groups.shape[1]):
+            shared |= growth.open_groups[nodes[i], word] & growth.groups[feature, word]
+        if not shared:
+            return False
+    return True
+
+
+@piece
+def _direction(growth: Growth, feature: int, high: int) -> int:
+    """How a split must order its sides' values: -1, 1, or 0 for either way."""
+    return growth.directions[feature] * (high > 0) if len(growth.directions) else 0
+
+
+@piece
+def _settle_middle(growth: Growth, node: int, split: Record) -> bool:
+    """Set a split's `middle`, and return whether its sides are in the order that they must be."""
+    direction = _direction(growth, split.feature, split.high)
+    if not direction:
+        return True
+    planes = planes_of(growth, node, split.feature, split.feature + 1)
+    left, right = side_values(planes, growth.rule[0], split.low, split.high, growth.notes[node])
+    split.middle = (left + right) / 2
+    return direction * (right - left) >= 0
+
+
+@piece
 def _search(growth: Growth, nodes: Array, key: int, block: int, best: Record) -> None:
     """Find in `best` the split on a block's features that gains most, summed over `nodes`."""
     rule, n_features = growth.rule[0], len(growth.cell_starts) - 1
@@ -160,7 +200,7 @@ def _search(growth: Growth, nodes: Array, key: int, block: int, best: Record) ->
     for feature in range(first, growth.block_starts[block + 1]):
         if n_sampled < n_features and (feature == first or feature & 31 == 0):
             sampled = _sample_group(key, feature & ~31, n_sampled, n_features)
-        if not sampled >> (feature & 31) & 1:
+        if not (sampled >> (feature & 31) & 1 and _may_interact(growth, nodes, feature)):
             continue
         gains = buffer[: growth.cell_starts[feature + 1] - growth.cell_starts[feature]]
         saw_missing = False
@@ -170,10 +210,19 @@ def _search(growth: Growth, nodes: Array, key: int, block: int, best: Record) ->
             for cell in range(0, len(gains), LANES):
                 store(gains, cell, splat(np.float32(0), LANES))
             for i in range(len(nodes)):
-                add_gains(planes_of(growth, nodes[i], feature, feature + 1), rule, low, gains)
+                planes, note = (
+                    planes_of(growth, nodes[i], feature, feature + 1),
+                    growth.notes[nodes[i]],
+                )
+                if len(growth.directions):
+                    add_bounded_gains(planes, rule, low, growth.directions[feature], note, gains)
+                else:
+                    add_gains(planes, rule, low, gains)
             noise = growth.noise[random_bits(key, 3 * feature + low + 4) % NOISE_OFFSETS :]
             if keep_best(gains, rule, noise, best):
                 best.feature, best.low, best.saw_missing = feature, low, saw_missing
+    if best.gain > 0:
+        _settle_middle(growth, nodes[0], best)
 
 
 @piece
@@ -234,7 +283,7 @@ def _note_best(candidates: Array, note: Record) -> None:
         if candidates[block].score > best.score:
             best = candidates[block]
     note.gain, note.feature, note.low, note.high = best.gain, best.feature, best.low, best.high
-    note.saw_missing = best.saw_missing
+    note.saw_missing, note.middle = best.saw_missing, best.middle
 
 
 @piece
@@ -243,7 +292,13 @@ def _split(growth: Growth, node: int) -> None:
     nodes[node, FEATURE], nodes[node, LOW], nodes[node, HIGH] = note.feature, note.low, note.high
     for side in range(2):
         key = np.int64(random_bits(np.int64(note.key), side))
-        nodes[node, LEFT + side] = _add_node(growth, np.int64(note.depth + 1), key)
+        child = nodes[node, LEFT + side] = _add_node(growth, np.int64(note.depth + 1), key)
+        rise = _direction(growth, note.feature, note.high) * (2 * side - 1)
+        growth.notes[child].lower = note.middle if rise > 0 else note.lower
+        growth.notes[child].upper = note.middle if rise < 0 else note.upper
+        for word in range(growth.groups.shape[1]):
+            shared = growth.open_groups[node, word] & growth.groups[note.feature, word]
+            growth.open_groups[child, word] = shared
     growth.splits[state.n_splits] = node
     state.n_splits += 1
 
@@ -260,9 +315,8 @@ def _split_level(growth: Growth) -> None:
         if note.gain <= 0:
             return
         planes = planes_of(growth, node, note.feature, note.feature + 1)
-        if state.n_nodes < state.max_nodes and has_two_sides(
-            planes, growth.rule[0], note.low, note.high
-        ):
+        is_sound = has_two_sides(planes, growth.rule[0], note.low, note.high)
+        if state.n_nodes < state.max_nodes and is_sound and _settle_middle(growth, node, note):
             _split(growth, node)
         else:
             note.depth += 1

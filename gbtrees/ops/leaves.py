@@ -89,13 +89,14 @@ def finish_tree(
     l2: float,
     bound: float,
     gain_unit: float,
+    value_unit: float,
     values: Array,
     accumulators: Array,
     gains: Array,
 ) -> None:
     """Write each node's value (0 at a split), accumulator and gain; settle unseen missing values.
 
-    An infinite `bound` gives Newton leaves.
+    An infinite `bound` gives Newton leaves. The units are those of the notes' gains and bounds.
     """
     square_unit = (2.0**DROPPED_BITS / gradient_scale) ** 2
     for node in range(len(nodes) - 1, -1, -1):
@@ -110,7 +111,10 @@ def finish_tree(
             else:
                 curvature = max(sums[node, HESSIAN, k], 1) / hessian_scale + l2
                 gradient = sums[node, GRADIENT, k] / gradient_scale
-                values[node, k] = _leaf_value(gradient, curvature, l1, bound)
+                value = max(
+                    _leaf_value(gradient, curvature, l1, bound), notes[node].lower * value_unit
+                )
+                values[node, k] = min(value, notes[node].upper * value_unit)
     for node in range(len(nodes)):
         for k in range(values.shape[1]):
             prior = PRIOR_ROWS * sums[0, SQUARE, k] / max(notes[0].count, 1)

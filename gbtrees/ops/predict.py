@@ -156,6 +156,31 @@ def compile_steps(trees: Trees) -> Array:
     return steps
 
 
+@piece
+def _take_step(step: Any, buckets: Array, row: int) -> Scalar:
+    return step.left + (np.uint8(buckets[step.feature, row] - step.low) > step.span)
+
+
+@kernel
+def find_leaves(starts: Array, steps: Array, buckets: Array, leaves: Array) -> None:
+    """Write the node that each row reaches in each tree, counted from the tree's root.
+
+    `buckets` is uint8 ``[feature, row]``, and `leaves` is int32 ``[tree, row]``.
+    """
+    for tree in range(len(leaves)):
+        reached, root, has_moved = leaves[tree], np.int32(starts[tree]), np.uint32(1)
+        for row in range(len(reached)):
+            reached[row] = root
+        while has_moved:
+            has_moved = np.uint32(0)
+            for row in range(len(reached)):
+                step = steps[np.uint32(reached[row])]
+                child = reached[row] = _take_step(step, buckets, np.uintp(row))
+                has_moved = np.uint32(has_moved | steps[np.uint32(child)].left ^ child)
+        for row in range(len(reached)):
+            reached[row] -= root
+
+
 @kernel
 def predict_rows(trees: Trees, steps: Array, buckets: Array, logits: Array) -> None:
     """Add every tree to `logits`, a row at a time; `buckets` is uint8 ``[feature, row]``.
@@ -174,9 +199,7 @@ def predict_rows(trees: Trees, steps: Array, buckets: Array, logits: Array) -> N
                 for i in range(len(weights)):
                     step = steps[reached[i]]
                     has_moved = np.uint32(has_moved | step.left ^ reached[i])
-                    reached[i] = step.left + (
-                        np.uint8(buckets[step.feature, row] - step.low) > step.span
-                    )
+                    reached[i] = _take_step(step, buckets, row)
             for k in range(logits.shape[1]):
                 total = logits[row, k]
                 for i in range(len(weights)):

@@ -24,6 +24,7 @@ RULE = np.dtype(
         ("l2", np.float32),
         ("threshold_noise", np.float32),  # standard deviations added to a gain's square root
         ("feature_noise", np.float32),
+        ("step_bound", np.float32),  # the root's bounds under monotone constraints
     ],
     align=True,
 )
@@ -36,18 +37,28 @@ SPLIT = np.dtype(
         ("low", np.int32),
         ("high", np.int32),
         ("saw_missing", np.int32),
+        ("middle", np.float32),  # between its sides' values, on a monotone feature
     ]
 )
 
 NOISE_OFFSETS = 4096
 NOISE_SIZE = NOISE_OFFSETS + MAX_BUCKETS
-_CELL_NUMBERS = np.arange(LANES, dtype=np.int32)
+CELL_NUMBERS = np.arange(LANES, dtype=np.int32)
 
 
 @piece
-def _shrunk(gradients: Any, l1: float) -> Any:
+def shrunk(gradients: Any, l1: float) -> Any:
     size = where(gradients > 0, gradients, gradients * -1) - l1
     return where(size > 0, size, 0)
+
+
+@piece
+def count_limits(planes: Array, rule: Record, low: int, n_cells: int) -> tuple[Any, Any]:
+    """The least and greatest running count at which both sides of a split have enough rows."""
+    counts, least = rule.count_plane * n_cells, planes.dtype.type(rule.min_count)
+    skipped = planes[counts] if low else planes.dtype.type(0)  # missing rows, which go right
+    most = planes[counts + n_cells - 1] - max(least - skipped, 1)
+    return splat(planes.dtype.type(skipped + least), LANES), splat(planes.dtype.type(most), LANES)
 
 
 @piece
@@ -59,10 +70,7 @@ def add_gains(planes: Array, rule: Record, low: int, gains: Array) -> None:
     n_cells = len(gains)
     zero, l1, l2 = planes.dtype.type(0), rule.l1, rule.l2
     counts = rule.count_plane * n_cells
-    least = planes.dtype.type(rule.min_count)
-    skipped = planes[counts] if low else zero  # missing rows, which count for the right side
-    fewest = splat(planes.dtype.type(skipped + least), LANES)
-    most = splat(planes.dtype.type(planes[counts + n_cells - 1] - max(least - skipped, 1)), LANES)
+    fewest, most = count_limits(planes, rule, low, n_cells)
     for logit in range(rule.n_logits):
         h, g = 2 * logit * n_cells, (2 * logit + 1) * n_cells
         h_skipped, g_skipped = (planes[h], planes[g]) if low else (zero, zero)
@@ -75,7 +83,7 @@ def add_gains(planes: Array, rule: Record, low: int, gains: Array) -> None:
             h_left, h_right = convert(h_sum, np.float32), convert(h_sum - h_total, np.float32)
             g_left, g_right = convert(g_sum, np.float32), convert(g_sum - g_total, np.float32)
             if l1 > 0:
-                g_left, g_right = _shrunk(g_left, l1), _shrunk(g_right, l1)
+                g_left, g_right = shrunk(g_left, l1), shrunk(g_right, l1)
             # The right side's sums are negated, which saves an instruction.
             gain = g_left * g_left / (h_left + l2) - g_right * g_right / (h_right - l2) - parent
             count = load(planes, counts + cell, LANES)
@@ -101,7 +109,7 @@ def keep_best(gains: Array, rule: Record, noise: Array, best: Record) -> bool:
     top_score = largest(top)
     if top_score == -np.inf:
         return False
-    top_cells = (top_cells + load(_CELL_NUMBERS, 0, LANES)) * -1
+    top_cells = (top_cells + load(CELL_NUMBERS, 0, LANES)) * -1
     high = -largest(where(top == top_score, top_cells, -MAX_BUCKETS))
     feature_score = gains[high]
     if rule.feature_noise > 0:

@@ -112,6 +112,7 @@ def _prober(trainer: Trainer) -> Trainer | None:
         parameters=replace(trainer.parameters, **_PROBE, n_bags=4 if len(data) < _FEW_ROWS else 2),
         style=trainer.style._replace(overshoot=1.0),
         deal=places,
+        backend=trainer.backend.for_probes(),
     )
 
 

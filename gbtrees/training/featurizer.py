@@ -16,13 +16,13 @@ from gbtrees.data.table import Table
 from gbtrees.losses.base import Loss
 from gbtrees.ops.buckets import Array, Buckets
 from gbtrees.ops.features import (
-    DIFFERENCE,
     INDICATOR,
     LOOKUP,
     SCORE,
     VALUE,
     compute_features,
     compute_scores,
+    has_two_columns,
 )
 from gbtrees.ops.randomness import derive_key
 from gbtrees.ops.threads import parallel_map
@@ -184,9 +184,9 @@ def values_of(table: Table, definition: Definition, rows: Array | slice) -> Arra
     kind, first, second = definition
     if kind == VALUE:
         return table.column(first, rows)
-    columns = (first, second) if kind >= DIFFERENCE else (first,)
+    columns = (first, second) if has_two_columns(kind) else (first,)
     schema = Schema(tuple(table.schema.columns[j] for j in columns), named=False)
-    local = np.array([(kind, 0, 1 if kind >= DIFFERENCE else second)], np.int32)
+    local = np.array([(kind, 0, 1 if has_two_columns(kind) else second)], np.int32)
     block = np.stack([table.column(j, rows) for j in columns])
     values = np.empty((1, block.shape[1]))
     compute_features(formulas_of(schema, local, ()), np.zeros(1, np.int64), block, values)

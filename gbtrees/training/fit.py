@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from gbtrees.backends.rows import Backend
 from gbtrees.data.sparse import mostly_zeros
 from gbtrees.losses.base import Loss
 from gbtrees.model.model import Model
@@ -43,6 +44,7 @@ class Job:
     parameters: Parameters
     seed: int
     n_threads: int
+    backend: Backend
     on_round: Callable[[Round], None] | None = None
     previous: Fit | None = None  # to continue from
 
@@ -61,7 +63,9 @@ def fit(data: Dataset, validation: Dataset | None, job: Job) -> Fit:
     fingerprint = data.fingerprint()
     is_frozen = previous is not None and previous.fingerprint != fingerprint
     featurizer = Featurizer(data, loss, parameters.max_bins, job.seed, job.n_threads, is_frozen)
-    trainer = Trainer(featurizer, link, parameters, style, max(mean_weight, 1), places, validation)
+    trainer = Trainer(
+        featurizer, link, parameters, style, max(mean_weight, 1), places, validation, job.backend
+    )
     if previous is None:
         features = featurizer.of_columns()
         if parameters.derived_features:

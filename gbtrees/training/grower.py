@@ -44,6 +44,8 @@ class TreeRule:
     feature_noise: float
     rounds_to_nearest: bool
     hessians_count_rows: bool  # every row's Hessian is 1
+    directions: Array  # these two are the constraints, as `gbtrees.ops.growth.Growth` holds them
+    groups: Array
 
 
 class Tree(NamedTuple):
@@ -98,6 +100,9 @@ def new_growth(rule: TreeRule, n_rows: int, n_buckets: Array, is_sparse: bool) -
         cell_starts=cell_starts,
         block_starts=block_starts,
         noise=normal_table(NOISE_SIZE),
+        directions=rule.directions,
+        groups=rule.groups,
+        open_groups=np.empty((2 * max_leaves - 1, rule.groups.shape[1]), np.int64),
     )
 
 
@@ -125,6 +130,8 @@ def grow_tree(
     state["key"] = derive_key(key, 2)
     split_rule["l1"] = min(rule.l1 / gradient_unit, 1e30)
     split_rule["l2"] = min(max(rule.l2 / hessian_unit, 1e-3), 1e30)
+    value_unit = gradient_unit / hessian_unit
+    split_rule["step_bound"] = min(rule.step_bound / value_unit, 1e15)
     deviation = (squares / hessians) ** 0.5
     split_rule["threshold_noise"] = rule.threshold_noise * deviation
     split_rule["feature_noise"] = rule.feature_noise * deviation / (1 + tree_id / _NOISE_HALVED_AT)
@@ -133,7 +140,7 @@ def grow_tree(
     nodes, notes = growth.nodes[: state["n_nodes"]].copy(), growth.notes[: state["n_nodes"]]
     sums = rows.leaf_sums(nodes, draw, tree_id)
     values, accumulators = np.empty((2, len(nodes), sums.shape[2]), np.float32)
-    gains, gain_unit = np.empty(len(nodes), np.float32), gradient_unit**2 / hessian_unit
+    gains, units = np.empty(len(nodes), np.float32), (gradient_unit**2 / hessian_unit, value_unit)
     leaf_rule = rule.l1, rule.l2, rule.step_bound
-    finish_tree(nodes, notes, sums, *scales, *leaf_rule, gain_unit, values, accumulators, gains)
+    finish_tree(nodes, notes, sums, *scales, *leaf_rule, *units, values, accumulators, gains)
     return Tree(nodes, values, accumulators, notes["count"].copy(), gains)

@@ -9,8 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gbtrees.backends.rows import RowData
-from gbtrees.backends.threads import ThreadRows
+from gbtrees.backends.rows import Backend, RowData
 from gbtrees.data.features import Features
 from gbtrees.losses.base import Link
 from gbtrees.ops.buckets import Buckets, SparseBuckets
@@ -49,6 +48,7 @@ class Trainer:
     weight_unit: float  # the user's weight of a row whose weight is 1 here
     deal: Deal | None  # None when every member trains on all the rows
     validation: Dataset | None
+    backend: Backend
 
     def train_bag(
         self,
@@ -56,9 +56,10 @@ class Trainer:
         features: Features,
         on_round: Callable[[Round], None] | None = None,
     ) -> None:
-        """Boost all `members`, several at once: that needs less coordination than sharing one."""
+        """Boost all `members`, several at once if the backend likes that."""
         n_threads = self.featurizer.n_threads
-        n_at_once, abandoned = min(n_threads, len(members)), threading.Event()
+        n_at_once = min(n_threads, len(members)) if self.backend.trains_members_at_once else 1
+        abandoned = threading.Event()
 
         def report(number: int, member: Member) -> None:
             if abandoned.is_set():
@@ -94,10 +95,10 @@ class Trainer:
 
         rule, is_sparse = self._rule(number), isinstance(buckets, SparseBuckets)
         growth = new_growth(rule, len(training), features.n_buckets, is_sparse)
-        rows = ThreadRows(self._row_data(training, buckets), loss, n_threads, growth)
+        rows = self.backend.rows(self._row_data(training, buckets), loss, n_threads, growth)
         held_rows = None
         if held_out is not None and held_buckets is not None:
-            held_rows = ThreadRows(self._row_data(held_out, held_buckets), loss, n_threads)
+            held_rows = self.backend.rows(self._row_data(held_out, held_buckets), loss, n_threads)
         patience = parameters.n_iter_no_change if parameters.early_stopping else None
         report = partial(loss.report, link=self.link)
         schedule = Schedule(
@@ -141,4 +142,6 @@ class Trainer:
             feature_noise=self.style.feature_noise,
             rounds_to_nearest=len(data) < TINY_ROWS,
             hessians_count_rows=loss.has_constant_hessian and data.weights is None,
+            directions=np.empty(0, np.int8),
+            groups=np.empty((0, 0), np.int64),
         )

@@ -5,8 +5,9 @@ from naive_rows import NaiveRows
 from numpy.testing import assert_array_equal
 from samples import TASKS, fitted, mixed_frame, numbers, raw, weights_for
 
+from gbtrees.backends import threads
 from gbtrees.backends.threads import ThreadRows
-from gbtrees.training import grower, trainer
+from gbtrees.training import grower
 
 POLICIES = ("depthwise", "leafwise", "oblivious")
 
@@ -24,7 +25,7 @@ def compare(monkeypatch):
             return made[-1]
 
         with monkeypatch.context() as patch:
-            patch.setattr(trainer, "ThreadRows", naive_rows)
+            patch.setattr(threads, "ThreadRows", naive_rows)
             naive = fitted(*data, **options)
         assert made
         assert max(leaf_counts(fused)) > 2
@@ -115,7 +116,7 @@ def test_training_logits_are_the_models_predictions(monkeypatch, task, policy, s
         logits.append(data.logits)
         return ThreadRows(data, *arguments)
 
-    monkeypatch.setattr(trainer, "ThreadRows", watched_rows)
+    monkeypatch.setattr(threads, "ThreadRows", watched_rows)
     X, y = numbers(missing=0.03)
     model = fitted(task, X, y, grow_policy=policy, subsample=subsample, n_estimators=20)
     assert_array_equal(raw(model, X).reshape(len(X), -1), logits[0])

@@ -1,0 +1,5 @@
+"""The methods that explain and draw a fitted model."""
+
+
+class Explaining:
+    pass

@@ -1,0 +1,5 @@
+"""The methods that export a fitted model."""
+
+
+class Exporting:
+    pass

@@ -1,0 +1,9 @@
+"""Prediction intervals and sets."""
+
+
+class Intervals:
+    pass
+
+
+class Sets:
+    pass
