@@ -1,5 +1,32 @@
 """The methods that export a fitted model."""
 
+from typing import TYPE_CHECKING, Any
+
+from gbtrees.estimators.state import Fitted
+from gbtrees.interop.onnx.export import export
+from gbtrees.training.parameters import BOOLEAN, check
+
 
 class Exporting:
-    pass
+    if TYPE_CHECKING:
+
+        @property
+        def _fitted(self) -> Fitted: ...
+
+    def to_onnx(self, *, offset: bool = False) -> Any:
+        """The whole model, from raw columns to predictions, as an ``onnx.ModelProto``.
+
+        It has an input of shape [N, 1] under each column's name: strings for a category, and
+        doubles for numbers, booleans, and dates or durations in seconds. A model fitted on a
+        matrix has the one input "X". Each input's ``doc_string`` says how to write a missing value.
+
+        A classifier's outputs are "label" and "probabilities". Any other model's is "prediction".
+
+        Parameters
+        ----------
+        offset : bool, default=False
+            Whether to add a last input, "offset", which is added to the raw prediction.
+        """
+        fitted, has_offset = self._fitted, check("offset", offset, BOOLEAN)
+        output = "identity" if fitted.classes is None else "softmax"
+        return export(fitted.fit.model, output, fitted.classes, has_offset, type(self).__name__)

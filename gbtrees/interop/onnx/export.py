@@ -1,0 +1,65 @@
+"""A whole model as one graph, ending in what the estimator's `predict` returns."""
+
+import json
+from typing import Any
+
+import numpy as np
+
+from gbtrees.data.cells import level_text
+from gbtrees.interop.onnx.features import compute_inputs
+from gbtrees.interop.onnx.graph import Graph, Tensor, concatenate
+from gbtrees.interop.onnx.inputs import input_names, read_columns
+from gbtrees.interop.onnx.trees import add_trees
+from gbtrees.model.model import Model
+from gbtrees.ops.buckets import Array
+from gbtrees.ops.ensemble import FEATURE
+
+
+def export(model: Model, output: str, classes: Array | None, has_offset: bool, name: str) -> Any:
+    """The ``onnx.ModelProto`` of a model whose raw predictions go through the function `output`."""
+    graph, width = Graph(input_names(model.features.schema)), len(model.link.base)
+    raw = _raw(graph, model)
+    if has_offset:
+        raw += graph.input(graph.free_name("offset"), np.float64, width, "Added before the link.")
+    if classes is None:
+        graph.output("prediction", _predictions(raw, output, width), [width])
+        return graph.finish(name, {})
+    labels = _as_tensor_values(classes)
+    if output == "sigmoid" and width > 1:
+        graph.output("label", (raw > 0).astype(np.int64), [width])
+        graph.output("probabilities", _sigmoid(raw), [width])
+    else:
+        logits = raw if width > 1 else concatenate([raw * 0, raw], axis=1)
+        likeliest = logits.apply("ArgMax", dtype=np.int64, axis=1, keepdims=0)
+        graph.output("label", graph.constant(labels).take(likeliest, axis=0), [])
+        graph.output("probabilities", logits.apply("Softmax", axis=1), [len(labels)])
+    return graph.finish(name, {"classes": json.dumps(labels.tolist())})
+
+
+def _raw(graph: Graph, model: Model) -> Tensor:
+    features, link = model.features, model.link
+    tested = np.unique(model.trees.nodes[:, FEATURE].clip(0))  # never none at all
+    inputs = compute_inputs(read_columns(graph, features.schema), features, tested)
+    return add_trees(inputs, model.trees, link.base).astype(np.float64) * link.scale + link.shift
+
+
+def _predictions(raw: Tensor, output: str, width: int) -> Tensor:
+    if output == "sorted":
+        inputs = [raw, raw.graph.constant([width], np.int64)]
+        return raw.graph.apply("TopK", inputs, raw.dtype, {"largest": 0}, n_outputs=2)
+    return {"identity": lambda: raw, "exp": lambda: raw.apply("Exp")}[output]()
+
+
+def _sigmoid(raw: Tensor) -> Tensor:
+    """Not the operator, which runtimes approximate: small probabilities would lose their digits."""
+    return (raw.apply("Neg").apply("Exp") + 1).apply("Reciprocal")
+
+
+def _as_tensor_values(classes: Array) -> Array:
+    """Labels as bool, int64 or float64 if they are such, and otherwise as their text."""
+    values = classes if classes.dtype.kind in "Mm" else np.array(classes.tolist())
+    if values.dtype.kind == "b":
+        return values
+    if values.dtype.kind in "if" and values.tolist() == classes.tolist():
+        return values.astype(f"{values.dtype.kind}8")
+    return np.array([level_text(label) for label in classes], object)

@@ -1,0 +1,114 @@
+"""The features of `gbtrees.ops.features` as graph nodes, with the very same float64 values."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from gbtrees.data.encoders import key_factors
+from gbtrees.data.features import Features
+from gbtrees.interop.onnx.graph import Tensor, concatenate
+from gbtrees.interop.onnx.trees import Inputs, add_trees, search_trees
+from gbtrees.ops import features as kinds
+from gbtrees.ops.buckets import Array
+
+_DAY = 86400
+
+
+def compute_inputs(columns: Tensor, features: Features, tested: Array) -> Inputs:
+    """The `tested` features, and those that their scores read, from `columns`."""
+    is_score = features.definitions[tested, 0] == kinds.SCORE
+    scores, direct = tested[is_score], tested[~is_score]
+    if len(scores):
+        direct = np.union1d(np.arange(len(features.term_starts) - 1), direct)
+    groups = _group(features, direct)
+    parts = [_compute(columns, features, features.definitions[group]) for group in groups]
+    places = np.zeros(len(features), np.int64)
+    places[np.concatenate([*groups, scores])] = np.arange(len(direct) + len(scores))
+    inputs = Inputs(concatenate(parts, axis=1), places, features)
+    if len(scores):
+        terms = features.terms[features.definitions[scores, 1]]
+        sums = add_trees(inputs, search_trees(features, terms), np.zeros(len(scores)))
+        inputs = Inputs(concatenate([inputs.values, sums], axis=1), places, features)
+    return inputs
+
+
+def _group(features: Features, wanted: Array) -> list[list[int]]:
+    """The features that one expression can compute together."""
+    groups = defaultdict(list)
+    for feature in wanted.tolist():
+        kind, first, second = features.definitions[feature].tolist()
+        groups[kind, {kinds.LOOKUP: first, kinds.CALENDAR: second}.get(kind)].append(feature)
+    return list(groups.values())
+
+
+def _compute(columns: Tensor, features: Features, definitions: Array) -> Tensor:
+    kind, firsts, seconds = int(definitions[0, 0]), definitions[:, 1], definitions[:, 2]
+    return _FORMULAS[kind](columns, features, firsts, seconds)
+
+
+def _values(columns: Tensor, features: Features, firsts: Array, seconds: Array) -> Tensor:
+    return columns.take(firsts, axis=1)
+
+
+def _indicators(columns: Tensor, features: Features, firsts: Array, levels: Array) -> Tensor:
+    codes = columns.take(firsts, axis=1)
+    return codes.equals(levels).astype(np.float64).put(codes < np.minimum(levels, 0), np.nan)
+
+
+def _statistics(columns: Tensor, features: Features, firsts: Array, slots: Array) -> Tensor:
+    encoder = features.encoders[firsts[0]]
+    *factors, n_possible = key_factors(features.schema, encoder.columns)
+    digits = [columns.take(j, axis=1).astype(np.int64) + 1 for j in encoder.columns]
+    keys, least = digits[0], digits[0]
+    for digit, factor in zip(digits[1:], factors[1:], strict=True):
+        keys, least = keys + digit * factor, least.apply("Min", digit)
+    unlisted = len(encoder.keys)
+    if unlisted < n_possible:
+        keys = keys.look_up(encoder.keys, np.arange(unlisted, dtype=np.int64), unlisted)
+    table = columns.graph.constant(encoder.statistics[slots].T)
+    return table.take(keys.put(least < 0, unlisted), axis=0).astype(np.float64)
+
+
+def _calendar_parts(columns: Tensor, features: Features, firsts: Array, parts: Array) -> Tensor:
+    seconds, origins = columns.take(firsts, axis=1), features.formulas.origins[firsts]
+    is_missing = ((seconds + origins).apply("Abs") < 1e17).apply("Not")
+    whole = seconds.put(is_missing, 0).apply("Floor").astype(np.int64) + origins
+    return _calendar_part(whole, int(parts[0])).astype(np.float64).put(is_missing, np.nan)
+
+
+def _calendar_part(seconds: Tensor, part: int) -> Tensor:
+    time_of_day = seconds % _DAY
+    if part == kinds.TIME_OF_DAY:
+        return time_of_day
+    day = (seconds - time_of_day) // _DAY
+    if part == kinds.WEEKDAY:
+        return (day + 3) % 7
+    # Counted from 1 March of the year 0, so that leap days end their years and centuries.
+    day = (day + 719468) % 146097
+    day = (day - (day // 36524).apply("Min", 3) * 36524) % 1461
+    day -= (day // 365).apply("Min", 3) * 365
+    month = (day * 5 + 2) // 153
+    day -= (month * 153 + 2) // 5 - 1
+    return day if part == kinds.DAY_OF_MONTH else ((month + 2) % 12 + 1) * 100 + day
+
+
+def _pairs(
+    operator: str, columns: Tensor, features: Features, firsts: Array, seconds: Array
+) -> Tensor:
+    left, right = columns.take(firsts, axis=1), columns.take(seconds, axis=1)
+    if operator == "Div":  # -0.0 is zero too, and an optimiser would drop a `+ 0.0`
+        right = right.put(right.equals(0), 0)
+    return left.apply(operator, right)
+
+
+_FORMULAS: dict[int, Callable[[Tensor, Features, Array, Array], Tensor]] = {
+    kinds.VALUE: _values,
+    kinds.INDICATOR: _indicators,
+    kinds.LOOKUP: _statistics,
+    kinds.CALENDAR: _calendar_parts,
+    kinds.DIFFERENCE: partial(_pairs, "Sub"),
+    kinds.PRODUCT: partial(_pairs, "Mul"),
+    kinds.RATIO: partial(_pairs, "Div"),
+}

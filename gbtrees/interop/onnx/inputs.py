@@ -1,0 +1,117 @@
+"""A graph's inputs, and from them the float64 columns that `gbtrees.data.schema` defines."""
+
+import json
+from contextlib import suppress
+
+import numpy as np
+
+from gbtrees.data.cells import level_text
+from gbtrees.data.schema import MISSING, UNSEEN, Column, Schema
+from gbtrees.interop.onnx.graph import Graph, Tensor, concatenate
+
+MATRIX = "X"
+
+# ONNX has no missing string. These are what blanks become when they are turned into text.
+_BLANKS = ("", "nan", "None", "<NA>", "NaT")
+_BOOLEANS = {"0": "False", "1": "True"}
+_LEAST_INT64 = np.iinfo(np.int64).min
+_HALF = 2**32
+# A double holds today's seconds since 1970 to a quarter of a microsecond.
+_TICKS_PER_SECOND = {"datetime": 1e6, "duration": 1e9}
+_UNITS = {"datetime": "Seconds since 1970-01-01 UTC", "duration": "Seconds"}
+
+
+def input_names(schema: Schema) -> tuple[str, ...]:
+    if "" in schema.names:
+        raise ValueError(
+            f"Column {schema.names.index('')} has an empty name, which an ONNX input cannot "
+            "have. Rename it, and fit again."
+        )
+    return (MATRIX,) if _takes_matrix(schema) else schema.names
+
+
+def read_columns(graph: Graph, schema: Schema) -> Tensor:
+    """Declare the inputs, and return the columns ``[N, n_columns]``."""
+    if _takes_matrix(schema):
+        return _read_matrix(graph, schema)
+    return concatenate([_read_column(graph, column) for column in schema.columns], axis=1)
+
+
+def _takes_matrix(schema: Schema) -> bool:
+    """Whether the columns have no names, and doubles can stand for all their values."""
+    return not schema.named and all(
+        column.is_plain or (column.kind == "category" and _numbers_of(column) is not None)
+        for column in schema.columns
+    )
+
+
+def _numbers_of(column: Column) -> np.ndarray | None:
+    """A category's levels as float64, if that is what they all are."""
+    with suppress(ValueError):
+        numbers = [float(level) for level in column.levels]
+        if tuple(map(level_text, numbers)) == column.levels and "nan" not in column.levels:
+            return np.array(numbers)
+    return None
+
+
+def _read_matrix(graph: Graph, schema: Schema) -> Tensor:
+    width = len(schema.columns)
+    matrix = graph.input(MATRIX, np.float64, width, "A row of numbers; NaN is missing.")
+    parts, places = [matrix], np.arange(width)
+    for j, column in enumerate(schema.columns):
+        if column.kind == "category":
+            levels = np.append(np.array(column.levels, np.float64), np.nan)
+            codes = np.append(np.arange(len(column.levels)), MISSING)
+            places[j] = width + len(parts) - 1
+            parts.append(matrix.take([j], axis=1).look_up(levels, codes, UNSEEN))
+    return concatenate(parts, axis=1).take(places, axis=1) if len(parts) > 1 else matrix
+
+
+def _read_column(graph: Graph, column: Column) -> Tensor:
+    if column.kind == "category":
+        return _read_category(graph, column)
+    if column.kind != "number":
+        return _read_time(graph, column)
+    if column.origin:
+        return _read_large_integers(graph, column)
+    return graph.input(column.name, np.float64, 1, "A number; NaN is missing.")
+
+
+def _read_category(graph: Graph, column: Column) -> Tensor:
+    blanks = _blanks_of(column)
+    text = graph.input(column.name, object, 1, f"A level; {json.dumps(blanks[0])} is missing.")
+    codes = dict.fromkeys(blanks, MISSING) | _other_spellings(column) | column.level_codes
+    keys = np.array([key.encode("utf-8", "surrogatepass") for key in codes], object)
+    return text.look_up(keys, np.array([*codes.values()], np.float64), UNSEEN)
+
+
+def _blanks_of(column: Column) -> list[str]:
+    """The texts that stand for a missing value: at least one, and none of them a level."""
+    spare = "<missing>"
+    while spare in column.level_codes:
+        spare += "_"
+    return [text for text in _BLANKS if text not in column.level_codes] or [spare]
+
+
+def _other_spellings(column: Column) -> dict[str, int]:
+    """What `str` makes of levels that are floats or booleans: "3.0" for "3", "True" for "1"."""
+    if _numbers_of(column) is None:
+        return {}
+    codes = column.level_codes
+    floats = {repr(float(level)): code for level, code in codes.items()}
+    return floats | {text: codes[level] for level, text in _BOOLEANS.items() if level in codes}
+
+
+def _read_time(graph: Graph, column: Column) -> Tensor:
+    seconds = graph.input(column.name, np.float64, 1, f"{_UNITS[column.kind]}; NaN is missing.")
+    whole, ticks = seconds.apply("Floor"), _TICKS_PER_SECOND[column.kind]
+    return (whole - float(column.origin)) + ((seconds - whole) * ticks).apply("Round") / ticks
+
+
+def _read_large_integers(graph: Graph, column: Column) -> Tensor:
+    """The distance from the origin, in 32-bit halves so that it cannot overflow."""
+    values = graph.input(column.name, np.int64, 1, f"An integer; {_LEAST_INT64} is missing.")
+    low = values % _HALF
+    high = ((values - low) // _HALF).astype(np.float64) - column.origin // _HALF
+    distances = high * _HALF + (low.astype(np.float64) - column.origin % _HALF)
+    return distances.put(values.equals(_LEAST_INT64), np.nan)

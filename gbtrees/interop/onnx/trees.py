@@ -1,0 +1,128 @@
+"""Sums of trees as graph nodes, equal to the kernels' bit for bit.
+
+ONNX's TreeEnsemble adds its trees in any order, and the float32 rounding of a few thousand of them
+reaches 1e-5 of the target's deviation. So here it only finds each tree's leaf, and CumSum adds the
+leaves' values in order. That also allows a leaf several values, which the operator does not.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gbtrees.data.features import Features
+from gbtrees.interop.onnx.graph import Tensor, concatenate
+from gbtrees.ops.buckets import Array
+from gbtrees.ops.ensemble import FEATURE, HIGH, LEFT, LOW, RIGHT, Trees
+from gbtrees.ops.threads import slices
+
+_VALUES_AT_ONCE = 128  # per row: this bounds the memory that a batch needs
+_MIN_TREES_AT_ONCE = 8
+
+
+class Inputs(NamedTuple):
+    """What trees test. Feature ``f`` is ``values[:, places[f]]``, not yet bucketized."""
+
+    values: Tensor
+    places: Array
+    features: Features
+
+
+def add_trees(inputs: Inputs, trees: Trees, base: Array) -> Tensor:
+    """`base` plus each tree in turn, ``[N, len(base)]``, with the dtype of `base`."""
+    size = max(_VALUES_AT_ONCE // len(base), _MIN_TREES_AT_ONCE)
+    # Every search is written before any sum. onnxruntime works back from the node written last,
+    # so it then searches and adds block by block, instead of holding all the leaves at once.
+    blocks = [
+        _leaf_values(inputs, _some_trees(trees, block), base.dtype)
+        for block in slices(len(trees.weights), size)
+    ]
+    graph = inputs.values.graph
+    n_rows = inputs.values.apply("Shape", dtype=np.int64, end=1)
+    total = graph.constant(base[None, None]).apply(
+        "Expand", concatenate([n_rows, n_rows.like([1])], axis=0)
+    )
+    for values in blocks:
+        total = concatenate([total, values], axis=0).along("CumSum", 0).take([-1], axis=0)
+    return total.along("Squeeze", [0])
+
+
+def search_trees(features: Features, terms: Array) -> Trees:
+    """A balanced tree for each input of the scores, whose leaves are its buckets' `terms`."""
+    nodes, values = [], []
+    for feature, first in enumerate(features.term_starts[:-1].tolist()):
+        tree, buckets = _search_tree(feature, int(features.term_starts[feature + 1]) - first)
+        nodes.append(tree)
+        values.append(terms.T[first + buckets])
+    starts = np.cumsum([0, *map(len, nodes)])
+    return Trees(starts, np.ones(len(nodes), np.float32), np.vstack(nodes), np.vstack(values))
+
+
+def _search_tree(feature: int, n_buckets: int) -> tuple[Array, Array]:
+    """The nodes of a binary search, and the first bucket that reaches each."""
+    nodes, spans = [], [(0, n_buckets - 1)]
+    for first, last in spans:
+        if first == last:
+            nodes.append((-1, 0, 0, -1, -1))
+        else:
+            middle = (first + last) // 2
+            nodes.append((feature, 0, middle, len(spans), len(spans) + 1))
+            spans += [(first, middle), (middle + 1, last)]
+    return np.array(nodes), np.array(spans)[:, 0]
+
+
+def _some_trees(trees: Trees, block: slice) -> Trees:
+    starts = trees.starts[block.start : block.stop + 1]
+    nodes = slice(starts[0], starts[-1])
+    return Trees(starts - starts[0], trees.weights[block], trees.nodes[nodes], trees.values[nodes])
+
+
+def _leaf_values(inputs: Inputs, trees: Trees, dtype: np.dtype) -> Tensor:
+    """The weighted value of the leaf that each row reaches: ``[n_trees, N, n_values]``."""
+    is_leaf = trees.nodes[:, LEFT] < 0
+    values = (np.repeat(trees.weights, np.diff(trees.starts))[:, None] * trees.values)[is_leaf]
+    if values.shape[1] == 1:
+        found = _find_leaves(inputs, trees, values[:, 0]).astype(dtype)
+        return found.apply("Transpose").along("Unsqueeze", [2])
+    leaves = _find_leaves(inputs, trees, np.arange(len(values))).astype(np.int32)
+    table = inputs.values.graph.constant(values)
+    return table.take(leaves.apply("Transpose"), axis=0).astype(dtype)
+
+
+def _find_leaves(inputs: Inputs, trees: Trees, labels: Array) -> Tensor:
+    """The label of the leaf that each row reaches, float64 ``[N, n_trees]``."""
+    nodes, sizes = trees.nodes, np.diff(trees.starts)
+    tree_ids = np.repeat(np.arange(len(sizes)), sizes)
+    is_leaf = nodes[:, LEFT] < 0
+    # Splits and leaves are numbered apart. A lone leaf needs a split whose two sides lead to it.
+    is_split = ~is_leaf | (sizes == 1)[tree_ids]
+    split_ids = np.cumsum(is_split) - 1
+    ids = np.where(is_leaf, np.cumsum(is_leaf) - 1, split_ids)
+    splits = nodes[is_split].clip(0)
+    children = splits[:, [LEFT, RIGHT]] + trees.starts[tree_ids[is_split], None]
+    thresholds, takes_missing, is_swapped = _tests(inputs.features, splits)
+    true, false = np.where(is_swapped[:, None], children[:, ::-1], children).T
+    return inputs.values.apply(
+        "TreeEnsemble",
+        n_targets=len(sizes),
+        tree_roots=split_ids[trees.starts[:-1]].tolist(),
+        nodes_featureids=inputs.places[splits[:, FEATURE]].tolist(),
+        nodes_modes=np.zeros(len(splits), np.uint8),  # true if value <= threshold
+        nodes_splits=thresholds,
+        nodes_missing_value_tracks_true=takes_missing.astype(int).tolist(),
+        nodes_truenodeids=ids[true].tolist(),
+        nodes_trueleafs=is_leaf[true].astype(int).tolist(),
+        nodes_falsenodeids=ids[false].tolist(),
+        nodes_falseleafs=is_leaf[false].astype(int).tolist(),
+        leaf_targetids=tree_ids[is_leaf].tolist(),
+        leaf_weights=labels.astype(np.float64),
+    )
+
+
+def _tests(features: Features, splits: Array) -> tuple[Array, Array, Array]:
+    """Each split's threshold, whether missing values pass it, and whether passing leads right."""
+    feature, high = splits[:, FEATURE], splits[:, HIGH]
+    has_edge = (high > 0) & (high < features.n_buckets[feature] - 1)
+    thresholds = np.full(len(splits), np.inf)
+    thresholds[has_edge] = features.edges[(features.edge_starts[feature] + high - 1)[has_edge]]
+    only_missing_go_left = high == 0
+    return thresholds, (splits[:, LOW] == 0) & ~only_missing_go_left, only_missing_go_left
