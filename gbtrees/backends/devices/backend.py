@@ -1,0 +1,66 @@
+"""The backend that trains and predicts on every device that JAX sees."""
+
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from gbtrees.backends.devices.leaves import load_model
+from gbtrees.backends.devices.rows import DeviceRows
+from gbtrees.backends.devices.shapes import RowLayout, feature_class
+from gbtrees.backends.devices.state import DeviceState, new_state
+from gbtrees.backends.devices.walk import new_cache, training_predict
+from gbtrees.backends.rows import RowData, Rows
+from gbtrees.data.table import Table
+from gbtrees.losses.base import Loss
+from gbtrees.model.model import Model
+from gbtrees.ops.buckets import Array
+from gbtrees.ops.growth import Growth
+from gbtrees.ops.threads import slices
+
+_BATCH_BYTES = 1 << 28  # of buckets and logits, on each device
+
+_loaded: "WeakKeyDictionary[Model, DeviceState]" = WeakKeyDictionary()
+
+
+class DeviceBackend:
+    trains_members_at_once = False
+
+    def __init__(self, mixed_precision: bool = False) -> None:
+        self._state = new_state(mixed_precision)
+
+    def rows(self, data: RowData, loss: Loss, n_threads: int, growth: Growth | None = None) -> Rows:
+        return DeviceRows(self._state, data, loss, growth)
+
+    def for_probes(self) -> "DeviceBackend":
+        return self
+
+    def predict(self, model: Model, table: Table, n_threads: int) -> Array:
+        """float32 ``[n_rows, logits_dimension]``. The host bucketizes, and the devices walk."""
+        state, logits = self._load(model), np.tile(model.link.base, (table.n_rows, 1))
+        row_bytes = feature_class(len(model.features)) + 4 * logits.shape[1]
+        for rows in slices(table.n_rows, len(state.devices) * max(_BATCH_BYTES // row_bytes, 1)):
+            part = table if rows == slice(0, table.n_rows) else table.take(np.r_[rows])
+            layout = RowLayout(state, part.n_rows)
+            buckets = layout.place_buckets(_bucketize(model, part, n_threads))
+            cache = training_predict(state, buckets, new_cache(layout, logits[rows]))
+            logits[rows] = layout.collect(cache.logits).T
+        return logits
+
+    def _load(self, model: Model) -> DeviceState:
+        """A model stays on the devices for as long as it lives."""
+        state = _loaded.get(model)
+        if state is None or state.devices != self._state.devices:
+            trees = model.predictor._trees
+            state = _loaded[model] = load_model(self._state, trees, model.accumulators)
+        return state
+
+
+def _bucketize(model: Model, table: Table, n_threads: int) -> Array:
+    """``[feature, row]``, for the features that the predictor's trees test."""
+    chunks = {}
+
+    def keep(rows: slice, buckets: Array) -> None:
+        chunks[rows.start] = buckets[:, : rows.stop - rows.start]
+
+    model.predictor._map_chunks(keep, table, lambda: n_threads)
+    return np.hstack([chunks[start] for start in sorted(chunks)])

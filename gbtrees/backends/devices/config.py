@@ -1,0 +1,70 @@
+"""The description of an embedding table, and which of its rows each shard has. No JAX is needed."""
+
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any, Literal
+
+import numpy as np
+
+from gbtrees.ops.buckets import Array
+
+_MAX_SIZE = 2**31 - 1
+
+
+def check_integer(name: str, value: Any, least: int, most: int = _MAX_SIZE) -> int:
+    if (
+        isinstance(value, bool)
+        or not isinstance(value, Integral)
+        or not least <= int(value) <= most
+    ):
+        limits = f"of at least {least}" if most == _MAX_SIZE else f"from {least} to {most}"
+        raise ValueError(f"{name} must be an integer {limits}; found {value!r}.")
+    return int(value)
+
+
+@dataclass(frozen=True)
+class TableConfig:
+    """One embedding table.
+
+    Parameters
+    ----------
+    name : str
+    vocabulary_size : int
+        The number of rows, V.
+    dimension : int
+        The number of columns.
+    sharding : {"contiguous", "mod"}, default="contiguous"
+        Shard ``s`` of ``n`` has ``V // n + (s < V % n)`` rows either way: the next so many after
+        the earlier shards', or those whose ``id % n`` is ``s``.
+    """
+
+    name: str
+    vocabulary_size: int
+    dimension: int
+    sharding: Literal["contiguous", "mod"] = "contiguous"
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.name, str) or not self.name:
+            raise ValueError(f"A table's name must be text that is not empty; found {self.name!r}.")
+        for name in ("vocabulary_size", "dimension"):
+            object.__setattr__(self, name, check_integer(name, getattr(self, name), 1))
+        if self.sharding not in ("contiguous", "mod"):
+            raise ValueError(f"sharding must be 'contiguous' or 'mod'; found {self.sharding!r}.")
+
+    def shard_rows(self, num_shards: int, shard_id: int) -> Array:
+        """The ids of a shard's rows, in the order that the shard has them."""
+        n = check_integer("num_shards", num_shards, 1)
+        s = check_integer(f"With num_shards={n}, shard_id", shard_id, 0, n - 1)
+        if self.sharding == "mod":
+            return np.arange(s, self.vocabulary_size, n)
+        size, n_larger = divmod(self.vocabulary_size, n)
+        return s * size + min(s, n_larger) + np.arange(size + (s < n_larger))
+
+
+def locate(table: TableConfig, num_shards: int) -> Array:
+    """int32 ``[2, vocabulary_size]``: each row's shard, and its place in that shard."""
+    places = np.empty((2, table.vocabulary_size), np.int32)
+    for shard in range(num_shards):
+        rows = table.shard_rows(num_shards, shard)
+        places[0, rows], places[1, rows] = shard, np.arange(len(rows))
+    return places

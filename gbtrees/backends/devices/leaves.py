@@ -1,0 +1,30 @@
+"""How a model's leaf table reaches the devices: as an embedding table, shard by shard."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from gbtrees.backends.devices.config import TableConfig
+from gbtrees.backends.devices.replica import replica_of
+from gbtrees.backends.devices.state import DeviceState
+from gbtrees.backends.devices.tables import ShardedTable, Tables
+from gbtrees.ops.buckets import Array
+from gbtrees.ops.ensemble import Trees
+
+
+def load_leaves(state: DeviceState, values: Array, accumulators: Array) -> ShardedTable:
+    config, n_shards = TableConfig("leaves", *values.shape), len(state.devices)
+    tables = Tables(state, config)
+    for shard in range(n_shards):
+        rows = config.shard_rows(n_shards, shard)
+        tables.load_proximal_adagrad_parameters(
+            values[rows], accumulators[rows], n_shards, shard, table_name=config.name
+        )
+    return tables.find(table_name=config.name)
+
+
+def load_model(state: DeviceState, trees: Trees, accumulators: Array) -> DeviceState:
+    """`state` with a replica of `trees`, whose values the devices gather from the sharded table."""
+    table, replica = load_leaves(state, trees.values, accumulators), replica_of(trees)
+    values = table.gather(np.arange(len(trees.values)), replica.nodes.shape[1])
+    return replace(state, model=state.share(replace(replica, values=values)))

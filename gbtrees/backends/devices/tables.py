@@ -1,0 +1,176 @@
+"""Embedding tables with their Adagrad accumulators, a shard on each device.
+
+The shards that are loaded and retrieved need not be the devices' own: rows go where they belong.
+"""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import jax
+import numpy as np
+from numpy.typing import ArrayLike
+
+from gbtrees.backends.devices.adagrad import Rule, gather_parameters, sparse_apply
+from gbtrees.backends.devices.config import TableConfig, check_integer, locate
+from gbtrees.backends.devices.shapes import padded, size_class
+from gbtrees.backends.devices.state import SPLIT, DeviceArray, DeviceState, Slots
+from gbtrees.ops.buckets import Array
+from gbtrees.ops.checks import as_float32, as_int32
+
+Config = TableConfig | Sequence[TableConfig]
+
+_FEWEST_ROWS = 256
+_MOST_NAMED = 8
+
+
+class ShardedTable:
+    def __init__(self, state: DeviceState, config: TableConfig) -> None:
+        self.config, self._state = config, state
+        self.places = locate(config, len(state.devices))
+        self._is_loaded = np.zeros(config.vocabulary_size, bool)
+        self._n_shards = len(state.devices)  # as last loaded, to name those that are missing
+        shape = size_class(self.places[1].max() + 1, _FEWEST_ROWS), config.dimension
+        empty = Slots(np.zeros(shape, np.float32), np.ones(shape, np.float32))
+        self._shards: list[Slots] = [empty] * len(state.devices)
+
+    def load(self, slots: Slots, num_shards: int, shard_id: int) -> None:
+        ids = self.config.shard_rows(num_shards, shard_id)
+        for name, array in slots._asdict().items():
+            self._check_shard(name, array, len(ids), f"Shard {shard_id} of {num_shards}")
+        devices, rows = self.places[:, ids]
+        for d in np.unique(devices):
+            shard = Slots(*map(np.array, self._shards[d]))
+            for old, new in zip(shard, slots, strict=True):
+                old[rows[devices == d]] = np.asarray(new)[devices == d]
+            self._shards[d] = jax.device_put(shard, self._state.devices[d])
+        self._is_loaded[ids], self._n_shards = True, num_shards
+
+    def retrieve(self, num_shards: int, shard_id: int) -> Slots:
+        ids = self.config.shard_rows(num_shards, shard_id)
+        if not self._is_loaded[ids].all():
+            raise self._missing(f"retrieve shard {shard_id} of {num_shards}")
+        devices, rows = self.places[:, ids]
+        slots = Slots(*np.empty((2, len(ids), self.config.dimension), np.float32))
+        for d in np.unique(devices):
+            for found, held in zip(slots, jax.device_get(self._shards[d]), strict=True):
+                found[devices == d] = held[rows[devices == d]]
+        return slots
+
+    def whole(self, purpose: str) -> DeviceState:
+        """The state whose optimizer is this table, all of which must be there."""
+        if not self._is_loaded.all():
+            raise self._missing(purpose)
+        joined = (self._state.join(blocks, SPLIT) for blocks in zip(*self._shards, strict=True))
+        return replace(self._state, optimizer=Slots(*joined))
+
+    def keep(self, optimizer: Slots) -> None:
+        """Take the result of a program that trained the table."""
+        held = [{s.device: s.data for s in array.addressable_shards} for array in optimizer]
+        self._shards = [Slots(*(each[device] for each in held)) for device in self._state.devices]
+
+    def gather(self, ids: Array, room: int) -> DeviceArray:
+        """The parameters of `ids` on every device, ``[dimension, room]``."""
+        return gather_parameters(self.whole("look rows up"), padded(self.places[:, ids], room, -1))
+
+    def look_up(self, ids: ArrayLike) -> Array:
+        rows = self._read_ids(ids, "ids")
+        found = self.gather(rows, size_class(len(rows), _FEWEST_ROWS))
+        return jax.device_get(found)[:, : len(rows)].T.copy()
+
+    def sparse_apply(self, rule: Rule, grad: ArrayLike, indices: ArrayLike) -> None:
+        state, ids = self.whole("train"), self._read_ids(indices, "indices")
+        if not len(ids) and not np.size(grad):
+            return
+        gradients = as_float32(grad, "grad", (len(ids), self.config.dimension))
+        order, turns = np.argsort(ids, kind="stable"), np.empty_like(ids)
+        turns[order] = np.arange(len(ids)) - np.searchsorted(ids[order], ids[order])
+        room = size_class(len(ids), _FEWEST_ROWS)
+        lists = padded(self.places[:, ids], room, -1), padded(turns, room)
+        self.keep(sparse_apply(state, *lists, padded(gradients.T, room).T, rule))
+
+    def _read_ids(self, ids: ArrayLike, name: str) -> Array:
+        rows, size = as_int32(ids, name, (None,)), self.config.vocabulary_size
+        for i in np.flatnonzero((rows < 0) | (rows >= size))[:1]:
+            raise ValueError(
+                f"{name}[{i}] is {rows[i]}, but table {self.config.name!r} has {size} rows."
+            )
+        return rows
+
+    def _check_shard(self, name: str, array: Any, n_rows: int, shard: str) -> None:
+        if (found := getattr(array, "dtype", type(array).__name__)) != np.dtype(np.float32).name:
+            raise ValueError(f"{name} must be a float32 array, but is {found}.")
+        if array.ndim != 2:
+            raise ValueError(f"{name} must have rank 2, but has shape {array.shape}.")
+        if array.shape != (shape := (n_rows, self.config.dimension)):
+            raise ValueError(
+                f"{shard} of table {self.config.name!r}, which has {self.config.vocabulary_size} "
+                f"rows, must have shape {shape}; but {name} has shape {array.shape}."
+            )
+
+    def _missing(self, purpose: str) -> ValueError:
+        shards = np.unique(locate(self.config, self._n_shards)[0, ~self._is_loaded]).tolist()
+        named = ", ".join(map(str, shards[:_MOST_NAMED])) + ", ..." * (len(shards) > _MOST_NAMED)
+        return ValueError(
+            f"Cannot {purpose}: table {self.config.name!r} is missing shard {named} of "
+            f"{self._n_shards}. Load every shard with load_proximal_adagrad_parameters first."
+        )
+
+
+class Tables:
+    """Configured tables. `gbtrees.embedding` has one set for the process, and each fit its own."""
+
+    def __init__(self, state: DeviceState, config: Config) -> None:
+        self.devices, self.config = state.devices, read_config(config)
+        self._tables = [ShardedTable(state, table) for table in self.config]
+
+    def load_proximal_adagrad_parameters(
+        self, parameters: Array, accumulators: Array, num_shards: int, shard_id: int, **table: Any
+    ) -> None:
+        self.find(**table).load(Slots(parameters, accumulators), num_shards, shard_id)
+
+    def retrieve_proximal_adagrad_parameters(
+        self, num_shards: int, shard_id: int, **table: Any
+    ) -> Slots:
+        return self.find(**table).retrieve(num_shards, shard_id)
+
+    def find(self, table_id: int = -1, table_name: str = "") -> ShardedTable:
+        names = [table.name for table in self.config]
+        if (check_integer("table_id", table_id, -1) == -1) == (table_name == ""):
+            raise ValueError(
+                f"Give exactly one of table_id and table_name; found table_id={table_id} and "
+                f"table_name={table_name!r}."
+            )
+        if table_id >= len(names) or (table_id < 0 and table_name not in names):
+            known = ", ".join(f"{i}: {name!r}" for i, name in enumerate(names))
+            asked = table_name if table_id < 0 else table_id
+            raise ValueError(f"There is no table {asked!r}. The configured tables are {known}.")
+        return self._tables[names.index(table_name) if table_id < 0 else table_id]
+
+    def check_config(self, config: Config) -> None:
+        if (given := read_config(config)) != self.config:
+            raise ValueError(
+                f"The config {list(given)} conflicts with the tables that are configured, "
+                f"{list(self.config)}. To drop those, call gbtrees.embedding.reset()."
+            )
+
+
+def read_config(config: Config) -> tuple[TableConfig, ...]:
+    tables: tuple[Any, ...] = tuple(config) if isinstance(config, Iterable) else (config,)
+    if not tables or not all(isinstance(table, TableConfig) for table in tables):
+        raise ValueError(f"A config is a TableConfig or a list of them; found {config!r}.")
+    names = [table.name for table in tables]
+    if len(set(names)) < len(names):
+        raise ValueError(f"Every table needs a name of its own; found {names}.")
+    return tables
+
+
+def read_rule(lr: float, l1: float, l2: float) -> Rule:
+    rule = Rule(
+        *(as_float32(x, name, ()) for name, x in zip(Rule._fields, (lr, l1, l2), strict=True))
+    )
+    if not (np.isfinite(rule).all() and rule.lr > 0 and min(rule.l1, rule.l2) >= 0):
+        raise ValueError(
+            f"lr must be above 0, l1 and l2 at least 0, and all finite; found {lr}, {l1} and {l2}."
+        )
+    return rule
