@@ -1,10 +1,13 @@
 """Gradient-boosted trees that fit a raw data frame, fast and with no tuning."""
 
 from gbtrees import ops
+from gbtrees.backends.cluster.spec import ClusterSpec
 from gbtrees.estimators.classifier import GBTreesClassifier
 from gbtrees.estimators.cross_fitting import CrossFit, cross_fit
 from gbtrees.estimators.loading import load
+from gbtrees.estimators.ranker import GBTreesRanker
 from gbtrees.estimators.regressor import GBTreesRegressor
+from gbtrees.estimators.survival import GBTreesSurvival
 from gbtrees.estimators.tuning import search_space
 from gbtrees.estimators.warming import warm_up
 from gbtrees.ops.ensemble import TreeEnsemble
@@ -12,9 +15,12 @@ from gbtrees.ops.ensemble import TreeEnsemble
 __version__ = "0.1.0"
 
 __all__ = [
+    "ClusterSpec",
     "CrossFit",
     "GBTreesClassifier",
+    "GBTreesRanker",
     "GBTreesRegressor",
+    "GBTreesSurvival",
     "TreeEnsemble",
     "cross_fit",
     "load",
@@ -24,5 +30,6 @@ __all__ = [
 ]
 
 # Pickles name a class by its module, so they must name one that never moves.
-for _public in (CrossFit, GBTreesClassifier, GBTreesRegressor, TreeEnsemble):
-    _public.__module__ = __name__
+for _public in map(globals().get, __all__):
+    if isinstance(_public, type):
+        _public.__module__ = __name__

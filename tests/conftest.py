@@ -1,8 +1,11 @@
 """Settings for every test. Being here, this file also lets them import `samples` and `inside`."""
 
+import os
+
 import pytest
 from hypothesis import settings
 
+os.environ.setdefault("JAX_NUM_CPU_DEVICES", "4")
 pytest.register_assert_rewrite("inside")
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60)

@@ -22,6 +22,7 @@ class RowData(NamedTuple):
     targets: Array  # as the loss takes them
     weights: Array | None  # float32
     logits: Array  # float32 [n_rows, logits_dimension], before the first tree; the backend's own
+    groups: Array | None = None  # for a loss that is not pointwise
 
 
 class Measure(NamedTuple):
@@ -53,6 +54,10 @@ class Draw(NamedTuple):
 class Rows(Protocol):
     total_weight: float
 
+    def restore(self, ensemble: TreeEnsemble, accumulators: Array) -> None:
+        """Take in the trees of an earlier fit, with their whole leaf table, before `advance`."""
+        return None  # `advance` brings the trees, and most backends need no more
+
     def advance(self, ensemble: TreeEnsemble) -> Measure:
         """Bring the logits up to date by `training_predict`, and take the loss's derivatives."""
 
@@ -67,6 +72,9 @@ class Rows(Protocol):
 
     def leaf_sums(self, nodes: Array, draw: Draw, tree_id: int) -> Array:
         """The fine sums of the tree just grown, as `gbtrees.ops.leaves.sum_leaves` gives them."""
+
+    def logits(self) -> Array:
+        """Every row's present logits. Only a user's own stopping metric asks for them."""
 
 
 class Backend(Protocol):

@@ -52,6 +52,7 @@ class _Shard(NamedTuple):
     node_ids: Array
     gradients: Array
     hessians: Array
+    losses: Array
 
 
 class ThreadBackend:
@@ -64,7 +65,7 @@ class ThreadBackend:
         return self
 
 
-class ThreadRows:
+class ThreadRows(Rows):
     """The Rows protocol on threads. Rows that are only measured need no `growth`."""
 
     def __init__(
@@ -80,28 +81,33 @@ class ThreadRows:
             wanted = n_threads if self._n_threads == 1 else wanted
             n_shards = max(n_shards, min(wanted, n_rows // _MIN_SHARD_ROWS))
         starts = np.arange(n_shards + 1) * n_rows // n_shards
-        self._shards = [_shard(data, i, *ends) for i, ends in enumerate(pairwise(starts.tolist()))]
+        self._whole = _whole_shard(data)
+        self._shards = [
+            _part(self._whole, i, *ends) for i, ends in enumerate(pairwise(starts.tolist()))
+        ]
+        self._bound_loss = None
+        if not loss.is_pointwise:
+            self._bound_loss = loss.bind(data.targets, data.weights, data.groups, n_threads)
         if growth is not None:
             self._prepare(growth, starts, n_threads)
 
     def advance(self, ensemble: TreeEnsemble) -> Measure:
         trees, pruning = trees_of(ensemble), pruning_of(ensemble)
 
-        def measure(shard: _Shard) -> tuple[float, float, int, int]:
-            logits, losses = shard.logits, np.empty(len(shard.logits), np.float32)
-            gradients, hessians = shard.gradients.ravel(), shard.hessians.ravel()
-            advance(
-                trees,
-                pruning,
-                self._buckets,
-                shard.first_row,
-                shard.tree_ids,
-                shard.node_ids,
-                logits,
-            )
-            self._loss.derivatives(logits.ravel(), shard.targets, gradients, hessians, losses)
-            return weigh(shard.weights, gradients, hessians, losses)
+        def walk(shard: _Shard) -> None:
+            cache = shard.tree_ids, shard.node_ids, shard.logits
+            advance(trees, pruning, self._buckets, shard.first_row, *cache)
 
+        def measure(shard: _Shard) -> tuple[float, float, int, int]:
+            logits, *derivatives = _flat(shard)
+            if self._bound_loss is None:
+                walk(shard)
+                self._loss.derivatives(logits, shard.targets, *derivatives)
+            return weigh(shard.weights, *derivatives)
+
+        if self._bound_loss is not None:
+            self._map(walk)
+            self._bound_loss(*_flat(self._whole))
         gradients, hessians, wholes, remainders = zip(*self._map(measure), strict=True)
         loss = sum(wholes) * int(1 / LOSS_UNIT) + sum(remainders)
         return Measure(loss, max(gradients), max(hessians))
@@ -150,6 +156,9 @@ class ThreadRows:
 
         first, *rest = self._map(add)
         return sum(rest, first)
+
+    def logits(self) -> Array:
+        return self._whole.logits
 
     def _map(self, function: Callable[[_Shard], Result]) -> list[Result]:
         return parallel_map(function, self._shards, self._n_threads)
@@ -201,16 +210,25 @@ class ThreadRows:
         return blocks, places * STRIDE, (stride * STRIDE + 15) // 8 * 8
 
 
-def _shard(data: RowData, number: int, start: int, stop: int) -> _Shard:
-    logits = data.logits[start:stop]
+def _whole_shard(data: RowData) -> _Shard:
+    n_rows = len(data.logits)
     return _Shard(
-        number=number,
-        first_row=start,
-        targets=data.targets[start:stop],
-        weights=np.empty(0, np.float32) if data.weights is None else data.weights[start:stop],
-        logits=logits,
-        tree_ids=np.zeros(stop - start, np.int32),
-        node_ids=np.full(stop - start, -1, np.int32),
-        gradients=np.empty_like(logits),
-        hessians=np.empty_like(logits),
+        number=0,
+        first_row=0,
+        targets=data.targets,
+        weights=np.empty(0, np.float32) if data.weights is None else data.weights,
+        logits=data.logits,
+        tree_ids=np.zeros(n_rows, np.int32),
+        node_ids=np.full(n_rows, -1, np.int32),
+        gradients=np.empty_like(data.logits),
+        hessians=np.empty_like(data.logits),
+        losses=np.empty(n_rows, np.float32),
     )
+
+
+def _part(whole: _Shard, number: int, start: int, stop: int) -> _Shard:
+    return _Shard(number, start, *(array[start:stop] for array in whole[2:]))
+
+
+def _flat(shard: _Shard) -> tuple[Array, Array, Array, Array]:
+    return shard.logits.ravel(), shard.gradients.ravel(), shard.hessians.ravel(), shard.losses

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from gbtrees.data import frames, records
+from gbtrees.data import frames, matching, records
 from gbtrees.data.vectors import Typed, Vector, from_array, from_objects
 
 
@@ -34,6 +34,24 @@ def open_container(X: Any) -> Container:
                 "while a minimum of 1 is required."
             )
     return container
+
+
+def split_column(X: Any, column: Any, parameter: str) -> tuple[Any, Any]:
+    """``X`` without the column that `parameter` gives by name or position, and that column."""
+    container = open_container(X)
+    names, named = matching.learn_names(container.labels, container.shape[1])
+    (j,) = matching.column_positions([column], names, named, parameter)
+    others = [i for i in range(len(names)) if i != j]
+    if container.rows is not None:
+        X = pd.DataFrame(container.rows, columns=container.labels, dtype=object)
+    if isinstance(X, pd.DataFrame):
+        return X.iloc[:, others], X.iloc[:, j]
+    if sparse.issparse(X):
+        return container.matrix[:, others], container.matrix[:, [j]].toarray().ravel()
+    if not isinstance(X, np.ndarray) and (frame := frames.to_narwhals(X)) is not None:
+        return frame.drop(names[j]).to_native(), frame.get_column(names[j]).to_native()
+    X = np.asanyarray(X)
+    return (X[[names[i] for i in others]], X[names[j]]) if named else (X[:, others], X[:, j])
 
 
 def _open(X: Any) -> Container:

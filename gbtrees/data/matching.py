@@ -29,8 +29,7 @@ def categorical_positions(features: Any, names: Sequence[str], named: bool) -> s
         )
     entries = list(features)
     if not entries or not all(isinstance(entry, bool | np.bool_) for entry in entries):
-        positions = {name: j for j, name in enumerate(names)} if named else {}
-        return {_position(entry, positions, len(names)) for entry in entries}
+        return set(column_positions(entries, names, named, "categorical_features"))
     if len(entries) != len(names):
         raise ValueError(
             f"categorical_features is a mask of {len(entries)} booleans, "
@@ -39,16 +38,24 @@ def categorical_positions(features: Any, names: Sequence[str], named: bool) -> s
     return {j for j, chosen in enumerate(entries) if chosen}
 
 
-def _position(entry: Any, positions: dict[str, int], width: int) -> int:
+def column_positions(
+    entries: Iterable[Any], names: Sequence[str], named: bool, parameter: str
+) -> list[int]:
+    """The position of each column that `parameter` gives by name or by position."""
+    positions = {name: j for j, name in enumerate(names)} if named else {}
+    return [_position(entry, positions, len(names), parameter) for entry in entries]
+
+
+def _position(entry: Any, positions: dict[str, int], width: int, parameter: str) -> int:
     if isinstance(entry, str):
         if entry in positions:
             return positions[entry]
         known = f"the columns {_listed(positions)}" if positions else "no names; give positions"
-        raise ValueError(f"categorical_features names {entry!r}, but X has {known}.")
+        raise ValueError(f"{parameter} names {entry!r}, but X has {known}.")
     if isinstance(entry, int | np.integer) and not isinstance(entry, bool) and 0 <= entry < width:
         return int(entry)
     raise ValueError(
-        f"categorical_features holds {entry!r}, which is neither a column name "
+        f"{parameter} holds {entry!r}, which is neither a column name "
         f"nor a position from 0 to {width - 1}."
     )
 

@@ -105,6 +105,11 @@ class Table:
         selection = np.asarray(self._locate(rows))
         return Table(self.schema, self._store, len(selection), selection)
 
+    @property
+    def origins(self) -> np.ndarray:
+        """Each row's position in the user's data."""
+        return np.arange(self.n_rows) if self._selection is None else self._selection
+
     @cached_property
     def sparse(self) -> Any:
         """The canonical CSR or CSC matrix of sparse input, with the values that ``block`` gives.

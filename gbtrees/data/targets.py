@@ -14,28 +14,22 @@ from scipy import sparse
 from sklearn.exceptions import DataConversionWarning
 
 from gbtrees.data import cells, frames
+from gbtrees.data.containers import open_container
 from gbtrees.data.conversion import convert
-from gbtrees.data.labels import is_storable, labels_from_dict, labels_to_dict
+from gbtrees.data.labels import is_storable
 from gbtrees.data.records import is_row
 from gbtrees.data.schema import Column
 from gbtrees.data.vectors import Coded, Typed, Vector, from_array, from_objects
-
-__all__ = [
-    "labels_from_dict",
-    "labels_to_dict",
-    "learn_labels",
-    "read_groups",
-    "read_labels",
-    "read_numbers",
-    "read_weights",
-]
 
 _GLANCE = 1000  # rows checked before a continuous target is factorized in vain
 
 
 def read_numbers(y: Any, n_rows: int, name: str = "y") -> np.ndarray:
     """Finite float64 numbers ``[n_rows]``."""
-    vector = _open(y, n_rows, name)
+    return _as_numbers(_open(y, n_rows, name), name)
+
+
+def _as_numbers(vector: Vector, name: str) -> np.ndarray:
     if not (isinstance(vector, Typed) and vector.values.dtype.kind in "biuf"):
         vector = vector.coded()
         _require_numbers(vector, name)
@@ -45,6 +39,56 @@ def read_numbers(y: Any, n_rows: int, name: str = "y") -> np.ndarray:
         found = "NaN (a missing value)" if np.isnan(numbers[row]) else "infinity"
         raise ValueError(f"Input {name} contains {found} in row {row}. Drop or fill such rows.")
     return numbers
+
+
+def read_columns(y: Any, n_rows: int, name: str = "y") -> np.ndarray:
+    """As `read_numbers`, or ``[n_rows, k]`` if `y` has several columns."""
+    if not has_columns(y):
+        return read_numbers(y, n_rows, name)
+    table = open_container(y)
+    columns = [_sized(table.vector(j), n_rows, name) for j in range(table.shape[1])]
+    return np.stack([_as_numbers(column, name) for column in columns], axis=1)
+
+
+def has_columns(y: Any) -> bool:
+    """Whether `y` is a table of several columns."""
+    if isinstance(y, list | tuple):
+        return bool(y) and is_row(y[0]) and len(y[0]) > 1
+    shape = y.shape if hasattr(y, "shape") else np.shape(np.asarray(y, object))
+    return len(shape) == 2 and shape[1] > 1
+
+
+def read_offsets(offset: Any, n_rows: int, n_logits: int, name: str) -> np.ndarray | None:
+    """float64 ``[n_rows, n_logits]``, or ``[n_rows, 1]`` to serve every logit."""
+    if offset is None:
+        return None
+    offset = np.full(n_rows, offset) if isinstance(offset, Real) else offset
+    offsets = read_columns(offset, n_rows, name).reshape(n_rows, -1)
+    if offsets.shape[1] not in (1, n_logits):
+        raise ValueError(
+            f"{name} must have one value per row, or one for each of the {n_logits} target(s) or "
+            f"classes, but has {offsets.shape[1]}."
+        )
+    return offsets
+
+
+def read_survival(y: Any, n_rows: int, name: str = "y") -> np.ndarray:
+    """float64 ``[n_rows, (time, event)]``, from two fields or columns: the event, then the time."""
+    is_records = len(getattr(getattr(y, "dtype", None), "names", None) or ()) == 2
+    table = open_container(y) if is_records or has_columns(y) else None
+    if table is None or table.shape[1] != 2:
+        raise ValueError(
+            f"{name} must have two fields or columns: whether the event was seen, then the time. "
+            "scikit-survival's Surv.from_arrays(event, time) makes that form."
+        )
+    events, times = (_as_numbers(_sized(table.vector(j), n_rows, name), name) for j in range(2))
+    if not (is_flag := (events == 0) | (events == 1)).all():
+        row = int(is_flag.argmin())
+        raise ValueError(
+            f"The first field of {name} says whether the event was seen, so it must be True or "
+            f"False, but holds {cells.describe(events[row], row)}. The time comes second."
+        )
+    return np.stack([times, events], axis=1)
 
 
 def read_weights(sample_weight: Any, n_rows: int, name: str = "sample_weight") -> np.ndarray | None:
@@ -92,12 +136,12 @@ def read_labels(y: Any, classes: np.ndarray, n_rows: int, name: str = "y_val") -
     return coded.recode(used, codes, -1, np.int32)
 
 
-def read_groups(groups: Any, n_rows: int) -> np.ndarray | None:
+def read_groups(groups: Any, n_rows: int, name: str = "groups") -> np.ndarray | None:
     """Each row's int64 rank among the distinct groups: numbers by value, others by their text."""
     if groups is None:
         return None
-    coded = _open(groups, n_rows, "groups").coded()
-    used, values = _present_values(coded, "groups")
+    coded = _open(groups, n_rows, name).coded()
+    used, values = _present_values(coded, name)
     keys = coded.distinct[used]
     if not (isinstance(keys, np.ndarray) and keys.dtype.kind in "biuf"):
         numeric = all(cells.kind_of(value) == "number" for value in values)
@@ -108,7 +152,10 @@ def read_groups(groups: Any, n_rows: int) -> np.ndarray | None:
 def _open(data: Any, n_rows: int, name: str) -> Vector:
     if data is None:
         raise ValueError(f"This call requires {name} to be passed, but the target {name} is None.")
-    vector = _open_any(data, name)
+    return _sized(_open_any(data, name), n_rows, name)
+
+
+def _sized(vector: Vector, n_rows: int, name: str) -> Vector:
     if len(vector) != n_rows:
         raise ValueError(
             f"Found inconsistent numbers of samples: X has {n_rows} rows but {name} has "

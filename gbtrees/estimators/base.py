@@ -3,39 +3,44 @@
 import io
 import os
 from collections.abc import Iterator
-from dataclasses import asdict, fields, replace
+from dataclasses import asdict, fields
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags
 
-from gbtrees.data.reading import learn_table, read_table
+from gbtrees.data.reading import read_table
 from gbtrees.data.schema import Schema
 from gbtrees.data.table import Table
-from gbtrees.data.targets import read_groups, read_weights
+from gbtrees.estimators.arguments import Given, offsets_of
+from gbtrees.estimators.callbacks import CallbackSupportMixin, with_callbacks
 from gbtrees.estimators.cores import count_threads
 from gbtrees.estimators.explaining import Explaining
 from gbtrees.estimators.exporting import Exporting
-from gbtrees.estimators.parameters import Parameterized, draw_seed, estimator
-from gbtrees.estimators.placement import open_backend, predict_logits
-from gbtrees.estimators.progress import progress_bar
-from gbtrees.estimators.state import Fitted, Stored, from_file, to_bytes
+from gbtrees.estimators.fitting import fit_estimator
+from gbtrees.estimators.foreign_names import naming_ours
+from gbtrees.estimators.parameters import Parameterized, estimator
+from gbtrees.estimators.placement import predict_logits
+from gbtrees.estimators.state import Fitted, Stored, blaming, from_file, to_bytes
 from gbtrees.estimators.targets import Target
+from gbtrees.losses.custom import CUSTOM
 from gbtrees.model.container import write_atomically
 from gbtrees.ops.buckets import Array
 from gbtrees.training.dataset import Dataset
-from gbtrees.training.fit import Job, fit
-from gbtrees.training.parameters import BOOLEAN, check, integer, one_of, read_parameters
+from gbtrees.training.held_out import HeldOut
+from gbtrees.training.parameters import Accepts, check, one_of
 
 
 @estimator
-class GBTrees(Explaining, Exporting, Parameterized):
+class GBTrees(Explaining, Exporting, CallbackSupportMixin, Parameterized):
     _KIND: ClassVar[str]  # the name that a model file gives to this class and its subclasses
-    _LOSSES: ClassVar[tuple[str, ...]]
+    _LOSSES: ClassVar[dict[str, tuple[str, ...]]]  # and the outputs that each may have
 
-    loss: str
+    loss: Any
 
+    @naming_ours
+    @with_callbacks
     def fit(
         self,
         X: Any,
@@ -43,9 +48,12 @@ class GBTrees(Explaining, Exporting, Parameterized):
         sample_weight: Any = None,
         *,
         groups: Any = None,
+        offset: Any = None,
         X_val: Any = None,
         y_val: Any = None,
         sample_weight_val: Any = None,
+        groups_val: Any = None,
+        offset_val: Any = None,
     ) -> Self:
         """Fit the model. If this fails, the estimator stays as it was.
 
@@ -53,49 +61,23 @@ class GBTrees(Explaining, Exporting, Parameterized):
         ----------
         X : frame, array or sparse matrix of shape (n_rows, n_columns)
             Text, category, boolean and date columns and missing values need no preparation.
-        y : array-like of shape (n_rows,)
+        y : array-like of shape (n_rows,) or (n_rows, n_targets)
         sample_weight : array-like of shape (n_rows,), optional
             A weight of k counts as k rows. Weights with a mean below 1 are scaled up to 1.
         groups : array-like of shape (n_rows,), optional
             Rows of one group stay together in hold-outs and in category statistics.
-        X_val, y_val, sample_weight_val : optional
+        offset : array-like of shape (n_rows,), or with a column for each output, optional
+            Added to the trees' sum before the link: under a log link, the log of the exposure.
+        X_val, y_val, sample_weight_val, groups_val, offset_val : optional
             Rows to record the loss on and to stop on, instead of holding any of `X` out.
         """
-        parameters, n_threads = read_parameters(vars(self)), count_threads(self.n_jobs)
-        check("loss", self.loss, one_of(*self._LOSSES))
-        check("on_unseen", self.on_unseen, one_of("ignore", "warn", "raise"))
-        verbose = check("verbose", self.verbose, integer(-1) | BOOLEAN) > 0
-        is_warm = check("warm_start", self.warm_start, BOOLEAN) and self.__sklearn_is_fitted__()
-        previous = self._fitted if is_warm else None
-        seed = draw_seed(self.random_state)
-        if previous is not None and not isinstance(self.random_state, int | np.integer):
-            seed = previous.fit.seed  # or the hold-outs would move onto rows already trained on
-
-        table = (
-            self._read(X) if is_warm else learn_table(X, self.categorical_features, sample_weight)
-        )
-        data, target = self._read_target(
-            table, y, read_weights(sample_weight, table.n_rows), previous
-        )
-        data = replace(data, groups=read_groups(groups, table.n_rows))
-        validation = self._read_validation(table.schema, target, X_val, y_val, sample_weight_val)
-        with progress_bar(verbose) as on_round, open_backend(self) as backend:
-            job = Job(
-                target.loss,
-                parameters,
-                seed,
-                n_threads,
-                backend,
-                on_round,
-                previous and previous.fit,
-            )
-            self._fitted_state = Fitted(fit(data, validation, job), self.loss, target.classes)
+        held = Given(X_val, y_val, sample_weight_val, groups_val, offset_val, "_val")
+        fit_estimator(self, Given(X, y, sample_weight, groups, offset), held)
         return self
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fitted estimator to one file of plain data, for `gbtrees.load`."""
-        arguments = {field.name: getattr(self, field.name) for field in fields(self)}
-        write_atomically(path, to_bytes(Stored(self._KIND, arguments, self._fitted)))
+        write_atomically(path, to_bytes(self._stored(self._fitted)))
 
     @property
     def params_(self) -> dict[str, Any]:
@@ -114,14 +96,14 @@ class GBTrees(Explaining, Exporting, Parameterized):
 
     @property
     def history_(self) -> dict[str, Array]:
-        """The "train" loss, and the "validation" loss if rows were held out, after each round.
+        """After each round: the "train" loss, and for held-out rows "validation" and "score".
 
-        It is log loss or RMSE, averaged over the bag members, and includes the rounds that early
-        stopping tried and dropped.
+        Each is averaged over the bag members, and includes the rounds that early stopping tried and
+        dropped. There is a "score" only if `scoring` is set.
         """
-        record = self._fitted.fit
-        curves = {"train": record.training_losses, "validation": record.held_out_losses}
-        return {name: losses.mean(axis=0) for name, losses in curves.items() if losses.size}
+        curves = {name: curve for name, curve in self._fitted.fit.curves.items() if curve.size}
+        started = np.unique(self._fitted.fit.model.members)
+        return {name: curve[started].mean(axis=0) for name, curve in curves.items()}
 
     @property
     def feature_importances_(self) -> Array:
@@ -150,6 +132,11 @@ class GBTrees(Explaining, Exporting, Parameterized):
         tags.input_tags.allow_nan = tags.input_tags.sparse = True
         return tags
 
+    def __copy__(self) -> Self:
+        other = object.__new__(type(self))
+        other.__dict__.update(vars(self))
+        return other
+
     def __getstate__(self) -> dict[str, Any]:
         state = dict(vars(self))
         if self.__sklearn_is_fitted__():
@@ -162,7 +149,19 @@ class GBTrees(Explaining, Exporting, Parameterized):
         self.__dict__.update({field.name: field.default for field in fields(self)} | state)
         if "_fitted_state" in state:
             stored = from_file(io.BytesIO(state["_fitted_state"]), "The pickled model")
-            self._fitted_state = stored.fitted
+            self._adopt(stored.fitted, "The pickled model")
+
+    def _stored(self, fitted: Fitted) -> Stored:
+        arguments = {field.name: getattr(self, field.name) for field in fields(self)}
+        return Stored(self._KIND, arguments, fitted)
+
+    def _adopt(self, fitted: Fitted, name: str) -> None:
+        """Take on the state that was read from the file `name`."""
+        with blaming(name):
+            if fitted.output not in self._LOSSES[fitted.loss]:
+                raise ValueError(f"its classes or link do not fit a {self._KIND}")
+            self._check_extras(fitted)
+        self._fitted_state = fitted
 
     @property
     def _fitted(self) -> Fitted:
@@ -173,40 +172,51 @@ class GBTrees(Explaining, Exporting, Parameterized):
             raise NotFittedError(f"This {name} is not fitted yet. Call 'fit' first.") from None
 
     def _read(self, X: Any, fitted: Fitted | None = None) -> Table:
-        schema = (fitted or self._fitted).fit.model.features.schema
+        return self._read_as(X, (fitted or self._fitted).fit.model.features.schema)
+
+    def _read_as(self, X: Any, schema: Schema) -> Table:
         return read_table(X, schema, self.on_unseen, owner=type(self).__name__)
 
-    def _raw(self, X: Any, fitted: Fitted) -> Array:
+    def _raw(self, X: Any, fitted: Fitted, offset: Any = None) -> Array:
         """Predictions before the link, float64 ``[n_rows, logits_dimension]``."""
-        model = fitted.fit.model
-        return model.link.raw(predict_logits(self, model, self._read(X, fitted)))
-
-    def _staged_raw(self, X: Any, fitted: Fitted) -> Iterator[Array]:
         model, table = fitted.fit.model, self._read(X, fitted)
-        stages = np.cumsum(np.bincount(model.rounds))
-        return map(
-            model.link.raw, model.predictor.staged_logits(table, stages, self._count_threads())
-        )
+        offsets = None if offset is None else _offsets(offset, table, fitted)
+        return model.link.raw(predict_logits(self, model, table), offsets)
+
+    def _staged_raw(self, X: Any, fitted: Fitted, offset: Any = None) -> Iterator[Array]:
+        model, table = fitted.fit.model, self._read(X, fitted)
+        stages, offsets = np.cumsum(np.bincount(model.rounds)), _offsets(offset, table, fitted)
+        staged = model.predictor.staged_logits(table, stages, self._count_threads())
+        return (model.link.raw(logits, offsets) for logits in staged)
 
     def _count_threads(self) -> int:
         return count_threads(self.n_jobs)
 
-    def _read_validation(
-        self, schema: Schema, target: Target, X_val: Any, y_val: Any, weights: Any
-    ) -> Dataset | None:
-        if X_val is None and y_val is None and weights is None:
-            return None
-        if X_val is None or y_val is None:
-            raise ValueError("Validation needs both X_val and y_val, but one of them is None.")
-        try:
-            table = read_table(X_val, schema, self.on_unseen, owner=type(self).__name__)
-        except ValueError as error:
-            raise ValueError(f"In X_val: {error}") from error
-        weights = read_weights(weights, table.n_rows, "sample_weight_val")
-        return target.dataset(table, y_val, weights, "y_val")
+    def _loss_name(self) -> str:
+        if isinstance(self.loss, str) and self.loss == CUSTOM in self._LOSSES:
+            raise ValueError("A model file holds no code. Set loss to your function again.")
+        accepts = one_of(*(name for name in self._LOSSES if name != CUSTOM))
+        accepts = accepts | Accepts(callable, "a function") if CUSTOM in self._LOSSES else accepts
+        return CUSTOM if callable(check("loss", self.loss, accepts)) else self.loss
 
     def _read_target(
-        self, table: Table, y: Any, weights: Array | None, previous: Fitted | None
-    ) -> tuple[Dataset, Target]:
-        """The training rows, and how to read more like them."""
+        self, y: Any, n_rows: int, weights: Array | None, previous: Fitted | None, classes: Any
+    ) -> tuple[Target, Array]:
+        """How to read targets like `y`, and `y` so read."""
         raise NotImplementedError
+
+    def _with_groups(self, given: Given) -> Given:
+        return given
+
+    def _learn_extras(
+        self, fitted: Fitted, data: Dataset, held_out: HeldOut | None, n_threads: int
+    ) -> dict[str, Array]:
+        return {}
+
+    @classmethod
+    def _check_extras(cls, fitted: Fitted) -> None:
+        """Raise ValueError unless extras that came from a file are sound."""
+
+
+def _offsets(offset: Any, table: Table, fitted: Fitted) -> Array | None:
+    return offsets_of(offset, table.n_rows, len(fitted.fit.model.link.base), fitted.output)

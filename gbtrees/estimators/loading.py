@@ -3,13 +3,20 @@
 import os
 from dataclasses import fields
 from pathlib import Path
+from typing import Any
 
 from gbtrees.estimators.classifier import GBTreesClassifier
+from gbtrees.estimators.ranker import GBTreesRanker
 from gbtrees.estimators.regressor import GBTreesRegressor
 from gbtrees.estimators.state import from_file
+from gbtrees.estimators.survival import GBTreesSurvival
+
+_CLASSES = {
+    cls._KIND: cls for cls in (GBTreesClassifier, GBTreesRegressor, GBTreesRanker, GBTreesSurvival)
+}
 
 
-def load(path: str | os.PathLike[str]) -> GBTreesClassifier | GBTreesRegressor:
+def load(path: str | os.PathLike[str]) -> Any:
     """The fitted estimator that `save` wrote to `path`.
 
     The file is checked in full and no code in it is run. One that is truncated, damaged, of
@@ -17,8 +24,8 @@ def load(path: str | os.PathLike[str]) -> GBTreesClassifier | GBTreesRegressor:
     """
     name = repr(os.fspath(path))
     with Path(path).open("rb") as file:
-        kind, arguments, fitted = from_file(file, name)
-    cls = {cls._KIND: cls for cls in (GBTreesClassifier, GBTreesRegressor)}.get(kind)
+        kind, arguments, fitted, _ = from_file(file, name)
+    cls = _CLASSES.get(kind)
     if cls is None:
         unknown = {kind}
     else:
@@ -26,8 +33,6 @@ def load(path: str | os.PathLike[str]) -> GBTreesClassifier | GBTreesRegressor:
         unknown |= {fitted.loss} - set(cls._LOSSES)
     if cls is None or unknown:
         raise ValueError(f"{name} uses {sorted(unknown)}, so it may need a newer gbtrees.")
-    if (fitted.classes is None) == (cls is GBTreesClassifier):
-        raise ValueError(f"{name} is damaged: its classes do not fit a {kind}.")
     model = cls(**arguments)
-    model._fitted_state = fitted
+    model._adopt(fitted, name)
     return model

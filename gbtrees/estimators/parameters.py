@@ -1,17 +1,28 @@
 """The constructor that every estimator shares, and its one description."""
 
+import os
 import secrets
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, Self, TypeVar, dataclass_transform
 
 import numpy as np
 from sklearn.base import BaseEstimator
 
+from gbtrees.estimators.foreign_names import advice, naming_ours
 from gbtrees.training.parameters import Accepts, check, integer, one_of
 
 Auto = Literal["auto"]
 
-estimator = dataclass(kw_only=True, eq=False, repr=False)
+Class = TypeVar("Class", bound=type)
+
+
+@dataclass_transform(kw_only_default=True, eq_default=False)
+def estimator(cls: Class) -> Class:
+    """Make a constructor from the annotated attributes."""
+    dataclass(cls, kw_only=True, eq=False, repr=False)  # type: ignore[call-overload]
+    cls.__init__ = naming_ours(cls.__init__)  # type: ignore[misc]
+    return cls
+
 
 DESCRIPTION = """
     preset : {"auto", "plain"}, default="auto"
@@ -39,6 +50,10 @@ DESCRIPTION = """
         The chance of each row to take part in a round. Plain: 1.
     max_features : float, default="auto"
         The share of the features that each node may split on. Plain: 1.
+    monotonic_cst : dict by name or position, or list by column, default=None
+        1 or -1 where the prediction must never fall, or never rise, with a column; else 0.
+    interaction_cst : list of lists of columns, "pairwise" or "no_interactions", default=None
+        The columns that may meet in one branch of a tree. Those in no list form one more.
     max_bins : int, default="auto"
         Buckets for a feature's values, from 2 to 255; missing values get one more. Plain: 255.
     categorical_features : names, positions or a boolean mask, default="auto"
@@ -56,6 +71,8 @@ DESCRIPTION = """
         The share of the rows, or of the groups, that a member holds out. Plain: 0.1.
     n_iter_no_change : int, default="auto"
         Rounds without a lower held-out loss before a member stops. Plain: 50.
+    scoring : "loss", str, callable or None, default="loss"
+        What stops a member: its loss, any scikit-learn scorer, or with None the model's `score`.
     warm_start : bool, default=False
         Let `fit` add rounds to the fitted model, up to `n_estimators` in all.
     random_state : int, RandomState, Generator or None, default=0
@@ -68,6 +85,8 @@ DESCRIPTION = """
         With JAX, search splits on narrow gradients. Sums and leaf values stay wide.
     cluster : ClusterSpec or None, default=None
         Train on Dask workers.
+    checkpoint_dir : path or None, default=None
+        A folder in which `fit` records its progress, and from which it resumes.
     verbose : int or bool, default=0
         Show a progress bar.
 """
@@ -87,6 +106,8 @@ class Parameterized(BaseEstimator):
     leaf_update: Literal["auto", "adagrad", "newton"] = "auto"
     subsample: float | Auto = "auto"
     max_features: float | Auto = "auto"
+    monotonic_cst: Any = None
+    interaction_cst: Any = None
     max_bins: int | Auto = "auto"
     categorical_features: Any = "auto"
     derived_features: bool | Auto = "auto"
@@ -95,13 +116,21 @@ class Parameterized(BaseEstimator):
     early_stopping: bool | Auto = "auto"
     validation_fraction: float | Auto = "auto"
     n_iter_no_change: int | Auto = "auto"
+    scoring: Any = "loss"
     warm_start: bool = False
     random_state: int | np.random.RandomState | np.random.Generator | None = 0
     n_jobs: int | None = None
     backend: Literal["numba", "jax"] = "numba"
     mixed_precision: bool = False
     cluster: Any = None
+    checkpoint_dir: str | os.PathLike[str] | None = None
     verbose: int = 0
+
+    def set_params(self, **parameters: Any) -> Self:
+        """Set parameters by name, as in scikit-learn. If one is unknown, none changes."""
+        if fault := advice(parameters, self._get_param_names()):
+            raise ValueError(f"{type(self).__name__}: {fault}")
+        return super().set_params(**parameters)
 
 
 _GENERATORS = (np.random.RandomState, np.random.Generator)

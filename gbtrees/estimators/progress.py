@@ -4,7 +4,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from gbtrees.training.trainer import Round
+from gbtrees.training.record import Round
 
 
 @contextmanager

@@ -1,43 +1,108 @@
 """Gradient-boosted trees for a quantity."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, ClassVar
 
+import numpy as np
 from sklearn.base import RegressorMixin
+from sklearn.metrics import d2_pinball_score, r2_score
+from sklearn.utils import Tags
 
-from gbtrees.data.table import Table
 from gbtrees.estimators.base import GBTrees
 from gbtrees.estimators.intervals import Intervals
-from gbtrees.estimators.parameters import DESCRIPTION, estimator
+from gbtrees.estimators.parameters import DESCRIPTION, Auto, estimator
 from gbtrees.estimators.state import Fitted
-from gbtrees.estimators.targets import Numbers, Target
+from gbtrees.estimators.targets import Columns, Target
+from gbtrees.losses.custom import CUSTOM, Custom
+from gbtrees.losses.outputs import outputs
+from gbtrees.losses.regression import AbsoluteError, Huber, Quantile, SquaredError
+from gbtrees.losses.tweedie import Tweedie
 from gbtrees.ops.buckets import Array
-from gbtrees.training.dataset import Dataset
+from gbtrees.training.parameters import AUTO, FRACTION, POSITIVE, check, number, one_of
 
 
 @estimator
 class GBTreesRegressor(Intervals, RegressorMixin, GBTrees):
-    __doc__ = f"""Gradient-boosted trees for a numeric target of any scale.
+    __doc__ = f"""Gradient-boosted trees for a numeric target of any scale, or for several at once.
 
     Parameters
     ----------
-    loss : {{"squared_error"}}, default="squared_error"{DESCRIPTION}"""
+    loss : str or callable, default="squared_error"
+        "squared_error", "absolute_error", "huber" or "quantile"; "poisson", "gamma" or "tweedie",
+        which have a log link; or a function from ``(y, predictions)`` to gradients and Hessians.
+    quantile : float or rising list of floats, default=0.5
+        For "quantile". A list gives a column of predictions for each, and they never cross.
+    huber_delta : float, default="auto"
+        For "huber": the error at which it turns linear. "auto" is the median distance of the target
+        from its median.
+    tweedie_power : float, default=1.5
+        For "tweedie": from 1 (Poisson) to 2 (gamma).{DESCRIPTION}"""
 
     _KIND: ClassVar[str] = "GBTreesRegressor"
-    _LOSSES: ClassVar[tuple[str, ...]] = ("squared_error",)
+    _LOSSES: ClassVar[dict[str, tuple[str, ...]]] = {
+        **dict.fromkeys(("squared_error", "absolute_error", "huber", CUSTOM), ("identity",)),
+        "quantile": ("identity", "sorted"),
+        **dict.fromkeys(("poisson", "gamma", "tweedie"), ("exp",)),
+    }
 
-    loss: str = "squared_error"
+    loss: str | Callable[[Array, Array], Any] = "squared_error"
+    quantile: float | Sequence[float] = 0.5
+    huber_delta: float | Auto = "auto"
+    tweedie_power: float = 1.5
 
-    def predict(self, X: Any) -> Array:
+    def predict(self, X: Any, *, offset: Any = None) -> Array:
         """The prediction for each row of `X`, which may be a dict or a list of dicts."""
-        return self._raw(X, self._fitted)[:, 0]
+        fitted = self._fitted
+        return outputs(self._raw(X, fitted, offset), fitted.output)
 
-    def staged_predict(self, X: Any) -> Iterator[Array]:
+    def staged_predict(self, X: Any, *, offset: Any = None) -> Iterator[Array]:
         """`predict` after each round."""
-        return (raw[:, 0] for raw in self._staged_raw(X, self._fitted))
+        fitted = self._fitted
+        return (outputs(raw, fitted.output) for raw in self._staged_raw(X, fitted, offset))
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> float:
+        """R²; for several quantiles, the mean share of their pinball loss that is explained."""
+        predictions = self.predict(X, offset=offset)
+        if self._fitted.output != "sorted":
+            return r2_score(y, predictions, sample_weight=sample_weight)
+        columns = zip(predictions.T, self._fitted.settings["quantile"], strict=True)
+        shares = [d2_pinball_score(y, p, sample_weight=sample_weight, alpha=q) for p, q in columns]
+        return float(np.mean(shares))
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        tags.target_tags.positive_only = self.loss in ("poisson", "gamma", "tweedie")
+        return tags
 
     def _read_target(
-        self, table: Table, y: Any, weights: Array | None, previous: Fitted | None
-    ) -> tuple[Dataset, Target]:
-        target = Numbers()
-        return target.dataset(table, y, weights, "y"), target
+        self, y: Any, n_rows: int, weights: Array | None, previous: Fitted | None, classes: Any
+    ) -> tuple[Target, Array]:
+        target = self._target(self._loss_name())
+        return target, target.read(y, n_rows, "y")
+
+    def _target(self, name: str) -> Target:
+        if callable(self.loss):
+            return Columns(Custom(self.loss, SquaredError()))
+        if name == "quantile":
+            quantile = _read_quantiles(self.quantile)
+            return Columns(Quantile(quantile), {"quantile": quantile})
+        if name == "huber":
+            delta = check("huber_delta", self.huber_delta, POSITIVE | one_of(AUTO))
+            return Columns(Huber(None if delta == AUTO else delta), {"huber_delta": delta})
+        if name == "tweedie":
+            accepts = number(lambda x: 1 <= x <= 2, "from 1 to 2")
+            power = check("tweedie_power", self.tweedie_power, accepts)
+            return Columns(Tweedie(name, power), {"tweedie_power": power})
+        if name in ("poisson", "gamma"):
+            return Columns(Tweedie(name, 1 if name == "poisson" else 2))
+        return Columns(AbsoluteError() if name == "absolute_error" else SquaredError())
+
+
+def _read_quantiles(given: Any) -> float | list[float]:
+    if isinstance(given, str) or not np.iterable(given):
+        return check("quantile", given, FRACTION)
+    quantiles = [check("Each quantile", value, FRACTION) for value in given]
+    if not quantiles or quantiles != sorted(set(quantiles)):
+        raise ValueError(f"quantile must list one or more, each above the last; found {given!r}.")
+    return quantiles

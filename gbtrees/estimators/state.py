@@ -1,19 +1,26 @@
 """A fitted estimator's state as the bytes of a model file, and back."""
 
-from collections.abc import Mapping
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import asdict
-from typing import Any, BinaryIO, NamedTuple
+from types import MappingProxyType
+from typing import Any, BinaryIO, NamedTuple, get_args
 
 import numpy as np
 
+from gbtrees.backends.cluster.spec import ClusterSpec
 from gbtrees.data.labels import labels_from_dict, labels_to_dict
+from gbtrees.losses.base import Output
+from gbtrees.losses.custom import CUSTOM
 from gbtrees.model import container
 from gbtrees.model.container import FormatError
-from gbtrees.model.storage import model_from_data, model_to_data, take
 from gbtrees.ops.buckets import Array
-from gbtrees.training.fit import Fit
-from gbtrees.training.parameters import AUTO, check, integer, read_parameters
-from gbtrees.training.recipe import PLAIN
+from gbtrees.training.record import Fit
+from gbtrees.training.storage import fit_from_data, fit_to_data
+
+_EXTRAS = ("calibration/", "survival/")
+_NOTHING: Mapping[str, Any] = MappingProxyType({})
 
 
 class Fitted(NamedTuple):
@@ -22,72 +29,98 @@ class Fitted(NamedTuple):
     fit: Fit
     loss: str
     classes: Array | None
+    output: Output
+    settings: Mapping[str, Any] = _NOTHING  # the parameters that shaped the loss
+    extras: Mapping[str, Array] = _NOTHING  # what was learned after the trees
+    roles: Mapping[str, list[str]] = _NOTHING  # a training file's "target" and such columns
+
+    @property
+    def is_multilabel(self) -> bool:
+        return self.output == "sigmoid" and len(self.fit.model.link.base) > 1
 
 
 class Stored(NamedTuple):
     estimator: str  # the name of its class
     arguments: dict[str, Any]  # of its constructor
     fitted: Fitted
+    checkpoint: dict[str, Any] | None = None  # what identifies an unfinished fit
 
 
 def to_bytes(stored: Stored) -> bytes:
-    fit, loss, classes = stored.fitted
-    model_header, arrays = model_to_data(fit.model)
+    fitted, seed = stored.fitted, stored.fitted.fit.seed
+    fit_header, arrays = fit_to_data(fitted.fit)
     header = {
         "estimator": stored.estimator,
-        "arguments": {name: _encode(value, fit.seed) for name, value in stored.arguments.items()},
-        "loss": loss,
-        "classes": None if classes is None else labels_to_dict(classes),
-        "resolved": asdict(fit.parameters),
-        "seed": fit.seed,
-        "fingerprint": fit.fingerprint,
-        "model": model_header,
+        "arguments": {name: _encode(value, seed) for name, value in stored.arguments.items()},
+        "loss": fitted.loss,
+        "classes": None if fitted.classes is None else labels_to_dict(fitted.classes),
+        "output": fitted.output,
+        "settings": dict(fitted.settings),
+        "roles": dict(fitted.roles),
+        "checkpoint": stored.checkpoint,
     }
-    history = {"history/train": fit.training_losses, "history/validation": fit.held_out_losses}
-    return container.pack(header, arrays | history)
+    return container.pack(header | fit_header, {**arrays, **fitted.extras})
 
 
 def from_file(file: BinaryIO, name: str) -> Stored:
     """Raises ValueError, calling the file `name`, unless it holds a sound model."""
-    try:
+    with blaming(name):
         return _read(*container.unpack(file))
+
+
+@contextmanager
+def blaming(name: str) -> Iterator[None]:
+    """Turn whatever goes wrong in reading a model into a ValueError about the file `name`."""
+    try:
+        yield
     except FormatError as error:
         raise ValueError(f"{name} {error}.") from error
-    except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
+    except (
+        ArithmeticError,
+        AttributeError,
+        LookupError,
+        RecursionError,
+        TypeError,
+        ValueError,
+    ) as error:
         fault = f"it lacks {error}" if isinstance(error, KeyError) else str(error).rstrip(".")
         raise ValueError(f"{name} is damaged: {fault}.") from error
 
 
 def _read(header: Mapping[str, Any], arrays: Mapping[str, Array]) -> Stored:
-    # A parameter that is newer than the file gets its plain value.
-    model, parameters = (
-        model_from_data(header["model"], arrays),
-        read_parameters(PLAIN | header["resolved"]),
-    )
-    if any(value == AUTO for name, value in asdict(parameters).items() if name != "preset"):
-        raise ValueError("its parameters are not resolved")
-    if set(model.members.tolist()) != set(range(parameters.n_bags)):
-        raise ValueError("its trees do not belong to its bag members")
-    histories = (
-        take(arrays, f"history/{name}", "float64", (parameters.n_bags, None), allows_nan=True)
-        for name in ("train", "validation")
-    )
-    seed, fingerprint = (
-        check(n, header[n], integer(0, 2**32 - 1)) for n in ("seed", "fingerprint")
-    )
-    fit = Fit(model, parameters, seed, fingerprint, *histories)
+    fit = fit_from_data(header, arrays)
     classes = None if header["classes"] is None else labels_from_dict(header["classes"])
-    n_logits = 1 if classes is None or len(classes) == 2 else len(classes)
-    if n_logits != len(model.link.base):
+    usual = "identity" if classes is None else "sigmoid" if len(classes) == 2 else "softmax"
+    output, n_logits = header.get("output", usual), len(fit.model.link.base)
+    settings, roles = dict(header.get("settings", {})), dict(header.get("roles", {}))
+    if output not in get_args(Output):
+        raise FormatError(f"has the output {output!r}, so it may need a newer gbtrees")
+    if output in ("sigmoid", "softmax"):
+        is_binary = output == "sigmoid" and n_logits == 1
+        fits = classes is not None and len(classes) == n_logits + is_binary > 1
+    else:
+        fits = classes is None and (output != "sorted" or len(settings["quantile"]) == n_logits)
+    if not fits:
         raise ValueError("its leaves do not fit its target")
+    if not all(type(v) is list and all(type(n) is str for n in v) for v in roles.values()):
+        raise ValueError("its column roles are not lists of names")
+    extras = {name: array for name, array in arrays.items() if name.startswith(_EXTRAS)}
+    fitted = Fitted(fit, str(header["loss"]), classes, output, settings, extras, roles)
     arguments = {name: _decode(value) for name, value in header["arguments"].items()}
-    return Stored(str(header["estimator"]), arguments, Fitted(fit, str(header["loss"]), classes))
+    checkpoint = None if header.get("checkpoint") is None else dict(header["checkpoint"])
+    return Stored(str(header["estimator"]), arguments, fitted, checkpoint)
 
 
 def _encode(value: Any, seed: int) -> Any:
     """A constructor argument as JSON data. A random generator becomes the seed that it gave."""
     if isinstance(value, np.random.RandomState | np.random.Generator):
         return seed
+    if callable(value):
+        return CUSTOM
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if isinstance(value, ClusterSpec):
+        return {"cluster": asdict(value)}
     if isinstance(value, Mapping):
         are_times = all(isinstance(key, np.datetime64 | np.timedelta64) for key in value)
         keys = labels_to_dict(np.array([*value]) if are_times else np.fromiter(value, object))
@@ -100,6 +133,8 @@ def _encode(value: Any, seed: int) -> Any:
 
 
 def _decode(value: Any) -> Any:
+    if isinstance(value, dict) and "cluster" in value:
+        return ClusterSpec(**value["cluster"])
     if isinstance(value, dict):
         return dict(zip(labels_from_dict(value["keys"]), value["values"], strict=True))
     return value

@@ -1,72 +1,88 @@
-"""How each kind of estimator reads its target, in fit and for validation."""
+"""How each kind of estimator reads its target."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass, field
 from numbers import Real
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
-from gbtrees.data.table import Table
-from gbtrees.data.targets import read_labels, read_numbers
+from gbtrees.data.targets import read_columns, read_labels, read_numbers, read_survival
 from gbtrees.losses.base import Loss
-from gbtrees.losses.classification import LogLoss
-from gbtrees.losses.regression import SquaredError
+from gbtrees.losses.survival import EVENT, TIME
 from gbtrees.ops.buckets import Array
-from gbtrees.training.dataset import Dataset
 
-MAX_CLASSES = 10_000
+MAX_CLASSES = 10_000  # also the most labels, targets or quantiles
 
 
-class Target(Protocol):
+@dataclass(frozen=True)
+class Target:
+    """One number for each row."""
+
     loss: Loss
-    classes: Array | None
-
-    def dataset(self, table: Table, y: Any, weights: Array | None, name: str) -> Dataset:
-        """Rows with the target `y`, which errors call `name`."""
-
-
-class Numbers:
-    loss: Loss = SquaredError()
+    settings: dict[str, Any] = field(default_factory=dict)  # the parameters that shape the loss
     classes: Array | None = None
 
-    def dataset(self, table: Table, y: Any, weights: Array | None, name: str) -> Dataset:
-        return Dataset(table, read_numbers(y, table.n_rows, name), weights)
+    def read(self, y: Any, n_rows: int, name: str) -> Array:
+        """`y`, which errors call `name`, as numbers or class codes."""
+        return read_numbers(y, n_rows, name)
+
+    def weigh(self, y: Array, weights: Array | None) -> Array | None:
+        return weights
+
+    def as_given(self, y: Array) -> Any:
+        """What `read` returned, in the form that the user's own code takes."""
+        return y
 
 
-class Labels:
-    """Classes and their weights, from the training rows' `codes` and `weights`."""
+class Columns(Target):
+    """One or more numbers for each row."""
 
-    def __init__(
-        self, classes: Array, codes: Array, weights: Array | None, class_weight: Any
-    ) -> None:
-        if len(classes) < 2:
-            raise ValueError(
-                f"y has only one class, {classes.tolist()[0]!r}; a classifier needs 2."
-            )
-        if len(classes) > MAX_CLASSES:
-            raise ValueError(
-                f"y has {len(classes)} classes, more than the limit of {MAX_CLASSES}. If it is a "
-                "quantity, use GBTreesRegressor."
-            )
-        self.loss: Loss = LogLoss(len(classes))
-        self.classes: Array | None = classes
-        self._classes = classes
-        self._class_weights = _class_weights(class_weight, classes, codes, weights)
-
-    def dataset(self, table: Table, y: Any, weights: Array | None, name: str) -> Dataset:
-        return self.weighted(table, read_labels(y, self._classes, table.n_rows, name), weights)
-
-    def weighted(self, table: Table, codes: Array, weights: Array | None) -> Dataset:
-        if self._class_weights is not None:
-            weights = self._class_weights[codes] * (1 if weights is None else weights)
-            if not weights.any():
-                raise ValueError("class_weight leaves every row with a weight of zero.")
-        return Dataset(table, codes, weights)
+    def read(self, y: Any, n_rows: int, name: str) -> Array:
+        return read_columns(y, n_rows, name)
 
 
-def _class_weights(
-    choice: Any, classes: Array, codes: Array, weights: Array | None
-) -> Array | None:
+class Times(Target):
+    def read(self, y: Any, n_rows: int, name: str) -> Array:
+        return read_survival(y, n_rows, name)
+
+    def as_given(self, y: Array) -> Any:
+        records = np.empty(len(y), [("event", bool), ("time", np.float64)])
+        records["event"], records["time"] = y[:, EVENT], y[:, TIME]
+        return records
+
+
+@dataclass(frozen=True)
+class Labels(Target):
+    classes: Array = field(kw_only=True)
+    class_weights: Array | None = field(kw_only=True)
+
+    def read(self, y: Any, n_rows: int, name: str) -> Array:
+        return read_labels(y, self.classes, n_rows, name)
+
+    def weigh(self, y: Array, weights: Array | None) -> Array | None:
+        if self.class_weights is None:
+            return weights
+        weights = self.class_weights[y] * (1 if weights is None else weights)
+        if not weights.any():
+            raise ValueError("class_weight leaves every row with a weight of zero.")
+        return weights
+
+    def as_given(self, y: Array) -> Any:
+        return self.classes[y]
+
+
+def check_classes(classes: Array) -> None:
+    if len(classes) < 2:
+        raise ValueError(f"y has only one class, {classes.tolist()[0]!r}; a classifier needs 2.")
+    if len(classes) > MAX_CLASSES:
+        raise ValueError(
+            f"y has {len(classes)} classes, more than the limit of {MAX_CLASSES}. If it is a "
+            "quantity, use GBTreesRegressor."
+        )
+
+
+def class_weights(choice: Any, classes: Array, codes: Array, weights: Array | None) -> Array | None:
     if choice is None:
         return None
     if isinstance(choice, str) and choice == "balanced":

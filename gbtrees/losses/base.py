@@ -1,46 +1,92 @@
 """What the booster needs to know of a loss."""
 
 from abc import ABC, abstractmethod
-from typing import ClassVar, NamedTuple
+from collections.abc import Callable
+from typing import ClassVar, Literal, NamedTuple
 
 import numpy as np
 
 from gbtrees.ops.buckets import Array
+
+# What turns raw predictions into predictions: see `gbtrees.losses.outputs`.
+Output = Literal["identity", "exp", "sorted", "sigmoid", "softmax"]
+
+# (logits, gradients, hessians, losses): `Loss.derivatives` for one whole set of rows
+BoundLoss = Callable[[Array, Array, Array, Array], None]
+
+MAX_STATISTICS = 32  # that describe one level of a category
 
 
 class Link(NamedTuple):
     """How logits, which are float32 and near 1 in size, stand to the user's units."""
 
     base: Array  # float32 [logits_dimension]: every row's logits before the first tree
-    shift: float = 0.0  # the raw prediction is shift + scale * logits
-    scale: float = 1.0
+    shift: float | Array = 0.0  # the raw prediction is shift + scale * logits
+    scale: float | Array = 1.0  # each is one number, or float64 [logits_dimension]
 
-    def raw(self, logits: Array) -> Array:
+    @property
+    def unit(self) -> float:
+        """One scale for all the logits."""
+        return float(np.mean(self.scale))
+
+    def start(self, n_rows: int, offsets: Array | None = None) -> Array:
+        """The logits of some rows before the first tree. `offsets` is 2-D, in raw units."""
+        logits = np.empty((n_rows, len(self.base)), np.float32)
+        logits[:] = self.base if offsets is None else self.base + offsets / self.scale
+        return logits
+
+    def raw(self, logits: Array, offsets: Array | None = None) -> Array:
         raw = logits.astype(np.float64)
-        if self.scale != 1 or self.shift != 0:
+        if isinstance(self.scale, np.ndarray) or self.scale != 1 or self.shift != 0:
             raw *= self.scale
             raw += self.shift
+        if offsets is not None:
+            raw += offsets
         return raw
 
 
 class Loss(ABC):
-    """A pointwise loss. `y` is the user's target as numbers or class codes."""
+    """`y` is the user's target as numbers or class codes, and `offsets` is ``[n_rows, 1 or more]``.
 
+    A pointwise loss defines `derivatives`. Any other defines `bind`, and sees all rows at once.
+    """
+
+    name: str
+    output: Output = "identity"
     has_constant_hessian: ClassVar[bool] = False
+    is_pointwise: ClassVar[bool] = True
+    is_path_dependent: ClassVar[bool] = False  # its losses are right only if it sees every round
+    subtracts_offsets: ClassVar[bool] = False  # from `y`, so that it is never given any
+    fits_link_on_sample: ClassVar[bool] = False  # it needs more than sums over the rows
+
+    def n_logits(self, y: Array) -> int:
+        return 1
+
+    def check(self, y: Array, name: str) -> None:  # noqa: B027
+        """Raise ValueError if `y`, which the error calls `name`, is outside the loss's domain."""
 
     @abstractmethod
-    def fit_link(self, y: Array, weights: Array | None) -> Link:
+    def fit_link(self, y: Array, weights: Array | None, offsets: Array | None = None) -> Link:
         """The best constant prediction, and the units to train in."""
+
+    def linked(self, link: Link) -> "Loss":
+        """The loss to train with, once `link` is settled."""
+        return self
 
     @abstractmethod
     def targets(self, y: Array, link: Link) -> Array:
         """`y` in the form that `derivatives` takes."""
 
-    @abstractmethod
     def derivatives(
         self, logits: Array, targets: Array, gradients: Array, hessians: Array, losses: Array
     ) -> None:
         """Write each row's unweighted derivatives (float32, flat like `logits`) and its loss."""
+        raise NotImplementedError
+
+    def bind(
+        self, targets: Array, weights: Array | None, groups: Array | None, n_threads: int
+    ) -> BoundLoss:
+        raise NotImplementedError
 
     @abstractmethod
     def level_targets(self, targets: Array) -> Array:
@@ -53,3 +99,11 @@ class Loss(ABC):
     def report(self, mean_loss: float, link: Link) -> float:
         """A mean of `derivatives`' losses as users know it."""
         return mean_loss
+
+    def require(self, is_sound: Array, y: Array, name: str, need: str) -> None:
+        """Refuse the first value of `y` that is not sound."""
+        if not is_sound.all():
+            place = np.unravel_index(is_sound.argmin(), is_sound.shape)
+            raise ValueError(
+                f"loss={self.name!r} needs {need}, but {name} holds {y[place]:g} in row {place[0]}."
+            )

@@ -1,16 +1,15 @@
-"""Log loss: one logit for two classes, and a logit per class for more."""
+"""Log loss: one logit for two classes, and a logit for each of more classes, or of many labels."""
 
 import numpy as np
-from scipy import special
 
-from gbtrees.losses.base import Link, Loss
+from gbtrees.losses.base import MAX_STATISTICS, Link, Loss
+from gbtrees.losses.elementwise import Elementwise
 from gbtrees.ops.buckets import Array
 from gbtrees.ops.compiler import kernel
 from gbtrees.ops.elementary import exp, log1p_unit
 from gbtrees.ops.sums import mean
 
 _ZERO, _ONE = np.float32(0), np.float32(1)
-_MAX_STATISTICS = 32  # a level is described by this many class shares; more classes are pooled
 _LEAST_SHARE = 1e-12  # of a class whose rows all have weight 0
 
 
@@ -57,25 +56,26 @@ def _softmax(
         losses[row] += np.log(total)
 
 
-@kernel
-def _two_probabilities(raw: Array, both: Array) -> None:
-    for row in range(len(raw)):
-        odds, likelier = np.exp(-abs(raw[row, 0])), np.uintp(raw[row, 0] > 0)
-        both[row, likelier] = larger = 1 / (1 + odds)
-        both[row, likelier ^ np.uintp(1)] = odds * larger
-
-
 class LogLoss(Loss):
+    name = "log_loss"
+
     def __init__(self, n_classes: int) -> None:
         self.n_classes = n_classes
+        self.output = "sigmoid" if n_classes == 2 else "softmax"
 
-    def fit_link(self, y: Array, weights: Array | None) -> Link:
+    def n_logits(self, y: Array) -> int:
+        return 1 if self.n_classes == 2 else self.n_classes
+
+    def fit_link(self, y: Array, weights: Array | None, offsets: Array | None = None) -> Link:
         if weights is None:
             shares = np.bincount(y, minlength=self.n_classes) / len(y)
         else:
             shares = np.array([mean(y == k, weights) for k in range(self.n_classes)])
         logs = np.log(np.maximum(shares, _LEAST_SHARE))
-        return Link((logs[1:] - logs[0] if self.n_classes == 2 else logs).astype(np.float32))
+        base = logs[1:] - logs[0] if self.n_classes == 2 else logs
+        if offsets is not None:
+            base -= [mean(offsets[:, k], weights) for k in range(offsets.shape[1])]
+        return Link(base.astype(np.float32))
 
     def targets(self, y: Array, link: Link) -> Array:
         return y
@@ -92,14 +92,29 @@ class LogLoss(Loss):
         return 4.0 if self.n_classes == 2 else 1.0
 
     def level_targets(self, targets: Array) -> Array:
-        shares = np.arange(self.n_classes == 2, min(self.n_classes, _MAX_STATISTICS))
-        return (targets % _MAX_STATISTICS == shares[:, None]).astype(np.float32)
+        """Each class's share; where they are too many, those of pools of them."""
+        shares = np.arange(self.n_classes == 2, min(self.n_classes, MAX_STATISTICS))
+        return (targets % MAX_STATISTICS == shares[:, None]).astype(np.float32)
 
 
-def probabilities(raw: Array) -> Array:
-    """Each class's probability, from raw predictions ``[n_rows, logits_dimension]``."""
-    if raw.shape[1] > 1:
-        return special.softmax(raw, axis=1)
-    both = np.empty((len(raw), 2))
-    _two_probabilities(raw, both)
-    return both
+class MultilabelLogLoss(Elementwise):
+    """`y` is 0 or 1 for each label."""
+
+    name = "log_loss"
+    output = "sigmoid"
+    compare = staticmethod(_logistic)
+
+    def check(self, y: Array, name: str) -> None:
+        self.require((y == 0) | (y == 1), y, name, "0 or 1 in each column of a 2-D target")
+
+    def fit_column(
+        self, y: Array, weights: Array | None, offsets: Array | None
+    ) -> tuple[float, float, float]:
+        column = None if offsets is None else offsets[:, None]
+        return LogLoss(2).fit_link(y.astype(np.int32), weights, column).base[0], 0.0, 1.0
+
+    def targets(self, y: Array, link: Link) -> Array:
+        return y.astype(np.float32)
+
+    def step_bound(self, targets: Array) -> float:
+        return LogLoss(2).step_bound(targets)

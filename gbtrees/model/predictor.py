@@ -39,7 +39,7 @@ class Predictor:
         self._bucketizer = Bucketizer(features, np.unique(tested.clip(0)))  # never none at all
         nodes = trees.nodes.copy()
         nodes[tested >= 0, FEATURE] = np.searchsorted(self._bucketizer.wanted, tested[tested >= 0])
-        self._trees = trees._replace(nodes=nodes)
+        self.trees = trees._replace(nodes=nodes)
 
     def logits(self, table: Table, count_threads: Callable[[], int]) -> Array:
         """float32 ``[n_rows, logits_dimension]``. Threads are counted only for a large table."""
@@ -47,23 +47,23 @@ class Predictor:
         if table.n_rows <= _FEW_ROWS:
             buckets = np.empty((n_features, table.n_rows), np.uint8)
             self._bucketizer.fill(table.block(slice(None)), buckets, 0)
-            predict_rows(self._trees, self._steps, buckets, logits)
+            predict_rows(self.trees, self._steps, buckets, logits)
             return logits
         program = self._program
 
         def predict(rows: slice, buckets: Array) -> None:
             if program is None:
-                _Cache(buckets, logits[rows]).advance(self._trees)
+                _Cache(buckets, logits[rows]).advance(self.trees)
             else:
                 shifted = aligned_zeros((n_features, 2, BATCH_ROWS), np.int8)
                 predict_batch(program, buckets.view(np.int8), shifted, logits[rows])
 
-        self._map_chunks(predict, table, count_threads)
+        self.map_chunks(predict, table, count_threads)
         return logits
 
     def leaves(self, table: Table, n_threads: int) -> Array:
         """int32 ``[n_trees, n_rows]``: the leaf that each row reaches, counted from its root."""
-        starts, steps = self._trees.starts, self._steps
+        starts, steps = self.trees.starts, self._steps
         leaves = np.empty((len(starts) - 1, table.n_rows), np.int32)
 
         def find(rows: slice, buckets: Array) -> None:
@@ -71,13 +71,13 @@ class Predictor:
             find_leaves(starts, steps, buckets, part)
             leaves[:, rows] = part
 
-        self._map_chunks(find, table, lambda: n_threads)
+        self.map_chunks(find, table, lambda: n_threads)
         return leaves
 
     def with_values(self, values: Array) -> "Predictor":
         """The predictor of the same trees with other leaf values. It shares what is prepared."""
         other = copy.copy(self)
-        other._trees = self._trees._replace(values=values)
+        other.trees = self.trees._replace(values=values)
         other._all_trees = self._all_trees._replace(values=values)
         vars(other).pop("_program", None)
         return other
@@ -88,12 +88,12 @@ class Predictor:
             trees = self._all_trees
             buckets: Buckets = sparse_buckets(self._features, table.sparse, n_threads)
         else:
-            trees, buckets = self._trees, self._bucketizer.bucketize(table, n_threads)
+            trees, buckets = self.trees, self._bucketizer.bucketize(table, n_threads)
         cache = _Cache(buckets, self._base_logits(table))
         for n_trees in stages:
             yield cache.advance(first_trees(trees, n_trees))
 
-    def _map_chunks(
+    def map_chunks(
         self,
         function: Callable[[slice, Array], None],
         table: Table,
@@ -129,11 +129,11 @@ class Predictor:
 
     @cached_property
     def _program(self) -> Program | None:
-        return compile_program(self._trees)
+        return compile_program(self.trees)
 
     @cached_property
     def _steps(self) -> Array:
-        return compile_steps(self._trees)
+        return compile_steps(self.trees)
 
     @cached_property
     def _cell_places(self) -> Array:

@@ -24,7 +24,7 @@ def model_to_data(model: Model) -> tuple[dict[str, Any], dict[str, Array]]:
     header = {
         "schema": features.schema.to_dict(),
         "encoders": [list(encoder.columns) for encoder in features.encoders],
-        "link": {"base": link.base.tolist(), "shift": link.shift, "scale": link.scale},
+        "link": {name: np.asarray(value).tolist() for name, value in link._asdict().items()},
     }
     arrays = {f"features/{name}": getattr(features, name) for name in _FEATURE_ARRAYS}
     for i, encoder in enumerate(features.encoders):
@@ -39,13 +39,10 @@ def model_to_data(model: Model) -> tuple[dict[str, Any], dict[str, Array]]:
 def model_from_data(header: Mapping[str, Any], arrays: Mapping[str, Array]) -> Model:
     """Raises ValueError, KeyError or TypeError unless the data is a sound model."""
     features = _read_features(header, arrays)
-    base = as_float32(header["link"]["base"], "the base logits", (None,))
-    link = Link(base, float(header["link"]["shift"]), float(header["link"]["scale"]))
-    _require(len(base) > 0 and np.isfinite([*base, *link[1:]]).all(), "the link is not finite")
-    _require(link.scale > 0, "the link's scale is not positive")
+    link = _read_link(header["link"])
     weights = take(arrays, "trees/weights", "float32", (None,))
     nodes = take(arrays, "trees/nodes", "int32", (None, 5))
-    n_trees, n_nodes, table = len(weights), len(nodes), (len(nodes), len(base))
+    n_trees, n_nodes, table = len(weights), len(nodes), (len(nodes), len(link.base))
     starts = take(arrays, "trees/starts", "int64", (n_trees + 1,))
     trees = Trees(starts, weights, nodes, take(arrays, "trees/values", "float32", table))
     check_trees(trees)
@@ -82,6 +79,17 @@ def take(
 def _require(condition: Any, fault: str) -> None:
     if not condition:
         raise ValueError(fault)
+
+
+def _read_link(data: Mapping[str, Any]) -> Link:
+    base = as_float32(data["base"], "the base logits", (None,))
+    shift, scale = (np.array(data[name], np.float64) for name in ("shift", "scale"))
+    _require(shift.shape == scale.shape in ((), base.shape), "the link's parts differ in length")
+    _require(
+        len(base) > 0 and np.isfinite(np.r_[base, shift, scale]).all(), "the link is not finite"
+    )
+    _require((scale > 0).all(), "the link's scale is not positive")
+    return Link(base, shift, scale) if shift.ndim else Link(base, float(shift), float(scale))
 
 
 def _read_features(header: Mapping[str, Any], arrays: Mapping[str, Array]) -> Features:

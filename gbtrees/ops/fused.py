@@ -50,7 +50,7 @@ class Workspace(NamedTuple):
 
 
 @piece
-def _plan_parts(growth: Growth, shards: Shards, space: Workspace) -> int:
+def plan_parts(growth: Growth, shards: Shards, space: Workspace) -> int:
     state, n_threads = growth.state[0], len(space.spare_rows)
     n_rows = 0
     for build in range(state.n_builds):
@@ -74,7 +74,7 @@ def _plan_parts(growth: Growth, shards: Shards, space: Workspace) -> int:
 
 
 @piece
-def _build_part(
+def build_part(
     growth: Growth,
     table: Array | SparseBuckets,
     words: Words,
@@ -120,7 +120,7 @@ def _next_job(growth: Growth, shards: Shards, space: Workspace, finished: int) -
             growth.notes[node].count = count_in_node(shards, node)
         plan_builds(growth)
         if state.n_builds:
-            return _BUILD, _plan_parts(growth, shards, space) * n_blocks
+            return _BUILD, plan_parts(growth, shards, space) * n_blocks
     if finished == _BUILD and state.policy == OBLIVIOUS:
         gather_level(growth)
         return _SEARCH_LEVEL, n_blocks
@@ -168,7 +168,7 @@ def grow(
                 partition(buckets, shards, item, growth.nodes, node, space.spare_rows[thread])
         elif job == _BUILD:
             block, part = divmod(item, space.n_parts[0])
-            if _build_part(growth, table, words, shards, scratch, space, thread, part, block):
+            if build_part(growth, table, words, shards, scratch, space, thread, part, block):
                 build, searches = space.parts[part].build, state.policy != OBLIVIOUS
                 subtract_build(growth, build, block)
         if searches:

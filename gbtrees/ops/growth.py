@@ -102,7 +102,7 @@ def start_tree(growth: Growth) -> None:
     state.n_nodes = state.first_new = state.head = state.tail = state.n_splits = 0
     for slot in range(len(growth.owners)):
         growth.owners[slot] = -1
-    root = growth.notes[_add_node(growth, np.int64(0), state.key)]
+    root: Record = growth.notes[_add_node(growth, np.int64(0), state.key)]
     root.upper = growth.rule[0].step_bound if len(growth.directions) else np.inf
     root.lower = -root.upper
     for word in range(growth.groups.shape[1]):
@@ -294,8 +294,9 @@ def _split(growth: Growth, node: int) -> None:
         key = np.int64(random_bits(np.int64(note.key), side))
         child = nodes[node, LEFT + side] = _add_node(growth, np.int64(note.depth + 1), key)
         rise = _direction(growth, note.feature, note.high) * (2 * side - 1)
-        growth.notes[child].lower = note.middle if rise > 0 else note.lower
-        growth.notes[child].upper = note.middle if rise < 0 else note.upper
+        own: Record = growth.notes[child]
+        own.lower = note.middle if rise > 0 else note.lower
+        own.upper = note.middle if rise < 0 else note.upper
         for word in range(growth.groups.shape[1]):
             shared = growth.open_groups[node, word] & growth.groups[note.feature, word]
             growth.open_groups[child, word] = shared

@@ -38,8 +38,8 @@ def plan_step(growth: Growth, is_first: bool) -> None:
 
 
 @kernel
-def finish_step(growth: Growth) -> None:
-    """With the planned histograms in their slots, choose the next step's splits."""
+def search_step(growth: Growth) -> None:
+    """With the planned histograms in their slots, find the new nodes' best splits."""
     state, n_blocks = growth.state[0], len(growth.block_starts) - 1
     n_searches = state.n_builds
     for build in range(state.n_builds):
@@ -51,4 +51,13 @@ def finish_step(growth: Growth) -> None:
     for build in range(n_searches):
         for block in range(n_blocks):
             search_build(growth, build, block)
+
+
+@kernel
+def choose_step(growth: Growth) -> None:
     choose_splits(growth)
+
+
+def finish_step(growth: Growth) -> None:
+    search_step(growth)
+    choose_step(growth)

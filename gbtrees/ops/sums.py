@@ -8,18 +8,18 @@ import numpy as np
 from gbtrees.ops.buckets import Array
 from gbtrees.ops.threads import slices
 
-_BITS = 62
+SUM_BITS = 62
 
 
-def _exponent(values: Array) -> int:
+def exponent_of(values: Array) -> int:
     return math.frexp(max(-float(values.min()), float(values.max())))[1]
 
 
-def _integer_sum(values: Array, weights: Array | None, exponent: int) -> int:
-    """The sum of the (weighted) values in units of ``2**(exponent - _BITS)``."""
+def integer_sum(values: Array, weights: Array | None, exponent: int) -> int:
+    """The sum of the (weighted) values in units of ``2**(exponent - SUM_BITS)``."""
     total = 0
     for rows in slices(len(values), 1 << 16):
-        terms = np.ldexp(values[rows], _BITS - exponent, dtype=np.float64)
+        terms = np.ldexp(values[rows], SUM_BITS - exponent, dtype=np.float64)
         whole = (terms if weights is None else terms * weights[rows]).astype(np.int64)
         total += (int((whole >> 31).sum()) << 31) + int((whole & (1 << 31) - 1).sum())
     return total
@@ -27,18 +27,18 @@ def _integer_sum(values: Array, weights: Array | None, exponent: int) -> int:
 
 def mean(values: Array, weights: Array | None = None) -> float:
     """The weighted mean of finite values."""
-    exponent, divisor = _exponent(values), len(values) << _BITS
+    exponent, divisor = exponent_of(values), len(values) << SUM_BITS
     if weights is not None:
-        weights = np.ldexp(weights, -_exponent(weights), dtype=np.float64)
-        divisor = _integer_sum(weights, None, 0)
-    return math.ldexp(Fraction(_integer_sum(values, weights, exponent), divisor), exponent)
+        weights = np.ldexp(weights, -exponent_of(weights), dtype=np.float64)
+        divisor = integer_sum(weights, None, 0)
+    return math.ldexp(Fraction(integer_sum(values, weights, exponent), divisor), exponent)
 
 
 def mean_and_deviation(values: Array, weights: Array | None = None) -> tuple[float, float]:
     """The weighted mean and standard deviation, free of overflow at any scale."""
     if values.min() == values.max():
         return float(values[0]), 0.0
-    exponent = _exponent(values)
+    exponent = exponent_of(values)
     errors = np.ldexp(values, -exponent, dtype=np.float64)
     center = mean(errors, weights)
     errors -= center

@@ -5,11 +5,17 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from gbtrees.backends.rows import RowData
 from gbtrees.data.table import Table
-from gbtrees.ops.buckets import Array
+from gbtrees.losses.base import Link, Loss
+from gbtrees.ops.buckets import Array, Buckets
 from gbtrees.ops.sums import mean
+from gbtrees.ops.threads import slices
 
 TINY_ROWS = 100  # below this there is no hold-out or sampling, and a weight of k means k copies
+
+_CHUNK_VALUES = 1 << 17
+_ODD = np.uint64(0x9E3779B97F4A7C15)
 
 
 @dataclass(frozen=True)
@@ -18,6 +24,7 @@ class Dataset:
     y: Array
     weights: Array | None = None
     groups: Array | None = None
+    offsets: Array | None = None  # float64 [n_rows, 1 or logits_dimension], in raw units
 
     def __len__(self) -> int:
         return self.table.n_rows
@@ -27,16 +34,50 @@ class Dataset:
         rows = np.linspace(0, len(self) - 1, min(len(self), 16)).astype(np.int64)
         sample = np.nan_to_num(self.table.block(rows), nan=-1.0) + 0.0  # one NaN, and one zero
         checksum = 0
-        for array in (sample, self.y, self.weights, self.groups):
+        for array in (sample, self.y, self.weights, self.groups, self.offsets):
             checksum = checksum if array is None else zlib.crc32(array.data, checksum)
         return checksum
+
+    def checksum(self) -> int:
+        """Of every value. It is a sum over the rows, so it merges across slices of them."""
+        total, width = 0, len(self.table.schema.columns)
+        for rows in slices(len(self), max(_CHUNK_VALUES // width, 1)):
+            per_row = self.y, self.weights, self.groups, self.offsets
+            others = (
+                a[rows].reshape(rows.stop - rows.start, -1).T for a in per_row if a is not None
+            )
+            values = np.vstack([self.table.block(rows), *others]) + 0.0  # one zero
+            values[np.isnan(values)] = np.nan  # and one NaN
+            cells = np.arange(rows.start, rows.stop) * len(values) + np.arange(len(values))[:, None]
+            bits = values.view(np.uint64) ^ cells.astype(np.uint64) * _ODD
+            for _ in range(2):
+                bits = (bits ^ bits >> np.uint64(32)) * _ODD
+            total += int(bits.sum())
+        return total % 2**64
 
     def take(self, rows: Array | slice) -> "Dataset":
         """The given rows. A slice stands for all of them."""
         if isinstance(rows, slice):
             return self
-        weights, groups = (None if a is None else a[rows] for a in (self.weights, self.groups))
-        return Dataset(self.table.take(rows), self.y[rows], weights, groups)
+        per_row = self.weights, self.groups, self.offsets
+        optional = (None if array is None else array[rows] for array in per_row)
+        return Dataset(self.table.take(rows), self.y[rows], *optional)
+
+    def for_loss(self, loss: Loss) -> "Dataset":
+        """These rows, with the offsets taken off `y` if the loss wants that."""
+        if self.offsets is None or not loss.subtracts_offsets:
+            return self
+        y = self.y - (self.offsets if self.y.ndim > 1 else self.offsets[:, 0])
+        return replace(self, y=y, offsets=None)
+
+    def with_targets(self, loss: Loss, link: Link) -> "Dataset":
+        """These rows, with `y` as the loss takes it."""
+        data = self.for_loss(loss)
+        return replace(data, y=loss.targets(data.y, link))
+
+    def row_data(self, buckets: Buckets, link: Link) -> RowData:
+        logits = link.start(len(self), self.offsets)
+        return RowData(buckets, self.y, self.weights, logits, self.groups)
 
 
 def normalize_weights(data: Dataset) -> tuple[Dataset, float]:

@@ -18,7 +18,7 @@ from gbtrees.data.features import Definition, Features
 from gbtrees.ops import features as kinds
 from gbtrees.ops.buckets import Array
 from gbtrees.ops.randomness import derive_key
-from gbtrees.training.booster import Member
+from gbtrees.training.booster import VALIDATION, Member
 from gbtrees.training.featurizer import Featurizer
 from gbtrees.training.folds import deal
 from gbtrees.training.members import join_members
@@ -54,7 +54,7 @@ class Probe(NamedTuple):
 
 def derive(trainer: Trainer, features: Features) -> Features:
     """`features`, and those derived from them that pay."""
-    featurizer = trainer.featurizer
+    featurizer, constraints = trainer.featurizer, trainer.featurizer.constraints
     features = _with_calendar(featurizer, features)
     prober = _prober(trainer)
     if prober is None:
@@ -64,7 +64,8 @@ def derive(trainer: Trainer, features: Features) -> Features:
     least_gain = max(_PROBE_NOISE / n_probed**0.5, _LEAST_GAIN * (n_rows / n_probed) ** 0.5)
     best = _probe(prober, features)
     by_column = best.gains @ features.source_shares()
-    ranked = [int(j) for j in np.argsort(-by_column, kind="stable") if by_column[j] > 0]
+    ranked = np.argsort(-by_column, kind="stable").tolist()
+    ranked = [j for j in ranked if by_column[j] > 0 and constraints.may_combine([j])]
     probed, has_scores = features, False  # `features`, as learned from the probe's rows
 
     def pays(candidate: Features, with_scores: bool) -> bool:
@@ -72,12 +73,12 @@ def derive(trainer: Trainer, features: Features) -> Features:
         trial = _probe(
             prober, prober.featurizer.add_scores(candidate) if with_scores else candidate
         )
-        if trial.loss < (1 - least_gain) * best.loss:
+        if best.loss - trial.loss > least_gain * abs(best.loss):
             best = trial
         return best is trial
 
     # Scores are judged first, as they often make the others needless; but they are added last.
-    if len(ranked) > 1 and len(features) <= _MAX_SCORE_INPUTS:
+    if len(ranked) > 1 and len(features) <= _MAX_SCORE_INPUTS and not constraints.groups:
         has_scores = pays(probed, with_scores=True)
     for family in _FAMILIES:
         extend = family(prober, probed, ranked)
@@ -92,6 +93,7 @@ def derive(trainer: Trainer, features: Features) -> Features:
 def _with_calendar(featurizer: Featurizer, features: Features) -> Features:
     """These need no probe: they pay on later dates, which a random hold-out does not show."""
     dates = [j for j, column in enumerate(features.schema.columns) if column.kind == "datetime"]
+    dates = [j for j in dates if featurizer.constraints.may_combine([j])]
     parts = [(kinds.CALENDAR, j, part) for j in dates for part in kinds.CALENDAR_PARTS]
     n_buckets = featurizer.extend(features, parts).n_buckets[len(features) :]
     return featurizer.extend(
@@ -113,13 +115,14 @@ def _prober(trainer: Trainer) -> Trainer | None:
         style=trainer.style._replace(overshoot=1.0),
         deal=places,
         backend=trainer.backend.for_probes(),
+        scorer=None,
     )
 
 
 def _probe(prober: Trainer, features: Features) -> Probe:
     members = [Member() for _ in range(prober.parameters.n_bags)]
     prober.train_bag(members, features)
-    loss = sum(min(member.held_out_losses) for member in members)
+    loss = sum(min(member.curves[VALIDATION]) for member in members)
     return Probe(loss, join_members(members, features, prober.link).feature_gains())
 
 
@@ -139,6 +142,8 @@ def _arithmetic(prober: Trainer, features: Features, ranked: list[int]) -> Exten
     varied = set(definitions[(definitions[:, 0] == kinds.VALUE) & (features.n_buckets > 3), 1])
     candidates: list[Definition] = []
     for a, b in combinations([j for j in ranked if j in varied][:_TOP_NUMBERS], 2):
+        if not prober.featurizer.constraints.may_combine([a, b]):
+            continue
         if columns[a].kind == columns[b].kind:
             candidates.append((kinds.DIFFERENCE, a, b))
         if "datetime" not in (columns[a].kind, columns[b].kind):
@@ -155,6 +160,7 @@ def _combinations(prober: Trainer, features: Features, ranked: list[int]) -> Ext
     top = [j for j in ranked if features.schema.columns[j].kind == "category"]
     candidates = [*combinations(top[:_TOP_FOR_PAIRS], 2), *combinations(top[:_TOP_FOR_TRIPLES], 3)]
     candidates = [one for one in candidates if key_factors(features.schema, one)[-1] < MAX_KEYS]
+    candidates = list(filter(prober.featurizer.constraints.may_combine, candidates))
     candidates.sort(key=lambda one: max(map(top.index, one)))
     del candidates[max(_MAX_STATISTICS_TRIED // (1 + len(prober.link.base)), 3) :]
     if not candidates:

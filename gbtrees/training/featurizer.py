@@ -26,6 +26,7 @@ from gbtrees.ops.features import (
 )
 from gbtrees.ops.randomness import derive_key
 from gbtrees.ops.threads import parallel_map
+from gbtrees.training.constraints import Constraints
 from gbtrees.training.dataset import Dataset
 
 Combination = tuple[int, ...]  # of category columns
@@ -43,6 +44,7 @@ class Featurizer:
     max_bins: int
     key: int
     n_threads: int
+    constraints: Constraints
     is_frozen: bool = False  # the features were learned from other rows, and stay as they are
 
     def of_columns(self) -> Features:
@@ -108,14 +110,15 @@ class Featurizer:
 
     def member_buckets(
         self, features: Features, training: Dataset, held_out: Table | None, key: int
-    ) -> tuple[Buckets, Buckets | None]:
-        """Both tables' buckets, with target statistics and scores from `training` alone."""
+    ) -> tuple[Buckets, Buckets | None, Features]:
+        """Both tables' buckets, and `features` with statistics and scores from `training` alone."""
         buckets: Buckets
         if not self.is_frozen and (features.encoders or len(features.terms)):
             buckets, features = self._training_buckets(features, training, key)
         else:
             buckets = buckets_of(features, training.table, self.n_threads)
-        return buckets, None if held_out is None else buckets_of(features, held_out, self.n_threads)
+        held = None if held_out is None else buckets_of(features, held_out, self.n_threads)
+        return buckets, held, features
 
     def _training_buckets(
         self, features: Features, data: Dataset, key: int
@@ -142,7 +145,10 @@ class Featurizer:
         rows = sample_of(len(data), ridge.SAMPLE_ROWS, derive_key(self.key, "ridge"))
         sample = data.take(rows)
         targets = self.loss.level_targets(sample.y)
-        return ridge.fit_terms(features, buckets[:, rows], targets, sample.weights)
+        inputs, directions = buckets[:, rows], self.constraints.feature_directions(features)
+        if directions.any():  # an input that is always missing gets no terms
+            inputs = inputs * (directions[: len(inputs), None] == 0)
+        return ridge.fit_terms(features, inputs, targets, sample.weights)
 
     def _learn_encoders(
         self, combinations: Sequence[Combination], rows: Array | slice

@@ -1,26 +1,29 @@
 """A whole fit: from a dataset and parameters to a model and the record of its training."""
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from gbtrees.backends.rows import Backend
+from gbtrees.data.edges import SAMPLE_ROWS, sample_of
+from gbtrees.data.features import Features
 from gbtrees.data.sparse import mostly_zeros
-from gbtrees.losses.base import Loss
-from gbtrees.model.model import Model
-from gbtrees.ops.buckets import Array
+from gbtrees.losses.base import Link, Loss
 from gbtrees.ops.randomness import derive_key
 from gbtrees.training import recipe
 from gbtrees.training.booster import Member
+from gbtrees.training.constraints import Constraints
 from gbtrees.training.dataset import Dataset, normalize_weights
 from gbtrees.training.derivation import derive
 from gbtrees.training.featurizer import Featurizer
 from gbtrees.training.folds import Deal, deal
-from gbtrees.training.members import join_members, split_members, stack_losses
+from gbtrees.training.held_out import HeldOut, predict_folds, predict_validation
+from gbtrees.training.members import join_members, split_members, stack_curves
 from gbtrees.training.parameters import AUTO, MAX_OBLIVIOUS_DEPTH, Parameters
-from gbtrees.training.trainer import Round, Trainer
+from gbtrees.training.record import Fit, Listener, hook_for
+from gbtrees.training.trainer import Scorer, Trainer
 
 _OTHER_ROWS = (
     "warm_start got other rows than the first fit did. That is sound if they are all new. Rows "
@@ -28,63 +31,86 @@ _OTHER_ROWS = (
 )
 
 
-@dataclass(frozen=True, eq=False)
-class Fit:
-    model: Model
-    parameters: Parameters  # resolved
-    seed: int
-    fingerprint: int  # of the rows that the features were learned from
-    training_losses: Array  # [member, round], as users know the loss
-    held_out_losses: Array  # the same, with no rounds if nothing was held out
-
-
 @dataclass(frozen=True)
 class Job:
     loss: Loss
     parameters: Parameters
+    constraints: Constraints
     seed: int
     n_threads: int
     backend: Backend
-    on_round: Callable[[Round], None] | None = None
-    previous: Fit | None = None  # to continue from
+    scorer: Scorer | None = None
+    listeners: Sequence[Listener] = ()
+    previous: Fit | None = None  # a finished fit to add rounds to
+    resumed: Fit | None = None  # a snapshot of this very job
 
 
-def fit(data: Dataset, validation: Dataset | None, job: Job) -> Fit:
+def fit(data: Dataset, validation: Dataset | None, job: Job) -> tuple[Fit, HeldOut | None]:
     data, mean_weight = normalize_weights(data)
-    loss, previous = job.loss, job.previous
-    link = loss.fit_link(data.y, data.weights) if previous is None else previous.model.link
-    data = replace(data, y=loss.targets(data.y, link))
-    if validation is not None:
-        validation = normalize_weights(replace(validation, y=loss.targets(validation.y, link)))[0]
+    validation = None if validation is None else normalize_weights(validation)[0]
+    link = _fit_link(data, job) if job.previous is None else job.previous.model.link
+    trainer, fingerprint = _trainer(data, validation, mean_weight, link, job)
+    features, members = _starting_point(trainer, job)
 
+    def join(members: Sequence[Member]) -> Fit:
+        return Fit(
+            model=join_members(members, features, link),
+            parameters=trainer.parameters,
+            constraints=job.constraints,
+            seed=job.seed,
+            fingerprint=fingerprint,
+            mean_weight=mean_weight if job.previous is None else job.previous.mean_weight,
+            curves=stack_curves(members),
+        )
+
+    hook = hook_for(job.listeners, members, trainer.parameters.n_estimators, join)
+    own_features = trainer.train_bag(members, features, hook)
+    result, key = join(members), derive_key(job.seed, "held out")
+    if validation is not None:
+        return result, predict_validation(result.model, validation, key, job.n_threads)
+    if trainer.deal is not None:
+        return result, predict_folds(trainer, data, members, own_features, key)
+    return result, None
+
+
+def _fit_link(data: Dataset, job: Job) -> Link:
+    if job.loss.fits_link_on_sample:
+        data = data.take(sample_of(len(data), SAMPLE_ROWS, derive_key(job.seed, "link")))
+    data = data.for_loss(job.loss)
+    return job.loss.fit_link(data.y, data.weights, data.offsets)
+
+
+def _trainer(
+    data: Dataset, validation: Dataset | None, mean_weight: float, link: Link, job: Job
+) -> tuple[Trainer, int]:
+    """The trainer, and the fingerprint of the rows that the features come from."""
+    loss = job.loss.linked(link)
+    data = data.with_targets(loss, link)
+    validation = None if validation is None else validation.with_targets(loss, link)
     parameters, style, places = _plan(
         data, validation is not None, mean_weight, len(link.base), job
     )
-    fingerprint = data.fingerprint()
-    is_frozen = previous is not None and previous.fingerprint != fingerprint
-    featurizer = Featurizer(data, loss, parameters.max_bins, job.seed, job.n_threads, is_frozen)
-    trainer = Trainer(
-        featurizer, link, parameters, style, max(mean_weight, 1), places, validation, job.backend
-    )
-    if previous is None:
-        features = featurizer.of_columns()
-        if parameters.derived_features:
+    own = data.fingerprint()
+    fingerprint = own if job.previous is None else job.previous.fingerprint
+    settings = parameters.max_bins, job.seed, job.n_threads, job.constraints
+    featurizer = Featurizer(data, loss, *settings, is_frozen=fingerprint != own)
+    plan = parameters, style, max(mean_weight, 1), places, validation
+    return Trainer(featurizer, link, *plan, job.backend, job.scorer), fingerprint
+
+
+def _starting_point(trainer: Trainer, job: Job) -> tuple[Features, list[Member]]:
+    start = job.resumed or job.previous
+    if start is None:
+        features = trainer.featurizer.of_columns()
+        if trainer.parameters.derived_features:
             features = derive(trainer, features)
-        members = [Member() for _ in range(parameters.n_bags)]
-    else:
-        features = previous.model.features
-        if is_frozen and (features.encoders or places is not None):
-            warnings.warn(_OTHER_ROWS, stacklevel=3)
-        members = split_members(previous.model, previous.training_losses, previous.held_out_losses)
-    trainer.train_bag(members, features, job.on_round)
-    return Fit(
-        model=join_members(members, features, link),
-        parameters=parameters,
-        seed=job.seed,
-        fingerprint=fingerprint if previous is None else previous.fingerprint,
-        training_losses=stack_losses([member.training_losses for member in members]),
-        held_out_losses=stack_losses([member.held_out_losses for member in members]),
-    )
+        return features, [Member() for _ in range(trainer.parameters.n_bags)]
+    features, members = start.model.features, split_members(start.model, start.curves)
+    if trainer.featurizer.is_frozen and (features.encoders or trainer.deal is not None):
+        warnings.warn(_OTHER_ROWS, stacklevel=5)
+    for member, progress in zip(members, start.progress if job.resumed else (), strict=False):
+        member.progress = progress
+    return features, members
 
 
 def _plan(

@@ -15,11 +15,15 @@ class Deal(NamedTuple):
     places: Array  # int [n_rows]: the place of the row or its group; -1 if it is never held out
     n_places: int
 
-    def split(self, member: int, n_members: int, fraction: float) -> tuple[Array, Array]:
-        """One member's training rows and held-out rows. Members' hold-outs start evenly apart."""
+    def is_held(self, member: int, n_members: int, fraction: float) -> Array:
+        """The mask of one member's held-out rows. Members' hold-outs start evenly apart."""
         size = min(max(round(fraction * self.n_places), 1), self.n_places - 1)
         offsets = (self.places - member * self.n_places // n_members) % self.n_places
-        is_held = (offsets < size) & (self.places >= 0)
+        return (offsets < size) & (self.places >= 0)
+
+    def split(self, member: int, n_members: int, fraction: float) -> tuple[Array, Array]:
+        """One member's training rows and held-out rows."""
+        is_held = self.is_held(member, n_members, fraction)
         return np.flatnonzero(~is_held), np.flatnonzero(is_held)
 
 

@@ -1,6 +1,6 @@
-"""Bag members to one flat model, and back for a warm start."""
+"""Bag members to one flat model, and back to go on training."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -9,27 +9,28 @@ from gbtrees.losses.base import Link
 from gbtrees.model.model import Model
 from gbtrees.ops.buckets import Array
 from gbtrees.ops.ensemble import Trees
-from gbtrees.training.booster import Member
+from gbtrees.training.booster import CURVES, TRAIN, Member
 from gbtrees.training.grower import Tree
 
 
 def join_members(members: Sequence[Member], features: Features, link: Link) -> Model:
-    """The model whose logits are the mean of the members'."""
+    """The model whose logits are the mean of those of the members that have trees."""
     ids = sorted((r, m) for m, member in enumerate(members) for r in range(len(member.trees)))
     trees = [members[m].trees[r] for r, m in ids]
     rates = np.array([members[m].rates[r] for r, m in ids], np.float64)
     nodes, values, accumulators, covers, gains = map(np.concatenate, zip(*trees, strict=True))
     starts = np.cumsum([0, *(len(tree.nodes) for tree in trees)], dtype=np.int64)
-    flat = Trees(starts, (rates / len(members)).astype(np.float32), nodes, values)
+    weights = rates / sum(bool(member.trees) for member in members)
+    flat = Trees(starts, weights.astype(np.float32), nodes, values)
     rounds, member_ids = np.array(ids, np.int32).T.copy()
     return Model(features, link, flat, accumulators, covers, gains, rounds, member_ids, rates)
 
 
-def split_members(model: Model, training_losses: Array, held_out_losses: Array) -> list[Member]:
-    """The members that `join_members` took. The losses are ``[member, round]``."""
+def split_members(model: Model, curves: Mapping[str, Array]) -> list[Member]:
+    """The members that `join_members` and `stack_curves` took."""
     members = [
-        Member([], [], training.tolist(), held_out.tolist())
-        for training, held_out in zip(training_losses, held_out_losses, strict=True)
+        Member(curves={name: curves[name][i].tolist() for name in CURVES})
+        for i in range(len(curves[TRAIN]))
     ]
     trees = model.trees
     arrays = trees.nodes, trees.values, model.accumulators, model.covers, model.gains
@@ -40,9 +41,12 @@ def split_members(model: Model, training_losses: Array, held_out_losses: Array) 
     return members
 
 
-def stack_losses(curves: Sequence[Sequence[float]]) -> Array:
-    """``[member, round]``; a member that stopped early keeps its last loss."""
+def stack_curves(members: Sequence[Member]) -> dict[str, Array]:
+    """Each curve as ``[member, round]``; a member that stopped early keeps its last figure."""
+    return {name: _stack([member.curves[name] for member in members]) for name in CURVES}
+
+
+def _stack(curves: Sequence[list[float]]) -> Array:
     length = max(map(len, curves))
-    return np.array(
-        [[*curve, *list(curve[-1:]) * (length - len(curve))] for curve in curves], np.float64
-    )
+    padded = [curve + (curve[-1:] or [np.nan]) * (length - len(curve)) for curve in curves]
+    return np.array(padded, np.float64)

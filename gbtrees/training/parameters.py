@@ -60,20 +60,22 @@ def integer(low: int, high: int = 2**31 - 1) -> Accepts:
     return Accepts(lambda x: _is(Integral, x) and low <= x <= high, f"an integer {words}")
 
 
-def _number(test: Callable[[float], bool], words: str) -> Accepts:
+def number(test: Callable[[float], bool], words: str) -> Accepts:
     return Accepts(lambda x: _is(Real, x) and test(x), f"a number {words}")
 
 
 BOOLEAN = Accepts(lambda x: isinstance(x, bool | np.bool_), "True or False")
-_PENALTY = _number(lambda x: 0 <= x < math.inf, "of at least 0")
-_SHARE = _number(lambda x: 0 < x <= 1, "above 0 and at most 1")
+_PENALTY = number(lambda x: 0 <= x < math.inf, "of at least 0")
+POSITIVE = number(lambda x: 0 < x < math.inf, "above 0")
+FRACTION = number(lambda x: 0 < x < 1, "between 0 and 1")
+_SHARE = number(lambda x: 0 < x <= 1, "above 0 and at most 1")
 
 _ACCEPTED = {
     name: accepts | one_of(AUTO)
     for name, accepts in {
         "preset": one_of("plain"),
         "n_estimators": integer(1),
-        "learning_rate": _number(lambda x: 0 < x < math.inf, "above 0"),
+        "learning_rate": POSITIVE,
         "max_depth": integer(1) | one_of(None),
         "max_leaf_nodes": integer(2, MAX_LEAVES) | one_of(None),
         "grow_policy": one_of(*POLICIES, "mixed"),
@@ -87,7 +89,7 @@ _ACCEPTED = {
         "derived_features": BOOLEAN,
         "n_bags": integer(1, 1000),
         "early_stopping": BOOLEAN,
-        "validation_fraction": _number(lambda x: 0 < x < 1, "between 0 and 1"),
+        "validation_fraction": FRACTION,
         "n_iter_no_change": integer(1),
     }.items()
 }

@@ -12,9 +12,8 @@ import pytest
 from numpy.testing import assert_array_equal
 from sklearn.exceptions import DataConversionWarning
 
+from gbtrees.data.labels import labels_from_dict, labels_to_dict
 from gbtrees.data.targets import (
-    labels_from_dict,
-    labels_to_dict,
     learn_labels,
     read_groups,
     read_labels,

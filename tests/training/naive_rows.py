@@ -12,9 +12,9 @@ OUT_OF_SAMPLE = -1
 
 class NaiveRows(SteppedRows):
     def __init__(self, data, loss, n_threads, growth=None):
-        self.buckets, self.targets, self.logits = data.buckets, data.targets, data.logits
+        self.buckets, self.targets, self.sums = data.buckets, data.targets, data.logits
         self.loss, self.growth, self.n_trees = loss, growth, 0
-        ones = np.ones(len(self.logits), np.float32)
+        ones = np.ones(len(self.sums), np.float32)
         self.weights = ones if data.weights is None else data.weights
         self.total_weight = self.weights.sum(dtype=np.float64)
         self.n_built_twice = 0  # steps that built both children of a split from their rows
@@ -23,15 +23,15 @@ class NaiveRows(SteppedRows):
         starts, rates, nodes, values = trees_of(ensemble)
         for tree in range(self.n_trees, len(rates)):
             own = nodes[starts[tree] : starts[tree + 1]]
-            reached = np.zeros(len(self.logits), int)
+            reached = np.zeros(len(self.sums), int)
             self.partition(reached, own, np.flatnonzero(own[:, LEFT] >= 0))
-            self.logits += rates[tree] * values[starts[tree] + reached]
+            self.sums += rates[tree] * values[starts[tree] + reached]
         self.n_trees = len(rates)
 
-        gradients, hessians = np.empty((2, *self.logits.shape), np.float32)
-        losses = np.empty(len(self.logits), np.float32)
+        gradients, hessians = np.empty((2, *self.sums.shape), np.float32)
+        losses = np.empty(len(self.sums), np.float32)
         flat = gradients.ravel(), hessians.ravel()
-        self.loss.derivatives(self.logits.ravel(), self.targets, *flat, losses)
+        self.loss.derivatives(self.sums.ravel(), self.targets, *flat, losses)
         self.gradients, self.hessians = np.array([gradients, hessians]) * self.weights[:, None]
         total = ((losses * self.weights).astype(np.float64) / LOSS_UNIT).astype(np.int64).sum()
         return Measure(int(total), float(abs(self.gradients).max()), float(self.hessians.max()))
@@ -54,7 +54,7 @@ class NaiveRows(SteppedRows):
         gradients = np.clip((gradients + gradient_dither) // unit, -most, most)
         hessians = np.clip((hessians + hessian_dither) // unit, 1, most)
 
-        n_rows = len(self.logits)
+        n_rows = len(self.sums)
         self.planes = [p for pair in zip(hessians.T, gradients.T, strict=True) for p in pair]
         if self.growth.rule[0]["n_words"] > gradients.shape[1]:
             self.planes += [np.ones(n_rows), np.zeros(n_rows)]
@@ -75,6 +75,9 @@ class NaiveRows(SteppedRows):
         squares = self.fine_gradients**2 >> 2 * DROPPED_BITS
         terms = np.stack([self.fine_gradients, self.fine_hessians, squares], axis=1)
         return np.array([terms[self.reached == node].sum(axis=0) for node in range(len(nodes))])
+
+    def logits(self):
+        return self.sums
 
     def partition(self, reached, tree, splits):
         for node in splits:

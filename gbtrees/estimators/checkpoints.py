@@ -1,0 +1,116 @@
+"""A fit's checkpoint: a model file of the trees so far, which also says what fit it is part of."""
+
+import json
+import os
+import time
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import asdict, replace
+from numbers import Integral
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from gbtrees.data.labels import labels_to_dict
+from gbtrees.estimators.state import Fitted, from_file, to_bytes
+from gbtrees.model.container import write_atomically
+from gbtrees.training.dataset import Dataset
+from gbtrees.training.fit import Job
+from gbtrees.training.record import Fit, Round
+
+if TYPE_CHECKING:
+    from gbtrees.estimators.base import GBTrees
+
+FILE_NAME = "checkpoint.gbt"
+
+_LEAST_INTERVAL = 1.0  # seconds
+_INTERVAL_PER_WRITE = 20  # so writing takes at most about 5% of a fit
+
+
+@contextmanager
+def checkpointing(
+    estimator: "GBTrees",
+    job: Job,
+    state_of: Callable[[Any], Fitted],
+    data: Dataset,
+    validation: Dataset | None,
+) -> Iterator[Job]:
+    """`job`, resuming from the checkpoint if there is one, and writing it as it goes and ends."""
+    if not isinstance(estimator.checkpoint_dir, str | os.PathLike):
+        raise ValueError(f"checkpoint_dir must be a path; found {estimator.checkpoint_dir!r}.")
+    path = Path(estimator.checkpoint_dir) / FILE_NAME
+    identity = _identity(estimator, job, state_of(None), data, validation)
+    resumed = _read(path, identity, job.previous) if path.exists() else None
+    path.parent.mkdir(parents=True, exist_ok=True)
+    latest: Round | None = None
+    due = 0.0
+
+    def write() -> None:
+        if latest is not None and (record := latest.snapshot()) is not None:
+            stored = estimator._stored(state_of(record))._replace(checkpoint=identity)
+            write_atomically(path, to_bytes(stored))
+
+    def listen(event: Round) -> None:
+        nonlocal latest, due
+        latest, start = event, time.monotonic()
+        if event.stage == "round ends" and start >= due:
+            write()
+            now = time.monotonic()
+            due = now + max(_LEAST_INTERVAL, _INTERVAL_PER_WRITE * (now - start))
+
+    seed = job.seed if resumed is None else resumed.seed
+    try:
+        yield replace(job, seed=seed, resumed=resumed, listeners=[listen, *job.listeners])
+    except BaseException:
+        with suppress(OSError):  # the first error is the one to report
+            write()
+        raise
+    write()
+
+
+def _identity(
+    estimator: "GBTrees", job: Job, state: Fitted, data: Dataset, validation: Dataset | None
+) -> dict[str, Any]:
+    """All that the model depends on, under the names that an error gives."""
+    classes = None if state.classes is None else labels_to_dict(state.classes)
+    described = json.dumps([data.table.schema.to_dict(), classes])
+    identity = {
+        "estimator": estimator._KIND,
+        "training data": [data.checksum(), zlib.crc32(described.encode())],
+        "validation data": None if validation is None else validation.checksum(),
+        "loss": _name_of(estimator.loss),
+        "scoring": _name_of(estimator.scoring),
+        **state.settings,
+        **asdict(job.parameters),
+        "monotonic_cst": job.constraints.directions,
+        "interaction_cst": job.constraints.groups,
+        "random_state": job.seed if isinstance(estimator.random_state, Integral) else None,
+        "warm start": job.previous and _digest(job.previous),
+    }
+    return json.loads(json.dumps(identity))
+
+
+def _name_of(value: Any) -> str:
+    """A function's `repr` holds its address, which differs in the next process."""
+    text = getattr(value, "__qualname__", None) or repr(value)
+    return type(value).__qualname__ if " at 0x" in text else text
+
+
+def _digest(record: Fit) -> int:
+    return zlib.crc32(record.model.trees.values.tobytes())
+
+
+def _read(path: Path, identity: dict[str, Any], previous: Fit | None) -> Fit | None:
+    """None if the checkpoint is that of the finished fit which a warm start now continues."""
+    with path.open("rb") as file:
+        stored = from_file(file, f"The checkpoint {str(path)!r}")
+    record, found = stored.fitted.fit, stored.checkpoint or {}
+    if found == identity and record.progress:
+        return record
+    if found and previous is not None and _digest(previous) == _digest(record):
+        return None
+    differing = ", ".join(name for name, value in identity.items() if found.get(name) != value)
+    fault = f"is from a fit with other data or parameters: {differing}" if found else "is a model"
+    raise ValueError(
+        f"The checkpoint {str(path)!r} {fault}. Delete it, or choose another checkpoint_dir."
+    )

@@ -1,0 +1,103 @@
+"""Gradient-boosted trees that order the rows of each query."""
+
+from collections.abc import Iterator
+from typing import Any, ClassVar
+
+from sklearn.utils import Tags
+
+from gbtrees.data.containers import split_column
+from gbtrees.data.schema import Schema
+from gbtrees.data.table import Table
+from gbtrees.data.targets import read_groups, read_numbers, read_weights
+from gbtrees.estimators.arguments import Given
+from gbtrees.estimators.base import GBTrees
+from gbtrees.estimators.parameters import DESCRIPTION, estimator
+from gbtrees.estimators.state import Fitted
+from gbtrees.estimators.targets import Target
+from gbtrees.losses.ranking import LambdaMart, ndcg
+from gbtrees.ops.buckets import Array
+from gbtrees.training.parameters import check, integer, one_of
+
+
+@estimator
+class GBTreesRanker(GBTrees):
+    __doc__ = f"""LambdaMART. `y` is each row's relevance, from 0 to 31, and `groups` its query.
+
+    A query's rows need not be adjacent. Hold-outs keep queries whole, and stop on NDCG.
+
+    Parameters
+    ----------
+    loss : {{"lambdamart"}}, default="lambdamart"
+    group_column : str, int or None, default=None
+        The name or position of a column of `X` that gives the queries in place of `groups`, which a
+        search does not pass on. It is not a feature, and `predict` does not need it.
+    ndcg_at : int or None, default=10
+        The ranks that count in `score` and in stopping. None is all.{DESCRIPTION}"""
+
+    _KIND: ClassVar[str] = "GBTreesRanker"
+    _LOSSES: ClassVar[dict[str, tuple[str, ...]]] = {"lambdamart": ("identity",)}
+
+    loss: str = "lambdamart"
+    group_column: str | int | None = None
+    ndcg_at: int | None = 10
+
+    def predict(self, X: Any, *, offset: Any = None) -> Array:
+        """Each row's score. Within a query, the highest ranks first."""
+        return self._raw(X, self._fitted, offset)[:, 0]
+
+    def staged_predict(self, X: Any, *, offset: Any = None) -> Iterator[Array]:
+        """`predict` after each round."""
+        return (raw[:, 0] for raw in self._staged_raw(X, self._fitted, offset))
+
+    def score(
+        self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None, offset: Any = None
+    ) -> float:
+        """The mean NDCG of the queries, with gains of ``2**relevance - 1``.
+
+        A query with no relevant row counts as 1, as in LightGBM and XGBoost.
+        """
+        scores, loss = self.predict(X, offset=offset), self._loss()
+        queries = read_groups(self._with_groups(Given(X, y, groups=groups)).groups, len(scores))
+        relevance, weights = read_numbers(y, len(scores)), read_weights(sample_weight, len(scores))
+        loss.check(relevance, "y")
+        assert queries is not None
+        return ndcg(relevance, scores, queries, loss.cutoff, weights)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.required = tags.target_tags.positive_only = True
+        return tags
+
+    def _loss(self) -> LambdaMart:
+        self._loss_name()
+        return LambdaMart(check("ndcg_at", self.ndcg_at, integer(1) | one_of(None)))
+
+    def _read_target(
+        self, y: Any, n_rows: int, weights: Array | None, previous: Fitted | None, classes: Any
+    ) -> tuple[Target, Array]:
+        target = Target(self._loss())
+        return target, target.read(y, n_rows, "y")
+
+    def _with_groups(self, given: Given) -> Given:
+        X, groups = given.X, given.groups
+        if self.group_column is not None:
+            X, column = split_column(X, self.group_column, "group_column")
+            groups = column if groups is None else groups
+        if groups is None:
+            raise ValueError(
+                f"A ranker needs each row's query. Pass groups{given.suffix}, with an id for each "
+                "row, or set group_column."
+            )
+        return given._replace(X=X, groups=groups)
+
+    def _read_as(self, X: Any, schema: Schema) -> Table:
+        is_by_position = not (schema.named and isinstance(self.group_column, str))
+        if self.group_column is not None and is_by_position and _width(X) == len(schema.names) + 1:
+            X = split_column(X, self.group_column, "group_column")[0]
+        return super()._read_as(X, schema)
+
+
+def _width(X: Any) -> int | None:
+    if isinstance(X, list | tuple):
+        return len(X[0]) if X and isinstance(X[0], list | tuple) else None
+    return getattr(X, "shape", (None,))[-1]

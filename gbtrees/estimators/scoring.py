@@ -1,0 +1,77 @@
+"""Stopping on a scikit-learn scorer."""
+
+import copy
+import inspect
+import math
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from scipy import sparse
+from sklearn.metrics import check_scoring
+from sklearn.utils import _safe_indexing
+
+from gbtrees.estimators.arguments import Given
+from gbtrees.estimators.state import Fitted
+from gbtrees.estimators.targets import Target
+from gbtrees.losses.base import Link
+from gbtrees.losses.custom import CUSTOM
+from gbtrees.ops.buckets import Array
+from gbtrees.training.dataset import Dataset
+from gbtrees.training.trainer import Scorer
+
+if TYPE_CHECKING:
+    from gbtrees.estimators.base import GBTrees
+
+
+def scorer_of(
+    estimator: "GBTrees",
+    state_of: Callable[[Any], Fitted],
+    target: Target,
+    given: Given,
+    data: Dataset,
+) -> Scorer | None:
+    """Held-out rows come from `data`, which was read from `given`.
+
+    The scorer gets a stand-in for the model, which answers from the logits that the rows keep.
+    """
+    scoring = estimator.scoring
+    if not (scoring is None or isinstance(scoring, str) or callable(scoring)):
+        raise ValueError(f'scoring must be "loss", a scorer or its name; found {scoring!r}.')
+    if scoring == "loss":
+        return None
+    if scoring == CUSTOM:
+        raise ValueError("A model file holds no code. Set scoring to your function again.")
+    metric = check_scoring(estimator, scoring)
+    source = given.X.tocsr() if sparse.issparse(given.X) else given.X
+
+    def score_rows(held_out: Dataset, link: Link) -> Callable[[Array], float]:
+        rows = held_out.table.origins
+        X, y = _safe_indexing(source, rows), target.as_given(data.y[rows])
+        is_weighted = held_out.weights is not None and _takes_weights(metric)
+        options = {"sample_weight": held_out.weights} if is_weighted else {}
+        is_subtracted = data.offsets is not None and held_out.offsets is None
+        offsets = data.offsets[rows] if data.offsets is not None and is_subtracted else None
+        stand_in: Any = copy.copy(estimator)
+        stand_in._fitted_state = state_of(None)
+
+        def score(logits: Array) -> float:
+            def raw(asked: Any, *_: Any) -> Array:
+                if asked is not X:
+                    raise ValueError("A scorer for stopping must predict the very X it is given.")
+                return link.raw(logits, offsets)
+
+            stand_in._raw = raw
+            value = float(metric(stand_in, X, y, **options))
+            if math.isnan(value):
+                raise ValueError(f"scoring={scoring!r} gave NaN on {len(rows)} held-out rows.")
+            return value
+
+        return score
+
+    return score_rows
+
+
+def _takes_weights(metric: Any) -> bool:
+    if hasattr(metric, "_accept_sample_weight"):
+        return metric._accept_sample_weight()
+    return "sample_weight" in inspect.signature(getattr(metric, "_score_func", metric)).parameters

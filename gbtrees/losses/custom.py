@@ -1,0 +1,125 @@
+"""A user's own loss: a function from ``(y, raw predictions)`` to gradients and Hessians."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from scipy import optimize
+
+from gbtrees.losses.base import BoundLoss, Link, Loss
+from gbtrees.losses.elementwise import join_columns
+from gbtrees.losses.outputs import squeezed
+from gbtrees.ops.buckets import Array
+from gbtrees.ops.sums import mean
+
+CUSTOM = "custom"
+
+_LARGEST_LOSS = 2.0**30
+
+
+class Custom(Loss):
+    """`like` is the built-in loss for the same kind of target, and lends its output.
+
+    The function gives no loss, so that is the gradient's integral along each row's path since the
+    first round, by the trapezoid rule. It starts at 0 and falls.
+    """
+
+    name = CUSTOM
+    is_pointwise = False
+    is_path_dependent = True
+
+    def __init__(self, function: Callable[[Array, Array], Any], like: Loss) -> None:
+        self._function, self._like, self.output = function, like, like.output
+        self._link = Link(np.zeros(1, np.float32))
+
+    def n_logits(self, y: Array) -> int:
+        return self._like.n_logits(y)
+
+    def fit_link(self, y: Array, weights: Array | None, offsets: Array | None = None) -> Link:
+        if self.output != "identity":
+            return self._like.fit_link(y, weights, offsets)
+        raw = np.zeros((len(y), self.n_logits(y))) + (0 if offsets is None else offsets)
+        return join_columns([self._fit_column(y, weights, raw, k) for k in range(raw.shape[1])])
+
+    def _fit_column(
+        self, y: Array, weights: Array | None, raw: Array, k: int
+    ) -> tuple[float, float, float]:
+        """The constant at which the gradients cancel, and the size of a step from there."""
+        step = np.arange(raw.shape[1]) == k
+
+        def slope(constant: float) -> float:
+            return mean(self._call(y, raw + constant * step)[0][:, k], weights)
+
+        near, far = 0.0, -float(np.sign(slope(0.0)))
+        while far and slope(far) * far < 0 and abs(far) < 1e30:
+            near, far = far, 2 * far
+        has_root = far and slope(far) * far >= 0
+        shift = optimize.brentq(slope, near, far, rtol=1e-6, disp=False) if has_root else 0.0
+        gradients, hessians = (part[:, k] for part in self._call(y, raw + shift * step))
+        size = mean(abs(gradients), weights) / (mean(hessians, weights) or math.inf)
+        return 0.0, shift, size or 1.0
+
+    def linked(self, link: Link) -> "Custom":
+        linked = Custom(self._function, self._like)
+        linked._link = link
+        return linked
+
+    def targets(self, y: Array, link: Link) -> Array:
+        return y
+
+    def bind(
+        self, targets: Array, weights: Array | None, groups: Array | None, n_threads: int
+    ) -> BoundLoss:
+        link, y = self._link, targets.view()
+        y.flags.writeable = False
+        last: list[Array] = []
+        totals = np.zeros(len(y))
+
+        def derivatives(logits: Array, gradients: Array, hessians: Array, losses: Array) -> None:
+            found = self._call(y, link.raw(logits.reshape(len(y), -1)))
+            np.divide(found[0], link.scale, out=gradients.reshape(len(y), -1), casting="same_kind")
+            hessians[:] = found[1].ravel()
+            if last:
+                areas = (logits - last[0]) * (gradients + last[1])
+                totals[:] += areas.reshape(len(y), -1).sum(axis=1) / 2
+            last[:] = logits.copy(), gradients.copy()
+            np.clip(totals, -_LARGEST_LOSS, _LARGEST_LOSS, out=losses, casting="same_kind")
+
+        return derivatives
+
+    def level_targets(self, targets: Array) -> Array:
+        like = self._like
+        return like.level_targets(like.targets(targets, like.fit_link(targets, None)))
+
+    def step_bound(self, targets: Array) -> float:
+        return math.inf if self.output == "identity" else self._like.step_bound(targets)
+
+    def report(self, mean_loss: float, link: Link) -> float:
+        return mean_loss * link.unit * link.unit
+
+    def _call(self, y: Array, raw: Array) -> tuple[Array, Array]:
+        """A negative Hessian counts by its size, so that a step still goes downhill."""
+        given = squeezed(raw)
+        result = self._function(y, given)
+        if not (isinstance(result, tuple | list) and len(result) == 2):
+            raise ValueError(
+                "The loss function must return (gradients, hessians), but returned a "
+                f"{type(result).__name__}."
+            )
+        gradients, hessians = map(_checked, result, ("gradients", "Hessians"), [given.shape] * 2)
+        return gradients.reshape(raw.shape), abs(hessians).reshape(raw.shape)
+
+
+def _checked(values: Any, name: str, shape: tuple[int, ...]) -> Array:
+    array = np.asarray(values, np.float64)
+    if array.shape not in (shape, ()):
+        raise ValueError(
+            f"The loss function returned {name} of shape {array.shape}, but its predictions have "
+            f"shape {shape}."
+        )
+    array = np.broadcast_to(array, shape)
+    if not (is_finite := np.isfinite(array)).all():
+        row = np.unravel_index(is_finite.argmin(), shape)
+        raise ValueError(f"The loss function returned {array[row]} among its {name}.")
+    return array

@@ -1,0 +1,35 @@
+"""From raw predictions to those that users see."""
+
+import numpy as np
+from scipy import special
+
+from gbtrees.losses.base import Output
+from gbtrees.ops.buckets import Array
+from gbtrees.ops.compiler import kernel
+
+
+@kernel
+def _two_probabilities(raw: Array, both: Array) -> None:
+    for row in range(len(raw)):
+        odds, likelier = np.exp(-abs(raw[row, 0])), np.uintp(raw[row, 0] > 0)
+        both[row, likelier] = larger = 1 / (1 + odds)
+        both[row, likelier ^ np.uintp(1)] = odds * larger
+
+
+def outputs(raw: Array, output: Output) -> Array:
+    """From ``[n_rows, logits_dimension]``. One logit gives a vector, or both classes' chances."""
+    if output == "softmax":
+        return special.softmax(raw, axis=1)
+    if output == "sorted":  # which never raises the quantiles' summed loss
+        return np.sort(raw, axis=1)
+    if output != "sigmoid":
+        return squeezed(np.exp(raw) if output == "exp" else raw)
+    if raw.shape[1] > 1:
+        return special.expit(raw)
+    both = np.empty((len(raw), 2))
+    _two_probabilities(raw, both)
+    return both
+
+
+def squeezed(raw: Array) -> Array:
+    return raw if raw.shape[1] > 1 else raw[:, 0]

@@ -1,0 +1,71 @@
+"""The record of a fit, finished or under way, and how listeners follow one."""
+
+import threading
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import NamedTuple
+
+from gbtrees.model.model import Model
+from gbtrees.ops.buckets import Array
+from gbtrees.training.booster import TRAIN, VALIDATION, Member, Progress, Stage
+from gbtrees.training.constraints import Constraints
+from gbtrees.training.parameters import Parameters
+from gbtrees.training.trainer import Hook
+
+
+@dataclass(frozen=True, eq=False)
+class Fit:
+    model: Model
+    parameters: Parameters  # resolved
+    constraints: Constraints
+    seed: int
+    fingerprint: int  # of the rows that the features were learned from
+    mean_weight: float  # the user's weight of a row that counts as 1 in the model's sums
+    curves: dict[str, Array]  # each [member, round]; one that was not taken has no rounds
+    progress: tuple[Progress | None, ...] = ()  # by member, in a snapshot
+
+
+class Round(NamedTuple):
+    """What a listener is told, on the thread that trains the member."""
+
+    stage: Stage
+    member: int
+    n_members: int
+    n_rounds: int  # done by this member so far
+    max_rounds: int
+    training_loss: float | None
+    held_out_loss: float | None
+    snapshot: Callable[[], Fit | None]  # the whole bag as it stood; None before the first tree
+
+
+Listener = Callable[[Round], bool | None]  # its answer counts as a `Hook`'s
+
+
+def hook_for(
+    listeners: Sequence[Listener],
+    members: Sequence[Member],
+    max_rounds: int,
+    join: Callable[[Sequence[Member]], Fit],
+) -> Hook | None:
+    """A hook that calls the listeners, never two at once."""
+    lock, latest = threading.Lock(), [member.copy() for member in members]
+
+    def snapshot(copies: list[Member]) -> Fit | None:
+        if not any(member.trees for member in copies):
+            return None
+        return replace(join(copies), progress=tuple(member.progress for member in copies))
+
+    def hook(number: int, stage: Stage) -> bool:
+        with lock:
+            if stage in ("round ends", "member ends"):
+                latest[number] = members[number].copy()
+            own = latest[number]
+            train, held = (own.curves[name] for name in (TRAIN, VALIDATION))
+            losses = train[-1] if train else None, held[-1] if held else None
+            counts = number, len(members), len(own.trees), max_rounds
+            event = Round(stage, *counts, *losses, partial(snapshot, latest.copy()))
+            answers = [listener(event) for listener in listeners]
+        return any(answers)
+
+    return hook if listeners else None

@@ -1,0 +1,68 @@
+"""The record of a fit as plain data, and back, with everything checked."""
+
+from collections.abc import Mapping
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+
+from gbtrees.model.storage import model_from_data, model_to_data, take
+from gbtrees.ops.buckets import Array
+from gbtrees.training.booster import CURVES, SCORE, Progress
+from gbtrees.training.constraints import read_constraints
+from gbtrees.training.parameters import AUTO, POSITIVE, check, integer, read_parameters
+from gbtrees.training.recipe import PLAIN
+from gbtrees.training.record import Fit
+
+
+def fit_to_data(fit: Fit) -> tuple[dict[str, Any], dict[str, Array]]:
+    model_header, arrays = model_to_data(fit.model)
+    header = {
+        "resolved": asdict(fit.parameters),
+        "monotonic": fit.constraints.directions or None,
+        "interactions": fit.constraints.groups or None,
+        "seed": fit.seed,
+        "fingerprint": fit.fingerprint,
+        "mean_weight": fit.mean_weight,
+        "progress": fit.progress,
+        "model": model_header,
+    }
+    return header, arrays | {f"history/{name}": curve for name, curve in fit.curves.items()}
+
+
+def fit_from_data(header: Mapping[str, Any], arrays: Mapping[str, Array]) -> Fit:
+    """Raises ValueError, KeyError or TypeError unless the data is a sound record."""
+    model = model_from_data(header["model"], arrays)
+    parameters = read_parameters(PLAIN | header["resolved"])  # plain, if newer than the file
+    if any(value == AUTO for name, value in asdict(parameters).items() if name != "preset"):
+        raise ValueError("its parameters are not resolved")
+    n_bags = parameters.n_bags
+    if not 0 <= model.members.min() <= model.members.max() < n_bags:
+        raise ValueError("its trees do not belong to its bag members")
+    arrays = {f"history/{SCORE}": np.empty((n_bags, 0)), **arrays}
+    asked = header.get("monotonic"), header.get("interactions")
+    return Fit(
+        model=model,
+        parameters=parameters,
+        constraints=read_constraints(*asked, model.features.schema, len(model.link.base)),
+        seed=check("seed", header["seed"], integer(0, 2**32 - 1)),
+        fingerprint=check("fingerprint", header["fingerprint"], integer(0, 2**32 - 1)),
+        mean_weight=check("mean_weight", header.get("mean_weight", 1.0), POSITIVE),
+        curves={
+            name: take(arrays, f"history/{name}", "float64", (n_bags, None), allows_nan=True)
+            for name in CURVES
+        },
+        progress=_read_progress(
+            header.get("progress", []), np.bincount(model.members, None, n_bags)
+        ),
+    )
+
+
+def _read_progress(entries: Any, n_trees: Array) -> tuple[Progress | None, ...]:
+    def read(entry: Any, n: int) -> Progress:
+        n_fixed, best, least, is_done = entry
+        counts = (check("a member's progress", count, integer(0, n)) for count in (n_fixed, best))
+        return Progress(next(counts), next(counts), float(least), bool(is_done))
+
+    pairs = zip(entries, n_trees.tolist(), strict=True) if entries else ()
+    return tuple(None if entry is None else read(entry, n) for entry, n in pairs)
