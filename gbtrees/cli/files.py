@@ -1,0 +1,135 @@
+"""Bytes in and out: archives, text encodings, standard streams, and outputs that do no harm."""
+
+import bz2
+import gzip
+import io
+import lzma
+import os
+import re
+import sys
+import zipfile
+import zlib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import charset_normalizer
+
+from gbtrees.cli.messages import listed
+from gbtrees.model.container import write_atomically
+
+STANDARD_STREAM = "-"
+
+_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32"]
+_ENCODINGS += ["cp1252", "cp1251", "cp932", "gb18030", "cp949", "cp950"]
+_OTHER_SCRIPT = re.compile(rb"[\x80-\xff]{4}")  # accented letters come one or two at a time
+_DAMAGE = (lzma.LZMAError, zipfile.BadZipFile, zlib.error)
+_WORKBOOK = "it is a spreadsheet workbook, which you can save as CSV"
+
+
+class OutputClosedError(Exception):
+    """Whoever read standard output has had enough."""
+
+
+def read_bytes(path: str) -> bytes:
+    """The content of a file or of standard input, unpacked if it is compressed."""
+    data = sys.stdin.buffer.read() if path == STANDARD_STREAM else Path(path).read_bytes()
+    try:
+        return _unpack(data)
+    except (EOFError, OSError, RuntimeError, ValueError, *_DAMAGE) as error:
+        raise ValueError(f"Cannot read {path!r}: {error}.") from None
+
+
+def _unpack(data: bytes) -> bytes:
+    if data.startswith(b"\x1f\x8b"):
+        return gzip.decompress(data)
+    if data.startswith(b"BZh") and data[4:10] == b"1AY&SY":
+        return bz2.decompress(data)
+    if data.startswith(b"\xfd7zXZ"):
+        return lzma.decompress(data)
+    if data.startswith(b"\xd0\xcf\x11\xe0"):
+        raise ValueError(_WORKBOOK)
+    return _only_member(data) if data.startswith(b"PK\3\4") else data
+
+
+def _only_member(data: bytes) -> bytes:
+    with zipfile.ZipFile(io.BytesIO(data)) as archive:
+        names = [n for n in archive.namelist() if not (n.endswith("/") or "__MACOSX" in n)]
+        if {"[Content_Types].xml", "content.xml"} & set(names):
+            raise ValueError(_WORKBOOK)
+        if "header.json" in names:
+            raise ValueError("it is a model file, where a table was expected")
+        if len(names) != 1:
+            raise ValueError(f"it is an archive of {listed(names)}, so unpack the one you mean")
+        return archive.read(names[0])
+
+
+def decode(data: bytes, path: str, encoding: str | None = None) -> tuple[str, str]:
+    """The text without its byte-order mark, and the name of its encoding."""
+    encoding = encoding or _encoding_of(data, path)
+    try:
+        return data.decode(encoding).removeprefix("\ufeff"), encoding
+    except (LookupError, UnicodeError) as error:
+        raise ValueError(f"Cannot read {path!r} as {encoding}: {error}.") from None
+
+
+def _encoding_of(data: bytes, path: str) -> str:
+    """The detector often mistakes UTF-8 and Western text, so it is asked about the rest only."""
+    if b"\0" not in data[:100]:
+        with suppress(UnicodeError):
+            data.decode()
+            return "utf-8"
+        if not _OTHER_SCRIPT.search(data):
+            return "cp1252"
+    match = charset_normalizer.from_bytes(data, cp_isolation=_ENCODINGS).best()
+    if match is None:
+        raise ValueError(f"{path!r} is not text, or needs --encoding.")
+    return match.encoding
+
+
+def check_output(path: str, inputs: Iterable[str | None]) -> None:
+    """Refuse, before any work is done, a path that cannot be written or that is an input."""
+    if path == STANDARD_STREAM:
+        return
+    target = Path(path).resolve()
+    if target.exists() and not target.is_file():
+        raise OSError(f"Cannot write {path!r}: it exists, and is not a regular file.")
+    if not target.parent.is_dir():
+        raise OSError(f"Cannot write {path!r}: its folder does not exist.")
+    if not os.access(target.parent, os.W_OK | os.X_OK):
+        raise OSError(f"Cannot write {path!r}: its folder is not writable.")
+    for source in filter(None, inputs):
+        if target.exists() and os.access(source, os.F_OK) and target.samefile(source):
+            raise ValueError(f"The output {path!r} is also an input. Give it another name.")
+
+
+@contextmanager
+def naming_output(path: str) -> Iterator[None]:
+    """The system's error would name the temporary file."""
+    try:
+        yield
+    except OSError as error:
+        raise OSError(f"Cannot write {path!r}: {error.strerror or error}.") from error
+
+
+def write_bytes(path: str, data: bytes) -> None:
+    if path != STANDARD_STREAM:
+        with naming_output(path):
+            write_atomically(path, data)
+    elif hasattr(sys.stdout, "buffer"):
+        _write_standard_output(memoryview(data))
+    else:
+        sys.stdout.write(data.decode())
+
+
+def _write_standard_output(remaining: memoryview) -> None:
+    try:
+        while remaining:  # an unbuffered stream may take only a part
+            remaining = remaining[sys.stdout.buffer.write(remaining) :]
+        sys.stdout.buffer.flush()
+    except OSError as error:
+        # Python flushes it once more as it exits, which would fail again.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        if isinstance(error, BrokenPipeError):
+            raise OutputClosedError from None
+        raise OSError(f"Cannot write to standard output: {error.strerror}.") from error

@@ -1,0 +1,135 @@
+"""The job file: `trainingInput` in Cloud ML Engine's words, and the model's `parameters`."""
+
+import re
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+from typing import Any
+
+from gbtrees.backends.cluster.spec import ClusterSpec
+from gbtrees.cli.documents import MAX_BYTES, parse_json, parse_yaml
+from gbtrees.cli.files import decode
+from gbtrees.cli.messages import brief, nearest
+from gbtrees.cli.tasks import TASKS
+
+_SPEC_FIELDS = {
+    "scaleTier": "scale_tier",
+    "workerCount": "workers",
+    "parameterServerCount": "parameter_servers",
+    "masterType": "master_type",
+    "workerType": "worker_type",
+    "parameterServerType": "parameter_server_type",
+    "masterConfig.imageUri": "image",
+}
+_JOB_KEYS = {name: key for key, name in _SPEC_FIELDS.items()}
+_PARAMETERS = {f.name for task in TASKS.values() for f in fields(task.estimator)}
+_PARAMETERS -= {"cluster", "group_column"}  # trainingInput and --groups give these
+_KEYS = {
+    "": ("trainingInput", "parameters"),
+    "trainingInput": tuple(key.partition(".")[0] for key in _SPEC_FIELDS),
+    "trainingInput.masterConfig": ("imageUri",),
+    "parameters": tuple(sorted(_PARAMETERS)),
+}
+# The nearest spelling would be a poor guess at these names from other libraries.
+_SYNONYMS = {
+    "eta": "learning_rate",
+    "objective": "loss",
+    "seed": "random_state",
+    "num_leaves": "max_leaf_nodes",
+    "max_iter": "n_estimators",
+    "colsample_bytree": "max_features",
+    "reg_alpha": "l1_regularization",
+    "reg_lambda": "l2_regularization",
+    "model": "parameters",
+}
+
+
+@dataclass(frozen=True)
+class Job:
+    cluster: ClusterSpec | None = None
+    parameters: dict[str, Any] = field(default_factory=dict)
+
+    def to_dict(self) -> dict[str, Any]:
+        """The job as a file would give it, apart from the image."""
+        keys = {key: getattr(self.cluster, name, None) for key, name in _SPEC_FIELDS.items()}
+        given = {key: value for key, value in keys.items() if value is not None and "." not in key}
+        return {"trainingInput": given, "parameters": self.parameters}
+
+
+def read_job(source: str | None, settings: Sequence[str] = ()) -> Job:
+    """The job in the file `source`, or in that JSON text, with NAME=VALUE `settings` on top."""
+    job = Job()
+    if source is not None:
+        is_inline = source.lstrip().startswith("{")
+        try:
+            job = _from_data(parse_json(source) if is_inline else _read_document(source))
+        except ValueError as error:
+            where = "--config" if is_inline else f"the job file {source!r}"
+            raise ValueError(f"In {where}: {str(error).rstrip('.')}.") from None
+    return Job(job.cluster, job.parameters | dict(map(_read_setting, settings)))
+
+
+def _read_document(path: str) -> Any:
+    with Path(path).open("rb") as file:
+        data = file.read(MAX_BYTES + 1)
+    if len(data) > MAX_BYTES:
+        raise ValueError(f"it is larger than the limit of {MAX_BYTES // 1024} KiB")
+    text = decode(data, path)[0]
+    document = parse_json(text) if path.lower().endswith(".json") else parse_yaml(text)
+    if document is None:
+        raise ValueError("it is empty")
+    return document
+
+
+def _read_setting(setting: str) -> tuple[str, Any]:
+    name, equals, text = setting.partition("=")
+    try:
+        if not (equals and text.strip()):
+            raise ValueError("it must look like learning_rate=0.05")
+        return next(iter(_block({name.strip(): parse_yaml(text)}, "parameters").items()))
+    except ValueError as error:
+        raise ValueError(f"In --set {brief(setting)}: {str(error).rstrip('.')}.") from None
+
+
+def _from_data(data: Any) -> Job:
+    blocks = _block(data, "")
+    cluster = _cluster(blocks["trainingInput"]) if "trainingInput" in blocks else None
+    return Job(cluster, _block(blocks.get("parameters"), "parameters"))
+
+
+def _block(data: Any, path: str) -> dict[str, Any]:
+    if data is None:
+        return {}
+    if not isinstance(data, dict):
+        raise ValueError(f"{path or 'the top level'} must hold keys; found {brief(data)}")
+    for key in data:
+        if key not in _KEYS[path]:
+            place = f" in {path}" if path else ""
+            raise ValueError(f"unknown key {brief(key)}{place}. {_suggestion(key, _KEYS[path])}")
+    return dict(data)
+
+
+def _suggestion(key: str, valid: Collection[str]) -> str:
+    for path, keys in _KEYS.items():
+        if key in keys:
+            return f"It belongs in {path or 'the top level'}"
+    synonym = _SYNONYMS.get(key, "")
+    return f"The nearest valid one is {synonym if synonym in valid else nearest(key, valid)!r}"
+
+
+def _cluster(data: Any) -> ClusterSpec:
+    block = _block(data, "trainingInput")
+    master = _block(block.pop("masterConfig", None), "trainingInput.masterConfig")
+    block |= {f"masterConfig.{key}": value for key, value in master.items()}
+    arguments = {}
+    for key, value in block.items():
+        if key.endswith("Count") and isinstance(value, str) and re.fullmatch(r"\d{1,9}", value):
+            value = int(value)  # Google's JSON writes every int64 as text
+        if isinstance(value, list | dict) or len(str(value)) > 500:
+            raise ValueError(f"{key} must be one short value; found {brief(value)}")
+        arguments[_SPEC_FIELDS[key]] = value
+    try:
+        return ClusterSpec(**arguments)
+    except ValueError as error:
+        names = rf"(?<!')\b({'|'.join(_JOB_KEYS)})\b"
+        raise ValueError(re.sub(names, lambda name: _JOB_KEYS[name[0]], str(error))) from None

@@ -1,0 +1,150 @@
+"""The commands and their options."""
+
+import argparse
+from typing import Any, NoReturn
+
+import gbtrees
+from gbtrees.cli.files import STANDARD_STREAM
+from gbtrees.cli.tasks import TASKS
+
+_DATA = "a CSV or Parquet file, a folder of Parquet files, or - for standard input"
+_COLUMNS = {
+    "target": "the column to predict; repeat it for several",
+    "event": "for survival: 1 where the target is the time of an event, 0 where it is censored",
+    "weight": "each row's weight",
+    "groups": "rows that belong together: a ranking's queries, or what a hold-out keeps whole",
+    "offset": "added to each row's prediction, before the link",
+    "exposure": "for a log link: its logarithm is the offset",
+    "id": "identifies a row: never a feature, and copied to predict's output; may be repeated",
+    "drop": "not a feature; may be repeated",
+    "categorical": "read as categories, whatever it looks like; may be repeated",
+}
+_REPEATED = ("target", "id", "drop", "categorical")
+
+
+class UsageError(Exception):
+    pass
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(f"{message}. See {self.prog} --help.")
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = _Parser(prog="gbtrees", description="Gradient-boosted trees on CSV and Parquet files.")
+    parser.add_argument("--version", action="version", version=f"gbtrees {gbtrees.__version__}")
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+    for name, add_options, summary in [
+        ("train", _train, "fit a model and save it"),
+        ("predict", _predict, "write a model's predictions as CSV or Parquet"),
+        ("evaluate", _evaluate, "score a model on rows whose target is known"),
+        ("info", _info, "describe a model"),
+        ("manifest", _manifest, "write a train command as a dask-kubernetes manifest"),
+    ]:
+        # An abbreviation that works today would break when an option is added.
+        add_options(
+            commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        )
+    return parser
+
+
+def _train(parser: Any) -> None:
+    _training(parser)
+    parser.add_argument("--address", help="a running Dask scheduler to train on")
+
+
+def _manifest(parser: Any) -> None:
+    _training(parser)
+    parser.add_argument("--name", default="gbtrees", help="the job's name (default: gbtrees)")
+    parser.add_argument(
+        "--volume", metavar="CLAIM", help="a persistent volume claim that holds DATA and the model"
+    )
+    _output(parser, "where to write the manifest")
+
+
+def _training(parser: Any) -> None:
+    parser.add_argument("data", metavar="DATA", help=_DATA)
+    parser.add_argument("--model", metavar="OUT", required=True, help="the model file to write")
+    parser.add_argument("--task", choices=list(TASKS), help="instead of the one that is inferred")
+    parser.add_argument("--config", metavar="JOB", help="a YAML or JSON job file, or JSON text")
+    parser.add_argument(
+        "--set",
+        metavar="NAME=VALUE",
+        action="append",
+        default=[],
+        help="a parameter of the model, which wins over the job file; may be repeated",
+    )
+    parser.add_argument("--validation", metavar="DATA", help="rows to stop on, such as the latest")
+    _columns(parser, *_COLUMNS, required="target")
+    _reading(parser)
+
+
+def _predict(parser: Any) -> None:
+    _model_and_data(parser)
+    _output(parser, "a CSV file, or Parquet if it ends in .parquet")
+    instead = parser.add_mutually_exclusive_group()
+    instead.add_argument(
+        "--survival-at",
+        metavar="TIME",
+        type=float,
+        action="append",
+        help="for a survival model: the chance to outlast TIME; may be repeated",
+    )
+    instead.add_argument(
+        "--probabilities",
+        action="store_true",
+        help="instead of labels: one column for two classes, else a column for each class",
+    )
+    parser.add_argument(
+        "--name", action="append", help="the header of the predictions (default: the target's)"
+    )
+    _columns(parser, "id", "offset", "exposure", "drop")
+    _reading(parser)
+
+
+def _evaluate(parser: Any) -> None:
+    _model_and_data(parser)
+    parser.add_argument("--json", action="store_true", help="print JSON")
+    _columns(parser, "target", "event", "weight", "groups", "offset", "exposure", "drop")
+    _reading(parser)
+
+
+def _info(parser: Any) -> None:
+    parser.add_argument("model", metavar="MODEL")
+    parser.add_argument("--json", action="store_true", help="print JSON")
+
+
+def _model_and_data(parser: Any) -> None:
+    parser.add_argument("model", metavar="MODEL", help="a file from train, or from save in Python")
+    parser.add_argument("data", metavar="DATA", help=_DATA)
+
+
+def _output(parser: Any, words: str) -> None:
+    words += " (default: standard output)"
+    parser.add_argument("-o", "--output", metavar="FILE", default=STANDARD_STREAM, help=words)
+
+
+def _columns(parser: Any, *roles: str, required: str = "") -> None:
+    group = parser.add_argument_group("columns")
+    for role in roles:
+        repeats = {"action": "append", "default": []} if role in _REPEATED else {}
+        group.add_argument(
+            f"--{role}", metavar="COLUMN", required=role == required, help=_COLUMNS[role], **repeats
+        )
+
+
+def _reading(parser: Any) -> None:
+    parser.add_argument("-q", "--quiet", action="store_true", help="no notes and no progress")
+    group = parser.add_argument_group("for a CSV file that is ambiguous")
+    group.add_argument("--separator", metavar="CHARACTER", type=_separator, help="or the word tab")
+    group.add_argument("--decimal", metavar="MARK", choices=[".", ","], help="a point or a comma")
+    group.add_argument("--date-order", choices=["dmy", "mdy"], help="day first, or month first")
+    group.add_argument("--encoding", help="such as cp1250")
+
+
+def _separator(text: str) -> str:
+    character = "\t" if text in ("tab", "\\t") else text
+    if len(character) != 1 or not character.isascii() or character in '"\r\n':
+        raise argparse.ArgumentTypeError(f"must be one ASCII character, or tab; found {text!r}")
+    return character

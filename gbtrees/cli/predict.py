@@ -1,0 +1,94 @@
+"""``gbtrees predict`` and ``gbtrees evaluate``: a saved model on a data file."""
+
+import json
+from argparse import Namespace
+from typing import Any
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet
+
+from gbtrees.cli.files import STANDARD_STREAM, check_output, write_bytes
+from gbtrees.cli.messages import say
+from gbtrees.cli.rows import Roles, given_roles, names_in, read_arguments, read_features
+from gbtrees.cli.sheet import Sheet
+from gbtrees.cli.tables import open_sheet
+from gbtrees.cli.tasks import Columns, Scored, task_of
+from gbtrees.estimators.loading import load
+
+
+def predict(options: Namespace) -> None:
+    check_output(options.output, [options.model, options.data])
+    model = load(options.model)
+    task, roles = task_of(model), _roles(model, options, ())
+    sheet, X = _open(model, roles, options)
+    ids = [(sheet.find(name), sheet.verbatim(name)) for name in options.id]
+    names, offset = options.name or task.headers(model), read_arguments(sheet, roles)
+    method = task.probabilities if options.probabilities else task.predictions
+    with sheet.naming_lines():
+        if options.survival_at:
+            columns = ids + task.survival(model, X, options.survival_at, **offset)
+        else:
+            columns = ids + method(model, X, names, **offset)
+    if options.probabilities and len(columns) == len(ids) + 1:
+        sheet.notes.append(f"The probabilities are those of {model.classes_.tolist()[1]!r}.")
+    is_parquet = options.output.lower().endswith((".parquet", ".pq"))
+    write_bytes(options.output, _to_parquet(columns) if is_parquet else _to_csv(columns))
+    _say_notes(sheet, options)
+
+
+def evaluate(options: Namespace) -> None:
+    model = load(options.model)
+    task = task_of(model)
+    roles = _roles(model, options, ("target", *task.needs))
+    if "target" not in roles:
+        raise ValueError("The model was not trained by this command, so name the --target column.")
+    task.check_roles(roles)
+    sheet, X = _open(model, roles, options)
+    y = task.read_target(sheet, roles, model._fitted.classes)
+    with sheet.naming_lines():
+        found = task.scores(model, Scored(X, y, **read_arguments(sheet, roles)))
+    scores = {name: float(score) for name, score in found.items()}
+    if options.json:
+        lines = [json.dumps({"rows": len(sheet)} | scores)]
+    else:
+        shown = {"rows": str(len(sheet))} | {name: f"{v:.6g}" for name, v in scores.items()}
+        lines = [f"{name:{max(map(len, shown))}}  {text}" for name, text in shown.items()]
+    write_bytes(STANDARD_STREAM, "".join(f"{line}\n" for line in lines).encode())
+    _say_notes(sheet, options)
+
+
+def _roles(model: Any, options: Namespace, inherited: tuple[str, ...]) -> Roles:
+    """Those given, over the `inherited` ones of training. An offset is never just forgotten."""
+    given = given_roles(options)
+    if not given.keys() & {"offset", "exposure"}:
+        inherited += ("offset", "exposure")
+    return {role: n for role, n in model._fitted.roles.items() if role in inherited} | given
+
+
+def _open(model: Any, roles: Roles, options: Namespace) -> tuple[Sheet, pa.Table]:
+    schema = model._fitted.fit.model.features.schema
+    sheet = open_sheet(options.data, [*schema.names, *names_in(roles)], options)
+    return sheet, read_features(sheet, schema, roles)
+
+
+def _say_notes(sheet: Sheet, options: Namespace) -> None:
+    for note in () if options.quiet else sheet.notes:
+        say(note)
+
+
+def _to_csv(columns: Columns) -> bytes:
+    # Arrow's own arrays, since NumPy would turn whole-number ids with a blank into floats.
+    arrays = [
+        pd.arrays.ArrowExtensionArray(values) if isinstance(values, pa.ChunkedArray) else values
+        for _, values in columns
+    ]
+    frame = pd.DataFrame(dict(enumerate(arrays)))
+    return frame.to_csv(header=[n for n, _ in columns], index=False, lineterminator="\n").encode()
+
+
+def _to_parquet(columns: Columns) -> bytes:
+    sink = pa.BufferOutputStream()
+    table = pa.table([values for _, values in columns], names=[name for name, _ in columns])
+    pyarrow.parquet.write_table(table, sink)
+    return sink.getvalue().to_pybytes()

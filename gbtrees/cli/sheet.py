@@ -1,0 +1,248 @@
+"""A data file's columns, each of which is typed only when it is asked for.
+
+In `train`, what a column holds decides its kind. After that the model does, so a column of codes
+stays one in a file where they happen to look like numbers.
+"""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from gbtrees.cli.dates import read_dates, read_durations
+from gbtrees.cli.delimited import trimmed
+from gbtrees.cli.levels import composed, folded, map_texts, match_levels, without_markers
+from gbtrees.cli.messages import brief, listed, nearest
+from gbtrees.cli.numbers import ANY, Readings, all_match, are_codes, read_numbers
+from gbtrees.data.schema import Column
+
+_SAMPLE = 200  # values that decide whether a column is worth reading as a kind
+_INTEGER = r"^[+-]?(0|[1-9]\d{0,17})([.,]00?)?$"
+_ROW = re.compile(r"(?<= in )row (\d+)(?=[.,]( |$))")
+_MEASURE = re.compile(r"[+-]?\d[\d.,]* ?([^\d\s.,]{1,8})")
+
+
+class _Kind(NamedTuple):
+    read: Callable[[pa.ChunkedArray], Readings]
+    plural: str
+    question: str = ""  # the option that settles an ambiguous column
+
+
+_KINDS = {
+    "number": _Kind(read_numbers, "numbers", "the decimal mark: --decimal . or --decimal ,"),
+    "datetime": _Kind(read_dates, "dates", "the order: --date-order dmy or --date-order mdy"),
+    "duration": _Kind(read_durations, "durations"),
+}
+
+
+@dataclass
+class Sheet:
+    path: str
+    names: list[str]
+    columns: list[pa.ChunkedArray]
+    lines: np.ndarray | None = None  # of each row of a text file; None for Parquet
+    chosen: dict[str, str | None] = field(default_factory=dict)  # the user's convention by kind
+    favours_points: bool = True  # whether 1.234 is below 2 if neither the user nor the file says
+    notes: list[str] = field(default_factory=list)  # what the user should hear of
+    _votes: dict[str, set[str]] = field(default_factory=dict)
+
+    def __len__(self) -> int:
+        return len(self.columns[0])
+
+    def place(self, row: int) -> str:
+        where = f"row {row + 1}" if self.lines is None else f"line {self.lines[row]}"
+        return f"{where} of {self.path!r}"
+
+    @contextmanager
+    def naming_lines(self) -> Iterator[None]:
+        """The estimators' errors count rows from 0, which is no help in finding one in a file."""
+        try:
+            yield
+        except ValueError as error:
+            if "_val" in str(error):  # of another file
+                raise
+            raise ValueError(_ROW.sub(lambda row: self.place(int(row[1])), str(error))) from error
+
+    def has(self, name: str) -> bool:
+        return folded(name) in self._positions
+
+    def find(self, name: str) -> str:
+        """The file's spelling of `name`, which may differ in case and in stray spaces."""
+        return self.names[self._position(name)]
+
+    def verbatim(self, name: str) -> pa.ChunkedArray:
+        return self.columns[self._position(name)]
+
+    def text(self, name: str) -> pa.ChunkedArray:
+        """The column as categories, whatever they look like."""
+        values = self.verbatim(name)
+        return values if self.lines is None else map_texts(values, composed)
+
+    def infer(self, name: str, advice: str) -> pa.ChunkedArray:
+        """The column as what it seems to hold. `advice` ends the error for a mixture."""
+        if self.lines is None:
+            return self.verbatim(name)
+        texts = without_markers(self.verbatim(name))
+        for kind in () if are_codes(texts) else _KINDS:
+            readings = _best_readings(texts, kind) if _resembles(texts, kind) else None
+            if readings and _is_meant(texts, next(iter(readings.values()))):
+                return self._settle(name, kind, texts, readings, advice)
+        self._note_units(name, texts)
+        return self.text(name)
+
+    def infer_labels(self, name: str) -> pa.ChunkedArray:
+        """The column as classes or groups: integers if it has no others, else as it is spelled."""
+        if self.lines is None:
+            return self.verbatim(name)
+        texts = without_markers(self.verbatim(name))
+        if texts.null_count < len(texts) and all_match(texts, _INTEGER):
+            return pc.replace_substring_regex(texts, r"^\+|[.,]0*$", "").cast(pa.int64())
+        return self.text(name)
+
+    def read(self, name: str, kind: str) -> pa.ChunkedArray:
+        """The column as numbers, datetimes or durations."""
+        values = self.verbatim(name)
+        if not is_text(values):
+            return values
+        texts = without_markers(trimmed(values.cast(pa.string())))
+        if texts.null_count == len(texts):
+            return pa.chunked_array([pa.nulls(len(texts), pa.float64())])
+        return self._settle(name, kind, texts, _best_readings(texts, kind), "")
+
+    def levels(self, name: str, known: Sequence[str]) -> pa.ChunkedArray:
+        values = self.verbatim(name)
+        return values if self.lines is None else match_levels(values, known)
+
+    def conform(self, name: str, column: Column) -> pa.ChunkedArray:
+        """The column `name` as a model's `column` was in training."""
+        if column.kind == "category":
+            return self.levels(name, column.levels)
+        return self.read(name, column.kind)
+
+    def complete(self, name: str, values: pa.ChunkedArray) -> pa.ChunkedArray:
+        """`values`, if none is missing."""
+        is_missing = pc.is_null(values, nan_is_null=True).to_numpy()
+        if is_missing.any():
+            raise ValueError(
+                f"Column {name!r} has no value in {self.place(int(is_missing.argmax()))} "
+                f"({is_missing.sum():,} in all). Fill or delete such rows."
+            )
+        return values
+
+    @cached_property
+    def _positions(self) -> dict[str, list[int]]:
+        positions = defaultdict(list)
+        for position, name in enumerate(self.names):
+            positions[folded(name)].append(position)
+        return dict(positions)
+
+    def _position(self, name: str) -> int:
+        alike = self._positions.get(folded(name), [])
+        found = [j for j in alike if self.names[j] == name] or alike
+        if not found:
+            raise ValueError(
+                f"{self.path!r} has no column {brief(name)}. The nearest is "
+                f"{brief(nearest(name, self.names))}, among {listed(self.names)}."
+            )
+        if len(found) > 1:
+            raise ValueError(
+                f"{self.path!r} has the name {name!r} twice, in columns {found[0] + 1} and "
+                f"{found[1] + 1}. Rename or delete one."
+            )
+        return found[0]
+
+    def _settle(
+        self, name: str, kind: str, texts: pa.ChunkedArray, readings: Readings, advice: str
+    ) -> pa.ChunkedArray:
+        """The one reading that is meant, or an error that shows a value in doubt."""
+        first, *others = readings.values()
+        if first.null_count > texts.null_count:
+            row = pc.index(pc.and_(texts.is_valid(), first.is_null()), True).as_py()
+            raise ValueError(
+                f"Column {name!r} should hold {_KINDS[kind].plural}, but has "
+                f"{brief(texts[row].as_py())} in {self.place(row)}. Correct or empty that "
+                f"cell{advice}."
+            )
+        if not others:
+            return first
+        row = pc.index(pc.not_equal(first, others[0]), True).as_py()
+        is_usual = kind == "number" and self.favours_points and "." in texts[row].as_py()
+        convention = self.chosen.get(kind) or self._evident(kind, "." if is_usual else None)
+        if convention is None:
+            raise ValueError(
+                f"Column {name!r} is ambiguous: {brief(texts[row].as_py())} in {self.place(row)} "
+                f"may be {first[row]} or {others[0][row]}. Give {_KINDS[kind].question}"
+            )
+        return readings[convention]
+
+    def _evident(self, kind: str, default: str | None) -> str | None:
+        """The convention that the file's other columns can only be read by."""
+        if kind not in self._votes:
+            self._votes[kind] = {_vote(c, kind) for c in self.columns if is_text(c)} - {ANY}
+        votes = self._votes[kind]
+        if not votes:
+            return default
+        return next(iter(votes)) if len(votes) == 1 else None
+
+    def _note_units(self, name: str, texts: pa.ChunkedArray) -> None:
+        sample = _sample(texts).to_pylist()
+        units = {match and match[1] for match in map(_MEASURE.fullmatch, sample)}
+        if len(sample) > 2 and len(units) == 1 and None not in units:
+            self.notes.append(
+                f"Column {name!r} is read as categories, because it has units, as in "
+                f"{sample[0]!r}. Remove them to have it read as numbers."
+            )
+
+
+def is_text(values: pa.ChunkedArray) -> bool:
+    kind = values.type.value_type if pa.types.is_dictionary(values.type) else values.type
+    return kind in (pa.string(), pa.large_string())
+
+
+def _sample(texts: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Distinct values from all along the column."""
+    present = texts.drop_null()
+    rows = np.arange(0, len(present), len(present) // _SAMPLE + 1)
+    return pa.chunked_array([present.take(rows).unique()])
+
+
+def _resembles(texts: pa.ChunkedArray, kind: str) -> bool:
+    sample = _sample(texts)
+    if all_match(sample, r"(?i)^(true|false)$"):
+        return kind == "number" and len(sample) > 0
+    if all_match(sample, r"^\D*$"):
+        return False
+    return 2 * min(r.null_count for r in _KINDS[kind].read(sample).values()) <= len(sample)
+
+
+def _best_readings(texts: pa.ChunkedArray, kind: str) -> Readings:
+    """The readings that leave the fewest values unread, and only one if they agree."""
+    readings = _KINDS[kind].read(texts)
+    fewest = min(values.null_count for values in readings.values())
+    best = {key: values for key, values in readings.items() if values.null_count == fewest}
+    first, *others = best.values()
+    return {ANY: first} if others and first.equals(others[0]) else best
+
+
+def _is_meant(texts: pa.ChunkedArray, values: pa.ChunkedArray) -> bool:
+    """Whether what is unread are slips. Among whole numbers it may be codes: 1, 2, "3+"."""
+    if values.null_count == texts.null_count:
+        return True
+    share = pc.count_distinct(values).as_py() / pc.count_distinct(texts).as_py()
+    are_whole = pa.types.is_floating(values.type) and values.equals(pc.floor(values))
+    return bool(share >= (0.9 if are_whole else 0.5))
+
+
+def _vote(column: pa.ChunkedArray, kind: str) -> str:
+    texts = without_markers(column.cast(pa.string()))
+    if not _resembles(texts, kind):
+        return ANY
+    (convention, values), *others = _best_readings(texts, kind).items()
+    return ANY if others or values.null_count > texts.null_count else convention

@@ -1,0 +1,80 @@
+"""Opening a data file, Parquet or delimited text, as a `Sheet`."""
+
+import re
+from argparse import Namespace
+from collections.abc import Collection
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet
+
+from gbtrees.cli.delimited import Cells, read_cells
+from gbtrees.cli.files import decode, read_bytes
+from gbtrees.cli.numbers import read_numbers
+from gbtrees.cli.sheet import Sheet
+
+# What pandas calls a column that has no name, in CSV and in Parquet.
+UNNAMED = re.compile(r"Unnamed: \d+|__index_level_\d+__")
+_TOTAL = re.compile(r"(grand )?(totals?|sum):?", re.IGNORECASE)
+
+
+def open_sheet(path: str, expected: Collection[str], options: Namespace) -> Sheet:
+    """`expected` names columns that should be there, and `options` say how text is written."""
+    data = None if Path(path).is_dir() else read_bytes(path)
+    if data is None or data.startswith(b"PAR1\x15") or data[:4] == data[-4:] == b"PAR1":
+        sheet = _open_parquet(path, data)
+    else:
+        text, encoding = decode(data, path, options.encoding)
+        del data
+        sheet = _open_text(path, text, expected, options.separator)
+        if not (options.encoding or encoding.startswith("utf") or text.isascii()):
+            sheet.notes.append(f"Read {path!r} as {encoding}. If that is wrong, give --encoding.")
+    if not sheet.columns or not len(sheet):
+        raise ValueError(f"{path!r} has no rows of data.")
+    sheet.chosen = {"number": options.decimal, "datetime": options.date_order}
+    return sheet
+
+
+def _open_parquet(path: str, data: bytes | None) -> Sheet:
+    try:
+        if data is None:
+            table = pyarrow.parquet.read_table(Path(path).resolve())
+        else:
+            table = pyarrow.parquet.ParquetFile(pa.BufferReader(data)).read()
+    except (OSError, pa.ArrowException) as error:
+        raise ValueError(f"Cannot read {path!r} as Parquet: {error}") from None
+    return Sheet(path, table.column_names, table.columns)
+
+
+def _open_text(path: str, text: str, expected: Collection[str], separator: str | None) -> Sheet:
+    if re.match(r'\s*(\[\s*)?\{\s*"', text):
+        raise ValueError(f"{path!r} holds JSON. Give a CSV or Parquet file.")
+    try:
+        cells = read_cells(text, expected, separator)
+    except ValueError as error:
+        raise ValueError(f"Cannot read {path!r}. {error}") from None
+    n_rows = len(cells.lines) - _ends_with_totals(cells)
+    kept = [
+        (name or f"Unnamed: {position}", column[:n_rows])
+        for position, (name, column) in enumerate(zip(cells.names, cells.columns, strict=True))
+        if name or column.null_count < len(column)
+    ]
+    sheet = Sheet(path, [name for name, _ in kept], [c for _, c in kept], cells.lines[:n_rows])
+    sheet.favours_points = cells.separator != ";"  # semicolons come with decimal commas
+    if n_rows < len(cells.lines):
+        sheet.notes.append(f"Left out the totals in line {cells.lines[-1]} of {path!r}.")
+    for row in np.flatnonzero(np.diff(cells.lines[:n_rows]) > 1)[:1]:
+        if not any("\n" in (column[row].as_py() or "") for column in cells.columns):
+            sheet.notes.append(f"Left out blank rows, the first after {sheet.place(row)}.")
+    return sheet
+
+
+def _ends_with_totals(cells: Cells) -> bool:
+    """Whether the last row is labelled as a total, and some column does add up to it."""
+    if len(cells.lines) < 3:
+        return False
+    if not any(_TOTAL.fullmatch(column[-1].as_py() or "") for column in cells.columns):
+        return False
+    readings = (r.to_numpy() for column in cells.columns for r in read_numbers(column).values())
+    return any(r[-1] != 0 and np.isclose(np.nansum(r[:-1]), r[-1], rtol=1e-4) for r in readings)

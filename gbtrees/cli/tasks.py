@@ -1,0 +1,206 @@
+"""What differs between tasks: reading the target, laying out predictions, and scoring them."""
+
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+from sklearn import metrics
+
+from gbtrees.cli.messages import brief, counted, listed
+from gbtrees.cli.rows import Roles, read_quantity, require
+from gbtrees.cli.sheet import Sheet
+from gbtrees.data.cells import level_text
+from gbtrees.estimators.classifier import GBTreesClassifier
+from gbtrees.estimators.ranker import GBTreesRanker
+from gbtrees.estimators.regressor import GBTreesRegressor
+from gbtrees.estimators.survival import GBTreesSurvival
+
+Columns = list[tuple[str, Any]]
+Scores = dict[str, Any]
+
+_POWERS = {"poisson": 1, "gamma": 2}
+
+
+class Scored(NamedTuple):
+    """The rows that a model is evaluated on."""
+
+    X: pa.Table
+    y: np.ndarray
+    sample_weight: Any = None
+    groups: Any = None
+    offset: Any = None
+
+
+class Task:
+    name: ClassVar[str]
+    estimator: ClassVar[Any]
+    needs: ClassVar[tuple[str, ...]] = ()  # roles besides the target; then it has one target only
+
+    def check_roles(self, roles: Roles) -> None:
+        if "event" in roles and "event" not in self.needs:
+            raise ValueError(f"--event is for survival, not for {self.name}.")
+        for role in self.needs:
+            if role not in roles or len(roles["target"]) > 1:
+                raise ValueError(f"The task {self.name} needs one --target column and --{role}.")
+
+    def read_target(self, sheet: Sheet, roles: Roles, classes: Any = None) -> np.ndarray:
+        """`y`. Labels must be among `classes`, if those are known."""
+        columns = [read_quantity(sheet, name) for name in roles["target"]]
+        return columns[0] if len(columns) == 1 else np.column_stack(columns)
+
+    def headers(self, model: Any) -> list[str]:
+        """A name for each column of predictions, or one that stands for them all."""
+        return model._fitted.roles.get("target") or ["prediction"]
+
+    def predictions(self, model: Any, X: Any, names: list[str], offset: Any = None) -> Columns:
+        return _named(model.predict(X, offset=offset), names)
+
+    def probabilities(self, model: Any, X: Any, names: list[str], offset: Any = None) -> Columns:
+        raise ValueError(f"--probabilities is for classification, not for {self.name}.")
+
+    def survival(self, model: Any, X: Any, times: list[float], offset: Any = None) -> Columns:
+        raise ValueError(f"--survival-at is for survival, not for {self.name}.")
+
+    def scores(self, model: Any, rows: Scored) -> Scores:
+        raise NotImplementedError
+
+
+class Classification(Task):
+    name, estimator = "classification", GBTreesClassifier
+
+    def read_target(self, sheet: Sheet, roles: Roles, classes: Any = None) -> np.ndarray:
+        name, *others = roles["target"]
+        if others:
+            return np.column_stack([_read_flags(sheet, name) for name in roles["target"]])
+        if classes is None:
+            return sheet.complete(name, sheet.infer_labels(name)).to_numpy()
+        known = list(map(level_text, classes))
+        labels = sheet.complete(name, sheet.levels(name, known))
+        texts = pa.array(map(level_text, labels.to_pylist()), pa.string())
+        codes = pc.index_in(texts, pa.array(known))
+        if codes.null_count:
+            row = pc.index(codes.is_null(), True).as_py()
+            raise ValueError(
+                f"Column {name!r} has {brief(labels[row].as_py())} in {sheet.place(row)}, which is "
+                f"not among the model's classes, {listed(classes.tolist())}."
+            )
+        return classes[codes.to_numpy()]
+
+    def probabilities(self, model: Any, X: Any, names: list[str], offset: Any = None) -> Columns:
+        found = model.predict_proba(X, offset=offset)
+        if model._fitted.output == "softmax":
+            return _named(found, list(map(level_text, model.classes_)))
+        return _named(found if model._fitted.is_multilabel else found[:, 1], names)
+
+    def scores(self, model: Any, rows: Scored) -> Scores:
+        found, weights = model.predict_proba(rows.X, offset=rows.offset), rows.sample_weight
+        _require_targets(rows.y, found.shape[1] if model._fitted.is_multilabel else 1)
+        if model._fitted.is_multilabel:
+            is_right, of_truth = (found > 0.5) == rows.y, np.where(rows.y, found, 1 - found)
+        else:
+            codes = pd.Index(model.classes_).get_indexer(rows.y)[:, None]
+            is_right = found.argmax(axis=1, keepdims=True) == codes
+            of_truth = np.take_along_axis(found, codes, axis=1)
+        losses = -np.log(np.maximum(of_truth, np.finfo(float).eps))
+        scores = {
+            "accuracy": np.average(is_right.all(axis=1), weights=weights),
+            "log_loss": np.average(losses.mean(axis=1), weights=weights),
+        }
+        is_binary = rows.y.ndim == 1 and len(model.classes_) == 2
+        if is_binary and np.ptp(codes if weights is None else codes[weights > 0]):
+            scores["roc_auc"] = metrics.roc_auc_score(codes, found[:, 1], sample_weight=weights)
+        return scores
+
+
+class Regression(Task):
+    name, estimator = "regression", GBTreesRegressor
+
+    def headers(self, model: Any) -> list[str]:
+        names = super().headers(model)
+        if model._fitted.output == "sorted":
+            return [f"{names[0]}_q{quantile:g}" for quantile in model._fitted.settings["quantile"]]
+        return names
+
+    def scores(self, model: Any, rows: Scored) -> Scores:
+        fitted, y, weighted = model._fitted, rows.y, {"sample_weight": rows.sample_weight}
+        found = model.predict(rows.X, offset=rows.offset).reshape(len(y), -1)
+        is_sorted = fitted.output == "sorted"
+        _require_targets(y, 1 if is_sorted else found.shape[1])
+        if fitted.loss == "quantile":
+            quantiles = np.atleast_1d(fitted.settings["quantile"]).tolist()
+            return {
+                f"pinball_{q:g}": metrics.mean_pinball_loss(y, part, alpha=q, **weighted)
+                for q, part in zip(quantiles, found.T if is_sorted else [found], strict=True)
+            }
+        scores = {
+            "rmse": metrics.root_mean_squared_error(y, found, **weighted),
+            "mae": metrics.mean_absolute_error(y, found, **weighted),
+        }
+        if len(y) > 1:
+            scores["r2"] = metrics.r2_score(y, found, **weighted)
+        if power := _POWERS.get(fitted.loss, fitted.settings.get("tweedie_power")):
+            pairs = zip(y.reshape(len(y), -1).T, found.T, strict=True)
+            deviances = [metrics.mean_tweedie_deviance(*p, power=power, **weighted) for p in pairs]
+            scores[f"{fitted.loss}_deviance"] = np.mean(deviances)
+        return scores
+
+
+class Ranking(Task):
+    name, estimator, needs = "ranking", GBTreesRanker, ("groups",)
+
+    def headers(self, model: Any) -> list[str]:
+        return ["score"]
+
+    def scores(self, model: Any, rows: Scored) -> Scores:
+        model.group_column = None  # X has the features only
+        name = "ndcg" if model.ndcg_at is None else f"ndcg@{model.ndcg_at}"
+        return {name: model.score(**rows._asdict())}
+
+
+class Survival(Task):
+    name, estimator, needs = "survival", GBTreesSurvival, ("event",)
+
+    def read_target(self, sheet: Sheet, roles: Roles, classes: Any = None) -> np.ndarray:
+        times = super().read_target(sheet, roles)
+        return np.rec.fromarrays([_read_flags(sheet, roles["event"][0]) > 0, times])
+
+    def headers(self, model: Any) -> list[str]:
+        return ["log_hazard_ratio" if model._fitted.loss == "cox" else "median_time"]
+
+    def survival(self, model: Any, X: Any, times: list[float], offset: Any = None) -> Columns:
+        names = [f"survival_at_{level_text(time)}" for time in times]
+        return _named(model.predict_survival(X, times, offset=offset), names)
+
+    def scores(self, model: Any, rows: Scored) -> Scores:
+        return {"concordance": model.score(rows.X, rows.y, rows.sample_weight, offset=rows.offset)}
+
+
+TASKS: dict[str, Task] = {
+    task.name: task for task in (Classification(), Regression(), Ranking(), Survival())
+}
+
+
+def task_of(model: Any) -> Task:
+    return next(task for task in TASKS.values() if isinstance(model, task.estimator))
+
+
+def _read_flags(sheet: Sheet, name: str) -> np.ndarray:
+    flags = read_quantity(sheet, name)
+    require(sheet, name, flags, np.isin(flags, (0, 1)), "0 or 1")
+    return flags.astype(np.int64)
+
+
+def _require_targets(y: np.ndarray, n_targets: int) -> None:
+    if y.size != len(y) * n_targets:
+        raise ValueError(f"The model has {counted(n_targets, 'target')}. Give --target for each.")
+
+
+def _named(values: np.ndarray, names: list[str]) -> Columns:
+    columns = values.reshape(len(values), -1).T
+    if len(names) not in (1, len(columns)):
+        raise ValueError(f"Give --name once, or for each of {counted(len(columns), 'column')}.")
+    if len(names) != len(columns):
+        names = [f"{names[0]}_{j}" for j in range(len(columns))]
+    return list(zip(names, columns, strict=True))

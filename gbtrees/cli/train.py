@@ -1,0 +1,159 @@
+"""``gbtrees train``: everything is read and checked before anything is said, fitted or written."""
+
+import re
+import time
+from argparse import Namespace
+from collections import Counter
+from dataclasses import fields, replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from gbtrees.backends.cluster.spec import ClusterSpec
+from gbtrees.cli.files import STANDARD_STREAM, check_output, naming_output
+from gbtrees.cli.inference import infer_task
+from gbtrees.cli.job import Job, read_job
+from gbtrees.cli.levels import MARKERS, match_levels
+from gbtrees.cli.messages import counted, listed, say
+from gbtrees.cli.rows import Roles, given_roles, names_in, read_arguments, read_features
+from gbtrees.cli.sheet import Sheet
+from gbtrees.cli.tables import UNNAMED, open_sheet
+from gbtrees.cli.tasks import TASKS, Task
+from gbtrees.data.cells import level_text
+from gbtrees.data.matching import categorical_positions
+from gbtrees.data.reading import learn_table
+from gbtrees.data.schema import Schema
+from gbtrees.training.parameters import read_parameters
+
+_ID = re.compile(r"(?i:(^|[_ ])id)$|[a-z]I[dD]$")
+
+
+def train(options: Namespace) -> None:
+    job, roles = read_job(options.config, options.set), given_roles(options)
+    if options.model == STANDARD_STREAM:
+        raise ValueError("--model must be a file.")
+    check_output(options.model, [options.data, options.validation, options.config])
+    sheet = open_sheet(options.data, names_in(roles), options)
+    roles = _as_spelled(sheet, roles)
+    if options.task:
+        task, reason = TASKS[options.task], ""
+    else:
+        task, reason = infer_task(sheet, roles, job.parameters)
+    task.check_roles(roles)
+    model = _estimator(task, job, roles)
+    y, arguments = task.read_target(sheet, roles), read_arguments(sheet, roles)
+    X = _learn_features(sheet, roles, model, options.categorical)
+    schema = learn_table(X, model.categorical_features).schema
+    has_classes = task.name == "classification" and y.ndim == 1
+    classes = _prepare_classes(sheet, roles, model, y) if has_classes else None
+    if options.validation:
+        later = open_sheet(options.validation, [*schema.names, *names_in(roles)], options)
+        arguments |= _validation(later, task, schema, roles, classes)
+        sheet.notes += later.notes
+    if not options.quiet:
+        _introduce(sheet, schema, task, reason, classes)
+    model.cluster = _cluster(job, options.address)
+    with sheet.naming_lines():
+        _fit_and_save(model, {"X": X, "y": y} | arguments, roles, options)
+
+
+def _fit_and_save(model: Any, arguments: dict[str, Any], roles: Roles, options: Namespace) -> None:
+    started = time.monotonic()
+    model.verbose = 0 if options.quiet else model.verbose
+    model.fit(**arguments)
+    model.set_params(cluster=None, verbose=0)  # they belong to this run, not to the model
+    model._fitted_state = model._fitted._replace(roles=roles)
+    with naming_output(options.model):
+        model.save(options.model)
+    if not options.quiet:
+        seconds = time.monotonic() - started
+        say(f"Saved {options.model!r}: {counted(model.n_trees_, 'tree')} in {seconds:.1f} s.")
+
+
+def _as_spelled(sheet: Sheet, roles: Roles) -> Roles:
+    """With the file's spelling of each name."""
+    found = {role: list(map(sheet.find, names)) for role, names in roles.items()}
+    for role in found.keys() & {"id", "drop", "weight", "offset", "exposure", "groups", "event"}:
+        if both := set(found[role]) & set(found["target"]):
+            raise ValueError(f"Column {both.pop()!r} is given as both --target and --{role}.")
+    return found
+
+
+def _estimator(task: Task, job: Job, roles: Roles) -> Any:
+    if stray := job.parameters.keys() - {field.name for field in fields(task.estimator)}:
+        raise ValueError(f"A {task.name} model has no parameter {listed(sorted(stray))}.")
+    model = task.estimator(**{"verbose": 1} | job.parameters)
+    read_parameters(vars(model))
+    if "exposure" in roles and "exp" not in model._LOSSES.get(str(model.loss), ()):
+        raise ValueError("--exposure needs a loss with a log link, as in --set loss=poisson.")
+    return model
+
+
+def _cluster(job: Job, address: str | None) -> ClusterSpec | None:
+    return replace(job.cluster or ClusterSpec(), address=address) if address else job.cluster
+
+
+def _learn_features(sheet: Sheet, roles: Roles, model: Any, categorical: list[str]) -> pa.Table:
+    """Every column without a role. The model is told which of them are declared categories."""
+    taken = set(names_in(roles))
+    names = [name for name in sheet.names if name not in taken]
+    if unnamed := list(filter(UNNAMED.fullmatch, names)):
+        sheet.notes.append(f"Left out columns that have no name: {listed(unnamed)}.")
+        names = [name for name in names if name not in unnamed]
+    if not names:
+        raise ValueError(f"{sheet.path!r} has no column left to learn from.")
+    features = model.categorical_features
+    if isinstance(features, list):
+        features = [sheet.find(entry) if isinstance(entry, str) else entry for entry in features]
+    declared = {names[j] for j in categorical_positions(features, names, True)}
+    declared |= set(map(sheet.find, categorical))
+    if declared:
+        model.categorical_features = [name for name in names if name in declared]
+    advice = ", or name the column with --categorical or --drop"
+    columns = [sheet.text(n) if n in declared else sheet.infer(n, advice) for n in names]
+    for name, values in zip(names, columns, strict=True):
+        if _ID.search(name) and len(values.unique()) == len(values) > 20:
+            sheet.notes.append(f"Column {name!r} looks like an id. --id would leave it out.")
+    return pa.table(columns, names=names)
+
+
+def _prepare_classes(sheet: Sheet, roles: Roles, model: Any, y: np.ndarray) -> np.ndarray:
+    """The classes. The keys of `class_weight`, which a job file gives as text, become them."""
+    classes, name = np.unique(y), roles["target"][0]
+    labels = {level_text(label): label for label in classes.tolist()}
+    if len(classes) < 2:
+        raise ValueError(f"The target {name!r} is {listed(labels.values())} in every row.")
+    if doubtful := sorted(MARKERS & labels.keys()):
+        sheet.notes.append(f"In the target, {listed(doubtful)} counts as a class, not as missing.")
+    if isinstance(model.class_weight, dict):
+        keys = match_levels(pa.chunked_array([list(model.class_weight)], pa.string()), [*labels])
+        pairs = zip(keys.to_pylist(), model.class_weight.values(), strict=True)
+        model.class_weight = {labels.get(key, key): weight for key, weight in pairs}
+    return classes
+
+
+def _validation(
+    sheet: Sheet, task: Task, schema: Schema, roles: Roles, classes: np.ndarray | None
+) -> dict[str, Any]:
+    if task.name != "ranking":
+        roles = {role: names for role, names in roles.items() if role != "groups"}
+    arguments = read_arguments(sheet, roles)
+    arguments["X"] = read_features(sheet, schema, roles)
+    arguments["y"] = task.read_target(sheet, roles, classes)
+    return {f"{name}_val": value for name, value in arguments.items()}
+
+
+def _introduce(
+    sheet: Sheet, schema: Schema, task: Task, reason: str, classes: np.ndarray | None
+) -> None:
+    kinds = Counter(column.kind for column in schema.columns)
+    say(
+        f"Read {counted(len(sheet), 'row')} and {counted(len(schema.columns), 'feature')} "
+        f"({', '.join(f'{kind}: {number}' for kind, number in kinds.items())})."
+    )
+    for note in sheet.notes:
+        say(note)
+    among = "" if classes is None else f" into {listed(classes.tolist())}"
+    because = reason and f", inferred because {reason}. --task overrides that"
+    say(f"Task: {task.name}{among}{because}.")
