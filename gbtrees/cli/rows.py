@@ -79,6 +79,8 @@ def read_quantity(sheet: Sheet, name: str) -> np.ndarray:
     values = sheet.complete(name, sheet.read(name, "number"))
     if pa.types.is_temporal(values.type) or pa.types.is_nested(values.type):
         raise ValueError(f"Column {name!r} should hold numbers, but is of type {values.type}.")
+    if pa.types.is_decimal(values.type):
+        values = values.cast(pa.string())  # Arrow's direct cast is not the nearest float
     numbers = values.cast(pa.float64(), safe=False).to_numpy()
     require(sheet, name, numbers, np.isfinite(numbers), "finite")
     return numbers

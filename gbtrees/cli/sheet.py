@@ -147,10 +147,10 @@ class Sheet:
         alike = self._positions.get(folded(name), [])
         found = [j for j in alike if self.names[j] == name] or alike
         if not found:
-            raise ValueError(
-                f"{self.path!r} has no column {brief(name)}. The nearest is "
-                f"{brief(nearest(name, self.names))}, among {listed(self.names)}."
-            )
+            hint = f"The nearest is {brief(nearest(name, self.names))}, among {listed(self.names)}"
+            if len(self.names) == 1 and self.lines is not None:
+                hint = f"Its only one is {listed(self.names)}, so it may need --separator"
+            raise ValueError(f"{self.path!r} has no column {brief(name)}. {hint}.")
         if len(found) > 1:
             raise ValueError(
                 f"{self.path!r} has the name {name!r} twice, in columns {found[0] + 1} and "

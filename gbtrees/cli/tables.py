@@ -44,7 +44,12 @@ def _open_parquet(path: str, data: bytes | None) -> Sheet:
             table = pyarrow.parquet.ParquetFile(pa.BufferReader(data)).read()
     except (OSError, pa.ArrowException) as error:
         raise ValueError(f"Cannot read {path!r} as Parquet: {error}") from None
-    return Sheet(path, table.column_names, table.columns)
+    return Sheet(path, table.column_names, list(map(_computable, table.columns)))
+
+
+def _computable(values: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Few of Arrow's functions take string views."""
+    return values.cast(pa.large_string()) if str(values.type) == "string_view" else values
 
 
 def _open_text(path: str, text: str, expected: Collection[str], separator: str | None) -> Sheet:

@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+from decimal import Decimal
 from pathlib import Path
 
 import numpy as np
@@ -84,6 +85,14 @@ def test_large_ids_with_a_blank_survive_parquet():
     assert lines[0] == "key,price"
     run("predict m.gbt data.parquet --id key -o out.parquet")
     assert pd.read_parquet("out.parquet", dtype_backend="pyarrow")["key"][2] == 2**60 + 1
+
+
+def test_a_parquet_target_of_decimals_is_read_as_python_reads_it():
+    y = [Decimal(f"{value:.2f}") for value in QUANTITY]
+    save("data.parquet", y=y)
+    train("data.parquet --target y")
+    expected = estimator_for().fit(X, y).predict(X)
+    np.testing.assert_array_equal(run("predict m.gbt data.parquet").frame()["y"], expected)
 
 
 def test_probabilities_are_one_column_for_two_classes_and_else_one_for_each():
