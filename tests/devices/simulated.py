@@ -1,17 +1,17 @@
-"""Four simulated devices. JAX reads their number once, so every test file imports this first."""
+"""The four simulated devices that conftest.py asks for, and what goes on in them."""
 
-import os
 from contextlib import contextmanager
 from dataclasses import replace
 from unittest.mock import patch
 
-os.environ.setdefault("JAX_PLATFORMS", "cpu")
-os.environ.setdefault("JAX_NUM_CPU_DEVICES", "4")
-
 import jax
+import numpy as np
+from inside import model_of
+from numpy.testing import assert_array_equal
 
 from gbtrees.backends.devices import backend
 from gbtrees.backends.devices.state import new_state
+from gbtrees.backends.devices.tables import Tables
 
 
 def state_on(n_devices=4, has_matrix_unit=False, mixed_precision=False):
@@ -41,3 +41,15 @@ def compilations():
         yield names
     finally:
         jax.monitoring.unregister_event_duration_listener(note)
+
+
+@contextmanager
+def loading_of(estimator):
+    """Requires that the first thing loaded within is this leaf table, in four shards."""
+    model, load = model_of(estimator), Tables.load_proximal_adagrad_parameters
+    with patch.object(Tables, load.__name__, autospec=True, side_effect=load) as loads:
+        yield
+    shards = [call.args[1:] for call in loads.call_args_list[:4]]
+    assert [shard[2:] for shard in shards] == [(4, 0), (4, 1), (4, 2), (4, 3)]
+    assert_array_equal(np.vstack([shard[0] for shard in shards]), model.trees.values)
+    assert_array_equal(np.vstack([shard[1] for shard in shards]), model.accumulators)

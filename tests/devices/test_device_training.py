@@ -4,15 +4,18 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from unittest.mock import patch
 
+import jax
 import numpy as np
 import pytest
 from inside import assert_same_model, leaf_counts, model_of
 from numpy.testing import assert_allclose, assert_array_equal
-from samples import TASKS, estimator_for, fitted, mixed_frame, numbers, raw, weights_for
+from samples import TASKS, estimator_for, fitted, mixed_frame, numbers, raw, target_for, weights_for
 from scipy import sparse
-from simulated import compilations, jax, on_devices
+from simulated import compilations, loading_of, on_devices
 
+import gbtrees
 from gbtrees.backends.devices import backend, shapes
+from gbtrees.backends.devices.rows import DeviceRows
 
 # Few shapes, so that few programs are compiled. 603 rows do not divide by four.
 X, Y = numbers(603, missing=0.1)
@@ -123,6 +126,31 @@ def test_nothing_that_grows_with_the_rows_comes_back_to_the_host():
         return max(array.size for array in arrays)
 
     assert largest_fetched(600) == largest_fetched(6000)
+
+
+def test_a_saved_model_goes_on_with_other_devices_through_the_sharded_table(tmp_path):
+    with on_devices(1):
+        on_jax("multiclass", n_estimators=2).save(tmp_path / "model.gbt")
+    model = gbtrees.load(tmp_path / "model.gbt").set_params(warm_start=True, n_estimators=4)
+    with loading_of(model):
+        model.fit(X, target_for("multiclass", Y))
+    assert_same_model(model, on_jax("multiclass"))
+
+
+def test_a_checkpoint_resumes_through_the_sharded_table_to_the_unbroken_model(tmp_path):
+    start = DeviceRows.start_tree
+
+    def interrupted(rows, draw):
+        if starts.call_count == 3:
+            raise KeyboardInterrupt
+        return start(rows, draw)
+
+    watch = patch.object(DeviceRows, "start_tree", autospec=True, side_effect=interrupted)
+    with on_devices(1), watch as starts, pytest.raises(KeyboardInterrupt):
+        on_jax("multiclass", checkpoint_dir=tmp_path)
+    with loading_of(on_jax("multiclass", n_estimators=2)):
+        resumed = on_jax("multiclass", checkpoint_dir=tmp_path)
+    assert_same_model(resumed, on_jax("multiclass"))
 
 
 def test_a_batch_is_predicted_on_the_devices_as_on_the_host(monkeypatch):

@@ -1,10 +1,10 @@
 import json
 from pathlib import Path
 
+import jax
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from simulated import jax
 
 from gbtrees import embedding
 from gbtrees.backends.devices.adagrad import Rule, descend

@@ -50,7 +50,7 @@ class DeviceBackend:
         """A model stays on the devices for as long as it lives."""
         state = _loaded.get(model)
         if state is None or state.devices != self._state.devices:
-            trees = model.predictor._trees
+            trees = model.predictor.trees
             state = _loaded[model] = load_model(self._state, trees, model.accumulators)
         return state
 
@@ -62,5 +62,5 @@ def _bucketize(model: Model, table: Table, n_threads: int) -> Array:
     def keep(rows: slice, buckets: Array) -> None:
         chunks[rows.start] = buckets[:, : rows.stop - rows.start]
 
-    model.predictor._map_chunks(keep, table, lambda: n_threads)
+    model.predictor.map_chunks(keep, table, lambda: n_threads)
     return np.hstack([chunks[start] for start in sorted(chunks)])

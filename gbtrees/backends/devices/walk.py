@@ -38,7 +38,8 @@ def new_cache(layout: RowLayout, logits: Array) -> Cache:
 def _select(options: DeviceArray, ids: DeviceArray) -> DeviceArray:
     """``options[..., ids[row], row]`` by comparing with every id: a TPU gathers item by item."""
     is_chosen = ids == jnp.arange(options.shape[-2], dtype=jnp.int32)[:, None]
-    return jnp.where(is_chosen, options, 0).sum(axis=-2, dtype=options.dtype)
+    dtype = jnp.int32 if options.dtype == jnp.uint8 else options.dtype
+    return jnp.where(is_chosen, options, 0).sum(axis=-2, dtype=dtype)
 
 
 def look_up(state: DeviceState, table: DeviceArray, ids: DeviceArray) -> DeviceArray:
@@ -50,7 +51,7 @@ def look_up(state: DeviceState, table: DeviceArray, ids: DeviceArray) -> DeviceA
 
 def _buckets_at(state: DeviceState, buckets: DeviceArray, features: DeviceArray) -> DeviceArray:
     if state.has_matrix_unit:
-        return _select(buckets.astype(jnp.int32), features)
+        return _select(buckets, features)
     return jnp.take_along_axis(buckets, features[None], axis=0, mode="clip")[0].astype(jnp.int32)
 
 
