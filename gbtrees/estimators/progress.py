@@ -1,8 +1,14 @@
 """The progress bar of a verbose fit."""
 
+import io
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from html import escape
+from typing import Any
+
+from tqdm import tqdm
 
 from gbtrees.training.record import Round
 
@@ -13,16 +19,13 @@ def progress_bar(verbose: int) -> Iterator[Callable[[Round], None] | None]:
     if not verbose:
         yield None
         return
-    from tqdm.auto import tqdm
-
     lock = threading.Lock()
     done: dict[int, int] = {}
-    with tqdm(desc="gbtrees", unit=" trees") as bar:
+    with _open_bar() as bar:
 
         def on_round(event: Round) -> None:
-            losses = f"train={event.training_loss:.5g}"
-            if event.held_out_loss is not None:
-                losses += f", validation={event.held_out_loss:.5g}"
+            known = {"train": event.training_loss, "validation": event.held_out_loss}
+            losses = ", ".join(f"{name}={x:.5g}" for name, x in known.items() if x is not None)
             with lock:
                 bar.total = event.n_members * event.max_rounds
                 bar.set_postfix_str(losses, refresh=False)
@@ -31,3 +34,33 @@ def progress_bar(verbose: int) -> Iterator[Callable[[Round], None] | None]:
 
         yield on_round
         bar.total = bar.n  # early stopping leaves most of the budget unused
+
+
+def _open_bar() -> tqdm:
+    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+    if hasattr(shell, "kernel"):
+        return _NotebookBar(desc="gbtrees", unit=" trees", file=io.StringIO(), mininterval=0.25)
+    return tqdm(desc="gbtrees", unit=" trees")
+
+
+class _NotebookBar(tqdm):
+    """One output that is rewritten in place, from whichever thread trains.
+
+    Unlike tqdm's widget, it needs no ipywidgets, and a saved notebook shows how the fit ended.
+    """
+
+    _output: Any = None
+
+    def display(self, msg: str | None = None, pos: int | None = None) -> bool:
+        from IPython.display import display
+
+        counts = "{n_fmt}/{total_fmt} trees [{elapsed}{postfix}]" if self.total else "preparing"
+        text = self.format_meter(**self.format_dict | {"bar_format": counts, "ncols": None})
+        filled = f' value="{self.n}" max="{self.total}"' if self.total else ""
+        bar = f'<progress{filled} style="width:240px;vertical-align:middle"></progress>'
+        views = {"text/plain": f"gbtrees: {text}", "text/html": f"gbtrees {bar} {escape(text)}"}
+        if self._output is None:
+            self._output = display(views, raw=True, display_id=True)
+        else:
+            self._output.update(views, raw=True)
+        return True

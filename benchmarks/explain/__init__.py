@@ -1,0 +1,1 @@
+"""The speed of SHAP values beside the peers, and their soundness on default models."""

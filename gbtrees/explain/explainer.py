@@ -1,0 +1,152 @@
+"""From a table to the SHAP values of its columns."""
+
+from collections.abc import Callable, Iterator
+from typing import TypeVar
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from gbtrees.data.bucketizer import Bucketizer
+from gbtrees.data.schema import UNSEEN
+from gbtrees.data.table import Table
+from gbtrees.explain.origins import Sources, sources_of
+from gbtrees.explain.paths import flow_of, lone_effects, paths_of
+from gbtrees.explain.sharing import Handover, plan_handovers
+from gbtrees.explain.treeshap import LANES, TreeShap
+from gbtrees.model.model import Model
+from gbtrees.ops.buckets import Array
+from gbtrees.ops.ensemble import FEATURE
+from gbtrees.ops.threads import parallel_map, slices
+
+Result = TypeVar("Result")
+
+_CHUNK_VALUES = 1 << 20
+_CHUNK_WORK = 1 << 27  # rows times leaf values: a second or so, which is how long Ctrl-C waits
+_MOST_BATCHES = 32
+
+
+class Explainer:
+    """A model prepared for SHAP. Results are in the units of its raw predictions."""
+
+    def __init__(self, model: Model) -> None:
+        features, trees, link = model.features, model.trees, model.link
+        sources, flow = sources_of(features), flow_of(trees, model.covers)
+        tested = np.unique(trees.nodes[:, FEATURE])
+        tested = tested[tested >= 0].tolist()
+        derived = [f for f in tested if len(sources[f]) != 1]
+        expected, effects = lone_effects(trees, flow, np.array(derived, np.int64))
+        self.base_values: Array = link.shift + link.scale * (link.base + expected)
+        self._scale, self._size = link.scale, trees.values.size
+        self._handovers = plan_handovers(
+            features, trees, flow, dict(zip(derived, effects, strict=True))
+        )
+        owns = [own for handover in self._handovers for own in handover.own_effects]
+        wanted = [0, *tested, *(own.source for own in owns if not own.is_by_level)]
+        self._bucketizer = Bucketizer(features, np.unique(wanted))
+        self._places = np.searchsorted(self._bucketizer.wanted, np.arange(len(features)))
+
+        players = sorted({sources[f] for f in tested} | {own.taker for own in owns})
+        players.sort(key=lambda player: len(player) != 1)
+        self._players = {player: i for i, player in enumerate(players)}
+        self._columns = np.array([player[0] for player in players if len(player) == 1], np.int64)
+        owners = np.array([self._players.get(player, 0) for player in sources], np.int64)
+        self._shap = TreeShap(trees, paths_of(trees, flow, self._places, owners), len(players))
+
+    def values(self, table: Table, places: Array, out: Array, n_threads: int) -> None:
+        """Write to zeros, ``out[row, places[column], logit]``."""
+
+        def explain(rows: slice) -> None:
+            out[rows, places[self._columns]] = self._values(table.block(rows))
+
+        self._map(explain, table, len(self._players), n_threads)
+
+    def interactions(self, table: Table, places: Array, out: Array, n_threads: int) -> None:
+        """Write to zeros, ``out[row, places[column], places[column], logit]``."""
+        used = places[self._columns]
+
+        def explain(rows: slice) -> None:
+            out[rows, used[:, None], used] = self._interactions(table.block(rows))
+
+        self._map(explain, table, len(self._players) ** 2, n_threads)
+
+    def mean_sizes(self, table: Table, n_threads: int) -> Array:
+        """Each column's mean absolute value over the rows and the logits. No value is kept."""
+
+        def total(rows: slice) -> Array:
+            return np.abs(self._values(table.block(rows))).mean(axis=2).sum(axis=0)
+
+        sizes = np.zeros(len(table.schema.columns))
+        sizes[self._columns] = sum(self._map(total, table, len(self._players), n_threads))
+        return sizes / table.n_rows
+
+    def _map(
+        self, function: Callable[[slice], Result], table: Table, width: int, n_threads: int
+    ) -> list[Result]:
+        width = max(width * len(self.base_values), len(table.schema.columns))
+        n_rows = min(_CHUNK_VALUES // width, _CHUNK_WORK // self._size, table.n_rows // 8)
+        n_batches = min(max(n_rows // LANES, 1), _MOST_BATCHES)
+        return parallel_map(function, slices(table.n_rows, n_batches * LANES), n_threads)
+
+    def _values(self, block: Array) -> Array:
+        buckets = self._buckets(block)
+        values = self._shap.values(buckets)[: block.shape[1]]
+        for giver, takers, shares, owns in self._transfers(block, buckets):
+            rest = values[:, giver] - owns.sum(axis=1)
+            values[:, takers] += owns + shares[:, None] * rest[:, None]
+        return values[:, : len(self._columns)] * self._scale
+
+    def _interactions(self, block: Array) -> Array:
+        buckets = self._buckets(block)
+        pairs = self._shap.interactions(buckets)[: block.shape[1]]
+        for giver, takers, shares, owns in self._transfers(block, buckets):
+            rest = pairs[:, giver, giver] - owns.sum(axis=1)
+            pairs[:, giver, giver] = 0
+            with_others = shares[:, None, None] * pairs[:, giver, None]
+            pairs[:, giver] = pairs[:, :, giver] = 0
+            pairs[:, takers] += with_others
+            pairs[:, :, takers] += with_others.swapaxes(1, 2)
+            pairs[:, takers[:, None], takers] += _among(shares)[..., None] * rest[:, None, None]
+            pairs[:, takers, takers] += owns
+        return pairs[:, : len(self._columns), : len(self._columns)] * self._scale
+
+    def _buckets(self, block: Array) -> Array:
+        width = -(-block.shape[1] // LANES) * LANES
+        buckets = np.zeros((len(self._bucketizer.wanted), width), np.uint8)
+        self._bucketizer.fill(block, buckets, 0)
+        return buckets
+
+    def _transfers(self, block: Array, buckets: Array) -> Iterator[tuple[int, Array, Array, Array]]:
+        """Each giver, its takers, their shares, and their own effects ``[row, taker, logit]``."""
+        for handover in self._handovers:
+            shares = handover.shares()
+            takers = np.array([self._players[taker] for taker in shares])
+            owns = self._own_effects(handover, list(shares), block, buckets[:, : block.shape[1]])
+            yield self._players[handover.giver], takers, np.array([*shares.values()]), owns
+
+    def _own_effects(
+        self, handover: Handover, takers: list[Sources], block: Array, buckets: Array
+    ) -> Array:
+        owns = np.zeros((block.shape[1], len(takers), len(self.base_values)))
+        for own in handover.own_effects:
+            if own.is_by_level:
+                cells = (block[own.source] - UNSEEN).astype(np.intp)
+            else:
+                cells = buckets[self._places[own.source]]
+            owns[:, takers.index(own.taker)] += own.table[cells]
+        return owns
+
+
+def _among(shares: Array) -> Array:
+    """A symmetric matrix whose rows add up to `shares`. Equal shares leave its diagonal empty."""
+    pairs = np.outer(shares, shares) * len(shares) / max(len(shares) - 1, 1)
+    return pairs + np.diag(shares - pairs.sum(axis=1))
+
+
+_PREPARED: WeakKeyDictionary[Model, Explainer] = WeakKeyDictionary()
+
+
+def explainer_of(model: Model) -> Explainer:
+    """Prepared once, for as long as the model lives."""
+    if model not in _PREPARED:
+        _PREPARED[model] = Explainer(model)
+    return _PREPARED[model]

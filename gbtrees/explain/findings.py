@@ -1,0 +1,56 @@
+"""Warnings about the training columns, from what a model stores of them."""
+
+import re
+
+import numpy as np
+
+from gbtrees.data.schema import Column
+from gbtrees.explain.origins import edges_of, sources_of
+from gbtrees.model.model import Model
+from gbtrees.ops.buckets import Array
+from gbtrees.ops.ensemble import FEATURE
+from gbtrees.ops.features import VALUE
+
+_FEWEST_ROWS = 30  # among fewer, any column may have a value for each row
+_FEWEST_EDGES = 20
+_ID_NAME = re.compile(r"(?i:(^|[\W_])id$|^id[\W_])|[a-z](Id|ID)$")
+
+
+def findings_of(model: Model, max_bins: int) -> dict[str, str]:
+    """What is suspect about a column, by its name."""
+    features, nodes = model.features, model.trees.nodes
+    sources, definitions = sources_of(features), features.definitions.tolist()
+    tested = {sources[f] for f in np.unique(nodes[nodes[:, FEATURE] >= 0, FEATURE])}
+    plain = {first: f for f, (kind, first, _) in enumerate(definitions) if kind == VALUE}
+    n_rows, findings = int(model.covers.max()), {}  # the most that a tree was grown on
+    for j, column in enumerate(features.schema.columns):
+        edges = edges_of(features, plain[j]) if j in plain else np.empty(0)
+        if len(column.levels) <= 1 and not len(edges):
+            if (j,) not in tested:  # or else its blanks tell rows apart
+                findings[column.name] = "is constant or blank, so it tells the model nothing"
+        elif len(column.levels) >= max(0.8 * n_rows, _FEWEST_ROWS):
+            findings[column.name] = (
+                f"looks like an id: it has {len(column.levels):,} levels, about one for each row"
+            )
+        elif _counts_rows(column, edges, n_rows, max_bins):
+            findings[column.name] = (
+                "looks like an id: its whole numbers are evenly spread, about one for each row"
+            )
+        elif len(edges) >= _FEWEST_EDGES and _are_whole(edges) and _ID_NAME.search(column.name):
+            findings[column.name] = "is named like an id, but is read as a quantity"
+    return findings
+
+
+def _are_whole(edges: Array) -> bool:
+    """Whether the edges lie halfway between whole numbers."""
+    return bool(np.isfinite(edges).all() and (edges % 0.5 == 0).all())
+
+
+def _counts_rows(column: Column, edges: Array, n_rows: int, max_bins: int) -> bool:
+    """Buckets are equally full, so those of row numbers are about as wide as they are full."""
+    if column.kind != "number" or len(edges) < _FEWEST_EDGES or not _are_whole(edges):
+        return False
+    gaps = np.diff(edges)
+    is_full = len(edges) >= min(n_rows, max_bins) / 2 - 1
+    is_even = gaps.std() < max(0.1 * gaps.mean(), gaps.mean() ** 0.5)
+    return n_rows >= _FEWEST_ROWS and is_full and is_even and 0.9 <= gaps.sum() / n_rows <= 2.5

@@ -1,0 +1,137 @@
+"""Plots of SHAP values: a summary of many rows, and the waterfall of one."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from gbtrees.explain.plots.canvas import (
+    DOWN,
+    MOST_SERIES,
+    NEUTRAL,
+    UP,
+    Axes,
+    add_legend,
+    check_top,
+    label,
+    listing_axes,
+    matplotlib,
+)
+from gbtrees.explain.subject import Subject, check_position, sample_rows
+from gbtrees.explain.units import as_numbers, number_text, value_text
+from gbtrees.explain.values import Pick, ShapValues, shap_values
+from gbtrees.ops.buckets import Array
+
+_MOST_DOTS = 1000
+_SWARM_BINS = 80
+
+
+def plot_shap_summary(subject: Subject, X: Any, output: Any, top: int, ax: Axes | None) -> Axes:
+    top, task = check_top(top), subject.task
+    k = None if output is None else subject.find_output(output)
+    values, _, data = _explained(subject, X, lambda n: sample_rows(n, _MOST_DOTS), None)
+    if k is None and values.shape[2] > 1:
+        return _stack_outputs(subject, np.abs(values).mean(axis=0), data, top, ax)
+    values = values[:, :, k or 0]
+    order = np.argsort(-np.abs(values).mean(axis=0), kind="stable")[:top]
+    ax = listing_axes(ax, [label(data.columns[j]) for j in order])
+    colors = matplotlib("colors").LinearSegmentedColormap.from_list("", [DOWN, "#9b6bc0", UP])
+    colors = colors.with_extremes(bad=NEUTRAL)
+    bins = np.linspace(values[:, order].min(), values[:, order].max(), _SWARM_BINS)
+    ax.axvline(0, color=NEUTRAL, linewidth=0.8, zorder=0)
+    for height, j in enumerate(order):
+        heights = height + _swarm(np.searchsorted(bins, values[:, j]))
+        shades = colors(np.ma.masked_invalid(_ranks(data.iloc[:, j])))
+        ax.scatter(values[:, j], heights, 9, shades, linewidths=0, alpha=0.8)
+    scale = matplotlib("cm").ScalarMappable(cmap=colors)
+    bar = ax.figure.colorbar(scale, ax=ax, aspect=40, pad=0.02)
+    bar.set_ticks([0, 1], labels=["low", "high"])
+    bar.set_label("value (grey: level or missing)", labelpad=-12, fontsize="small")
+    bar.outline.set_visible(False)
+    ax.set_xlabel(f"SHAP value ({label(task.qualified(task.raw_name, k or 0), 48)})")
+    return ax
+
+
+def plot_waterfall(
+    subject: Subject, X: Any, row: int, output: Any, offset: Any, top: int, ax: Axes | None
+) -> Axes:
+    top, task = check_top(top), subject.task
+    k = None if output is None else subject.find_output(output)
+    values, bases, data = _explained(subject, X, lambda n: [check_position("row", row, n)], offset)
+    raw = bases + values.sum(axis=1)
+    if k is None:
+        k = int(raw[0].argmax()) if task.picks_one_class else len(subject.outputs) // 2
+    steps, names = _largest_steps(values[0, :, k], data, top)
+    ax = listing_axes(ax, names)
+    # From the bottom up, so that the largest step is the last, and ends on the prediction.
+    base, ends = bases[0, k], bases[0, k] + np.cumsum(steps[::-1])[::-1]
+    starts, heights = ends - steps, np.arange(len(steps))
+    ax.use_sticky_edges = False
+    bars = ax.barh(heights, steps, 0.65, starts, color=np.where(steps < 0, DOWN, UP))
+    ax.bar_label(bars, [number_text(step, sign="+") for step in steps], padding=3, fontsize="small")
+    ax.vlines(ends[1:], heights[:-1] - 0.325, heights[1:] + 0.325, NEUTRAL, linewidth=0.8)
+    ax.axvline(base, color=NEUTRAL, linewidth=0.8, linestyle="--", zorder=0)
+    ax.margins(x=0.18)
+    ax.set_xlabel(label(task.qualified(task.raw_name, k), 48))
+    title = f"from a base of {number_text(base, 4)} to {number_text(raw[0, k], 4)}"
+    if task.has_link:
+        title += f" ({task.predicted_name} {number_text(task.respond(raw)[0, k])})"
+    ax.set_title(title, fontsize="medium")
+    return ax
+
+
+def _explained(subject: Subject, X: Any, pick: Pick, offset: Any) -> tuple[Array, Array, Any]:
+    """``[row, column, output]``, the bases and the data of the rows that `pick` takes from X."""
+    if isinstance(X, ShapValues):
+        is_ours = X.base_values[0].size == len(subject.outputs)
+        if not is_ours or X.values.ndim != X.base_values.ndim + 1:
+            raise ValueError(f"X must be rows, or this model's shap_values of them; found {X!r}.")
+        if offset is not None:
+            raise ValueError("SHAP values hold their own offset. Pass it to shap_values instead.")
+        result, rows = X, pick(len(X))
+    else:
+        result, rows = shap_values(subject, X, offset, pick=pick), slice(None)
+    values, bases = np.atleast_3d(result.values[rows]), result.base_values[rows]
+    return values, bases.reshape(len(values), -1), result.data.iloc[rows]
+
+
+def _stack_outputs(subject: Subject, sizes: Array, data: Any, top: int, ax: Axes | None) -> Axes:
+    """Bars of each column's mean absolute value, with a part for each output."""
+    order = np.argsort(-sizes.sum(axis=1), kind="stable")[:top]
+    ax = listing_axes(ax, [label(data.columns[j]) for j in order])
+    parts, names = sizes[order].T, subject.outputs
+    if len(parts) > MOST_SERIES:
+        ranked = np.argsort(-parts.sum(axis=1), kind="stable")
+        shown, rest = ranked[: MOST_SERIES - 1], ranked[MOST_SERIES - 1 :]
+        parts = np.vstack([parts[shown], parts[rest].sum(axis=0)])
+        names = [*(names[k] for k in shown), f"{len(rest)} others"]
+    lefts = parts.cumsum(axis=0) - parts
+    bars = [ax.barh(range(len(order)), p, 0.7, left) for p, left in zip(parts, lefts, strict=True)]
+    add_legend(ax, bars, names, is_outside=True)
+    ax.set_xlabel(f"mean |SHAP value| ({label(subject.task.raw_name, 48)})")
+    return ax
+
+
+def _swarm(bins: Array) -> Array:
+    """Heights that fan the dots of each bin out, to either side in turn."""
+    ranks = pd.Series(bins).groupby(bins).cumcount().to_numpy()
+    heights = (ranks + 1) // 2 * (-1) ** ranks
+    return 0.4 * heights / max(heights.max(), 4)
+
+
+def _ranks(column: pd.Series) -> Array:
+    """From 0 to 1, and NaN where there is no order."""
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        return np.full(len(column), np.nan)
+    ranks = pd.Series(as_numbers(column)).rank()
+    return ((ranks - ranks.min()) / (ranks.max() - ranks.min() or 1)).to_numpy()
+
+
+def _largest_steps(values: Array, data: pd.DataFrame, top: int) -> tuple[Array, list[str]]:
+    order = np.argsort(-np.abs(values), kind="stable")
+    n_shown = len(order) if len(order) <= top + 1 else top
+    shown, rest = order[:n_shown], order[n_shown:]
+    names = [f"{label(data.columns[j])} = {label(value_text(data.iat[0, j]), 26)}" for j in shown]
+    if not len(rest):
+        return values[shown], names
+    return np.append(values[shown], values[rest].sum()), [*names, f"{len(rest):,} other columns"]

@@ -1,0 +1,85 @@
+"""Predictions beside what happened: calibration and residuals."""
+
+from typing import Any
+
+import numpy as np
+
+from gbtrees.explain.plots.canvas import MOST_SERIES, NEUTRAL, Axes, add_legend, axes_for, label
+from gbtrees.explain.subject import Subject, sample_rows
+from gbtrees.explain.tasks import PROBABILITY
+from gbtrees.explain.units import number_text
+from gbtrees.ops.buckets import Array
+from gbtrees.training.parameters import check, integer
+
+_MOST_DOTS = 5000
+_RESIDUAL_BINS = 20
+
+
+def plot_calibration(
+    subject: Subject, X: Any, y: Any, output: Any, offset: Any, n_bins: int, ax: Axes | None
+) -> Axes:
+    n_bins, task = check("n_bins", n_bins, integer(1)), subject.task
+    predicted, observed = subject.compare(X, y, offset)
+    if task.quantiles:
+        return _plot_coverage(subject, observed <= predicted, output, ax)
+    if output is None and task.picks_one_class and len(task.outputs) > MOST_SERIES:
+        likeliest = predicted.argmax(axis=1)[:, None]
+        predicted, observed = (np.take_along_axis(a, likeliest, 1) for a in (predicted, observed))
+        outputs, names = [0], ["likeliest class"]
+    else:
+        outputs = subject.pick_outputs(output, MOST_SERIES)
+        names = [task.qualified(task.predicted_name, k) for k in outputs]
+    ax, handles = axes_for(ax, 5.0, 4.6), []
+    is_chance = task.predicted_name == PROBABILITY
+    for k in outputs:
+        x, means, errors = _bin_means(predicted[:, k], observed[:, k], n_bins, is_chance)
+        handles.append(ax.errorbar(x, means, 2 * errors, marker="o", markersize=4, elinewidth=0.8))
+    middle = float(predicted[:, outputs].mean())
+    ideal = ax.axline((middle, middle), slope=1, color=NEUTRAL, linestyle="--", linewidth=1)
+    add_legend(ax, [*handles, ideal], [*names, "calibrated"])
+    ax.set_xlabel("predicted probability" if is_chance else "mean prediction")
+    ax.set_ylabel(f"observed {'frequency' if is_chance else 'mean'}, ± 2 standard errors")
+    return ax
+
+
+def _plot_coverage(subject: Subject, is_below: Array, output: Any, ax: Axes | None) -> Axes:
+    """A quantile is calibrated if that share of the rows is at or below it."""
+    outputs = subject.pick_outputs(output, len(subject.outputs))
+    asked = np.broadcast_to(subject.task.quantiles, is_below.shape[1])[outputs]
+    found, ax = is_below.mean(axis=0)[outputs], axes_for(ax, 5.0, 4.6)
+    dots = ax.errorbar(asked, found, 2 * np.sqrt(found * (1 - found) / len(is_below)), fmt="o")
+    (ideal,) = ax.plot([0, 1], [0, 1], color=NEUTRAL, linestyle="--", linewidth=1)
+    add_legend(ax, [dots, ideal], ["prediction", "calibrated"])
+    ax.set(xlabel="quantile", ylabel="share of y at or below it, ± 2 standard errors")
+    return ax
+
+
+def plot_residuals(
+    subject: Subject, X: Any, y: Any, output: Any, offset: Any, ax: Axes | None
+) -> Axes:
+    (k,), task = subject.pick_outputs(output, 1), subject.task
+    predicted, observed = (array[:, k] for array in subject.compare(X, y, offset))
+    residuals, rows, ax = observed - predicted, sample_rows(len(observed), _MOST_DOTS), axes_for(ax)
+    alpha = float(np.clip(300 / len(rows), 0.2, 0.7))
+    dots = ax.scatter(predicted[rows], residuals[rows], 9, "C0", linewidths=0, alpha=alpha)
+    ax.axhline(0, color=NEUTRAL, linestyle="--", linewidth=1)
+    n_bins = int(np.clip(len(residuals) // 25, 1, _RESIDUAL_BINS))
+    x, means, _ = _bin_means(predicted, residuals, n_bins)
+    (line,) = ax.plot(x, means, "C1", marker="o", markersize=3)
+    shown = f"{len(rows):,} of " * (len(rows) < len(residuals))
+    add_legend(ax, [dots, line], [f"{shown}{len(residuals):,} rows", "mean"])
+    ax.set(xlabel=label(task.qualified(task.predicted_name, k), 48), ylabel="observed - predicted")
+    error = np.hypot.reduce(residuals) / len(residuals) ** 0.5
+    ax.set_title(f"RMSE {number_text(error, 4)}", fontsize="medium")
+    return ax
+
+
+def _bin_means(x: Array, y: Array, n_bins: int, is_chance: bool = False) -> tuple[Array, ...]:
+    """In equally full bins of `x`: the means of both, and the standard error of that of `y`."""
+    places = np.searchsorted(np.sort(x), x) / len(x)
+    if is_chance:  # a good classifier's crowd at 0 and 1, so go halfway to equally wide bins
+        places = (places + x / (x.max() or 1)) / 2
+    bins = np.unique(np.floor(places * n_bins), return_inverse=True)[1]
+    counts = np.bincount(bins)
+    x_means, y_means = np.bincount(bins, x) / counts, np.bincount(bins, y) / counts
+    return x_means, y_means, np.sqrt(np.bincount(bins, (y - y_means[bins]) ** 2)) / counts

@@ -1,0 +1,139 @@
+"""A column's effect: the mean prediction as that column alone is set to one value after another."""
+
+from typing import Any
+
+import numpy as np
+
+from gbtrees.data.schema import MISSING, Column
+from gbtrees.data.table import MatrixStore, Table
+from gbtrees.explain.plots.canvas import (
+    MOST_SERIES,
+    NEUTRAL,
+    Axes,
+    add_legend,
+    axes_for,
+    label,
+    listing_axes,
+    matplotlib,
+)
+from gbtrees.explain.subject import Subject, sample_rows
+from gbtrees.explain.units import decode, value_text
+from gbtrees.ops.buckets import Array
+
+_MOST_ROWS = 500
+_MOST_POINTS = 50
+_MOST_LEVELS = 20
+_SPREAD = (0.1, 0.9)
+_SPREAD_TEXT = "shape for 80% of rows"
+_DURATION_UNITS = {"days": 86400, "hours": 3600, "minutes": 60, "seconds": 1}
+
+
+def plot_effect(subject: Subject, X: Any, column: Any, output: Any, ax: Axes | None) -> Axes:
+    j, table, task = subject.find_column(column), subject.read(X), subject.task
+    outputs = subject.pick_outputs(output, MOST_SERIES)
+    found, values = subject.schema.columns[j], table.column(j)
+    is_category = found.kind == "category"
+    grid = _level_grid(values) if is_category else _number_grid(values)
+    if not len(grid):
+        raise ValueError(f"Column {found.name!r} of X has no value that the model knows to plot.")
+    curves = _predict_over(subject, table, j, grid)[:, :, outputs]  # [point, row, output]
+    means = curves.mean(axis=1)
+    spread = _spread(curves[..., 0]) if len(outputs) == 1 and not task.has_link else None
+    name = (
+        task.qualified(task.predicted_name, outputs[0])
+        if len(outputs) == 1
+        else task.predicted_name
+    )
+    names = ["mean"] if len(outputs) == 1 else [subject.outputs[k] for k in outputs]
+    draw = _draw_levels if is_category else _draw_numbers
+    ax, handles, notes = draw(ax, found, values, grid, means, spread)
+    (ax.set_xlabel if is_category else ax.set_ylabel)(label(name, 48))
+    if len(handles) > 1:
+        add_legend(ax, handles, [*names, *notes], is_outside=len(names) > 1)
+    return ax
+
+
+def _spread(curves: Array) -> Array:
+    """Of the rows' curves, each moved to the mean level: what is left is interaction."""
+    return np.quantile(curves - curves.mean(axis=0), _SPREAD, axis=1) + curves.mean()
+
+
+def _level_grid(values: Array) -> Array:
+    codes, counts = np.unique(values[values >= MISSING], return_counts=True)
+    return codes[np.argsort(-counts, kind="stable")[:_MOST_LEVELS]]
+
+
+def _number_grid(values: Array) -> Array:
+    """Values that occur, from the 1st to the 99th percentile; then NaN, if it occurs."""
+    finite = values[np.isfinite(values)]
+    grid = np.unique(finite)
+    if len(grid) > _MOST_POINTS:
+        inner = np.quantile(finite, np.linspace(0.01, 0.99, _MOST_POINTS), method="nearest")
+        grid = np.unique(inner if inner[0] < inner[-1] else grid[:: len(grid) // _MOST_POINTS])
+    return np.append(grid, [np.nan] * bool(len(grid) and np.isnan(values).any()))
+
+
+def _predict_over(subject: Subject, table: Table, j: int, grid: Array) -> Array:
+    rows = table.block(sample_rows(table.n_rows, _MOST_ROWS))
+
+    def predict(value: float) -> Array:
+        rows[j] = value
+        return subject.predict(Table(table.schema, MatrixStore(rows.T), rows.shape[1]))
+
+    return np.array([predict(value) for value in grid])
+
+
+def _draw_levels(
+    ax: Axes | None, column: Column, values: Array, grid: Array, means: Array, spread: Array | None
+) -> tuple[Axes, list[Any], list[str]]:
+    order, heights = np.argsort(-means[:, 0], kind="stable"), range(len(grid))
+    ax = listing_axes(ax, [label(value_text(level)) for level in decode(column, grid[order])])
+    handles = [ax.plot(mean[order], heights, "o")[0] for mean in means.T]
+    n_levels = len(np.unique(values))
+    cut = f" ({len(grid)} commonest of {n_levels:,})" * (n_levels > _MOST_LEVELS)
+    ax.set_title(label(column.name) + cut, fontsize="medium")
+    ax.grid(axis="y", alpha=0.25)
+    if spread is None:
+        return ax, handles, []
+    color = handles[0].get_color()
+    bands = ax.hlines(heights, *spread[:, order], color, linewidth=6, alpha=0.25)
+    return ax, [*handles, bands], [_SPREAD_TEXT]
+
+
+def _draw_numbers(
+    ax: Axes | None, column: Column, values: Array, grid: Array, means: Array, spread: Array | None
+) -> tuple[Axes, list[Any], list[str]]:
+    ax, is_known, notes = axes_for(ax), ~np.isnan(grid), []
+    places, unit = _positions(column, grid[is_known])
+    marker = "o" if len(places) <= 12 else None
+    lines = [ax.plot(places, mean[is_known], marker=marker)[0] for mean in means.T]
+    handles = list(lines)
+    if spread is not None:
+        style = {"color": lines[0].get_color(), "alpha": 0.2, "linewidth": 0}
+        handles.append(ax.fill_between(places, *spread[:, is_known], **style))
+        notes.append(_SPREAD_TEXT)
+    if not is_known[-1]:
+        pairs = zip(means[-1], lines, strict=True)
+        handles += [ax.axhline(y, color=line.get_color(), linestyle=":") for y, line in pairs][:1]
+        notes.append("when missing")
+    deciles = np.quantile(values[np.isfinite(values)], np.arange(1, 10) / 10, method="nearest")
+    ticks = places[np.searchsorted(grid[is_known], deciles).clip(max=len(places) - 1)]
+    ax.vlines(ticks, 0, 0.03, NEUTRAL, transform=ax.get_xaxis_transform())
+    if column.kind == "datetime":
+        ax.xaxis.set_major_formatter(
+            matplotlib("dates").ConciseDateFormatter(ax.xaxis.get_major_locator())
+        )
+    ax.set_xlabel(label(column.name, 48) + unit)
+    return ax, handles, notes
+
+
+def _positions(column: Column, values: Array) -> tuple[Array, str]:
+    """What matplotlib can put on an axis, and a note on its unit."""
+    if column.kind == "datetime":
+        return decode(column, values), ""
+    if column.kind == "number":
+        return values, f" - {column.origin}" * bool(column.origin)
+    seconds = values + column.origin
+    fits = (name for name, size in _DURATION_UNITS.items() if np.abs(seconds).max() >= 3 * size)
+    unit = next(fits, "seconds")
+    return seconds / _DURATION_UNITS[unit], f" ({unit})"

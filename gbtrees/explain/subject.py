@@ -1,0 +1,94 @@
+"""What an explanation needs to know of a fitted estimator."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from difflib import get_close_matches
+from typing import Any
+
+import numpy as np
+
+from gbtrees.data.schema import Schema
+from gbtrees.data.table import Table
+from gbtrees.explain.tasks import Task
+from gbtrees.model.model import Model
+from gbtrees.ops.buckets import Array
+
+
+@dataclass(frozen=True)
+class Subject:
+    """One state of an estimator, which a later fit or update does not change."""
+
+    name: str
+    task: Task
+    model: Model
+    parameters: dict[str, Any]  # resolved
+    history: dict[str, Array]
+    read: Callable[[Any], Table]
+    read_offsets: Callable[[Any, int], Array | None]  # from the argument and the number of rows
+    group_position: int | None  # of a column that X may have besides the model's
+    n_threads: int
+
+    @property
+    def schema(self) -> Schema:
+        return self.model.features.schema
+
+    @property
+    def outputs(self) -> list[Any]:
+        return self.task.outputs
+
+    def predict(self, table: Table, offset: Any = None) -> Array:
+        """``[row, output]``."""
+        offsets = self.read_offsets(offset, table.n_rows)
+        logits = self.model.predictor.logits(table, lambda: self.n_threads)
+        return self.task.respond(self.model.link.raw(logits, offsets))
+
+    def compare(self, X: Any, y: Any, offset: Any) -> tuple[Array, Array]:
+        """What is predicted and what was observed, both ``[row, output]``."""
+        table = self.read(X)
+        return self.predict(table, offset), self.task.observe(y, table.n_rows)
+
+    def find_output(self, output: Any) -> int:
+        if output not in self.outputs:
+            raise ValueError(f"output must be one of {_listed(self.outputs)}; found {output!r}.")
+        return self.outputs.index(output)
+
+    def pick_outputs(self, output: Any, most: int) -> list[int]:
+        """The one that is named, or else all, if a picture has room for them."""
+        if output is not None:
+            return [self.find_output(output)]
+        if len(self.outputs) > most:
+            raise ValueError(
+                f"This plot has no room for all {len(self.outputs)} outputs. Pass one as output=: "
+                f"{_listed(self.outputs)}."
+            )
+        return list(range(len(self.outputs)))
+
+    def find_column(self, column: Any) -> int:
+        names = self.schema.names
+        if not isinstance(column, str):
+            return check_position("column", column, len(names))
+        if column not in names:
+            close = get_close_matches(column, names, n=1)
+            hint = f"Did you mean {close[0]!r}?" if close else f"It has {_listed(names)}."
+            raise ValueError(f"{self.name} has no column {column!r}. {hint}")
+        return names.index(column)
+
+
+def check_position(name: str, value: Any, length: int) -> int:
+    """`value` as an index from the start. A negative one counts from the end."""
+    if isinstance(value, bool) or not isinstance(value, int | np.integer):
+        raise TypeError(f"{name} must be a position from 0 to {length - 1}; found {value!r}.")
+    if not -length <= value < length:
+        raise ValueError(f"{name} must be a position from 0 to {length - 1}; found {value}.")
+    return int(value) % length
+
+
+def sample_rows(n_rows: int, most: int) -> Array:
+    """All rows, or a random `most` of them: the same ones every time."""
+    if n_rows <= most:
+        return np.arange(n_rows)
+    return np.sort(np.random.default_rng(0).choice(n_rows, most, replace=False))
+
+
+def _listed(labels: Sequence[Any], most: int = 20) -> str:
+    return ", ".join(map(repr, labels[:most])) + (", ..." if len(labels) > most else "")

@@ -1,0 +1,72 @@
+"""The trees as a data frame."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from gbtrees.explain.conditions import Condition, Conditions
+from gbtrees.explain.paths import flow_of
+from gbtrees.explain.subject import Subject, check_position
+from gbtrees.model.model import Model
+from gbtrees.ops.buckets import Array
+from gbtrees.ops.ensemble import FEATURE, HIGH, LEFT, LOW, RIGHT
+
+
+def trees_frame(subject: Subject, tree: Any = None) -> pd.DataFrame:
+    """A row for each node, of all trees or of one. docs/explain.md describes the columns."""
+    model, trees = subject.model, subject.model.trees
+    nodes, parents = np.arange(len(trees.nodes)), flow_of(trees, model.covers).parents
+    if tree is not None:
+        tree = check_position("tree", tree, len(trees.weights))
+        nodes = nodes[trees.starts[tree] : trees.starts[tree + 1]]
+    owners = np.searchsorted(trees.starts, nodes, "right") - 1
+    roots, is_leaf = trees.starts[owners], trees.nodes[nodes, LEFT] < 0
+    values = trees.values[nodes] * trees.weights[owners, None].astype(np.float64) * model.link.scale
+    values[~is_leaf] = np.nan
+    names = [f"value_{output}" for output in subject.outputs] if values.shape[1] > 1 else ["value"]
+    with np.errstate(over="ignore", invalid="ignore"):
+        gains = model.gains[nodes] * np.square(model.link.unit)
+    frame = pd.DataFrame(
+        {
+            "tree": owners,
+            "round": model.rounds[owners],
+            "member": model.members[owners],
+            "node": nodes - roots,
+            "depth": _depths(parents, nodes),
+            "parent": np.maximum(parents[nodes] - roots, -1),
+            "left": trees.nodes[nodes, LEFT],
+            "right": trees.nodes[nodes, RIGHT],
+            **_conditions(model, nodes, is_leaf),
+            "cover": model.covers[nodes],
+            "gain": np.where(is_leaf, np.nan, gains),
+            **dict(zip(names, values.T, strict=True)),
+        }
+    )
+    frame.attrs["base"] = model.link.raw(model.link.base).squeeze().tolist()
+    return frame
+
+
+def _depths(parents: Array, nodes: Array) -> Array:
+    depths, above = np.zeros(len(nodes), np.int64), parents[nodes]
+    while (is_below := above >= 0).any():
+        depths += is_below
+        above[is_below] = parents[above[is_below]]
+    return depths
+
+
+def _conditions(model: Model, nodes: Array, is_leaf: Array) -> dict[str, Any]:
+    """Each distinct split is described once."""
+    splits = model.trees.nodes[nodes[~is_leaf]].astype(np.int64)
+    keys = splits[:, FEATURE] << 16 | splits[:, LOW] << 8 | splits[:, HIGH]
+    keys, inverse = np.unique(keys, return_inverse=True)
+    conditions = Conditions(model.features)
+    described = [conditions.describe(k >> 16, k >> 8 & 255, k & 255) for k in keys.tolist()]
+    places = np.full(len(nodes), len(keys))
+    places[~is_leaf] = inverse
+    fields = zip(*described, [None] * len(Condition._fields), strict=True)
+    dtypes = {"missing_left": "boolean", "threshold": object, "levels": object}
+    return {
+        name: pd.Series(np.fromiter(field, object)[places], dtype=dtypes.get(name))
+        for name, field in zip(Condition._fields, fields, strict=True)
+    }

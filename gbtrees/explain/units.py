@@ -1,0 +1,62 @@
+"""From the floats that a model reads back to the user's own values, and those as text."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from gbtrees.data.schema import Column
+from gbtrees.ops.buckets import Array
+
+MISSING_TEXT = "missing"
+
+_MICROS = 10**6
+_YEAR = np.timedelta64(1, "Y").astype("m8[s]")
+
+
+def decode(column: Column, values: Array) -> Any:
+    """Numbers, a categorical of the levels, or UTC times. An unseen level comes out missing."""
+    if column.kind == "category":
+        return pd.Categorical.from_codes(values.clip(-1).astype(np.int64), list(column.levels))
+    if column.kind == "number":
+        return values + float(column.origin)
+    is_known = np.abs(values + float(column.origin)) < 2**63 / _MICROS
+    micros = np.rint(np.where(is_known, values, 0) * _MICROS).astype(np.int64)
+    micros += column.origin * _MICROS * is_known.any()
+    times = micros.view("M8[us]" if column.kind == "datetime" else "m8[us]")
+    times[~is_known] = "NaT"
+    return times
+
+
+def as_numbers(column: pd.Series) -> Array:
+    """A decoded column in its own order: levels by code, dates as years, durations as seconds."""
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        return column.cat.codes.to_numpy(np.float64)
+    if column.dtype.kind == "M":
+        return 1970 + (column.to_numpy() - np.datetime64("1970")) / _YEAR
+    return (column.dt.total_seconds() if column.dtype.kind == "m" else column).to_numpy()
+
+
+def value_text(value: Any) -> str:
+    """Short, for a label."""
+    if pd.isna(value):
+        return MISSING_TEXT
+    if isinstance(value, np.datetime64 | pd.Timestamp):
+        return str(pd.Timestamp(value)).removesuffix(" 00:00:00")
+    if isinstance(value, np.timedelta64 | pd.Timedelta):
+        return str(pd.Timedelta(value)).removesuffix(" 00:00:00").removeprefix("0 days ")
+    return number_text(value, digits=6) if isinstance(value, float) else str(value)
+
+
+def number_text(value: float, digits: int = 3, sign: str = "-") -> str:
+    """At least `digits` significant digits, with no exponent for numbers of everyday size."""
+    if 1 <= abs(value) < 1e15:
+        digits = max(digits, len(f"{abs(value):.0f}"))
+    grouping = "," if abs(value) >= 10_000 else ""  # years have no comma
+    return f"{value:{sign}{grouping}.{digits}g}"
+
+
+def shortened(text: str, most: int = 32) -> str:
+    """On one line, and cut in the middle, since long names tend to differ at either end."""
+    text = " ".join(text.split())
+    return text if len(text) <= most else f"{text[: most // 2]}…{text[-((most - 1) // 2) :]}"
