@@ -44,7 +44,7 @@ class Explaining:
         A leaf's id is its "node" in `trees_to_dataframe`.
         """
         subject = subject_of(self)
-        return subject.model.predictor.leaves(subject.read(X), subject.n_threads).T
+        return subject.model.predictor.leaves(subject.read(X), subject.count_threads()).T
 
     def trees_to_dataframe(self, tree: int | None = None) -> pd.DataFrame:
         """A row for each node of every tree, or of one, in the columns' own names and units."""

@@ -18,10 +18,10 @@ def subject_of(estimator: Any) -> Subject:
         name=type(estimator).__name__,
         task=task_of(fitted.loss, fitted.output, n_logits, fitted.classes, fitted.settings),
         model=model,
-        parameters=estimator.params_ | dict(fitted.settings),
+        parameters=vars(fitted.fit.parameters) | dict(fitted.settings),
         history=estimator.history_,
         read=partial(estimator._read, fitted=fitted),
         read_offsets=partial(offsets_of, n_logits=n_logits, output=fitted.output),
         group_position=int(group_column) if isinstance(group_column, int | np.integer) else None,
-        n_threads=estimator._count_threads(),
+        count_threads=estimator._count_threads,
     )

@@ -19,6 +19,7 @@ from gbtrees.ops.ensemble import FEATURE
 from gbtrees.ops.threads import parallel_map, slices
 
 Result = TypeVar("Result")
+Threads = Callable[[], int]  # counting them takes as long as a small model's one row
 
 _CHUNK_VALUES = 1 << 20
 _CHUNK_WORK = 1 << 27  # rows times leaf values: a second or so, which is how long Ctrl-C waits
@@ -52,40 +53,41 @@ class Explainer:
         owners = np.array([self._players.get(player, 0) for player in sources], np.int64)
         self._shap = TreeShap(trees, paths_of(trees, flow, self._places, owners), len(players))
 
-    def values(self, table: Table, places: Array, out: Array, n_threads: int) -> None:
+    def values(self, table: Table, places: Array, out: Array, threads: Threads) -> None:
         """Write to zeros, ``out[row, places[column], logit]``."""
 
         def explain(rows: slice) -> None:
             out[rows, places[self._columns]] = self._values(table.block(rows))
 
-        self._map(explain, table, len(self._players), n_threads)
+        self._map(explain, table, len(self._players), threads)
 
-    def interactions(self, table: Table, places: Array, out: Array, n_threads: int) -> None:
+    def interactions(self, table: Table, places: Array, out: Array, threads: Threads) -> None:
         """Write to zeros, ``out[row, places[column], places[column], logit]``."""
         used = places[self._columns]
 
         def explain(rows: slice) -> None:
             out[rows, used[:, None], used] = self._interactions(table.block(rows))
 
-        self._map(explain, table, len(self._players) ** 2, n_threads)
+        self._map(explain, table, len(self._players) ** 2, threads)
 
-    def mean_sizes(self, table: Table, n_threads: int) -> Array:
+    def mean_sizes(self, table: Table, threads: Threads) -> Array:
         """Each column's mean absolute value over the rows and the logits. No value is kept."""
 
         def total(rows: slice) -> Array:
             return np.abs(self._values(table.block(rows))).mean(axis=2).sum(axis=0)
 
         sizes = np.zeros(len(table.schema.columns))
-        sizes[self._columns] = sum(self._map(total, table, len(self._players), n_threads))
+        sizes[self._columns] = sum(self._map(total, table, len(self._players), threads))
         return sizes / table.n_rows
 
     def _map(
-        self, function: Callable[[slice], Result], table: Table, width: int, n_threads: int
+        self, function: Callable[[slice], Result], table: Table, width: int, threads: Threads
     ) -> list[Result]:
         width = max(width * len(self.base_values), len(table.schema.columns))
         n_rows = min(_CHUNK_VALUES // width, _CHUNK_WORK // self._size, table.n_rows // 8)
         n_batches = min(max(n_rows // LANES, 1), _MOST_BATCHES)
-        return parallel_map(function, slices(table.n_rows, n_batches * LANES), n_threads)
+        chunks = slices(table.n_rows, n_batches * LANES)
+        return parallel_map(function, chunks, threads() if len(chunks) > 1 else 1)
 
     def _values(self, block: Array) -> Array:
         buckets = self._buckets(block)

@@ -17,7 +17,7 @@ def importances(subject: Subject, kind: str, X: Any = None) -> pd.Series:
     if (check("kind", kind, one_of("gain", "split", "shap")) == "shap") == (X is None):
         raise ValueError('kind="shap" needs the rows X to average over, and no other kind takes X.')
     if kind == "shap":
-        values = explainer_of(model).mean_sizes(subject.read(X), subject.n_threads)
+        values = explainer_of(model).mean_sizes(subject.read(X), subject.count_threads)
     elif kind == "gain":
         values = model.column_gains()
         values = values / (values.sum() or 1)

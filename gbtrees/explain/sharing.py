@@ -139,12 +139,11 @@ def _bucket_masses(trees: Trees, flow: Flow, feature: int, n_buckets: int) -> Ar
         above = np.where(is_inner, flow.parents[above], above)
     lefts, highs = flow.fractions[above + trees.nodes[splits, LEFT]], trees.nodes[splits, HIGH]
     # A deep split sees rows that other features chose, so it says little about all of them.
-    weights, sums = (np.bincount(highs, w * reach**2, n_buckets)[1:-1] for w in (1, lefts))
-    ends, prior = np.arange(1, n_buckets - 1), _EVEN_SPLITS / n_buckets
-    weights, sums = weights + prior, sums + prior * ends / (n_buckets - 1)
-    below, runs = np.unique(
-        isotonic_regression(sums / weights, sample_weight=weights), return_inverse=True
-    )
+    prior, ends = _EVEN_SPLITS / n_buckets, np.arange(1, n_buckets - 1)
+    weights = np.bincount(highs, reach**2, n_buckets)[ends] + prior
+    sums = np.bincount(highs, lefts * reach**2, n_buckets)[ends] + prior * ends / (n_buckets - 1)
+    fitted = isotonic_regression(sums / weights, sample_weight=weights)
+    below, runs = np.unique(fitted, return_inverse=True)
     middles = np.bincount(runs, weights * ends) / np.bincount(runs, weights)
     below = np.interp(np.arange(n_buckets), [0, *middles, n_buckets - 1], [0, *below, 1])
     return np.diff(below, prepend=0)

@@ -26,7 +26,7 @@ class Subject:
     read: Callable[[Any], Table]
     read_offsets: Callable[[Any, int], Array | None]  # from the argument and the number of rows
     group_position: int | None  # of a column that X may have besides the model's
-    n_threads: int
+    count_threads: Callable[[], int]
 
     @property
     def schema(self) -> Schema:
@@ -39,7 +39,7 @@ class Subject:
     def predict(self, table: Table, offset: Any = None) -> Array:
         """``[row, output]``."""
         offsets = self.read_offsets(offset, table.n_rows)
-        logits = self.model.predictor.logits(table, lambda: self.n_threads)
+        logits = self.model.predictor.logits(table, self.count_threads)
         return self.task.respond(self.model.link.raw(logits, offsets))
 
     def compare(self, X: Any, y: Any, offset: Any) -> tuple[Array, Array]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +12,7 @@ from scipy import sparse
 from gbtrees.data.cells import level_text
 from gbtrees.data.containers import open_container
 from gbtrees.data.matching import match_columns
-from gbtrees.data.schema import UNSEEN
+from gbtrees.data.schema import UNSEEN, Schema
 from gbtrees.data.table import Table
 from gbtrees.explain.explainer import explainer_of
 from gbtrees.explain.subject import Subject
@@ -20,6 +21,26 @@ from gbtrees.ops.buckets import Array
 from gbtrees.ops.extras import require
 
 Pick = Callable[[int], Any]  # from the number of rows to the positions of some, ascending
+
+
+class _Rows(NamedTuple):
+    """A copy of some rows. Making a frame of them takes longer than explaining one of them."""
+
+    schema: Schema
+    places: Array
+    block: Array
+    unseen: dict[int, list[str]]  # by column, the level of each row that has an unseen one
+    labels: Any  # a pandas index, if X had one
+
+    def to_frame(self, names: list[str]) -> pd.DataFrame:
+        columns: list[Any] = [np.full(self.block.shape[1], np.nan)] * len(names)
+        for j, column in enumerate(self.schema.columns):
+            decoded = decode(column, self.block[j])
+            if j in self.unseen:
+                decoded = decoded.add_categories(sorted(set(self.unseen[j])))
+                decoded[self.block[j] == UNSEEN] = self.unseen[j]
+            columns[self.places[j]] = decoded
+        return pd.DataFrame(dict(enumerate(columns)), self.labels).set_axis(names, axis=1)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -35,8 +56,6 @@ class ShapValues:
         The mean raw prediction of the training rows, plus the row's offset.
     feature_names : list of str
         The columns of ``X``, in its order.
-    data : pandas.DataFrame
-        The rows, as the model read them.
     output_names : list or None
         The classes, quantiles or targets of the last axis, if there is one.
     """
@@ -44,8 +63,13 @@ class ShapValues:
     values: Array
     base_values: Array
     feature_names: list[str]
-    data: pd.DataFrame
     output_names: list[Any] | None
+    _rows: _Rows
+
+    @cached_property
+    def data(self) -> pd.DataFrame:
+        """The rows, as the model read them. A column that it does not read is blank."""
+        return self._rows.to_frame(self.feature_names)
 
     def __len__(self) -> int:
         return len(self.values)
@@ -98,14 +122,13 @@ def shap_values(
     base += 0 if offsets is None else offsets[rows]
     values = np.zeros((len(rows), *[len(layout.names)] * (1 + with_interactions), n_outputs))
     explain = explainer.interactions if with_interactions else explainer.values
-    explain(table, layout.places, values, subject.n_threads)
+    explain(table, layout.places, values, subject.count_threads)
     if subject.task.output == "sorted":
         _uncross(values, base)
-    data = _frame_of(table, layout, rows)
-    data.index = X.index[rows] if isinstance(X, pd.DataFrame) else data.index
+    kept = _keep_rows(table, layout, rows, X.index[rows] if isinstance(X, pd.DataFrame) else None)
     if n_outputs == 1:
-        return ShapValues(values[..., 0], base[:, 0], layout.names, data, None)
-    return ShapValues(values, base, layout.names, data, list(subject.outputs))
+        return ShapValues(values[..., 0], base[:, 0], layout.names, None, kept)
+    return ShapValues(values, base, layout.names, list(subject.outputs), kept)
 
 
 def _uncross(values: Array, base: Array) -> None:
@@ -141,15 +164,10 @@ def _layout_of(subject: Subject, X: Any) -> _Layout:
     return _Layout(names, places, cells)
 
 
-def _frame_of(table: Table, layout: _Layout, rows: Array) -> pd.DataFrame:
-    """Columns that the model does not read are left blank."""
-    columns: list[Any] = [np.full(table.n_rows, np.nan)] * len(layout.names)
+def _keep_rows(table: Table, layout: _Layout, rows: Array, index: Any) -> _Rows:
+    """`table` holds the `rows` of X."""
+    block, unseen = table.block(slice(None)), {}
     for j, column in enumerate(table.schema.columns):
-        values = table.column(j)
-        decoded = decode(column, values)
-        if column.kind == "category" and len(unseen := np.flatnonzero(values == UNSEEN)):
-            levels = list(map(level_text, map(layout.cells(j), rows[unseen])))
-            decoded = decoded.add_categories(sorted(set(levels)))
-            decoded[unseen] = levels
-        columns[layout.places[j]] = decoded
-    return pd.DataFrame(dict(enumerate(columns))).set_axis(layout.names, axis=1)
+        if column.kind == "category" and len(new := rows[block[j] == UNSEEN]):
+            unseen[j] = list(map(level_text, map(layout.cells(j), new)))
+    return _Rows(table.schema, layout.places, block, unseen, index)

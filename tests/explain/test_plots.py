@@ -135,7 +135,9 @@ def test_the_waterfall_runs_from_the_base_to_the_prediction(regressor):
     assert bars[-1].get_x() == pytest.approx(regressor.shap_values(X[:1]).base_values[0])
     assert bars[0].get_x() + bars[0].get_width() == pytest.approx(regressor.predict(X)[5], abs=1e-5)
     row = X.iloc[0].to_dict() | {"town": "unheard of", "joined": pd.Timestamp("2023-02-01")}
-    assert {"town = unheard of", "joined = 2023-02-01"} < set(names(regressor.plot_waterfall(row)))
+    shown = names(regressor.plot_waterfall(row | {"not a feature": 1}))
+    assert {"town = unheard of", "joined = 2023-02-01"} < set(shown)
+    assert len(shown) == len(row)
 
 
 def test_an_effect_is_the_partial_dependence_by_date_and_by_level(regressor):

@@ -82,8 +82,9 @@ def plot_waterfall(
 
 def _explained(subject: Subject, X: Any, pick: Pick, offset: Any) -> tuple[Array, Array, Any]:
     """``[row, column, output]``, the bases and the data of the rows that `pick` takes from X."""
+    names = set(subject.schema.names)
     if isinstance(X, ShapValues):
-        is_ours = X.base_values[0].size == len(subject.outputs)
+        is_ours = X.base_values[0].size == len(subject.outputs) and names <= set(X.feature_names)
         if not is_ours or X.values.ndim != X.base_values.ndim + 1:
             raise ValueError(f"X must be rows, or this model's shap_values of them; found {X!r}.")
         if offset is not None:
@@ -91,8 +92,9 @@ def _explained(subject: Subject, X: Any, pick: Pick, offset: Any) -> tuple[Array
         result, rows = X, pick(len(X))
     else:
         result, rows = shap_values(subject, X, offset, pick=pick), slice(None)
-    values, bases = np.atleast_3d(result.values[rows]), result.base_values[rows]
-    return values, bases.reshape(len(values), -1), result.data.iloc[rows]
+    is_read = result.data.columns.isin(names)
+    values, bases = np.atleast_3d(result.values[rows])[:, is_read], result.base_values[rows]
+    return values, bases.reshape(len(values), -1), result.data.iloc[rows, is_read]
 
 
 def _stack_outputs(subject: Subject, sizes: Array, data: Any, top: int, ax: Axes | None) -> Axes:
