@@ -8,9 +8,10 @@ exactly, in any order.
 from abc import ABC, abstractmethod
 from typing import NamedTuple, Protocol
 
+from gbtrees.backends.leaf_table import LeafTable
 from gbtrees.losses.base import Loss
 from gbtrees.ops.buckets import Array, Buckets
-from gbtrees.ops.ensemble import TreeEnsemble
+from gbtrees.ops.ensemble import TreeEnsemble, Trees
 from gbtrees.ops.growth import Growth
 from gbtrees.ops.stepping import finish_step, plan_step
 
@@ -84,6 +85,9 @@ class Backend(Protocol):
 
     def rows(self, data: RowData, loss: Loss, n_threads: int, growth: Growth | None = None) -> Rows:
         """Take in rows. Those that are only measured need no `growth`."""
+
+    def leaf_table(self, trees: Trees, accumulators: Array) -> LeafTable:
+        """Take in a copy of a model's leaf table, to train it on new rows."""
 
     def for_probes(self) -> "Backend":
         """Where to run quick fits on a bounded sample of the rows."""

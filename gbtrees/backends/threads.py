@@ -7,11 +7,12 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
+from gbtrees.backends.leaf_table import LocalLeafTable
 from gbtrees.backends.rows import Draw, Measure, RowData, Rows
 from gbtrees.losses.base import Loss
 from gbtrees.ops import crew, fused
 from gbtrees.ops.buckets import Array, SparseBuckets
-from gbtrees.ops.ensemble import TreeEnsemble, pruning_of, trees_of
+from gbtrees.ops.ensemble import TreeEnsemble, Trees, pruning_of, trees_of
 from gbtrees.ops.gradients import (
     LOSS_UNIT,
     N_POOLS,
@@ -60,6 +61,9 @@ class ThreadBackend:
 
     def rows(self, data: RowData, loss: Loss, n_threads: int, growth: Growth | None = None) -> Rows:
         return ThreadRows(data, loss, n_threads, growth)
+
+    def leaf_table(self, trees: Trees, accumulators: Array) -> LocalLeafTable:
+        return LocalLeafTable(trees, accumulators)
 
     def for_probes(self) -> "ThreadBackend":
         return self

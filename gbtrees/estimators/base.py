@@ -24,6 +24,7 @@ from gbtrees.estimators.parameters import Parameterized, estimator
 from gbtrees.estimators.placement import predict_logits
 from gbtrees.estimators.state import Fitted, Stored, blaming, from_file, to_bytes
 from gbtrees.estimators.targets import Target
+from gbtrees.estimators.updating import Updating
 from gbtrees.losses.custom import CUSTOM
 from gbtrees.model.container import write_atomically
 from gbtrees.ops.buckets import Array
@@ -33,7 +34,7 @@ from gbtrees.training.parameters import Accepts, check, one_of
 
 
 @estimator
-class GBTrees(Explaining, Exporting, CallbackSupportMixin, Parameterized):
+class GBTrees(Explaining, Exporting, Updating, CallbackSupportMixin, Parameterized):
     _KIND: ClassVar[str]  # the name that a model file gives to this class and its subclasses
     _LOSSES: ClassVar[dict[str, tuple[str, ...]]]  # and the outputs that each may have
 

@@ -1,6 +1,6 @@
 """A fitted model: one set of features and one flat ensemble, however many members made it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -37,6 +37,20 @@ class Model:
     @property
     def n_rounds(self) -> int:
         return int(self.rounds.max(initial=-1)) + 1
+
+    def with_leaves(self, values: Array, accumulators: Array) -> "Model":
+        trees = self.trees._replace(values=values)
+        return self._like(replace(self, trees=trees, accumulators=accumulators))
+
+    def with_features(self, features: Features) -> "Model":
+        """`features` must have the same buckets."""
+        return self if features is self.features else self._like(replace(self, features=features))
+
+    def _like(self, other: "Model") -> "Model":
+        """`other` has the same splits, so it shares what was prepared of them."""
+        if "predictor" in vars(self):
+            other.__dict__["predictor"] = self.predictor.updated(other.features, other.trees.values)
+        return other
 
     def feature_gains(self) -> Array:
         """The total gain of the splits on each feature."""

@@ -74,12 +74,16 @@ class Predictor:
         self.map_chunks(find, table, lambda: n_threads)
         return leaves
 
-    def with_values(self, values: Array) -> "Predictor":
-        """The predictor of the same trees with other leaf values. It shares what is prepared."""
+    def updated(self, features: Features, values: Array) -> "Predictor":
+        """The predictor of the same splits, with other leaf values or category statistics."""
         other = copy.copy(self)
         other.trees = self.trees._replace(values=values)
         other._all_trees = self._all_trees._replace(values=values)
-        vars(other).pop("_program", None)
+        if values is not self.trees.values:
+            vars(other).pop("_program", None)
+        if features is not self._features:
+            other._features = features
+            other._bucketizer = Bucketizer(features, self._bucketizer.wanted)
         return other
 
     def staged_logits(self, table: Table, stages: Iterable[int], n_threads: int) -> Iterator[Array]:

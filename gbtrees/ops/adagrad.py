@@ -36,7 +36,7 @@ class _Rule(NamedTuple):
 
 
 @piece
-def _descend(var: float, accum: float, lr: float, l1: float, l2: float, grad: float) -> float:
+def descend(var: float, accum: float, lr: float, l1: float, l2: float, grad: float) -> float:
     """Return `var` after a step of rate ``lr / sqrt(accum)`` and both penalties."""
     rate = lr / np.sqrt(accum)
     var = var - rate * grad
@@ -58,7 +58,7 @@ def proximal_step(
     The parameter becomes NaN if `accum` and `grad` are both zero.
     """
     accum = accum + grad * grad
-    return _descend(var, accum, lr, l1, l2, grad), accum
+    return descend(var, accum, lr, l1, l2, grad), accum
 
 
 @kernel
@@ -71,7 +71,7 @@ def _update_rows(var: Floats, accum: Floats, grad: Floats, indices: Indices, rul
             if rule.update_slots:
                 var[row, j], accum[row, j] = proximal_step(*state)
             else:
-                var[row, j] = _descend(*state)
+                var[row, j] = descend(*state)
 
 
 def apply_adagrad(

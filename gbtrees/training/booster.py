@@ -117,8 +117,8 @@ def _resume(member: Member, figures: dict[str, float]) -> Progress:
     """Fit the curves to the trees. `figures` are those of the present held-out rows."""
     n_trees = len(member.trees)
     for name, curve in member.curves.items():
-        del curve[n_trees if name == TRAIN or name in figures else 0 :]
-        curve += [math.nan] * (n_trees - len(curve) if name in figures else 0)
+        length = n_trees if name == TRAIN or name in figures else 0
+        curve[:] = (curve + [math.nan] * length)[:length]
     if member.progress is not None:
         return member.progress
     if not (n_trees and figures):

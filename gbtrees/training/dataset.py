@@ -75,6 +75,18 @@ class Dataset:
         data = self.for_loss(loss)
         return replace(data, y=loss.targets(data.y, link))
 
+    def derivatives(self, loss: Loss, logits: Array) -> tuple[Array, Array]:
+        """The weighted gradients and Hessians at `logits`; `y` must be as the loss takes it."""
+        gradients, hessians = np.empty((2, *logits.shape), np.float32)
+        flat, losses = logits.astype(np.float32).ravel(), np.empty(len(self), np.float32)
+        results = gradients.ravel(), hessians.ravel(), losses
+        if loss.is_pointwise:
+            loss.derivatives(flat, self.y, *results)
+        else:
+            loss.bind(self.y, self.weights, self.groups, 1)(flat, *results)
+        weights = np.float32(1) if self.weights is None else self.weights[:, None]
+        return gradients * weights, hessians * weights
+
     def row_data(self, buckets: Buckets, link: Link) -> RowData:
         logits = link.start(len(self), self.offsets)
         return RowData(buckets, self.y, self.weights, logits, self.groups)

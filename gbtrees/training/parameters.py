@@ -65,7 +65,7 @@ def number(test: Callable[[float], bool], words: str) -> Accepts:
 
 
 BOOLEAN = Accepts(lambda x: isinstance(x, bool | np.bool_), "True or False")
-_PENALTY = number(lambda x: 0 <= x < math.inf, "of at least 0")
+PENALTY = number(lambda x: 0 <= x < math.inf, "of at least 0")
 POSITIVE = number(lambda x: 0 < x < math.inf, "above 0")
 FRACTION = number(lambda x: 0 < x < 1, "between 0 and 1")
 _SHARE = number(lambda x: 0 < x <= 1, "above 0 and at most 1")
@@ -80,8 +80,8 @@ _ACCEPTED = {
         "max_leaf_nodes": integer(2, MAX_LEAVES) | one_of(None),
         "grow_policy": one_of(*POLICIES, "mixed"),
         "min_samples_leaf": integer(1),
-        "l1_regularization": _PENALTY,
-        "l2_regularization": _PENALTY,
+        "l1_regularization": PENALTY,
+        "l2_regularization": PENALTY,
         "leaf_update": one_of("adagrad", "newton"),
         "subsample": _SHARE,
         "max_features": _SHARE,

@@ -14,6 +14,14 @@ from gbtrees.training.parameters import Parameters
 from gbtrees.training.trainer import Hook
 
 
+class Pace(NamedTuple):
+    """Fading sums over the latest rows of online updates, which set the size of the next step."""
+
+    rows: float = 0.0
+    squares: float = 0.0  # of their gradients
+    hessians: float = 0.0
+
+
 @dataclass(frozen=True, eq=False)
 class Fit:
     model: Model
@@ -24,6 +32,7 @@ class Fit:
     mean_weight: float  # the user's weight of a row that counts as 1 in the model's sums
     curves: dict[str, Array]  # each [member, round]; one that was not taken has no rounds
     progress: tuple[Progress | None, ...] = ()  # by member, in a snapshot
+    recent: Pace = Pace()  # noqa: RUF009
 
 
 class Round(NamedTuple):

@@ -10,9 +10,9 @@ from gbtrees.model.storage import model_from_data, model_to_data, take
 from gbtrees.ops.buckets import Array
 from gbtrees.training.booster import CURVES, SCORE, Progress
 from gbtrees.training.constraints import read_constraints
-from gbtrees.training.parameters import AUTO, POSITIVE, check, integer, read_parameters
+from gbtrees.training.parameters import AUTO, PENALTY, POSITIVE, check, integer, read_parameters
 from gbtrees.training.recipe import PLAIN
-from gbtrees.training.record import Fit
+from gbtrees.training.record import Fit, Pace
 
 
 def fit_to_data(fit: Fit) -> tuple[dict[str, Any], dict[str, Array]]:
@@ -25,6 +25,7 @@ def fit_to_data(fit: Fit) -> tuple[dict[str, Any], dict[str, Array]]:
         "fingerprint": fit.fingerprint,
         "mean_weight": fit.mean_weight,
         "progress": fit.progress,
+        "recent": fit.recent,
         "model": model_header,
     }
     return header, arrays | {f"history/{name}": curve for name, curve in fit.curves.items()}
@@ -52,6 +53,7 @@ def fit_from_data(header: Mapping[str, Any], arrays: Mapping[str, Array]) -> Fit
             name: take(arrays, f"history/{name}", "float64", (n_bags, None), allows_nan=True)
             for name in CURVES
         },
+        recent=Pace(*(check("recent", value, PENALTY) for value in header.get("recent", ()))),
         progress=_read_progress(
             header.get("progress", []), np.bincount(model.members, None, n_bags)
         ),

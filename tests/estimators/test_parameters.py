@@ -38,6 +38,13 @@ BAD_VALUES = {
     "random_state": [-1, 2**32, 0.5, "seed"],
     "n_jobs": [0, 1.5],
     "verbose": ["loud"],
+    "monotonic_cst": [1, [1], [2] * 5, {"absent": 1}, {0: "up"}, "11111"],
+    "interaction_cst": ["all", [0, 1], [[99]], [["absent"]], {0: [1]}],
+    "scoring": ["best", ["roc_auc"], 3],
+    "backend": ["cuda", None],
+    "mixed_precision": [True, "yes"],
+    "cluster": ["BASIC"],
+    "checkpoint_dir": [3],
 }
 
 

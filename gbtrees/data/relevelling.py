@@ -1,0 +1,66 @@
+"""Adding levels to the category columns of fitted features. Levels are sorted, so codes move."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from gbtrees.data.containers import open_container
+from gbtrees.data.encoders import MAX_KEYS, Encoder, key_factors
+from gbtrees.data.features import Features
+from gbtrees.data.inference import learn_column
+from gbtrees.data.matching import match_columns
+from gbtrees.data.schema import UNSEEN, Schema
+from gbtrees.data.table import Table
+from gbtrees.data.vectors import as_category
+from gbtrees.ops.buckets import Array
+from gbtrees.ops.features import INDICATOR
+
+
+def with_levels_of(features: Features, X: Any, table: Table, keep: Array | None) -> Features:
+    """`features`, also knowing the levels in the rows `keep` (a mask) of `X`, read as `table`."""
+    schema = features.schema
+    for j, column in enumerate(schema.columns):
+        if column.kind != "category" or not (table.column(j) == UNSEEN).any():
+            continue
+        container = open_container(X)
+        position = match_columns(container.labels, container.shape[1], schema, "the model")[j]
+        found = learn_column(column.name, as_category(container.vector(position)), keep)
+        columns = list(schema.columns)
+        columns[j] = replace(column, levels=tuple(sorted({*column.levels, *found.levels})))
+        larger = replace(schema, columns=tuple(columns))
+        if all(key_factors(larger, e.columns)[-1] < MAX_KEYS for e in features.encoders):
+            schema = larger
+    return features if schema == features.schema else _recoded(features, schema)
+
+
+def with_keys(encoder: Encoder, keys: Array) -> Encoder:
+    """`encoder`, also listing `keys`. New ones start as the unseen do."""
+    keys = np.union1d(encoder.keys, keys)
+    places = keys.searchsorted(encoder.keys)
+    statistics = np.repeat(encoder.statistics[:, -1:], len(keys) + 1, axis=1)
+    counts = np.zeros(len(keys), np.float32)
+    statistics[:, places], counts[places] = encoder.statistics[:, :-1], encoder.counts
+    return Encoder(encoder.columns, keys, statistics, counts)
+
+
+def _recoded(features: Features, schema: Schema) -> Features:
+    # By column: from an old code + 1 to the new code + 1. Missing values stay at 0.
+    moves = [
+        np.array([0, *(new.level_codes[level] + 1 for level in old.levels)], np.int64)
+        for old, new in zip(features.schema.columns, schema.columns, strict=True)
+    ]
+    definitions = features.definitions.copy()
+    for definition in definitions:
+        if definition[0] == INDICATOR:
+            definition[2] = moves[definition[1]][definition[2] + 1] - 1
+    encoders = []
+    for encoder in features.encoders:
+        old, new = (key_factors(one, encoder.columns) for one in (features.schema, schema))
+        digits = (
+            moves[j][encoder.keys % old[i + 1] // old[i]] for i, j in enumerate(encoder.columns)
+        )
+        keys = np.sum([codes * factor for codes, factor in zip(digits, new, strict=False)], axis=0)
+        every_key = np.arange(new[-1] if len(encoder.columns) == 1 else 0)
+        encoders.append(with_keys(replace(encoder, keys=keys), every_key))
+    return replace(features, schema=schema, definitions=definitions, encoders=tuple(encoders))

@@ -1,0 +1,113 @@
+"""The methods that change a fitted model: `partial_fit` and `compress`."""
+
+import os
+import threading
+from dataclasses import replace
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from gbtrees.data.reading import read_table
+from gbtrees.data.relevelling import with_levels_of
+from gbtrees.data.targets import read_weights
+from gbtrees.estimators.arguments import Given
+from gbtrees.estimators.callbacks import with_callbacks
+from gbtrees.estimators.cores import count_threads
+from gbtrees.estimators.fitting import fit_estimator, read_rows
+from gbtrees.estimators.foreign_names import naming_ours
+from gbtrees.estimators.placement import open_backend
+from gbtrees.estimators.state import Fitted
+from gbtrees.training.compression import compress
+from gbtrees.training.new_levels import add_level_stumps
+from gbtrees.training.online import update
+from gbtrees.training.parameters import FRACTION, PENALTY, check, integer
+
+# Two threads that update one estimator take turns, so that neither's rows are lost.
+_LOCKS: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_LOCKS.clear)
+
+
+class Updating:
+    @naming_ours
+    @with_callbacks
+    def partial_fit(
+        self: Any,
+        X: Any,
+        y: Any,
+        classes: Any = None,
+        sample_weight: Any = None,
+        *,
+        groups: Any = None,
+        offset: Any = None,
+        n_new_trees: int = 0,
+        pace: float = 1.0,
+    ) -> Any:
+        """Learn from new rows, with none of the old. An unfitted estimator is fitted.
+
+        The leaves take Adagrad steps from their stored accumulators, and new category levels are
+        learned. The model changes in one step at the end, or not at all.
+
+        Parameters
+        ----------
+        X, y, sample_weight, groups, offset : as for `fit`
+        classes : array-like, optional
+            Every label of a classifier, if its first rows may lack some.
+        n_new_trees : int, default=0
+            Trees to grow on these rows afterwards, for a pattern that no old tree can express.
+        pace : float, default=1.0
+            A factor on the size of the steps. More follows a drift sooner, but is noisier.
+        """
+        n_new_trees = check("n_new_trees", n_new_trees, integer(0))
+        pace, given = check("pace", pace, PENALTY), Given(X, y, sample_weight, groups, offset)
+        with _LOCKS.setdefault(self, threading.RLock()):
+            if not self.__sklearn_is_fitted__():
+                fit_estimator(self, given, Given(None, None), classes)
+                return self
+            old = self._fitted
+            fitted = _with_new_levels(self, given, old)
+            data, target, _ = read_rows(self, given, fitted, classes)
+            model = add_level_stumps(fitted.fit.model, old.fit.model.features.schema, data)
+            with open_backend(self) as backend:
+                how = target.loss, backend, count_threads(self.n_jobs), pace, n_new_trees
+                record = update(replace(fitted.fit, model=model), data, *how)
+            self._fitted_state = fitted._replace(fit=record)
+        return self
+
+    def compress(
+        self: Any,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        groups: Any = None,
+        offset: Any = None,
+        size: float = 0.5,
+    ) -> Any:
+        """Shrink the model in place, keeping its predictions on rows like these as well as it can.
+
+        Parameters
+        ----------
+        X, y, sample_weight, groups, offset : as for `fit`
+            The training rows will do. The more there are, the less is lost.
+        size : float, default=0.5
+            The share of the nodes to keep, at most.
+        """
+        size, given = check("size", size, FRACTION), Given(X, y, sample_weight, groups, offset)
+        with _LOCKS.setdefault(self, threading.RLock()):
+            fitted = self._fitted
+            data, target, _ = read_rows(self, given, fitted)
+            record = compress(fitted.fit, data, target.loss, size, count_threads(self.n_jobs))
+            self._fitted_state = fitted._replace(fit=record)
+        return self
+
+
+def _with_new_levels(estimator: Any, given: Given, fitted: Fitted) -> Fitted:
+    model = fitted.fit.model
+    schema = model.features.schema
+    if not any(column.kind == "category" for column in schema.columns):
+        return fitted
+    X = estimator._with_groups(given).X
+    table = read_table(X, schema, owner=type(estimator).__name__)
+    weights = read_weights(given.sample_weight, table.n_rows)
+    features = with_levels_of(model.features, X, table, None if weights is None else weights > 0)
+    return fitted._replace(fit=replace(fitted.fit, model=model.with_features(features)))

@@ -1,0 +1,157 @@
+"""Changes to a fitted model's trees."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from gbtrees.model.model import Model
+from gbtrees.ops.buckets import Array
+from gbtrees.ops.compiler import kernel, piece
+from gbtrees.ops.ensemble import FEATURE, HIGH, LEFT, RIGHT, Trees
+
+
+def append_trees(
+    model: Model,
+    nodes: Sequence[Array],
+    values: Sequence[Array],
+    accumulators: Sequence[Array],
+    covers: Sequence[Array],
+    gains: Sequence[Array],
+    weight: float,
+) -> Model:
+    """Add trees of this weight in the whole ensemble, as further rounds of the longest member."""
+    trees, n_new = model.trees, len(nodes)
+
+    def joined(old: Array, new: Sequence[Array]) -> Array:
+        return np.concatenate([old, *new], dtype=old.dtype)
+
+    starts = trees.starts[-1] + np.cumsum([*map(len, nodes)])
+    weights = joined(trees.weights, [np.full(n_new, weight)])
+    return replace(
+        model,
+        trees=Trees(
+            joined(trees.starts, [starts]),
+            weights,
+            joined(trees.nodes, nodes),
+            joined(trees.values, values),
+        ),
+        accumulators=joined(model.accumulators, accumulators),
+        covers=joined(model.covers, covers),
+        gains=joined(model.gains, gains),
+        rounds=joined(model.rounds, [model.n_rounds + np.arange(n_new)]),
+        members=joined(model.members, [np.full(n_new, model.members[-1])]),
+        rates=joined(model.rates, [np.full(n_new, weight * len(np.unique(model.members)))]),
+    )
+
+
+def keep_nodes(model: Model, is_kept: Array) -> Model:
+    """Without the other nodes, which must be whole subtrees below what are now leaves.
+
+    A tree that is left with one node is added to the base logits, unless all are.
+    """
+    trees, is_kept = model.trees, is_kept.copy()
+    is_dead = np.add.reduceat(is_kept, trees.starts[:-1], dtype=np.int64) == 1
+    is_dead[0] &= not is_dead.all()
+    roots = trees.starts[:-1][is_dead]
+    constant = (trees.weights[is_dead, None] * trees.values[roots]).sum(axis=0, dtype=np.float64)
+    members = model.members[~is_dead]
+    rounds = (np.cumsum(members[:, None] == np.unique(members), axis=0) - 1)[
+        np.arange(len(members)), np.unique(members, return_inverse=True)[1]
+    ]
+    order = np.lexsort((members, rounds))
+    kept_trees = np.flatnonzero(~is_dead)[order]
+    parts = [
+        a + np.flatnonzero(is_kept[a:b]) for a, b in trees.starts[kept_trees[:, None] + [0, 1]]
+    ]
+    old, sizes = np.concatenate(parts), [*map(len, parts)]
+    starts, new_ids = np.cumsum([0, *sizes], dtype=np.int64), np.zeros(len(is_kept), np.int32)
+    new_ids[old] = np.arange(len(old)) - np.repeat(starts[:-1], sizes)
+    nodes, old_roots = trees.nodes[old], np.repeat(trees.starts[kept_trees], sizes)
+    for side in (LEFT, RIGHT):
+        nodes[:, side] = np.where(nodes[:, FEATURE] >= 0, new_ids[old_roots + nodes[:, side]], -1)
+    weights = trees.weights[kept_trees]
+    share = len(np.unique(members)) / len(np.unique(model.members))
+    return replace(
+        model,
+        link=model.link._replace(base=(model.link.base + constant).astype(np.float32)),
+        trees=Trees(starts, weights, nodes, trees.values[old]),
+        accumulators=model.accumulators[old],
+        covers=model.covers[old],
+        gains=model.gains[old] * (nodes[:, FEATURE] >= 0),
+        rounds=rounds[order].astype(np.int32),
+        members=members[order],
+        rates=model.rates[kept_trees] * share,
+    )
+
+
+def restore_order(model: Model, values: Array, accumulators: Array, directions: Array) -> None:
+    """Clip new leaf `values`, in place, until the trees are monotone in `directions` again.
+
+    Where the leaves on the two sides of a split overlap, both are clipped at the point that moves
+    them least. Unlike fixed bounds, that lets the whole of a tree follow a drift.
+    """
+    if directions.any():
+        size = np.diff(model.trees.starts).max()
+        scratch = np.empty((size, 2), np.float32), np.empty((2, size), np.int32)
+        _restore_order(model.trees._replace(values=values), accumulators, directions, *scratch)
+
+
+@piece
+def _list_leaves(nodes: Array, root: int, listed: Array) -> int:
+    listed[0], n_listed, i = root, 1, 0
+    while i < n_listed:
+        node = listed[i]
+        if nodes[node, LEFT] < 0:
+            i += 1
+        else:
+            listed[i], listed[n_listed] = nodes[node, LEFT], nodes[node, RIGHT]
+            n_listed += 1
+    return n_listed
+
+
+@piece
+def _part(
+    values: Array, weights: Array, lower: Array, upper: Array, low: float, high: float
+) -> float:
+    """Clip the leaves `lower` and `upper` at the best point of their overlap, and return that."""
+    for _ in range(12):
+        middle, pull = np.float32((low + high) / 2), 0.0
+        for leaf in lower:
+            pull += np.sqrt(weights[leaf, 0]) * max(values[leaf, 0] - middle, 0)
+        for leaf in upper:
+            pull += np.sqrt(weights[leaf, 0]) * min(values[leaf, 0] - middle, 0)
+        low, high = (middle, high) if pull > 0 else (low, middle)
+    for leaf in lower:
+        values[leaf, 0] = min(values[leaf, 0], low)
+    for leaf in upper:
+        values[leaf, 0] = max(values[leaf, 0], low)
+    return low
+
+
+@kernel
+def _restore_order(
+    trees: Trees, accumulators: Array, directions: Array, ranges: Array, listed: Array
+) -> None:
+    """From the leaves up: clipping keeps the order that was restored beneath."""
+    for tree in range(len(trees.weights)):
+        own = slice(trees.starts[tree], trees.starts[tree + 1])
+        nodes, values = trees.nodes[own], trees.values[own]
+        for node in range(len(nodes) - 1, -1, -1):
+            a, b = nodes[node, LEFT], nodes[node, RIGHT]
+            if a < 0:
+                ranges[node, 0] = ranges[node, 1] = values[node, 0]
+                continue
+            direction = directions[nodes[node, FEATURE]] * (nodes[node, HIGH] > 0)
+            a, b = (b, a) if direction < 0 else (a, b)
+            if direction and ranges[a, 1] > ranges[b, 0]:
+                lower = listed[0, : _list_leaves(nodes, a, listed[0])]
+                upper = listed[1, : _list_leaves(nodes, b, listed[1])]
+                point = _part(values, accumulators[own], lower, upper, ranges[b, 0], ranges[a, 1])
+                ranges[node, 0], ranges[node, 1] = (
+                    min(ranges[a, 0], point),
+                    max(ranges[b, 1], point),
+                )
+            else:
+                ranges[node, 0] = min(ranges[a, 0], ranges[b, 0])
+                ranges[node, 1] = max(ranges[a, 1], ranges[b, 1])

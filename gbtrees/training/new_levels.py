@@ -1,0 +1,134 @@
+"""What a fitted model learns of categories from new rows.
+
+Level statistics take the rows in. The old trees cannot tell a new level from the rest, though, so
+it also gets an indicator and a *stump* on it, whose value follows that level's mean error.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from gbtrees.data.encoders import COUNT, PRIOR_WEIGHT, Encoder, find_levels
+from gbtrees.data.features import Features
+from gbtrees.data.relevelling import with_keys
+from gbtrees.data.schema import Schema
+from gbtrees.losses.base import Loss
+from gbtrees.model.model import Model
+from gbtrees.model.surgery import append_trees
+from gbtrees.ops.buckets import Array
+from gbtrees.ops.ensemble import FEATURE
+from gbtrees.ops.features import INDICATOR, SCORE
+from gbtrees.training.dataset import Dataset
+
+_ENOUGH_ROWS = 8  # with as many, a row barely sees its own target in its level's statistics
+_MAX_INDICATORS = 32  # of one column
+_NEWTON_STEPS = 4
+_LEAF = (-1, 0, 0, -1, -1)
+
+
+def absorb_statistics(features: Features, data: Dataset, loss: Loss) -> tuple[Features, Features]:
+    """The features to train on `data` with, and those that have taken in all of its rows."""
+    if not features.encoders:
+        return features, features
+    targets = loss.level_targets(data.y)
+    pairs = [_absorb(encoder, data, targets) for encoder in features.encoders]
+    first, later = (replace(features, encoders=encoders) for encoders in zip(*pairs, strict=True))
+    return first, later
+
+
+def _absorb(encoder: Encoder, data: Dataset, targets: Array) -> tuple[Encoder, Encoder]:
+    keys, places = find_levels(data.table, encoder.columns)
+    encoder = with_keys(encoder, keys)
+    places, size = (
+        np.append(encoder.keys.searchsorted(keys), len(encoder.keys))[places],
+        len(encoder.keys),
+    )
+    assert data.weights is not None
+    added = np.bincount(places, data.weights, size + 1)[:-1]
+    counts, statistics = encoder.counts + added, encoder.statistics.copy()
+    for means, target in zip(statistics[COUNT + 1 :], targets, strict=True):
+        sums = np.bincount(places, data.weights * target, size + 1)[:-1]
+        means[:-1] += (sums - added * means[:-1]) / (counts + PRIOR_WEIGHT)
+    # Trees also tell levels apart by their shares of the rows, so those move only when far off.
+    shares, old = counts / counts.sum(), statistics[COUNT, :-1]
+    statistics[COUNT, :-1] = np.where(shares > 2 * old, shares, old)
+    later = replace(encoder, statistics=statistics, counts=counts.astype(np.float32))
+    is_safe = np.bincount(places, minlength=size + 1) >= _ENOUGH_ROWS
+    return replace(later, statistics=np.where(is_safe, statistics, encoder.statistics)), later
+
+
+def add_level_stumps(model: Model, old_schema: Schema, data: Dataset) -> Model:
+    """Add a stump of value 0 for each level that `old_schema` lacks, unless statistics will do."""
+    features, indicators = model.features, []
+    definitions = features.definitions
+    for j, (old, column) in enumerate(
+        zip(old_schema.columns, features.schema.columns, strict=True)
+    ):
+        if len(old.levels) == len(column.levels):
+            continue
+        codes = data.table.column(j).astype(np.int64)
+        counts = np.bincount(codes[codes >= 0], minlength=len(column.levels))
+        counts[[column.level_codes[level] for level in old.levels]] = 0
+        least = _ENOUGH_ROWS if any(e.columns == (j,) for e in features.encoders) else 1
+        room = _MAX_INDICATORS - (definitions[:, :2] == (INDICATOR, j)).all(axis=1).sum()
+        commonest = np.argsort(-counts, kind="stable")[: max(room, 0)]
+        indicators += [(INDICATOR, j, code) for code in commonest if counts[code] >= least]
+    if not indicators:
+        return model
+    model, first = _with_indicators(model, indicators)
+    n, width, n_rows = len(indicators), len(model.link.base), model.covers[0]
+    nodes = [np.array([(first + i, 0, 1, 1, 2), _LEAF, _LEAF], np.int32) for i in range(n)]
+    values, accumulators = np.zeros((3, width)), np.tile(model.accumulators[0], (3, 1))
+    rest = np.array([n_rows, n_rows, 0]), np.zeros(3)
+    return append_trees(model, nodes, *([part] * n for part in (values, accumulators, *rest)), 1.0)
+
+
+def _with_indicators(model: Model, indicators: list[tuple[int, int, int]]) -> tuple[Model, int]:
+    """They go before the scores, which must come last. Also returns the first one's number."""
+    features, n = model.features, len(indicators)
+    first, starts = int((features.definitions[:, 0] != SCORE).sum()), features.edge_starts
+    sizes = np.insert(np.diff(starts), first, [1] * n)
+    features = replace(
+        features,
+        definitions=np.insert(features.definitions, first, indicators, axis=0),
+        edges=np.insert(features.edges, starts[first], [0.5] * n),
+        edge_starts=np.cumsum([0, *sizes], dtype=np.int64),
+    )
+    nodes = model.trees.nodes.copy()
+    nodes[nodes[:, FEATURE] >= first, FEATURE] += n
+    return replace(model, features=features, trees=model.trees._replace(nodes=nodes)), first
+
+
+def train_level_stumps(model: Model, data: Dataset, loss: Loss, n_threads: int) -> Model:
+    """Move each stump's value as a running mean would, over all the rows of its level so far."""
+    trees, definitions = model.trees, model.features.definitions
+    roots = trees.starts[:-1]
+    is_stump = (np.diff(trees.starts) == 3) & (model.gains[roots] == 0)  # a grown split gains
+    if not is_stump.any():
+        return model
+    logits = model.predictor.logits(data.table, lambda: n_threads)
+    logits += model.link.start(len(data), data.offsets) - model.link.base
+    values, covers = trees.values.copy(), model.covers.copy()
+    for root, weight in zip(roots[is_stump], trees.weights[is_stump], strict=True):
+        kind, column, code = definitions[trees.nodes[root, FEATURE]]
+        rows = np.flatnonzero(data.table.column(column) == code)
+        if kind == INDICATOR and len(rows):
+            seen = covers[root + 2] + PRIOR_WEIGHT
+            values[root + 2] += _shift(logits, rows, seen, data, loss) / weight
+            covers[[root, root + 2]] += len(rows)
+    return replace(model.with_leaves(values, model.accumulators), covers=covers)
+
+
+def _shift(logits: Array, rows: Array, n_seen: float, data: Dataset, loss: Loss) -> Array:
+    """Move the logits of `rows` together, against the pull of `n_seen` rows to stay."""
+    shift = np.zeros(logits.shape[1])
+    bound = np.inf if loss.subtracts_offsets else loss.step_bound(data.y) / 2
+    for _ in range(_NEWTON_STEPS):
+        gradient, hessian = (
+            d[rows].sum(axis=0, dtype=float) for d in data.derivatives(loss, logits)
+        )
+        inertia = np.maximum(hessian, 1e-6) * n_seen / len(rows)
+        step = np.clip(-(gradient + inertia * shift) / (hessian + inertia), -bound, bound)
+        logits[rows] += step
+        shift += step
+    return shift

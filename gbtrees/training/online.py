@@ -1,0 +1,130 @@
+"""Training a fitted model on new rows, with none of the old."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import pairwise
+
+import numpy as np
+
+from gbtrees.backends.leaf_table import Step
+from gbtrees.backends.rows import Backend
+from gbtrees.losses.base import Loss
+from gbtrees.model.model import Model
+from gbtrees.model.surgery import append_trees, restore_order
+from gbtrees.ops.buckets import Array
+from gbtrees.ops.randomness import derive_key, row_hashes
+from gbtrees.training.booster import Member
+from gbtrees.training.dataset import Dataset
+from gbtrees.training.featurizer import Featurizer
+from gbtrees.training.new_levels import absorb_statistics, train_level_stumps
+from gbtrees.training.recipe import Style
+from gbtrees.training.record import Fit, Pace
+from gbtrees.training.trainer import Trainer
+
+_BATCH_ROWS = 32
+_COUPLED_BATCH_ROWS = 256  # for a loss that compares rows with one another
+_CHUNK_LEAVES = 1 << 23  # found at once
+# The rate, in Newton steps of a typical recent row. Under a logit or log link, a few surprising rows
+# make most of that step, so less of it is taken.
+_RATE_OF_ERRORS, _RATE = 2.0, 0.6
+_REMEMBERED_ROWS = 200
+
+
+def update(
+    fit: Fit,
+    data: Dataset,
+    loss: Loss,
+    backend: Backend,
+    n_threads: int,
+    pace: float,
+    n_new_trees: int,
+) -> Fit:
+    """`fit` after a pass over `data`, whose levels it must know. `pace` multiplies the rate."""
+    loss = loss.linked(fit.model.link)
+    data = in_model_units(data, fit, loss)
+    features, later = absorb_statistics(fit.model.features, data, loss)
+    model = train_level_stumps(fit.model.with_features(features), data, loss, n_threads)
+    fit = _train_leaves(replace(fit, model=model), data, loss, backend, n_threads, pace)
+    model = _grow(fit, data, loss, backend, n_threads, n_new_trees) if n_new_trees else fit.model
+    if not (np.isfinite(model.trees.values).all() and np.isfinite(model.accumulators).all()):
+        raise ValueError("These rows are too far out of the model's scale. Nothing was changed.")
+    return replace(fit, model=model.with_features(later))
+
+
+def in_model_units(data: Dataset, fit: Fit, loss: Loss) -> Dataset:
+    """Without its rows of weight 0, and with targets and weights on the scales of `fit`."""
+    if data.weights is not None:
+        data = data.take(np.flatnonzero(data.weights))
+    with np.errstate(over="ignore"):
+        weights = (np.ones(len(data)) if data.weights is None else data.weights) / fit.mean_weight
+        data = replace(data, weights=weights.astype(np.float32)).with_targets(loss, fit.model.link)
+    assert data.weights is not None
+    for name, values in (("y", data.y), ("sample_weight", data.weights)):
+        if values.dtype == np.float32 and not abs(values).max() < 1e12:
+            raise ValueError(f"{name} is far out of the scale that the model was fitted on.")
+    return data
+
+
+def _train_leaves(
+    fit: Fit, data: Dataset, loss: Loss, backend: Backend, n_threads: int, pace: float
+) -> Fit:
+    model, parameters, recent = fit.model, fit.parameters, fit.recent
+    table = backend.leaf_table(model.trees, model.accumulators)
+    pace *= _RATE_OF_ERRORS if loss.subtracts_offsets else _RATE
+    bound = np.inf if loss.subtracts_offsets else loss.step_bound(data.y)
+    penalty = 1 / max(fit.mean_weight, 1) / max(int(model.covers[0]), 1)  # a row's share of them
+    l1, l2 = parameters.l1_regularization / model.link.unit, parameters.l2_regularization
+    for batch, leaves in _mini_batches(model, data, loss, n_threads):
+        logits = model.link.start(len(batch), batch.offsets) + table.partial_logits(leaves)
+        gradients, hessians = batch.derivatives(loss, logits)
+        recent = _remember(recent, gradients, hessians)
+        if recent.squares > 0 and recent.hessians > 0:
+            rate = pace * (recent.squares * recent.rows) ** 0.5 / recent.hessians
+            penalties = l1 * penalty * len(batch), l2 * penalty * len(batch)
+            step = Step(1 / len(leaves), min(rate, 1e12), bound, *penalties)
+            table.descend(leaves, gradients, hessians, step)
+    values, accumulators = table.retrieve()
+    restore_order(model, values, accumulators, fit.constraints.feature_directions(model.features))
+    return replace(fit, model=model.with_leaves(values, accumulators), recent=recent)
+
+
+def _remember(recent: Pace, gradients: Array, hessians: Array) -> Pace:
+    kept, width = _REMEMBERED_ROWS / (_REMEMBERED_ROWS + len(gradients)), gradients.shape[1]
+    squares = float(np.square(gradients, dtype=np.float64).sum()) / width
+    new = len(gradients), squares, float(hessians.sum(dtype=np.float64)) / width
+    return Pace(*(old * kept + more for old, more in zip(recent, new, strict=True)))
+
+
+def _mini_batches(
+    model: Model, data: Dataset, loss: Loss, n_threads: int
+) -> Iterator[tuple[Dataset, Array]]:
+    """Shuffled, so that sorted rows leave no bias; and the leaves that their rows reach."""
+    size = _BATCH_ROWS if loss.is_pointwise else _COUPLED_BATCH_ROWS
+    groups = np.arange(len(data)) if data.groups is None or loss.is_pointwise else data.groups
+    hashes = row_hashes(len(data), int(groups.max()) + 1)[groups]
+    order = np.argsort(hashes, kind="stable")
+    evenly = np.linspace(0, len(data), -(-len(data) // size) + 1)[:-1].astype(np.int64)
+    ends = [*np.unique(hashes[order].searchsorted(hashes[order][evenly])).tolist(), len(data)]
+    per_chunk = max(_CHUNK_LEAVES // len(model.rounds) // size, 1)
+    for first in range(0, len(ends) - 1, per_chunk):
+        own = ends[first : first + per_chunk + 1]
+        leaves = model.predictor.leaves(data.table.take(order[own[0] : own[-1]]), n_threads)
+        for start, stop in pairwise(own):
+            yield data.take(order[start:stop]), leaves[:, start - own[0] : stop - own[0]].copy()
+
+
+def _grow(
+    fit: Fit, data: Dataset, loss: Loss, backend: Backend, n_threads: int, n_trees: int
+) -> Model:
+    """The model with more trees, boosted on from its own logits."""
+    model, link = fit.model, fit.model.link
+    moved = (model.predictor.logits(data.table, lambda: n_threads) - link.base) * link.scale
+    data = replace(data, offsets=moved + (0 if data.offsets is None else data.offsets))
+    parameters = replace(fit.parameters, n_estimators=n_trees, n_bags=1, early_stopping=False)
+    key = derive_key(fit.seed, len(model.rounds))
+    settings = parameters.max_bins, key, n_threads, fit.constraints
+    featurizer, member = Featurizer(data, loss, *settings, is_frozen=True), Member()
+    plan = parameters, Style(), max(fit.mean_weight, 1), None, None
+    Trainer(featurizer, link, *plan, backend).train_bag([member], model.features)
+    nodes, values, accumulators, covers, gains = zip(*member.trees, strict=True)
+    return append_trees(model, nodes, values, accumulators, covers, gains, parameters.learning_rate)
