@@ -28,5 +28,5 @@ class Exporting:
             Whether to add a last input, "offset", which is added to the raw prediction.
         """
         fitted, has_offset = self._fitted, check("offset", offset, BOOLEAN)
-        output = "identity" if fitted.classes is None else "softmax"
-        return export(fitted.fit.model, output, fitted.classes, has_offset, type(self).__name__)
+        model, name = fitted.fit.model, type(self).__name__
+        return export(model, fitted.output, fitted.classes, has_offset, name)

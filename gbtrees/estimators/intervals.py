@@ -1,9 +1,128 @@
-"""Prediction intervals and sets."""
+"""Prediction intervals and sets, and the calibration that each fit leaves for them."""
+
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from gbtrees.estimators.arguments import offsets_of
+from gbtrees.estimators.base import GBTrees
+from gbtrees.estimators.placement import predict_logits
+from gbtrees.estimators.state import Fitted
+from gbtrees.losses.outputs import outputs
+from gbtrees.ops.buckets import Array
+from gbtrees.training.conformal import Margins, Scores, calibrate_margins, calibrate_sets, sets_of
+from gbtrees.training.conformal_spread import arrays_under
+from gbtrees.training.dataset import Dataset
+from gbtrees.training.held_out import HeldOut
+from gbtrees.training.parameters import BOOLEAN, FRACTION, check
+from gbtrees.training.record import Fit
+
+_PREFIX = "calibration/"
+_MARGINS: WeakKeyDictionary[Fit, Margins] = WeakKeyDictionary()  # reading them takes milliseconds
 
 
-class Intervals:
-    pass
+class _Calibrated(GBTrees):
+    def _learn_extras(
+        self, fitted: Fitted, data: Dataset, held_out: HeldOut | None, n_threads: int
+    ) -> dict[str, Array]:
+        if held_out is None or not len(held_out.data):
+            return {}
+        with np.errstate(over="ignore", invalid="ignore"):
+            predictions = _predictions(held_out.raw, fitted)
+        if not np.isfinite(predictions).all():
+            return {}
+        calibration = self._calibrate(fitted, held_out.data, predictions, n_threads)
+        return {_PREFIX + name: array for name, array in calibration.to_arrays().items()}
+
+    @classmethod
+    def _check_extras(cls, fitted: Fitted) -> None:
+        try:
+            if fitted.extras:
+                cls._calibration(fitted)
+        except KeyError as error:
+            raise ValueError(f"its calibration lacks {error}") from error
+        except (ArithmeticError, LookupError, RecursionError, TypeError, ValueError) as error:
+            raise ValueError(f"in its calibration, {error}") from error
+
+    @staticmethod
+    def _calibrate(fitted: Fitted, data: Dataset, predictions: Array, n_threads: int) -> Any:
+        raise NotImplementedError
+
+    @staticmethod
+    def _calibration(fitted: Fitted) -> Any:
+        """What `_calibrate` returned, rebuilt from its stored arrays and checked."""
+        raise NotImplementedError
 
 
-class Sets:
-    pass
+class Intervals(_Calibrated):
+    def predict_interval(self, X: Any, coverage: float = 0.9, *, offset: Any = None) -> Array:
+        """Lower and upper bounds on each row's target, wider where errors tend to be larger.
+
+        They hold the targets of about `coverage` of the rows that are like those held out in `fit`.
+        The shape is (n_rows, 2), or (n_rows, n_outputs, 2) for several targets.
+        """
+        fitted, coverage = self._fitted, check("coverage", coverage, FRACTION)
+        if fitted.fit not in _MARGINS:
+            _MARGINS[fitted.fit] = self._calibration(fitted)
+        model, table = fitted.fit.model, self._read(X, fitted)
+        offsets = offsets_of(offset, table.n_rows, len(model.link.base), fitted.output)
+        centres = _predictions(model.link.raw(predict_logits(self, model, table), offsets), fitted)
+        bounds = _MARGINS[fitted.fit].intervals(table, centres, coverage, self._count_threads())
+        return bounds[:, 0] if bounds.shape[1] == 1 else bounds
+
+    @staticmethod
+    def _calibrate(fitted: Fitted, data: Dataset, predictions: Array, n_threads: int) -> Margins:
+        merits = fitted.fit.model.column_gains()
+        return calibrate_margins(data, predictions, merits, fitted.fit.seed, n_threads)
+
+    @staticmethod
+    def _calibration(fitted: Fitted) -> Margins:
+        model = fitted.fit.model
+        n_outputs = 1 if fitted.output == "sorted" else len(model.link.base)
+        return Margins.from_arrays(_stored(fitted), model.features.schema, n_outputs)
+
+
+class Sets(_Calibrated):
+    def predict_set(
+        self, X: Any, coverage: float = 0.9, *, allow_empty: bool = True, offset: Any = None
+    ) -> Array:
+        """Which of `classes_` each row may have: booleans of shape (n_rows, n_classes).
+
+        The sets hold the true class, or all the true labels, of about `coverage` of the rows that
+        are like those held out in `fit`. A model that is more accurate than that leaves the sets of
+        its least sure rows empty. With ``allow_empty=False`` they get their likeliest class, and
+        the coverage is then at least the accuracy.
+        """
+        fitted, coverage = self._fitted, check("coverage", coverage, FRACTION)
+        scores = self._calibration(fitted)
+        probabilities = _predictions(self._raw(X, fitted, offset), fitted)
+        sets = sets_of(probabilities, scores, coverage)
+        if not check("allow_empty", allow_empty, BOOLEAN):
+            sets[np.arange(len(sets)), probabilities.argmax(axis=1)] = True
+        return sets
+
+    @staticmethod
+    def _calibrate(fitted: Fitted, data: Dataset, predictions: Array, n_threads: int) -> Scores:
+        return calibrate_sets(predictions, data.y)
+
+    @staticmethod
+    def _calibration(fitted: Fitted) -> Scores:
+        return Scores.from_arrays(_stored(fitted), 1)
+
+
+def _stored(fitted: Fitted) -> dict[str, Array]:
+    if arrays := arrays_under(fitted.extras, _PREFIX):
+        return arrays
+    raise ValueError(
+        "Intervals and sets are calibrated on rows that fit held out, and this model has no "
+        'calibration. Nothing is held out under preset="plain", with early_stopping=False or '
+        "below 100 rows. Fit with early_stopping=True, or pass X_val and y_val."
+    )
+
+
+def _predictions(raw: Array, fitted: Fitted) -> Array:
+    """A column for each target or class. Several quantiles give their middle one."""
+    if fitted.output == "sorted":
+        return np.median(raw, axis=1, keepdims=True)
+    return outputs(raw, fitted.output).reshape(len(raw), -1)

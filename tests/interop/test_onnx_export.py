@@ -14,6 +14,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from samples import TASKS, estimator_for, fitted, mixed_frame, numbers
 from scipy import sparse
 from sklearn.exceptions import NotFittedError
+from tasks import KINDS, task
 
 from gbtrees import GBTreesClassifier, GBTreesRegressor
 from gbtrees.data.bucketizer import Bucketizer
@@ -75,6 +76,26 @@ def test_default_model_agrees_on_a_raw_frame_with_unseen_levels_and_new_blanks(t
     X.loc[::11, ["shop", "plan", "noise"]] = None
     assert_agrees(model, X)
     assert_agrees(model, X[:1])
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_every_loss_ends_in_its_own_link_after_any_offset(kind):
+    model, X, y, more = task(kind)
+    model.fit(X, y, **more)
+    width = 1 if kind == "quantiles" else len(model_of(model).link.base)
+    offset = np.random.default_rng(0).normal(size=(len(X), width))
+    outputs = run(model.to_onnx(offset=True), X, offset=offset)
+    methods = [model.predict, *([model.predict_proba] if len(outputs) > 1 else [])]
+    for found, method in zip(outputs, methods, strict=True):
+        expected = method(X, offset=offset.squeeze())
+        assert_allclose(found.reshape(expected.shape) * 1.0, expected * 1.0, rtol=1e-12)
+
+
+def test_quantiles_that_cross_are_sorted():
+    model, X, y, _ = task("quantiles", n_estimators=30, learning_rate=0.5)
+    model.set_params(quantile=[0.49, 0.5, 0.51]).fit(X, y)
+    assert (np.diff(model._raw(X, model._fitted)) < 0).any()
+    assert_array_equal(run(model.to_onnx(), X)[0], model.predict(X))
 
 
 @pytest.mark.parametrize("threads", [1, 3])

@@ -10,17 +10,19 @@ from gbtrees.interop.onnx.features import compute_inputs
 from gbtrees.interop.onnx.graph import Graph, Tensor, concatenate
 from gbtrees.interop.onnx.inputs import input_names, read_columns
 from gbtrees.interop.onnx.trees import add_trees
+from gbtrees.losses.base import Output
 from gbtrees.model.model import Model
 from gbtrees.ops.buckets import Array
 from gbtrees.ops.ensemble import FEATURE
 
 
-def export(model: Model, output: str, classes: Array | None, has_offset: bool, name: str) -> Any:
-    """The ``onnx.ModelProto`` of a model whose raw predictions go through the function `output`."""
+def export(model: Model, output: Output, classes: Array | None, has_offset: bool, name: str) -> Any:
+    """The ``onnx.ModelProto``. Without `classes`, its one output is the prediction."""
     graph, width = Graph(input_names(model.features.schema)), len(model.link.base)
     raw = _raw(graph, model)
     if has_offset:
-        raw += graph.input(graph.free_name("offset"), np.float64, width, "Added before the link.")
+        size = 1 if output == "sorted" else width
+        raw += graph.input(graph.free_name("offset"), np.float64, size, "Added before the link.")
     if classes is None:
         graph.output("prediction", _predictions(raw, output, width), [width])
         return graph.finish(name, {})
@@ -43,11 +45,11 @@ def _raw(graph: Graph, model: Model) -> Tensor:
     return add_trees(inputs, model.trees, link.base).astype(np.float64) * link.scale + link.shift
 
 
-def _predictions(raw: Tensor, output: str, width: int) -> Tensor:
+def _predictions(raw: Tensor, output: Output, width: int) -> Tensor:
     if output == "sorted":
         inputs = [raw, raw.graph.constant([width], np.int64)]
         return raw.graph.apply("TopK", inputs, raw.dtype, {"largest": 0}, n_outputs=2)
-    return {"identity": lambda: raw, "exp": lambda: raw.apply("Exp")}[output]()
+    return raw.apply("Exp") if output == "exp" else raw
 
 
 def _sigmoid(raw: Tensor) -> Tensor:

@@ -1,0 +1,1 @@
+"""ONNX agreement and conformal coverage on a suite."""

@@ -1,0 +1,137 @@
+"""The spread: how large a row's error is likely to be, beside the usual error.
+
+Two small models learn it from the columns and the prediction, each on half of the held-out rows.
+Each describes the other's half for calibration, and their mean describes new rows. They have
+features of their own, so they outlive any change to the main model's.
+"""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, fields, replace
+from itertools import islice
+from typing import Self
+
+import numpy as np
+
+from gbtrees.backends.threads import ThreadBackend
+from gbtrees.data.schema import Column, Schema
+from gbtrees.data.table import MatrixStore, Table
+from gbtrees.losses.regression import SquaredError
+from gbtrees.model.model import Model
+from gbtrees.model.storage import model_from_data, model_to_data, take
+from gbtrees.ops.buckets import Array
+from gbtrees.ops.randomness import derive_key
+from gbtrees.ops.threads import parallel_map
+from gbtrees.training.constraints import Constraints
+from gbtrees.training.dataset import TINY_ROWS, Dataset
+from gbtrees.training.fit import Job, fit
+from gbtrees.training.folds import deal
+from gbtrees.training.parameters import AUTO, Parameters
+
+_MAX_COLUMNS = 16
+_MAX_LEVELS = 1000  # a level's statistics would be stored, but rest on a row or two
+_LEAST_ROOT = 0.15  # of the mean
+_PARAMETERS = replace(
+    Parameters(**{field.name: AUTO for field in fields(Parameters)}),
+    preset="plain",
+    n_estimators=12,
+    learning_rate=0.35,
+    max_depth=4,
+    min_samples_leaf=40,
+    l2_regularization=60.0,
+    max_bins=32,
+    early_stopping=True,
+    n_iter_no_change=3,
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Spread:
+    """The models predict the error's square root, which an outlier hardly moves, over its mean."""
+
+    columns: Array  # int32: those that the models read, before the predictions
+    models: tuple[Model, ...]  # none if the rows were too few
+
+    def of(self, table: Table, predictions: Array, n_threads: int) -> Array:
+        if not self.models:
+            return np.ones_like(predictions)
+        signs = _signs(table, self.columns, predictions)
+        return _squared(np.mean([_roots(model, signs, n_threads) for model in self.models], axis=0))
+
+    def to_arrays(self) -> dict[str, Array]:
+        """The models' headers are stored as the code points of their JSON, less the schema."""
+        arrays, headers = {"spread/columns": self.columns}, []
+        for i, model in enumerate(self.models):
+            header, own = model_to_data(model)
+            headers.append({name: part for name, part in header.items() if name != "schema"})
+            arrays |= {f"spread/{i}/{name}": array for name, array in own.items()}
+        return arrays | {"spread/headers": np.array([*json.dumps(headers).encode()], np.int32)}
+
+    @classmethod
+    def from_arrays(cls, arrays: Mapping[str, Array], schema: Schema, n_outputs: int) -> Self:
+        columns = take(arrays, "spread/columns", "int32", (None,))
+        if ((columns < 0) | (columns >= len(schema.columns))).any():
+            raise ValueError("the spread reads an unknown column")
+        shared = {"schema": _schema_of_signs(schema, columns, n_outputs).to_dict()}
+        headers = json.loads(bytes(take(arrays, "spread/headers", "int32", (None,)).tolist()))
+        models = tuple(
+            model_from_data(header | shared, arrays_under(arrays, f"spread/{i}/"))
+            for i, header in enumerate(headers)
+        )
+        if any(len(model.link.base) != n_outputs for model in models):
+            raise ValueError("the spread does not fit the target")
+        return cls(columns, models)
+
+
+def arrays_under(arrays: Mapping[str, Array], prefix: str) -> dict[str, Array]:
+    return {name.removeprefix(prefix): a for name, a in arrays.items() if name.startswith(prefix)}
+
+
+def fit_spread(
+    data: Dataset, predictions: Array, errors: Array, merits: Array, key: int, n_threads: int
+) -> tuple[Spread, Array]:
+    """The spread, and that of each of these rows by the model that did not learn from it."""
+    roots, columns = np.sqrt(errors), _choose_columns(data.table.schema, merits)
+    roots /= roots.mean(axis=0).clip(1e-300)
+    targets = roots[:, 0] if roots.shape[1] == 1 else roots
+    rows = Dataset(_signs(data.table, columns, predictions), targets, groups=data.groups)
+    places = deal(rows, derive_key(key, "spread"))
+    if len(rows) < TINY_ROWS or places.n_places < 2:
+        return Spread(columns[:0], ()), np.ones_like(errors)
+    halves = places.split(0, 2, 0.5)
+    job = Job(SquaredError(), _PARAMETERS, Constraints(), key, n_threads=1, backend=ThreadBackend())
+    held_out = np.empty_like(roots)
+
+    def train(half: int) -> Model:
+        other = rows.take(halves[1 - half])
+        model = fit(rows.take(halves[half]), other, job)[0].model
+        held_out[halves[1 - half]] = _roots(model, other.table, 1)
+        return model
+
+    return Spread(columns, tuple(parallel_map(train, range(2), n_threads))), _squared(held_out)
+
+
+def _choose_columns(schema: Schema, merits: Array) -> Array:
+    order = np.argsort(-merits, kind="stable")
+    usable = (j for j in order if len(schema.columns[j].levels) <= _MAX_LEVELS)
+    return np.sort(np.fromiter(islice(usable, _MAX_COLUMNS), np.int32))
+
+
+def _schema_of_signs(schema: Schema, columns: Array, n_outputs: int) -> Schema:
+    chosen = [schema.columns[j] for j in columns] + [Column("", "number")] * n_outputs
+    return Schema(tuple(replace(c, name=f"x{j}") for j, c in enumerate(chosen)), named=False)
+
+
+def _signs(table: Table, columns: Array, predictions: Array) -> Table:
+    """What the spread is told from: some columns, then the predictions."""
+    matrix = np.vstack([*map(table.column, columns.tolist()), predictions.T]).T
+    schema = _schema_of_signs(table.schema, columns, predictions.shape[1])
+    return Table(schema, MatrixStore(matrix), table.n_rows)
+
+
+def _roots(model: Model, signs: Table, n_threads: int) -> Array:
+    return model.link.raw(model.predictor.logits(signs, lambda: n_threads))
+
+
+def _squared(roots: Array) -> Array:
+    return roots.clip(_LEAST_ROOT) ** 2
