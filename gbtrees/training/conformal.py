@@ -115,13 +115,14 @@ def calibrate_margins(
     """`merits` says which columns to prefer as signs of the spread, if they are many."""
     y = data.y.reshape(predictions.shape)
     halves = y / 2 - predictions / 2  # which cannot overflow
-    units = _or_one(np.abs(halves).max(axis=0))
-    errors = halves / units
-    spread, spreads = fit_spread(data, predictions, np.abs(errors), merits, key, n_threads)
-    both = np.stack([-errors, errors]).clip(0) / spreads
-    sides = both.sum(axis=1) / np.count_nonzero(both, axis=1).clip(1)
-    sides = _or_one(np.where(sides > 0, sides, sides[::-1]))
-    scores = Scores.of((both / sides[:, None]).max(axis=0))
+    units = np.array([_large_error(column) for column in halves.T])
+    with np.errstate(over="ignore"):
+        errors = (np.stack([-halves, halves]) / units).clip(0, 1e100)  # [side, row, output]
+    usual = errors.clip(max=1)  # an outlier counts in the ranks, but shapes no interval
+    spread, spreads = fit_spread(data, predictions, usual.max(axis=0), merits, key, n_threads)
+    sides = (usual / spreads).sum(axis=1) / np.count_nonzero(usual, axis=1).clip(1)
+    sides = np.where(sides > 0, sides, sides[::-1]).clip(1e-100)
+    scores = Scores.of((errors / spreads / sides[:, None]).max(axis=0))
     domain = np.array([(y >= 0).all(axis=0), (y % 1 == 0).all(axis=0)], np.int32)
     limits = np.finfo(np.float64)
     with np.errstate(over="ignore"):
@@ -129,5 +130,6 @@ def calibrate_margins(
     return Margins(scores, spread, sides, domain)
 
 
-def _or_one(values: Array) -> Array:
-    return np.where(values > 0, values, 1)
+def _large_error(errors: Array) -> float:
+    sizes = np.abs(errors[errors != 0])
+    return float(np.quantile(sizes, 0.99, method="lower")) if len(sizes) else 1.0

@@ -166,6 +166,30 @@ def test_intervals_scale_with_the_target(scale):
     assert_allclose(new_rows_bounds(X, y * scale) / scale, new_rows_bounds(X, y), atol=1e-3)
 
 
+@pytest.mark.parametrize("n_rows", [1, 2, 99, 100, 101])
+def test_a_few_validation_rows_are_enough_for_a_low_coverage(n_rows):
+    X, y = mixed_frame(400)
+    model = estimator_for().fit(X[n_rows:], y[n_rows:], X_val=X[:n_rows], y_val=y[:n_rows])
+    covered = inside(model.predict_interval(X[:n_rows], 0.5).round(9), y[:n_rows].round(9))
+    assert 0.45 <= covered.mean() <= 0.55 + 1 / n_rows
+
+
+@pytest.mark.parametrize("n_groups", [3, 7])
+def test_a_few_large_groups_still_give_intervals(n_groups):
+    X, y = numbers(900)
+    groups = np.minimum(np.arange(900) ** 0.3, n_groups).astype(int) % n_groups
+    assert (widths(quick().fit(X, y, groups=groups).predict_interval(X, 0.5)) > 0).all()
+
+
+def test_an_outlier_does_not_widen_the_other_rows_intervals():
+    X, y = uneven_noise()
+    held = {"X_val": X[1000:N_FIT], "y_val": y[1000:N_FIT].copy()}
+    before = widths(estimator_for().fit(X[:1000], y[:1000], **held).predict_interval(X))
+    held["y_val"][0] = 1e12
+    after = widths(estimator_for().fit(X[:1000], y[:1000], **held).predict_interval(X))
+    assert after.mean() == pytest.approx(before.mean(), rel=0.05)
+
+
 def test_a_constant_target_has_intervals_of_no_width():
     X = numbers()[0]
     assert_array_equal(

@@ -4,12 +4,11 @@ import pandas as pd
 import pytest
 from samples import mixed_frame, target_for
 
-pytest.importorskip("lightgbm")
-
 from benchmarks.trust.__main__ import main
 
 
 def test_the_report_has_agreement_and_coverage_for_each_table(tmp_path, capsys):
+    pytest.importorskip("lightgbm")
     X, y = mixed_frame(800)
     tasks = ["regression", "binary"]
     pd.DataFrame({"name": tasks, "task": tasks}).to_csv(tmp_path / "index.csv")
