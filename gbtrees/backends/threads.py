@@ -70,14 +70,22 @@ class ThreadBackend:
 
 
 class ThreadRows(Rows):
-    """The Rows protocol on threads. Rows that are only measured need no `growth`."""
+    """The Rows protocol on threads. Rows that are only measured need no `growth`.
+
+    `n_rows_before` counts the rows that are held elsewhere and come before these.
+    """
 
     def __init__(
-        self, data: RowData, loss: Loss, n_threads: int, growth: Growth | None = None
+        self,
+        data: RowData,
+        loss: Loss,
+        n_threads: int,
+        growth: Growth | None = None,
+        n_rows_before: int = 0,
     ) -> None:
         n_rows = len(data.logits)
         self.total_weight = n_rows * (1.0 if data.weights is None else mean(data.weights))
-        self._buckets, self._loss = data.buckets, loss
+        self._buckets, self._loss, self._n_rows_before = data.buckets, loss, n_rows_before
         self._n_threads = n_threads if data.logits.size >= _MIN_PARALLEL_LOGITS else 1
         n_shards = max(-(-n_rows // SHARD_ROWS), 1)
         if n_threads > 1:
@@ -127,13 +135,14 @@ class ThreadRows(Rows):
                 gradients.shape,
                 self._words.whole[first_row * self._n_words :],
             )
+            position = self._n_rows_before + first_row
             sums = quantize(
-                gradients.ravel(), hessians.ravel(), *draw[:3], first_row * n_logits, words
+                gradients.ravel(), hessians.ravel(), *draw[:3], position * n_logits, words
             )
             if self._n_words > n_logits:
                 add_counts(words, n_rows, n_logits)
             order = self._order.order[first_row : first_row + n_rows]
-            n_kept = sample_rows(draw.subsample, draw.sampling_key, first_row, order)
+            n_kept = sample_rows(draw.subsample, draw.sampling_key, position, order)
             self._order.ranges[shard.number, 0] = first_row, first_row + n_kept
             return sums
 

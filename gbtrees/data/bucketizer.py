@@ -66,7 +66,19 @@ class Bucketizer:
         )
         return buckets
 
+    def bucketize_among(self, table: Table, n_threads: int, buckets: Array) -> None:
+        """Write the rows `wanted` of `buckets`, which has one for every feature."""
+
+        def fill(rows: slice) -> None:
+            own = np.empty((len(self.wanted), rows.stop - rows.start), np.uint8)
+            self.fill(table.block(rows), own, 0)
+            buckets[self.wanted, rows] = own
+
+        parallel_map(
+            fill, slices(table.n_rows * bool(len(self.wanted)), self.chunk_rows), n_threads
+        )
+
     def refresh_scores(self, buckets: Array) -> None:
-        """Compute the scores again, after their inputs' buckets were changed."""
+        """Compute the scores from their inputs' present buckets."""
         for rows in slices(buckets.shape[1] if len(self._scores) else 0, self.chunk_rows):
             self.fill_scores(buckets, rows.start, rows.stop - rows.start)

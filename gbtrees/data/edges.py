@@ -11,11 +11,15 @@ from gbtrees.ops.randomness import row_hashes
 SAMPLE_ROWS = 200_000
 
 
-def sample_of(n_rows: int, size: int, key: int) -> Array | slice:
-    """About `size` of the rows, in order, or all of them."""
+def sample_of(n_rows: int, size: int, key: int, span: range | None = None) -> Array | slice:
+    """About `size` of the rows, in order, or all of them.
+
+    With a `span`, only those of them that lie in it, counted from its start.
+    """
     if n_rows <= size:
         return slice(None)
-    return np.flatnonzero(row_hashes(key, n_rows) < size * 2**32 // n_rows)
+    span = range(n_rows) if span is None else span
+    return np.flatnonzero(row_hashes(key, len(span), span.start) < size * 2**32 // n_rows)
 
 
 def edges_of(values: Array, max_bins: int, n_more_zeros: int = 0) -> Array:

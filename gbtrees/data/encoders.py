@@ -5,24 +5,28 @@ row is described by the rows of earlier stages only. Each stage's sums are integ
 across slices of the rows. Rows that were not trained on are described by all the training rows.
 """
 
-from dataclasses import dataclass, replace
-from typing import NamedTuple
+from dataclasses import dataclass
+from operator import attrgetter, getitem
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from gbtrees.data.reductions import mean_over, totals_over
 from gbtrees.data.schema import Schema
+from gbtrees.data.slices import Slices
 from gbtrees.data.table import Table
 from gbtrees.ops.buckets import Array
 from gbtrees.ops.randomness import row_hashes
 from gbtrees.ops.statistics import UNIT, ordered_means
-from gbtrees.ops.sums import mean
+from gbtrees.ops.threads import slices
 
 COUNT = 0  # the slot of a level's share of the rows; the mean targets follow
 PRIOR_WEIGHT = 3.0  # a level's mean starts as if this many rows had had the overall mean
 MAX_KEYS = 2**62
 
 _N_STAGES = 128
+_SUMS_AT_ONCE = 1 << 22  # that all the slices together send for a batch of stages
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,34 +39,56 @@ class Encoder:
     counts: Array  # float32 [key]: the weight behind each mean
 
 
+class Levels(NamedTuple):
+    keys: Array  # int64, ascending
+    places: Slices[Array]  # int32: each row's place among the keys; past the end if it is unseen
+
+    def among(self, keys: Array) -> "Levels":
+        """The same rows, placed among more keys."""
+        if len(keys) == len(self.keys):
+            return self
+        return Levels(keys, self.places.map(_moved, self.keys, keys))
+
+
 class Stages(NamedTuple):
+    """Of one slice's rows."""
+
     order: Array  # the rows, stage by stage
     ends: Array
+
+
+class _Averaged(NamedTuple):
+    targets: Array  # float32 [n_statistics, n_rows]
+    weights: Array  # float32 [n_rows]
 
 
 class LevelTargets(NamedTuple):
     """What is averaged by level."""
 
-    targets: Array  # float32 [n_statistics, n_rows]
-    weights: Array  # float32 [n_rows]
+    rows: Slices[_Averaged]
     priors: Array  # each target's overall mean
-    stages: Stages
 
 
-def level_targets(
-    targets: Array, weights: Array | None, groups: Array | None, key: int
-) -> LevelTargets:
-    """Deal the rows into stages. A group stays together, so its rows never see one another."""
-    n_rows = targets.shape[1]
-    hashes = (
-        row_hashes(key, n_rows) if groups is None else row_hashes(key, groups.max() + 1)[groups]
-    )
+def level_targets(targets: Slices[Array], weights: Slices[Array] | None) -> LevelTargets:
+    n_statistics = targets.collect(len)[0]
+    priors = [mean_over(targets.map(getitem, k), weights) for k in range(n_statistics)]
+    return LevelTargets(targets.map(_averaged, weights), np.array(priors))
+
+
+def _averaged(targets: Array, weights: Array | None) -> _Averaged:
+    return _Averaged(targets, np.ones(targets.shape[1], np.float32) if weights is None else weights)
+
+
+def deal_stages(span: range, groups: Array | None, key: int) -> Stages:
+    """Deal the rows in `span`. A group stays together, so its rows never see one another."""
+    if groups is None:
+        hashes = row_hashes(key, len(span), span.start)
+    else:
+        hashes = row_hashes(key, groups.max() + 1)[groups]
     # Early stages are short, since their rows know least and learn most from each new row.
     stages = (np.cbrt(hashes / 2**32) * _N_STAGES).astype(np.uint8)
-    ends = np.cumsum(np.bincount(stages))
-    priors = np.array([mean(target, weights) for target in targets])
-    weights = np.ones(n_rows, np.float32) if weights is None else weights
-    return LevelTargets(targets, weights, priors, Stages(np.argsort(stages, kind="stable"), ends))
+    ends = np.cumsum(np.bincount(stages, minlength=_N_STAGES))
+    return Stages(np.argsort(stages, kind="stable"), ends)
 
 
 def key_factors(schema: Schema, columns: tuple[int, ...]) -> list[int]:
@@ -73,13 +99,15 @@ def key_factors(schema: Schema, columns: tuple[int, ...]) -> list[int]:
     return factors
 
 
-def find_levels(
-    table: Table, columns: tuple[int, ...], keys: Array | None = None
-) -> tuple[Array, Array]:
-    """The keys of the rows' levels, and each row's place among them (past the end if unseen).
+def find_levels(tables: Slices[Table], columns: tuple[int, ...]) -> Levels:
+    found = tables.map(levels_of, columns)
+    first, *rest = found.collect(lambda own: own[0])
+    keys = np.unique(np.concatenate([first, *rest])) if rest else first
+    return Levels(keys, found.map(lambda own: _moved(own[1], own[0], keys)))
 
-    `keys`, if given, must include those of the rows.
-    """
+
+def levels_of(table: Table, columns: tuple[int, ...]) -> tuple[Array, Array]:
+    """The keys of one table's levels, and its rows' places among them."""
     *factors, n_possible = key_factors(table.schema, columns)
     row_keys, is_unseen = np.zeros(table.n_rows, np.int64), np.zeros(table.n_rows, bool)
     for j, factor in zip(columns, factors, strict=True):
@@ -90,30 +118,87 @@ def find_levels(
     if len(columns) == 1:
         keys, places = np.arange(n_possible), row_keys
     else:
-        places, found = pd.factorize(row_keys, sort=True)
-        keys, places = (found, places) if keys is None else (keys, keys.searchsorted(found)[places])
+        places, keys = pd.factorize(row_keys, sort=True)
     places[is_unseen] = len(keys)
     return keys, places.astype(np.int32)
 
 
-def encode(
-    columns: tuple[int, ...], keys: Array, places: Array, targets: LevelTargets
-) -> tuple[Encoder, Array]:
-    """The encoder of some rows, and those rows' own leak-free means ``[n_statistics, n_rows]``."""
-    ordered = np.empty(targets.targets.shape)
-    statistics = np.empty((len(ordered) + 1, len(keys) + 1), np.float32)
-    for k, prior in enumerate(targets.priors):
-        sums = np.zeros((len(keys) + 1, 2), np.int64)
-        rows = places, targets.targets[k], targets.weights, *targets.stages
-        ordered_means(*rows, prior, PRIOR_WEIGHT, sums, ordered[k])
-        sums[-1] = 0
-        totals, counts = sums.T * UNIT
-        statistics[k + 1] = (totals + prior * PRIOR_WEIGHT) / (counts + PRIOR_WEIGHT)
-    statistics[COUNT] = np.bincount(places, minlength=len(keys) + 1) / len(places)
-    statistics[COUNT, -1] = 0
-    return Encoder(columns, keys, statistics, counts[:-1].astype(np.float32)), ordered
+def _moved(places: Array, keys: Array, more_keys: Array) -> Array:
+    if len(more_keys) == len(keys):
+        return places
+    return np.append(more_keys.searchsorted(keys), len(more_keys)).astype(np.int32)[places]
 
 
-def with_means_of(encoder: Encoder, other: Encoder) -> Encoder:
-    """`encoder`'s shares of the rows, with `other`'s mean targets."""
-    return replace(other, statistics=np.vstack([encoder.statistics[:1], other.statistics[1:]]))
+def encode(columns: tuple[int, ...], levels: Levels, targets: LevelTargets) -> Encoder:
+    """The encoder of some rows."""
+    keys, places = levels
+    sums = sum(places.collect(_level_sums, targets.rows, len(keys) + 1))
+    shares = totals_over(places, None, len(keys) + 1)
+    shares = np.append(shares[:-1] / shares.sum(), 0)
+    return _encoder(columns, keys, shares, sums, targets.priors)
+
+
+def encode_in_stages(
+    encoder: Encoder, levels: Levels, targets: LevelTargets, stages: Slices[Stages]
+) -> tuple[Encoder, Slices[Array]]:
+    """`encoder` with the mean targets of some rows, and those rows' own leak-free means.
+
+    `levels` has the keys of `encoder`.
+    """
+    priors = targets.priors
+    rows = levels.places.map(_StagedRows, targets.rows, stages, priors)
+    sums = np.zeros((len(priors), len(encoder.keys) + 1, 2), np.int64)
+    if len(rows) == 1:  # no other slice adds to the sums between two stages
+        (sums,) = rows.collect(_StagedRows.describe, slice(0, _N_STAGES), sums)
+    else:
+        for batch in slices(_N_STAGES, max(_SUMS_AT_ONCE // (sums.size * len(rows)), 1)):
+            added = np.sum(rows.collect(_StagedRows.sum_stages, batch, sums.shape), axis=0)
+            running = np.cumsum([sums, *added], axis=0)
+            rows.collect(_StagedRows.describe_stages, batch, running[:-1])
+            sums = running[-1]
+    own = _encoder(encoder.columns, encoder.keys, encoder.statistics[COUNT], sums, priors)
+    return own, rows.map(attrgetter("means"))
+
+
+class _StagedRows:
+    """One slice's rows. Sums are int64 ``[statistic, level, 2]``, as `ordered_means` takes them."""
+
+    def __init__(self, places: Array, rows: _Averaged, stages: Stages, priors: Array) -> None:
+        self._places, self._rows, self._stages, self._priors = places, rows, stages, priors
+        self.means = np.empty(rows.targets.shape)
+
+    def describe(self, stages: slice, sums: Array) -> Array:
+        """Give the rows of `stages` their means, from the `sums` before them, and add them in."""
+        order, ends = self._stages
+        start = ends[stages.start - 1] if stages.start else 0
+        chosen = self._rows.weights, order[start:], ends[stages] - start
+        for k, (targets, prior) in enumerate(zip(self._rows.targets, self._priors, strict=True)):
+            ordered_means(
+                self._places, targets, *chosen, prior, PRIOR_WEIGHT, sums[k], self.means[k]
+            )
+        return sums
+
+    def describe_stages(self, stages: slice, sums: Array) -> None:
+        """As `describe`, with the sums before each stage."""
+        for stage, before in enumerate(sums.copy(), stages.start):
+            self.describe(slice(stage, stage + 1), before)
+
+    def sum_stages(self, stages: slice, shape: tuple[int, ...]) -> Array:
+        each = (slice(stage, stage + 1) for stage in range(stages.start, stages.stop))
+        return np.array([self.describe(stage, np.zeros(shape, np.int64)) for stage in each])
+
+
+def _level_sums(places: Array, rows: _Averaged, n_levels: int) -> Any:
+    one_stage = Stages(np.arange(len(places)), np.array([len(places)]))
+    staged = _StagedRows(places, rows, one_stage, np.zeros(len(rows.targets)))
+    return staged.describe(slice(0, 1), np.zeros((len(rows.targets), n_levels, 2), np.int64))
+
+
+def _encoder(
+    columns: tuple[int, ...], keys: Array, shares: Array, sums: Any, priors: Array
+) -> Encoder:
+    totals, counts = np.moveaxis(sums * UNIT, 2, 0)
+    totals[:, -1] = counts[:, -1] = 0
+    means = (totals + priors[:, None] * PRIOR_WEIGHT) / (counts + PRIOR_WEIGHT)
+    statistics = np.vstack([shares, means], dtype=np.float32)
+    return Encoder(columns, keys, statistics, counts[0, :-1].astype(np.float32))

@@ -9,8 +9,9 @@ from gbtrees.data import cells, times
 from gbtrees.data.schema import Column, Kind
 from gbtrees.data.vectors import Coded, Typed, Vector
 
-_EXACT_IN_FLOAT64 = 2**53
+EXACT_IN_FLOAT64 = 2**53
 _LARGEST_ORIGIN = 2**63 - 1024  # the largest int64 that is also a float64
+_MOST_DISTINCT = 200_000
 
 
 def learn_column(name: str, vector: Vector, keep: np.ndarray | None) -> Column:
@@ -30,7 +31,7 @@ def has_large_integers(values: np.ndarray) -> bool:
     """Whether the array holds integers that float64 may round."""
     if values.dtype.kind not in "iu" or values.dtype.itemsize < 8 or not values.size:
         return False
-    return max(int(values.max()), -int(values.min())) > _EXACT_IN_FLOAT64
+    return max(int(values.max()), -int(values.min())) > EXACT_IN_FLOAT64
 
 
 def _typed_origin(vector: Typed, keep: np.ndarray | None) -> int:
@@ -44,10 +45,21 @@ def _integer_origin(distinct: Sequence[int] | np.ndarray) -> int:
 
     It is rounded to a float64, so that subtracting it from a float is as exact as from an integer.
     """
+    distinct = thinned(distinct)
     middle = int(distinct[len(distinct) // 2]) if len(distinct) else 0
-    if abs(middle) <= _EXACT_IN_FLOAT64:
+    if abs(middle) <= EXACT_IN_FLOAT64:
         return 0
     return int(float(max(-_LARGEST_ORIGIN, min(middle, _LARGEST_ORIGIN))))
+
+
+def thinned(distinct: Any) -> Any:
+    """Sorted integers, or those of them with the lowest hashes, which merge across slices."""
+    if len(distinct) <= _MOST_DISTINCT:
+        return distinct
+    distinct = distinct if isinstance(distinct, np.ndarray) else np.array(distinct, object)
+    bits = (distinct % 2**64 if distinct.dtype == object else distinct).astype(np.uint64)
+    hashes = bits * np.uint64(0x9E3779B97F4A7C15)
+    return distinct[np.sort(np.argpartition(hashes, _MOST_DISTINCT)[:_MOST_DISTINCT])]
 
 
 def _learn_coded(name: str, vector: Coded, keep: np.ndarray | None) -> Column:

@@ -21,20 +21,28 @@ from gbtrees.data.vectors import Typed, Vector, as_category
 def learn_table(X: Any, categorical_features: Any = "auto", sample_weight: Any = None) -> Table:
     """Infer the schema of ``X``. Rows of weight 0 stay in the table but do not shape the schema."""
     container = open_container(X)
-    n_rows, width = container.shape
+    keep = _weighted_rows(sample_weight, container.shape[0])
+    schema, vectors = learn_columns(container, categorical_features, keep)
+    if isinstance(X, np.ndarray) and X.dtype.kind in "SUT":
+        declared = matching.categorical_positions(categorical_features, schema.names, schema.named)
+        _warn_of_numbers_as_text([c for j, c in enumerate(schema.columns) if j not in declared])
+    store = _store(container, schema, lambda j: vectors[j] if j in vectors else container.vector(j))
+    return Table(schema, store, container.shape[0])
+
+
+def learn_columns(
+    container: Container, categorical_features: Any, keep: np.ndarray | None
+) -> tuple[Schema, dict[int, Vector]]:
+    """The schema of the rows in the mask ``keep``, and the vectors that were opened for it."""
+    width = container.shape[1]
     names, named = matching.learn_names(container.labels, width)
     declared = matching.categorical_positions(categorical_features, names, named)
-    keep = _weighted_rows(sample_weight, n_rows)
     columns = [Column(name, "number") for name in names]
     vectors = {}
     for j in sorted(declared) if _is_plain_matrix(container.matrix) else range(width):
-        vectors[j] = _prepared(container.vector(j), j in declared)
+        vectors[j] = prepared(container.vector(j), j in declared)
         columns[j] = learn_column(names[j], vectors[j], keep)
-    if isinstance(X, np.ndarray) and X.dtype.kind in "SUT":
-        _warn_of_numbers_as_text([c for j, c in enumerate(columns) if j not in declared])
-    schema = Schema(tuple(columns), named)
-    store = _store(container, schema, lambda j: vectors[j] if j in vectors else container.vector(j))
-    return Table(schema, store, n_rows)
+    return Schema(tuple(columns), named), vectors
 
 
 def read_table(
@@ -82,7 +90,7 @@ def _is_plain_matrix(matrix: Any) -> bool:
     return matrix is not None and (sparse.issparse(matrix) or not has_large_integers(matrix))
 
 
-def _prepared(vector: Vector, declared: bool) -> Vector:
+def prepared(vector: Vector, declared: bool) -> Vector:
     """Factorize once what both inference and conversion will need coded."""
     if declared:
         return as_category(vector)

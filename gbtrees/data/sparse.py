@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from gbtrees.data.edges import edges_of, sample_of
+from gbtrees.data.edges import edges_of
 from gbtrees.data.features import Features
 from gbtrees.data.table import Table
 from gbtrees.ops.buckets import Array, SparseBuckets, cell_starts_of
@@ -19,21 +19,23 @@ _CHUNK_ENTRIES = 1 << 16
 
 def stays_sparse(table: Table) -> bool:
     matrix = table.sparse
-    return matrix is not None and matrix.nnz < MAX_DENSITY * matrix.shape[0] * matrix.shape[1]
+    return matrix is not None and are_few(matrix.nnz, *matrix.shape)
+
+
+def are_few(n_entries: float, n_rows: int, n_columns: int) -> bool:
+    return n_entries < MAX_DENSITY * n_rows * n_columns
 
 
 def mostly_zeros(table: Table) -> bool:
-    """True of every table that `stays_sparse`, and of its dense form too."""
-    if stays_sparse(table):
-        return True
-    sample = table.block(sample_of(table.n_rows, 512, key=0))
+    """True of a sample from a table that `stays_sparse`, and from its dense form too."""
+    sample = table.block(slice(None))
     is_number = [column.kind == "number" for column in table.schema.columns]
     return bool((sample[is_number] == 0).sum() > (1 - 1.5 * MAX_DENSITY) * sample.size)
 
 
-def sparse_edges(matrix: Any, rows: Array | slice, max_bins: int) -> list[Array]:
+def sparse_edges(matrix: Any, max_bins: int) -> list[Array]:
     """Each column's edges: the same as those of its dense form."""
-    sample = (matrix if isinstance(rows, slice) else matrix[rows]).tocsc()
+    sample = matrix.tocsc()
     columns = np.split(sample.data, sample.indptr[1:-1])
     n_rows = sample.shape[0]
     return [edges_of(c.astype(np.float64), max_bins, n_rows - len(c)) for c in columns]

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from gbtrees.data.conversion import Converted
 from gbtrees.data.schema import Schema
@@ -28,6 +29,9 @@ class MatrixStore:
     def column(self, j: int, rows: Rows) -> np.ndarray:
         return self._matrix[:, j][rows].astype(np.float64)
 
+    def part(self, rows: Rows) -> "MatrixStore":
+        return MatrixStore(self._matrix[rows])
+
 
 class ColumnStore:
     """Separate columns, each of its own type."""
@@ -44,6 +48,9 @@ class ColumnStore:
 
     def column(self, j: int, rows: Rows) -> np.ndarray:
         return self._columns[j][rows].astype(np.float64)
+
+    def part(self, rows: Rows) -> "ColumnStore":
+        return ColumnStore([column[rows] for column in self._columns])
 
 
 class SparseStore:
@@ -70,6 +77,11 @@ class SparseStore:
         dense[matrix.indices[entries]] = matrix.data[entries]
         return np.ascontiguousarray(dense[rows])
 
+    def part(self, rows: Rows) -> "SparseStore":
+        matrix = self._as_format("csr")[rows]
+        matrix.sum_duplicates()
+        return SparseStore(matrix, {j: column[rows] for j, column in self.converted.items()})
+
     def _as_format(self, name: str) -> Any:
         if name not in self._formats:
             with _FORMAT_LOCK:
@@ -81,16 +93,49 @@ class SparseStore:
 Store = MatrixStore | ColumnStore | SparseStore
 
 
+def _joined_sparse(stores: Sequence[Any]) -> SparseStore:
+    converted: dict[int, Converted] = {
+        j: np.concatenate([store.converted[j] for store in stores]) for j in stores[0].converted
+    }
+    return SparseStore(sparse.vstack([store.matrix for store in stores], "csr"), converted)
+
+
 class Table:
-    """Rows of input under a schema. Any number of threads may read it at once."""
+    """Rows of input under a schema. Any number of threads may read it at once.
+
+    ``origins`` gives the position in the user's data of each of the store's rows, or of its first.
+    """
 
     def __init__(
-        self, schema: Schema, store: Store, n_rows: int, selection: np.ndarray | None = None
+        self,
+        schema: Schema,
+        store: Store,
+        n_rows: int,
+        selection: np.ndarray | None = None,
+        origins: np.ndarray | int = 0,
     ) -> None:
         self.schema = schema
         self.n_rows = n_rows
         self._store = store
         self._selection = selection
+        self._origins = origins
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pickle holds the table's own rows only."""
+        return Table, (self.schema, self._own_store(), self.n_rows, None, self.origins)
+
+    @staticmethod
+    def joined(tables: Sequence["Table"]) -> "Table":
+        """One table with the rows of all."""
+        if len(tables) == 1:
+            return tables[0]
+        origins = np.concatenate([table.origins for table in tables])
+        store: Store
+        if all(isinstance(table._store, SparseStore) for table in tables):
+            store = _joined_sparse([table._own_store() for table in tables])
+        else:
+            store = MatrixStore(np.hstack([table.block(_ALL) for table in tables]).T)
+        return Table(tables[0].schema, store, len(origins), None, origins)
 
     def block(self, rows: Rows) -> np.ndarray:
         """A new C-contiguous float64 array ``[n_columns, k]`` of the given rows."""
@@ -103,12 +148,17 @@ class Table:
     def take(self, rows: np.ndarray) -> "Table":
         """The table of the given rows, which may repeat. No data is copied."""
         selection = np.asarray(self._locate(rows))
-        return Table(self.schema, self._store, len(selection), selection)
+        return Table(self.schema, self._store, len(selection), selection, self._origins)
+
+    def starting_at(self, row: int) -> "Table":
+        """This table, as the part of the user's data from ``row`` on."""
+        return Table(self.schema, self._store, self.n_rows, self._selection, row)
 
     @property
     def origins(self) -> np.ndarray:
         """Each row's position in the user's data."""
-        return np.arange(self.n_rows) if self._selection is None else self._selection
+        rows = np.arange(self.n_rows) if self._selection is None else self._selection
+        return self._origins + rows if isinstance(self._origins, int) else self._origins[rows]
 
     @cached_property
     def sparse(self) -> Any:
@@ -125,6 +175,9 @@ class Table:
         matrix = store.matrix[self._selection]
         matrix.sum_duplicates()
         return matrix
+
+    def _own_store(self) -> Store:
+        return self._store.part(self._locate(_ALL))
 
     def _locate(self, rows: Rows) -> Rows:
         return rows if self._selection is None else self._selection[rows]

@@ -91,8 +91,13 @@ def read_survival(y: Any, n_rows: int, name: str = "y") -> np.ndarray:
     return np.stack([times, events], axis=1)
 
 
-def read_weights(sample_weight: Any, n_rows: int, name: str = "sample_weight") -> np.ndarray | None:
-    """Finite, non-negative float64 weights ``[n_rows]``, not all zero. One number serves all."""
+def read_weights(
+    sample_weight: Any, n_rows: int, name: str = "sample_weight", *, is_whole: bool = True
+) -> np.ndarray | None:
+    """Finite, non-negative float64 weights ``[n_rows]``. One number serves all.
+
+    They may all be zero only if these rows are not the whole of the data.
+    """
     if sample_weight is None:
         return None
     if isinstance(sample_weight, Real):
@@ -104,7 +109,7 @@ def read_weights(sample_weight: Any, n_rows: int, name: str = "sample_weight") -
             f"Negative values in data passed to `{name}`, such as "
             f"{cells.describe(weights[row], row)}. Weights must be 0 or more."
         )
-    if not weights.any():
+    if is_whole and not weights.any():
         raise ValueError(f"Every weight in {name} is zero. At least one must be non-zero.")
     return weights
 

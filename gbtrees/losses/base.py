@@ -55,9 +55,9 @@ class Loss(ABC):
     output: Output = "identity"
     has_constant_hessian: ClassVar[bool] = False
     is_pointwise: ClassVar[bool] = True
+    is_groupwise: ClassVar[bool] = False  # whole groups suffice, as on a cluster's worker
     is_path_dependent: ClassVar[bool] = False  # its losses are right only if it sees every round
     subtracts_offsets: ClassVar[bool] = False  # from `y`, so that it is never given any
-    fits_link_on_sample: ClassVar[bool] = False  # it needs more than sums over the rows
 
     def n_logits(self, y: Array) -> int:
         return 1
@@ -71,6 +71,10 @@ class Loss(ABC):
 
     def linked(self, link: Link) -> "Loss":
         """The loss to train with, once `link` is settled."""
+        return self
+
+    def for_groups(self, mean_size: float) -> "Loss":
+        """A groupwise loss for some of the groups, given the mean size of them all."""
         return self
 
     @abstractmethod

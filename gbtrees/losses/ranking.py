@@ -109,6 +109,7 @@ def _add_pairs(ranked: Array, discounts: Array, top: int, n_rows: int, has_sprea
 def _lambdas(
     queries: Queries,
     best_totals: Array,
+    mean_size: float,
     first: int,
     stop: int,
     ranked: Array,
@@ -118,7 +119,6 @@ def _lambdas(
     losses: Array,
 ) -> None:
     """For queries `first` to `stop`. `best_totals` is ``[(cut-off, top ranks), query]``."""
-    mean_size = len(logits) / (len(queries.starts) - 1)
     for query in range(first, stop):
         own = slice(queries.starts[query], queries.starts[query + 1])
         rows, keys, gains = queries.rows[own], queries.keys[own], queries.gains[own]
@@ -151,9 +151,13 @@ class LambdaMart(Loss):
 
     name = "lambdamart"
     is_pointwise = False
+    is_groupwise = True
 
-    def __init__(self, cutoff: int | None) -> None:
-        self.cutoff = cutoff
+    def __init__(self, cutoff: int | None, mean_size: float | None = None) -> None:
+        self.cutoff, self._mean_size = cutoff, mean_size
+
+    def for_groups(self, mean_size: float) -> "LambdaMart":
+        return LambdaMart(self.cutoff, mean_size)
 
     def check(self, y: Array, name: str) -> None:
         is_sound = (y >= 0) & (y <= MAX_RELEVANCE)
@@ -177,8 +181,10 @@ class LambdaMart(Loss):
         shape = _HESSIAN + 2, len(queries.discounts) + 2 * _LANES
         parts = [(*part, np.zeros(shape, np.float32)) for part in pairwise(ends)]
 
+        shared = queries, best_totals, self._mean_size or len(targets) / (len(queries.starts) - 1)
+
         def derivatives(*arrays: Array) -> None:
-            parallel_map(lambda p: _lambdas(queries, best_totals, *p, *arrays), parts, n_threads)
+            parallel_map(lambda p: _lambdas(*shared, *p, *arrays), parts, n_threads)
 
         return derivatives
 

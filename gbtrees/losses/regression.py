@@ -90,8 +90,6 @@ class SquaredError(_OfErrors):
 class _Robust(_OfErrors):
     """Standardised by the median distance from the median, which outliers cannot move."""
 
-    fits_link_on_sample = True
-
     def targets(self, y: Array, link: Link) -> Array:
         y = np.repeat(y[:, None], len(link.base), 1) if y.ndim == 1 < len(link.base) else y
         with np.errstate(over="ignore"):

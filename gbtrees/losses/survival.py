@@ -114,7 +114,6 @@ class AcceleratedFailureTime(Loss):
 
     name = "aft"
     output = "exp"
-    fits_link_on_sample = True
     derivatives = staticmethod(_log_normal)
 
     def check(self, y: Array, name: str) -> None:

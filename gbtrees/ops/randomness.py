@@ -28,9 +28,9 @@ def derive_key(key: int, purpose: str | int) -> int:
     return (bits ^ bits >> 31) * 0xBF58476D1CE4E5B9 % 2**64 >> 32
 
 
-def row_hashes(key: int, n_rows: int) -> NDArray[np.uint32]:
+def row_hashes(key: int, n_rows: int, first_row: int = 0) -> NDArray[np.uint32]:
     """Random bits for each row. No two rows get the same, so sorting by them is a shuffle."""
-    return _scramble(key, np.arange(n_rows, dtype=np.uint32))
+    return _scramble(key, np.arange(first_row, first_row + n_rows, dtype=np.uint32))
 
 
 def normal_table(size: int) -> NDArray[np.float32]:

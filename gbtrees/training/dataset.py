@@ -1,7 +1,8 @@
 """The rows of a fit, before they are bucketized."""
 
-import zlib
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -9,7 +10,6 @@ from gbtrees.backends.rows import RowData
 from gbtrees.data.table import Table
 from gbtrees.losses.base import Link, Loss
 from gbtrees.ops.buckets import Array, Buckets
-from gbtrees.ops.sums import mean
 from gbtrees.ops.threads import slices
 
 TINY_ROWS = 100  # below this there is no hold-out or sampling, and a weight of k means k copies
@@ -29,26 +29,29 @@ class Dataset:
     def __len__(self) -> int:
         return self.table.n_rows
 
-    def fingerprint(self) -> int:
-        """A checksum of the per-row arrays and of a sample of the table."""
-        rows = np.linspace(0, len(self) - 1, min(len(self), 16)).astype(np.int64)
-        sample = np.nan_to_num(self.table.block(rows), nan=-1.0) + 0.0  # one NaN, and one zero
-        checksum = 0
-        for array in (sample, self.y, self.weights, self.groups, self.offsets):
-            checksum = checksum if array is None else zlib.crc32(array.data, checksum)
-        return checksum
+    @staticmethod
+    def joined(parts: Sequence["Dataset"]) -> "Dataset":
+        if len(parts) == 1:
+            return parts[0]
+        per_row = zip(*(part.per_row for part in parts), strict=True)
+        arrays: list[Any] = [None if a[0] is None else np.concatenate(a) for a in per_row]
+        return Dataset(Table.joined([part.table for part in parts]), *arrays)
 
-    def checksum(self) -> int:
+    @property
+    def per_row(self) -> tuple[Array | None, ...]:
+        return self.y, self.weights, self.groups, self.offsets
+
+    def checksum(self, first_row: int = 0) -> int:
         """Of every value. It is a sum over the rows, so it merges across slices of them."""
         total, width = 0, len(self.table.schema.columns)
         for rows in slices(len(self), max(_CHUNK_VALUES // width, 1)):
-            per_row = self.y, self.weights, self.groups, self.offsets
             others = (
-                a[rows].reshape(rows.stop - rows.start, -1).T for a in per_row if a is not None
+                a[rows].reshape(rows.stop - rows.start, -1).T for a in self.per_row if a is not None
             )
             values = np.vstack([self.table.block(rows), *others]) + 0.0  # one zero
             values[np.isnan(values)] = np.nan  # and one NaN
-            cells = np.arange(rows.start, rows.stop) * len(values) + np.arange(len(values))[:, None]
+            positions = first_row + np.arange(rows.start, rows.stop)
+            cells = positions * len(values) + np.arange(len(values))[:, None]
             bits = values.view(np.uint64) ^ cells.astype(np.uint64) * _ODD
             for _ in range(2):
                 bits = (bits ^ bits >> np.uint64(32)) * _ODD
@@ -90,22 +93,3 @@ class Dataset:
     def row_data(self, buckets: Buckets, link: Link) -> RowData:
         logits = link.start(len(self), self.offsets)
         return RowData(buckets, self.y, self.weights, logits, self.groups)
-
-
-def normalize_weights(data: Dataset) -> tuple[Dataset, float]:
-    """Drop the rows of weight 0 and scale the rest to a mean of 1; also return the mean before.
-
-    Equal weights become None. A tiny table with whole weights has its rows repeated instead.
-    """
-    weights = data.weights
-    if weights is None:
-        return data, 1.0
-    if weights.max() < TINY_ROWS and weights.sum() < TINY_ROWS and not (weights % 1).any():
-        copies = np.repeat(np.arange(len(data)), weights.astype(np.int64))
-        return replace(data, weights=None).take(copies), 1.0
-    if not weights.all():
-        data, weights = data.take(np.flatnonzero(weights)), weights[weights > 0]
-    if weights.min() == weights.max():
-        return replace(data, weights=None), float(weights[0])
-    scale = mean(weights)
-    return replace(data, weights=np.maximum(weights / scale, 1e-30).astype(np.float32)), scale

@@ -12,7 +12,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gbtrees.data.edges import sample_of
 from gbtrees.data.encoders import MAX_KEYS, key_factors
 from gbtrees.data.features import Definition, Features
 from gbtrees.ops import features as kinds
@@ -22,6 +21,7 @@ from gbtrees.training.booster import VALIDATION, Member
 from gbtrees.training.featurizer import Featurizer
 from gbtrees.training.folds import deal
 from gbtrees.training.members import join_members
+from gbtrees.training.sliced import Sliced
 from gbtrees.training.trainer import Trainer
 
 Extension = Callable[[Featurizer, Features], Features]
@@ -104,7 +104,7 @@ def _with_calendar(featurizer: Featurizer, features: Features) -> Features:
 def _prober(trainer: Trainer) -> Trainer | None:
     featurizer = trainer.featurizer
     key = derive_key(featurizer.key, "probes")
-    data = featurizer.data.take(sample_of(len(featurizer.data), _PROBE_ROWS, key))
+    data = Sliced.of(featurizer.data.sample(_PROBE_ROWS, key).gather())
     places = deal(data, derive_key(key, "folds"))
     if places.n_places < 2:
         return None

@@ -2,16 +2,19 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
+from operator import getitem
 
 import numpy as np
 
 from gbtrees.data import encoders, ridge
 from gbtrees.data.bucketizer import Bucketizer
-from gbtrees.data.edges import SAMPLE_ROWS, edges_of, sample_of
-from gbtrees.data.encoders import COUNT, Encoder, LevelTargets
+from gbtrees.data.edges import SAMPLE_ROWS, edges_of
+from gbtrees.data.encoders import COUNT, Encoder, Levels, LevelTargets
 from gbtrees.data.features import Definition, Features, append_features, formulas_of
 from gbtrees.data.schema import Schema
-from gbtrees.data.sparse import sparse_buckets, sparse_edges, stays_sparse
+from gbtrees.data.slices import Slices
+from gbtrees.data.sparse import sparse_buckets, sparse_edges
 from gbtrees.data.table import Table
 from gbtrees.losses.base import Loss
 from gbtrees.ops.buckets import Array, Buckets
@@ -28,6 +31,7 @@ from gbtrees.ops.randomness import derive_key
 from gbtrees.ops.threads import parallel_map
 from gbtrees.training.constraints import Constraints
 from gbtrees.training.dataset import Dataset
+from gbtrees.training.sliced import Selection, Sliced
 
 Combination = tuple[int, ...]  # of category columns
 
@@ -39,7 +43,7 @@ _COARSE_BINS = 63  # for statistics, and for the scores of many classes: more on
 class Featurizer:
     """`data.y` holds the targets as the loss takes them."""
 
-    data: Dataset
+    data: Sliced
     loss: Loss
     max_bins: int
     key: int
@@ -49,20 +53,19 @@ class Featurizer:
 
     def of_columns(self) -> Features:
         """A column's value, an indicator for each of a few levels, or statistics for many."""
-        table = self.data.table
         definitions: list[Definition] = []
         combinations: list[Combination] = []
-        for j, column in enumerate(table.schema.columns):
+        for j, column in enumerate(self.data.schema.columns):
             n_levels = len(column.levels)
             if column.kind != "category":
                 definitions.append((VALUE, j, 0))
             elif n_levels <= _MAX_INDICATED_LEVELS:
-                has_missing = table.column(j).min() < 0
+                has_missing = any(self.data.tables.collect(_has_missing, j))
                 codes = range(-int(has_missing), n_levels)
                 definitions += [(INDICATOR, j, code) for code in codes[len(codes) == 2 :]]
             else:
                 combinations.append((j,))
-        return self.extend(_no_features(table.schema), definitions, combinations)
+        return self.extend(_no_features(self.data.schema), definitions, combinations)
 
     def extend(
         self,
@@ -71,19 +74,9 @@ class Featurizer:
         combinations: Sequence[Combination] = (),
     ) -> Features:
         """Add features, and an encoder with its features for each combination of categories."""
-        table, all_definitions = self.data.table, list(definitions)
-        rows = sample_of(table.n_rows, SAMPLE_ROWS, derive_key(self.key, "edges"))
-        are_the_columns = definitions == [(VALUE, j, 0) for j in range(len(table.schema.columns))]
-        if are_the_columns and stays_sparse(table):
-            edges = sparse_edges(table.sparse, rows, self.max_bins)
-        else:
-            edges = parallel_map(
-                lambda one: edges_of(values_of(table, one, rows), self.max_bins),
-                definitions,
-                self._threads_for(len(definitions)),
-            )
-        all_encoders = list(features.encoders)
-        for encoder, slot_edges in self._learn_encoders(combinations, rows):
+        all_definitions, all_encoders = list(definitions), list(features.encoders)
+        edges = self._learn_edges(definitions)
+        for encoder, slot_edges in self._learn_encoders(combinations):
             all_definitions += [
                 (LOOKUP, len(all_encoders), slot) for slot in range(len(slot_edges))
             ]
@@ -95,12 +88,11 @@ class Featurizer:
 
     def add_scores(self, features: Features) -> Features:
         """Add ridge scores that read all of `features`."""
-        data = self.data.take(sample_of(len(self.data), SAMPLE_ROWS, derive_key(self.key, "edges")))
-        buckets = self._training_buckets(features, data, self.key)[0]
+        data = self.data.take(self._sampled_rows)
+        buckets = self._training_buckets(features, data, self._sampled_rows, self.key)[0]
         starts = np.cumsum([0, *features.n_buckets], dtype=np.int64)
-        terms = self._fit_terms(features, data, buckets)
-        values = np.empty((len(terms), len(data)))
-        compute_scores(starts, terms, np.arange(len(terms)), buckets, 0, values)
+        terms = self._fit_terms(features, data, buckets, len(features))
+        values = buckets.join(_scores_of, starts, terms, axis=1)
         max_bins = self.max_bins if len(terms) == 1 else min(self.max_bins, _COARSE_BINS)
         return append_features(
             replace(features, term_starts=starts, terms=terms),
@@ -109,49 +101,73 @@ class Featurizer:
         )
 
     def member_buckets(
-        self, features: Features, training: Dataset, held_out: Table | None, key: int
-    ) -> tuple[Buckets, Buckets | None, Features]:
-        """Both tables' buckets, and `features` with statistics and scores from `training` alone."""
-        buckets: Buckets
+        self, features: Features, training: Sliced, rows: Selection, key: int
+    ) -> tuple[Slices[Buckets], Features]:
+        """The buckets of `training`, which is `rows` of the data, and the features of those rows.
+
+        Their statistics and scores come from `training` alone.
+        """
         if not self.is_frozen and (features.encoders or len(features.terms)):
-            buckets, features = self._training_buckets(features, training, key)
-        else:
-            buckets = buckets_of(features, training.table, self.n_threads)
-        held = None if held_out is None else buckets_of(features, held_out, self.n_threads)
-        return buckets, held, features
+            return self._training_buckets(features, training, rows, key)
+        return self.buckets(features, training), features
+
+    def buckets(self, features: Features, data: Sliced) -> Slices[Buckets]:
+        is_sparse, tables = keeps_sparse(features, data), data.tables
+        return tables.map(_buckets_of, features, is_sparse, tables.threads(self.n_threads))
+
+    @cached_property
+    def _sampled_rows(self) -> Selection:
+        return self.data.sample_rows(SAMPLE_ROWS, derive_key(self.key, "edges"))
 
     def _training_buckets(
-        self, features: Features, data: Dataset, key: int
-    ) -> tuple[Array, Features]:
+        self, features: Features, data: Sliced, rows: Selection, key: int
+    ) -> tuple[Slices[Array], Features]:
         """Buckets in which no statistic has seen its own row, and the features of these rows."""
-        bucketizer = Bucketizer(features)
-        buckets = bucketizer.bucketize(data.table, self.n_threads)
+        # Sent once, since encoders may be large.
+        bucketizers = data.parts.map(lambda _, sent: Bucketizer(sent), features)
+        buckets = data.tables.map(_plain_buckets, features, data.tables.threads(self.n_threads))
         if features.encoders:
-            own, targets = [], self._level_targets(data, key)
+            own, targets = [], self._level_targets(data)
+            stages = data.parts.map(_stages_of, data.spans, derive_key(key, "stages"))
             for i, encoder in enumerate(features.encoders):
-                levels = encoders.find_levels(data.table, encoder.columns, encoder.keys)
-                theirs, ordered = encoders.encode(encoder.columns, *levels, targets)
-                own.append(encoders.with_means_of(encoder, theirs))
-                is_first = (features.definitions == (LOOKUP, i, COUNT + 1)).all(axis=1)
-                bucketizer.put(int(is_first.argmax()), ordered, buckets)
+                keys, places = self.data.levels(encoder.columns).among(encoder.keys)
+                levels = Levels(keys, data.parts.map(lambda _, at, own: at[own], places, rows))
+                theirs, means = encoders.encode_in_stages(encoder, levels, targets, stages)
+                own.append(theirs)
+                first = int((features.definitions == (LOOKUP, i, COUNT)).all(axis=1).argmax())
+                shares = encoder.statistics[COUNT]
+                buckets.collect(_put_statistics, bucketizers, first, shares, levels.places, means)
             features = replace(features, encoders=tuple(own))
         if len(features.terms):
-            terms = self._fit_terms(features, data, buckets[: len(features.term_starts) - 1])
+            terms = self._fit_terms(features, data, buckets, len(features.term_starts) - 1)
             features = replace(features, terms=terms)
-            Bucketizer(features).refresh_scores(buckets)
+            buckets.collect(lambda own, sent: Bucketizer(sent).refresh_scores(own), features)
         return buckets, features
 
-    def _fit_terms(self, features: Features, data: Dataset, buckets: Array) -> Array:
-        rows = sample_of(len(data), ridge.SAMPLE_ROWS, derive_key(self.key, "ridge"))
-        sample = data.take(rows)
-        targets = self.loss.level_targets(sample.y)
-        inputs, directions = buckets[:, rows], self.constraints.feature_directions(features)
+    def _fit_terms(
+        self, features: Features, data: Sliced, buckets: Slices[Array], n_inputs: int
+    ) -> Array:
+        rows = data.sample_rows(ridge.SAMPLE_ROWS, derive_key(self.key, "ridge"))
+        y, weights, _ = data.take(rows).gather_arrays()
+        inputs = buckets.join(lambda own, chosen: own[:n_inputs, chosen], rows, axis=1)
+        directions = self.constraints.feature_directions(features)
         if directions.any():  # an input that is always missing gets no terms
-            inputs = inputs * (directions[: len(inputs), None] == 0)
-        return ridge.fit_terms(features, inputs, targets, sample.weights)
+            inputs = inputs * (directions[:n_inputs, None] == 0)
+        return ridge.fit_terms(features, inputs, self.loss.level_targets(y), weights)
+
+    def _learn_edges(self, definitions: Sequence[Definition]) -> list[Array]:
+        data, rows = self.data, self._sampled_rows
+        are_the_columns = definitions == [(VALUE, j, 0) for j in range(len(data.schema.columns))]
+        if are_the_columns and data.stays_sparse:
+            return sparse_edges(data.take(rows).gather().table.sparse, self.max_bins)
+        return parallel_map(
+            lambda one: edges_of(data.tables.join(values_of, one, rows), self.max_bins),
+            definitions,
+            self._threads_for(len(definitions)),
+        )
 
     def _learn_encoders(
-        self, combinations: Sequence[Combination], rows: Array | slice
+        self, combinations: Sequence[Combination]
     ) -> list[tuple[Encoder, list[Array]]]:
         """Each combination's encoder, and the edges of its slots.
 
@@ -160,29 +176,62 @@ class Featurizer:
         """
         if not combinations:
             return []
-        targets = self._level_targets(self.data, self.key)
+        targets, rows = self._level_targets(self.data), self._sampled_rows
         max_bins = min(self.max_bins, _COARSE_BINS)
 
         def learn(columns: Combination) -> tuple[Encoder, list[Array]]:
-            keys, places = encoders.find_levels(self.data.table, columns)
-            encoder = encoders.encode(columns, keys, places, targets)[0]
-            slots = (slot[places[rows]].astype(np.float64) for slot in encoder.statistics)
+            levels = self.data.levels(columns)
+            encoder = encoders.encode(columns, levels, targets)
+            places = levels.places.join(getitem, rows)
+            slots = (slot[places].astype(np.float64) for slot in encoder.statistics)
             return encoder, [edges_of(values, max_bins) for values in slots]
 
         return parallel_map(learn, combinations, self._threads_for(len(combinations)))
 
-    def _level_targets(self, data: Dataset, key: int) -> LevelTargets:
-        targets = self.loss.level_targets(data.y)
-        return encoders.level_targets(targets, data.weights, data.groups, derive_key(key, "stages"))
+    def _level_targets(self, data: Sliced) -> LevelTargets:
+        return encoders.level_targets(data.y.map(self.loss.level_targets), data.weights)
 
     def _threads_for(self, n_columns: int) -> int:
         return self.n_threads if len(self.data) > 4000 and n_columns > 1 else 1
 
 
-def buckets_of(features: Features, table: Table, n_threads: int) -> Buckets:
-    if features.are_the_columns and stays_sparse(table):
+def keeps_sparse(features: Features, data: Sliced) -> bool:
+    return features.are_the_columns and data.stays_sparse
+
+
+def _buckets_of(table: Table, features: Features, is_sparse: bool, n_threads: int) -> Buckets:
+    if is_sparse:
         return sparse_buckets(features, table.sparse, n_threads)
     return Bucketizer(features).bucketize(table, n_threads)
+
+
+def _plain_buckets(table: Table, features: Features, n_threads: int) -> Array:
+    """Room for the buckets of all features. Those of statistics and scores are left to fill."""
+    buckets = np.empty((len(features), table.n_rows), np.uint8)
+    plain = np.flatnonzero(~np.isin(features.definitions[:, 0], (LOOKUP, SCORE)))
+    Bucketizer(features, plain).bucketize_among(table, n_threads, buckets)
+    return buckets
+
+
+def _put_statistics(
+    buckets: Array, bucketizer: Bucketizer, first: int, shares: Array, places: Array, means: Array
+) -> None:
+    bucketizer.put(first, shares.astype(np.float64)[None, places], buckets)
+    bucketizer.put(first + 1, means, buckets)
+
+
+def _scores_of(buckets: Array, term_starts: Array, terms: Array) -> Array:
+    values = np.empty((len(terms), buckets.shape[1]))
+    compute_scores(term_starts, terms, np.arange(len(terms)), buckets, 0, values)
+    return values
+
+
+def _stages_of(part: Dataset, span: range, key: int) -> encoders.Stages:
+    return encoders.deal_stages(span, part.groups, key)
+
+
+def _has_missing(table: Table, j: int) -> bool:
+    return bool(table.column(j).min() < 0)
 
 
 def values_of(table: Table, definition: Definition, rows: Array | slice) -> Array:

@@ -3,11 +3,12 @@
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from operator import getitem
 
 import numpy as np
 
 from gbtrees.backends.rows import Backend
-from gbtrees.data.edges import SAMPLE_ROWS, sample_of
+from gbtrees.data.edges import SAMPLE_ROWS
 from gbtrees.data.features import Features
 from gbtrees.data.sparse import mostly_zeros
 from gbtrees.losses.base import Link, Loss
@@ -15,7 +16,7 @@ from gbtrees.ops.randomness import derive_key
 from gbtrees.training import recipe
 from gbtrees.training.booster import Member
 from gbtrees.training.constraints import Constraints
-from gbtrees.training.dataset import Dataset, normalize_weights
+from gbtrees.training.dataset import Dataset
 from gbtrees.training.derivation import derive
 from gbtrees.training.featurizer import Featurizer
 from gbtrees.training.folds import Deal, deal
@@ -23,11 +24,15 @@ from gbtrees.training.held_out import HeldOut, predict_folds, predict_validation
 from gbtrees.training.members import join_members, split_members, stack_curves
 from gbtrees.training.parameters import AUTO, MAX_OBLIVIOUS_DEPTH, Parameters
 from gbtrees.training.record import Fit, Listener, hook_for
+from gbtrees.training.sliced import Sliced, normalize_weights, summarize_target
 from gbtrees.training.trainer import Scorer, Trainer
 
 _OTHER_ROWS = (
     "warm_start got other rows than the first fit did. That is sound if they are all new. Rows "
     "that the model has seen leak into its hold-outs and category statistics: fit anew for those."
+)
+_CHANGED_ROWS = (
+    "The fit cannot go on, since its data gave other rows, or another order, when computed again."
 )
 
 
@@ -45,11 +50,15 @@ class Job:
     resumed: Fit | None = None  # a snapshot of this very job
 
 
-def fit(data: Dataset, validation: Dataset | None, job: Job) -> tuple[Fit, HeldOut | None]:
-    data, mean_weight = normalize_weights(data)
-    validation = None if validation is None else normalize_weights(validation)[0]
+def fit(
+    data: Dataset | Sliced, validation: Dataset | Sliced | None, job: Job
+) -> tuple[Fit, HeldOut | None]:
+    data, mean_weight = normalize_weights(Sliced.of(data))
+    validation = None if validation is None else normalize_weights(Sliced.of(validation))[0]
     link = _fit_link(data, job) if job.previous is None else job.previous.model.link
     trainer, fingerprint = _trainer(data, validation, mean_weight, link, job)
+    if job.resumed is not None and job.resumed.fingerprint != fingerprint:
+        raise RuntimeError(_CHANGED_ROWS)
     features, members = _starting_point(trainer, job)
 
     def join(members: Sequence[Member]) -> Fit:
@@ -73,20 +82,18 @@ def fit(data: Dataset, validation: Dataset | None, job: Job) -> tuple[Fit, HeldO
     return result, None
 
 
-def _fit_link(data: Dataset, job: Job) -> Link:
-    if job.loss.fits_link_on_sample:
-        data = data.take(sample_of(len(data), SAMPLE_ROWS, derive_key(job.seed, "link")))
-    data = data.for_loss(job.loss)
-    return job.loss.fit_link(data.y, data.weights, data.offsets)
+def _fit_link(data: Sliced, job: Job) -> Link:
+    data = data.map(Dataset.for_loss, job.loss)
+    return job.loss.fit_link(*summarize_target(data, derive_key(job.seed, "link")))
 
 
 def _trainer(
-    data: Dataset, validation: Dataset | None, mean_weight: float, link: Link, job: Job
+    data: Sliced, validation: Sliced | None, mean_weight: float, link: Link, job: Job
 ) -> tuple[Trainer, int]:
     """The trainer, and the fingerprint of the rows that the features come from."""
     loss = job.loss.linked(link)
-    data = data.with_targets(loss, link)
-    validation = None if validation is None else validation.with_targets(loss, link)
+    data = data.map(Dataset.with_targets, loss, link)
+    validation = None if validation is None else validation.map(Dataset.with_targets, loss, link)
     parameters, style, places = _plan(
         data, validation is not None, mean_weight, len(link.base), job
     )
@@ -107,21 +114,19 @@ def _starting_point(trainer: Trainer, job: Job) -> tuple[Features, list[Member]]
         return features, [Member() for _ in range(trainer.parameters.n_bags)]
     features, members = start.model.features, split_members(start.model, start.curves)
     if trainer.featurizer.is_frozen and (features.encoders or trainer.deal is not None):
-        warnings.warn(_OTHER_ROWS, stacklevel=5)
+        warnings.warn(_OTHER_ROWS, stacklevel=9)
     for member, progress in zip(members, start.progress if job.resumed else (), strict=False):
         member.progress = progress
     return features, members
 
 
 def _plan(
-    data: Dataset, has_validation: bool, mean_weight: float, n_logits: int, job: Job
+    data: Sliced, has_validation: bool, mean_weight: float, n_logits: int, job: Job
 ) -> tuple[Parameters, recipe.Style, Deal | None]:
     """The resolved parameters, and the deal of the rows if members hold some out."""
     asked = job.parameters if job.previous is None else _continued(job.parameters, job.previous)
-    is_mostly_zeros = asked.preset == AUTO and mostly_zeros(data.table)
-    typical_weight = max(mean_weight, 1) * (
-        1 if data.weights is None else float(np.median(data.weights))
-    )
+    is_mostly_zeros = asked.preset == AUTO and _is_mostly_zeros(data)
+    typical_weight = max(mean_weight, 1) * _median_weight(data, derive_key(job.seed, "weights"))
     facts = recipe.Facts(
         len(data), n_logits, len(data), typical_weight, is_mostly_zeros, has_validation
     )
@@ -146,6 +151,16 @@ def _plan(
         recipe.style_of(parameters, facts),
         places if parameters.early_stopping else None,
     )
+
+
+def _is_mostly_zeros(data: Sliced) -> bool:
+    return data.stays_sparse or mostly_zeros(data.sample(512, key=0).gather().table)
+
+
+def _median_weight(data: Sliced, key: int) -> float:
+    if data.weights is None:
+        return 1.0
+    return float(np.median(data.weights.join(getitem, data.sample_rows(SAMPLE_ROWS, key))))
 
 
 def _continued(asked: Parameters, previous: Fit) -> Parameters:

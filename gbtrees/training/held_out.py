@@ -5,13 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gbtrees.data.edges import sample_of
 from gbtrees.data.features import Features
+from gbtrees.losses.base import Link
 from gbtrees.model.model import Model
 from gbtrees.ops.buckets import Array
 from gbtrees.training.booster import Member
 from gbtrees.training.dataset import Dataset
 from gbtrees.training.members import join_members
+from gbtrees.training.sliced import Sliced
 from gbtrees.training.trainer import Trainer
 
 _MOST_ROWS = 20_000
@@ -25,15 +26,15 @@ class HeldOut(NamedTuple):
     raw: Array  # float64 [n_rows, logits_dimension], offsets included
 
 
-def predict_validation(model: Model, validation: Dataset, key: int, n_threads: int) -> HeldOut:
-    data = validation.take(_sample(len(validation), len(model.link.base), key))
+def predict_validation(model: Model, validation: Sliced, key: int, n_threads: int) -> HeldOut:
+    data = validation.sample(_most_rows(model.link), key).gather()
     logits = model.predictor.logits(data.table, lambda: n_threads)
     return HeldOut(data, model.link.raw(logits, data.offsets))
 
 
 def predict_folds(
     trainer: Trainer,
-    data: Dataset,
+    data: Sliced,
     members: Sequence[Member],
     own_features: Sequence[Features],
     key: int,
@@ -41,19 +42,23 @@ def predict_folds(
     """Each row by the first member that held it out, with that member's own statistics."""
     deal, fraction, link = trainer.deal, trainer.parameters.validation_fraction, trainer.link
     assert deal is not None
-    is_held = [
-        deal.is_held(i, len(members), fraction) & bool(m.trees) for i, m in enumerate(members)
-    ]
-    rows = np.flatnonzero(np.logical_or.reduce(is_held))
-    rows = rows[_sample(len(rows), len(link.base), key)]
-    holders, data = np.argmax([held[rows] for held in is_held], axis=0), data.take(rows)
-    logits = np.empty((len(data), len(link.base)), np.float32)
-    for i in np.unique(holders):
-        own = np.flatnonzero(holders == i)
+    is_held = {i: deal.is_held(i, len(members), fraction) for i, m in enumerate(members) if m.trees}
+    holders = data.parts.map(_first_holders, [*is_held], *is_held.values())
+    held = data.take(holders.map(lambda own: np.flatnonzero(own >= 0)))
+    rows = held.sample_rows(_most_rows(link), key)
+    sample = held.take(rows).gather()
+    sampled_holders = rows.join(lambda chosen, own: own[own >= 0][chosen], holders)
+    logits = np.empty((len(sample), len(link.base)), np.float32)
+    for i in np.unique(sampled_holders):
+        own = np.flatnonzero(sampled_holders == i)
         predictor = join_members([members[i]], own_features[i], link).predictor
-        logits[own] = predictor.logits(data.table.take(own), lambda: trainer.featurizer.n_threads)
-    return HeldOut(data, link.raw(logits, data.offsets))
+        logits[own] = predictor.logits(sample.table.take(own), lambda: trainer.featurizer.n_threads)
+    return HeldOut(sample, link.raw(logits, sample.offsets))
 
 
-def _sample(n_rows: int, n_logits: int, key: int) -> Array | slice:
-    return sample_of(n_rows, min(_MOST_ROWS, _MOST_LOGITS // n_logits), key)
+def _first_holders(_: Dataset, members: list[int], *is_held: Array) -> Array:
+    return np.where(np.any(is_held, axis=0), np.take(members, np.argmax(is_held, axis=0)), -1)
+
+
+def _most_rows(link: Link) -> int:
+    return min(_MOST_ROWS, _MOST_LOGITS // len(link.base))

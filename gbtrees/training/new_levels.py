@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from gbtrees.data.encoders import COUNT, PRIOR_WEIGHT, Encoder, find_levels
+from gbtrees.data.encoders import COUNT, PRIOR_WEIGHT, Encoder, levels_of
 from gbtrees.data.features import Features
 from gbtrees.data.relevelling import with_keys
 from gbtrees.data.schema import Schema
@@ -37,7 +37,7 @@ def absorb_statistics(features: Features, data: Dataset, loss: Loss) -> tuple[Fe
 
 
 def _absorb(encoder: Encoder, data: Dataset, targets: Array) -> tuple[Encoder, Encoder]:
-    keys, places = find_levels(data.table, encoder.columns)
+    keys, places = levels_of(data.table, encoder.columns)
     encoder = with_keys(encoder, keys)
     places, size = (
         np.append(encoder.keys.searchsorted(keys), len(encoder.keys))[places],

@@ -19,6 +19,7 @@ from gbtrees.training.featurizer import Featurizer
 from gbtrees.training.new_levels import absorb_statistics, train_level_stumps
 from gbtrees.training.recipe import Style
 from gbtrees.training.record import Fit, Pace
+from gbtrees.training.sliced import Sliced
 from gbtrees.training.trainer import Trainer
 
 _BATCH_ROWS = 32
@@ -123,7 +124,7 @@ def _grow(
     parameters = replace(fit.parameters, n_estimators=n_trees, n_bags=1, early_stopping=False)
     key = derive_key(fit.seed, len(model.rounds))
     settings = parameters.max_bins, key, n_threads, fit.constraints
-    featurizer, member = Featurizer(data, loss, *settings, is_frozen=True), Member()
+    featurizer, member = Featurizer(Sliced.of(data), loss, *settings, is_frozen=True), Member()
     plan = parameters, Style(), max(fit.mean_weight, 1), None, None
     Trainer(featurizer, link, *plan, backend).train_bag([member], model.features)
     nodes, values, accumulators, covers, gains = zip(*member.trees, strict=True)

@@ -4,21 +4,26 @@ import math
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
+from typing import Any
 
-from gbtrees.backends.rows import Backend
+from gbtrees.backends.rows import Backend, Rows
 from gbtrees.data.features import Features
+from gbtrees.data.reductions import extremes_over
+from gbtrees.data.slices import Slices
 from gbtrees.losses.base import Link
-from gbtrees.ops.buckets import Array, SparseBuckets
+from gbtrees.ops.buckets import Array, Buckets
+from gbtrees.ops.growth import Growth
 from gbtrees.ops.randomness import derive_key
 from gbtrees.ops.threads import parallel_map
 from gbtrees.training.booster import Member, Schedule, Stage, boost
 from gbtrees.training.dataset import TINY_ROWS, Dataset
-from gbtrees.training.featurizer import Featurizer
+from gbtrees.training.featurizer import Featurizer, keeps_sparse
 from gbtrees.training.folds import Deal
 from gbtrees.training.grower import TreeRule, new_growth
 from gbtrees.training.parameters import Parameters
 from gbtrees.training.recipe import Style
+from gbtrees.training.sliced import Selection, Sliced
 
 # From some held-out rows, the function that scores their logits. Higher is better.
 Scorer = Callable[[Dataset, Link], Callable[[Array], float]]
@@ -40,7 +45,7 @@ class Trainer:
     style: Style
     weight_unit: float  # the user's weight of a row whose weight is 1 here
     deal: Deal | None  # None when every member trains on all the rows
-    validation: Dataset | None
+    validation: Sliced | None
     backend: Backend
     scorer: Scorer | None = None
 
@@ -87,31 +92,25 @@ class Trainer:
         n_threads: int,
         notify: Callable[[Stage], bool],
     ) -> Features:
-        loss, key = (
-            self.featurizer.loss,
-            derive_key(derive_key(self.featurizer.key, "members"), number),
-        )
-        training, held_out = self._datasets(number)
+        key = derive_key(derive_key(self.featurizer.key, "members"), number)
+        chosen, held_out = self._deal_rows(number)
+        training = self.featurizer.data.take(chosen)
         featurizer = replace(self.featurizer, n_threads=n_threads)
-        held_table = None if held_out is None else held_out.table
-        buckets, held_buckets, own = featurizer.member_buckets(features, training, held_table, key)
+        buckets, own = featurizer.member_buckets(features, training, chosen, key)
         if member.progress is not None and member.progress.is_done:
             return own
 
-        rule, is_sparse = self._rule(number, features), isinstance(buckets, SparseBuckets)
+        rule, is_sparse = self._rule(number, features), keeps_sparse(features, training)
         growth = new_growth(rule, len(training), features.n_buckets, is_sparse)
-        rows = self.backend.rows(training.row_data(buckets, self.link), loss, n_threads, growth)
-        held_rows = None
-        if held_out is not None and held_buckets is not None:
-            held_rows = self.backend.rows(
-                held_out.row_data(held_buckets, self.link), loss, n_threads
-            )
+        rows, held_rows = self._hold(training, buckets, n_threads, growth), None
+        if held_out is not None:
+            held_rows = self._hold(held_out, featurizer.buckets(own, held_out), n_threads)
         notify("member begins")
         boost(member, rows, held_rows, growth, rule, self._schedule(key, held_out), notify)
         notify("member ends")
         return own
 
-    def _schedule(self, key: int, held_out: Dataset | None) -> Schedule:
+    def _schedule(self, key: int, held_out: Sliced | None) -> Schedule:
         parameters, loss, scorer = self.parameters, self.featurizer.loss, self.scorer
         return Schedule(
             n_rounds=parameters.n_estimators,
@@ -120,18 +119,36 @@ class Trainer:
             overshoot=self.style.overshoot,
             key=key,
             report=partial(loss.report, link=self.link),
-            score=None if scorer is None or held_out is None else scorer(held_out, self.link),
+            score=None
+            if scorer is None or held_out is None
+            else scorer(held_out.gather(), self.link),
             replays=loss.is_path_dependent,
         )
 
-    def _datasets(self, number: int) -> tuple[Dataset, Dataset | None]:
+    def _deal_rows(self, number: int) -> tuple[Selection, Sliced | None]:
+        """The rows that a member trains on, and its held-out data."""
         data, parameters = self.featurizer.data, self.parameters
         if self.deal is None:
-            return data, self.validation
+            return data.all_rows(), self.validation
         training, held_out = self.deal.split(
             number, parameters.n_bags, parameters.validation_fraction
         )
-        return data.take(training), data.take(held_out)
+        return training, data.take(held_out)
+
+    def _hold(
+        self, data: Sliced, buckets: Slices[Buckets], n_threads: int, growth: Growth | None = None
+    ) -> Rows:
+        """A backend elsewhere takes the slices where they are; one here takes the only slice."""
+        rows: Any = data.parts.map(Dataset.row_data, buckets, self.link)
+        if not rows.is_remote:
+            (rows,) = rows.items.values()
+        return self.backend.rows(rows, self.featurizer.loss, n_threads, growth)
+
+    @cached_property
+    def _step_bound(self) -> float:
+        if self.parameters.leaf_update != "adagrad":
+            return math.inf
+        return self.featurizer.loss.step_bound(extremes_over(self.featurizer.data.y))
 
     def _rule(self, number: int, features: Features) -> TreeRule:
         parameters, data, loss = self.parameters, self.featurizer.data, self.featurizer.loss
@@ -145,13 +162,13 @@ class Trainer:
             min_rows=parameters.min_samples_leaf,
             l1=parameters.l1_regularization / self.weight_unit / self.link.unit,
             l2=parameters.l2_regularization / self.weight_unit,
-            step_bound=loss.step_bound(data.y) if parameters.leaf_update == "adagrad" else math.inf,
+            step_bound=self._step_bound,
             subsample=float(parameters.subsample),
             feature_fraction=parameters.max_features,
             threshold_noise=self.style.threshold_noise,
             feature_noise=self.style.feature_noise,
             rounds_to_nearest=len(data) < TINY_ROWS,
-            hessians_count_rows=loss.has_constant_hessian and data.weights is None and not pools,
+            hessians_count_rows=loss.has_constant_hessian and not data.has_weights and not pools,
             directions=self.featurizer.constraints.feature_directions(features),
             groups=self.featurizer.constraints.feature_groups(features),
         )

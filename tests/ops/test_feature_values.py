@@ -6,6 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from gbtrees.data import encoders
 from gbtrees.data.features import formulas_of
 from gbtrees.data.reading import learn_table, read_table
+from gbtrees.data.slices import Slices
 from gbtrees.ops import features as kinds
 
 
@@ -49,8 +50,8 @@ def test_an_indicator_tells_missing_from_unseen():
 
 
 def encoded(table, columns, y):
-    targets = encoders.level_targets(y[None].astype(np.float32), None, None, 0)
-    return encoders.encode(columns, *encoders.find_levels(table, columns), targets)
+    targets = encoders.level_targets(Slices.of(y[None].astype(np.float32)), None)
+    return encoders.encode(columns, encoders.find_levels(Slices.of(table), columns), targets)
 
 
 @pytest.mark.parametrize("columns", [(0,), (0, 1), (2, 0, 1)])
@@ -58,7 +59,7 @@ def test_lookups_give_each_levels_share_and_smoothed_mean(columns):
     rng = np.random.default_rng(0)
     frame, y = pd.DataFrame(rng.choice([*"abcdefg", None], (700, 3))), rng.normal(size=700)
     table = learn_table(frame)
-    known = (encoded(table, columns, y)[0],)
+    known = (encoded(table, columns, y),)
     definitions = [(kinds.LOOKUP, 0, encoders.COUNT), (kinds.LOOKUP, 0, encoders.COUNT + 1)]
     levels = pd.Series(y).groupby([frame[j].fillna("blank") for j in columns])
     sizes, prior = levels.transform("size"), encoders.PRIOR_WEIGHT
@@ -75,9 +76,10 @@ def test_a_training_rows_statistic_ignores_its_own_groups_targets(group_size):
     groups = np.arange(300) // group_size if group_size > 1 else None
 
     def ordered(y):
-        targets = encoders.level_targets(y[None].astype(np.float32), None, groups, 0)
-        levels = encoders.find_levels(table, (0,))
-        return encoders.encode((0,), *levels, targets._replace(priors=np.zeros(1)))[1][0]
+        targets = encoders.level_targets(Slices.of(y[None].astype(np.float32)), None)
+        rows = encoders.find_levels(Slices.of(table), (0,)), targets._replace(priors=np.zeros(1))
+        stages = Slices.of(encoders.deal_stages(range(300), groups, 0))
+        return encoders.encode_in_stages(encoded(table, (0,), y), *rows, stages)[1].items[0][0]
 
     for first in range(0, 300, 30):
         own = np.arange(300) // group_size == first // group_size

@@ -5,15 +5,17 @@ from numpy.testing import assert_array_equal
 from gbtrees.data.reading import learn_table
 from gbtrees.training import folds
 from gbtrees.training.dataset import Dataset
+from gbtrees.training.sliced import Sliced
 
 
-def deal(n_rows, classes, groups, key):
+def split(n_rows, classes, groups, *member):
     y = np.zeros(n_rows) if classes is None else classes
-    return folds.deal(Dataset(learn_table(np.zeros((n_rows, 1))), y, None, groups), key)
+    deal = folds.deal(Sliced.of(Dataset(learn_table(np.zeros((n_rows, 1))), y, None, groups)), 0)
+    return [rows.items[0] for rows in deal.split(*member)]
 
 
 def test_members_hold_out_every_row_exactly_once():
-    splits = [deal(100, None, None, 0).split(member, 4, 0.25) for member in range(4)]
+    splits = [split(100, None, None, member, 4, 0.25) for member in range(4)]
     for training, held_out in splits:
         assert sorted([*training, *held_out]) == list(range(100))
     assert sorted(np.concatenate([held_out for _, held_out in splits])) == list(range(100))
@@ -22,7 +24,7 @@ def test_members_hold_out_every_row_exactly_once():
 @pytest.mark.parametrize("member", range(4))
 def test_a_hold_out_has_its_share_of_each_class_but_never_a_lone_row(member):
     classes = np.random.default_rng(0).permutation(np.repeat([0, 1, 2, 3], [160, 32, 8, 1]))
-    held_out = deal(len(classes), classes, None, 0).split(member, 4, 0.25)[1]
+    held_out = split(len(classes), classes, None, member, 4, 0.25)[1]
     assert_array_equal(np.bincount(classes[held_out], minlength=4), [40, 8, 2, 0])
 
 
@@ -30,6 +32,14 @@ def test_a_hold_out_has_its_share_of_each_class_but_never_a_lone_row(member):
 def test_a_group_is_never_on_both_sides(fraction, n_held):
     groups = np.random.default_rng(0).integers(0, 20, 500)
     for member in range(3):
-        training, held_out = deal(500, None, groups, 0).split(member, 3, fraction)
+        training, held_out = split(500, None, groups, member, 3, fraction)
         assert not set(groups[training]) & set(groups[held_out])
         assert len(set(groups[held_out])) == n_held
+
+
+def test_many_rows_are_held_out_once_each_but_never_a_rare_class():
+    classes = np.random.default_rng(0).permutation(np.repeat([0, 1, 2], [200_000, 50_000, 7]))
+    held = [split(len(classes), classes, None, member, 4, 0.25)[1] for member in range(4)]
+    assert_array_equal(np.sort(np.concatenate(held)), np.flatnonzero(classes < 2))
+    for rows in held:
+        assert np.bincount(classes[rows]) == pytest.approx([50_000, 12_500], rel=0.03)
