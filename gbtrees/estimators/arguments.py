@@ -1,13 +1,21 @@
 """From the arguments of `fit` and its kin to datasets."""
 
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
+from gbtrees.data.schema import Schema
 from gbtrees.data.table import Table
 from gbtrees.data.targets import read_groups, read_offsets
+from gbtrees.estimators.state import Fitted
 from gbtrees.estimators.targets import MAX_CLASSES, Target
 from gbtrees.losses.base import Output
 from gbtrees.ops.buckets import Array
+from gbtrees.training.constraints import Constraints, read_constraints
 from gbtrees.training.dataset import Dataset
+from gbtrees.training.sliced import Sliced
+from gbtrees.training.trainer import Scorer
+
+if TYPE_CHECKING:
+    from gbtrees.estimators.base import GBTrees
 
 
 class Given(NamedTuple):
@@ -19,6 +27,26 @@ class Given(NamedTuple):
     groups: Any = None
     offset: Any = None
     suffix: str = ""  # that the arguments' names have in errors
+
+
+class Reading(NamedTuple):
+    """The arguments of `fit`, read."""
+
+    data: Sliced
+    validation: Sliced | None
+    target: Target
+    constraints: Constraints
+    scorer: Scorer | None = None
+
+
+def has_validation(held: Given, has_offsets: bool) -> bool:
+    if all(argument is None for argument in held[:-1]):
+        return False
+    if held.X is None or held.y is None:
+        raise ValueError("Validation needs both X_val and y_val, but one of them is None.")
+    if (held.offset is not None) != has_offsets:
+        raise ValueError("With X_val, give both offset and offset_val, or neither.")
+    return True
 
 
 def dataset_of(
@@ -42,3 +70,33 @@ def offsets_of(
     if offsets is not None and output == "softmax" and offsets.shape[1] == 1:
         raise ValueError(f"offset{suffix} must have a column for each of the {n_logits} classes.")
     return offsets
+
+
+def constraints_of(
+    estimator: "GBTrees", schema: Schema, target: Target, n_logits: int, previous: Fitted | None
+) -> Constraints:
+    """With `previous`, they and the target must be those of that model."""
+    asked = estimator.monotonic_cst, estimator.interaction_cst
+    constraints = read_constraints(*asked, schema, n_logits)
+    if previous is not None:
+        _check_continuity(previous, target, n_logits, constraints)
+    return constraints
+
+
+def _check_continuity(
+    previous: Fitted, target: Target, n_logits: int, constraints: Constraints
+) -> None:
+    old = previous.fit.constraints
+    pairs = {
+        "loss": (previous.loss, target.loss.name),
+        **{name: (previous.settings.get(name), new) for name, new in target.settings.items()},
+        "the number of targets": (len(previous.fit.model.link.base), n_logits),
+        "monotonic_cst": (old.directions, constraints.directions),
+        "interaction_cst": (old.groups, constraints.groups),
+    }
+    for name, (before, now) in pairs.items():
+        if before != now:
+            raise ValueError(
+                f"A fitted model cannot go on training after {name} changed, from {before!r:.80} "
+                f"to {now!r:.80}. Change it back, or fit a clone."
+            )

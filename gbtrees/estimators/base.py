@@ -28,9 +28,9 @@ from gbtrees.estimators.updating import Updating
 from gbtrees.losses.custom import CUSTOM
 from gbtrees.model.container import write_atomically
 from gbtrees.ops.buckets import Array
-from gbtrees.training.dataset import Dataset
 from gbtrees.training.held_out import HeldOut
 from gbtrees.training.parameters import Accepts, check, one_of
+from gbtrees.training.sliced import Sliced
 
 
 @estimator
@@ -210,7 +210,7 @@ class GBTrees(Explaining, Exporting, Updating, CallbackSupportMixin, Parameteriz
         return given
 
     def _learn_extras(
-        self, fitted: Fitted, data: Dataset, held_out: HeldOut | None, n_threads: int
+        self, fitted: Fitted, rows: Sliced, held_out: HeldOut | None, n_threads: int
     ) -> dict[str, Array]:
         return {}
 

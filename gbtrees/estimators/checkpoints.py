@@ -2,6 +2,7 @@
 
 import json
 import os
+import tempfile
 import time
 import zlib
 from collections.abc import Callable, Iterator
@@ -11,12 +12,14 @@ from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from gbtrees.backends.cluster.errors import ClusterError
 from gbtrees.data.labels import labels_to_dict
+from gbtrees.estimators.recovery import Journal
 from gbtrees.estimators.state import Fitted, from_file, to_bytes
 from gbtrees.model.container import write_atomically
-from gbtrees.training.dataset import Dataset
 from gbtrees.training.fit import Job
 from gbtrees.training.record import Fit, Round
+from gbtrees.training.sliced import Sliced
 
 if TYPE_CHECKING:
     from gbtrees.estimators.base import GBTrees
@@ -32,8 +35,8 @@ def checkpointing(
     estimator: "GBTrees",
     job: Job,
     state_of: Callable[[Any], Fitted],
-    data: Dataset,
-    validation: Dataset | None,
+    data: Sliced,
+    validation: Sliced | None,
 ) -> Iterator[Job]:
     """`job`, resuming from the checkpoint if there is one, and writing it as it goes and ends."""
     if not isinstance(estimator.checkpoint_dir, str | os.PathLike):
@@ -68,12 +71,32 @@ def checkpointing(
     write()
 
 
+@contextmanager
+def rescuing(estimator: "GBTrees", journal: Journal) -> Iterator[None]:
+    """If the cluster fails for good, say where the trees so far are. Save them if need be."""
+    try:
+        yield
+    except ClusterError as error:
+        if not (journal.state_of and (record := journal.snapshot())):
+            raise
+        if estimator.checkpoint_dir is None:
+            path = Path(tempfile.mkdtemp(prefix="gbtrees-")) / FILE_NAME
+            write_atomically(path, to_bytes(estimator._stored(journal.state_of(record))))
+            use = "gbtrees.load reads them"
+        else:
+            path, use = Path(estimator.checkpoint_dir) / FILE_NAME, "the same fit resumes from them"
+        raise ClusterError(
+            f"{str(error).rstrip('.')}. The {len(record.model.rounds)} trees so far are in "
+            f"{str(path)!r}, and {use}."
+        ) from error
+
+
 def _identity(
-    estimator: "GBTrees", job: Job, state: Fitted, data: Dataset, validation: Dataset | None
+    estimator: "GBTrees", job: Job, state: Fitted, data: Sliced, validation: Sliced | None
 ) -> dict[str, Any]:
     """All that the model depends on, under the names that an error gives."""
     classes = None if state.classes is None else labels_to_dict(state.classes)
-    described = json.dumps([data.table.schema.to_dict(), classes])
+    described = json.dumps([data.schema.to_dict(), classes])
     identity = {
         "estimator": estimator._KIND,
         "training data": [data.checksum(), zlib.crc32(described.encode())],

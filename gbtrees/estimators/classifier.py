@@ -8,9 +8,12 @@ from sklearn.base import ClassifierMixin
 from sklearn.metrics import accuracy_score
 from sklearn.utils import Tags
 
+from gbtrees.backends.cluster.partitions import computed
+from gbtrees.data.slices import Slices
 from gbtrees.data.targets import has_columns, learn_labels, read_columns, read_labels
 from gbtrees.estimators.base import GBTrees
 from gbtrees.estimators.intervals import Sets
+from gbtrees.estimators.lazy import lazy_on_dask
 from gbtrees.estimators.parameters import DESCRIPTION, estimator
 from gbtrees.estimators.state import Fitted
 from gbtrees.estimators.targets import Columns, Labels, Target, check_classes, class_weights
@@ -48,16 +51,19 @@ class GBTreesClassifier(Sets, ClassifierMixin, GBTrees):
         """The labels, sorted. For a multilabel target, the positions of its columns."""
         return _classes(self._fitted)
 
+    @lazy_on_dask
     def predict(self, X: Any, *, offset: Any = None) -> Array:
         """The most probable label of each row of `X`, which may be a dict or a list of dicts."""
         fitted = self._fitted
         return _labels(self._raw(X, fitted, offset), fitted)
 
+    @lazy_on_dask
     def predict_proba(self, X: Any, *, offset: Any = None) -> Array:
         """The probability of each of `classes_`, with shape (n_rows, n_classes)."""
         fitted = self._fitted
         return outputs(self._raw(X, fitted, offset), fitted.output)
 
+    @lazy_on_dask
     def decision_function(self, X: Any, *, offset: Any = None) -> Array:
         """The logits: of shape (n_rows,) for two classes, else (n_rows, n_classes)."""
         return squeezed(self._raw(X, self._fitted, offset))
@@ -78,7 +84,8 @@ class GBTreesClassifier(Sets, ClassifierMixin, GBTrees):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> float:
         """The share of the rows whose label, or whole set of labels, is predicted."""
-        return accuracy_score(y, self.predict(X, offset=offset), sample_weight=sample_weight)
+        predictions, y, sample_weight = computed(self.predict(X, offset=offset), y, sample_weight)
+        return accuracy_score(y, predictions, sample_weight=sample_weight)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -105,7 +112,8 @@ class GBTreesClassifier(Sets, ClassifierMixin, GBTrees):
         else:
             codes = read_labels(y, classes, n_rows, "y")
         check_classes(classes)
-        factors = class_weights(self.class_weight, classes, codes, weights)
+        rows = Slices.of(codes), None if weights is None else Slices.of(weights)
+        factors = class_weights(self.class_weight, classes, *rows)
         loss = self._own_or(LogLoss(len(classes)))
         return Labels(loss, classes=classes, class_weights=factors), codes
 

@@ -1,27 +1,34 @@
 """An estimator's `fit`: its parameters and arguments become a job, and the result its state."""
 
+from collections.abc import Callable
 from contextlib import ExitStack
+from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from gbtrees.backends.cluster.partitions import is_collection
+from gbtrees.backends.rows import Backend
 from gbtrees.data.reading import learn_table
 from gbtrees.data.targets import read_weights
-from gbtrees.estimators.arguments import Given, dataset_of
+from gbtrees.estimators.arguments import Given, Reading, constraints_of, dataset_of, has_validation
 from gbtrees.estimators.callbacks import calling_back
-from gbtrees.estimators.checkpoints import checkpointing
+from gbtrees.estimators.checkpoints import checkpointing, rescuing
 from gbtrees.estimators.cores import count_threads
 from gbtrees.estimators.parameters import draw_seed
-from gbtrees.estimators.placement import open_backend
+from gbtrees.estimators.placement import cluster_support, open_backend
 from gbtrees.estimators.progress import progress_bar
+from gbtrees.estimators.recovery import Journal
 from gbtrees.estimators.scoring import scorer_of
 from gbtrees.estimators.state import Fitted
 from gbtrees.estimators.targets import Target
-from gbtrees.training.constraints import Constraints, read_constraints
+from gbtrees.training.constraints import Constraints
 from gbtrees.training.dataset import Dataset
 from gbtrees.training.fit import Job, fit
 from gbtrees.training.parameters import BOOLEAN, check, integer, one_of, read_parameters
 from gbtrees.training.record import Fit, Listener
+from gbtrees.training.sliced import Sliced
 
 if TYPE_CHECKING:
     from gbtrees.estimators.base import GBTrees
@@ -29,43 +36,98 @@ if TYPE_CHECKING:
 
 def fit_estimator(estimator: "GBTrees", given: Given, held: Given, classes: Any = None) -> None:
     """`held` is the validation rows, or all None. The estimator changes in one step, at the end."""
-    parameters, n_threads = read_parameters(vars(estimator)), count_threads(estimator.n_jobs)
-    check("on_unseen", estimator.on_unseen, one_of("ignore", "warn", "raise"))
-    verbose = check("verbose", estimator.verbose, integer(-1) | BOOLEAN) > 0
-    is_warm = check("warm_start", estimator.warm_start, BOOLEAN)
-    previous = estimator._fitted if is_warm and estimator.__sklearn_is_fitted__() else None
-    seed = draw_seed(estimator.random_state)
-    if previous is not None and not isinstance(estimator.random_state, int | np.integer):
-        seed = previous.fit.seed  # or the hold-outs would move onto rows already trained on
+    is_lazy = any(map(is_collection, (*given, *held)))
+    with ExitStack() as stack:
+        fitting = _Fitting(estimator, given, stack)
+        arguments = estimator, given, held, fitting.previous, classes
+        if estimator.cluster is None and not is_lazy:
+            reading = _read_here(*arguments)
+            fitted = fitting.train(reading, stack.enter_context(open_backend(estimator)))
+        elif is_lazy:
+            spreading = cluster_support(estimator)
+            fitted = fitting.train_on_cluster(spreading.reader_on_workers(*arguments))
+        else:
+            spreading = cluster_support(estimator)
+            fitted = fitting.train_on_cluster(spreading.sender(_read_here(*arguments)))
+        estimator._fitted_state = fitted
 
+
+class _Fitting:
+    """One call of `fit`. On a cluster it may take several attempts, each resuming the last."""
+
+    def __init__(self, estimator: "GBTrees", given: Given, stack: ExitStack) -> None:
+        self._estimator, self._given, self._stack = estimator, given, stack
+        self._parameters = read_parameters(vars(estimator))
+        self._n_threads = count_threads(estimator.n_jobs)
+        check("on_unseen", estimator.on_unseen, one_of("ignore", "warn", "raise"))
+        self._verbose = check("verbose", estimator.verbose, integer(-1) | BOOLEAN) > 0
+        is_warm = check("warm_start", estimator.warm_start, BOOLEAN)
+        self.previous = estimator._fitted if is_warm and estimator.__sklearn_is_fitted__() else None
+        self._seed = draw_seed(estimator.random_state)
+        if self.previous is not None and not isinstance(estimator.random_state, int | np.integer):
+            # Or the hold-outs would move onto rows already trained on.
+            self._seed = self.previous.fit.seed
+        self._journal = Journal()
+
+    def train(self, reading: Reading, backend: Backend) -> Fitted:
+        state_of = partial(_state_of, reading.target)
+        return self._train(reading, backend, self._open_listeners(state_of))
+
+    def train_on_cluster(self, spread: Callable[[Any], Reading]) -> Fitted:
+        """`spread` puts the rows on the workers of a session."""
+        estimator, journal = self._estimator, self._journal
+
+        def attempt(session: Backend) -> Fitted:
+            reading = spread(session)
+            if journal.state_of is None:
+                journal.state_of = partial(_state_of, reading.target)
+                journal.listeners = self._open_listeners(journal.state_of)
+            return self._train(reading, session, [journal])
+
+        opened = cluster_support(estimator).open_cluster(estimator.cluster)
+        with rescuing(estimator, journal), opened as cluster:
+            return cluster.persevere(attempt, lambda: journal.n_rounds)
+
+    def _open_listeners(self, state_of: Callable[[Fit], Fitted]) -> list[Listener]:
+        listeners = [
+            self._stack.enter_context(calling_back(self._estimator, self._given, state_of)),
+            _on_round_ends(self._stack.enter_context(progress_bar(self._verbose))),
+        ]
+        return [listener for listener in listeners if listener is not None]
+
+    def _train(self, reading: Reading, backend: Backend, listeners: list[Listener]) -> Fitted:
+        estimator, (data, validation, target, constraints, scorer) = self._estimator, reading
+        job = Job(
+            *(target.loss, self._parameters, constraints, self._seed, self._n_threads),
+            backend=backend,
+            scorer=scorer,
+            listeners=listeners,
+            previous=self.previous and self.previous.fit,
+        )
+        state_of = partial(_state_of, target)
+        with ExitStack() as stack:
+            if estimator.checkpoint_dir is not None:
+                job = stack.enter_context(checkpointing(estimator, job, state_of, data, validation))
+            job = replace(job, resumed=self._journal.snapshot() or job.resumed)
+            record, held_out = fit(data, validation, job)
+        fitted = state_of(record)
+        extras = estimator._learn_extras(fitted, data, held_out, self._n_threads)
+        return fitted._replace(extras=extras)
+
+
+def _state_of(target: Target, record: Fit) -> Fitted:
+    return Fitted(record, target.loss.name, target.classes, target.loss.output, target.settings)
+
+
+def _read_here(
+    estimator: "GBTrees", given: Given, held: Given, previous: Fitted | None, classes: Any
+) -> Reading:
     data, target, constraints = read_rows(estimator, given, previous, classes)
     validation = _read_validation(estimator, held, data, target)
-
-    def state_of(record: Fit) -> Fitted:
-        loss = target.loss
-        return Fitted(record, loss.name, target.classes, loss.output, target.settings)
-
     scored = (given, data) if validation is None else (held, validation)
-    scorer = scorer_of(estimator, state_of, target, *scored)
-    with ExitStack() as stack:
-        listeners = [
-            stack.enter_context(calling_back(estimator, given, state_of)),
-            _on_round_ends(stack.enter_context(progress_bar(verbose))),
-        ]
-        job = Job(
-            *(target.loss, parameters, constraints, seed, n_threads),
-            backend=stack.enter_context(open_backend(estimator)),
-            scorer=scorer,
-            listeners=[listener for listener in listeners if listener is not None],
-            previous=previous and previous.fit,
-        )
-        if estimator.checkpoint_dir is not None:
-            job = stack.enter_context(checkpointing(estimator, job, state_of, data, validation))
-        record, held_out = fit(data, validation, job)
-        fitted = state_of(record)
-        estimator._fitted_state = fitted._replace(
-            extras=estimator._learn_extras(fitted, data, held_out, n_threads)
-        )
+    scorer = scorer_of(estimator, partial(_state_of, target), target, *scored)
+    sliced = None if validation is None else Sliced.of(validation)
+    return Reading(Sliced.of(data), sliced, target, constraints, scorer)
 
 
 def read_rows(
@@ -80,41 +142,14 @@ def read_rows(
     weights = read_weights(given.sample_weight, table.n_rows)
     target, y = estimator._read_target(given.y, table.n_rows, weights, previous, classes)
     data, n_logits = dataset_of(given, table, target, y, weights), target.loss.n_logits(y)
-    asked = estimator.monotonic_cst, estimator.interaction_cst
-    constraints = read_constraints(*asked, table.schema, n_logits)
-    if previous is not None:
-        _check_continuity(previous, target, n_logits, constraints)
-    return data, target, constraints
-
-
-def _check_continuity(
-    previous: Fitted, target: Target, n_logits: int, constraints: Constraints
-) -> None:
-    old = previous.fit.constraints
-    pairs = {
-        "loss": (previous.loss, target.loss.name),
-        **{name: (previous.settings.get(name), new) for name, new in target.settings.items()},
-        "the number of targets": (len(previous.fit.model.link.base), n_logits),
-        "monotonic_cst": (old.directions, constraints.directions),
-        "interaction_cst": (old.groups, constraints.groups),
-    }
-    for name, (before, now) in pairs.items():
-        if before != now:
-            raise ValueError(
-                f"A fitted model cannot go on training after {name} changed, from {before!r:.80} "
-                f"to {now!r:.80}. Change it back, or fit a clone."
-            )
+    return data, target, constraints_of(estimator, table.schema, target, n_logits, previous)
 
 
 def _read_validation(
     estimator: "GBTrees", held: Given, data: Dataset, target: Target
 ) -> Dataset | None:
-    if all(argument is None for argument in held[:-1]):
+    if not has_validation(held, data.offsets is not None):
         return None
-    if held.X is None or held.y is None:
-        raise ValueError("Validation needs both X_val and y_val, but one of them is None.")
-    if (held.offset is None) != (data.offsets is None):
-        raise ValueError("With X_val, give both offset and offset_val, or neither.")
     held = estimator._with_groups(held)
     try:
         table = estimator._read_as(held.X, data.table.schema)

@@ -1,9 +1,11 @@
 """Where an estimator trains and predicts: on threads, on JAX's devices or on a cluster."""
 
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from importlib.util import find_spec
-from typing import Any
+from typing import Any, TypeVar
 
+from gbtrees.backends.cluster.spec import ClusterSpec
 from gbtrees.backends.rows import Backend
 from gbtrees.backends.threads import ThreadBackend
 from gbtrees.data.table import Table
@@ -12,20 +14,45 @@ from gbtrees.estimators.parameters import Parameterized
 from gbtrees.model.model import Model
 from gbtrees.ops.buckets import Array
 from gbtrees.ops.extras import require
-from gbtrees.training.parameters import BOOLEAN, check, one_of
+from gbtrees.training.parameters import BOOLEAN, Accepts, check, one_of
+
+Result = TypeVar("Result")
 
 _FEWEST_DEVICE_ROWS = 4096  # a smaller batch is done before it would reach a device
 
 
 def open_backend(estimator: Parameterized) -> AbstractContextManager[Backend]:
+    """The backend in this process."""
+    return nullcontext(_devices(estimator) if _is_jax(estimator) else ThreadBackend())
+
+
+def run_update(estimator: Parameterized, update: Callable[[Backend], Result]) -> Result:
+    """Call `update` with the place of the leaf table. It is called again if a server is lost."""
+    if estimator.cluster is not None:
+        open_cluster = cluster_support(estimator).open_cluster
+        if estimator.cluster.n_parameter_servers:
+            with open_cluster(estimator.cluster) as cluster:
+                return cluster.persevere(update)
+    with open_backend(estimator) as backend:
+        return update(backend)
+
+
+def cluster_support(estimator: Parameterized) -> Any:
+    """`gbtrees.estimators.spreading`, which needs Dask."""
+    is_spec = Accepts(lambda value: isinstance(value, ClusterSpec), "a gbtrees.ClusterSpec")
+    check("cluster", estimator.cluster, is_spec | one_of(None))
+    if _is_jax(estimator):
+        raise ValueError(
+            'backend="jax" cannot train on a cluster, or on Dask collections. Leave backend unset.'
+        )
+    return require("gbtrees.estimators.spreading", "dask")
+
+
+def _is_jax(estimator: Parameterized) -> bool:
     is_jax = check("backend", estimator.backend, one_of("numba", "jax")) == "jax"
     if check("mixed_precision", estimator.mixed_precision, BOOLEAN) and not is_jax:
         raise ValueError('mixed_precision=True needs backend="jax".')
-    if estimator.cluster is None:
-        return nullcontext(_devices(estimator) if is_jax else ThreadBackend())
-    if is_jax:
-        raise ValueError('backend="jax" cannot train on a cluster. Unset one of the two.')
-    return require("gbtrees.backends.cluster.backend", "dask").open_cluster(estimator.cluster)
+    return is_jax
 
 
 def predict_logits(estimator: Parameterized, model: Model, table: Table) -> Array:

@@ -5,12 +5,14 @@ from typing import Any, ClassVar
 
 from sklearn.utils import Tags
 
+from gbtrees.backends.cluster.partitions import computed
 from gbtrees.data.containers import split_column
 from gbtrees.data.schema import Schema
 from gbtrees.data.table import Table
 from gbtrees.data.targets import read_groups, read_numbers, read_weights
 from gbtrees.estimators.arguments import Given
 from gbtrees.estimators.base import GBTrees
+from gbtrees.estimators.lazy import lazy_on_dask
 from gbtrees.estimators.parameters import DESCRIPTION, estimator
 from gbtrees.estimators.state import Fitted
 from gbtrees.estimators.targets import Target
@@ -41,6 +43,7 @@ class GBTreesRanker(GBTrees):
     group_column: str | int | None = None
     ndcg_at: int | None = 10
 
+    @lazy_on_dask
     def predict(self, X: Any, *, offset: Any = None) -> Array:
         """Each row's score. Within a query, the highest ranks first."""
         return self._raw(X, self._fitted, offset)[:, 0]
@@ -56,6 +59,7 @@ class GBTreesRanker(GBTrees):
 
         A query with no relevant row counts as 1, as in LightGBM and XGBoost.
         """
+        X, y, sample_weight, groups, offset = computed(X, y, sample_weight, groups, offset)
         scores, loss = self.predict(X, offset=offset), self._loss()
         queries = read_groups(self._with_groups(Given(X, y, groups=groups)).groups, len(scores))
         relevance, weights = read_numbers(y, len(scores)), read_weights(sample_weight, len(scores))

@@ -8,8 +8,10 @@ from sklearn.base import RegressorMixin
 from sklearn.metrics import d2_pinball_score, r2_score
 from sklearn.utils import Tags
 
+from gbtrees.backends.cluster.partitions import computed
 from gbtrees.estimators.base import GBTrees
 from gbtrees.estimators.intervals import Intervals
+from gbtrees.estimators.lazy import lazy_on_dask
 from gbtrees.estimators.parameters import DESCRIPTION, Auto, estimator
 from gbtrees.estimators.state import Fitted
 from gbtrees.estimators.targets import Columns, Target
@@ -50,6 +52,7 @@ class GBTreesRegressor(Intervals, RegressorMixin, GBTrees):
     huber_delta: float | Auto = "auto"
     tweedie_power: float = 1.5
 
+    @lazy_on_dask
     def predict(self, X: Any, *, offset: Any = None) -> Array:
         """The prediction for each row of `X`, which may be a dict or a list of dicts."""
         fitted = self._fitted
@@ -62,7 +65,7 @@ class GBTreesRegressor(Intervals, RegressorMixin, GBTrees):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> float:
         """R²; for several quantiles, the mean share of their pinball loss that is explained."""
-        predictions = self.predict(X, offset=offset)
+        predictions, y, sample_weight = computed(self.predict(X, offset=offset), y, sample_weight)
         if self._fitted.output != "sorted":
             return r2_score(y, predictions, sample_weight=sample_weight)
         columns = zip(predictions.T, self._fitted.settings["quantile"], strict=True)

@@ -7,9 +7,10 @@ import numpy as np
 from scipy import special
 from sklearn.utils import Tags
 
-from gbtrees.data.edges import sample_of
+from gbtrees.backends.cluster.partitions import computed
 from gbtrees.data.targets import read_numbers, read_survival, read_weights
 from gbtrees.estimators.base import GBTrees
+from gbtrees.estimators.lazy import lazy_on_dask
 from gbtrees.estimators.parameters import DESCRIPTION, estimator
 from gbtrees.estimators.state import Fitted
 from gbtrees.estimators.targets import Target, Times
@@ -18,8 +19,8 @@ from gbtrees.losses.outputs import outputs
 from gbtrees.losses.survival import EVENT, TIME
 from gbtrees.model.storage import take
 from gbtrees.ops.buckets import Array
-from gbtrees.training.dataset import Dataset
 from gbtrees.training.held_out import HeldOut
+from gbtrees.training.sliced import Sliced
 
 _TIMES, _HAZARDS, _WIDTH = (f"survival/{name}" for name in ("times", "hazards", "width"))
 _BASELINE_ROWS = 50_000
@@ -42,6 +43,7 @@ class GBTreesSurvival(GBTrees):
 
     loss: str = "cox"
 
+    @lazy_on_dask
     def predict(self, X: Any, *, offset: Any = None) -> Array:
         """For "cox", the log of the hazard ratio: higher is sooner. For "aft", the median time."""
         fitted = self._fitted
@@ -68,6 +70,7 @@ class GBTreesSurvival(GBTrees):
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> float:
         """Harrell's concordance index."""
         fitted = self._fitted
+        X, y, sample_weight, offset = computed(X, y, sample_weight, offset)
         risks = self._raw(X, fitted, offset)[:, 0] * (1 if fitted.loss == "cox" else -1)
         weights = read_weights(sample_weight, len(risks))
         return survival.concordance(read_survival(y, len(risks)), risks, weights)
@@ -85,14 +88,14 @@ class GBTreesSurvival(GBTrees):
         return target, target.read(y, n_rows, "y")
 
     def _learn_extras(
-        self, fitted: Fitted, data: Dataset, held_out: HeldOut | None, n_threads: int
+        self, fitted: Fitted, rows: Sliced, held_out: HeldOut | None, n_threads: int
     ) -> dict[str, Array]:
         """The baseline of the survival curves: from held-out rows if they have enough events."""
         if held_out is not None and held_out.data.y[:, EVENT].sum() >= 100:
             data, raw = held_out.data, held_out.raw[:, 0]
         else:
             model = fitted.fit.model
-            data = data.take(sample_of(len(data), _BASELINE_ROWS, fitted.fit.seed))
+            data = rows.sample(_BASELINE_ROWS, fitted.fit.seed).gather()
             data = data if data.weights is None else data.take(np.flatnonzero(data.weights))
             logits = model.predictor.logits(data.table, lambda: n_threads)
             raw = model.link.raw(logits, data.offsets)[:, 0]

@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from gbtrees.data.reductions import totals_over
+from gbtrees.data.slices import Slices
 from gbtrees.data.targets import read_columns, read_labels, read_numbers, read_survival
 from gbtrees.losses.base import Loss
 from gbtrees.losses.survival import EVENT, TIME
@@ -63,10 +65,18 @@ class Labels(Target):
     def weigh(self, y: Array, weights: Array | None) -> Array | None:
         if self.class_weights is None:
             return weights
-        weights = self.class_weights[y] * (1 if weights is None else weights)
-        if not weights.any():
-            raise ValueError("class_weight leaves every row with a weight of zero.")
+        weights = self.weighted(y, weights)
+        self.require_weight(weights.any())
         return weights
+
+    def weighted(self, y: Array, weights: Array | None) -> Array:
+        assert self.class_weights is not None
+        return self.class_weights[y] * (1 if weights is None else weights)
+
+    @staticmethod
+    def require_weight(has_any: Any) -> None:
+        if not has_any:
+            raise ValueError("class_weight leaves every row with a weight of zero.")
 
     def as_given(self, y: Array) -> Any:
         return self.classes[y]
@@ -82,13 +92,13 @@ def check_classes(classes: Array) -> None:
         )
 
 
-def class_weights(choice: Any, classes: Array, codes: Array, weights: Array | None) -> Array | None:
+def class_weights(
+    choice: Any, classes: Array, codes: Slices[Array], weights: Slices[Array] | None
+) -> Array | None:
     if choice is None:
         return None
     if isinstance(choice, str) and choice == "balanced":
-        totals = np.bincount(
-            codes, None if weights is None else weights / weights.max(), len(classes)
-        )
+        totals = totals_over(codes, weights, len(classes))
         return totals.sum() / np.count_nonzero(totals) / np.where(totals > 0, totals, np.inf)
     if not isinstance(choice, Mapping):
         raise ValueError(f"class_weight must be a dict, 'balanced' or None; found {choice!r}.")

@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 from weakref import WeakKeyDictionary
 
+from gbtrees.backends.cluster.partitions import computed
 from gbtrees.data.reading import read_table
 from gbtrees.data.relevelling import with_levels_of
 from gbtrees.data.targets import read_weights
@@ -14,7 +15,7 @@ from gbtrees.estimators.callbacks import with_callbacks
 from gbtrees.estimators.cores import count_threads
 from gbtrees.estimators.fitting import fit_estimator, read_rows
 from gbtrees.estimators.foreign_names import naming_ours
-from gbtrees.estimators.placement import open_backend
+from gbtrees.estimators.placement import run_update
 from gbtrees.estimators.state import Fitted
 from gbtrees.training.compression import compress
 from gbtrees.training.new_levels import add_level_stumps
@@ -63,13 +64,14 @@ class Updating:
             if not self.__sklearn_is_fitted__():
                 fit_estimator(self, given, Given(None, None), classes)
                 return self
-            old = self._fitted
+            old, given = self._fitted, Given(*computed(*given))
             fitted = _with_new_levels(self, given, old)
             data, target, _ = read_rows(self, given, fitted, classes)
             model = add_level_stumps(fitted.fit.model, old.fit.model.features.schema, data)
-            with open_backend(self) as backend:
-                how = target.loss, backend, count_threads(self.n_jobs), pace, n_new_trees
-                record = update(replace(fitted.fit, model=model), data, *how)
+            start, how = replace(fitted.fit, model=model), (count_threads(self.n_jobs), pace)
+            record = run_update(
+                self, lambda backend: update(start, data, target.loss, backend, *how, n_new_trees)
+            )
             self._fitted_state = fitted._replace(fit=record)
         return self
 

@@ -1,0 +1,67 @@
+"""`Slices` whose items are kept by the processes of a cluster."""
+
+import weakref
+from collections.abc import Callable, Iterable, Sequence
+from itertools import compress, count
+from typing import Any, NamedTuple, TypeVar
+
+from gbtrees.backends.cluster.wire import HOST, Call, Kept, Lines
+from gbtrees.data.slices import Slices
+
+Item = TypeVar("Item", covariant=True)
+Result = TypeVar("Result")
+
+_KEYS = count(HOST + 1)
+
+
+class Place(NamedTuple):
+    """A process in one role."""
+
+    line: int
+    n_threads: int
+
+
+class Key:
+    """What some processes keep a value under, for as long as this object lives."""
+
+    def __init__(self, lines: Lines, places: Iterable[Place]) -> None:
+        self.kept = Kept(next(_KEYS))
+        weakref.finalize(self, lines.release, [place.line for place in places], self.kept.key)
+
+
+class RemoteSlices(Slices[Item]):
+    """`items` holds only each slice's place. With no `key`, the slices are the Dask workers."""
+
+    is_remote = True
+
+    def __init__(self, lines: Lines, places: dict[int, Place], key: Key | None = None) -> None:
+        self.lines, self.items, self._key = lines, places, key
+        self.kept = Kept(HOST) if key is None else key.kept
+
+    @property
+    def addresses(self) -> list[str]:
+        return [self.lines.addresses[place.line] for place in self.items.values()]
+
+    def collect(self, function: Callable[..., Result], *args: Any) -> list[Result]:
+        return self._call(function, args, None)
+
+    def map(self, function: Callable[..., Result], *args: Any) -> "RemoteSlices[Result]":
+        key = Key(self.lines, self.items.values())
+        self._call(function, args, key.kept.key)
+        return RemoteSlices(self.lines, self.items, key)
+
+    def only(self, chosen: Iterable[Any]) -> "RemoteSlices[Item]":
+        return RemoteSlices(self.lines, dict(compress(self.items.items(), chosen)), self._key)
+
+    def threads(self, n_threads: int) -> Slices[int]:
+        return self.each(place.n_threads for place in self.items.values())
+
+    def _call(
+        self, function: Callable[..., Any], args: Sequence[Any], key: int | None
+    ) -> list[Any]:
+        shared = tuple(arg.kept if isinstance(arg, RemoteSlices) else arg for arg in (self, *args))
+        calls = [Call(function, shared, key)] * len(self)
+        if any(isinstance(arg, Slices) for arg in shared):
+            calls = super().collect(lambda _, *own: Call(function, own, key), *shared)
+        lines = (place.line for place in self.items.values())
+        return self.lines.call(dict(zip(lines, calls, strict=True)))

@@ -1,0 +1,28 @@
+"""One cluster of real processes serves nearly all of these tests, since it is slow to start."""
+
+import pytest
+from distributed import Client
+
+from gbtrees import ClusterSpec
+from gbtrees.backends.cluster.local import local_cluster
+
+
+@pytest.fixture(scope="package")
+def address():
+    spec = ClusterSpec("CUSTOM", workers=3, parameter_servers=2, worker_type="n1-standard-2")
+    with local_cluster(spec) as address:
+        yield address
+
+
+@pytest.fixture(scope="package")
+def client(address):
+    with Client(address, set_as_default=False) as client:
+        yield client
+
+
+@pytest.fixture
+def on(address):
+    """The spec of so many of the shared cluster's processes."""
+    return lambda workers, servers=0: ClusterSpec(
+        "CUSTOM", workers=workers, parameter_servers=servers, address=address
+    )
