@@ -17,6 +17,7 @@ from gbtrees.training.dataset import Dataset
 from gbtrees.training.held_out import HeldOut
 from gbtrees.training.parameters import BOOLEAN, FRACTION, check
 from gbtrees.training.record import Fit
+from gbtrees.training.sliced import Sliced
 
 _PREFIX = "calibration/"
 _MARGINS: WeakKeyDictionary[Fit, Margins] = WeakKeyDictionary()  # reading them takes milliseconds
@@ -24,7 +25,7 @@ _MARGINS: WeakKeyDictionary[Fit, Margins] = WeakKeyDictionary()  # reading them 
 
 class _Calibrated(GBTrees):
     def _learn_extras(
-        self, fitted: Fitted, data: Dataset, held_out: HeldOut | None, n_threads: int
+        self, fitted: Fitted, rows: Sliced, held_out: HeldOut | None, n_threads: int
     ) -> dict[str, Array]:
         if held_out is None or not len(held_out.data):
             return {}
