@@ -2,7 +2,7 @@
 
 Two small models learn it from the columns and the prediction, each on half of the held-out rows.
 Each describes the other's half for calibration, and their mean describes new rows. They have
-features of their own, so they outlive any change to the main model's.
+features and levels of their own, so they outlive any change to the main model's.
 """
 
 import json
@@ -14,7 +14,7 @@ from typing import Self
 import numpy as np
 
 from gbtrees.backends.threads import ThreadBackend
-from gbtrees.data.schema import Column, Schema
+from gbtrees.data.schema import MISSING, UNSEEN, Column, Schema
 from gbtrees.data.table import MatrixStore, Table
 from gbtrees.losses.regression import SquaredError
 from gbtrees.model.model import Model
@@ -55,31 +55,37 @@ class Spread:
     def of(self, table: Table, predictions: Array, n_threads: int) -> Array:
         if not self.models:
             return np.ones_like(predictions)
-        signs = _signs(table, self.columns, predictions)
+        signs = _signs(self.models[0].features.schema, table, self.columns, predictions)
         return _squared(np.mean([_roots(model, signs, n_threads) for model in self.models], axis=0))
 
     def to_arrays(self) -> dict[str, Array]:
-        """The models' headers are stored as the code points of their JSON, less the schema."""
-        arrays, headers = {"spread/columns": self.columns}, []
+        """The models share one schema. It and their headers are JSON, four bytes to an integer."""
+        arrays, headers, schema = {"spread/columns": self.columns}, [], None
         for i, model in enumerate(self.models):
             header, own = model_to_data(model)
-            headers.append({name: part for name, part in header.items() if name != "schema"})
+            schema = header.pop("schema")
+            headers.append(header)
             arrays |= {f"spread/{i}/{name}": array for name, array in own.items()}
-        return arrays | {"spread/headers": np.array([*json.dumps(headers).encode()], np.int32)}
+        text = json.dumps({"schema": schema, "models": headers}).encode()
+        words = np.frombuffer(text + b" " * (-len(text) % 4), "<i4")
+        return arrays | {"spread/header": words.astype(np.int32)}
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, Array], schema: Schema, n_outputs: int) -> Self:
         columns = take(arrays, "spread/columns", "int32", (None,))
         if ((columns < 0) | (columns >= len(schema.columns))).any():
             raise ValueError("the spread reads an unknown column")
-        shared = {"schema": _schema_of_signs(schema, columns, n_outputs).to_dict()}
-        headers = json.loads(bytes(take(arrays, "spread/headers", "int32", (None,)).tolist()))
+        header = json.loads(take(arrays, "spread/header", "int32", (None,)).astype("<i4").tobytes())
+        shared = {"schema": header["schema"]}
         models = tuple(
-            model_from_data(header | shared, arrays_under(arrays, f"spread/{i}/"))
-            for i, header in enumerate(headers)
+            model_from_data(own | shared, arrays_under(arrays, f"spread/{i}/"))
+            for i, own in enumerate(header["models"])
         )
-        if any(len(model.link.base) != n_outputs for model in models):
-            raise ValueError("the spread does not fit the target")
+        kinds = [column.kind for column in _schema_of_signs(schema, columns, n_outputs).columns]
+        for model in models:
+            own_kinds = [column.kind for column in model.features.schema.columns]
+            if own_kinds != kinds or len(model.link.base) != n_outputs:
+                raise ValueError("the spread does not fit the columns or the target")
         return cls(columns, models)
 
 
@@ -94,7 +100,8 @@ def fit_spread(
     roots, columns = np.sqrt(errors), _choose_columns(data.table.schema, merits)
     roots /= roots.mean(axis=0).clip(1e-300)
     targets = roots[:, 0] if roots.shape[1] == 1 else roots
-    rows = Dataset(_signs(data.table, columns, predictions), targets, groups=data.groups)
+    schema = _schema_of_signs(data.table.schema, columns, predictions.shape[1])
+    rows = Dataset(_signs(schema, data.table, columns, predictions), targets, groups=data.groups)
     places = deal(rows, derive_key(key, "spread"))
     if len(rows) < TINY_ROWS or places.n_places < 2:
         return Spread(columns[:0], ()), np.ones_like(errors)
@@ -122,11 +129,21 @@ def _schema_of_signs(schema: Schema, columns: Array, n_outputs: int) -> Schema:
     return Schema(tuple(replace(c, name=f"x{j}") for j, c in enumerate(chosen)), named=False)
 
 
-def _signs(table: Table, columns: Array, predictions: Array) -> Table:
-    """What the spread is told from: some columns, then the predictions."""
-    matrix = np.vstack([*map(table.column, columns.tolist()), predictions.T]).T
-    schema = _schema_of_signs(table.schema, columns, predictions.shape[1])
-    return Table(schema, MatrixStore(matrix), table.n_rows)
+def _signs(schema: Schema, table: Table, columns: Array, predictions: Array) -> Table:
+    """What the spread is told from, under its own `schema`: some columns, then the predictions."""
+    values = [
+        _recoded(table.column(j), table.schema.columns[j], own)
+        for j, own in zip(columns.tolist(), schema.columns, strict=False)
+    ]
+    return Table(schema, MatrixStore(np.vstack([*values, predictions.T]).T), table.n_rows)
+
+
+def _recoded(values: Array, column: Column, own: Column) -> Array:
+    """`partial_fit` adds levels to a column, which moves the codes of the others."""
+    if column.levels == own.levels:
+        return values
+    codes = [own.level_codes.get(level, UNSEEN) for level in column.levels]
+    return np.array([UNSEEN, MISSING, *codes])[(values - UNSEEN).astype(np.intp)]
 
 
 def _roots(model: Model, signs: Table, n_threads: int) -> Array:

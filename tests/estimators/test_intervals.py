@@ -85,12 +85,20 @@ def test_intervals_follow_a_column_that_sets_only_the_noise(n_columns):
         assert 0.85 < inside(bounds, y[N_FIT:])[rows].mean() < 0.97  # one width: 0.8 and 1
 
 
-def test_intervals_follow_a_category_that_sets_the_noise():
+@pytest.mark.parametrize("change", ["none", "new levels", "compress"])
+def test_intervals_follow_a_category_that_sets_the_noise_after_any_change(change):
     X, y = mixed_frame(2 * N_FIT)
     is_noisy = X["shop"].isin([f"s{i}" for i in range(0, 40, 3)]).to_numpy()
     y = y + 5 * is_noisy * np.random.default_rng(0).normal(size=len(y))
-    spans, is_noisy = widths(new_rows_bounds(X, y)), is_noisy[N_FIT:]
+    model = quick().fit(X[:N_FIT], y[:N_FIT])
+    if change == "new levels":  # which sort first, so every code moves
+        model.partial_fit(X[:10].assign(shop="a", town="aden"), y[:10])
+    elif change == "compress":
+        model.compress(X[:N_FIT], y[:N_FIT])
+    bounds = pickle.loads(pickle.dumps(model)).predict_interval(X[N_FIT:])
+    spans, is_noisy = widths(bounds), is_noisy[N_FIT:]
     assert spans[is_noisy].mean() > 3 * spans[~is_noisy].mean()
+    assert inside(bounds, y[N_FIT:]).mean() == pytest.approx(0.9, abs=0.04)
 
 
 def test_skewed_errors_get_more_room_on_their_long_side():
@@ -305,8 +313,8 @@ def test_what_cannot_be_calibrated_is_explained(task):
             predict(X, coverage)
 
 
-def code_points(text):
-    return np.array([*text.encode()], np.int32)
+def words(text):
+    return np.frombuffer(text.encode(), "<i4")
 
 
 @pytest.mark.parametrize(
@@ -321,9 +329,10 @@ def code_points(text):
         ("domain", lambda a: a[:1]),
         ("spread/columns", lambda a: a + 100),
         ("spread/columns", lambda a: a[:1]),
-        ("spread/headers", lambda a: a + 1000),
-        ("spread/headers", lambda a: code_points("[3]")),
-        ("spread/headers", lambda a: code_points("[" * 100_000)),
+        ("spread/columns", lambda a: a * 0),
+        ("spread/header", lambda a: a + 1000),
+        ("spread/header", lambda a: words("[30]")),
+        ("spread/header", lambda a: words("[" * 100_000)),
         ("spread/0/trees/nodes", lambda a: a * 1000),
         ("spread/1/features/definitions", lambda a: a + 50),
         ("spread/1/trees/values", None),

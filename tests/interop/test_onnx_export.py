@@ -91,6 +91,15 @@ def test_every_loss_ends_in_its_own_link_after_any_offset(kind):
         assert_allclose(found.reshape(expected.shape) * 1.0, expected * 1.0, rtol=1e-12)
 
 
+def test_a_model_agrees_after_learning_new_levels_and_after_compression():
+    X, y = mixed_frame()
+    model = fitted("regression", X, y, preset="auto", n_estimators=20)
+    later = X[:100].assign(town="aden", shop="a")
+    both = pd.concat([X, later])
+    assert_agrees(model.partial_fit(later, y[:100] + 3, n_new_trees=2), both)
+    assert_agrees(model.compress(X, y, size=0.2), both)
+
+
 def test_quantiles_that_cross_are_sorted():
     model, X, y, _ = task("quantiles", n_estimators=30, learning_rate=0.5)
     model.set_params(quantile=[0.49, 0.5, 0.51]).fit(X, y)
