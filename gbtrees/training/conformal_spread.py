@@ -27,6 +27,7 @@ from gbtrees.training.dataset import TINY_ROWS, Dataset
 from gbtrees.training.fit import Job, fit
 from gbtrees.training.folds import deal
 from gbtrees.training.parameters import AUTO, Parameters
+from gbtrees.training.sliced import Sliced
 
 _MAX_COLUMNS = 16
 _MAX_LEVELS = 1000  # a level's statistics would be stored, but rest on a row or two
@@ -102,10 +103,10 @@ def fit_spread(
     targets = roots[:, 0] if roots.shape[1] == 1 else roots
     schema = _schema_of_signs(data.table.schema, columns, predictions.shape[1])
     rows = Dataset(_signs(schema, data.table, columns, predictions), targets, groups=data.groups)
-    places = deal(rows, derive_key(key, "spread"))
+    places = deal(Sliced.of(rows), derive_key(key, "spread"))
     if len(rows) < TINY_ROWS or places.n_places < 2:
         return Spread(columns[:0], ()), np.ones_like(errors)
-    halves = places.split(0, 2, 0.5)
+    halves = [half.join(np.asarray) for half in places.split(0, 2, 0.5)]
     job = Job(SquaredError(), _PARAMETERS, Constraints(), key, n_threads=1, backend=ThreadBackend())
     held_out = np.empty_like(roots)
 
