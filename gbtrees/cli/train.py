@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from gbtrees.backends.cluster.spec import ClusterSpec
+from gbtrees.backends.cluster.spec import CUSTOM, ClusterSpec
 from gbtrees.cli.files import STANDARD_STREAM, check_output, naming_output
 from gbtrees.cli.inference import infer_task
 from gbtrees.cli.job import Job, read_job
@@ -91,7 +91,8 @@ def _estimator(task: Task, job: Job, roles: Roles) -> Any:
 
 
 def _cluster(job: Job, address: str | None) -> ClusterSpec | None:
-    return replace(job.cluster or ClusterSpec(), address=address) if address else job.cluster
+    """An address alone means all of that scheduler's workers, where BASIC would take one."""
+    return replace(job.cluster or ClusterSpec(CUSTOM), address=address) if address else job.cluster
 
 
 def _learn_features(sheet: Sheet, roles: Roles, model: Any, categorical: list[str]) -> pa.Table:

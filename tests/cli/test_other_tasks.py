@@ -106,3 +106,15 @@ def test_an_event_column_means_survival(loss, name):
     assert_predicts(names, model.predict_survival(X, [0.5, 2]), flags)
     assert scores()["concordance"] == pytest.approx(model.score(X, y))
     assert loss in run("info m.gbt").out
+
+
+def test_a_job_with_a_scale_tier_trains_the_same_model_on_a_cluster(monkeypatch):
+    from gbtrees.backends.cluster import backend
+
+    specs, open_cluster = [], backend.open_cluster
+    monkeypatch.setattr(backend, "open_cluster", lambda s: specs.append(s) or open_cluster(s))
+    save(y=QUANTITY)
+    write("job.yaml", "trainingInput:\n  scaleTier: STANDARD_1\n")
+    train("data.csv --target y --config job.yaml")
+    assert [spec.scale_tier for spec in specs] == ["STANDARD_1"]
+    assert_predicts(["y"], GBTreesRegressor(**PLAIN).fit(X, QUANTITY).predict(X))
