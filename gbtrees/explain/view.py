@@ -20,6 +20,7 @@ _MOST_FINDINGS = 8
 _MOST_POINTS = 300
 _COLORS = {"train": "#3987e5", "validation": "#e07b27"}
 _LEFT, _TOP, _WIDTH, _HEIGHT = 58, 8, 272, 130
+_NO_TEX = "tex2jax_ignore mathjax_ignore"  # Jupyter would typeset names with dollar signs
 
 _STYLE = """<style>
 .gbtrees{font:13px/1.45 system-ui,sans-serif;max-width:760px;padding:12px 16px;text-align:left;
@@ -44,7 +45,7 @@ _STYLE = """<style>
 def model_html(subject: Subject) -> str:
     panels = f"<div>{_curve_panel(subject)}</div><div>{_importance_panel(subject)}</div>"
     return (
-        f'{_STYLE}<div class="gbtrees"><div class="gb-name">{escape(subject.name)}</div>'
+        f'{_STYLE}<div class="gbtrees {_NO_TEX}"><div class="gb-name">{escape(subject.name)}</div>'
         f'<div class="gb-note">{escape(_summary(subject))}</div>'
         f'<div class="gb-panels">{panels}</div>{_warnings(subject)}{_parameters(subject)}</div>'
     )
