@@ -50,7 +50,7 @@ def _counts_rows(column: Column, edges: Array, n_rows: int, max_bins: int) -> bo
     """Buckets are equally full, so those of row numbers are about as wide as they are full."""
     if column.kind != "number" or len(edges) < _FEWEST_EDGES or not _are_whole(edges):
         return False
-    gaps = np.diff(edges)
-    is_full = len(edges) >= min(n_rows, max_bins) / 2 - 1
-    is_even = gaps.std() < max(0.1 * gaps.mean(), gaps.mean() ** 0.5)
-    return n_rows >= _FEWEST_ROWS and is_full and is_even and 0.9 <= gaps.sum() / n_rows <= 2.5
+    if n_rows < _FEWEST_ROWS or not 0.9 <= edges[-1] / n_rows - edges[0] / n_rows <= 2.5:
+        return False
+    gaps, is_full = np.diff(edges), len(edges) >= min(n_rows, max_bins) / 2 - 1
+    return is_full and gaps.std() < max(0.1 * gaps.mean(), gaps.mean() ** 0.5)

@@ -3,6 +3,7 @@
 import gc
 import weakref
 from dataclasses import replace
+from functools import partial
 
 import brute_force
 import numpy as np
@@ -119,6 +120,20 @@ def test_a_rankers_group_column_gets_zeros(by_name):
     )
     values = assert_adds_up(model.fit(rows, y > 1), rows).values
     assert values.any(axis=0).tolist() == [True, False, True, True, True]
+
+
+@pytest.mark.parametrize("preset", ["plain", "auto"])
+def test_updated_and_compressed_models_are_explained_as_they_now_are(preset):
+    model = fitted("regression", X, Y, preset=preset, n_estimators=3 if preset == "plain" else 20)
+    before = model.shap_values(X[:20]).values
+    later = X.assign(town=X["town"].replace("oslo", "aden"), shop=X["shop"].astype(str) + "b")
+    for change in (partial(model.partial_fit, n_new_trees=1), model.compress):
+        change(later, Y + 3 * (later["town"] == "aden"))
+        assert not np.allclose(assert_adds_up(model, later[:20]).values, before)
+        assert "town is not aden" in set(model.trees_to_dataframe()["condition"])
+        assert "Learning curve" in model._repr_html_()
+    if preset == "plain":
+        assert_exact(model, later[:20])
 
 
 def test_trees_of_one_leaf_explain_nothing():

@@ -82,4 +82,6 @@ def _bin_means(x: Array, y: Array, n_bins: int, is_chance: bool = False) -> tupl
     bins = np.unique(np.floor(places * n_bins), return_inverse=True)[1]
     counts = np.bincount(bins)
     x_means, y_means = np.bincount(bins, x) / counts, np.bincount(bins, y) / counts
-    return x_means, y_means, np.sqrt(np.bincount(bins, (y - y_means[bins]) ** 2)) / counts
+    lengths = np.zeros(len(counts))
+    np.hypot.at(lengths, bins, y - y_means[bins])  # squares could overflow
+    return x_means, y_means, lengths / counts
