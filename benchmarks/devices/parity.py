@@ -1,0 +1,63 @@
+"""The JAX backend's test loss beside the Numba backend's, on each table of a suite.
+
+Each split is a random 75% to fit and 25% to test. Two fits that differ in one split of one tree go
+their own ways from there, which moves a small table's test loss by a percent or two in either
+direction. So a table is split again until `--test-rows` rows were tested, and losses are averaged.
+"""
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+import jax
+import pandas as pd
+
+from benchmarks.libraries import make_model
+from benchmarks.measure import loss_on
+from benchmarks.report import geometric_mean, print_table, progress
+from benchmarks.suite import read_table, read_tasks
+from datasets import Table
+
+BACKENDS: dict[str, dict[str, Any]] = {
+    "numba": {},
+    "jax": {"backend": "jax"},
+    "mixed": {"backend": "jax", "mixed_precision": True},
+}
+
+
+def compare(table: Table, n_splits: int, settings: dict[str, Any]) -> dict[str, Any]:
+    losses = dict.fromkeys(BACKENDS, 0.0)
+    for seed in range(n_splits):
+        train, test = table.split(seed)
+        for name, backend in BACKENDS.items():
+            model = make_model("gbtrees", train, 1, seed, **settings, **backend)
+            model.fit(train.X, train.y).set_params(backend="numba", mixed_precision=False)
+            losses[name] += loss_on(model, test) / n_splits
+    ratios = {f"{name} / numba": losses[name] / losses["numba"] for name in ("jax", "mixed")}
+    progress(f"{table.name}: {ratios}")
+    return {"table": table.name, "splits": n_splits, "numba's loss": losses["numba"], **ratios}
+
+
+def main(arguments: list[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    add = parser.add_argument
+    add("suite", type=Path, help="folder of tables, as benchmarks/suite.py describes")
+    add("--tables", nargs="+", help="default: all")
+    add("--preset", choices=["plain", "auto"], default="plain")
+    add("--rounds", type=int, help="default: the preset's")
+    add("--test-rows", type=int, default=4000, help="default: 4000")
+    options = parser.parse_args(arguments)
+    settings, rows = {"preset": options.preset, "n_estimators": options.rounds or "auto"}, []
+    for name in options.tables or read_tasks(options.suite):
+        table = read_table(options.suite, name)
+        rows.append(compare(table, max(-(-4 * options.test_rows // len(table)), 1), settings))
+    results = pd.DataFrame(rows)
+    ratios = results.filter(like="/")
+    results.loc[len(results), ["table", *ratios]] = "geometric mean", *ratios.apply(geometric_mean)
+    results[list(ratios)] = results[list(ratios)].map(lambda ratio: f"{ratio - 1:+.2%}")
+    devices = f"{jax.device_count()} x {jax.devices()[0].device_kind}"
+    print_table(f"Test loss on {devices}, {settings}", results)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,157 @@
+"""Compile every device program for a TPU v5e 2x2, on a machine that has no TPU.
+
+Small fits run on four simulated devices, and each program that they launch is compiled again by the
+real TPU compiler with the rows of a large table. It needs the "tpu" extra, and no network:
+
+    unshare -n python -m benchmarks.devices.tpu
+"""
+
+import argparse
+import os
+import re
+import sys
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any, NamedTuple
+from unittest.mock import patch
+
+import jax
+import numpy as np
+import pandas as pd
+from jax.experimental import topologies
+
+from benchmarks.report import print_table, progress
+from datasets import make_dense
+from gbtrees import GBTreesClassifier, embedding
+from gbtrees.backends.devices.shapes import row_class
+from gbtrees.backends.devices.state import SHARED, DeviceState, Program
+
+_ENVIRONMENT = {
+    "TPU_SKIP_MDS_QUERY": "1",  # or the library would ask a cloud metadata server
+    "TPU_ACCELERATOR_TYPE": "v5litepod-4",
+    "TPU_WORKER_HOSTNAMES": "localhost",
+    "TPU_WORKER_ID": "0",
+}
+_N_CHIPS, _CHIP_BYTES = 4, 16e9
+_ON_MATRIX_UNIT = ("node_histograms", "sum_leaves")
+
+
+class Launch(NamedTuple):
+    program: Program
+    state: DeviceState
+    arrays: tuple[Any, ...]
+    options: dict[str, Any]
+
+
+def exercise(n_features: int) -> None:
+    """Use every program: fit in both precisions, predict, and train a table."""
+    table = make_dense(4096, n_features, "binary")
+    for is_mixed in False, True:
+        model = GBTreesClassifier(preset="plain", n_estimators=2, backend="jax")
+        model.set_params(mixed_precision=is_mixed).fit(table.X, table.y)
+    model = GBTreesClassifier(preset="plain").fit(table.X, table.y).set_params(backend="jax")
+    model.predict(table.X)
+    ones = np.ones((100_000, 1), np.float32)
+    config = embedding.TableConfig("table", *ones.shape)
+    embedding.load_proximal_adagrad_parameters(ones, ones, 1, 0, table_id=0, config=config)
+    embedding.sparse_apply_proximal_adagrad(0.1, 0, 0, ones[:4096], np.arange(4096), table_id=0)
+    embedding.reset()
+
+
+def record_launches(n_features: int) -> list[Launch]:
+    """One launch for each program, set of shapes and precision."""
+    launches: dict[Any, Launch] = {}
+    run = Program.__call__
+
+    def record(program: Program, state: DeviceState, *arrays: Any, **options: Any) -> Any:
+        leaves, structure = jax.tree.flatten((state, arrays))
+        key = program, structure, *map(np.shape, leaves), *options.items()
+        launches.setdefault(key, Launch(program, state, arrays, options))
+        return run(program, state, *arrays, **options)
+
+    with patch.object(Program, "__call__", record):
+        exercise(n_features)
+    return list(launches.values())
+
+
+def lower_for(chips: tuple[Any, ...], launch: Launch, n_rows: int) -> Any:
+    state = replace(launch.state, devices=chips, has_matrix_unit=True)
+    room = row_class(n_rows, len(chips)) * len(chips)
+
+    def describe(arrays: Any, specs: Any, has_rows: bool) -> Any:
+        def one(array: Any, spec: Any) -> Any:
+            shape = (*array.shape[:-1], room) if has_rows and spec != SHARED else array.shape
+            return jax.ShapeDtypeStruct(shape, array.dtype, sharding=state.sharding(spec))
+
+        return jax.tree.map(
+            lambda spec, part: jax.tree.map(lambda array: one(array, spec), part), specs, arrays
+        )
+
+    state_specs, *specs = launch.program.specs(state)
+    arguments = describe(state, state_specs, False), *describe(list(launch.arrays), specs, True)
+    return launch.program.compiled.lower(*arguments, **launch.options)
+
+
+def estimates(launch: Launch, compiled: Any) -> dict[str, Any]:
+    memory, cost, text = compiled.memory_analysis(), compiled.cost_analysis(), compiled.as_text()
+    case = ["mixed"] * launch.state.mixed_precision
+    if launch.program.name == "node_histograms":
+        case.append(f"nodes: {len(launch.arrays[3])}")
+    if launch.state.model is not None:
+        case.append(f"trees: {np.diff(launch.state.model.tree_ids)[0]}")
+    return {
+        "program": launch.program.name,
+        "case": ", ".join(case),
+        "arguments MB": memory.argument_size_in_bytes / 1e6,
+        "results MB": memory.output_size_in_bytes / 1e6,
+        "temporaries MB": memory.temp_size_in_bytes / 1e6,
+        "G operations": cost.get("flops", 0) / 1e9,
+        "MB accessed": cost.get("bytes accessed", 0) / 1e6,
+        # The matrix unit's work is always spelled as a convolution.
+        "matrix products": len(re.findall(r" convolution\(", text)),
+        "scatters": len(re.findall(r" scatter\(", text)),
+    }
+
+
+def faults(table: pd.DataFrame) -> Iterator[str]:
+    modules = [m for name, m in sys.modules.items() if name.startswith("gbtrees.backends.devices")]
+    programs = {x.name for m in modules for x in vars(m).values() if isinstance(x, Program)}
+    for name in sorted(programs - set(table["program"])):
+        yield f"{name} was never launched, so it was not compiled."
+    sums = table[table["program"].isin(_ON_MATRIX_UNIT)]
+    for name in set(sums["program"][(sums["matrix products"] == 0) | (sums["scatters"] > 0)]):
+        yield f"{name} does not sum on the matrix unit."
+    if memory_bound(table) > _CHIP_BYTES:
+        yield "The programs need more memory than a chip has."
+
+
+def memory_bound(table: pd.DataFrame) -> float:
+    """As if every program's arguments and results were apart, and all held at once."""
+    held = (table["arguments MB"] + table["results MB"]).groupby(table["program"]).max().sum()
+    return 1e6 * float(held + table["temporaries MB"].max())
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rows", type=int, default=10_000_000)
+    parser.add_argument("--features", type=int, default=28)
+    arguments = parser.parse_args()
+    os.environ.update(_ENVIRONMENT)
+    jax.config.update("jax_platforms", "cpu")
+    jax.config.update("jax_num_cpu_devices", _N_CHIPS)
+    chips = tuple(topologies.get_topology_desc("v5e:2x2", "tpu").devices)
+    rows: dict[str, dict[str, Any]] = {}
+    for launch in sorted(record_launches(arguments.features), key=lambda one: one.program.name):
+        lowered = lower_for(chips, launch, arguments.rows)
+        if (text := lowered.as_text()) not in rows:  # most are the same in both precisions
+            progress(f"compiling {launch.program.name}")
+            rows[text] = estimates(launch, lowered.compile())
+    table = pd.DataFrame(rows.values())
+    size = f"{arguments.rows:,} x {arguments.features}"
+    print_table(f"{chips[0].device_kind} 2x2, {size}, per chip (jax {jax.__version__})", table)
+    print(f"\nAll programs together need at most {memory_bound(table) / 1e9:.2f} GB of a chip.")
+    sys.exit("\n".join(faults(table)) or 0)
+
+
+if __name__ == "__main__":
+    main()
