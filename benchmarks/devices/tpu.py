@@ -44,13 +44,14 @@ class Launch(NamedTuple):
 
 
 def exercise(n_features: int) -> None:
-    """Use every program: fit in both precisions, predict, and train a table."""
+    """Use every program: fit in both precisions, predict, update, and train a table."""
     table = make_dense(4096, n_features, "binary")
     for is_mixed in False, True:
         model = GBTreesClassifier(preset="plain", n_estimators=2, backend="jax")
         model.set_params(mixed_precision=is_mixed).fit(table.X, table.y)
     model = GBTreesClassifier(preset="plain").fit(table.X, table.y).set_params(backend="jax")
     model.predict(table.X)
+    model.partial_fit(table.X[:32], table.y[:32])
     ones = np.ones((100_000, 1), np.float32)
     config = embedding.TableConfig("table", *ones.shape)
     embedding.load_proximal_adagrad_parameters(ones, ones, 1, 0, table_id=0, config=config)

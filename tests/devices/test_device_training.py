@@ -80,7 +80,7 @@ def test_sparse_input_too_large_to_make_dense_is_refused(monkeypatch):
         on_jax("regression", sparse.random(603, 30, density=0.08, format="csr", random_state=0), Y)
 
 
-@pytest.mark.parametrize(("task", "is_mixed"), [("multiclass", False), ("binary", True)])
+@pytest.mark.parametrize(("task", "is_mixed"), [("multiclass", False), ("regression", True)])
 def test_one_device_and_four_give_the_same_model(task, is_mixed):
     with on_devices(1):
         expected = on_jax(task, mixed_precision=is_mixed, subsample=0.8)
@@ -108,11 +108,10 @@ def test_mixed_precision_finds_nearly_the_same_gains_and_the_very_same_leaves(ta
 
 def test_a_whole_bag_compiles_a_handful_of_programs_and_another_fit_none():
     options = {"preset": "auto", "max_depth": 6, "n_estimators": 5, "derived_features": False}
-    jax.clear_caches()
-    with compilations() as names:
+    with on_devices(3), compilations() as names:  # no other test has compiled for three
         on_jax("regression", **options)
     assert 6 <= len(names) <= 8, names
-    with compilations() as names:
+    with on_devices(3), compilations() as names:
         on_jax("regression", *numbers(900, 11), **options | {"n_estimators": 7, "random_state": 1})
     assert names == []
 

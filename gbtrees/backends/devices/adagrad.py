@@ -3,7 +3,8 @@
 A row is named by its *place*, ``(device, row in that device's shard)``; device -1 pads a list.
 """
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import lax
@@ -41,6 +42,15 @@ def proximal_step(slots: Slots, rule: Rule, gradients: DeviceArray) -> Slots:
     return descend(slots._replace(accumulators=slots.accumulators + gradients**2), rule, gradients)
 
 
+def update_rows(
+    slots: Any, rows: DeviceArray, is_due: DeviceArray, update: Callable[[Slots], Slots]
+) -> Slots:
+    """In a program: change those of `rows` that are due. A repeated row must get the same."""
+    rows = jnp.where(is_due, rows, len(slots.parameters))
+    new = update(Slots(*(jnp.take(array, rows, axis=0, mode="clip") for array in slots)))
+    return Slots(*(a.at[rows].set(b, mode="drop") for a, b in zip(slots, new, strict=True)))
+
+
 def read_parameters(state: DeviceState, places: DeviceArray) -> DeviceArray:
     """In a program: ``[len(places[0]), dimension]`` on every device, from those that hold them."""
     assert state.optimizer is not None
@@ -61,10 +71,9 @@ def sparse_apply(
     """Update the rows at `places`. A row's n-th update has turn n, so a turn names no row twice."""
 
     def take_turn(turn: DeviceArray, slots: Slots) -> Slots:
-        is_own = (places[0] == state.id) & (turns == turn)
-        rows = jnp.where(is_own, places[1], len(slots.parameters))
-        old = Slots(*(jnp.take(array, rows, axis=0, mode="clip") for array in slots))
-        pairs = zip(slots, proximal_step(old, rule, gradients), strict=True)
-        return Slots(*(array.at[rows].set(new, mode="drop") for array, new in pairs))
+        is_due = (places[0] == state.id) & (turns == turn)
+        return update_rows(
+            slots, places[1], is_due, lambda old: proximal_step(old, rule, gradients)
+        )
 
     return lax.fori_loop(0, turns.max() + 1, take_turn, state.optimizer)

@@ -5,6 +5,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from gbtrees.backends.devices.leaves import load_model
+from gbtrees.backends.devices.online import DeviceLeafTable
 from gbtrees.backends.devices.rows import DeviceRows
 from gbtrees.backends.devices.shapes import RowLayout, feature_class
 from gbtrees.backends.devices.state import DeviceState, new_state
@@ -14,6 +15,7 @@ from gbtrees.data.table import Table
 from gbtrees.losses.base import Loss
 from gbtrees.model.model import Model
 from gbtrees.ops.buckets import Array
+from gbtrees.ops.ensemble import Trees
 from gbtrees.ops.growth import Growth
 from gbtrees.ops.threads import slices
 
@@ -30,6 +32,9 @@ class DeviceBackend:
 
     def rows(self, data: RowData, loss: Loss, n_threads: int, growth: Growth | None = None) -> Rows:
         return DeviceRows(self._state, data, loss, growth)
+
+    def leaf_table(self, trees: Trees, accumulators: Array) -> DeviceLeafTable:
+        return DeviceLeafTable(self._state, trees, accumulators)
 
     def for_probes(self) -> "DeviceBackend":
         return self
