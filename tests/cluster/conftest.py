@@ -2,6 +2,7 @@
 
 import pytest
 from distributed import Client
+from samples import estimator_for, numbers
 
 from gbtrees import ClusterSpec
 from gbtrees.backends.cluster.local import local_cluster
@@ -11,6 +12,8 @@ from gbtrees.backends.cluster.local import local_cluster
 def address():
     spec = ClusterSpec("CUSTOM", workers=3, parameter_servers=2, worker_type="n1-standard-2")
     with local_cluster(spec) as address:
+        # So that one worker compiles the kernels, and the others find them in the cache.
+        estimator_for(n_estimators=1, cluster=ClusterSpec(address=address)).fit(*numbers())
         yield address
 
 

@@ -4,6 +4,7 @@ However each argument is partitioned, all are cut at the same rows, into even sl
 """
 
 import asyncio
+import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError
 from itertools import pairwise
@@ -18,11 +19,12 @@ from gbtrees.backends.cluster.backend import Session
 from gbtrees.backends.cluster.errors import ClusterError
 from gbtrees.backends.cluster.partitions import count_rows, is_collection, joined, partitions_of
 from gbtrees.backends.cluster.remote import Key, RemoteSlices
-from gbtrees.backends.cluster.wire import SESSIONS
+from gbtrees.backends.cluster.wire import SESSIONS, wait_for
 from gbtrees.data.slices import Slices
 from gbtrees.ops.buckets import Array
 
 _CUTS_PER_PARTITION = 1024
+_LONGEST_PAUSE = 120  # seconds
 
 
 class Runs(NamedTuple):
@@ -104,7 +106,7 @@ def _results(session: Session, futures: list[Any]) -> list[Any]:
         except (Exception, asyncio.CancelledError) as error:
             return error
 
-    results = session.lines.wait_for(outcome())
+    results = wait_for(session.client, outcome(), _Watch(session))
     if not isinstance(results, BaseException):
         return results
     session.check()
@@ -114,6 +116,25 @@ def _results(session: Session, futures: list[Any]) -> list[Any]:
             "worker that has since been lost, or it is held by another cluster."
         ) from results
     raise results
+
+
+class _Watch:
+    """A worker that Dask has paused runs no tasks, and may never find the memory to go on."""
+
+    def __init__(self, session: Session) -> None:
+        self._session, self._last_running = session, time.monotonic()
+
+    def __call__(self) -> None:
+        self._session.check()
+        workers = self._session.workers
+        paused = workers.only(workers.collect(lambda host: host.status.name == "paused"))
+        if not len(paused):
+            self._last_running = time.monotonic()
+        elif time.monotonic() - self._last_running > _LONGEST_PAUSE:
+            raise ClusterError(
+                f"Dask has paused the worker at {paused.addresses[0]} for lack of memory. Use more "
+                "workers, or larger ones."
+            )
 
 
 def _common_length(arguments: dict[str, Any], computed: dict[str, _Computed]) -> int:

@@ -9,6 +9,7 @@ DEFAULT_IMAGE = "gbtrees:latest"  # as docs/cluster.md builds it from the Docker
 
 _MAX_NAME = 63 - len("-scheduler")  # the operator names a service after the job
 _PORT, _PORT_NAME = 8786, "tcp-comm"  # the operator expects both
+_PATIENCE = {"name": "DASK_GBTREES__WORKER_TIMEOUT", "value": "10m"}  # pods may wait for nodes
 _SCHEDULER = Machine(1, 2048)  # it sees no rows and no histograms
 
 
@@ -29,17 +30,13 @@ def manifest(spec: ClusterSpec, command: list[str], name: str) -> dict[str, Any]
             f"A manifest starts its own scheduler, so it cannot use the address {spec.address!r}."
         )
     image = spec.image or DEFAULT_IMAGE
+    job = _container("job", image, command, spec.master_machine) | {"env": [dict(_PATIENCE)]}
     return {
         "apiVersion": "kubernetes.dask.org/v1",
         "kind": "DaskJob",
         "metadata": {"name": name},
         "spec": {
-            "job": {
-                "spec": {
-                    "restartPolicy": "Never",
-                    "containers": [_container("job", image, command, spec.master_machine)],
-                }
-            },
+            "job": {"spec": {"restartPolicy": "Never", "containers": [job]}},
             "cluster": {
                 "spec": {"worker": _workers(spec, image), "scheduler": _scheduler(name, image)}
             },

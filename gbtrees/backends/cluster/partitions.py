@@ -24,8 +24,24 @@ def partitions_of(collection: Any) -> list[Any]:
             collection = collection.rechunk(dict.fromkeys(range(1, collection.ndim), -1))
         return collection.to_delayed(optimize_graph=False).ravel().tolist()
     if hasattr(collection, "divisions") and hasattr(collection, "index"):
-        return collection.to_delayed(optimize_graph=False)
+        return _partitions_of_frame(collection)
     raise TypeError(f"Expected a Dask frame, series or array; found {type(collection).__name__}.")
+
+
+def _partitions_of_frame(frame: Any) -> list[Any]:
+    from dask.delayed import Delayed
+    from dask.highlevelgraph import HighLevelGraph
+    from dask.task_spec import Alias
+
+    # from_delayed(verify_meta=False) gives its aliases wrong keys, which breaks fusing them later.
+    graph = {
+        key: Alias(key, task.target) if isinstance(task, Alias) else task
+        for key, task in frame.__dask_graph__().items()
+    }
+    keys = frame.__dask_keys__()
+    layer = f"rows-{keys[0][0]}"
+    shared = HighLevelGraph.from_collections(layer, graph)
+    return [Delayed(key, shared, layer=layer) for key in keys]
 
 
 def computed(*values: Any) -> tuple[Any, ...]:
@@ -34,7 +50,8 @@ def computed(*values: Any) -> tuple[Any, ...]:
         return values
     import dask
 
-    return dask.compute(*values, traverse=False)
+    (parts,) = dask.compute([partitions_of(one) if is_collection(one) else [] for one in values])
+    return tuple(joined(own) if own else one for own, one in zip(parts, values, strict=True))
 
 
 def count_rows(partition: Any) -> int:

@@ -1,0 +1,193 @@
+"""Reading, predicting and updating with Dask frames and arrays."""
+
+import datetime as dt
+import os
+import pickle
+
+import dask
+import dask.array as da
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+import pytest
+from inside import assert_same_model
+from numpy.testing import assert_array_equal
+from partitioning import assert_same_fit, cut, fit_both
+from samples import estimator_for, fitted, mixed_frame, numbers, target_for
+from sklearn.exceptions import NotFittedError
+from tasks import task
+
+from gbtrees.backends.cluster import leaves, wire
+from gbtrees.data import inference
+from gbtrees.data.merging import merge_schemas, survey
+from gbtrees.data.reading import learn_table
+from gbtrees.data.slices import Slices
+
+DAY = dt.date(2024, 3, 1)
+COLUMNS = {
+    "levels in one slice each": ["b", "a", "c", "d"],
+    "text after blanks": [None, None, "a", "b"],
+    "text after whole numbers": [3, 10, "a", "3"],
+    "numbers after blanks": [None, None, 1.5, 2],
+    "dates after blanks": [None, None, DAY, DAY - dt.timedelta(9)],
+    "typed dates after blanks": pd.to_datetime([None, None, "2024-03-02", "2024-03-01"]),
+    "durations after blanks": [None, None, dt.timedelta(1), dt.timedelta(2)],
+    "large integers": np.array([5, 2**60, 2**60 + 9**9, 2**61]),
+    "large integers and blanks": [None, 2**60, 2**61, 2**62],
+    "many large integers": 2**60 + np.random.default_rng(0).integers(0, 2**50, 100),
+    "nothing": [None] * 4,
+}
+
+
+def merged_schema(frame):
+    parts = Slices.of(frame.iloc[: len(frame) // 2], frame.iloc[len(frame) // 2 :])
+    return merge_schemas(parts.collect(survey, "auto", None), parts, parts.each([None, None]))
+
+
+@pytest.mark.parametrize("name", COLUMNS)
+def test_the_slices_schemas_merge_into_that_of_the_whole(name, monkeypatch):
+    monkeypatch.setattr(inference, "_MOST_DISTINCT", 10)
+    values = COLUMNS[name]
+    frame = pd.DataFrame({"c": pd.Series(values, dtype=object if type(values) is list else None)})
+    assert merged_schema(frame) == learn_table(frame).schema
+
+
+def test_kinds_that_clash_only_across_slices_are_refused():
+    with pytest.raises(ValueError, match=r"'c' mixes kinds of value, such as 1\.5 and 'a'"):
+        merged_schema(pd.DataFrame({"c": [1.5, 2.5, "a", "b"]}))
+
+
+def test_files_are_read_by_the_workers_of_the_current_client(client, tmp_path):
+    X, y = mixed_frame()
+    X["label"] = np.array(["low", "middle", "high"])[target_for("multiclass", y)]
+    X = X.sort_values("label")
+    for i in range(4):
+        X.iloc[150 * i : 150 * i + 150].to_parquet(tmp_path / f"{i}.parquet", index=False)
+    here = os.getpid()
+
+    def elsewhere(partition):
+        assert os.getpid() != here
+        return partition
+
+    lazy = dd.read_parquet(tmp_path)
+    lazy = lazy.map_partitions(elsewhere, meta=lazy._meta)
+    with client.as_current(), dask.config.set(scheduler=client):
+        found = estimator_for("labels", n_estimators=2).fit(lazy.drop(columns="label"), lazy.label)
+    expected = estimator_for("labels", n_estimators=2).fit(X.drop(columns="label"), X["label"])
+    assert_same_fit(found, expected)
+    assert list(found.feature_names_in_) == list(X.columns[:-1])
+
+
+def test_columns_of_a_shuffled_frame_stay_in_step(on):
+    X, y = numbers()
+    frame = dd.from_pandas(pd.DataFrame({"a": X[:, 0], "b": y, "key": np.arange(600) % 7}), 5)
+    frame = frame.map_partitions(lambda part: part.sample(frac=1)).shuffle("key")
+    model = estimator_for(cluster=on(3), learning_rate=0.5).fit(frame[["a"]], frame["a"] * 2)
+    assert model.score(pd.DataFrame({"a": X[:, 0]}), X[:, 0] * 2) > 0.99
+
+
+def test_an_array_may_be_chunked_by_columns_or_of_unknown_length(on):
+    X, y = numbers()
+    lazy_X, lazy_y = da.from_array(X, (170, 2)), da.from_array(y, 170)
+    kept = {"X": X[y > 0], "y": y[y > 0]}
+    lazy = {"X": lazy_X[lazy_y > 0], "y": lazy_y[lazy_y > 0]}
+    fit_both(estimator_for(n_estimators=2), on(2), kept, **lazy)
+
+
+def test_what_reaches_the_client_does_not_grow_with_the_rows(on, monkeypatch):
+    def bytes_moved(n_rows):
+        X = da.random.default_rng(0).normal(size=(n_rows, 3), chunks=(100_000, 3))
+        options = {"n_estimators": 1, "max_depth": 2, "early_stopping": True, "cluster": on(2)}
+        estimator_for(validation_fraction=0.2, **options).fit(X, X[:, 0], abs(X[:, 1]))
+        return closed[-1]
+
+    closed = []
+    close = wire.Lines.close
+    monkeypatch.setattr(wire.Lines, "close", lambda it: (closed.append(it.n_bytes), close(it)))
+    assert bytes_moved(900_000) == pytest.approx(bytes_moved(300_000), rel=0.02)
+
+
+def test_errors_name_the_row_among_all(on):
+    X, y = numbers()
+    model, bad = estimator_for(cluster=on(3)), np.where(np.arange(600) == 512, -1, abs(y))
+    with pytest.raises(ValueError, match="holds -1 in row 512"):
+        model.set_params(loss="poisson").fit(cut(X, 100), cut(bad, 300))
+    with pytest.raises(ValueError, match=r"Negative values .* in row 512"):
+        model.fit(cut(X, 100), abs(y), bad)
+    with pytest.raises(ValueError, match="Every weight in sample_weight is zero"):
+        model.fit(cut(X, 100), abs(y), 0 * y)
+    with pytest.raises(ValueError, match="X has 600 rows but y has 599"):
+        model.fit(cut(X, 100), cut(y[1:], 100))
+    with pytest.raises(ValueError, match="requires y to be passed"):
+        model.fit(cut(X, 100), None)
+    with pytest.raises(ValueError, match="scoring='r2' needs all"):
+        model.set_params(scoring="r2").fit(cut(X, 100), y)
+    with pytest.raises(ValueError, match=r"cluster must be a gbtrees\.ClusterSpec"):
+        model.set_params(cluster="BASIC").fit(X, abs(y))
+    assert not model.__sklearn_is_fitted__()
+
+
+def test_an_error_in_the_users_tasks_is_raised_as_it_is(on, tmp_path):
+    X = da.from_delayed(dask.delayed(np.load)(tmp_path / "absent.npy"), (10, 2), float)
+    with pytest.raises(FileNotFoundError, match="absent"):
+        estimator_for(cluster=on(1)).fit(X, np.arange(10))
+
+
+def test_a_workers_warning_reaches_the_user(on):
+    X, y = mixed_frame()
+    X_val = X.assign(plan=X["plan"].where(X.index != 450, "new"))
+    model = estimator_for(n_estimators=1, on_unseen="warn", cluster=on(2))
+    with pytest.warns(UserWarning, match="'new' in row 450"):
+        model.fit(X, y, X_val=cut(X_val, 10), y_val=y)
+
+
+@pytest.mark.parametrize("kind", ["poisson", "binary", "multiclass", "quantiles", "ranking"])
+def test_predictions_on_a_frame_are_lazy_and_the_same(kind):
+    model, X, y, more = task(kind)
+    model.fit(X, y, **more)
+    seen = []
+    lazy = cut(X, 90, 90, 300)
+    lazy = lazy.map_partitions(lambda part: seen.append(len(part)) or part, meta=lazy._meta)
+    for name in {"predict", "predict_proba", "decision_function"} & set(dir(model)):
+        seen.clear()
+        found, expected = getattr(model, name)(lazy), getattr(model, name)(X)
+        assert isinstance(found, da.Array)
+        assert not seen
+        assert (found.dtype, found.shape[1:]) == (expected.dtype, expected.shape[1:])
+        assert_array_equal(found.compute(scheduler="sync"), expected, strict=True)
+
+
+def test_a_lazy_prediction_keeps_the_model_that_it_was_asked_of(client):
+    X, y = numbers()
+    model, lazy = fitted("regression", X, y), da.from_array(X, (250, 2))
+    found, expected = model.predict(lazy, offset=y), model.predict(X, offset=y)
+    model.fit(X, -y)
+    assert found.chunks == ((250, 250, 100),)
+    assert_array_equal(client.compute(found).result(), expected)
+    with pytest.raises(NotFittedError):
+        estimator_for().predict(lazy)
+
+
+@pytest.mark.parametrize("kind", ["squared_error", "multiclass"])
+def test_a_score_takes_collections(kind):
+    model, X, y, _ = task(kind)
+    assert model.fit(X, y).score(cut(X, 100), cut(pd.Series(y), 200)) == model.score(X, y)
+
+
+@pytest.mark.parametrize(("kind", "n_servers"), [("squared_error", 2), ("multiclass", 4)])
+def test_parameter_servers_update_the_leaves_as_one_process_does(on, monkeypatch, kind, n_servers):
+    n_shards, retrieve = [], leaves.ServedLeafTable.retrieve
+    monkeypatch.setattr(
+        leaves.ServedLeafTable,
+        "retrieve",
+        lambda it: n_shards.append(len(it._shards)) or retrieve(it),
+    )
+    expected, X, y, _ = task(kind, l1_regularization=0.5)
+    found = pickle.loads(pickle.dumps(expected.fit(X, y))).set_params(cluster=on(1, n_servers))
+    _, X, y, _ = task(kind, 200, seed=1)
+    before = expected.predict(X)
+    assert_same_model(found.partial_fit(X, y), expected.partial_fit(X, y))
+    found.partial_fit(cut(X, 50), y, n_new_trees=1)
+    assert_same_model(found, expected.partial_fit(X, y, n_new_trees=1))
+    assert n_shards == [n_servers] * 2
+    assert (found.predict(X) != before).any()
