@@ -1,0 +1,1 @@
+"""Training on a Dask cluster, beside the Dask estimators of XGBoost and LightGBM."""
