@@ -6,6 +6,7 @@ import pytest
 from hypothesis import settings
 
 os.environ.setdefault("JAX_NUM_CPU_DEVICES", "4")
+os.environ.setdefault("JAX_PLATFORMS", "cpu")
 pytest.register_assert_rewrite("inside")
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60)

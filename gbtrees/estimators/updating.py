@@ -1,5 +1,6 @@
 """The methods that change a fitted model: `partial_fit` and `compress`."""
 
+import copy
 import os
 import threading
 from dataclasses import replace
@@ -7,9 +8,7 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from gbtrees.backends.cluster.partitions import computed
-from gbtrees.data.reading import read_table
 from gbtrees.data.relevelling import with_levels_of
-from gbtrees.data.targets import read_weights
 from gbtrees.estimators.arguments import Given
 from gbtrees.estimators.callbacks import with_callbacks
 from gbtrees.estimators.cores import count_threads
@@ -17,7 +16,9 @@ from gbtrees.estimators.fitting import fit_estimator, read_rows
 from gbtrees.estimators.foreign_names import naming_ours
 from gbtrees.estimators.placement import run_update
 from gbtrees.estimators.state import Fitted
+from gbtrees.estimators.targets import Target
 from gbtrees.training.compression import compress
+from gbtrees.training.dataset import Dataset
 from gbtrees.training.new_levels import add_level_stumps
 from gbtrees.training.online import update
 from gbtrees.training.parameters import FRACTION, PENALTY, check, integer
@@ -65,8 +66,7 @@ class Updating:
                 fit_estimator(self, given, Given(None, None), classes)
                 return self
             old, given = self._fitted, Given(*computed(*given))
-            fitted = _with_new_levels(self, given, old)
-            data, target, _ = read_rows(self, given, fitted, classes)
+            fitted, data, target = _read_with_new_levels(self, given, old, classes)
             model = add_level_stumps(fitted.fit.model, old.fit.model.features.schema, data)
             start, how = replace(fitted.fit, model=model), (count_threads(self.n_jobs), pace)
             record = run_update(
@@ -103,13 +103,15 @@ class Updating:
         return self
 
 
-def _with_new_levels(estimator: Any, given: Given, fitted: Fitted) -> Fitted:
-    model = fitted.fit.model
-    schema = model.features.schema
-    if not any(column.kind == "category" for column in schema.columns):
-        return fitted
-    X = estimator._with_groups(given).X
-    table = read_table(X, schema, owner=type(estimator).__name__)
-    weights = read_weights(given.sample_weight, table.n_rows)
-    features = with_levels_of(model.features, X, table, None if weights is None else weights > 0)
-    return fitted._replace(fit=replace(fitted.fit, model=model.with_features(features)))
+def _read_with_new_levels(
+    estimator: Any, given: Given, fitted: Fitted, classes: Any
+) -> tuple[Fitted, Dataset, Target]:
+    reader, model = copy.copy(estimator), fitted.fit.model
+    reader.on_unseen = "ignore"
+    data, target, _ = read_rows(reader, given, fitted, classes)
+    keep = None if data.weights is None else data.weights > 0
+    features = with_levels_of(model.features, estimator._with_groups(given).X, data.table, keep)
+    if features is not model.features:
+        fitted = fitted._replace(fit=replace(fitted.fit, model=model.with_features(features)))
+        data = read_rows(reader, given, fitted, classes)[0]
+    return fitted, data, target

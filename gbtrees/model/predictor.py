@@ -20,6 +20,7 @@ from gbtrees.ops.predict import (
     compile_program,
     compile_steps,
     find_leaves,
+    list_batch,
     predict_batch,
     predict_rows,
 )
@@ -55,21 +56,24 @@ class Predictor:
             if program is None:
                 _Cache(buckets, logits[rows]).advance(self.trees)
             else:
-                shifted = aligned_zeros((n_features, 2, BATCH_ROWS), np.int8)
-                predict_batch(program, buckets.view(np.int8), shifted, logits[rows])
+                predict_batch(program, buckets.view(np.int8), _room_to_shift(buckets), logits[rows])
 
         self.map_chunks(predict, table, count_threads)
         return logits
 
     def leaves(self, table: Table, n_threads: int) -> Array:
         """int32 ``[n_trees, n_rows]``: the leaf that each row reaches, counted from its root."""
-        starts, steps = self.trees.starts, self._steps
+        starts, program = self.trees.starts, self._leaf_program
         leaves = np.empty((len(starts) - 1, table.n_rows), np.int32)
 
         def find(rows: slice, buckets: Array) -> None:
             part = np.ascontiguousarray(leaves[:, rows])
-            find_leaves(starts, steps, buckets, part)
-            leaves[:, rows] = part
+            if program is None:
+                find_leaves(starts, self._steps, buckets, part)
+            else:
+                list_batch(program, buckets.view(np.int8), _room_to_shift(buckets), part)
+            if part.shape != leaves.shape:
+                leaves[:, rows] = part
 
         self.map_chunks(find, table, lambda: n_threads)
         return leaves
@@ -136,12 +140,25 @@ class Predictor:
         return compile_program(self.trees)
 
     @cached_property
+    def _leaf_program(self) -> Program | None:
+        """That of the same trees with each leaf's id for its value."""
+        starts, weights, nodes, _ = self.trees
+        ids = np.arange(len(nodes)) - np.repeat(starts[:-1], np.diff(starts))
+        return compile_program(
+            Trees(starts, np.ones_like(weights), nodes, ids.astype(np.float32).reshape(-1, 1))
+        )
+
+    @cached_property
     def _steps(self) -> Array:
         return compile_steps(self.trees)
 
     @cached_property
     def _cell_places(self) -> Array:
         return cell_places(self._features, self._bucketizer.wanted)
+
+
+def _room_to_shift(buckets: Array) -> Array:
+    return aligned_zeros((len(buckets), 2, BATCH_ROWS), np.int8)
 
 
 class _Cache:

@@ -122,20 +122,41 @@ def _add_leaves(values: Array, firsts: Array, leaves: Array, sums: Array) -> Non
                 sums[row, k] += values[leaf, k]
 
 
+@piece
+def _shift_batch(buckets: Array, start: int, shifted: Array) -> None:
+    """Write each bucket less 128, and less 129, which wraps a missing value round to the top.
+
+    Either way a test is then one signed comparison.
+    """
+    for feature in range(len(buckets)):
+        column = load(buckets, feature * buckets.shape[1] + start, BATCH_ROWS)
+        store(shifted, 2 * feature * BATCH_ROWS, column + -128)
+        store(shifted, (2 * feature + 1) * BATCH_ROWS, column + 127)
+
+
+@kernel
+def list_batch(program: Program, buckets: Array, shifted: Array, found: Array) -> None:
+    """As `predict_batch`, but write each leaf's value, as an int32, to ``found[tree, row]``."""
+    starts, leaves = program.test_starts, stack_array(BATCH_ROWS, np.int8)
+    for start in range(0, found.shape[1], BATCH_ROWS):
+        _shift_batch(buckets, start, shifted)
+        for tree in range(len(found)):
+            _find_leaves(program.tests[starts[tree] : starts[tree + 1]], shifted, leaves)
+            values, own = flat(program.leaf_values[starts[tree] + tree :]), found[tree, start:]
+            for row in range(min(len(own), BATCH_ROWS)):
+                own[row] = np.int32(values[np.uint8(leaves[row])])
+
+
 @kernel
 def predict_batch(program: Program, buckets: Array, shifted: Array, logits: Array) -> None:
     """Add every tree to `logits`; `buckets` is int8 ``[feature, row]``, padded to whole batches.
 
-    `shifted` is int8 scratch ``[feature, 2, BATCH_ROWS]``. It gets each bucket less 128, and less
-    129, which wraps a missing value round to the top: either way a test is one signed comparison.
+    `shifted` is int8 scratch ``[feature, 2, BATCH_ROWS]``.
     """
     starts, n_trees = program.test_starts, len(program.test_starts) - 1
     leaves, firsts = stack_array(_LEAVES_AT_ONCE, np.int8), stack_array(_TREES_AT_ONCE, np.uint64)
     for start in range(0, len(logits), BATCH_ROWS):
-        for feature in range(len(buckets)):
-            column = load(buckets, feature * buckets.shape[1] + start, BATCH_ROWS)
-            store(shifted, 2 * feature * BATCH_ROWS, column + -128)
-            store(shifted, (2 * feature + 1) * BATCH_ROWS, column + 127)
+        _shift_batch(buckets, start, shifted)
         for first in range(0, n_trees, _TREES_AT_ONCE):
             n_now = min(_TREES_AT_ONCE, n_trees - first)
             for i in range(n_now):

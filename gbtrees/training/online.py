@@ -22,11 +22,11 @@ from gbtrees.training.record import Fit, Pace
 from gbtrees.training.sliced import Sliced
 from gbtrees.training.trainer import Trainer
 
-_BATCH_ROWS = 32
+_BATCH_ROWS = 64
 _COUPLED_BATCH_ROWS = 256  # for a loss that compares rows with one another
 _CHUNK_LEAVES = 1 << 23  # found at once
-# The rate, in Newton steps of a typical recent row. Under a logit or log link, a few surprising rows
-# make most of that step, so less of it is taken.
+# The rate, in Newton steps of a typical recent row. Under a logit or log link, a few surprising
+# rows make most of that step, so less of it is taken.
 _RATE_OF_ERRORS, _RATE = 2.0, 0.6
 _REMEMBERED_ROWS = 200
 

@@ -1,0 +1,1 @@
+"""Each loss beside LightGBM's and XGBoost's, like for like."""
