@@ -1,6 +1,6 @@
 """Gradient-boosted trees that fit a raw data frame, fast and with no tuning."""
 
-from gbtrees import ops
+from gbtrees import embedding, ops
 from gbtrees.backends.cluster.spec import ClusterSpec
 from gbtrees.estimators.classifier import GBTreesClassifier
 from gbtrees.estimators.cross_fitting import CrossFit, cross_fit
@@ -10,6 +10,7 @@ from gbtrees.estimators.regressor import GBTreesRegressor
 from gbtrees.estimators.survival import GBTreesSurvival
 from gbtrees.estimators.tuning import search_space
 from gbtrees.estimators.warming import warm_up
+from gbtrees.explain.values import ShapValues
 from gbtrees.ops.ensemble import TreeEnsemble
 
 __version__ = "0.1.0"
@@ -21,8 +22,10 @@ __all__ = [
     "GBTreesRanker",
     "GBTreesRegressor",
     "GBTreesSurvival",
+    "ShapValues",
     "TreeEnsemble",
     "cross_fit",
+    "embedding",
     "load",
     "ops",
     "search_space",

@@ -103,6 +103,17 @@ def formulas_of(schema: Schema, definitions: Array, encoders: tuple[Encoder, ...
     )
 
 
+def drop_features(features: Features, dropped: Array) -> Features:
+    """`features` must have no scores, which read the others by their numbers."""
+    is_kept, sizes = ~np.isin(np.arange(len(features)), dropped), np.diff(features.edge_starts)
+    return replace(
+        features,
+        definitions=features.definitions[is_kept],
+        edges=features.edges[np.repeat(is_kept, sizes)],
+        edge_starts=np.cumsum([0, *sizes[is_kept]], dtype=np.int64),
+    )
+
+
 def append_features(
     features: Features, definitions: Sequence[Definition], edges: Sequence[Array]
 ) -> Features:

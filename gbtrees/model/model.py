@@ -38,9 +38,14 @@ class Model:
     def n_rounds(self) -> int:
         return int(self.rounds.max(initial=-1)) + 1
 
-    def with_leaves(self, values: Array, accumulators: Array) -> "Model":
-        trees = self.trees._replace(values=values)
-        return self._like(replace(self, trees=trees, accumulators=accumulators))
+    def with_leaves(
+        self, values: Array, accumulators: Array, covers: Array | None = None
+    ) -> "Model":
+        trees, covers = (
+            self.trees._replace(values=values),
+            self.covers if covers is None else covers,
+        )
+        return self._like(replace(self, trees=trees, accumulators=accumulators, covers=covers))
 
     def with_features(self, features: Features) -> "Model":
         """`features` must have the same buckets."""

@@ -54,7 +54,7 @@ class Predictor:
 
         def predict(rows: slice, buckets: Array) -> None:
             if program is None:
-                _Cache(buckets, logits[rows]).advance(self.trees)
+                walk_buckets(self.trees, buckets, logits[rows])
             else:
                 predict_batch(program, buckets.view(np.int8), _room_to_shift(buckets), logits[rows])
 
@@ -155,6 +155,11 @@ class Predictor:
     @cached_property
     def _cell_places(self) -> Array:
         return cell_places(self._features, self._bucketizer.wanted)
+
+
+def walk_buckets(trees: Trees, buckets: Buckets, logits: Array) -> Array:
+    """Add every tree to `logits`, and return them."""
+    return _Cache(buckets, logits).advance(trees)
 
 
 def _room_to_shift(buckets: Array) -> Array:

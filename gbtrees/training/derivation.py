@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gbtrees.data.encoders import MAX_KEYS, key_factors
-from gbtrees.data.features import Definition, Features
+from gbtrees.data.features import Definition, Features, drop_features
 from gbtrees.ops import features as kinds
 from gbtrees.ops.buckets import Array
 from gbtrees.ops.randomness import derive_key
@@ -21,6 +21,7 @@ from gbtrees.training.booster import VALIDATION, Member
 from gbtrees.training.featurizer import Featurizer
 from gbtrees.training.folds import deal
 from gbtrees.training.members import join_members
+from gbtrees.training.screening import useless_features
 from gbtrees.training.sliced import Sliced
 from gbtrees.training.trainer import Trainer
 
@@ -50,6 +51,8 @@ _MAX_SCORE_INPUTS = 400
 class Probe(NamedTuple):
     loss: float
     gains: Array  # by feature
+    members: list[Member]
+    own_features: list[Features]
 
 
 def derive(trainer: Trainer, features: Features) -> Features:
@@ -63,6 +66,10 @@ def derive(trainer: Trainer, features: Features) -> Features:
     # A small probe is noisy; and with more rows than the probe saw, trees need less help.
     least_gain = max(_PROBE_NOISE / n_probed**0.5, _LEAST_GAIN * (n_rows / n_probed) ** 0.5)
     best = _probe(prober, features)
+    if n_probed == n_rows:  # more rows overfit less, and can use columns that a sample cannot
+        useless = useless_features(prober, best.members, best.own_features, best.gains)
+        features = drop_features(features, useless) if len(useless) else features
+        best = _probe(prober, features) if len(useless) else best
     by_column = best.gains @ features.source_shares()
     ranked = np.argsort(-by_column, kind="stable").tolist()
     ranked = [j for j in ranked if by_column[j] > 0 and constraints.may_combine([j])]
@@ -121,9 +128,11 @@ def _prober(trainer: Trainer) -> Trainer | None:
 
 def _probe(prober: Trainer, features: Features) -> Probe:
     members = [Member() for _ in range(prober.parameters.n_bags)]
-    prober.train_bag(members, features)
+    own_features = prober.train_bag(members, features)
     loss = sum(min(member.curves[VALIDATION]) for member in members)
-    return Probe(loss, join_members(members, features, prober.link).feature_gains())
+    return Probe(
+        loss, join_members(members, features, prober.link).feature_gains(), members, own_features
+    )
 
 
 def _most_used(

@@ -1,10 +1,11 @@
 """What a fitted model learns of categories from new rows.
 
 Level statistics take the rows in. The old trees cannot tell a new level from the rest, though, so
-it also gets an indicator and a *stump* on it, whose value follows that level's mean error.
+it gets an indicator and a *stump* on it instead, whose value follows that level's mean error.
 """
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -22,16 +23,56 @@ from gbtrees.training.dataset import Dataset
 
 _ENOUGH_ROWS = 8  # with as many, a row barely sees its own target in its level's statistics
 _MAX_INDICATORS = 32  # of one column
+_LONG_TAIL = 0.05  # levels per row; above it, a level needs `_ENOUGH_ROWS` at once to get a stump
+_SETTLING_ROWS = 30  # until its stump has seen about this many, a level's errors are its own
 _NEWTON_STEPS = 4
 _LEAF = (-1, 0, 0, -1, -1)
 
 
-def absorb_statistics(features: Features, data: Dataset, loss: Loss) -> tuple[Features, Features]:
+class _Stump(NamedTuple):
+    tree: int
+    root: int
+    column: int
+    rows: Array  # those of a batch that have its level
+
+
+def _stumps(model: Model, data: Dataset) -> list[_Stump]:
+    """Those whose level is in `data`. No grown split has a gain of 0, as theirs do."""
+    trees, stumps = model.trees, []
+    for tree in np.flatnonzero(
+        (np.diff(trees.starts) == 3) & (model.gains[trees.starts[:-1]] == 0)
+    ):
+        root = trees.starts[tree]
+        kind, column, code = model.features.definitions[trees.nodes[root, FEATURE]]
+        if kind == INDICATOR and len(rows := np.flatnonzero(data.table.column(column) == code)):
+            stumps.append(_Stump(tree, root, column, rows))
+    return stumps
+
+
+def for_leaves(model: Model, data: Dataset) -> Dataset:
+    """`data` with less weight on young levels, whose errors would spill over to all the others."""
+    assert data.weights is not None
+    weights = data.weights.copy()
+    for stump in _stumps(model, data):
+        n_seen = model.covers[stump.root + 2]
+        weights[stump.rows] *= n_seen / (n_seen + _SETTLING_ROWS)
+    return replace(data, weights=weights)
+
+
+def absorb_statistics(model: Model, data: Dataset, loss: Loss) -> tuple[Features, Features]:
     """The features to train on `data` with, and those that have taken in all of its rows."""
+    features = model.features
     if not features.encoders:
         return features, features
-    targets = loss.level_targets(data.y)
-    pairs = [_absorb(encoder, data, targets) for encoder in features.encoders]
+    targets, stumps, pairs = loss.level_targets(data.y), _stumps(model, data), []
+    for encoder in features.encoders:
+        is_counted = np.ones(len(data), bool)
+        for stump in stumps:
+            is_counted[stump.rows] &= stump.column not in encoder.columns
+        rows = np.flatnonzero(is_counted)
+        pairs.append(
+            _absorb(encoder, data.take(rows), targets[:, rows]) if len(rows) else (encoder,) * 2
+        )
     first, later = (replace(features, encoders=encoders) for encoders in zip(*pairs, strict=True))
     return first, later
 
@@ -69,7 +110,9 @@ def add_level_stumps(model: Model, old_schema: Schema, data: Dataset) -> Model:
         codes = data.table.column(j).astype(np.int64)
         counts = np.bincount(codes[codes >= 0], minlength=len(column.levels))
         counts[[column.level_codes[level] for level in old.levels]] = 0
-        least = _ENOUGH_ROWS if any(e.columns == (j,) for e in features.encoders) else 1
+        has_statistics = any(encoder.columns == (j,) for encoder in features.encoders)
+        is_long_tailed = has_statistics and len(old.levels) > _LONG_TAIL * model.covers[0]
+        least = _ENOUGH_ROWS if is_long_tailed else 1
         room = _MAX_INDICATORS - (definitions[:, :2] == (INDICATOR, j)).all(axis=1).sum()
         commonest = np.argsort(-counts, kind="stable")[: max(room, 0)]
         indicators += [(INDICATOR, j, code) for code in commonest if counts[code] >= least]
@@ -101,22 +144,18 @@ def _with_indicators(model: Model, indicators: list[tuple[int, int, int]]) -> tu
 
 def train_level_stumps(model: Model, data: Dataset, loss: Loss, n_threads: int) -> Model:
     """Move each stump's value as a running mean would, over all the rows of its level so far."""
-    trees, definitions = model.trees, model.features.definitions
-    roots = trees.starts[:-1]
-    is_stump = (np.diff(trees.starts) == 3) & (model.gains[roots] == 0)  # a grown split gains
-    if not is_stump.any():
+    trees, stumps = model.trees, _stumps(model, data)
+    if not stumps:
         return model
     logits = model.predictor.logits(data.table, lambda: n_threads)
     logits += model.link.start(len(data), data.offsets) - model.link.base
     values, covers = trees.values.copy(), model.covers.copy()
-    for root, weight in zip(roots[is_stump], trees.weights[is_stump], strict=True):
-        kind, column, code = definitions[trees.nodes[root, FEATURE]]
-        rows = np.flatnonzero(data.table.column(column) == code)
-        if kind == INDICATOR and len(rows):
-            seen = covers[root + 2] + PRIOR_WEIGHT
-            values[root + 2] += _shift(logits, rows, seen, data, loss) / weight
-            covers[[root, root + 2]] += len(rows)
-    return replace(model.with_leaves(values, model.accumulators), covers=covers)
+    for tree, root, _, rows in stumps:
+        values[root + 2] += (
+            _shift(logits, rows, covers[root + 2] + 1, data, loss) / trees.weights[tree]
+        )
+        covers[[root, root + 2]] += len(rows)
+    return model.with_leaves(values, model.accumulators, covers)
 
 
 def _shift(logits: Array, rows: Array, n_seen: float, data: Dataset, loss: Loss) -> Array:

@@ -16,7 +16,7 @@ from gbtrees.ops.randomness import derive_key, row_hashes
 from gbtrees.training.booster import Member
 from gbtrees.training.dataset import Dataset
 from gbtrees.training.featurizer import Featurizer
-from gbtrees.training.new_levels import absorb_statistics, train_level_stumps
+from gbtrees.training.new_levels import absorb_statistics, for_leaves, train_level_stumps
 from gbtrees.training.recipe import Style
 from gbtrees.training.record import Fit, Pace
 from gbtrees.training.sliced import Sliced
@@ -43,9 +43,11 @@ def update(
     """`fit` after a pass over `data`, whose levels it must know. `pace` multiplies the rate."""
     loss = loss.linked(fit.model.link)
     data = in_model_units(data, fit, loss)
-    features, later = absorb_statistics(fit.model.features, data, loss)
+    features, later = absorb_statistics(fit.model, data, loss)
     model = train_level_stumps(fit.model.with_features(features), data, loss, n_threads)
-    fit = _train_leaves(replace(fit, model=model), data, loss, backend, n_threads, pace)
+    fit = _train_leaves(
+        replace(fit, model=model), for_leaves(model, data), loss, backend, n_threads, pace
+    )
     model = _grow(fit, data, loss, backend, n_threads, n_new_trees) if n_new_trees else fit.model
     if not (np.isfinite(model.trees.values).all() and np.isfinite(model.accumulators).all()):
         raise ValueError("These rows are too far out of the model's scale. Nothing was changed.")

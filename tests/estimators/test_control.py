@@ -141,19 +141,17 @@ def interrupting(monkeypatch):
 def test_an_often_interrupted_fit_ends_as_an_unbroken_one(
     kind, preset, n_jobs, interrupting, tmp_path
 ):
-    options = {"preset": preset, "n_estimators": 25, "n_iter_no_change": 3, "subsample": 0.8}
+    options = {"preset": preset, "n_estimators": 25, "n_iter_no_change": 7, "subsample": 0.8}
     unbroken, X, y, extra = task(kind, derived_features=False, **options)
     unbroken.fit(X, y, **extra)
     model = sklearn.clone(unbroken).set_params(checkpoint_dir=tmp_path / "new", n_jobs=n_jobs)
-    n_breaks = 0
-    while not model.__sklearn_is_fitted__():
-        grown = interrupting(7)
-        try:
+    for limit in (7, 9, 5) if preset == "plain" else (1, 13, 12, 14):
+        grown = interrupting(limit)
+        with pytest.raises(KeyboardInterrupt):
             model.fit(X, y, **extra)
-        except KeyboardInterrupt:
-            n_breaks += 1
-            assert len(grown) <= 8 + 2 * n_jobs  # and the other threads stop too
-    assert n_breaks > 1
+        assert len(grown) <= limit + n_jobs + 4  # the other threads stop too
+    interrupting(10**6)
+    model.fit(X, y, **extra)
     assert_same_model(model, unbroken)
     np.testing.assert_equal(dict(model._fitted.extras), dict(unbroken._fitted.extras))
 

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 from inside import model_of
 from numpy.testing import assert_array_equal
-from samples import rmse
+from samples import fitted, numbers, rmse
 
 from gbtrees import GBTreesClassifier, GBTreesRegressor
 from gbtrees.ops import features as kinds
@@ -101,3 +101,13 @@ def test_the_default_stays_under_the_tree_budget(n_rows, n_logits):
     asked = read_parameters(GBTreesRegressor().get_params())
     found = recipe.resolve(asked, recipe.Facts(n_rows, n_logits, n_rows, 1.0, False, False))
     assert found.n_bags * found.n_estimators * max(n_logits, 10) <= 10 * recipe.TREE_BUDGET
+
+
+def test_an_id_and_a_noise_column_are_left_out_and_change_nothing():
+    X, y = numbers(1500, 3)
+    rng = np.random.default_rng(5)
+    padded = np.c_[X, rng.permutation(len(y)), rng.normal(size=len(y))]
+    model = fitted("regression", padded, y, preset="auto", n_estimators=40)
+    assert (model.feature_importances_ > 0).tolist() == [True] * 3 + [False] * 2
+    expected = fitted("regression", X, y, preset="auto", n_estimators=40).predict(X)
+    assert_array_equal(model.predict(padded), expected)
