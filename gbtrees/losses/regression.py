@@ -11,7 +11,8 @@ from gbtrees.ops.buckets import Array
 from gbtrees.ops.compiler import kernel
 from gbtrees.ops.sums import mean, mean_and_deviation
 
-SOFTENING = np.float32(0.1)  # in units of the target's spread: see `Quantile`
+# In units of the target's spread: see `Quantile`. In the tails, long steps overfit the few rows.
+SOFTENING, CENTRAL_SOFTENING = np.float32(0.1), np.float32(0.4)
 
 _ZERO, _HALF, _ONE = np.float32(0), np.float32(0.5), np.float32(1)
 _FARTHEST = 2.0**20  # spreads. A robust loss pulls no harder from beyond, and its sum stays exact
@@ -50,7 +51,8 @@ def _pinball(
         error = logits[i] - targets[i]
         slope = _ONE - quantiles[i] if error > _ZERO else -quantiles[i]
         gradients[i] = slope if error != _ZERO else _ZERO
-        hessians[i], losses[i] = abs(slope) / (abs(error) + SOFTENING), slope * error
+        softening = SOFTENING + CENTRAL_SOFTENING * (_HALF - abs(quantiles[i] - _HALF))
+        hessians[i], losses[i] = abs(slope) / (abs(error) + softening), slope * error
 
 
 class _OfErrors(Elementwise):
@@ -127,7 +129,7 @@ class Huber(_Robust):
 class Quantile(_Robust):
     """The pinball loss of one quantile, or a logit for each of several.
 
-    It has no curvature, so a row's Hessian is ``|gradient| / (|error| + SOFTENING)``. A leaf whose
+    It has no curvature, so a row's Hessian is ``|gradient| / (|error| + softening)``. A leaf whose
     rows all lie to one side then moves by about their typical error, whatever its size. The
     gradient is exact, so leaves settle at the true quantile.
     """

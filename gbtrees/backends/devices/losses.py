@@ -11,7 +11,14 @@ from jax import lax
 from gbtrees.backends.devices.state import DeviceArray
 from gbtrees.losses.base import Loss
 from gbtrees.losses.classification import LogLoss, MultilabelLogLoss
-from gbtrees.losses.regression import SOFTENING, AbsoluteError, Huber, Quantile, SquaredError
+from gbtrees.losses.regression import (
+    CENTRAL_SOFTENING,
+    SOFTENING,
+    AbsoluteError,
+    Huber,
+    Quantile,
+    SquaredError,
+)
 from gbtrees.losses.survival import EVENT, TIME, AcceleratedFailureTime
 from gbtrees.losses.tweedie import Tweedie
 
@@ -69,7 +76,8 @@ def _huber(logits: DeviceArray, targets: DeviceArray) -> Result:
 def _pinball(logits: DeviceArray, targets: DeviceArray, *quantiles: float) -> Result:
     errors, shares = logits - targets, np.array(quantiles, np.float32)[:, None]
     slopes = jnp.where(errors > 0, 1 - shares, -shares)
-    hessians = abs(slopes) / (abs(errors) + SOFTENING)
+    softening = SOFTENING + CENTRAL_SOFTENING * (0.5 - abs(shares - 0.5))
+    hessians = abs(slopes) / (abs(errors) + softening)
     return jnp.where(errors != 0, slopes, 0), hessians, slopes * errors
 
 
