@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from distributed import LocalCluster
 from inside import leaf_counts, model_of
 from partitioning import assert_same_fit, cut, fit_both
 from samples import PRESETS, estimator_for, mixed_frame, numbers, target_for, weights_for
@@ -56,6 +57,18 @@ def test_every_way_to_grow_a_tree_gives_the_same_one(on, kind, options, n_server
     arguments = {"X": X, "y": target_for(kind, y), "sample_weight": weights_for(y)}
     model = fit_both(estimator_for(kind, n_estimators=2, **options), on(3, n_servers), arguments)
     assert min(leaf_counts(model)) > 4
+
+
+def test_workers_may_be_threads_of_this_process(monkeypatch):
+    monkeypatch.setattr("distributed.utils._get_ip", lambda *_, **__: "127.0.0.1")
+    X, y = numbers(9000)
+    quiet = {"dashboard_address": None, "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"}}
+    quiet |= {"worker_dashboard_address": "127.0.0.1:0", "dashboard": False}
+    with LocalCluster(n_workers=3, threads_per_worker=1, processes=False, **quiet) as cluster:
+        address = cluster.scheduler_address
+        spec = ClusterSpec("CUSTOM", parameter_servers=1, address=address)
+        estimator = estimator_for(n_estimators=2, max_depth=10)
+        fit_both(estimator, spec, {"X": X, "y": y}, X=cut(X, 100))
 
 
 def test_scarce_histogram_slots_and_pooled_logits_change_nothing(on, monkeypatch):

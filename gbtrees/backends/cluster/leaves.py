@@ -30,7 +30,7 @@ class ServedLeafTable:
 
     def partial_logits(self, leaves: Array) -> Array:
         own = self._runs.map(leaves.__getitem__)
-        return np.sum(self._shards.collect(_partial_logits, self._take_waiting(), own), axis=0)
+        return np.sum(self._shards.ask(_partial_logits, self._take_waiting(), own), axis=0)
 
     def descend(self, leaves: Array, gradients: Array, hessians: Array, step: Step) -> None:
         self._waiting.append((leaves, gradients, hessians, step))

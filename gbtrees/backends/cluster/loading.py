@@ -12,6 +12,7 @@ from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
+from distributed import get_worker
 from scipy import sparse
 from sklearn.utils import _safe_indexing
 
@@ -178,7 +179,8 @@ def _pieces(client: Any, collection: _Computed, span: range) -> list[Any]:
 
 
 def _keep(session: str, key: int, pieces: dict[str, list[Any]]) -> None:
-    SESSIONS.get(session, {})[key] = {name: joined(own) for name, own in pieces.items()}
+    kept = SESSIONS.get((session, get_worker().address), {})
+    kept[key] = {name: joined(own) for name, own in pieces.items()}
 
 
 def _outline(partition: Any, read: Callable[[Any], Any]) -> tuple[Any, Any, Array] | None:

@@ -1,7 +1,7 @@
 """`Slices` whose items are kept by the processes of a cluster."""
 
 import weakref
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from itertools import compress, count
 from typing import Any, NamedTuple, TypeVar
 
@@ -43,11 +43,15 @@ class RemoteSlices(Slices[Item]):
         return [self.lines.addresses[place.line] for place in self.items.values()]
 
     def collect(self, function: Callable[..., Result], *args: Any) -> list[Result]:
-        return self._call(function, args, None)
+        return self._call(Call(function, args))
+
+    def ask(self, function: Callable[..., Result], *args: Any) -> list[Result]:
+        """A quicker `collect`, for functions and types that every process can import."""
+        return self._call(Call(function, args, is_plain=True))
 
     def map(self, function: Callable[..., Result], *args: Any) -> "RemoteSlices[Result]":
         key = Key(self.lines, self.items.values())
-        self._call(function, args, key.kept.key)
+        self._call(Call(function, args, key.kept.key))
         return RemoteSlices(self.lines, self.items, key)
 
     def only(self, chosen: Iterable[Any]) -> "RemoteSlices[Item]":
@@ -56,12 +60,12 @@ class RemoteSlices(Slices[Item]):
     def threads(self, n_threads: int) -> Slices[int]:
         return self.each(place.n_threads for place in self.items.values())
 
-    def _call(
-        self, function: Callable[..., Any], args: Sequence[Any], key: int | None
-    ) -> list[Any]:
-        shared = tuple(arg.kept if isinstance(arg, RemoteSlices) else arg for arg in (self, *args))
-        calls = [Call(function, shared, key)] * len(self)
-        if any(isinstance(arg, Slices) for arg in shared):
-            calls = super().collect(lambda _, *own: Call(function, own, key), *shared)
+    def _call(self, call: Call) -> list[Any]:
+        args = tuple(
+            arg.kept if isinstance(arg, RemoteSlices) else arg for arg in (self, *call.args)
+        )
+        calls = [call._replace(args=args)] * len(self)
+        if any(isinstance(arg, Slices) for arg in args):
+            calls = super().collect(lambda _, *own: call._replace(args=own), *args)
         lines = (place.line for place in self.items.values())
         return self.lines.call(dict(zip(lines, calls, strict=True)))

@@ -6,6 +6,7 @@ best split go three cells of its feature, which are all that the decisions ever 
 
 import weakref
 from collections.abc import Sequence
+from functools import partial
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -85,9 +86,11 @@ class SplitServer:
             )
         )
         cells = slice(n_planes * first, n_planes * stop)
-        fetch = Call(WorkerRows.histograms, (workers.kept, cells))
+        fetch = Call(WorkerRows.histograms, (workers.kept, cells), is_plain=True)
         self._fetches = dict.fromkeys(range(len(workers.addresses)), fetch)
-        self._lines = Lines(host, workers.addresses, workers.session, lambda: _check(workers))
+        self._lines = Lines(
+            host, workers.addresses, workers.session, partial(_check, workers, host)
+        )
         weakref.finalize(self, self._lines.close).atexit = False
 
     def search(self, decisions: dict[str, Array]) -> Bests:
@@ -110,6 +113,6 @@ class SplitServer:
         return Bests(growth.candidates[:n_new, 0], nodes, cells)
 
 
-def _check(workers: Workers) -> None:
-    if workers.session not in SESSIONS:
+def _check(workers: Workers, host: Any) -> None:
+    if (workers.session, host.address) not in SESSIONS:
         raise LostError("the coordinator has left")

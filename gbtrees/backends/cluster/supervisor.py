@@ -24,7 +24,13 @@ _HOST = "127.0.0.1"
 _START_METHOD = "forkserver" if sys.platform == "linux" else "spawn"  # one import serves all
 _SETTINGS = {
     "distributed.worker.multiprocessing-method": _START_METHOD,
+    # Dask's watchfulness would take a few percent of every core.
     "distributed.worker.profile.enabled": False,
+    "distributed.admin.tick.interval": "1s",
+    "distributed.admin.system-monitor.interval": "5s",
+    "distributed.admin.system-monitor.gil.enabled": False,
+    "distributed.worker.memory.monitor-interval": "500ms",
+    "distributed.scheduler.work-stealing-interval": "1s",
     "distributed.worker.memory.pause": False,  # rows cannot be spilled, so a pause would not end
     # Without Dask's MALLOC_TRIM_THRESHOLD_, which makes every scratch array fault its pages in.
     "distributed.nanny.pre-spawn-environ": {"OMP_NUM_THREADS": 1, "OPENBLAS_NUM_THREADS": 1},

@@ -16,6 +16,7 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from typing import Any, NamedTuple, TypeVar
 
 import cloudpickle
+import numpy as np
 from distributed.comm import connect
 from distributed.core import Status
 from distributed.protocol import to_serialize
@@ -23,13 +24,14 @@ from distributed.protocol import to_serialize
 from gbtrees.backends.cluster.errors import LostError
 
 Result = TypeVar("Result")
+Message = Sequence[Any]  # a pickle, then the bytes of its large arrays
 
 _OPERATION = "gbtrees"
 _SECONDS_BETWEEN_CHECKS = 1.0
-_INLINE_BYTES = 1 << 15  # a longer message is sent as a frame of its own, which saves copies
+_INLINE_BYTES = 1 << 15  # more are sent as a frame of their own, which saves copies
 
-# On a worker: what each open session keeps there, by key.
-SESSIONS: dict[str, dict[int, Any]] = {}
+# What each open session keeps, by key, on each Dask worker of this process.
+SESSIONS: dict[tuple[str, str], dict[int, Any]] = {}
 HOST = 0  # the key of the Dask worker itself
 
 
@@ -43,6 +45,7 @@ class Call(NamedTuple):
     function: Callable[..., Any]
     args: tuple[Any, ...]
     key: int | None = None  # to keep the result under, instead of returning it
+    is_plain: bool = False  # the standard pickle will do, both ways
 
 
 class Lines:
@@ -66,14 +69,14 @@ class Lines:
     def call(self, calls: dict[int, Call]) -> list[Any]:
         """Make a call on each of the numbered lines at once, and return the results in order."""
         distinct = {id(call): call for call in calls.values()}
-        pickles = {same: cloudpickle.dumps(call) for same, call in distinct.items()}
+        pickles = {same: _pack(call, call.is_plain) for same, call in distinct.items()}
         requests = {line: pickles[id(call)] for line, call in calls.items()}
         with self._lock:
             replies = self.wait_for(self._exchange(requests))
             self.n_round_trips += 1
-            self.n_bytes += sum(map(len, (*requests.values(), *replies)))
+            self.n_bytes += sum(len(part) for one in (*requests.values(), *replies) for part in one)
         results = []
-        for has_failed, result in map(pickle.loads, replies):
+        for has_failed, result in map(_unpack, replies):
             if has_failed:
                 raise result
             results.append(result)
@@ -95,15 +98,16 @@ class Lines:
         for address in self.addresses:
             comm = await connect(address, **self._host.connection_args)
             self._comms.append(comm)
+            comm.allow_offload = False  # messages are pickled already
             await comm.write({"op": _OPERATION, "session": self.session})
             await comm.read()
 
-    async def _exchange(self, requests: dict[int, bytes]) -> list[bytes]:
+    async def _exchange(self, requests: dict[int, Message]) -> list[Message]:
         try:
             for line, request in requests.items():
                 unwanted = self._unwanted[line]
                 keys = [unwanted.popleft() for _ in range(len(unwanted))]
-                await self._comms[line].write((keys, _framed(request)))
+                await self._comms[line].write((keys, _framed(request, self._comms[line])))
             return [await self._comms[line].read() for line in requests]
         except BaseException:
             self.close()  # a reply that is left unread would be taken for the next call's
@@ -136,35 +140,59 @@ def listen(dask_worker: Any) -> None:
 
 
 async def _serve(comm: Any, session: str, dask_worker: Any) -> None:
-    is_owner = session not in SESSIONS
-    kept = SESSIONS.setdefault(session, {HOST: dask_worker})
+    place = session, dask_worker.address
+    comm.allow_offload, is_owner = False, place not in SESSIONS
+    kept = SESSIONS.setdefault(place, {HOST: dask_worker})
     thread, loop = ThreadPoolExecutor(1, "gbtrees"), asyncio.get_running_loop()
     try:
         await comm.write("ready")
         while True:
             reply = await loop.run_in_executor(thread, _answer, kept, *await comm.read())
-            await comm.write(_framed(reply))
+            await comm.write(_framed(reply, comm))
     except OSError:
         comm.abort()
     finally:
         thread.shutdown(wait=False)
         if is_owner:
-            SESSIONS.pop(session).clear()
+            SESSIONS.pop(place).clear()
 
 
-def _answer(kept: dict[int, Any], unwanted: Sequence[int], request: bytes) -> bytes:
+def _answer(kept: dict[int, Any], unwanted: Sequence[int], request: Message) -> Message:
     try:
         for key in unwanted:
             kept.pop(key, None)
-        function, args, new_key = pickle.loads(request)
+        function, args, new_key, is_plain = _unpack(request)
         result = function(*(kept[arg.key] if isinstance(arg, Kept) else arg for arg in args))
         if new_key is not None:
             kept[new_key], result = result, None
-        return cloudpickle.dumps((False, result))
+        return _pack((False, result), is_plain)
     except Exception as error:
         error.add_note("On a worker:\n" + "".join(traceback.format_tb(error.__traceback__)))
-        return cloudpickle.dumps((True, error))
+        return _pack((True, error), is_plain=False)
 
 
-def _framed(message: bytes) -> Any:
-    return message if len(message) <= _INLINE_BYTES else to_serialize(memoryview(message))
+def _pack(value: Any, is_plain: bool) -> Message:
+    buffers = []
+
+    def is_inline(buffer: pickle.PickleBuffer) -> bool:
+        if buffer.raw().nbytes > _INLINE_BYTES:
+            buffers.append(buffer.raw())
+        return buffer.raw().nbytes <= _INLINE_BYTES
+
+    pickled = (pickle if is_plain else cloudpickle).dumps(value, 5, buffer_callback=is_inline)
+    return [pickled, *buffers]
+
+
+def _unpack(message: Message) -> Any:
+    """A frame may start at any address, but kernels count on the alignment of their items."""
+    arrays = [np.frombuffer(buffer, np.uint8) for buffer in message[1:]]
+    sound = (a if a.flags.writeable and a.ctypes.data % 8 == 0 else a.copy() for a in arrays)
+    return pickle.loads(message[0], buffers=sound)
+
+
+def _framed(message: Message, comm: Any) -> list[Any]:
+    if comm.peer_address.startswith("inproc:"):  # which would let both ends share the arrays
+        return list(map(bytearray, message))
+    return [
+        part if len(part) <= _INLINE_BYTES else to_serialize(memoryview(part)) for part in message
+    ]

@@ -1,14 +1,18 @@
 """A worker's slice of the rows, which grows its share of a tree one step at a time."""
 
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
 import numpy as np
 
-from gbtrees.backends.rows import Measure, RowData
+from gbtrees.backends.rows import Draw, Measure, RowData
 from gbtrees.backends.threads import ThreadRows
 from gbtrees.losses.base import Loss
 from gbtrees.ops import crew
 from gbtrees.ops.buckets import Array, Buckets, SparseBuckets
 from gbtrees.ops.compiler import kernel
-from gbtrees.ops.ensemble import LEFT, RIGHT, TreeEnsemble, append_tree
+from gbtrees.ops.ensemble import TreeEnsemble, append_tree
 from gbtrees.ops.fused import Workspace, build_part, plan_parts
 from gbtrees.ops.growth import Growth
 from gbtrees.ops.histogram import Scratch, Words
@@ -17,6 +21,14 @@ from gbtrees.ops.shards import Shards, partition
 from gbtrees.ops.threads import parallel_map
 
 NewTree = tuple[Array, Array, float]  # nodes, values and weight
+
+
+class Step(NamedTuple):
+    """The arguments of `gbtrees.backends.rows.SteppedRows.step`."""
+
+    tree: Array
+    splits: Array
+    nodes: Array
 
 
 @kernel
@@ -80,27 +92,43 @@ class WorkerRows(ThreadRows):
             append_tree(self._ensemble, *tree)
         return self.advance(self._ensemble)
 
-    def step(self, tree: Array, splits: Array, nodes: Array) -> Array:
-        """As `SteppedRows.step`, but the histograms stay here until they are asked for."""
-        growth, shards, space = self._growth, self._order, self._space
-        threads, new = range(len(space.spare_rows)), np.zeros(1, np.int32)
-        if len(splits):
-            new = tree[splits, LEFT : RIGHT + 1].ravel()
-            to_split = self._buckets, shards, tree, splits, space.spare_rows
-            parallel_map(lambda thread: _partition(*to_split, thread), threads, len(threads))
-        counts = growth.notes["count"][new] = np.diff(shards.ranges[:, new]).sum(axis=(0, 2))
-        growth.state["n_builds"] = len(nodes)
-        if len(nodes):
-            growth.builds["node"][: len(nodes)] = nodes
-            growth.notes["slot"][nodes] = np.arange(len(nodes))
-            _post_builds(growth, shards, space)
-            to_build = growth, self._table, self._words, shards, self._scratch, space
-            parallel_map(lambda thread: _build(*to_build, thread), threads, len(threads))
-        return counts
+    def start_at_root(self, draw: Draw, fetches: bool) -> tuple[int, int, tuple[Array, Array]]:
+        """`start_tree`, and then the first `step`."""
+        none, root = np.empty(0, np.int32), np.zeros(1, np.int64)
+        return *self.start_tree(draw), self.step(
+            [Step(self._growth.nodes[:1], none, root)], fetches
+        )
+
+    def step(self, steps: list[Step], fetches: bool) -> tuple[Array, Array]:
+        """Every node's count of rows after `steps`, and the last one's histograms if `fetches`."""
+        growth, space, (tree, _, nodes) = self._growth, self._space, steps[-1]
+        counts = growth.notes["count"][: len(tree)] = self._partition(steps, len(tree))
+        growth.state["n_builds"], growth.builds["node"][: len(nodes)] = len(nodes), nodes
+        growth.notes["slot"][nodes] = np.arange(len(nodes))
+        _post_builds(growth, self._order, space)
+        self._on_threads(
+            _build, growth, self._table, self._words, self._order, self._scratch, space
+        )
+        return counts, self.histograms(slice(None if fetches else 0))
+
+    def finish_tree(
+        self, steps: list[Step], nodes: Array, draw: Draw, tree_id: int
+    ) -> tuple[Array, Array]:
+        """Every node's count of rows after `steps`, and `leaf_sums`."""
+        return self._partition(steps, len(nodes)), self.leaf_sums(nodes, draw, tree_id)
 
     def histograms(self, cells: slice) -> Array:
         """The given cells of the histograms of the last step's nodes."""
         return self._growth.histograms[: self._growth.state[0]["n_builds"], cells]
 
-    def step_with_histograms(self, tree: Array, splits: Array, nodes: Array) -> tuple[Array, Array]:
-        return self.step(tree, splits, nodes), self.histograms(slice(None))
+    def _partition(self, steps: list[Step], n_nodes: int) -> Array:
+        for tree, splits, _ in steps:
+            self._on_threads(
+                _partition, self._buckets, self._order, tree, splits, self._space.spare_rows
+            )
+        starts, stops = self._order.ranges[:, :n_nodes].sum(axis=0).T
+        return stops - starts
+
+    def _on_threads(self, function: Callable[..., None], *args: Any) -> None:
+        n_threads = len(self._space.spare_rows)
+        parallel_map(partial(function, *args), range(n_threads), n_threads)
