@@ -63,7 +63,7 @@ def test_workers_may_be_threads_of_this_process(monkeypatch):
     monkeypatch.setattr("distributed.utils._get_ip", lambda *_, **__: "127.0.0.1")
     X, y = numbers(9000)
     quiet = {"dashboard_address": None, "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"}}
-    quiet |= {"worker_dashboard_address": "127.0.0.1:0", "dashboard": False}
+    quiet |= {"worker_dashboard_address": "127.0.0.1:0"}
     with LocalCluster(n_workers=3, threads_per_worker=1, processes=False, **quiet) as cluster:
         address = cluster.scheduler_address
         spec = ClusterSpec("CUSTOM", parameter_servers=1, address=address)
