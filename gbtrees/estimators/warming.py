@@ -7,7 +7,9 @@ import pandas as pd
 from scipy import sparse
 
 from gbtrees.estimators.classifier import GBTreesClassifier
+from gbtrees.estimators.ranker import GBTreesRanker
 from gbtrees.estimators.regressor import GBTreesRegressor
+from gbtrees.estimators.survival import GBTreesSurvival
 from gbtrees.ops.gradients import SHARD_ROWS
 
 
@@ -40,4 +42,11 @@ def warm_up() -> None:
                 getattr(model, "predict_proba", model.predict)(table[:1])
     # Ridge scores are kept only where they pay, as they do on a linear target.
     X = generator.normal(size=(500, 8))
-    GBTreesRegressor(n_estimators=2).fit(X, X.sum(axis=1))
+    y = X.sum(axis=1)
+    model = GBTreesRegressor(n_estimators=2, monotonic_cst={0: 1}).fit(X, y)
+    model.partial_fit(X, y).compress(X, y).shap_values(X[:1])
+    for loss in ("huber", "quantile", "poisson"):
+        GBTreesRegressor(preset="plain", n_estimators=1, loss=loss).fit(X, abs(y))
+    for loss in ("cox", "aft"):
+        GBTreesSurvival(preset="plain", n_estimators=1, loss=loss).fit(X, np.c_[y > 0, abs(y)])
+    GBTreesRanker(preset="plain", n_estimators=1).fit(X, y > 0, groups=np.arange(500) // 10)

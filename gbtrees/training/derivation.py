@@ -54,6 +54,9 @@ class Probe(NamedTuple):
     members: list[Member]
     own_features: list[Features]
 
+    def beats(self, other: "Probe", least_gain: float) -> bool:
+        return other.loss - self.loss > least_gain * abs(other.loss)
+
 
 def derive(trainer: Trainer, features: Features) -> Features:
     """`features`, and those derived from them that pay."""
@@ -65,36 +68,39 @@ def derive(trainer: Trainer, features: Features) -> Features:
     n_rows, n_probed = len(featurizer.data), len(prober.featurizer.data)
     # A small probe is noisy; and with more rows than the probe saw, trees need less help.
     least_gain = max(_PROBE_NOISE / n_probed**0.5, _LEAST_GAIN * (n_rows / n_probed) ** 0.5)
-    best = _probe(prober, features)
+    plain, best = _first_probes(prober, features, least_gain)
     if n_probed == n_rows:  # more rows overfit less, and can use columns that a sample cannot
-        useless = useless_features(prober, best.members, best.own_features, best.gains)
-        features = drop_features(features, useless) if len(useless) else features
-        best = _probe(prober, features) if len(useless) else best
-    by_column = best.gains @ features.source_shares()
+        useless = useless_features(prober, best.members, best.own_features, plain.gains)
+        if len(useless):
+            features = drop_features(features, useless)
+            plain, best = _first_probes(prober, features, least_gain)
+    by_column, has_scores = plain.gains @ features.source_shares(), best is not plain
     ranked = np.argsort(-by_column, kind="stable").tolist()
     ranked = [j for j in ranked if by_column[j] > 0 and constraints.may_combine([j])]
-    probed, has_scores = features, False  # `features`, as learned from the probe's rows
-
-    def pays(candidate: Features, with_scores: bool) -> bool:
-        nonlocal best
-        trial = _probe(
-            prober, prober.featurizer.add_scores(candidate) if with_scores else candidate
-        )
-        if best.loss - trial.loss > least_gain * abs(best.loss):
-            best = trial
-        return best is trial
-
-    # Scores are judged first, as they often make the others needless; but they are added last.
-    if len(ranked) > 1 and len(features) <= _MAX_SCORE_INPUTS and not constraints.groups:
-        has_scores = pays(probed, with_scores=True)
+    probed = features  # `features`, as learned from the probe's rows
     for family in _FAMILIES:
-        extend = family(prober, probed, ranked)
-        if extend is not None and pays(larger := extend(prober.featurizer, probed), has_scores):
-            probed, features = (
-                larger,
-                larger if n_probed == n_rows else extend(featurizer, features),
-            )
+        if (extend := family(prober, probed, ranked)) is None:
+            continue
+        larger = extend(prober.featurizer, probed)
+        trial = _probe(prober, prober.featurizer.add_scores(larger) if has_scores else larger)
+        if trial.beats(best, least_gain):
+            best, probed = trial, larger
+            features = larger if n_probed == n_rows else extend(featurizer, features)
     return featurizer.add_scores(features) if has_scores else features
+
+
+def _first_probes(prober: Trainer, features: Features, least_gain: float) -> tuple[Probe, Probe]:
+    """A probe of `features`; and one with ridge scores too if they pay, or else the same again.
+
+    Scores are judged first, as they often make the others needless; but they are added last.
+    """
+    plain, constraints = _probe(prober, features), prober.featurizer.constraints
+    used = np.flatnonzero(plain.gains @ features.source_shares())
+    n_free = sum(constraints.may_combine([j]) for j in used)
+    if n_free < 2 or len(features) > _MAX_SCORE_INPUTS or constraints.groups:
+        return plain, plain
+    scored = _probe(prober, prober.featurizer.add_scores(features))
+    return plain, scored if scored.beats(plain, least_gain) else plain
 
 
 def _with_calendar(featurizer: Featurizer, features: Features) -> Features:

@@ -1,7 +1,7 @@
 """Finding columns that only give trees something to overfit, such as an id or pure noise.
 
 A column with many values offers so many thresholds that chance alone earns it splits. It is kept
-only if shuffling it clearly raises a probe's loss on held-out rows.
+if shuffling it clearly raises a probe's loss on held-out rows, or it has a clear linear trend.
 """
 
 from collections.abc import Sequence
@@ -23,16 +23,18 @@ from gbtrees.training.dataset import Dataset
 from gbtrees.training.members import join_members
 from gbtrees.training.trainer import Trainer
 
-_LEAST_RISE = 1.5  # standard errors
+_LEAST_RISE, _LEAST_TREND = 2.0, 3.0  # standard errors
+_MOST_OTHERS = 200
 _DISTINCT_SHARE = 0.9
-_MOST_SUSPECTS = 40
+_MOST_SUSPECTS = 12
+_MOST_DROPPED = 3  # more weak columns than this may well add up to something
 _MOST_ROWS = 4_000  # of each member's hold-out
 
 
 def useless_features(
     prober: Trainer, members: Sequence[Member], own_features: Sequence[Features], gains: Array
 ) -> Array:
-    """The numbers of the features to drop. `prober` has trained `members`, which gained `gains`."""
+    """The numbers of the features to drop. `prober` has trained `members`, with any scores."""
     data, deal, loss = prober.featurizer.data, prober.deal, prober.featurizer.loss
     suspects = _suspects(own_features[0], data.gather().table, gains)
     if deal is None or not loss.is_pointwise or not len(suspects):
@@ -43,7 +45,24 @@ def useless_features(
         model = join_members([member], features, prober.link)
         by_member.append(_rises(model, held.sample(_MOST_ROWS, i).gather(), loss, suspects))
     rises = np.concatenate(by_member, axis=1, dtype=np.float64)
-    return suspects[rises.mean(axis=1) <= _LEAST_RISE * rises.std(axis=1) / rises.shape[1] ** 0.5]
+    errors = rises.std(axis=1) / rises.shape[1] ** 0.5
+    useless = suspects[rises.mean(axis=1) <= _LEAST_RISE * errors]
+    if not 0 < len(useless) <= _MOST_DROPPED:
+        return useless[:0]
+    trends = _trends(own_features[0], data.sample(_MOST_ROWS, 0).gather(), loss, useless)
+    return useless[trends < _LEAST_TREND]
+
+
+def _trends(features: Features, data: Dataset, loss: Loss, tested: Array) -> Array:
+    """Each tested feature's largest t statistic in a linear fit, which sees finer slopes."""
+    others = np.setdiff1d(np.flatnonzero(features.definitions[:, 0] == VALUE), tested)
+    buckets = Bucketizer(features).bucketize(data.table, 1).astype(np.float64)
+    known = np.vstack([np.ones(len(data)), buckets[others[: min(len(data) // 4, _MOST_OTHERS)]]]).T
+    asked = np.vstack([buckets[tested], loss.level_targets(data.y)]).T
+    rest = asked - known @ np.linalg.lstsq(known, asked, rcond=None)[0]
+    rest /= np.linalg.norm(rest, axis=0).clip(1e-30)
+    correlations = rest[:, : len(tested)].T @ rest[:, len(tested) :]
+    return abs(correlations).max(axis=1) * (len(data) - known.shape[1]) ** 0.5
 
 
 def _suspects(features: Features, table: Table, gains: Array) -> Array:
@@ -61,12 +80,14 @@ def _suspects(features: Features, table: Table, gains: Array) -> Array:
 
 def _rises(model: Model, held: Dataset, loss: Loss, suspects: Array) -> Array:
     """``[suspect, row]``: how much each row's loss rises when that feature is shuffled."""
-    buckets = Bucketizer(model.features).bucketize(held.table, 1)
+    bucketizer = Bucketizer(model.features)
+    buckets = bucketizer.bucketize(held.table, 1)
 
     def losses(shuffled: int | None) -> Array:
         own, found = buckets.copy(), np.empty(len(held), np.float32)
         if shuffled is not None:
             own[shuffled] = own[shuffled, np.argsort(row_hashes(shuffled, len(held)))]
+            bucketizer.refresh_scores(own)
         logits = walk_buckets(model.trees, own, model.link.start(len(held), held.offsets))
         loss.derivatives(logits.ravel(), held.y, *np.empty((2, logits.size), np.float32), found)
         return found if held.weights is None else found * held.weights

@@ -19,4 +19,4 @@ def test_a_pages_examples_run_in_order(page, tmp_path, monkeypatch):
     names = {}
     for block in EXAMPLES[page]:
         exec(block, names)
-    assert {"gbtrees", "GBTreesClassifier", "GBTreesRegressor"} & names.keys()
+    assert any(name.lower().startswith("gbtrees") for name in names)

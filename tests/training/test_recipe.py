@@ -113,3 +113,9 @@ def test_an_id_and_a_noise_column_are_mostly_left_out_and_then_change_nothing():
             assert_array_equal(model.predict(padded), expected)
             n_clean += 1
     assert n_clean >= 4
+
+
+def test_weak_columns_that_only_a_ridge_score_can_use_are_kept():
+    X = numbers(600, 8)[0]
+    model = fitted("regression", X, X @ 0.6 ** np.arange(8), preset="auto")
+    assert (model.feature_importances_ > 0).all()
