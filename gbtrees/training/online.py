@@ -65,6 +65,8 @@ def in_model_units(data: Dataset, fit: Fit, loss: Loss) -> Dataset:
     for name, values in (("y", data.y), ("sample_weight", data.weights)):
         if values.dtype == np.float32 and not abs(values).max() < 1e12:
             raise ValueError(f"{name} is far out of the scale that the model was fitted on.")
+    if data.weights.max() < 1e-12:
+        raise ValueError("sample_weight is far out of the scale that the model was fitted on.")
     return data
 
 

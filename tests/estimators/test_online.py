@@ -128,6 +128,7 @@ def test_classes_may_be_declared_before_they_are_seen():
         ({"y": [1.0, 1e300]}, "far out of the scale"),
         ({"y": [[1, 2], [3, 4]]}, "number of targets"),
         ({"sample_weight": [1, -1]}, "Negative"),
+        ({"sample_weight": 1e-60}, "far out of the scale"),
         ({"n_new_trees": -1}, "n_new_trees"),
     ],
 )
