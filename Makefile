@@ -2,14 +2,19 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+KERNEL_TESTS := tests/ops tests/losses tests/training/test_backends.py tests/estimators/test_online.py
 
-.PHONY: demo test lint format check-install bench bench-accuracy clean
+.PHONY: demo test test-bounds lint format check-install bench bench-accuracy clean
 
 demo: $(VENV)/has-demo
 	$(BIN)/python -m benchmarks.demo
 
 test: $(VENV)/has-test
-	$(BIN)/python -m pytest $(ARGS)
+	OMP_WAIT_POLICY=passive $(BIN)/python -m pytest -n auto --maxprocesses 4 --dist loadfile $(ARGS)
+
+# The kernels again, with every index checked.
+test-bounds: $(VENV)/has-test
+	NUMBA_BOUNDSCHECK=1 $(BIN)/python -m pytest $(KERNEL_TESTS)
 
 lint: $(VENV)/has-dev
 	$(BIN)/ruff check .
