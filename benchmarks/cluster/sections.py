@@ -73,9 +73,9 @@ def memory(data: Data) -> None:
 def speed(data: Data, rounds: int, peers: list[str]) -> None:
     results, test = [], data.test()
     for library, n_workers in [("gbtrees", 1), ("gbtrees", 2), *((peer, 2) for peer in peers)]:
-        progress(f"speed: {library} on {n_workers} worker(s)")
         model = _model(library, data, rounds, n_workers)
         fit = measure_fit(model, data.training(n_workers), test, threads=1)
+        progress(f"speed: {library} on {n_workers} worker(s) took {fit.seconds:.1f} s")
         figures = {"seconds": fit.seconds, "log loss": fit.loss, "client's peak MB": fit.megabytes}
         results.append({"library": library, "workers": n_workers, **figures})
     table = pd.DataFrame(results)
