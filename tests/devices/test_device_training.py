@@ -106,6 +106,10 @@ def test_mixed_precision_finds_nearly_the_same_gains_and_the_very_same_leaves(ta
     assert_array_equal(narrow.accumulators, wide.accumulators, strict=True)
 
 
+def test_derived_features_are_chosen_in_full_precision():
+    assert not backend.DeviceBackend(mixed_precision=True).for_probes()._state.mixed_precision
+
+
 def test_a_whole_bag_compiles_a_handful_of_programs_and_another_fit_none():
     options = {"preset": "auto", "max_depth": 6, "n_estimators": 5, "derived_features": False}
     with on_devices(3), compilations() as names:  # no other test has compiled for three

@@ -37,7 +37,8 @@ class DeviceBackend:
         return DeviceLeafTable(self._state, trees, accumulators)
 
     def for_probes(self) -> "DeviceBackend":
-        return self
+        # Probes are small, and a close call on a derived feature should not turn on rounding.
+        return DeviceBackend(mixed_precision=False)
 
     def predict(self, model: Model, table: Table, n_threads: int) -> Array:
         """float32 ``[n_rows, logits_dimension]``. The host bucketizes, and the devices walk."""

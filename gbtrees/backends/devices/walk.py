@@ -37,7 +37,9 @@ def new_cache(layout: RowLayout, logits: Array) -> Cache:
 
 def _select(options: DeviceArray, ids: DeviceArray) -> DeviceArray:
     """``options[..., ids[row], row]`` by comparing with every id: a TPU gathers item by item."""
-    is_chosen = ids == jnp.arange(options.shape[-2], dtype=jnp.int32)[:, None]
+    # At full shape: a mask that several fields shared would be written out to memory.
+    shape = *options.shape[:-1], len(ids)
+    is_chosen = lax.broadcasted_iota(jnp.int32, shape, len(shape) - 2) == ids
     dtype = jnp.int32 if options.dtype == jnp.uint8 else options.dtype
     return jnp.where(is_chosen, options, 0).sum(axis=-2, dtype=dtype)
 
