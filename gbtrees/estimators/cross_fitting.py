@@ -1,8 +1,9 @@
 """Cross-validation that keeps its models."""
 
+import copy
 from dataclasses import dataclass
-from numbers import Integral
-from typing import Any
+from numbers import Integral, Real
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -13,7 +14,8 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils import _safe_indexing
 from sklearn.utils.metaestimators import available_if
 
-from gbtrees.data.targets import learn_labels, read_groups, read_numbers, read_weights
+from gbtrees.data.containers import split_column
+from gbtrees.data.targets import has_columns, learn_labels, read_columns, read_groups, read_weights
 from gbtrees.estimators.base import GBTrees
 from gbtrees.estimators.parameters import draw_seed
 from gbtrees.ops.buckets import Array
@@ -25,14 +27,14 @@ class CrossFit:
 
     Attributes
     ----------
-    oof_predictions : array of shape (n_rows,), or (n_rows, n_classes) of probabilities
+    oof_predictions : array shaped like `predict`'s, or for a classifier like `predict_proba`'s
         Each row's prediction by the model that did not train on it: the mean if there are
         several, and NaN if there is none.
     scores : array of shape (n_folds,)
         Higher is better, as everywhere in scikit-learn.
     n_trees : array of shape (n_folds,)
     models : list of the fitted models
-    classes : array of the labels, or None for a regressor
+    classes : array of the labels, or None unless the model is a classifier
     """
 
     oof_predictions: Array
@@ -41,18 +43,23 @@ class CrossFit:
     models: list[Any]
     classes: Array | None
 
-    def predict(self, X: Any) -> Array:
-        """The mean prediction, or the label with the highest mean probability."""
-        mean = self._mean(X)
-        return mean if self.classes is None else self.classes[mean.argmax(axis=1)]
+    def predict(self, X: Any, *, offset: Any = None) -> Array:
+        """The mean prediction, or the labels that the mean probabilities favour."""
+        mean = self._mean(X, offset)
+        if self.classes is None:
+            return mean
+        if final_step(self.models[0])[1]._fitted.is_multilabel:
+            return (mean > 0.5).astype(np.int64)
+        return self.classes[mean.argmax(axis=1)]
 
     @available_if(lambda self: self.classes is not None)
-    def predict_proba(self, X: Any) -> Array:
+    def predict_proba(self, X: Any, *, offset: Any = None) -> Array:
         """The mean probability of each of `classes`."""
-        return self._mean(X)
+        return self._mean(X, offset)
 
-    def _mean(self, X: Any) -> Array:
-        return np.mean([_predict(model, X, self.classes) for model in self.models], axis=0)
+    def _mean(self, X: Any, offset: Any) -> Array:
+        each = [_predict(_bound(model, offset), X, self.classes) for model in self.models]
+        return np.mean(each, axis=0)
 
     def __repr__(self) -> str:
         score = f"{self.scores.mean():.5g} ± {self.scores.std():.2g}"
@@ -67,6 +74,7 @@ def cross_fit(
     cv: Any = 5,
     groups: Any = None,
     sample_weight: Any = None,
+    offset: Any = None,
     scoring: Any = None,
 ) -> CrossFit:
     """Fit a clone of `model` on each fold, and keep the models and out-of-fold predictions.
@@ -76,60 +84,108 @@ def cross_fit(
     Parameters
     ----------
     model : a gbtrees estimator, or a Pipeline that ends in one
-    X, y, sample_weight : as for `fit`
+    X, y, sample_weight, offset : as for `fit`
     cv : int, scikit-learn splitter, or iterable of (train, test) row numbers, default=5
-        An integer gives folds that are shuffled by the model's `random_state`, stratified for a
-        classifier, and keep `groups` whole.
+        An integer gives folds that are shuffled by the model's `random_state`, stratified by class
+        or by event, and keep `groups` whole.
     groups : array-like of shape (n_rows,), optional
-        Given to the splitter and to each `fit`.
+        Given to the splitter and to each `fit`. A ranker's `group_column` serves too.
     scoring : str or callable, optional
-        A scikit-learn scorer. The default is the model's `score`: accuracy or R².
+        A scikit-learn scorer. The default is the model's `score`.
     """
-    prefix, estimator = final_step(model)
-    X = X.tocsr() if sparse.issparse(X) else X
-    n_rows = X.shape[0] if hasattr(X, "shape") else len(X)
-    classes, codes = (
-        learn_labels(y, n_rows) if is_classifier(model) else (None, read_numbers(y, n_rows))
-    )
-    y = codes if classes is None else classes[codes]
-    given = {
-        "sample_weight": read_weights(sample_weight, n_rows),
-        "groups": read_groups(groups, n_rows),
-    }
-    per_row = {name: values for name, values in given.items() if values is not None}
-    splitter = _splitter(cv, classes is not None, groups is not None, estimator.random_state)
+    estimator = final_step(model)[1]
     if not (scoring is None or isinstance(scoring, str) or callable(scoring)):
         raise ValueError(f"scoring must be one scorer or its name; found {scoring!r}.")
-    scorer = check_scoring(model, scoring)
-
-    totals, counts = (
-        np.zeros((n_rows, 1 if classes is None else len(classes))),
-        np.zeros((n_rows, 1)),
-    )
+    scorer, rows = check_scoring(model, scoring), _read(model, X, y, groups, sample_weight, offset)
+    has_kinds, has_groups = rows.kinds is not None, rows.groups is not None
+    splitter = _splitter(cv, has_kinds, has_groups, estimator.random_state)
     models, scores = [], []
-    for train, test in splitter.split(X, codes, groups):
-        arguments = {prefix + name: values[train] for name, values in per_row.items()}
-        models.append(clone(model).fit(_safe_indexing(X, train), y[train], **arguments))
-        X_test = _safe_indexing(X, test)
-        weights = {} if sample_weight is None else {"sample_weight": per_row["sample_weight"][test]}
-        predictions = _predict(models[-1], X_test, classes)
-        if (
-            scoring == "neg_log_loss" and classes is not None
-        ):  # its scorer needs every class in a fold
-            scores.append(
-                -log_loss(codes[test], predictions, labels=range(len(classes)), **weights)
-            )
+    totals: Any = None
+    counts = np.zeros(len(rows.y))
+    for train, test in splitter.split(rows.X, rows.kinds if has_kinds else rows.y, rows.groups):
+        models.append(_fit(model, rows.take(train)))
+        held = rows.take(test)
+        bound = _bound(models[-1], held.offset, held.groups)
+        predictions = _predict(bound, held.X, rows.classes)
+        weights = {} if held.sample_weight is None else {"sample_weight": held.sample_weight}
+        if scoring == "neg_log_loss" and has_kinds and rows.classes is not None:
+            # Its scorer needs every class in each fold.
+            labels = range(len(rows.classes))
+            scores.append(-log_loss(held.kinds, predictions, labels=labels, **weights))
         else:
-            scores.append(scorer(models[-1], X_test, y[test], **weights))
-        totals[test] += predictions.reshape(-1, totals.shape[1])
+            scores.append(scorer(bound, held.X, held.y, **weights))
+        totals = np.zeros((len(counts), *predictions.shape[1:])) if totals is None else totals
+        totals[test] += predictions
         counts[test] += 1
     if not models:
         raise ValueError("cv gave no folds.")
-    oof = totals / np.where(counts, counts, np.nan)
+    oof = (totals.T / np.where(counts, counts, np.nan)).T.copy()
     n_trees = np.array([final_step(fitted)[1].n_trees_ for fitted in models])
-    return CrossFit(
-        oof[:, 0] if classes is None else oof, np.array(scores), n_trees, models, classes
+    return CrossFit(oof, np.array(scores), n_trees, models, rows.classes)
+
+
+class _Rows(NamedTuple):
+    X: Any
+    classes: Array | None
+    y: Array
+    kinds: Array | None  # to stratify by: a class's code, or whether an event was seen
+    groups: Array | None
+    sample_weight: Array | None
+    offset: Array | None
+
+    def take(self, rows: Array) -> "_Rows":
+        per_row: list[Any] = [None if values is None else values[rows] for values in self[2:]]
+        return _Rows(_safe_indexing(self.X, rows), self.classes, *per_row)
+
+
+def _read(model: Any, X: Any, y: Any, groups: Any, sample_weight: Any, offset: Any) -> _Rows:
+    estimator, X = final_step(model)[1], X.tocsr() if sparse.issparse(X) else X
+    n_rows = X.shape[0] if hasattr(X, "shape") else len(X)
+    column = getattr(estimator, "group_column", None)
+    # A pipeline may move its columns, but it seldom renames them.
+    if groups is None and (isinstance(column, str) or (column is not None and model is estimator)):
+        groups = split_column(X, column, "group_column")[1]
+    if groups is None and hasattr(estimator, "group_column"):
+        raise ValueError("A ranker's folds keep queries whole. Pass groups, an id for each row.")
+    offset = np.full(n_rows, offset) if isinstance(offset, Real) else offset
+    return _Rows(
+        X,
+        *_read_target(estimator, y, n_rows),
+        read_groups(groups, n_rows),
+        read_weights(sample_weight, n_rows),
+        None if offset is None else read_columns(offset, n_rows, "offset"),
     )
+
+
+def _read_target(estimator: GBTrees, y: Any, n_rows: int) -> tuple[Any, Array, Any]:
+    """The classes, `y` as an array that `fit` and scorers take, and what to stratify by."""
+    if is_classifier(estimator) and not has_columns(y):
+        classes, codes = learn_labels(y, n_rows)
+        return classes, classes[codes], codes
+    target, values = estimator._read_target(y, n_rows, None, None, None)
+    target.loss.check(values, "y")  # while an error can still name the row
+    y = target.as_given(values)
+    return target.classes, y, y["event"] if y.dtype.names else None
+
+
+def _fit(model: Any, rows: _Rows) -> Any:
+    prefix = final_step(model)[0]
+    given = {prefix + name: getattr(rows, name) for name in ("groups", "sample_weight", "offset")}
+    return clone(model).fit(rows.X, rows.y, **{k: v for k, v in given.items() if v is not None})
+
+
+def _bound(model: Any, offset: Any, groups: Array | None = None) -> Any:
+    """A stand-in for `model` that knows its rows' offsets and groups, as scorers pass neither."""
+    bound = copy.copy(model)
+    if isinstance(model, Pipeline):
+        *others, (name, last) = model.steps
+        bound.steps = [*others, (name, _bound(last, offset, groups))]
+        return bound
+    if offset is not None:
+        bound._raw = lambda X, fitted, _=None: model._raw(X, fitted, offset)
+    if groups is not None:
+        bound._with_groups = lambda given: given._replace(groups=groups)
+    return bound
 
 
 def final_step(model: Any) -> tuple[str, GBTrees]:
@@ -145,10 +201,10 @@ def final_step(model: Any) -> tuple[str, GBTrees]:
     return "", model
 
 
-def _splitter(cv: Any, has_classes: bool, has_groups: bool, random_state: Any) -> Any:
+def _splitter(cv: Any, has_kinds: bool, has_groups: bool, random_state: Any) -> Any:
     if cv is not None and not isinstance(cv, Integral):
         return model_selection.check_cv(cv)
-    name = "Stratified" * has_classes + "Group" * has_groups + "KFold"
+    name = "Stratified" * has_kinds + "Group" * has_groups + "KFold"
     n_splits = 5 if cv is None else cv
     return getattr(model_selection, name)(
         n_splits, shuffle=True, random_state=draw_seed(random_state)

@@ -7,7 +7,7 @@ from samples import estimator_for, mixed_frame, numbers, target_for, weights_for
 from scipy import sparse
 from sklearn.base import clone
 from sklearn.linear_model import Ridge
-from sklearn.metrics import log_loss, r2_score
+from sklearn.metrics import log_loss, mean_poisson_deviance, r2_score
 from sklearn.model_selection import (
     KFold,
     ParameterSampler,
@@ -18,6 +18,7 @@ from sklearn.model_selection import (
 )
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
+from tasks import KINDS, task
 
 from gbtrees import GBTreesRegressor, cross_fit, search_space
 
@@ -68,6 +69,44 @@ def test_sparse_input_gives_the_dense_folds():
     X, y = numbers(200)
     dense, coo = (cross_fit(estimator_for(), form, y) for form in (X, sparse.coo_array(X)))
     assert_array_equal(coo.oof_predictions, dense.oof_predictions)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_every_task_gets_the_predictions_and_scores_of_its_folds(kind):
+    (model, X, y, more), rows = task(kind, 200, n_estimators=3), np.arange(200)
+    offset = np.cos(rows[:, None] * [1, 2, 3]) if kind == "multiclass" else np.cos(rows)
+    folds = [(rows[rows % 2 != k], rows[rows % 2 == k]) for k in range(2)]
+    result = cross_fit(model, X, y, cv=folds, offset=offset, **more)
+    method, means = "predict_proba" if result.classes is not None else "predict", []
+    for (train, test), score in zip(folds, result.scores, strict=True):
+        first, second = ({k: v[part] for k, v in more.items()} for part in (train, test))
+        own = clone(model).fit(X.iloc[train], y[train], offset=offset[train], **first)
+        means.append(getattr(own, method)(X, offset=offset))
+        assert_array_equal(result.oof_predictions[test], means[-1][test])
+        assert score == own.score(X.iloc[test], y[test], offset=offset[test], **second)
+    assert_allclose(getattr(result, method)(X, offset=offset), np.mean(means, axis=0))
+    assert result.predict(X).shape == own.predict(X).shape
+    assert len(cross_fit(model, X, y, cv=2, **more).models) == 2
+
+
+def test_a_named_scorer_sees_the_offsets_through_a_pipeline():
+    X, y = numbers(300)
+    offset, model = y / 2, make_pipeline(StandardScaler(), estimator_for(loss="poisson"))
+    options = {"cv": KFold(3), "offset": offset, "scoring": "neg_mean_poisson_deviance"}
+    result = cross_fit(model, X, np.exp(offset), **options)
+    expected = mean_poisson_deviance(np.exp(offset[:100]), result.oof_predictions[:100])
+    assert result.scores[0] == pytest.approx(-expected)
+    assert_allclose(result.oof_predictions, np.exp(offset), rtol=1e-3)
+
+
+def test_a_rankers_folds_follow_its_group_column():
+    model, X, y, more = task("ranking", 200)
+    expected = cross_fit(model, X, y, cv=2, **more)
+    with pytest.raises(ValueError, match="Pass groups"):
+        cross_fit(model, X, y)
+    found = cross_fit(model.set_params(group_column="groups"), X.assign(**more), y, cv=2)
+    assert_array_equal(found.oof_predictions, expected.oof_predictions)
+    assert_array_equal(found.scores, expected.scores)
 
 
 def test_a_foreign_model_and_several_scorers_are_refused():
