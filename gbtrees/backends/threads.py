@@ -181,9 +181,12 @@ class ThreadRows(Rows):
         n_builds, n_blocks = growth.candidates.shape
         if n_rows * len(growth.cell_starts) < _MIN_PARALLEL_CELLS:
             n_threads = 1
-        if n_builds * n_blocks * n_shards >= crew.MAX_ITEMS * 2:
+        # Two neighbouring parts of a build hold over SHARD_ROWS rows. Each thread may add a few
+        # smaller parts, for which the board has room beyond MAX_ITEMS.
+        if (n_builds + 2 * n_rows // SHARD_ROWS + 1) * n_blocks >= crew.MAX_ITEMS:
             raise ValueError(
-                f"{n_rows} rows of {len(growth.cell_starts) - 1} features are too many."
+                f"{n_rows:,} rows of {len(growth.cell_starts) - 1:,} features are too many for one "
+                "process. Use fewer of either, or a cluster."
             )
         self._helpers: list[Future[None] | None] = [None] * (n_threads - 1)
         self._n_words = int(growth.rule[0]["n_words"])

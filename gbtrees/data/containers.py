@@ -10,6 +10,7 @@ import pandas as pd
 from scipy import sparse
 
 from gbtrees.data import frames, matching, records
+from gbtrees.data.limits import check_shape
 from gbtrees.data.vectors import Typed, Vector, from_array, from_objects
 
 
@@ -26,7 +27,10 @@ class Container:
 
 def open_container(X: Any) -> Container:
     """Open ``X``, refusing it unless it has two dimensions, a row and a column."""
+    if sparse.issparse(X) and X.ndim == 2:  # opening it may allocate by its shape
+        check_shape(*X.shape)
     container = _open(X)
+    check_shape(*container.shape)
     for size, what in zip(container.shape, ("sample", "feature"), strict=True):
         if size == 0:
             raise ValueError(
@@ -50,7 +54,7 @@ def split_column(X: Any, column: Any, parameter: str) -> tuple[Any, Any]:
         return container.matrix[:, others], container.matrix[:, [j]].toarray().ravel()
     if not isinstance(X, np.ndarray) and (frame := frames.to_narwhals(X)) is not None:
         return frame.drop(names[j]).to_native(), frame.get_column(names[j]).to_native()
-    X = np.asanyarray(X)
+    X = X if np.ma.isMaskedArray(X) else np.asarray(X)
     return (X[[names[i] for i in others]], X[names[j]]) if named else (X[:, others], X[:, j])
 
 

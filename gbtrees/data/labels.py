@@ -49,6 +49,7 @@ _CODECS = {
     "interval": _Codec(pd.Interval, list, _encode_interval, _decode_interval),
 }
 _STORED_AS = {"b": bool, "i": int, "u": int, "f": float, "M": int, "m": int, "U": str, "S": str}
+_MOST_CHARACTERS = 1 << 26  # in an array of text, where every label is as wide as the widest
 _DTYPE = re.compile(r"[OUS]|b1|[iu][1248]|f[248]|[Mm]8\[\w{1,12}\]")
 
 
@@ -82,6 +83,8 @@ def _decode_array(dtype: str, values: list[Any]) -> np.ndarray:
         return np.fromiter(map(_decode_object, values), object)
     if any(type(value) is not _STORED_AS[dtype[0]] for value in values):
         raise ValueError(f"a value is not of dtype {dtype}")
+    if dtype in ("U", "S") and len(values) * max(map(len, values), default=0) > _MOST_CHARACTERS:
+        raise ValueError("a label is too long")
     if dtype == "S":
         values = [value.encode("latin-1") for value in values]
     classes = np.array(values, dtype)

@@ -4,6 +4,7 @@ A score is stored as a term for each bucket of each input, so it is bounded, tak
 in its stride, and is the same for a row in any batch.
 """
 
+import math
 from itertools import combinations
 
 import numpy as np
@@ -37,6 +38,11 @@ def fit_terms(features: Features, buckets: Array, targets: Array, weights: Array
     slopes = np.rint(slopes * 2**16) / 2**16
     terms = np.repeat(slopes, list(map(len, tables)), axis=1) * np.concatenate(tables) / _STEPS
     return np.ascontiguousarray(terms, np.float32)
+
+
+def count_scores(n_targets: int) -> int:
+    """How many scores `fit_terms` gives."""
+    return math.comb(n_targets, 2) if 2 < n_targets <= _MAX_CONTRASTED else n_targets
 
 
 def _standardised(edges: Array, column: Array, weights: Array) -> Array:

@@ -17,11 +17,13 @@ from gbtrees.data import cells, frames
 from gbtrees.data.containers import open_container
 from gbtrees.data.conversion import convert
 from gbtrees.data.labels import is_storable
+from gbtrees.data.limits import MAX_CLASSES, check_class_count
 from gbtrees.data.records import is_row
 from gbtrees.data.schema import Column
 from gbtrees.data.vectors import Coded, Typed, Vector, from_array, from_objects
 
 _GLANCE = 1000  # rows checked before a continuous target is factorized in vain
+_LONG_GLANCE = 10 * MAX_CLASSES  # likewise for one of whole numbers
 
 
 def read_numbers(y: Any, n_rows: int, name: str = "y") -> np.ndarray:
@@ -119,7 +121,10 @@ def learn_labels(y: Any, n_rows: int, sample_weight: Any = None) -> tuple[np.nda
     vector = _open(y, n_rows, "y")
     if isinstance(vector, Typed) and vector.values.dtype.kind == "f":
         _refuse_continuous(vector.present()[:_GLANCE].tolist())
+    if isinstance(vector, Typed):
+        check_class_count(len(np.unique(vector.present()[:_LONG_GLANCE])))
     coded = vector.coded()
+    check_class_count(int(np.count_nonzero(np.bincount(coded.codes[coded.codes >= 0]))))
     used, labels = _present_values(coded, "y")
     _refuse_continuous(labels)
     classes, codes = _sort_classes(_natural_array(coded.distinct[used], labels))

@@ -2,12 +2,14 @@
 
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from gbtrees.data.limits import MAX_CLASSES, MAX_OFFSET
 from gbtrees.data.schema import Schema
 from gbtrees.data.table import Table
 from gbtrees.data.targets import read_groups, read_offsets
 from gbtrees.estimators.state import Fitted
-from gbtrees.estimators.targets import MAX_CLASSES, Target
+from gbtrees.estimators.targets import Target
 from gbtrees.losses.base import Output
+from gbtrees.losses.custom import CUSTOM
 from gbtrees.ops.buckets import Array
 from gbtrees.training.constraints import Constraints, read_constraints
 from gbtrees.training.dataset import Dataset
@@ -59,6 +61,9 @@ def dataset_of(
         raise ValueError(f"y needs {loss.n_logits(y)} outputs, over the limit of {MAX_CLASSES}.")
     groups = read_groups(given.groups, n_rows, f"groups{given.suffix}")
     offsets = offsets_of(given.offset, n_rows, loss.n_logits(y), loss.output, given.suffix)
+    if offsets is not None and not (loss.subtracts_offsets or loss.name == CUSTOM):
+        is_sound, name = abs(offsets) <= MAX_OFFSET, f"offset{given.suffix}"
+        loss.require(is_sound, offsets, name, f"offsets within ±{MAX_OFFSET:g}")
     return Dataset(table, y, target.weigh(y, weights), groups, offsets)
 
 

@@ -37,6 +37,7 @@ from gbtrees.training.sliced import Sliced
 class GBTrees(Explaining, Exporting, Updating, CallbackSupportMixin, Parameterized):
     _KIND: ClassVar[str]  # the name that a model file gives to this class and its subclasses
     _LOSSES: ClassVar[dict[str, tuple[str, ...]]]  # and the outputs that each may have
+    _HAS_VECTOR_LEAVES: ClassVar[bool] = True
 
     loss: Any
 
@@ -159,7 +160,8 @@ class GBTrees(Explaining, Exporting, Updating, CallbackSupportMixin, Parameteriz
     def _adopt(self, fitted: Fitted, name: str) -> None:
         """Take on the state that was read from the file `name`."""
         with blaming(name):
-            if fitted.output not in self._LOSSES[fitted.loss]:
+            is_wide = len(fitted.fit.model.link.base) > 1 and not self._HAS_VECTOR_LEAVES
+            if is_wide or fitted.output not in self._LOSSES[fitted.loss]:
                 raise ValueError(f"its classes or link do not fit a {self._KIND}")
             self._check_extras(fitted)
         self._fitted_state = fitted

@@ -43,7 +43,8 @@ def checkpointing(
         raise ValueError(f"checkpoint_dir must be a path; found {estimator.checkpoint_dir!r}.")
     path = Path(estimator.checkpoint_dir) / FILE_NAME
     identity = _identity(estimator, job, state_of(None), data, validation)
-    resumed = _read(path, identity, job.previous) if path.exists() else None
+    found = _read(path, identity, job.previous) if path.exists() else None
+    resumed = None if found is None else _checked(path, found, job, data)
     path.parent.mkdir(parents=True, exist_ok=True)
     latest: Round | None = None
     due = 0.0
@@ -123,13 +124,25 @@ def _digest(record: Fit) -> int:
     return zlib.crc32(record.model.trees.values.tobytes())
 
 
-def _read(path: Path, identity: dict[str, Any], previous: Fit | None) -> Fit | None:
+def _checked(path: Path, found: Fitted, job: Job, data: Sliced) -> Fit:
+    """Kernels will run these trees on these rows, so the file's word is not enough."""
+    model, n_logits = found.fit.model, data.y.collect(job.loss.n_logits)[0]
+    shape = model.features.schema, len(model.link.base), found.output
+    if shape != (data.schema, n_logits, job.loss.output):
+        raise ValueError(
+            f"The checkpoint {str(path)!r} is damaged: its trees do not fit the columns or the "
+            "target. Delete it."
+        )
+    return found.fit
+
+
+def _read(path: Path, identity: dict[str, Any], previous: Fit | None) -> Fitted | None:
     """None if the checkpoint is that of the finished fit which a warm start now continues."""
     with path.open("rb") as file:
         stored = from_file(file, f"The checkpoint {str(path)!r}")
     record, found = stored.fitted.fit, stored.checkpoint or {}
     if found == identity and record.progress:
-        return record
+        return stored.fitted
     if found and previous is not None and _digest(previous) == _digest(record):
         return None
     differing = ", ".join(name for name, value in identity.items() if found.get(name) != value)

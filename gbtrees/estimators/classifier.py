@@ -16,7 +16,14 @@ from gbtrees.estimators.intervals import Sets
 from gbtrees.estimators.lazy import lazy_on_dask
 from gbtrees.estimators.parameters import DESCRIPTION, estimator
 from gbtrees.estimators.state import Fitted
-from gbtrees.estimators.targets import Columns, Labels, Target, check_classes, class_weights
+from gbtrees.estimators.targets import (
+    Columns,
+    Labels,
+    Target,
+    check_classes,
+    check_labels_repeat,
+    class_weights,
+)
 from gbtrees.losses.base import Loss
 from gbtrees.losses.classification import LogLoss, MultilabelLogLoss
 from gbtrees.losses.custom import CUSTOM, Custom
@@ -85,6 +92,10 @@ class GBTreesClassifier(Sets, ClassifierMixin, GBTrees):
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> float:
         """The share of the rows whose label, or whole set of labels, is predicted."""
         predictions, y, sample_weight = computed(self.predict(X, offset=offset), y, sample_weight)
+        if predictions.ndim > 1:
+            y = read_columns(y, len(predictions))
+        else:  # scikit-learn reads fewer containers and dtypes than `fit` does
+            y = np.take(*learn_labels(y, len(predictions)))
         return accuracy_score(y, predictions, sample_weight=sample_weight)
 
     def __sklearn_tags__(self) -> Tags:
@@ -109,6 +120,7 @@ class GBTreesClassifier(Sets, ClassifierMixin, GBTrees):
             classes = _classes(previous)
         if classes is None:
             classes, codes = learn_labels(y, n_rows)
+            check_labels_repeat(classes, n_rows)
         else:
             codes = read_labels(y, classes, n_rows, "y")
         check_classes(classes)

@@ -16,6 +16,7 @@ from gbtrees.estimators.arguments import Given, Reading, constraints_of, dataset
 from gbtrees.estimators.callbacks import calling_back
 from gbtrees.estimators.checkpoints import checkpointing, rescuing
 from gbtrees.estimators.cores import count_threads
+from gbtrees.estimators.memory import check_memory
 from gbtrees.estimators.parameters import draw_seed
 from gbtrees.estimators.placement import cluster_support, open_backend
 from gbtrees.estimators.progress import progress_bar
@@ -42,6 +43,7 @@ def fit_estimator(estimator: "GBTrees", given: Given, held: Given, classes: Any 
         arguments = estimator, given, held, fitting.previous, classes
         if estimator.cluster is None and not is_lazy:
             reading = _read_here(*arguments)
+            check_memory(len(reading.data), *reading.data.y.collect(reading.target.loss.n_logits))
             fitted = fitting.train(reading, stack.enter_context(open_backend(estimator)))
         elif is_lazy:
             spreading = cluster_support(estimator)

@@ -32,12 +32,14 @@ class GBTreesRanker(GBTrees):
     loss : {{"lambdamart"}}, default="lambdamart"
     group_column : str, int or None, default=None
         The name or position of a column of `X` that gives the queries in place of `groups`, which a
-        search does not pass on. It is not a feature, and `predict` does not need it.
+        search does not pass on. It is not a feature, and `predict` does not need it. Positions in
+        other parameters count the columns without it.
     ndcg_at : int or None, default=10
         The ranks that count in `score` and in stopping. None is all.{DESCRIPTION}"""
 
     _KIND: ClassVar[str] = "GBTreesRanker"
     _LOSSES: ClassVar[dict[str, tuple[str, ...]]] = {"lambdamart": ("identity",)}
+    _HAS_VECTOR_LEAVES: ClassVar[bool] = False
 
     loss: str = "lambdamart"
     group_column: str | int | None = None

@@ -53,6 +53,7 @@ def scorer_of(
         offsets = data.offsets[rows] if data.offsets is not None and is_subtracted else None
         stand_in: Any = copy.copy(estimator)
         stand_in._fitted_state = state_of(None)
+        stand_in._with_groups = lambda given: given._replace(groups=held_out.groups)
 
         def score(logits: Array) -> float:
             def raw(asked: Any, *_: Any) -> Array:

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from types import MappingProxyType
 from typing import Any, BinaryIO, NamedTuple, get_args
 
@@ -11,11 +11,14 @@ import numpy as np
 
 from gbtrees.backends.cluster.spec import ClusterSpec
 from gbtrees.data.labels import labels_from_dict, labels_to_dict
-from gbtrees.losses.base import Output
+from gbtrees.data.ridge import count_scores
+from gbtrees.losses.base import MAX_STATISTICS, Output
 from gbtrees.losses.custom import CUSTOM
 from gbtrees.model import container
 from gbtrees.model.container import FormatError
+from gbtrees.model.model import Model
 from gbtrees.ops.buckets import Array
+from gbtrees.training.parameters import FRACTION, check
 from gbtrees.training.record import Fit
 from gbtrees.training.storage import fit_from_data, fit_to_data
 
@@ -48,7 +51,9 @@ class Stored(NamedTuple):
 
 def to_bytes(stored: Stored) -> bytes:
     fitted, seed = stored.fitted, stored.fitted.fit.seed
-    fit_header, arrays = fit_to_data(fitted.fit)
+    # Progress counts trees, which `compress` may have dropped since a checkpoint was loaded.
+    record = fitted.fit if stored.checkpoint else replace(fitted.fit, progress=())
+    fit_header, arrays = fit_to_data(record)
     header = {
         "estimator": stored.estimator,
         "arguments": {name: _encode(value, seed) for name, value in stored.arguments.items()},
@@ -91,17 +96,12 @@ def _read(header: Mapping[str, Any], arrays: Mapping[str, Array]) -> Stored:
     fit = fit_from_data(header, arrays)
     classes = None if header["classes"] is None else labels_from_dict(header["classes"])
     usual = "identity" if classes is None else "sigmoid" if len(classes) == 2 else "softmax"
-    output, n_logits = header.get("output", usual), len(fit.model.link.base)
+    output = header.get("output", usual)
     settings, roles = dict(header.get("settings", {})), dict(header.get("roles", {}))
     if output not in get_args(Output):
         raise FormatError(f"has the output {output!r}, so it may need a newer gbtrees")
-    if output in ("sigmoid", "softmax"):
-        is_binary = output == "sigmoid" and n_logits == 1
-        fits = classes is not None and len(classes) == n_logits + is_binary > 1
-    else:
-        fits = classes is None and (output != "sorted" or len(settings["quantile"]) == n_logits)
-    if not fits:
-        raise ValueError("its leaves do not fit its target")
+    _check_target(len(fit.model.link.base), classes, output, settings)
+    _check_statistics(fit.model, output)
     if not all(type(v) is list and all(type(n) is str for n in v) for v in roles.values()):
         raise ValueError("its column roles are not lists of names")
     extras = {name: array for name, array in arrays.items() if name.startswith(_EXTRAS)}
@@ -109,6 +109,32 @@ def _read(header: Mapping[str, Any], arrays: Mapping[str, Array]) -> Stored:
     arguments = {name: _decode(value) for name, value in header["arguments"].items()}
     checkpoint = None if header.get("checkpoint") is None else dict(header["checkpoint"])
     return Stored(str(header["estimator"]), arguments, fitted, checkpoint)
+
+
+def _check_target(
+    n_logits: int, classes: Array | None, output: Output, settings: Mapping[str, Any]
+) -> None:
+    if output in ("sigmoid", "softmax"):
+        n_classes = max(n_logits, 2 if output == "sigmoid" else 3)
+        fits = classes is not None and len(classes) == len(set(classes)) == n_classes
+        fits = fits and (output == "sigmoid" or n_logits == n_classes)
+    elif output == "sorted":
+        quantiles = [check("a quantile", value, FRACTION) for value in settings["quantile"]]
+        fits = classes is None and len(quantiles) == n_logits
+    else:
+        fits = classes is None
+    if not fits:
+        raise ValueError("its leaves do not fit its target")
+
+
+def _check_statistics(model: Model, output: Output) -> None:
+    """Training writes a row of buckets for each statistic that the loss gives, unchecked."""
+    features = model.features
+    n_statistics = 1 if output == "sorted" else min(len(model.link.base), MAX_STATISTICS)
+    if any(len(encoder.statistics) != 1 + n_statistics for encoder in features.encoders):
+        raise ValueError("its category statistics do not fit its target")
+    if len(features.terms) not in (0, count_scores(n_statistics)):
+        raise ValueError("its scores do not fit its target")
 
 
 def _encode(value: Any, seed: int) -> Any:

@@ -23,6 +23,7 @@ from gbtrees.training.held_out import HeldOut
 from gbtrees.training.sliced import Sliced
 
 _TIMES, _HAZARDS, _WIDTH = (f"survival/{name}" for name in ("times", "hazards", "width"))
+_CENTER = "survival/center"  # the raw prediction that the hazards are for
 _BASELINE_ROWS = 50_000
 
 
@@ -40,6 +41,7 @@ class GBTreesSurvival(GBTrees):
 
     _KIND: ClassVar[str] = "GBTreesSurvival"
     _LOSSES: ClassVar[dict[str, tuple[str, ...]]] = {"cox": ("identity",), "aft": ("exp",)}
+    _HAS_VECTOR_LEAVES: ClassVar[bool] = False
 
     loss: str = "cox"
 
@@ -65,7 +67,7 @@ class GBTreesSurvival(GBTrees):
             if fitted.loss == "aft":
                 return special.ndtr((raw - np.log(times.clip(0))) / extras[_WIDTH])
             hazards = np.append(0, extras[_HAZARDS])[extras[_TIMES].searchsorted(times, "right")]
-            return np.exp(-np.exp(np.log(hazards) + raw))
+            return np.exp(-np.exp(np.log(hazards) + raw - extras[_CENTER]))
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> float:
         """Harrell's concordance index."""
@@ -100,18 +102,23 @@ class GBTreesSurvival(GBTrees):
             logits = model.predictor.logits(data.table, lambda: n_threads)
             raw = model.link.raw(logits, data.offsets)[:, 0]
         if fitted.loss == "cox":
-            times, hazards = survival.cumulative_hazard(data.y, raw, data.weights)
-            return {_TIMES: times, _HAZARDS: hazards}
+            center = np.median(raw, keepdims=True)
+            times, hazards = survival.cumulative_hazard(data.y, raw - center, data.weights)
+            return {_TIMES: times, _HAZARDS: hazards, _CENTER: center}
         errors = np.log(data.y[:, TIME]) - raw
         width = survival.fit_censored_normal(errors, data.y[:, EVENT], data.weights)[1]
         return {_WIDTH: np.array([width])}
 
     @classmethod
     def _check_extras(cls, fitted: Fitted) -> None:
-        if fitted.extras and fitted.loss == "aft":
-            is_sound = take(fitted.extras, _WIDTH, "float64", (1,)) > 0
-        elif fitted.extras:
+        if not fitted.extras:
+            return
+        if fitted.loss == "aft":
+            is_sound = 0 < take(fitted.extras, _WIDTH, "float64", (1,))[0] < np.inf
+        else:
             times = take(fitted.extras, _TIMES, "float64", (None,))
-            is_sound = take(fitted.extras, _HAZARDS, "float64", times.shape) >= 0
-        if fitted.extras and not is_sound.all():
-            raise ValueError("its survival baseline is negative")
+            both = np.pad([times, take(fitted.extras, _HAZARDS, "float64", times.shape)], (1, 0))
+            center = take(fitted.extras, _CENTER, "float64", (1,))
+            is_sound = (both[:, 1:] >= both[:, :-1]).all() and np.isfinite(center[0])
+        if not is_sound:
+            raise ValueError("its survival baseline is negative or out of order")

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from gbtrees.data.limits import check_class_count
 from gbtrees.data.reductions import totals_over
 from gbtrees.data.slices import Slices
 from gbtrees.data.targets import read_columns, read_labels, read_numbers, read_survival
@@ -14,7 +15,7 @@ from gbtrees.losses.base import Loss
 from gbtrees.losses.survival import EVENT, TIME
 from gbtrees.ops.buckets import Array
 
-MAX_CLASSES = 10_000  # also the most labels, targets or quantiles
+_FEW_CLASSES = 100  # so few are quick to fit, whatever they are
 
 
 @dataclass(frozen=True)
@@ -85,10 +86,17 @@ class Labels(Target):
 def check_classes(classes: Array) -> None:
     if len(classes) < 2:
         raise ValueError(f"y has only one class, {classes.tolist()[0]!r}; a classifier needs 2.")
-    if len(classes) > MAX_CLASSES:
+    check_class_count(len(classes))
+
+
+def check_labels_repeat(classes: Array, n_rows: int) -> None:
+    """A quantity in whole numbers, or an id, could pass for classes and take hours to fit."""
+    n_classes = len(classes)
+    if n_classes > max(_FEW_CLASSES, n_rows / 2):
         raise ValueError(
-            f"y has {len(classes)} classes, more than the limit of {MAX_CLASSES}. If it is a "
-            "quantity, use GBTreesRegressor."
+            f"y has {n_classes:,} classes in {n_rows:,} rows. With over {_FEW_CLASSES} classes, a "
+            "classifier needs two rows for each on average. If y is a quantity, use "
+            "GBTreesRegressor."
         )
 
 

@@ -7,6 +7,8 @@ from dataclasses import replace
 from typing import Any
 from weakref import WeakKeyDictionary
 
+from sklearn.base import is_classifier
+
 from gbtrees.backends.cluster.partitions import computed
 from gbtrees.data.relevelling import with_levels_of
 from gbtrees.estimators.arguments import Given
@@ -60,6 +62,8 @@ class Updating:
             A factor on the size of the steps. More follows a drift sooner, but is noisier.
         """
         n_new_trees = check("n_new_trees", n_new_trees, integer(0))
+        if classes is not None and not is_classifier(self):
+            raise ValueError("classes is only for a classifier. Pass sample_weight by name.")
         pace, given = check("pace", pace, PENALTY), Given(X, y, sample_weight, groups, offset)
         with _LOCKS.setdefault(self, threading.RLock()):
             if not self.__sklearn_is_fitted__():

@@ -16,6 +16,8 @@ from gbtrees.ops.sums import mean
 CUSTOM = "custom"
 
 _LARGEST_LOSS = 2.0**30
+# The target may be tiny, or vary by little beside its size.
+_TO_THE_LAST_BITS = {"xtol": 1e-300, "rtol": 1e-14, "maxiter": 300, "disp": False}
 
 
 class Custom(Loss):
@@ -52,10 +54,10 @@ class Custom(Loss):
             return mean(self._call(y, raw + constant * step)[0][:, k], weights)
 
         near, far = 0.0, -float(np.sign(slope(0.0)))
-        while far and slope(far) * far < 0 and abs(far) < 1e30:
+        while far and slope(far) * far < 0 and abs(far) < 1e100:
             near, far = far, 2 * far
         has_root = far and slope(far) * far >= 0
-        shift = optimize.brentq(slope, near, far, rtol=1e-6, disp=False) if has_root else 0.0
+        shift = optimize.brentq(slope, near, far, **_TO_THE_LAST_BITS) if has_root else 0.0
         gradients, hessians = (part[:, k] for part in self._call(y, raw + shift * step))
         size = mean(abs(gradients), weights) / (mean(hessians, weights) or math.inf)
         return 0.0, shift, size or 1.0

@@ -121,8 +121,11 @@ class AcceleratedFailureTime(Loss):
 
     def fit_link(self, y: Array, weights: Array | None, offsets: Array | None = None) -> Link:
         _require_an_event(y, self.name)
-        logs = np.log(y[:, TIME]) - (0 if offsets is None else offsets[:, 0])
-        return Link(np.zeros(1, np.float32), *fit_censored_normal(logs, y[:, EVENT], weights))
+        typical = 0.0 if offsets is None else mean(offsets[:, 0], weights)
+        # The shift stays near the log times, which `level_targets` takes with no offsets.
+        logs = np.log(y[:, TIME]) - (0 if offsets is None else offsets[:, 0] - typical)
+        shift, scale = fit_censored_normal(logs, y[:, EVENT], weights)
+        return Link(np.array([0 - typical / scale], np.float32), shift, scale)
 
     def targets(self, y: Array, link: Link) -> Array:
         standardised = (np.log(y[:, TIME]) - link.shift) / link.scale

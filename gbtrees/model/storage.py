@@ -17,6 +17,8 @@ from gbtrees.ops.ensemble import FEATURE, HIGH, LEFT, LOW, RIGHT, Trees, check_t
 
 _FEATURE_ARRAYS = ("definitions", "edges", "edge_starts", "term_starts", "terms")
 _MODEL_ARRAYS = ("accumulators", "covers", "gains", "rounds", "members", "rates")
+_LARGEST_LEAF = 1e34  # so that thousands of them add up to a float32
+_FLOAT32 = np.finfo(np.float32)
 
 
 def model_to_data(model: Model) -> tuple[dict[str, Any], dict[str, Array]]:
@@ -50,7 +52,7 @@ def model_from_data(header: Mapping[str, Any], arrays: Mapping[str, Array]) -> M
     rounds = take(arrays, "trees/rounds", "int32", (n_trees,))
     _require(n_trees > 0 and rounds[0] == 0, "there is no first round")
     _require(np.isin(np.diff(rounds), (0, 1)).all(), "the trees are not in the order of rounds")
-    return Model(
+    model = Model(
         features=features,
         link=link,
         trees=trees,
@@ -61,6 +63,8 @@ def model_from_data(header: Mapping[str, Any], arrays: Mapping[str, Array]) -> M
         members=take(arrays, "trees/members", "int32", (n_trees,)),
         rates=take(arrays, "trees/rates", "float64", (n_trees,)),
     )
+    _check_numbers(model)
+    return model
 
 
 def take(
@@ -114,6 +118,7 @@ def _read_features(header: Mapping[str, Any], arrays: Mapping[str, Array]) -> Fe
     )
     features = Features(schema, definitions, encoders, edges, starts, term_starts, terms)
     _check_definitions(features)
+    _check_runs(features)
     return features
 
 
@@ -126,9 +131,15 @@ def _read_encoder(
     )
     _require(is_sound and key_factors(schema, columns)[-1] < MAX_KEYS, f"{name} has bad columns")
     keys = take(arrays, f"{name}/keys", "int64", (None,))
-    _require(len(keys) and keys[0] >= 0 and (keys[1:] > keys[:-1]).all(), f"{name} has bad keys")
+    n_possible = key_factors(schema, columns)[-1]
+    is_sound = len(keys) > 0 and (len(columns) > 1 or len(keys) == n_possible)
+    is_sound = is_sound and keys[0] >= 0 and keys[-1] < n_possible
+    _require(is_sound and (keys[1:] > keys[:-1]).all(), f"{name} has bad keys")
     statistics = take(arrays, f"{name}/statistics", "float32", (None, len(keys) + 1))
-    return Encoder(columns, keys, statistics, take(arrays, f"{name}/counts", "float32", keys.shape))
+    counts = take(arrays, f"{name}/counts", "float32", keys.shape)
+    is_finite = np.isfinite(statistics).all() and np.isfinite(counts).all()
+    _require(is_finite and counts.min() >= 0, f"{name} has bad statistics")
+    return Encoder(columns, keys, statistics, counts)
 
 
 def _check_definitions(features: Features) -> None:
@@ -141,9 +152,35 @@ def _check_definitions(features: Features) -> None:
         is_sound = 0 <= kind <= kinds.RATIO and 0 <= first < n_firsts.get(kind, n_columns)
         if is_sound and kind == kinds.LOOKUP:
             is_sound = 0 <= second < len(features.encoders[first].statistics)
+        elif is_sound and kind == kinds.INDICATOR:
+            column = features.schema.columns[first]
+            is_sound = column.kind == "category" and -1 <= second < len(column.levels)
         elif kinds.has_two_columns(kind):
             is_sound &= 0 <= second < n_columns
         _require(is_sound, f"feature {feature} has a kind or source out of range")
+
+
+def _check_runs(features: Features) -> None:
+    """Training writes the buckets of an encoder's slots, and of the scores, as one run each."""
+    definitions = features.definitions
+    lookups = np.flatnonzero(definitions[:, 0] == kinds.LOOKUP)
+    slots = [[i, k] for i, one in enumerate(features.encoders) for k in range(len(one.statistics))]
+    _require(definitions[lookups, 1:].tolist() == slots, "the encoders do not fit their features")
+    is_next = (np.diff(lookups) == 1) | (definitions[lookups[1:], 2] == 0)
+    _require(is_next.all(), "an encoder's features are apart")
+    scores = definitions[definitions[:, 0] == kinds.SCORE, 1]
+    is_sound = len(scores) == len(features.terms) and (scores == np.arange(len(scores))).all()
+    _require(is_sound and np.isfinite(features.terms).all(), "the scores do not fit their terms")
+
+
+def _check_numbers(model: Model) -> None:
+    for weights in (model.trees.weights, model.rates):
+        is_sound = weights.min() >= _FLOAT32.smallest_normal and weights.max() <= _FLOAT32.max
+        _require(is_sound, "a tree's weight is not positive and finite")
+    _require(model.accumulators.min() > 0, "an accumulator is not positive")
+    largest = float(abs(model.trees.values).max()) * float(model.trees.weights.max())
+    _require(largest < _LARGEST_LEAF, "a leaf is infinite, or nearly so")
+    _require(model.covers.min() >= 0, "a node has a negative number of rows")
 
 
 def _check_splits(trees: Trees, features: Features) -> None:
@@ -157,6 +194,3 @@ def _check_splits(trees: Trees, features: Features) -> None:
     _require(in_range.all(), "a split tests a bucket out of range")
     _require((splits[:, LEFT] > ids[is_split]).all(), "a child precedes its parent")
     _require((splits[:, RIGHT] == splits[:, LEFT] + 1).all(), "two siblings are apart")
-    _require(
-        np.isfinite(trees.values).all() and np.isfinite(trees.weights).all(), "a leaf is infinite"
-    )

@@ -114,5 +114,7 @@ def _read_groups(given: Any, schema: Schema) -> tuple[tuple[int, ...], ...]:
         set(column_positions(group, schema.names, schema.named, "interaction_cst"))
         for group in given
     ]
+    if len(groups) * n_columns > _MAX_GROUP_BITS:
+        raise ValueError(f"interaction_cst has too many groups for {n_columns} columns.")
     groups.append(set(range(n_columns)).difference(*groups))
     return tuple(sorted({tuple(sorted(group)) for group in groups if group}))

@@ -59,6 +59,10 @@ def fit(
     trainer, fingerprint = _trainer(data, validation, mean_weight, link, job)
     if job.resumed is not None and job.resumed.fingerprint != fingerprint:
         raise RuntimeError(_CHANGED_ROWS)
+    if job.resumed is not None and job.resumed.parameters != trainer.parameters:
+        raise ValueError(
+            "The checkpoint is damaged, or from a release with other defaults. Delete it."
+        )
     features, members = _starting_point(trainer, job)
 
     def join(members: Sequence[Member]) -> Fit:

@@ -1,5 +1,6 @@
 """Growing one tree: from the rows' derivatives to its splits and leaf values."""
 
+import warnings
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -19,6 +20,7 @@ POLICIES = {"depthwise": steps.DEPTHWISE, "leafwise": steps.LEAFWISE, "oblivious
 MAX_LEAVES = 1 << 17
 
 _HISTOGRAM_BYTES = 256 << 20
+_LEVEL_BYTES = 1 << 30  # for an oblivious tree, which holds a whole level's histograms at once
 _MAX_SLOTS = 512
 _NOISE_HALVED_AT = 50  # rounds; lasting noise on the choice of feature underfits
 _BLOCK_FEATURES = 32  # narrower blocks fit the nearest cache better, yet measured slower
@@ -70,17 +72,16 @@ def new_growth(rule: TreeRule, n_rows: int, n_buckets: Array, is_sparse: bool) -
 
     n_needed = min(max_leaves, 2 ** min(max_depth - 1, 17))
     n_slots = min(n_needed, _MAX_SLOTS, max(_HISTOGRAM_BYTES // (size * dtype.itemsize), 4))
-    n_slots = n_needed if rule.policy == "oblivious" else n_slots
-    max_splits = (
-        1 if rule.policy == "leafwise" else n_slots if n_slots == n_needed else n_slots // 2
-    )
+    policy = _policy_that_fits(rule.policy, n_needed * size * dtype.itemsize)
+    n_slots = n_needed if policy == "oblivious" else n_slots
+    max_splits = 1 if policy == "leafwise" else n_slots if n_slots == n_needed else n_slots // 2
     # Rows of a large table come from main memory, where a second block costs a second miss.
     is_one_line = len(n_buckets) <= CACHE_LINE and n_rows > SHARD_ROWS
     n_blocks = 1 if is_sparse or is_one_line else -(-len(n_buckets) // _BLOCK_FEATURES)
     block_starts = np.arange(n_blocks + 1) * len(n_buckets) // n_blocks
 
     state, split_rule = np.zeros(1, steps.STATE), np.zeros(1, RULE)
-    state["policy"], state["max_depth"] = POLICIES[rule.policy], max_depth
+    state["policy"], state["max_depth"] = POLICIES[policy], max_depth
     state["max_nodes"], state["min_rows"] = 2 * max_leaves - 1, min(rule.min_rows, n_rows)
     state["n_sampled_features"] = max(np.ceil(rule.feature_fraction * len(n_buckets) - 1e-9), 1)
     split_rule["n_logits"], split_rule["n_words"] = n_logits, n_words
@@ -104,6 +105,18 @@ def new_growth(rule: TreeRule, n_rows: int, n_buckets: Array, is_sparse: bool) -
         groups=rule.groups,
         open_groups=np.empty((2 * max_leaves - 1, rule.groups.shape[1]), np.int64),
     )
+
+
+def _policy_that_fits(policy: str, level_bytes: int) -> str:
+    if policy != "oblivious" or level_bytes <= _LEVEL_BYTES:
+        return policy
+    warnings.warn(
+        f"With so many features, an oblivious tree needs {level_bytes / 2**30:.1f} GiB of "
+        f"histograms, over the limit of {_LEVEL_BYTES / 2**30:g}. Depthwise trees are grown "
+        'instead. Lower max_depth or max_bins, or set grow_policy="depthwise".',
+        stacklevel=2,
+    )
+    return "depthwise"
 
 
 def _deal_pools(n_logits: int, key: int) -> Pools:

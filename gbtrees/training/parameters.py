@@ -1,6 +1,6 @@
 """The parameters that shape a model, and the values that each accepts."""
 
-import math
+import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields
 from numbers import Integral, Real
@@ -65,8 +65,8 @@ def number(test: Callable[[float], bool], words: str) -> Accepts:
 
 
 BOOLEAN = Accepts(lambda x: isinstance(x, bool | np.bool_), "True or False")
-PENALTY = number(lambda x: 0 <= x < math.inf, "of at least 0")
-POSITIVE = number(lambda x: 0 < x < math.inf, "above 0")
+PENALTY = number(lambda x: 0 <= x <= sys.float_info.max, "of at least 0")
+POSITIVE = number(lambda x: 0 < x <= sys.float_info.max, "above 0")
 FRACTION = number(lambda x: 0 < x < 1, "between 0 and 1")
 _SHARE = number(lambda x: 0 < x <= 1, "above 0 and at most 1")
 
@@ -75,7 +75,7 @@ _ACCEPTED = {
     for name, accepts in {
         "preset": one_of("plain"),
         "n_estimators": integer(1),
-        "learning_rate": POSITIVE,
+        "learning_rate": number(lambda x: 1e-30 <= x <= 1e30, "from 1e-30 to 1e30"),
         "max_depth": integer(1) | one_of(None),
         "max_leaf_nodes": integer(2, MAX_LEAVES) | one_of(None),
         "grow_policy": one_of(*POLICIES, "mixed"),

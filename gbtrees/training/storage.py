@@ -10,6 +10,7 @@ from gbtrees.model.storage import model_from_data, model_to_data, take
 from gbtrees.ops.buckets import Array
 from gbtrees.training.booster import CURVES, SCORE, Progress
 from gbtrees.training.constraints import read_constraints
+from gbtrees.training.grower import MAX_LEAVES
 from gbtrees.training.parameters import AUTO, PENALTY, POSITIVE, check, integer, read_parameters
 from gbtrees.training.recipe import PLAIN
 from gbtrees.training.record import Fit, Pace
@@ -37,6 +38,8 @@ def fit_from_data(header: Mapping[str, Any], arrays: Mapping[str, Array]) -> Fit
     parameters = read_parameters(PLAIN | header["resolved"])  # plain, if newer than the file
     if any(value == AUTO for name, value in asdict(parameters).items() if name != "preset"):
         raise ValueError("its parameters are not resolved")
+    if np.diff(model.trees.starts).max() >= 2 * MAX_LEAVES:
+        raise ValueError(f"a tree has more than {MAX_LEAVES} leaves")
     n_bags = parameters.n_bags
     if not 0 <= model.members.min() <= model.members.max() < n_bags:
         raise ValueError("its trees do not belong to its bag members")
@@ -63,8 +66,9 @@ def fit_from_data(header: Mapping[str, Any], arrays: Mapping[str, Array]) -> Fit
 def _read_progress(entries: Any, n_trees: Array) -> tuple[Progress | None, ...]:
     def read(entry: Any, n: int) -> Progress:
         n_fixed, best, least, is_done = entry
-        counts = (check("a member's progress", count, integer(0, n)) for count in (n_fixed, best))
-        return Progress(next(counts), next(counts), float(least), bool(is_done))
+        n_fixed = check("a member's fixed trees", n_fixed, integer(0, n))
+        best = check("a member's best round", best, integer(min(n, 1), n))
+        return Progress(n_fixed, best, float(least), bool(is_done))
 
     pairs = zip(entries, n_trees.tolist(), strict=True) if entries else ()
     return tuple(None if entry is None else read(entry, n) for entry, n in pairs)

@@ -38,6 +38,7 @@ _LEGACY_TYPES = {  # Cloud ML Engine's own names
     "complex_model_l": "n1-highcpu-32",
 }
 _COUNTS = {"workers": 1, "parameter_servers": 0}  # the least of each
+_MOST_PROCESSES = 4096  # of each
 _TYPES = ("master_type", "worker_type", "parameter_server_type")
 
 
@@ -115,6 +116,8 @@ class ClusterSpec:
             return
         if isinstance(count, bool) or not isinstance(count, Integral) or int(count) < least:
             raise ValueError(f"{name} must be an integer of at least {least}; found {count!r}.")
+        if int(count) > _MOST_PROCESSES:
+            raise ValueError(f"{name} must be at most {_MOST_PROCESSES}; found {count}.")
         object.__setattr__(self, name, int(count))
 
     @property

@@ -1,0 +1,21 @@
+"""The largest tables and targets that are taken. docs/limits.md states them."""
+
+MAX_ROWS = 2**31 - 1  # rows' places among levels and folds are int32
+MAX_COLUMNS = 2**22  # a sparse entry's cell is a uint32, with room left for derived features
+MAX_CLASSES = 10_000  # also the most labels, targets or quantiles
+MAX_OFFSET = 1e9  # of one that is added to float32 logits in training
+
+
+def check_shape(n_rows: int, n_columns: int) -> None:
+    for size, limit, what in ((n_rows, MAX_ROWS, "rows"), (n_columns, MAX_COLUMNS, "columns")):
+        if size > limit:
+            raise ValueError(f"The table has {size:,} {what}, more than the limit of {limit:,}.")
+
+
+def check_class_count(n_classes: int) -> None:
+    """`n_classes` may be that of only some of the rows."""
+    if n_classes > MAX_CLASSES:
+        raise ValueError(
+            f"y has at least {n_classes:,} classes, more than the limit of {MAX_CLASSES:,}. If it "
+            "is a quantity, use GBTreesRegressor."
+        )
