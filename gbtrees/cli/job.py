@@ -11,6 +11,7 @@ from gbtrees.cli.documents import MAX_BYTES, parse_json, parse_yaml
 from gbtrees.cli.files import decode
 from gbtrees.cli.messages import brief, nearest
 from gbtrees.cli.tasks import TASKS
+from gbtrees.estimators.foreign_names import THEIR_NAMES
 
 _SPEC_FIELDS = {
     "scaleTier": "scale_tier",
@@ -31,17 +32,8 @@ _KEYS = {
     "parameters": tuple(sorted(_PARAMETERS)),
 }
 # The nearest spelling would be a poor guess at these names from other libraries.
-_SYNONYMS = {
-    "eta": "learning_rate",
-    "objective": "loss",
-    "seed": "random_state",
-    "num_leaves": "max_leaf_nodes",
-    "max_iter": "n_estimators",
-    "colsample_bytree": "max_features",
-    "reg_alpha": "l1_regularization",
-    "reg_lambda": "l2_regularization",
-    "model": "parameters",
-}
+_SYNONYMS = {name: ours for ours, theirs in THEIR_NAMES.items() for name in theirs.split()}
+_SYNONYMS["model"] = "parameters"
 
 
 @dataclass(frozen=True)

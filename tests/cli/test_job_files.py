@@ -96,6 +96,7 @@ REFUSED = [
     ("training_input: {}", "one is 'trainingInput'"),
     ("params: {}", "one is 'parameters'"),
     ("parameters: {eta: 0.1}", "one is 'learning_rate'"),
+    ("parameters: {num_boost_round: 9}", "one is 'n_estimators'"),
     ("scaleTier: BASIC", "belongs in trainingInput"),
     ("trainingInput: {scaleTier: BASIC, workerCount: 2}", "workerCount, use the scale tier CUSTOM"),
     ("trainingInput: {scaleTier: HUGE}", "scaleTier must be one of"),
