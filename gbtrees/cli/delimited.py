@@ -18,6 +18,7 @@ from gbtrees.cli.messages import counted
 _SEPARATORS = ",\t;|"
 _HEAD_RECORDS, _HEAD_CHARACTERS = 60, 2**21  # the header is looked for within both
 _BLOCK_BYTES = 2**24
+_LONE_EMPTY_CELL = re.compile(r'^""(?=\r?$)', re.MULTILINE)
 _LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
 
 
@@ -44,6 +45,8 @@ def read_cells(text: str, expected: Collection[str], separator: str | None) -> C
     separator, header = _find_header(text, set(map(folded, expected)), separator)
     start = next(islice(_LINE.finditer(text), header.last_line - 1, None)).end()
     body, width = text[start:].rstrip("\r\n"), len(header.cells)
+    if width == 1:  # writers quote a lone empty cell, to tell its row from a blank line
+        body = _LONE_EMPTY_CELL.sub("<NA>", body)
     table = _read_regular(body, separator, width)
     if table is None:
         tidy, numbers = _tidy(body, separator, header)
