@@ -1,6 +1,5 @@
 """``gbtrees train``: everything is read and checked before anything is said, fitted or written."""
 
-import re
 import time
 from argparse import Namespace
 from collections import Counter
@@ -24,9 +23,8 @@ from gbtrees.data.cells import level_text
 from gbtrees.data.matching import categorical_positions
 from gbtrees.data.reading import learn_table
 from gbtrees.data.schema import Schema
+from gbtrees.explain.findings import ID_NAME
 from gbtrees.training.parameters import read_parameters
-
-_ID = re.compile(r"(?i:(^|[_ ])id)$|[a-z]I[dD]$")
 
 
 def train(options: Namespace) -> None:
@@ -114,7 +112,7 @@ def _learn_features(sheet: Sheet, roles: Roles, model: Any, categorical: list[st
     advice = ", or name the column with --categorical or --drop"
     columns = [sheet.text(n) if n in declared else sheet.infer(n, advice) for n in names]
     for name, values in zip(names, columns, strict=True):
-        if _ID.search(name) and len(values.unique()) == len(values) > 20:
+        if ID_NAME.search(name) and len(values.unique()) == len(values) > 20:
             sheet.notes.append(f"Column {name!r} looks like an id. --id would leave it out.")
     return pa.table(columns, names=names)
 

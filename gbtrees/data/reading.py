@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 
 from gbtrees.data import matching, records
@@ -53,6 +54,8 @@ def read_table(
         raise ValueError(f'on_unseen must be "ignore", "warn" or "raise"; found {on_unseen!r}.')
     if type(X) is np.ndarray and schema.is_plain and _fits_as_it_is(X, schema):
         return Table(schema, MatrixStore(X), len(X))
+    if type(X) is pd.Series and schema.named and set(schema.names) <= set(X.index):
+        X = X.to_dict()  # one row of a frame
     if type(X) is dict or (isinstance(X, Mapping) and not sparse.issparse(X)):
         X = [X]
     if schema.named and type(X) in (list, tuple) and X and isinstance(X[0], (dict, Mapping)):

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
-from importlib.util import find_spec
 from typing import Any, TypeVar
 
 from gbtrees.backends.cluster.spec import ClusterSpec
@@ -57,9 +56,16 @@ def _is_jax(estimator: Parameterized) -> bool:
 
 def predict_logits(estimator: Parameterized, model: Model, table: Table) -> Array:
     """A model that was trained with JAX still predicts where that is not installed."""
-    if estimator.backend == "jax" and table.n_rows >= _FEWEST_DEVICE_ROWS and find_spec("jax"):
+    if estimator.backend == "jax" and table.n_rows >= _FEWEST_DEVICE_ROWS and _has_jax():
         return _devices(estimator).predict(model, table, count_threads(estimator.n_jobs))
     return model.predictor.logits(table, lambda: count_threads(estimator.n_jobs))
+
+
+def _has_jax() -> bool:
+    try:
+        return bool(require("jax", "jax"))
+    except ImportError:
+        return False
 
 
 def _devices(estimator: Parameterized) -> Any:

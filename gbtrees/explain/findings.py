@@ -13,7 +13,7 @@ from gbtrees.ops.features import VALUE
 
 _FEWEST_ROWS = 30  # among fewer, any column may have a value for each row
 _FEWEST_EDGES = 20
-_ID_NAME = re.compile(r"(?i:(^|[\W_])id$|^id[\W_])|[a-z](Id|ID)$")
+ID_NAME = re.compile(r"(?i:(^|[\W_])id$|^id[\W_])|[a-z](Id|ID)$")
 
 
 def findings_of(model: Model, max_bins: int) -> dict[str, str]:
@@ -38,7 +38,7 @@ def findings_of(model: Model, max_bins: int) -> dict[str, str]:
             findings[column.name] = (
                 "looks like an id: its whole numbers are evenly spread, about one for each row"
             )
-        elif len(edges) >= _FEWEST_EDGES and _are_whole(edges) and _ID_NAME.search(column.name):
+        elif len(edges) >= _FEWEST_EDGES and _are_whole(edges) and ID_NAME.search(column.name):
             findings[column.name] = "is named like an id, but is read as a quantity"
     return findings
 

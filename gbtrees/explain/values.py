@@ -145,7 +145,7 @@ def _layout_of(subject: Subject, X: Any) -> _Layout:
         labels: Sequence[Any] | None = list(dict.fromkeys([*rows[0], *schema.names]))
         width, container = len(labels or ()), None
     else:
-        container = open_container(X)
+        container = open_container(X.to_dict() if isinstance(X, pd.Series) else X)
         labels, width = container.labels, container.shape[1]
     is_named = schema.named and any(isinstance(label, str) for label in labels or ())
     if subject.group_position is not None and not is_named and width > len(schema.columns):

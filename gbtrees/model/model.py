@@ -69,5 +69,5 @@ class Model:
         useless column with half of every difference that it is carried along in.
         """
         gains, shares = self.feature_gains(), self.features.source_shares()
-        alone = (gains * ((shares > 0).sum(axis=1) == 1)) @ shares
+        alone = (gains * ((shares > 0) @ np.ones(shares.shape[1]) == 1)) @ shares
         return gains @ self.features.source_shares(alone)

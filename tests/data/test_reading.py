@@ -50,7 +50,7 @@ def everywhere(data):
         pandas(data, object),
         pl.DataFrame({"a": data}),
         *in_arrow(data, pa.array(data).type),
-        pa.record_batch({"a": data}),
+        pa.RecordBatch.from_pydict({"a": data}),
         [{"a": value} for value in data],
         [[value] for value in data],
         np.array(data, object)[:, None],

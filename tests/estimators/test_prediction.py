@@ -83,3 +83,10 @@ def test_large_trees_predict_alike_in_batches_rows_and_stages(task, n_leaves):
     assert_array_equal(np.concatenate([raw(model, part) for part in np.split(X, 200)]), whole)
     *_, last = getattr(model, "staged_decision_function", model.staged_predict)(X)
     assert_array_equal(last, whole)
+
+
+def test_one_row_of_a_frame_is_read_as_a_dict():
+    X, y = mixed_frame()
+    model = fitted("regression", X, y)
+    assert_array_equal(model.predict(X.iloc[3]), model.predict(X[3:4]))
+    assert_array_equal(model.shap_values(X.iloc[3]).values, model.shap_values(X[3:4]).values)
