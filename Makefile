@@ -2,7 +2,8 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-KERNEL_TESTS := tests/ops tests/losses tests/training/test_backends.py tests/estimators/test_online.py
+KERNEL_TESTS := tests/ops tests/losses tests/properties tests/model/test_damaged_tasks.py \
+	tests/estimators/test_online.py tests/explain/test_shap_values.py
 
 .PHONY: demo test test-bounds lint format check-install bench bench-accuracy clean
 

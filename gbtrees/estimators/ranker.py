@@ -1,6 +1,5 @@
 """Gradient-boosted trees that order the rows of each query."""
 
-from collections.abc import Iterator
 from typing import Any, ClassVar
 
 from sklearn.utils import Tags
@@ -11,8 +10,7 @@ from gbtrees.data.schema import Schema
 from gbtrees.data.table import Table
 from gbtrees.data.targets import read_groups, read_numbers, read_weights
 from gbtrees.estimators.arguments import Given
-from gbtrees.estimators.base import GBTrees
-from gbtrees.estimators.lazy import lazy_on_dask
+from gbtrees.estimators.numeric import PredictsNumbers
 from gbtrees.estimators.parameters import DESCRIPTION, estimator
 from gbtrees.estimators.state import Fitted
 from gbtrees.estimators.targets import Target
@@ -22,10 +20,11 @@ from gbtrees.training.parameters import check, integer, one_of
 
 
 @estimator
-class GBTreesRanker(GBTrees):
+class GBTreesRanker(PredictsNumbers):
     __doc__ = f"""LambdaMART. `y` is each row's relevance, from 0 to 31, and `groups` its query.
 
-    A query's rows need not be adjacent. Hold-outs keep queries whole, and stop on NDCG.
+    A query's rows need not be adjacent. Hold-outs keep queries whole, and stop on NDCG. Within a
+    query, the row with the highest prediction ranks first.
 
     Parameters
     ----------
@@ -44,15 +43,6 @@ class GBTreesRanker(GBTrees):
     loss: str = "lambdamart"
     group_column: str | int | None = None
     ndcg_at: int | None = 10
-
-    @lazy_on_dask
-    def predict(self, X: Any, *, offset: Any = None) -> Array:
-        """Each row's score. Within a query, the highest ranks first."""
-        return self._raw(X, self._fitted, offset)[:, 0]
-
-    def staged_predict(self, X: Any, *, offset: Any = None) -> Iterator[Array]:
-        """`predict` after each round."""
-        return (raw[:, 0] for raw in self._staged_raw(X, self._fitted, offset))
 
     def score(
         self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None, offset: Any = None

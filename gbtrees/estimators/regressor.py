@@ -1,6 +1,6 @@
 """Gradient-boosted trees for a quantity."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
@@ -9,14 +9,12 @@ from sklearn.metrics import d2_pinball_score, r2_score
 from sklearn.utils import Tags
 
 from gbtrees.backends.cluster.partitions import computed
-from gbtrees.estimators.base import GBTrees
 from gbtrees.estimators.intervals import Intervals
-from gbtrees.estimators.lazy import lazy_on_dask
+from gbtrees.estimators.numeric import PredictsNumbers
 from gbtrees.estimators.parameters import DESCRIPTION, Auto, estimator
 from gbtrees.estimators.state import Fitted
 from gbtrees.estimators.targets import Columns, Target
 from gbtrees.losses.custom import CUSTOM, Custom
-from gbtrees.losses.outputs import outputs
 from gbtrees.losses.regression import AbsoluteError, Huber, Quantile, SquaredError
 from gbtrees.losses.tweedie import Tweedie
 from gbtrees.ops.buckets import Array
@@ -24,7 +22,7 @@ from gbtrees.training.parameters import AUTO, FRACTION, POSITIVE, check, number,
 
 
 @estimator
-class GBTreesRegressor(Intervals, RegressorMixin, GBTrees):
+class GBTreesRegressor(Intervals, RegressorMixin, PredictsNumbers):
     __doc__ = f"""Gradient-boosted trees for a numeric target of any scale, or for several at once.
 
     Parameters
@@ -51,17 +49,6 @@ class GBTreesRegressor(Intervals, RegressorMixin, GBTrees):
     quantile: float | Sequence[float] = 0.5
     huber_delta: float | Auto = "auto"
     tweedie_power: float = 1.5
-
-    @lazy_on_dask
-    def predict(self, X: Any, *, offset: Any = None) -> Array:
-        """The prediction for each row of `X`, which may be a dict or a list of dicts."""
-        fitted = self._fitted
-        return outputs(self._raw(X, fitted, offset), fitted.output)
-
-    def staged_predict(self, X: Any, *, offset: Any = None) -> Iterator[Array]:
-        """`predict` after each round."""
-        fitted = self._fitted
-        return (outputs(raw, fitted.output) for raw in self._staged_raw(X, fitted, offset))
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> float:
         """R²; for several quantiles, the mean share of their pinball loss that is explained."""

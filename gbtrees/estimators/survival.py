@@ -1,6 +1,5 @@
 """Gradient-boosted trees for the time until an event."""
 
-from collections.abc import Iterator
 from typing import Any, ClassVar
 
 import numpy as np
@@ -9,13 +8,11 @@ from sklearn.utils import Tags
 
 from gbtrees.backends.cluster.partitions import computed
 from gbtrees.data.targets import read_numbers, read_survival, read_weights
-from gbtrees.estimators.base import GBTrees
-from gbtrees.estimators.lazy import lazy_on_dask
+from gbtrees.estimators.numeric import PredictsNumbers
 from gbtrees.estimators.parameters import DESCRIPTION, estimator
 from gbtrees.estimators.state import Fitted
 from gbtrees.estimators.targets import Target, Times
 from gbtrees.losses import survival
-from gbtrees.losses.outputs import outputs
 from gbtrees.losses.survival import EVENT, TIME
 from gbtrees.model.storage import take
 from gbtrees.ops.buckets import Array
@@ -28,11 +25,12 @@ _BASELINE_ROWS = 50_000
 
 
 @estimator
-class GBTreesSurvival(GBTrees):
+class GBTreesSurvival(PredictsNumbers):
     __doc__ = f"""Gradient-boosted trees for right-censored times.
 
     `y` has scikit-survival's form: records of whether the event was seen, then the time. A frame or
-    an array with those two columns works too.
+    an array with those two columns works too. For "cox", `predict` gives the log of the hazard
+    ratio, so higher is sooner; for "aft", the median time.
 
     Parameters
     ----------
@@ -44,17 +42,6 @@ class GBTreesSurvival(GBTrees):
     _HAS_VECTOR_LEAVES: ClassVar[bool] = False
 
     loss: str = "cox"
-
-    @lazy_on_dask
-    def predict(self, X: Any, *, offset: Any = None) -> Array:
-        """For "cox", the log of the hazard ratio: higher is sooner. For "aft", the median time."""
-        fitted = self._fitted
-        return outputs(self._raw(X, fitted, offset), fitted.output)
-
-    def staged_predict(self, X: Any, *, offset: Any = None) -> Iterator[Array]:
-        """`predict` after each round."""
-        fitted = self._fitted
-        return (outputs(raw, fitted.output) for raw in self._staged_raw(X, fitted, offset))
 
     def predict_survival(self, X: Any, times: Any, *, offset: Any = None) -> Array:
         """The chance that each row outlasts each of `times`, with shape (n_rows, n_times)."""
