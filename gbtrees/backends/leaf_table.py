@@ -11,7 +11,7 @@ import numpy as np
 
 from gbtrees.ops.adagrad import descend
 from gbtrees.ops.buckets import Array
-from gbtrees.ops.compiler import kernel, piece
+from gbtrees.ops.compiler import Scalar, kernel, piece
 from gbtrees.ops.ensemble import Trees
 from gbtrees.ops.machine import flat
 
@@ -77,7 +77,7 @@ def _add_leaves(trees: Trees, leaves: Array, sums: Array) -> None:
 @piece
 def _sum_by_leaf(
     leaves: Array, gradients: Array, hessians: Array, sums: Array, reached: Array
-) -> int:
+) -> Scalar:
     """Add to ``sums[leaf]`` the gradients, their squares, the Hessians and 1; list those leaves."""
     n_reached = np.uintp(0)
     for row in range(len(leaves)):

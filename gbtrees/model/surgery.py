@@ -7,24 +7,20 @@ import numpy as np
 
 from gbtrees.model.model import Model
 from gbtrees.ops.buckets import Array
-from gbtrees.ops.compiler import kernel, piece
+from gbtrees.ops.compiler import Scalar, kernel, piece
 from gbtrees.ops.ensemble import FEATURE, HIGH, LEFT, RIGHT, Trees
 
 
-def append_trees(
-    model: Model,
-    nodes: Sequence[Array],
-    values: Sequence[Array],
-    accumulators: Sequence[Array],
-    covers: Sequence[Array],
-    gains: Sequence[Array],
-    weight: float,
-) -> Model:
-    """Add trees of this weight in the whole ensemble, as further rounds of the longest member."""
-    trees, n_new = model.trees, len(nodes)
+def append_trees(model: Model, new: Sequence[Sequence[Array]], weight: float) -> Model:
+    """Add trees of this weight in the whole ensemble, as further rounds of the longest member.
 
-    def joined(old: Array, new: Sequence[Array]) -> Array:
-        return np.concatenate([old, *new], dtype=old.dtype)
+    Each is its nodes, values, accumulators, covers and gains.
+    """
+    trees, n_new = model.trees, len(new)
+    nodes, values, accumulators, covers, gains = zip(*new, strict=True)
+
+    def joined(old: Array, more: Sequence[Array]) -> Array:
+        return np.concatenate([old, *more], dtype=old.dtype)
 
     starts = trees.starts[-1] + np.cumsum([*map(len, nodes)])
     weights = joined(trees.weights, [np.full(n_new, weight)])
@@ -62,7 +58,7 @@ def keep_nodes(model: Model, is_kept: Array) -> Model:
     order = np.lexsort((members, rounds))
     kept_trees = np.flatnonzero(~is_dead)[order]
     parts = [
-        a + np.flatnonzero(is_kept[a:b]) for a, b in trees.starts[kept_trees[:, None] + [0, 1]]
+        a + np.flatnonzero(is_kept[a:b]) for a, b in trees.starts[np.c_[kept_trees, kept_trees + 1]]
     ]
     old, sizes = np.concatenate(parts), [*map(len, parts)]
     starts, new_ids = np.cumsum([0, *sizes], dtype=np.int64), np.zeros(len(is_kept), np.int32)
@@ -112,7 +108,7 @@ def _list_leaves(nodes: Array, root: int, listed: Array) -> int:
 
 @piece
 def _part(
-    values: Array, weights: Array, lower: Array, upper: Array, low: float, high: float
+    values: Array, weights: Array, lower: Array, upper: Array, low: Scalar, high: Scalar
 ) -> float:
     """Clip the leaves `lower` and `upper` at the best point of their overlap, and return that."""
     for _ in range(12):

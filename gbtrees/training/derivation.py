@@ -96,7 +96,7 @@ def _first_probes(prober: Trainer, features: Features, least_gain: float) -> tup
     """
     plain, constraints = _probe(prober, features), prober.featurizer.constraints
     used = np.flatnonzero(plain.gains @ features.source_shares())
-    n_free = sum(constraints.may_combine([j]) for j in used)
+    n_free = sum(constraints.may_combine([j]) for j in used.tolist())
     if n_free < 2 or len(features) > _MAX_SCORE_INPUTS or constraints.groups:
         return plain, plain
     scored = _probe(prober, prober.featurizer.add_scores(features))

@@ -45,7 +45,7 @@ def _stumps(model: Model, data: Dataset) -> list[_Stump]:
         root = trees.starts[tree]
         kind, column, code = model.features.definitions[trees.nodes[root, FEATURE]]
         if kind == INDICATOR and len(rows := np.flatnonzero(data.table.column(column) == code)):
-            stumps.append(_Stump(tree, root, column, rows))
+            stumps.append(_Stump(int(tree), root, column, rows))
     return stumps
 
 
@@ -119,11 +119,10 @@ def add_level_stumps(model: Model, old_schema: Schema, data: Dataset) -> Model:
     if not indicators:
         return model
     model, first = _with_indicators(model, indicators)
-    n, width, n_rows = len(indicators), len(model.link.base), model.covers[0]
-    nodes = [np.array([(first + i, 0, 1, 1, 2), _LEAF, _LEAF], np.int32) for i in range(n)]
-    values, accumulators = np.zeros((3, width)), np.tile(model.accumulators[0], (3, 1))
-    rest = np.array([n_rows, n_rows, 0]), np.zeros(3)
-    return append_trees(model, nodes, *([part] * n for part in (values, accumulators, *rest)), 1.0)
+    values, n_rows = np.zeros((3, len(model.link.base))), model.covers[0]
+    rest = values, values + model.accumulators[0], np.array([n_rows, n_rows, 0]), np.zeros(3)
+    roots = ((first + i, 0, 1, 1, 2) for i in range(len(indicators)))
+    return append_trees(model, [(np.array([root, _LEAF, _LEAF]), *rest) for root in roots], 1.0)
 
 
 def _with_indicators(model: Model, indicators: list[tuple[int, int, int]]) -> tuple[Model, int]:

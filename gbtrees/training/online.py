@@ -131,5 +131,4 @@ def _grow(
     featurizer, member = Featurizer(Sliced.of(data), loss, *settings, is_frozen=True), Member()
     plan = parameters, Style(), max(fit.mean_weight, 1), None, None
     Trainer(featurizer, link, *plan, backend).train_bag([member], model.features)
-    nodes, values, accumulators, covers, gains = zip(*member.trees, strict=True)
-    return append_trees(model, nodes, values, accumulators, covers, gains, parameters.learning_rate)
+    return append_trees(model, member.trees, parameters.learning_rate)

@@ -89,7 +89,8 @@ def _rises(model: Model, held: Dataset, loss: Loss, suspects: Array) -> Array:
             own[shuffled] = own[shuffled, np.argsort(row_hashes(shuffled, len(held)))]
             bucketizer.refresh_scores(own)
         logits = walk_buckets(model.trees, own, model.link.start(len(held), held.offsets))
-        loss.derivatives(logits.ravel(), held.y, *np.empty((2, logits.size), np.float32), found)
+        gradients, hessians = np.empty((2, logits.size), np.float32)
+        loss.derivatives(logits.ravel(), held.y, gradients, hessians, found)
         return found if held.weights is None else found * held.weights
 
     return np.array([*map(losses, suspects.tolist())]) - losses(None)
