@@ -25,6 +25,11 @@ def load_credit() -> Table:
     return _from_r("credit", "binary", "modeldata::credit_data", "Status")
 
 
+def load_ames_houses() -> Table:
+    """The price in dollars of a house sold in Ames, Iowa. `PID` is its parcel's id."""
+    return _from_r("ames_houses", "regression", "openintro::ames", "price", ["Order"])
+
+
 def load_car_crashes() -> Table:
     """Whether a front-seat occupant died in a crash."""
     # The survey's sampling weight is no property of the occupant.

@@ -10,11 +10,14 @@ from sklearn.linear_model import Ridge
 
 import datasets
 from datasets import HOLDOUT, load_credit, make_dense, make_sparse
+from datasets.public import load_ames_houses
 
 CREDITS = Path(datasets.__file__).with_name("README.md").read_text(encoding="utf-8")
 
 
-@pytest.mark.parametrize("load", [load_credit, *HOLDOUT], ids=lambda load: load.__name__)
+@pytest.mark.parametrize(
+    "load", [load_credit, load_ames_houses, *HOLDOUT], ids=lambda load: load.__name__
+)
 def test_real_table_is_credited_and_as_described(load):
     table = load()
     rows, columns = table.X.shape
