@@ -18,7 +18,8 @@ THEIR_NAMES = {
     "learning_rate": "eta shrinkage_rate",
     "max_depth": "depth",
     "max_leaf_nodes": "num_leaves max_leaves",
-    "min_samples_leaf": "min_child_samples min_data_in_leaf min_child_weight",
+    "min_samples_leaf": "min_child_samples min_data_in_leaf min_child_weight "
+    "min_sum_hessian_in_leaf",
     "l1_regularization": "reg_alpha lambda_l1",
     "l2_regularization": "reg_lambda lambda lambda_l2 l2_leaf_reg",
     "leaf_update": "leaf_estimation_method max_delta_step",
@@ -36,11 +37,11 @@ THEIR_NAMES = {
     "warm_start": "init_model xgb_model",
     "random_state": "seed random_seed",
     "n_jobs": "nthread num_threads thread_count",
-    "backend": "device device_type task_type tree_method",
+    "backend": "device device_type task_type",
     "checkpoint_dir": "save_snapshot snapshot_file",
     "verbose": "verbosity silent logging_level",
     "ndcg_at": "eval_at ndcg_eval_at",
-    "X_val and y_val": "eval_set valid_sets evals",
+    "X_val and y_val": "eval_set valid_sets evals eval_X eval_y",
     "sample_weight_val": "eval_sample_weight sample_weight_eval_set",
     "groups": "group qid group_id",
     "groups_val": "eval_group eval_qid",
@@ -48,8 +49,37 @@ THEIR_NAMES = {
     "offset_val": "base_margin_eval_set eval_init_score",
     "set_callbacks": "callbacks",
 }
-_OUR_NAMES = {name: ours for ours, theirs in THEIR_NAMES.items() for name in theirs.split()}
-_OUR_NAMES["alpha"] = "quantile or l1_regularization"
+# Where the same value under our name would mean something else.
+_CAVEATS = {
+    "group eval_group": "It takes each row's query id, not the sizes of the queries.",
+    "min_child_weight min_sum_hessian_in_leaf": "It counts rows, not Hessians.",
+    "scale_pos_weight": "It takes a dict from label to weight.",
+    "is_unbalance auto_class_weights": 'Set it to "balanced".',
+    "init_model xgb_model": "Set it on the fitted model, and raise n_estimators to the new total.",
+    "max_delta_step": 'Its default, "adagrad", bounds each step.',
+    "num_parallel_tree": "Each member is boosted on its own.",
+}
+NO_COUNTERPART = {
+    "gamma min_split_loss min_split_gain min_gain_to_split": (
+        "Restrain the trees with min_samples_leaf or l2_regularization."
+    ),
+    "tree_method": "Splits are always found on histograms.",
+    "booster boosting boosting_type": "There is no DART, ordered or linear boosting.",
+    "subsample_freq bagging_freq bootstrap_type": "subsample draws rows anew in every round.",
+    "num_class classes_count": "The classes are read from y.",
+    "base_score boost_from_average": "The starting value is learned from y; fit takes an offset.",
+    "importance_type": "Pass the kind to the method importances.",
+    "max_cat_to_onehot one_hot_max_size": "Each category's encoding is chosen for you.",
+    "allow_writing_files train_dir": "No file is written unless checkpoint_dir is set.",
+}
+
+
+def _by_name(notes: dict[str, str]) -> dict[str, str]:
+    return {name: note for names, note in notes.items() for name in names.split()}
+
+
+_OUR_NAMES = _by_name({theirs: ours for ours, theirs in THEIR_NAMES.items()})
+_OUR_NAMES["alpha"] = "l1_regularization, quantile or huber_delta"
 _OF_FIT = ("X_val", "sample_weight", "groups", "offset")
 
 
@@ -59,7 +89,10 @@ def advice(names: Iterable[str], known: Collection[str]) -> str | None:
         if ours := _OUR_NAMES.get(name):
             place = "an argument of fit" if ours.startswith(_OF_FIT) else "a parameter of the model"
             place = "a method" if ours == "set_callbacks" else place
-            return f"{name!r} is another library's name. In gbtrees, use {ours} ({place})."
+            use = f"use {ours} ({place}). {_by_name(_CAVEATS).get(name, '')}".rstrip()
+            return f"{name!r} is another library's name. In gbtrees, {use}"
+        if instead := _by_name(NO_COUNTERPART).get(name):
+            return f"{name!r} is another library's name, with no counterpart in gbtrees. {instead}"
         nearest = difflib.get_close_matches(name, known, 1)
         return f"Invalid parameter {name!r}." + (f" Did you mean {nearest[0]}?" if nearest else "")
     return None
@@ -72,6 +105,9 @@ def naming_ours(method: Method) -> Method:
     @functools.wraps(method)
     def checked(self: Any, *args: Any, **keywords: Any) -> Any:
         if fault := advice(keywords, known):
+            name = next(name for name in keywords if name not in known)
+            if name in self._get_param_names():
+                fault = f"{name!r} is a parameter of the model. Give it to the constructor."
             raise TypeError(f"{type(self).__name__}.{method.__name__}: {fault}")
         return method(self, *args, **keywords)
 
