@@ -5,6 +5,7 @@ import ast
 from pathlib import Path
 from typing import Any
 
+from benchmarks.accuracy.chart import REFERENCE, save_chart
 from benchmarks.accuracy.parts import PARTS
 from benchmarks.accuracy.protocol import Contender, add_recorded, run_protocol
 from benchmarks.accuracy.summary import print_comparison
@@ -41,6 +42,7 @@ def make_parser() -> argparse.ArgumentParser:
     add("--threads", type=int, default=2, help="default: 2")
     add("--scale", type=float, default=1.0, help="share of the rows of --large, for a trial run")
     add("--output", type=Path, help="CSV file for the loss and time of every fit")
+    add("--chart", type=Path, metavar="FILE", help="picture of loss against time; needs catboost")
     return parser
 
 
@@ -75,9 +77,16 @@ def main(arguments: list[str] | None = None) -> None:
     options = parser.parse_args(arguments)
     if options.suite and not (options.suite / "index.csv").exists():
         parser.error(f"{options.suite} is not a suite: it has no index.csv")
-    tables, contenders = load_tables(options), choose_contenders(options)
-    print_machine(describe_machine([c.library for c in contenders.values()], options.threads))
-    runs = run_protocol(tables, contenders, options.seeds, options.threads)
+    contenders = choose_contenders(options)
+    if options.chart and REFERENCE not in contenders:
+        parser.error(f"--chart divides by the figures of {REFERENCE}, so add that to --run")
+    for path in (options.output, options.chart):
+        if path and not path.parent.is_dir():
+            parser.error(f"{path} cannot be written: there is no folder {path.parent}")
+    tables = load_tables(options)
+    machine = describe_machine([c.library for c in contenders.values()], options.threads)
+    print_machine(machine)
+    runs = timed = run_protocol(tables, contenders, options.seeds, options.threads)
     if options.suite and not (options.useless_columns or options.parts):
         runs = add_recorded(runs, read_baselines(options.suite))
     variants = {*ALTERATIONS, *PARTS}
@@ -87,6 +96,8 @@ def main(arguments: list[str] | None = None) -> None:
     )
     if options.output:
         runs.to_csv(options.output, index=False)
+    if options.chart:
+        save_chart(timed, f"{options.threads} threads, {machine['processor']}", options.chart)
 
 
 if __name__ == "__main__":

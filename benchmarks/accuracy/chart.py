@@ -1,0 +1,79 @@
+"""Test loss against fit time as a picture, with a point for each library."""
+
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from benchmarks.report import geometric_mean
+
+REFERENCE = "catboost"
+_TITLES = {
+    "gbtrees": "gbtrees",
+    "catboost": "CatBoost",
+    "lightgbm": "LightGBM",
+    "xgboost": "XGBoost",
+    "sklearn_hgb": "scikit-learn",
+}
+_OURS, _PEER, _RULE = "#1b6ca8", "#59636e", "#d1d9e0"
+# Where a label may go: its offset in points, and its alignment.
+_PLACES = [
+    ((9, 0), "left", "center"),
+    ((-9, 0), "right", "center"),
+    ((0, 13), "center", "bottom"),
+    ((0, -13), "center", "top"),
+]
+
+
+def relative_figures(runs: pd.DataFrame) -> pd.DataFrame:
+    """By library: the geometric means over the tables of its `loss` and `seconds` / CatBoost's."""
+    runs = runs[runs["library"].isin(list(_TITLES))]
+    means = runs.groupby(["library", "table"])[["loss", "seconds"]].mean()
+    return means.div(means.loc[REFERENCE], level="table").groupby("library").agg(geometric_mean)
+
+
+def save_chart(runs: pd.DataFrame, caption: str, path: Path) -> None:
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(7, 4), layout="constrained")
+    draw_chart(runs, figure.add_subplot())
+    figure.supxlabel(caption, fontsize=8, color=_PEER)
+    # On its own white, since no one colour of ink reads well on both a light and a dark page.
+    figure.savefig(path, dpi=130, facecolor="white")
+
+
+def draw_chart(runs: pd.DataFrame, axes: Any) -> None:
+    points, n_tables = relative_figures(runs), runs["table"].nunique()
+    colours = [_OURS if library == "gbtrees" else _PEER for library in points.index]
+    axes.scatter(points["seconds"], points["loss"], s=70, c=colours, zorder=3)
+    axes.axhline(1, color=_RULE, linewidth=1)
+    axes.axvline(1, color=_RULE, linewidth=1)
+    axes.set_xscale("log")
+    axes.margins(0.25, 0.18)
+    axes.xaxis.set_major_formatter("{x:g}")
+    axes.tick_params(which="minor", labelbottom=False)
+    axes.set_xlabel("Fit time / CatBoost's (left is faster)")
+    axes.set_ylabel("Test loss / CatBoost's (lower is better)")
+    tables = f"geometric means over {n_tables} tables" if n_tables > 1 else "one table"
+    axes.set_title(f"Default settings, {tables}", loc="left", fontweight="bold")
+    axes.spines[["top", "right"]].set_visible(False)
+    _label(axes, points, colours)
+
+
+def _label(axes: Any, points: pd.DataFrame, colours: list[str]) -> None:
+    """Put each label on the side of its point where it covers the fewest points and labels."""
+    from matplotlib.transforms import Bbox
+
+    axes.figure.draw_without_rendering()
+    spots = points[["seconds", "loss"]].to_numpy()
+    taken = [Bbox([at - 5, at + 5]) for at in axes.transData.transform(spots)]
+    for library, spot, colour in zip(points.index, spots, colours, strict=True):
+        text = f"{_TITLES[library]}\nloss {spot[1]:.3f}, time {spot[0]:.2g}"
+        weight = "bold" if library == "gbtrees" else "normal"
+        style = {"textcoords": "offset points", "color": colour, "size": 9, "weight": weight}
+        labels = [axes.annotate(text, spot, by, ha=ha, va=va, **style) for by, ha, va in _PLACES]
+        best = min(labels, key=lambda label: label.get_window_extent().count_overlaps(taken))
+        taken.append(best.get_window_extent())
+        for label in labels:
+            if label is not best:
+                label.remove()
