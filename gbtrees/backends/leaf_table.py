@@ -15,6 +15,7 @@ from gbtrees.ops.compiler import Scalar, kernel, piece
 from gbtrees.ops.ensemble import Trees
 from gbtrees.ops.machine import flat
 
+MINI_BATCH_ROWS = 64
 LOGIT_UNIT = 2.0**-32  # of the integer sums, which do not depend on how the trees are sharded
 
 

@@ -6,7 +6,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from gbtrees.backends.leaf_table import Step
+from gbtrees.backends.leaf_table import MINI_BATCH_ROWS, Step
 from gbtrees.backends.rows import Backend
 from gbtrees.losses.base import Loss
 from gbtrees.model.model import Model
@@ -22,7 +22,6 @@ from gbtrees.training.record import Fit, Pace
 from gbtrees.training.sliced import Sliced
 from gbtrees.training.trainer import Trainer
 
-_BATCH_ROWS = 64
 _COUPLED_BATCH_ROWS = 256  # for a loss that compares rows with one another
 _CHUNK_LEAVES = 1 << 23  # found at once
 # The rate, in Newton steps of a typical recent row. Under a logit or log link, a few surprising
@@ -104,7 +103,7 @@ def _mini_batches(
     model: Model, data: Dataset, loss: Loss, n_threads: int
 ) -> Iterator[tuple[Dataset, Array]]:
     """Shuffled, so that sorted rows leave no bias; and the leaves that their rows reach."""
-    size = _BATCH_ROWS if loss.is_pointwise else _COUPLED_BATCH_ROWS
+    size = MINI_BATCH_ROWS if loss.is_pointwise else _COUPLED_BATCH_ROWS
     groups = np.arange(len(data)) if data.groups is None or loss.is_pointwise else data.groups
     hashes = row_hashes(len(data), int(groups.max()) + 1)[groups]
     order = np.argsort(hashes, kind="stable")

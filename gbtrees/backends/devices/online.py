@@ -14,11 +14,11 @@ from gbtrees.backends.devices.adagrad import Rule, descend, read_parameters, upd
 from gbtrees.backends.devices.leaves import load_leaves
 from gbtrees.backends.devices.shapes import padded, size_class
 from gbtrees.backends.devices.state import SHARED, SPLIT, DeviceArray, DeviceState, Slots, program
-from gbtrees.backends.leaf_table import Step
+from gbtrees.backends.leaf_table import MINI_BATCH_ROWS, Step
 from gbtrees.ops.buckets import Array
 from gbtrees.ops.ensemble import Trees
 
-_FEWEST_TREES, _FEWEST_ROWS = 128, 32
+_FEWEST_TREES = 128
 _MAX_PAIRS = 1 << 22  # of rows, compared at once
 
 
@@ -91,6 +91,6 @@ class DeviceLeafTable:
 
     def _places(self, leaves: Array) -> Array:
         n_trees, n_rows = leaves.shape
-        places = np.full((2, len(self._weights), size_class(n_rows, _FEWEST_ROWS)), -1, np.int32)
+        places = np.full((2, len(self._weights), size_class(n_rows, MINI_BATCH_ROWS)), -1, np.int32)
         places[:, :n_trees, :n_rows] = self._table.places[:, self._roots + leaves]
         return places
