@@ -76,13 +76,14 @@ def compare(problem: Problem, seeds: int, threads: int) -> dict[str, Any]:
             runs.append({"library": library, "loss": loss, "seconds": seconds})
     by_library = pd.DataFrame(runs).groupby("library").agg({"loss": "mean", "seconds": "min"})
     ours, peers = by_library.loc["gbtrees"], by_library.drop("gbtrees")
+    sound = peers[peers["loss"] < 10 * peers["loss"].min()]  # one that diverges grows no trees
     progress(f"{problem.name}\n{by_library}")
     return {
         "loss": problem.name,
         "gbtrees": ours["loss"],
         **{peer: peers["loss"].get(peer) for peer in _PEERS},
         "over the better": ours["loss"] / peers["loss"].min(),
-        "speed-up on the faster": peers["seconds"].min() / ours["seconds"],
+        "speed-up on the faster": sound["seconds"].min() / ours["seconds"],
     }
 
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from gbtrees.losses.base import BoundLoss, Link, Loss
 from gbtrees.losses.elementwise import join_columns
 from gbtrees.losses.outputs import squeezed
 from gbtrees.ops.buckets import Array
+from gbtrees.ops.compiler import kernel
 from gbtrees.ops.sums import mean
 
 CUSTOM = "custom"
@@ -18,6 +20,22 @@ CUSTOM = "custom"
 _LARGEST_LOSS = 2.0**30
 # The target may be tiny, or vary by little beside its size.
 _TO_THE_LAST_BITS = {"xtol": 1e-300, "rtol": 1e-14, "maxiter": 300, "disp": False}
+
+
+@kernel
+def _integrate(
+    logits: Array, gradients: Array, half: float, last: Array, totals: Array, losses: Array
+) -> None:
+    """Add to `totals` a trapezoid from the `last` logits and gradients, and sum them by row."""
+    for i in range(len(logits)):
+        totals[i] += half * (logits[i] - last[0, i]) * (gradients[i] + last[1, i])
+        last[0, i], last[1, i] = logits[i], gradients[i]
+    width = len(logits) // len(losses)
+    for row in range(len(losses)):
+        total = totals[np.uintp(row * width)]
+        for k in range(1, width):
+            total += totals[np.uintp(row * width + k)]
+        losses[row] = min(max(total, -_LARGEST_LOSS), _LARGEST_LOSS)
 
 
 class Custom(Loss):
@@ -50,6 +68,7 @@ class Custom(Loss):
         """The constant at which the gradients cancel, and the size of a step from there."""
         step = np.arange(raw.shape[1]) == k
 
+        @cache
         def slope(constant: float) -> float:
             return mean(self._call(y, raw + constant * step)[0][:, k], weights)
 
@@ -75,18 +94,17 @@ class Custom(Loss):
     ) -> BoundLoss:
         link, y = self._link, targets.view()
         y.flags.writeable = False
-        last: list[Array] = []
-        totals = np.zeros(len(y))
+        scales = np.resize(np.asarray(link.scale, np.float64), len(y) * len(link.base))
+        last, totals = np.zeros((2, len(scales)), np.float32), np.zeros(len(scales))
+        half = 0.0  # the first call starts the path
 
         def derivatives(logits: Array, gradients: Array, hessians: Array, losses: Array) -> None:
+            nonlocal half
             found = self._call(y, link.raw(logits.reshape(len(y), -1)))
-            np.divide(found[0], link.scale, out=gradients.reshape(len(y), -1), casting="same_kind")
+            np.divide(found[0].ravel(), scales, out=gradients, casting="same_kind")
             hessians[:] = found[1].ravel()
-            if last:
-                areas = (logits - last[0]) * (gradients + last[1])
-                totals[:] += areas.reshape(len(y), -1).sum(axis=1) / 2
-            last[:] = logits.copy(), gradients.copy()
-            np.clip(totals, -_LARGEST_LOSS, _LARGEST_LOSS, out=losses, casting="same_kind")
+            _integrate(logits, gradients, half, last, totals, losses)
+            half = 0.5
 
         return derivatives
 
