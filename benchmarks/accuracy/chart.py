@@ -49,7 +49,7 @@ def draw_chart(runs: pd.DataFrame, axes: Any) -> None:
     axes.axhline(1, color=_RULE, linewidth=1)
     axes.axvline(1, color=_RULE, linewidth=1)
     axes.set_xscale("log")
-    axes.margins(0.25, 0.18)
+    axes.margins(0.42, 0.18)
     axes.xaxis.set_major_formatter("{x:g}")
     axes.tick_params(which="minor", labelbottom=False)
     axes.set_xlabel("Fit time / CatBoost's (left is faster)")
