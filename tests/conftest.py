@@ -1,12 +1,15 @@
 """Settings for every test. Being here, this file also lets them import `samples` and `inside`."""
 
 import os
+import signal
 
 import pytest
 from hypothesis import settings
 
 os.environ.setdefault("JAX_NUM_CPU_DEVICES", "4")
 os.environ.setdefault("JAX_PLATFORMS", "cpu")
+# A shell starts background jobs with Ctrl-C ignored, and some tests send it.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 pytest.register_assert_rewrite("inside")
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60)
