@@ -75,8 +75,7 @@ def compress(fit: Fit, data: Dataset, loss: Loss, share: float, n_threads: int) 
 
 def _start(model: Model, data: Dataset, loss: Loss, n_threads: int) -> _Sweep:
     trees, sizes = model.trees, np.diff(model.trees.starts)
-    logits = model.predictor.logits(data.table, lambda: n_threads)
-    logits += model.link.start(len(data), data.offsets) - model.link.base
+    logits = data.logits(model, n_threads)
     hessians = data.derivatives(loss, logits)[1].astype(np.float64) + 1e-30
     hessians += hessians.mean()  # a row that is certain now may not stay so
     hessians /= hessians.mean() * len(data)

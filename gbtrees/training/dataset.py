@@ -9,6 +9,7 @@ import numpy as np
 from gbtrees.backends.rows import RowData
 from gbtrees.data.table import Table
 from gbtrees.losses.base import Link, Loss
+from gbtrees.model.model import Model
 from gbtrees.ops.buckets import Array, Buckets
 from gbtrees.ops.threads import slices
 
@@ -77,6 +78,12 @@ class Dataset:
         """These rows, with `y` as the loss takes it."""
         data = self.for_loss(loss)
         return replace(data, y=loss.targets(data.y, link))
+
+    def logits(self, model: Model, n_threads: int) -> Array:
+        """The model's logits for these rows, with their offsets."""
+        logits = model.predictor.logits(self.table, lambda: n_threads)
+        logits += model.link.start(len(self), self.offsets) - model.link.base
+        return logits
 
     def derivatives(self, loss: Loss, logits: Array) -> tuple[Array, Array]:
         """The weighted gradients and Hessians at `logits`; `y` must be as the loss takes it."""

@@ -146,8 +146,7 @@ def train_level_stumps(model: Model, data: Dataset, loss: Loss, n_threads: int) 
     trees, stumps = model.trees, _stumps(model, data)
     if not stumps:
         return model
-    logits = model.predictor.logits(data.table, lambda: n_threads)
-    logits += model.link.start(len(data), data.offsets) - model.link.base
+    logits = data.logits(model, n_threads)
     values, covers = trees.values.copy(), model.covers.copy()
     for tree, root, _, rows in stumps:
         values[root + 2] += (

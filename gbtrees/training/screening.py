@@ -36,9 +36,11 @@ def useless_features(
 ) -> Array:
     """The numbers of the features to drop. `prober` has trained `members`, with any scores."""
     data, deal, loss = prober.featurizer.data, prober.deal, prober.featurizer.loss
+    if deal is None or not loss.is_pointwise:
+        return np.empty(0, np.int64)
     suspects = _suspects(own_features[0], data.gather().table, gains)
-    if deal is None or not loss.is_pointwise or not len(suspects):
-        return suspects[:0]
+    if not len(suspects):
+        return suspects
     by_member = []
     for i, (member, features) in enumerate(zip(members, own_features, strict=True)):
         held = data.take(deal.split(i, len(members), prober.parameters.validation_fraction)[1])

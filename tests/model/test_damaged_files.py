@@ -21,15 +21,6 @@ def sound():
     return (FOLDER / "classifier.gbt").read_bytes()
 
 
-@pytest.fixture
-def load(tmp_path):
-    def load_bytes(data):
-        (tmp_path / "model.gbt").write_bytes(data)
-        return gbtrees.load(tmp_path / "model.gbt")
-
-    return load_bytes
-
-
 def zipped(entries, compression=zipfile.ZIP_STORED):
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w", compression) as archive:

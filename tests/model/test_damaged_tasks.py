@@ -36,15 +36,6 @@ def sound(kind):
     return to_bytes(model._stored(model._fitted)), X, y, more
 
 
-@pytest.fixture
-def load(tmp_path):
-    def load_bytes(data):
-        (tmp_path / "model.gbt").write_bytes(data)
-        return gbtrees.load(tmp_path / "model.gbt")
-
-    return load_bytes
-
-
 def assert_refused_or_safe(load, data, X, y, more):
     """Any error but a ValueError fails, and so does a result that cannot be loaded again."""
     try:
