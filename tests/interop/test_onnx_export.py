@@ -100,6 +100,12 @@ def test_a_model_agrees_after_learning_new_levels_and_after_compression():
     assert_agrees(model.compress(X, y, size=0.2), both)
 
 
+@pytest.mark.parametrize(("scale", "shift"), [(1e-300, 3e-300), (1e300, 0), (1 + 1e-9, 1e-3)])
+def test_a_target_of_any_scale_agrees_to_the_bit(scale, shift):
+    X, y = numbers()
+    assert_agrees(fitted("regression", X, (y - y.mean()) / y.std() * scale + shift), X)
+
+
 def test_quantiles_that_cross_are_sorted():
     model, X, y, _ = task("quantiles", n_estimators=30, learning_rate=0.5)
     model.set_params(quantile=[0.49, 0.5, 0.51]).fit(X, y)

@@ -42,7 +42,11 @@ def _raw(graph: Graph, model: Model) -> Tensor:
     features, link = model.features, model.link
     tested = np.unique(model.trees.nodes[:, FEATURE].clip(0))  # never none at all
     inputs = compute_inputs(read_columns(graph, features.schema), features, tested)
-    return add_trees(inputs, model.trees, link.base).astype(np.float64) * link.scale + link.shift
+    logits = add_trees(inputs, model.trees, link.base).astype(np.float64)
+    # onnxruntime drops an Add of what rounds to a float32 0, and a Mul by what rounds to 1.
+    is_near_one = np.abs(np.subtract(link.scale, 1)).max() < 0.1
+    scaled = logits * (2 * link.scale) / 2 if is_near_one else logits * link.scale
+    return scaled.apply("Sum", link.shift)
 
 
 def _predictions(raw: Tensor, output: Output, width: int) -> Tensor:
