@@ -21,6 +21,7 @@ from gbtrees.training.dataset import Dataset
 
 _EVEN_RANKS = 400
 _HIGH_RANKS = 100  # ever closer together, for coverages near 1
+_SLACK = 1 + 4e-15  # or rounding could shut out all the targets that tie with a bound
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,7 +45,8 @@ class Scores:
         if rank > n_rows:
             raise ValueError(
                 f"coverage={coverage} is more than the {n_rows} rows that this model was "
-                f"calibrated on can support. Ask for at most {n_rows} / {n_rows + 1}."
+                f"calibrated on can support. Ask for at most {n_rows} / {n_rows + 1}, or hold "
+                "more rows out in fit: raise n_bags or validation_fraction, or pass a larger X_val."
             )
         return self.values[self.ranks.searchsorted(rank)]
 
@@ -86,7 +88,7 @@ class Margins:
 
     def intervals(self, table: Table, predictions: Array, coverage: float, n_threads: int) -> Array:
         """``[n_rows, n_outputs, 2]``. Each holds its prediction."""
-        below, above = self.sides * self.scores.bound(coverage)
+        below, above = self.sides * self.scores.bound(coverage) * _SLACK
         spreads = self.spread.of(table, predictions, n_threads)
         lower, upper = predictions - below * spreads, predictions + above * spreads
         is_unsigned, is_whole = self.domain
