@@ -29,7 +29,8 @@ class Condition(NamedTuple):
     feature: str  # a column's name, or a formula of names
     threshold: Any  # values up to it go left; None for categories, or if only blanks are split off
     levels: tuple[Any, ...] | None  # those that go left, with None for a blank
-    missing_left: bool | None  # for categories: whether an unseen level goes left
+    missing_left: bool | None  # None where there is no one blank: for a score, or several columns
+    unseen_left: bool | None  # for categories
     condition: str
 
 
@@ -48,10 +49,11 @@ class Conditions:
         if kind in (kinds.INDICATOR, kinds.LOOKUP):
             return self._of_levels(name, feature, low, high)
         if not 0 < high <= len(edges):
-            return Condition(name, None, None, not low, f"{name} is {'not ' * low}{MISSING_TEXT}")
+            text = f"{name} is {'not ' * low}{MISSING_TEXT}"
+            return Condition(name, None, None, not low, None, text)
         threshold, text = self._threshold(feature, float(edges[high - 1]))
-        missing_left = None if kind == kinds.SCORE else not low  # a score always has a value
-        return Condition(name, threshold, None, missing_left, f"{name} ≤ {text}")
+        missing_left = None if kind == kinds.SCORE else not low
+        return Condition(name, threshold, None, missing_left, None, f"{name} ≤ {text}")
 
     def _name(self, feature: int) -> str:
         kind, first, second = self._features.definitions[feature].tolist()
@@ -101,7 +103,8 @@ class Conditions:
         listed, other = (right, left) if is_left[-1] else (left, right)
         lists_left = bool(is_left[-1]) == (len(listed) > max(len(other), _LEVELS_SHOWN))
         text = _membership(name, left if lists_left else right, lists_left)
-        return Condition(name, None, tuple(left), bool(is_left[-1]), text)
+        missing_left = bool(is_left[0]) if levels[0] is None else None
+        return Condition(name, None, tuple(left), missing_left, bool(is_left[-1]), text)
 
     def _bucket_levels(self, feature: int) -> tuple[Array, Array]:
         """The levels that a feature tells apart, and their buckets, followed by an unseen one's."""

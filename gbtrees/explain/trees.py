@@ -65,7 +65,8 @@ def _conditions(model: Model, nodes: Array, is_leaf: Array) -> dict[str, Any]:
     places = np.full(len(nodes), len(keys))
     places[~is_leaf] = inverse
     fields = zip(*described, [None] * len(Condition._fields), strict=True)
-    dtypes = {"missing_left": "boolean", "threshold": object, "levels": object}
+    dtypes: dict[str, Any] = {"threshold": object, "levels": object}
+    dtypes |= {"missing_left": "boolean", "unseen_left": "boolean"}
     return {
         name: pd.Series(np.fromiter(field, object)[places], dtype=dtypes.get(name))
         for name, field in zip(Condition._fields, fields, strict=True)

@@ -10,7 +10,7 @@ from gbtrees.ops.buckets import Array
 
 MISSING_TEXT = "missing"
 
-_MICROS = 10**6
+_FINEST_SECONDS = 1e6  # up to here, a float64 holds nanoseconds
 _YEAR = np.timedelta64(1, "Y").astype("m8[s]")
 
 
@@ -20,10 +20,20 @@ def decode(column: Column, values: Array) -> Any:
         return pd.Categorical.from_codes(values.clip(-1).astype(np.int64), list(column.levels))
     if column.kind == "number":
         return values + float(column.origin)
-    is_known = np.abs(values + float(column.origin)) < 2**63 / _MICROS
-    micros = np.rint(np.where(is_known, values, 0) * _MICROS).astype(np.int64)
-    micros += column.origin * _MICROS * is_known.any()
-    times = micros.view("M8[us]" if column.kind == "datetime" else "m8[us]")
+    if not (np.abs(values) > _FINEST_SECONDS).any():
+        nanos = _times(column, values, "ns", 10**9)
+        if (nanos[~np.isnat(nanos)].view(np.int64) % 1000).any():
+            return nanos
+    return _times(column, values, "us", 10**6)
+
+
+def _times(column: Column, seconds: Array, unit: str, per_second: int) -> Array:
+    is_known = np.abs(seconds + float(column.origin)) < 2**63 / per_second
+    is_known &= abs(column.origin) < 2**63 / per_second
+    # An edge halfway between two ticks must go to the earlier, which is the last to go left.
+    ticks = np.floor(np.where(is_known, seconds, 0) * per_second + 0.4).astype(np.int64)
+    ticks += column.origin * per_second if is_known.any() else 0
+    times = ticks.view(f"{'M' if column.kind == 'datetime' else 'm'}8[{unit}]")
     times[~is_known] = "NaT"
     return times
 

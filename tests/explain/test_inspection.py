@@ -28,8 +28,10 @@ def operand(name, row):
 
 def goes_left(node, row):
     value, threshold = operand(node.feature, row), node.threshold
+    if node.levels is not None and pd.isna(value) is True:
+        return node.missing_left
     if node.levels is not None:
-        return (None if pd.isna(value) is True else value) in node.levels
+        return value in node.levels
     if pd.isna(value) or threshold is None:
         return node.missing_left == pd.isna(value)
     if node.feature.startswith("weekday"):
@@ -83,6 +85,24 @@ def test_large_integers_and_durations_keep_their_units():
     model = estimator_for(n_estimators=1).fit(rows, n % 2 + 3.0 * (n % 5 > 1))
     conditions = set(assert_frame_finds_the_leaves(model, rows[:10])["condition"].dropna())
     assert conditions >= {"wait ≤ 03:00:00", f"key ≤ {2**60}"}
+
+
+@pytest.mark.parametrize("unit", ["ns", "us"])
+def test_times_one_tick_apart_are_told_apart(unit):
+    n = np.arange(60)
+    waits = pd.to_timedelta(n % 4, unit=unit)
+    rows = pd.DataFrame({"wait": waits, "when": pd.Timestamp("2024-01-01") + waits[n // 15]})
+    model = estimator_for(n_estimators=1).fit(rows, n % 4 + 5.0 * (n // 15))
+    assert set(assert_frame_finds_the_leaves(model, rows)["feature"].dropna()) == set(rows)
+    assert (model.shap_values(rows).data == rows).all(axis=None)
+
+
+def test_the_frame_says_where_blank_and_unseen_levels_go():
+    model = fitted("regression", X[["town"]], Y + 9 * X["town"].isna(), max_depth=1)
+    roots = model.trees_to_dataframe().query("node == 0")
+    leaves = model.apply([{"town": None}, {"town": "new"}])
+    assert_array_equal(leaves == 1, roots[["missing_left", "unseen_left"]].to_numpy(bool).T)
+    assert (leaves[0] != leaves[1]).any()
 
 
 def test_importances_agree_with_the_frame_and_the_values():
