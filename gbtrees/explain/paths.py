@@ -53,7 +53,7 @@ def flow_of(trees: Trees, covers: Array) -> Flow:
     roots = np.repeat(trees.starts[:-1], np.diff(trees.starts))[splits, None]
     children = trees.nodes[splits][:, [LEFT, RIGHT]] + roots
     flow = Flow(np.full(len(covers), -1, np.int64), np.ones(len(covers)))
-    counts = covers[children].clip(0).astype(np.float64)
+    counts = covers[children].astype(np.float64)
     counts[~counts.any(axis=1)] = 1
     flow.parents[children] = splits[:, None]
     flow.fractions[children] = counts / counts.sum(axis=1, keepdims=True)

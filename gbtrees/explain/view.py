@@ -142,7 +142,7 @@ def _warnings(subject: Subject) -> str:
 
 def _parameters(subject: Subject) -> str:
     pairs = "".join(
-        f'<div><span class="gb-note">{name}</span><span>'
+        f'<div><span class="gb-note">{escape(name)}</span><span>'
         f"{escape(f'{value:.4g}' if isinstance(value, float) else shortened(str(value), 80))}"
         "</span></div>"
         for name, value in subject.parameters.items()

@@ -49,6 +49,12 @@ def test_names_and_labels_are_escaped():
     assert quote in page.text
 
 
+def test_names_of_settings_in_a_model_file_are_escaped():
+    model = fitted("regression", X, Y, n_estimators=1)
+    model._fitted_state = model._fitted._replace(settings={"<script>": 1})
+    assert "script" not in Page(pickle.loads(pickle.dumps(model))).tags
+
+
 @pytest.mark.parametrize("preset", ["plain", "auto"])
 @pytest.mark.parametrize("n_rows", [120, 3000])
 def test_ids_and_constants_are_warned_of_even_after_a_round_trip(n_rows, preset):
