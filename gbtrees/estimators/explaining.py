@@ -9,12 +9,13 @@ from sklearn import get_config
 from sklearn.utils import estimator_html_repr
 
 from gbtrees.estimators.subjects import subject_of
+from gbtrees.explain.attribution import shap_values
 from gbtrees.explain.importances import importances
 from gbtrees.explain.plots import attributions, checks, effects, overview
 from gbtrees.explain.plots.canvas import Axes
 from gbtrees.explain.plots.tree import plot_tree
 from gbtrees.explain.trees import trees_frame
-from gbtrees.explain.values import ShapValues, shap_values
+from gbtrees.explain.values import ShapValues
 from gbtrees.explain.view import model_html
 from gbtrees.ops.buckets import Array
 
@@ -47,7 +48,10 @@ class Explaining:
         return subject.model.predictor.leaves(subject.read(X), subject.count_threads()).T
 
     def trees_to_dataframe(self, tree: int | None = None) -> pd.DataFrame:
-        """A row for each node of every tree, or of one, in the columns' own names and units."""
+        """A row for each node of every tree, or of one, in the columns' own names and units.
+
+        The raw prediction is ``frame.attrs["base"]`` plus the value of one leaf of each tree.
+        """
         return trees_frame(subject_of(self), tree)
 
     def plot_learning_curve(self, *, ax: Axes = None) -> Axes:
@@ -67,7 +71,7 @@ class Explaining:
 
         With several outputs, draw stacked bars of the mean sizes, unless `output` names one.
         """
-        return attributions.plot_shap_summary(subject_of(self), X, output, top, ax)
+        return attributions.plot_shap_summary(subject_of(self).showing(output), X, top, ax)
 
     def plot_waterfall(
         self,
@@ -83,19 +87,24 @@ class Explaining:
 
         `X` may be `shap_values`. `output` defaults to the predicted class, or the middle output.
         """
-        return attributions.plot_waterfall(subject_of(self), X, row, output, offset, top, ax)
+        return attributions.plot_waterfall(
+            subject_of(self).showing(output), X, row, offset, top, ax
+        )
 
     def plot_effect(
         self, X: Any, column: str | int, *, output: Any = None, ax: Axes = None
     ) -> Axes:
-        """Draw the partial dependence of the prediction on a column of any kind, over `X`."""
-        return effects.plot_effect(subject_of(self), X, column, output, ax)
+        """Draw the partial dependence of the prediction on a column of any kind, over `X`.
+
+        `output` names a class, a quantile or a target's position, here and in the other plots.
+        """
+        return effects.plot_effect(subject_of(self).showing(output), X, column, ax)
 
     def plot_tree(
         self, tree: int = 0, *, max_depth: int | None = 3, output: Any = None, ax: Axes = None
     ) -> Axes:
         """Draw one tree, down to `max_depth`. A leaf shows `output`, or its largest value."""
-        return plot_tree(subject_of(self), tree, max_depth, output, ax)
+        return plot_tree(subject_of(self).showing(output), tree, max_depth, ax)
 
     def plot_calibration(
         self,
@@ -108,13 +117,13 @@ class Explaining:
         ax: Axes = None,
     ) -> Axes:
         """Draw the observed mean against the predicted one, in bins of the prediction."""
-        return checks.plot_calibration(subject_of(self), X, y, output, offset, n_bins, ax)
+        return checks.plot_calibration(subject_of(self).showing(output), X, y, offset, n_bins, ax)
 
     def plot_residuals(
         self, X: Any, y: Any, *, output: Any = None, offset: Any = None, ax: Axes = None
     ) -> Axes:
         """Draw each row's error against its prediction, and the mean error along the way."""
-        return checks.plot_residuals(subject_of(self), X, y, output, offset, ax)
+        return checks.plot_residuals(subject_of(self).showing(output), X, y, offset, ax)
 
     @property
     def _repr_html_(self) -> Callable[[], str]:

@@ -9,6 +9,7 @@ from gbtrees.estimators.arguments import offsets_of
 from gbtrees.estimators.base import GBTrees
 from gbtrees.estimators.placement import predict_logits
 from gbtrees.estimators.state import Fitted
+from gbtrees.estimators.subjects import in_memory
 from gbtrees.losses.outputs import outputs
 from gbtrees.ops.buckets import Array
 from gbtrees.training.conformal import Margins, Scores, calibrate_margins, calibrate_sets, sets_of
@@ -66,7 +67,7 @@ class Intervals(_Calibrated):
         fitted, coverage = self._fitted, check("coverage", coverage, FRACTION)
         if fitted.fit not in _MARGINS:
             _MARGINS[fitted.fit] = self._calibration(fitted)
-        model, table = fitted.fit.model, self._read(X, fitted)
+        model, table = fitted.fit.model, self._read(in_memory(X), fitted)
         offsets = offsets_of(offset, table.n_rows, len(model.link.base), fitted.output)
         centres = _predictions(model.link.raw(predict_logits(self, model, table), offsets), fitted)
         bounds = _MARGINS[fitted.fit].intervals(table, centres, coverage, self._count_threads())
@@ -97,7 +98,7 @@ class Sets(_Calibrated):
         """
         fitted, coverage = self._fitted, check("coverage", coverage, FRACTION)
         scores = self._calibration(fitted)
-        probabilities = _predictions(self._raw(X, fitted, offset), fitted)
+        probabilities = _predictions(self._raw(in_memory(X), fitted, offset), fitted)
         sets = sets_of(probabilities, scores, coverage)
         if not check("allow_empty", allow_empty, BOOLEAN):
             sets[np.arange(len(sets)), probabilities.argmax(axis=1)] = True
@@ -118,7 +119,8 @@ def _stored(fitted: Fitted) -> dict[str, Array]:
     raise ValueError(
         "Intervals and sets are calibrated on rows that fit held out, and this model has no "
         'calibration. Nothing is held out under preset="plain", with early_stopping=False or '
-        "below 100 rows. Fit with early_stopping=True, or pass X_val and y_val."
+        "below 100 rows. Fit with early_stopping=True, or pass X_val and y_val. For a small table, "
+        "also set n_bags=5 and validation_fraction=0.2, so that every row is held out once."
     )
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from gbtrees.backends.cluster.partitions import is_collection
 from gbtrees.estimators.arguments import offsets_of
 from gbtrees.explain.subject import Subject
 from gbtrees.explain.tasks import task_of
@@ -18,10 +19,20 @@ def subject_of(estimator: Any) -> Subject:
         name=type(estimator).__name__,
         task=task_of(fitted.loss, fitted.output, n_logits, fitted.classes, fitted.settings),
         model=model,
-        parameters=vars(fitted.fit.parameters) | dict(fitted.settings),
+        parameters=dict(fitted.settings) | vars(fitted.fit.parameters),
         history=estimator.history_,
-        read=partial(estimator._read, fitted=fitted),
+        read=lambda X: estimator._read(in_memory(X), fitted),
         read_offsets=partial(offsets_of, n_logits=n_logits, output=fitted.output),
         group_position=int(group_column) if isinstance(group_column, int | np.integer) else None,
         count_threads=estimator._count_threads,
     )
+
+
+def in_memory(X: Any) -> Any:
+    """`X`, unless it is a Dask collection, which may be too large to gather unasked."""
+    if is_collection(X):
+        raise TypeError(
+            "X is a Dask collection, but explanations, intervals and sets need rows in memory. "
+            "Pass X.compute(), or a part such as X.partitions[0].compute()."
+        )
+    return X

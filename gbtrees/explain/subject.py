@@ -1,9 +1,9 @@
 """What an explanation needs to know of a fitted estimator."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from difflib import get_close_matches
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -27,6 +27,7 @@ class Subject:
     read_offsets: Callable[[Any, int], Array | None]  # from the argument and the number of rows
     group_position: int | None  # of a column that X may have besides the model's
     count_threads: Callable[[], int]
+    chosen: int | None = None  # the place among `outputs` of the one that the user named
 
     @property
     def schema(self) -> Schema:
@@ -40,22 +41,26 @@ class Subject:
         """``[row, output]``."""
         offsets = self.read_offsets(offset, table.n_rows)
         logits = self.model.predictor.logits(table, self.count_threads)
-        return self.task.respond(self.model.link.raw(logits, offsets))
+        return self.task.respond(self.task.sign * self.model.link.raw(logits, offsets))
 
     def compare(self, X: Any, y: Any, offset: Any) -> tuple[Array, Array]:
         """What is predicted and what was observed, both ``[row, output]``."""
         table = self.read(X)
         return self.predict(table, offset), self.task.observe(y, table.n_rows)
 
-    def find_output(self, output: Any) -> int:
-        if output not in self.outputs:
-            raise ValueError(f"output must be one of {_listed(self.outputs)}; found {output!r}.")
-        return self.outputs.index(output)
+    def showing(self, output: Any) -> Self:
+        """With the label `output` chosen, unless that is None."""
+        if output is None:
+            return self
+        if output not in (labels := self.task.labels):
+            raise ValueError(f"output must be one of {_listed(labels)}; found {output!r}.")
+        task = self.task if output in self.outputs else self.task._replace(sign=-1)
+        return replace(self, task=task, chosen=task.outputs.index(output))
 
-    def pick_outputs(self, output: Any, most: int) -> list[int]:
-        """The one that is named, or else all, if a picture has room for them."""
-        if output is not None:
-            return [self.find_output(output)]
+    def pick_outputs(self, most: int) -> list[int]:
+        """The chosen one, or else all, if a picture has room for them."""
+        if self.chosen is not None:
+            return [self.chosen]
         if len(self.outputs) > most:
             raise ValueError(
                 f"This plot has no room for all {len(self.outputs)} outputs. Pass one as output=: "
@@ -81,13 +86,6 @@ def check_position(name: str, value: Any, length: int) -> int:
     if not -length <= value < length:
         raise ValueError(f"{name} must be a position from 0 to {length - 1}; found {value}.")
     return int(value) % length
-
-
-def sample_rows(n_rows: int, most: int) -> Array:
-    """All rows, or a random `most` of them: the same ones every time."""
-    if n_rows <= most:
-        return np.arange(n_rows)
-    return np.sort(np.random.default_rng(0).choice(n_rows, most, replace=False))
 
 
 def _listed(labels: Sequence[Any], most: int = 20) -> str:

@@ -37,9 +37,16 @@ class Task(NamedTuple):
     predicted_name: str
     loss: str
     output: Output
-    outputs: list[Any]  # a label for each logit
+    labels: list[Any]  # of the classes, quantiles or targets
+    n_logits: int
     classes: Array | None
     quantiles: list[float]  # those that the outputs estimate, if they do
+    sign: int = 1  # two classes share one logit; -1 makes it that of the first
+
+    @property
+    def outputs(self) -> list[Any]:
+        """A label for each logit."""
+        return self.labels[:: self.sign][-self.n_logits :]
 
     @property
     def metric(self) -> str:
@@ -63,7 +70,7 @@ class Task(NamedTuple):
         return f"{name} of {'' if self.picks_one_class else 'target '}{self.outputs[k]}"
 
     def respond(self, raw: Array) -> Array:
-        """Final predictions in the shape of `raw`. For two classes, the chance of the second."""
+        """Final predictions in the shape of `raw`. For two classes, one's chance."""
         return outputs(raw, self.output).reshape(len(raw), -1)[:, -raw.shape[1] :]
 
     def observe(self, y: Any, n_rows: int) -> Array:
@@ -76,7 +83,8 @@ class Task(NamedTuple):
             )
         if self.classes is not None and (self.picks_one_class or n_outputs == 1):
             codes = read_labels(y, self.classes, n_rows, "y")
-            return (codes[:, None] == np.arange(len(self.classes))[-n_outputs:]).astype(np.float64)
+            meant = np.arange(len(self.classes))[:: self.sign][-n_outputs:]
+            return (codes[:, None] == meant).astype(np.float64)
         observed = read_columns(y, n_rows).reshape(n_rows, -1)
         n_targets = 1 if self.output == "sorted" else n_outputs
         if observed.shape[1] != n_targets:
@@ -101,4 +109,4 @@ def task_of(
         raw_name = "log prediction" if output == "exp" else "prediction"
         names = "Regression" + several * (n_logits > 1), raw_name, "prediction"
         labels = quantiles if len(quantiles) == n_logits else labels
-    return Task(*names, loss, output, labels[-n_logits:], classes, quantiles)
+    return Task(*names, loss, output, labels, n_logits, classes, quantiles)

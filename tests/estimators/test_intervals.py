@@ -178,8 +178,26 @@ def test_intervals_scale_with_the_target(scale):
 def test_a_few_validation_rows_are_enough_for_a_low_coverage(n_rows):
     X, y = mixed_frame(400)
     model = estimator_for().fit(X[n_rows:], y[n_rows:], X_val=X[:n_rows], y_val=y[:n_rows])
-    covered = inside(model.predict_interval(X[:n_rows], 0.5).round(9), y[:n_rows].round(9))
+    covered = inside(model.predict_interval(X[:n_rows], 0.5), y[:n_rows])
     assert 0.45 <= covered.mean() <= 0.55 + 1 / n_rows
+
+
+def test_counts_that_tie_with_a_bound_are_inside_it():
+    X = np.ones((90, 1))
+    for seed in range(30):
+        y, held = np.random.default_rng(seed).poisson(1 + seed / 40, (2, 90))
+        model = estimator_for(n_estimators=1).fit(X, y, X_val=X, y_val=held)
+        assert inside(model.predict_interval(X), held).mean() >= 0.9
+
+
+def test_the_advice_for_a_small_table_gives_it_intervals():
+    X, y = numbers(2000)
+    with pytest.raises(
+        ValueError, match=r"early_stopping=True.*n_bags=5 and validation_fraction=0\.2"
+    ):
+        quick().fit(X[:60], y[:60]).predict_interval(X)
+    model = quick(early_stopping=True, n_bags=5, validation_fraction=0.2).fit(X[:60], y[:60])
+    assert inside(model.predict_interval(X[60:]), y[60:]).mean() == pytest.approx(0.9, abs=0.08)
 
 
 @pytest.mark.parametrize("n_groups", [3, 7])

@@ -10,7 +10,7 @@ from matplotlib import pyplot as plt
 from matplotlib.figure import Figure
 from numpy.testing import assert_allclose, assert_array_equal
 from samples import TASKS, estimator_for, fitted, mixed_frame, numbers, target_for
-from scipy import sparse
+from scipy import sparse, special
 from tasks import task as make_task
 
 matplotlib.use("agg")
@@ -129,6 +129,36 @@ def test_the_summary_has_a_dot_for_each_value(regressor):
         assert_array_equal(dots.get_offsets()[:, 0], result.values[:, X.columns.get_loc(name)])
 
 
+def test_the_summary_names_the_outermost_levels(regressor):
+    ax = regressor.plot_shap_summary(X)
+    height = names(ax).index("town")
+    assert [text.get_text() for text in ax.texts if text.xy[1] == height] == ["doha", "riga"]
+
+
+def test_the_first_of_two_classes_is_drawn_as_the_mirror_of_the_second():
+    y, offset = np.where(Y > 2, "yes", "no"), np.linspace(0, 1, len(Y))
+    model = estimator_for("binary").fit(X, y)
+    chances, no = model.predict_proba(X, offset=offset)[:, 0], {"output": "no"}
+    dots = model.plot_residuals(X, y, offset=offset, **no).collections[0].get_offsets()
+    assert_allclose(dots, np.column_stack([chances, (y == "no") - chances]), atol=1e-12)
+    effects = [model.plot_effect(X, "joined", output=label) for label in ("no", "yes")]
+    assert effects[0].get_ylabel() == "probability of no"
+    assert_allclose(sum(ax.lines[0].get_ydata() for ax in effects), 1)
+    for rows, own in ((X, offset), (model.shap_values(X, offset=offset), None)):
+        ax = model.plot_waterfall(rows, 5, offset=own, **no)
+        end = ax.patches[0].get_x() + ax.patches[0].get_width()
+        assert end == pytest.approx(special.logit(chances[5]), abs=1e-5)
+        assert f"probability {chances[5]:.3g}" in ax.get_title()
+    trees = [model.plot_tree(max_depth=1, output=label) for label in ("no", "yes")]
+    assert {ax.texts[0].get_text()[5] for ax in trees} == {"+", "-"}
+
+
+def test_an_effect_reaches_the_last_date_that_there_is():
+    rows = pd.DataFrame({"ends": np.array(["2024-01-01", "9999-12-31"] * 10, "M8[s]")})
+    model = estimator_for().fit(rows, np.arange(20) % 2)
+    assert_all_draw([lambda ax: model.plot_effect(rows, "ends", ax=ax)] * 2)
+
+
 def test_the_waterfall_runs_from_the_base_to_the_prediction(regressor):
     bars = regressor.plot_waterfall(X, 5, top=2).patches
     assert len(bars) == 3
@@ -181,6 +211,8 @@ def test_calibration_and_residuals_compare_with_the_target(regressor):
         (lambda m: m.plot_waterfall(X, 400), "row must be a position from 0 to 399"),
         (lambda m: m.plot_waterfall(X, output="a"), "output must be one of"),
         (lambda m: m.plot_waterfall(m.shap_interaction_values(X[:1])), "X must be rows, or"),
+        (lambda m: m.plot_shap_summary(m.shap_values(X)[:0]), "X must be rows, or"),
+        (lambda m: m.plot_tree(None), "tree must be a position"),
         (lambda m: m.plot_importances(top=0), "top"),
         (lambda m: m.plot_residuals(X, Y[:5]), "X has 400 rows but y has 5"),
         (lambda m: m.plot_tree(ax="left"), "ax must be one matplotlib Axes"),

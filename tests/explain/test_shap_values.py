@@ -19,6 +19,9 @@ from tasks import KINDS
 from tasks import task as make_task
 
 import gbtrees
+from gbtrees.explain.origins import sources_of
+from gbtrees.ops.ensemble import FEATURE
+from gbtrees.ops.features import DIFFERENCE
 
 X, Y = mixed_frame()
 
@@ -110,6 +113,11 @@ def test_crossed_quantiles_are_explained_in_the_order_of_predict():
     assert_allclose(model.shap_interaction_values(X).values.sum(axis=2), found.values, atol=1e-12)
 
 
+def test_a_list_of_one_quantile_keeps_its_axis_as_in_predict():
+    model = fitted("regression", X, Y, loss="quantile", quantile=[0.3])
+    assert assert_adds_up(model, X[:5]).output_names == [0.3]
+
+
 @pytest.mark.parametrize("by_name", [True, False])
 def test_a_rankers_group_column_gets_zeros(by_name):
     rows, y = numbers(n_columns=4)
@@ -184,6 +192,32 @@ def test_data_holds_the_users_values(model):
     assert model.shap_values(rows.iloc[0].to_dict()).data["town"].tolist() == ["new"]
 
 
+@pytest.mark.parametrize("rows", [-2, slice(1, 4), [3, 0], np.arange(5) > 2])
+def test_some_rows_of_a_result_are_the_result_for_those_rows(model, rows):
+    frame = X[100:105].assign(town=["new", "oslo", None, "newer", "lima"])
+    found = model.shap_values(frame, offset=np.arange(15).reshape(5, 3))[rows]
+    rows = np.atleast_1d(np.arange(5)[rows])
+    expected = model.shap_values(frame.iloc[rows], offset=np.arange(15).reshape(5, 3)[rows])
+    assert found.shape == (len(rows), 6, 3)
+    assert_allclose(found.values, expected.values, rtol=0, atol=1e-14)
+    assert_array_equal(found.base_values, expected.base_values)
+    pd.testing.assert_frame_equal(found.data, expected.data)
+    with pytest.raises(TypeError, match="by rows only"):
+        found[:, 0]
+
+
+def test_a_file_that_does_arithmetic_on_categories_reaches_no_kernel():
+    pairs = X[["town", "shop"]].astype(str)
+    y = pd.util.hash_pandas_object(pairs, index=False) % 2 * 1.0
+    estimator = fitted("regression", pd.concat([pairs] * 3), np.tile(y, 3), derived_features=True)
+    inner = model_of(estimator)
+    own = [f for f, columns in enumerate(sources_of(inner.features)) if len(columns) == 2]
+    inner.features.definitions[own[0]] = DIFFERENCE, 0, 1
+    inner.trees.nodes[inner.trees.starts[:2], FEATURE] = own[:2]
+    with pytest.raises(ValueError, match="arithmetic on categories"):
+        estimator.shap_values(pairs)
+
+
 def test_a_refit_is_explained_anew_and_frees_the_old_model():
     model = fitted("regression", X, Y)
     assert_adds_up(model, X[:5])
@@ -198,3 +232,19 @@ def test_bad_input_is_refused_as_predict_refuses_it(model):
         model.shap_values(X.drop(columns="town"))
     with pytest.raises(NotFittedError):
         estimator_for().shap_values(X)
+
+
+def test_dask_collections_are_refused_and_not_gathered(model):
+    import dask.array as da
+    import dask.dataframe as dd
+
+    regressor = fitted("regression", X, Y, early_stopping=True)
+    for rows in (dd.from_pandas(X, 2), da.zeros((4, 6))):
+        for method in (
+            model.shap_values,
+            model.apply,
+            model.predict_set,
+            regressor.predict_interval,
+        ):
+            with pytest.raises(TypeError, match=r"X is a Dask collection.*X\.compute\(\)"):
+                method(rows)

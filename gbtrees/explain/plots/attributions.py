@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from gbtrees.explain.attribution import Pick, shap_values
 from gbtrees.explain.plots.canvas import (
     DOWN,
     MOST_SERIES,
@@ -16,19 +17,19 @@ from gbtrees.explain.plots.canvas import (
     label,
     listing_axes,
     matplotlib,
+    sample_rows,
 )
-from gbtrees.explain.subject import Subject, check_position, sample_rows
+from gbtrees.explain.subject import Subject, check_position
 from gbtrees.explain.units import as_numbers, number_text, value_text
-from gbtrees.explain.values import Pick, ShapValues, shap_values
+from gbtrees.explain.values import ShapValues
 from gbtrees.ops.buckets import Array
 
 _MOST_DOTS = 1000
 _SWARM_BINS = 80
 
 
-def plot_shap_summary(subject: Subject, X: Any, output: Any, top: int, ax: Axes | None) -> Axes:
-    top, task = check_top(top), subject.task
-    k = None if output is None else subject.find_output(output)
+def plot_shap_summary(subject: Subject, X: Any, top: int, ax: Axes | None) -> Axes:
+    top, task, k = check_top(top), subject.task, subject.chosen
     values, _, data = _explained(subject, X, lambda n: sample_rows(n, _MOST_DOTS), None)
     if k is None and values.shape[2] > 1:
         return _stack_outputs(subject, np.abs(values).mean(axis=0), data, top, ax)
@@ -43,20 +44,17 @@ def plot_shap_summary(subject: Subject, X: Any, output: Any, top: int, ax: Axes 
         heights = height + _swarm(np.searchsorted(bins, values[:, j]))
         shades = colors(np.ma.masked_invalid(_ranks(data.iloc[:, j])))
         ax.scatter(values[:, j], heights, 9, shades, linewidths=0, alpha=0.8)
-    scale = matplotlib("cm").ScalarMappable(cmap=colors)
-    bar = ax.figure.colorbar(scale, ax=ax, aspect=40, pad=0.02)
-    bar.set_ticks([0, 1], labels=["low", "high"])
-    bar.set_label("value (grey: level or missing)", labelpad=-12, fontsize="small")
-    bar.outline.set_visible(False)
+        if isinstance(data.dtypes.iloc[j], pd.CategoricalDtype):
+            _name_ends(ax, data.iloc[:, j], values[:, j], height)
+    _add_color_bar(ax, colors)
     ax.set_xlabel(f"SHAP value ({label(task.qualified(task.raw_name, k or 0), 48)})")
     return ax
 
 
 def plot_waterfall(
-    subject: Subject, X: Any, row: int, output: Any, offset: Any, top: int, ax: Axes | None
+    subject: Subject, X: Any, row: int, offset: Any, top: int, ax: Axes | None
 ) -> Axes:
-    top, task = check_top(top), subject.task
-    k = None if output is None else subject.find_output(output)
+    top, task, k = check_top(top), subject.task, subject.chosen
     values, bases, data = _explained(subject, X, lambda n: [check_position("row", row, n)], offset)
     raw = bases + values.sum(axis=1)
     if k is None:
@@ -84,17 +82,17 @@ def _explained(subject: Subject, X: Any, pick: Pick, offset: Any) -> tuple[Array
     """``[row, column, output]``, the bases and the data of the rows that `pick` takes from X."""
     names = set(subject.schema.names)
     if isinstance(X, ShapValues):
-        is_ours = X.base_values[0].size == len(subject.outputs) and names <= set(X.feature_names)
+        is_ours = X.base_values[:1].size == len(subject.outputs) and names <= set(X.feature_names)
         if not is_ours or X.values.ndim != X.base_values.ndim + 1:
             raise ValueError(f"X must be rows, or this model's shap_values of them; found {X!r}.")
         if offset is not None:
             raise ValueError("SHAP values hold their own offset. Pass it to shap_values instead.")
-        result, rows = X, pick(len(X))
+        result = X[pick(len(X))]
     else:
-        result, rows = shap_values(subject, X, offset, pick=pick), slice(None)
-    is_read = result.data.columns.isin(names)
-    values, bases = np.atleast_3d(result.values[rows])[:, is_read], result.base_values[rows]
-    return values, bases.reshape(len(values), -1), result.data.iloc[rows, is_read]
+        result = shap_values(subject, X, offset, pick=pick)
+    is_read, sign = result.data.columns.isin(names), subject.task.sign
+    values, bases = np.atleast_3d(result.values)[:, is_read], result.base_values
+    return sign * values, sign * bases.reshape(len(values), -1), result.data.loc[:, is_read]
 
 
 def _stack_outputs(subject: Subject, sizes: Array, data: Any, top: int, ax: Axes | None) -> Axes:
@@ -112,6 +110,25 @@ def _stack_outputs(subject: Subject, sizes: Array, data: Any, top: int, ax: Axes
     add_legend(ax, bars, names, is_outside=True)
     ax.set_xlabel(f"mean |SHAP value| ({label(subject.task.raw_name, 48)})")
     return ax
+
+
+def _name_ends(ax: Axes, levels: pd.Series, values: Array, height: int) -> None:
+    """Levels have no order to colour by, so name those of the outermost dots."""
+    if values.min() == values.max():
+        return
+    for row, side, anchor in ((values.argmin(), -1, "right"), (values.argmax(), 1, "left")):
+        text, place = label(value_text(levels.iloc[row]), 12), (values[row], height)
+        style = {"ha": anchor, "va": "center", "fontsize": "x-small", "color": NEUTRAL}
+        ax.annotate(text, place, (4 * side, 0), textcoords="offset points", **style)
+    ax.margins(x=0.18)
+
+
+def _add_color_bar(ax: Axes, colors: Any) -> None:
+    scale = matplotlib("cm").ScalarMappable(cmap=colors)
+    bar = ax.figure.colorbar(scale, ax=ax, aspect=40, pad=0.02)
+    bar.set_ticks([0, 1], labels=["low", "high"])
+    bar.set_label("value (grey: level or missing)", labelpad=-12, fontsize="small")
+    bar.outline.set_visible(False)
 
 
 def _swarm(bins: Array) -> Array:

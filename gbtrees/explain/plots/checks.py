@@ -4,8 +4,16 @@ from typing import Any
 
 import numpy as np
 
-from gbtrees.explain.plots.canvas import MOST_SERIES, NEUTRAL, Axes, add_legend, axes_for, label
-from gbtrees.explain.subject import Subject, sample_rows
+from gbtrees.explain.plots.canvas import (
+    MOST_SERIES,
+    NEUTRAL,
+    Axes,
+    add_legend,
+    axes_for,
+    label,
+    sample_rows,
+)
+from gbtrees.explain.subject import Subject
 from gbtrees.explain.tasks import PROBABILITY
 from gbtrees.explain.units import number_text
 from gbtrees.ops.buckets import Array
@@ -16,18 +24,18 @@ _RESIDUAL_BINS = 20
 
 
 def plot_calibration(
-    subject: Subject, X: Any, y: Any, output: Any, offset: Any, n_bins: int, ax: Axes | None
+    subject: Subject, X: Any, y: Any, offset: Any, n_bins: int, ax: Axes | None
 ) -> Axes:
     n_bins, task = check("n_bins", n_bins, integer(1)), subject.task
     predicted, observed = subject.compare(X, y, offset)
     if task.quantiles:
-        return _plot_coverage(subject, observed <= predicted, output, ax)
-    if output is None and task.picks_one_class and len(task.outputs) > MOST_SERIES:
+        return _plot_coverage(subject, observed <= predicted, ax)
+    if subject.chosen is None and task.picks_one_class and len(task.outputs) > MOST_SERIES:
         likeliest = predicted.argmax(axis=1)[:, None]
         predicted, observed = (np.take_along_axis(a, likeliest, 1) for a in (predicted, observed))
         outputs, names = [0], ["likeliest class"]
     else:
-        outputs = subject.pick_outputs(output, MOST_SERIES)
+        outputs = subject.pick_outputs(MOST_SERIES)
         names = [task.qualified(task.predicted_name, k) for k in outputs]
     ax, handles = axes_for(ax, 5.0, 4.6), []
     is_chance = task.predicted_name == PROBABILITY
@@ -42,9 +50,9 @@ def plot_calibration(
     return ax
 
 
-def _plot_coverage(subject: Subject, is_below: Array, output: Any, ax: Axes | None) -> Axes:
+def _plot_coverage(subject: Subject, is_below: Array, ax: Axes | None) -> Axes:
     """A quantile is calibrated if that share of the rows is at or below it."""
-    outputs = subject.pick_outputs(output, len(subject.outputs))
+    outputs = subject.pick_outputs(len(subject.outputs))
     asked = np.broadcast_to(subject.task.quantiles, is_below.shape[1])[outputs]
     found, ax = is_below.mean(axis=0)[outputs], axes_for(ax, 5.0, 4.6)
     dots = ax.errorbar(asked, found, 2 * np.sqrt(found * (1 - found) / len(is_below)), fmt="o")
@@ -54,10 +62,8 @@ def _plot_coverage(subject: Subject, is_below: Array, output: Any, ax: Axes | No
     return ax
 
 
-def plot_residuals(
-    subject: Subject, X: Any, y: Any, output: Any, offset: Any, ax: Axes | None
-) -> Axes:
-    (k,), task = subject.pick_outputs(output, 1), subject.task
+def plot_residuals(subject: Subject, X: Any, y: Any, offset: Any, ax: Axes | None) -> Axes:
+    (k,), task = subject.pick_outputs(1), subject.task
     predicted, observed = (array[:, k] for array in subject.compare(X, y, offset))
     residuals, rows, ax = observed - predicted, sample_rows(len(observed), _MOST_DOTS), axes_for(ax)
     alpha = float(np.clip(300 / len(rows), 0.2, 0.7))

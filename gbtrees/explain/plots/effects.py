@@ -15,8 +15,9 @@ from gbtrees.explain.plots.canvas import (
     label,
     listing_axes,
     matplotlib,
+    sample_rows,
 )
-from gbtrees.explain.subject import Subject, sample_rows
+from gbtrees.explain.subject import Subject
 from gbtrees.explain.units import decode, value_text
 from gbtrees.ops.buckets import Array
 
@@ -28,9 +29,9 @@ _SPREAD_TEXT = "shape for 80% of rows"
 _DURATION_UNITS = {"days": 86400, "hours": 3600, "minutes": 60, "seconds": 1}
 
 
-def plot_effect(subject: Subject, X: Any, column: Any, output: Any, ax: Axes | None) -> Axes:
+def plot_effect(subject: Subject, X: Any, column: Any, ax: Axes | None) -> Axes:
     j, table, task = subject.find_column(column), subject.read(X), subject.task
-    outputs = subject.pick_outputs(output, MOST_SERIES)
+    outputs = subject.pick_outputs(MOST_SERIES)
     found, values = subject.schema.columns[j], table.column(j)
     is_category = found.kind == "category"
     grid = _level_grid(values) if is_category else _number_grid(values)
@@ -120,6 +121,7 @@ def _draw_numbers(
     ticks = places[np.searchsorted(grid[is_known], deciles).clip(max=len(places) - 1)]
     ax.vlines(ticks, 0, 0.03, NEUTRAL, transform=ax.get_xaxis_transform())
     if column.kind == "datetime":
+        ax.margins(x=0)  # matplotlib has no dates past 9999-12-31, which often stands for "never"
         ax.xaxis.set_major_formatter(
             matplotlib("dates").ConciseDateFormatter(ax.xaxis.get_major_locator())
         )

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from gbtrees.explain.plots.canvas import DOWN, NEUTRAL, UP, Axes, axes_for, label, matplotlib
-from gbtrees.explain.subject import Subject
+from gbtrees.explain.subject import Subject, check_position
 from gbtrees.explain.trees import trees_frame
 from gbtrees.explain.units import number_text
 from gbtrees.training.parameters import check, integer, one_of
@@ -16,13 +16,14 @@ _LINE_LENGTH = 24
 _COLUMN_INCHES, _ROW_INCHES, _MOST_INCHES = 2.3, 0.55, 100
 
 
-def plot_tree(subject: Subject, tree: Any, max_depth: Any, output: Any, ax: Axes | None) -> Axes:
+def plot_tree(subject: Subject, tree: Any, max_depth: Any, ax: Axes | None) -> Axes:
     max_depth = check("max_depth", max_depth, integer(1) | one_of(None))
-    frame = trees_frame(subject, 0 if tree is None else tree)
-    values = _mean_values(frame)
+    tree, task = check_position("tree", tree, len(subject.model.rounds)), subject.task
+    frame = trees_frame(subject, tree)
+    values = task.sign * _mean_values(frame)
     outputs = np.abs(values).argmax(axis=1)
-    if output is not None:
-        outputs[:] = subject.find_output(output)
+    if subject.chosen is not None:
+        outputs[:] = subject.chosen
     values = values[np.arange(len(values)), outputs]
     heights, tips = _place(frame, max_depth)
     n_columns = int(frame["depth"][tips].max()) + 1
@@ -42,10 +43,9 @@ def plot_tree(subject: Subject, tree: Any, max_depth: Any, output: Any, ax: Axes
         _draw_box(ax, node.depth, heights[i], text, color)
     ax.set(xlim=(-0.5, n_columns - 0.5), ylim=(len(tips) - 0.4, -0.6))
     ax.set_axis_off()
-    name = f"tree {frame['tree'].iloc[0]} of {len(subject.model.rounds):,}"
-    ax.set_title(
-        f"{name}: what it adds to the {label(subject.task.raw_name, 48)}", fontsize="medium"
-    )
+    name = f"tree {tree} of {len(subject.model.rounds):,}"
+    unit = task.qualified(task.raw_name, 0) if task.n_logits == 1 else task.raw_name
+    ax.set_title(f"{name}: what it adds to the {label(unit, 48)}", fontsize="medium")
     return ax
 
 

@@ -1,0 +1,90 @@
+"""From the user's ``X`` to its SHAP values, laid out as it is."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from gbtrees.data.cells import level_text
+from gbtrees.data.containers import open_container
+from gbtrees.data.matching import match_columns
+from gbtrees.data.schema import UNSEEN
+from gbtrees.data.table import Table
+from gbtrees.explain.explainer import explainer_of
+from gbtrees.explain.subject import Subject
+from gbtrees.explain.values import KeptRows, ShapValues
+from gbtrees.ops.buckets import Array
+
+Pick = Callable[[int], Any]  # from the number of rows to the positions of some, ascending
+
+
+class _Layout(NamedTuple):
+    names: list[str]  # of X's columns, which may be more than the model's and in another order
+    places: Array  # where each of the model's columns is among them
+    cells: Callable[[int], Callable[[int], Any]]  # column of the model -> row -> what X holds
+
+
+def shap_values(
+    subject: Subject, X: Any, offset: Any, with_interactions: bool = False, pick: Pick = np.arange
+) -> ShapValues:
+    """Of the rows of `X` that `pick` takes."""
+    table, layout = subject.read(X), _layout_of(subject, X)
+    rows, offsets = np.asarray(pick(table.n_rows)), subject.read_offsets(offset, table.n_rows)
+    table = table if len(rows) == table.n_rows else table.take(rows)
+    explainer, n_outputs = explainer_of(subject.model), len(subject.outputs)
+    base = np.tile(explainer.base_values, (len(rows), 1))
+    base += 0 if offsets is None else offsets[rows]
+    values = np.zeros((len(rows), *[len(layout.names)] * (1 + with_interactions), n_outputs))
+    explain = explainer.interactions if with_interactions else explainer.values
+    explain(table, layout.places, values, subject.count_threads)
+    if subject.task.output == "sorted":
+        _uncross(values, base)
+    kept = _keep_rows(table, layout, rows, X.index[rows] if isinstance(X, pd.DataFrame) else None)
+    if n_outputs == 1 and subject.task.output != "sorted":  # as in `predict`
+        return ShapValues(values[..., 0], base[:, 0], layout.names, None, kept)
+    return ShapValues(values, base, layout.names, list(subject.outputs), kept)
+
+
+def _uncross(values: Array, base: Array) -> None:
+    """`predict` sorts a row's quantiles if they cross, so their values change places with them."""
+    totals = base + values.reshape(len(base), -1, base.shape[1]).sum(axis=1)
+    for row in np.flatnonzero((np.diff(totals) < 0).any(axis=1)):
+        order = np.argsort(totals[row], kind="stable")
+        values[row], base[row] = values[row][..., order], base[row, order]
+
+
+def _layout_of(subject: Subject, X: Any) -> _Layout:
+    schema, rows = subject.schema, [X] if isinstance(X, Mapping) and not sparse.issparse(X) else X
+    if schema.named and isinstance(rows, list | tuple) and isinstance(rows[0], Mapping):
+        labels: Sequence[Any] | None = list(dict.fromkeys([*rows[0], *schema.names]))
+        width, container = len(labels or ()), None
+    else:
+        container = open_container(X.to_dict() if isinstance(X, pd.Series) else X)
+        labels, width = container.labels, container.shape[1]
+    is_named = schema.named and any(isinstance(label, str) for label in labels or ())
+    if subject.group_position is not None and not is_named and width > len(schema.columns):
+        places = np.delete(np.arange(width), subject.group_position)
+    else:
+        places = np.array(match_columns(labels, width, schema, subject.name))
+    names = [str(label) for label in labels or ()] if is_named else ["group"] * width
+    for place, name in zip(places, schema.names, strict=True):
+        names[place] = name
+
+    def cells(j: int) -> Callable[[int], Any]:
+        if container is None:
+            return lambda row: rows[row][schema.names[j]]
+        return container.vector(places[j]).value
+
+    return _Layout(names, places, cells)
+
+
+def _keep_rows(table: Table, layout: _Layout, rows: Array, index: Any) -> KeptRows:
+    """`table` holds the `rows` of X."""
+    block, unseen = table.block(slice(None)), {}
+    for j, column in enumerate(table.schema.columns):
+        if column.kind == "category" and (is_new := block[j] == UNSEEN).any():
+            unseen[j] = np.full(len(rows), None)
+            unseen[j][is_new] = list(map(level_text, map(layout.cells(j), rows[is_new])))
+    return KeptRows(table.schema, layout.places, block, unseen, index)
