@@ -4,8 +4,9 @@ import csv
 import io
 import re
 from collections.abc import Collection, Iterator
+from functools import reduce
 from itertools import islice
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -16,9 +17,8 @@ from gbtrees.cli.levels import folded
 from gbtrees.cli.messages import counted
 
 _SEPARATORS = ",\t;|"
-_HEAD_RECORDS, _HEAD_CHARACTERS = 60, 2**21  # the header is looked for within both
-_BLOCK_BYTES = 2**24
-_LONE_EMPTY_CELL = re.compile(r'^""(?=\r?$)', re.MULTILINE)
+_HEAD_RECORDS, _HEAD_BYTES = 60, 2**21  # the header is looked for within both
+_LONE_EMPTY_CELL = re.compile(rb'^""(?=\r?$)', re.MULTILINE)
 _LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
 
 
@@ -34,32 +34,32 @@ class _Record(NamedTuple):
     last_line: int
     cells: list[str]
 
-    @property
-    def n_filled(self) -> int:
-        return sum(1 for cell in self.cells if cell.strip())
 
-
-def read_cells(text: str, expected: Collection[str], separator: str | None) -> Cells:
-    """`expected` names some of the columns, which tells the header from a title above it."""
+def read_cells(data: bytes, expected: Collection[str], separator: str | None) -> Cells:
+    """`data` is UTF-8. `expected` names some columns, which tells the header from a title."""
     csv.field_size_limit(2**31 - 1)
-    separator, header = _find_header(text, set(map(folded, expected)), separator)
-    start = next(islice(_LINE.finditer(text), header.last_line - 1, None)).end()
-    body, width = text[start:].rstrip("\r\n"), len(header.cells)
+    head = data[:_HEAD_BYTES].decode(errors="ignore")
+    separator, header = _find_header(head, set(map(folded, expected)), separator)
+    start = sum(len(line[0].encode()) for line in islice(_LINE.finditer(head), header.last_line))
+    width = len(header.cells)
     if width == 1:  # writers quote a lone empty cell, to tell its row from a blank line
-        body = _LONE_EMPTY_CELL.sub("<NA>", body)
-    table = _read_regular(body, separator, width)
+        data = data[:start] + _LONE_EMPTY_CELL.sub(b"<NA>", data[start:])
+    table = _read_regular(data, start, separator, width)
     if table is None:
-        tidy, numbers = _tidy(body, separator, header)
-        table, lines = _parse(tidy, separator, width), np.array(numbers, np.int64)
+        table, lines = _read_irregular(data[start:].decode(), separator, header)
     else:
         lines = np.arange(len(table)) + header.last_line + 1
-    columns = [trimmed(column) for column in table.columns]
-    is_filled = np.zeros(len(lines), bool)
-    for column in columns:
-        is_filled |= column.is_valid().to_numpy()
-    if not is_filled.all():
-        columns, lines = [column.filter(is_filled) for column in columns], lines[is_filled]
+    columns = [trimmed(c) if _may_have_spaces(c) else c for c in table.columns]
+    if all(column.null_count for column in columns):
+        is_filled = reduce(pc.or_, map(pc.is_valid, columns))
+        columns, lines = [c.filter(is_filled) for c in columns], lines[is_filled.to_numpy()]
     return Cells([name.strip() for name in header.cells], columns, lines, separator)
+
+
+def _may_have_spaces(texts: pa.ChunkedArray) -> bool:
+    """As signed bytes, ASCII's spaces and all that is not ASCII lie below "!"."""
+    contents = (np.frombuffer(chunk.buffers()[2], np.int8) for chunk in texts.chunks)
+    return any(content.min(initial=127) < ord("!") for content in contents)
 
 
 def trimmed(texts: pa.ChunkedArray) -> pa.ChunkedArray:
@@ -79,48 +79,69 @@ def _records(text: str, separator: str, lines_above: int = 0) -> Iterator[_Recor
             yield _Record(first, last, cells)
 
 
-def _find_header(text: str, expected: set[str], given: str | None) -> tuple[str, _Record]:
+def _find_header(head: str, expected: set[str], given: str | None) -> tuple[str, _Record]:
     """The header has the most expected names, and the most rows of its own width below it."""
-    head = text[:_HEAD_CHARACTERS]
     candidates = []
-    for separator in given or _SEPARATORS:
+    for separator in given or f"{_SEPARATORS} ":
         records = list(islice(_records(head, separator), _HEAD_RECORDS))
-        fullest = max((record.n_filled for record in records), default=0)
+        filled = [sum(map(bool, map(str.strip, record.cells))) for record in records]
         for position, record in enumerate(records):
             n_found = len(expected.intersection(map(folded, record.cells)))
-            is_full, width = 2 * record.n_filled > fullest, len(record.cells)
+            if separator == " " and not (given or (n_found and _has_only_spaces(record))):
+                continue  # every file has spaces, so they need better evidence
+            is_full, width = 2 * filled[position] > max(filled), len(record.cells)
             n_alike = sum(len(row.cells) == width for row in records[position:])
-            rank = (n_found, is_full, width > 1 or n_found > 0, fullest > 1, n_alike)
+            rank = (n_found, is_full, width > 1 or n_found > 0, max(filled) > 1, n_alike)
             candidates.append((rank, separator, record))
     if not candidates:
         raise ValueError("It is empty.")
     return max(candidates, key=lambda candidate: candidate[0])[1:]
 
 
-def _read_regular(body: str, separator: str, width: int) -> pa.Table | None:
-    """The table if every line is one whole row, which is the usual case and the quick one."""
-    if f'{separator} "' in body or '  "' in body:  # Arrow would not see these quotes
-        return None
+def _has_only_spaces(record: _Record) -> bool:
+    return set("".join(record.cells)).isdisjoint(_SEPARATORS)
+
+
+def _read_regular(data: bytes, start: int, separator: str, width: int) -> pa.Table | None:
+    """The table if every line is one row, which is the usual case and the quick one."""
+    has_quotes = data.find(b'"', start) >= 0
+    if has_quotes and any(data.find(f'{s} "'.encode(), start) >= 0 for s in (separator, " ")):
+        return None  # Arrow would not see a quote after a space
     try:
-        table = _parse(body, separator, width)
+        # Blocks that stay in the cache are parsed twice as fast.
+        table = _parse(memoryview(data)[start:], separator, width, has_quotes, 2**20)
     except pa.ArrowInvalid:
         return None
-    n_lines = body.count("\n") + body.count("\r") - body.count("\r\n") + 1
-    return table if len(table) == n_lines else None
+    return None if has_quotes and len(table) != _count_lines(data, start) else table
 
 
-def _parse(body: str, separator: str, width: int) -> pa.Table:
+def _count_lines(data: bytes, start: int) -> int:
+    n_ends = data.count(b"\n", start)
+    if b"\r" in data:
+        n_ends += data.count(b"\r", start) - data.count(b"\r\n", start)
+    return n_ends + (data[-1] not in b"\r\n")
+
+
+def _parse(body: Any, separator: str, width: int, has_quotes: bool, block_bytes: int) -> pa.Table:
+    """A blank line gives a row of nulls. No row may be longer than `block_bytes`."""
     names = list(map(str, range(width)))
     return pyarrow.csv.read_csv(
-        pa.BufferReader(f"{body}\n".encode()),
-        pyarrow.csv.ReadOptions(column_names=names, block_size=_BLOCK_BYTES),
-        pyarrow.csv.ParseOptions(delimiter=separator, newlines_in_values=True),
-        pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
+        pa.BufferReader(body),
+        pyarrow.csv.ReadOptions(column_names=names, block_size=max(block_bytes, width * 2**12)),
+        pyarrow.csv.ParseOptions(
+            delimiter=separator, newlines_in_values=has_quotes, ignore_empty_lines=False
+        ),
+        pyarrow.csv.ConvertOptions(
+            check_utf8=False,
+            column_types=dict.fromkeys(names, pa.string()),
+            null_values=[""],
+            strings_can_be_null=True,
+        ),
     )
 
 
-def _tidy(body: str, separator: str, header: _Record) -> tuple[str, list[int]]:
-    """The rows written again, all of the header's width, and the line of each."""
+def _read_irregular(body: str, separator: str, header: _Record) -> tuple[pa.Table, np.ndarray]:
+    """The table, by way of rows written again at the header's width, and the line of each."""
     width = len(header.cells)
     n_named = max(j for j, name in enumerate(header.cells, 1) if name.strip())
     tidy, lines = io.StringIO(), []
@@ -138,7 +159,8 @@ def _tidy(body: str, separator: str, header: _Record) -> tuple[str, list[int]]:
             )
         writer.writerow(cells[:width] + [""] * (width - len(cells)))
         lines.append(first)
-    return tidy.getvalue(), lines
+    table = _parse(f"{tidy.getvalue()}\n".encode(), separator, width, True, 2**24)
+    return table[: len(lines)], np.array(lines, np.int64)
 
 
 def _require_closed_quotes(lines: list[str], separator: str, first: int) -> None:

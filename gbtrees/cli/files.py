@@ -64,11 +64,13 @@ def _only_member(data: bytes) -> bytes:
         return archive.read(names[0])
 
 
-def decode(data: bytes, path: str, encoding: str | None = None) -> tuple[str, str]:
-    """The text without its byte-order mark, and the name of its encoding."""
+def to_utf8(data: bytes, path: str, encoding: str | None = None) -> tuple[bytes, str]:
+    """The text in UTF-8 without a byte-order mark, and the name of the encoding that it had."""
+    if encoding is None and data.isascii() and b"\0" not in data[:100]:
+        return data, "utf-8"
     encoding = encoding or _encoding_of(data, path)
     try:
-        return data.decode(encoding).removeprefix("\ufeff"), encoding
+        return data.decode(encoding).removeprefix("\ufeff").encode(), encoding
     except (LookupError, UnicodeError) as error:
         raise ValueError(f"Cannot read {path!r} as {encoding}: {error}.") from None
 

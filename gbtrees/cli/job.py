@@ -8,7 +8,7 @@ from typing import Any
 
 from gbtrees.backends.cluster.spec import ClusterSpec
 from gbtrees.cli.documents import MAX_BYTES, parse_json, parse_yaml
-from gbtrees.cli.files import decode
+from gbtrees.cli.files import to_utf8
 from gbtrees.cli.messages import brief, nearest
 from gbtrees.cli.tasks import TASKS
 from gbtrees.estimators.foreign_names import THEIR_NAMES
@@ -66,7 +66,7 @@ def _read_document(path: str) -> Any:
         data = file.read(MAX_BYTES + 1)
     if len(data) > MAX_BYTES:
         raise ValueError(f"it is larger than the limit of {MAX_BYTES // 1024} KiB")
-    text = decode(data, path)[0]
+    text = to_utf8(data, path)[0].decode()
     document = parse_json(text) if path.lower().endswith(".json") else parse_yaml(text)
     if document is None:
         raise ValueError("it is empty")

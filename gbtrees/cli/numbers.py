@@ -32,7 +32,7 @@ def read_numbers(texts: pa.ChunkedArray) -> Readings:
         decorated = pc.if_else(pc.match_substring_regex(texts, _DECORATED), texts, None)
         texts = pc.coalesce(map_texts(decorated, _undecorated), texts)
         return {mark: _read_marked(texts, mark) for mark in _THOUSANDS}
-    if not all_match(texts, r"^[^.]*$"):
+    if any(pc.any(pc.match_substring(part, ".")).as_py() for part in (texts[:_GLANCE], texts)):
         if all_match(texts, _MAYBE_THOUSANDS):
             return {".": floats, ",": pc.replace_substring(texts, ".", "").cast(pa.float64())}
         return {".": floats}
@@ -43,7 +43,11 @@ def read_numbers(texts: pa.ChunkedArray) -> Readings:
 
 def are_codes(texts: pa.ChunkedArray) -> bool:
     """Whether the texts are digits that would lose something as numbers: "007", or too many."""
-    return all_match(texts, r"^\d+$") and not all_match(texts, r"^(0|[1-9]\d{0,18})$")
+    if not all_match(texts[:_GLANCE], r"^\d+$"):
+        return False
+    longest_plain = pc.if_else(pc.starts_with(texts, "0"), 1, 19)
+    is_longer = pc.greater(pc.binary_length(texts), longest_plain)
+    return bool(pc.any(is_longer).as_py()) and all_match(texts, r"^\d+$")
 
 
 def all_match(texts: pa.ChunkedArray, pattern: str) -> bool:

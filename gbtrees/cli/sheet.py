@@ -32,13 +32,16 @@ _MEASURE = re.compile(r"[+-]?\d[\d.,]* ?([^\d\s.,]{1,8})")
 class _Kind(NamedTuple):
     read: Callable[[pa.ChunkedArray], Readings]
     plural: str
+    sign: str  # a pattern that some value must have, for the column to be worth reading
     question: str = ""  # the option that settles an ambiguous column
 
 
 _KINDS = {
-    "number": _Kind(read_numbers, "numbers", "the decimal mark: --decimal . or --decimal ,"),
-    "datetime": _Kind(read_dates, "dates", "the order: --date-order dmy or --date-order mdy"),
-    "duration": _Kind(read_durations, "durations"),
+    "number": _Kind(read_numbers, "numbers", r"\d", "the decimal mark: --decimal . or --decimal ,"),
+    "datetime": _Kind(
+        read_dates, "dates", r"\W.*\W\d", "the order: --date-order dmy or --date-order mdy"
+    ),
+    "duration": _Kind(read_durations, "durations", r"\d:\d|\d day"),
 }
 
 
@@ -83,18 +86,21 @@ class Sheet:
     def text(self, name: str) -> pa.ChunkedArray:
         """The column as categories, whatever they look like."""
         values = self.verbatim(name)
-        return values if self.lines is None else map_texts(values, composed)
+        if self.lines is None or pc.all(pc.string_is_ascii(values)).as_py():
+            return values
+        return map_texts(values, composed)
 
     def infer(self, name: str, advice: str) -> pa.ChunkedArray:
         """The column as what it seems to hold. `advice` ends the error for a mixture."""
         if self.lines is None:
             return self.verbatim(name)
         texts = without_markers(self.verbatim(name))
+        sample = _sample(texts)
         for kind in () if are_codes(texts) else _KINDS:
-            readings = _best_readings(texts, kind) if _resembles(texts, kind) else None
+            readings = _best_readings(texts, kind) if _resembles(sample, kind) else None
             if readings and _is_meant(texts, next(iter(readings.values()))):
                 return self._settle(name, kind, texts, readings, advice)
-        self._note_units(name, texts)
+        self._note_units(name, sample.to_pylist())
         return self.text(name)
 
     def infer_labels(self, name: str) -> pa.ChunkedArray:
@@ -191,8 +197,7 @@ class Sheet:
             return default
         return next(iter(votes)) if len(votes) == 1 else None
 
-    def _note_units(self, name: str, texts: pa.ChunkedArray) -> None:
-        sample = _sample(texts).to_pylist()
+    def _note_units(self, name: str, sample: list[str]) -> None:
         units = {match and match[1] for match in map(_MEASURE.fullmatch, sample)}
         if len(sample) > 2 and len(units) == 1 and None not in units:
             self.notes.append(
@@ -213,11 +218,10 @@ def _sample(texts: pa.ChunkedArray) -> pa.ChunkedArray:
     return pa.chunked_array([present.take(rows).unique()])
 
 
-def _resembles(texts: pa.ChunkedArray, kind: str) -> bool:
-    sample = _sample(texts)
+def _resembles(sample: pa.ChunkedArray, kind: str) -> bool:
     if all_match(sample, r"(?i)^(true|false)$"):
         return kind == "number" and len(sample) > 0
-    if all_match(sample, r"^\D*$"):
+    if not pc.any(pc.match_substring_regex(sample, _KINDS[kind].sign)).as_py():
         return False
     return 2 * min(r.null_count for r in _KINDS[kind].read(sample).values()) <= len(sample)
 
@@ -242,7 +246,7 @@ def _is_meant(texts: pa.ChunkedArray, values: pa.ChunkedArray) -> bool:
 
 def _vote(column: pa.ChunkedArray, kind: str) -> str:
     texts = without_markers(column.cast(pa.string()))
-    if not _resembles(texts, kind):
+    if not _resembles(_sample(texts), kind):
         return ANY
     (convention, values), *others = _best_readings(texts, kind).items()
     return ANY if others or values.null_count > texts.null_count else convention

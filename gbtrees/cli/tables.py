@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet
 
 from gbtrees.cli.delimited import Cells, read_cells
-from gbtrees.cli.files import decode, read_bytes
+from gbtrees.cli.files import read_bytes, to_utf8
 from gbtrees.cli.numbers import read_numbers
 from gbtrees.cli.sheet import Sheet
 
@@ -25,10 +25,9 @@ def open_sheet(path: str, expected: Collection[str], options: Namespace) -> Shee
     if data is None or data.startswith(b"PAR1\x15") or data[:4] == data[-4:] == b"PAR1":
         sheet = _open_parquet(path, data)
     else:
-        text, encoding = decode(data, path, options.encoding)
-        del data
-        sheet = _open_text(path, text, expected, options.separator)
-        if not (options.encoding or encoding.startswith("utf") or text.isascii()):
+        data, encoding = to_utf8(data, path, options.encoding)
+        sheet = _open_text(path, data, expected, options.separator)
+        if not (options.encoding or encoding.startswith("utf")):
             sheet.notes.append(f"Read {path!r} as {encoding}. If that is wrong, give --encoding.")
     if not sheet.columns or not len(sheet):
         raise ValueError(f"{path!r} has no rows of data.")
@@ -52,11 +51,11 @@ def _computable(values: pa.ChunkedArray) -> pa.ChunkedArray:
     return values.cast(pa.large_string()) if str(values.type) == "string_view" else values
 
 
-def _open_text(path: str, text: str, expected: Collection[str], separator: str | None) -> Sheet:
-    if re.match(r'\s*(\[\s*)?\{\s*"', text):
+def _open_text(path: str, data: bytes, expected: Collection[str], separator: str | None) -> Sheet:
+    if re.match(rb'\s*(\[\s*)?\{\s*"', data):
         raise ValueError(f"{path!r} holds JSON. Give a CSV or Parquet file.")
     try:
-        cells = read_cells(text, expected, separator)
+        cells = read_cells(data, expected, separator)
     except ValueError as error:
         raise ValueError(f"Cannot read {path!r}. {error}") from None
     n_rows = len(cells.lines) - _ends_with_totals(cells)

@@ -58,12 +58,15 @@ SAVED = {
     "semicolons and decimal commas": EUROPEAN,
     "tabs": EUROPEAN.replace(";", "\t"),
     "bars": EUROPEAN.replace(";", "|"),
+    "single spaces": pd.DataFrame(VALUES).to_csv(sep=" ", decimal=",", index=False),
+    "lined up": 'town  price y\nZürich  1234.5 1\n"Lee, MA"  NA   0\n"São Paulo" -0.25 1\n',
     "Excel's separator line": "sep=;\n" + EUROPEAN,
     "CRLF": CLEAN.replace("\n", "\r\n"),
     "CR": CLEAN.replace("\n", "\r"),
     "no last line end": CLEAN.rstrip(),
     "blank rows": "\n" + CLEAN.replace("1\n", "1\n\n  \n,,\n"),
     "title": "Prices, by town, 2024\n\n" + CLEAN,
+    "title that names the target": "Model of y\n" + CLEAN,
     "padded title": "Prices,,\nTarget,,\ny,,\n" + CLEAN,
     "spaces": 'town , price ,y \n Zürich , 1234.5,1\n "Lee, MA" , ,0\nSão Paulo,-0.25, 1\n',
     "quote after a space": 'y, town, price\n1, Zürich, 1234.5\n0, "Lee, MA",\n1, São Paulo, -.25',
@@ -103,7 +106,7 @@ def test_encodings_are_told_apart_and_a_guess_is_reported(text, encoding):
 
 
 def test_the_encoding_and_the_separator_can_be_given():
-    found = values_of("x y\nŁódź 1\n".encode("cp1250"), encoding="cp1250", separator=" ")
+    found = values_of("x^y\nŁódź^1\n".encode("cp1250"), encoding="cp1250", separator="^")
     assert found == {"x": ["Łódź"], "y": [1]}
 
 
@@ -233,5 +236,5 @@ CELLS = st.text('ab1,;"\n\t |', max_size=5).map(str.strip)
 @given(st.lists(st.tuples(CELLS, CELLS.filter(bool)), min_size=1), st.sampled_from(",;\t|"))
 def test_whatever_pandas_writes_is_read_back(rows, separator):
     text = pd.DataFrame(rows, columns=["x", "y"]).to_csv(sep=separator, index=False)
-    columns = [column.to_pylist() for column in read_cells(text, ["y"], None).columns]
+    columns = [column.to_pylist() for column in read_cells(text.encode(), ["y"], None).columns]
     assert [(x or "", y) for x, y in zip(*columns, strict=True)] == rows

@@ -57,7 +57,7 @@ def test_a_mistake_on_the_command_line_is_named(line, cause):
 @pytest.mark.parametrize(
     ("content", "line", "cause"),
     [
-        ("x y\n1 2\n", f"{TRAIN} bad.csv --target y", "--separator"),
+        ("x^y\n1^2\n", f"{TRAIN} bad.csv --target y", "--separator"),
         ("x,y\n1,2\n2,\n", f"{TRAIN} bad.csv --target y", "no value in line 3"),
         ("x,y\n1,0\n2,1\n3,NA\n", f"{TRAIN} bad.csv --target y", "no value in line 4"),
         ("x,y\n1,.5\n2,inf\n", f"{TRAIN} bad.csv --target y", "finite, but is inf in line 3"),
