@@ -15,20 +15,21 @@ _ISO = r"\d{4}-\d\d-\d\d"
 _DATE_AND_TIME = r"(?s)^(?P<date>.*?)(?:[ T,]+(?P<time>\d\d?:\d\d.*))?$"
 _DOTTED = r"\d\d?\.\d\d?\.\d{4}|\d\d\.\d\d\.\d\d$"  # never month first; "1.2.10" is a version
 _ELAPSED = r"(-?\d+ days?,? )?[+-]?\d+:[0-5]\d(:[0-5]\d(\.\d+)?)?|-?\d+ days?"
+_PAST_A_DAY = r"(2[4-9]|[3-5]\d):\d\d"
 
 _DATES = ["%Y %m %d", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%d %b %y"]
 _ORDERED = {"dmy": ["%d %m %Y", "%d %m %y"], "mdy": ["%m %d %Y", "%m %d %y"]}
 _TIMES = ["%H:%M", "%H:%M:%S", "%H:%M:%S.%f", "%I:%M %p", "%I:%M:%S %p", "%I:%M%p"]
 
 
-def read_dates(texts: pa.ChunkedArray) -> Readings:
+def read_dates(texts: pa.ChunkedArray, given: str | None = None) -> Readings:
     """Instants in UTC, as the library takes those that have no zone."""
     iso = map_distinct(texts, _read_iso)
     if iso.null_count == texts.null_count:
         return {ANY: iso}
     return {
         order: iso.fill_null(map_distinct(texts, partial(_read_written, order=order)))
-        for order in _ORDERED
+        for order in ([given] if given else _ORDERED)
     }
 
 
@@ -38,6 +39,8 @@ def read_durations(texts: pa.ChunkedArray) -> Readings:
     def read(distinct: pa.Array) -> pa.Array:
         series = distinct.to_pandas()
         series = series.where(series.str.fullmatch(_ELAPSED))
+        if series.str.count(":").eq(2).any():  # beside 1:02:10, 59:30 is hardly in hours
+            series = series.mask(series.str.fullmatch(_PAST_A_DAY, na=False))
         series = series.mask(series.str.count(":") == 1, series + ":00")
         return pa.array(pd.to_timedelta(series, errors="coerce").astype(_DURATION))
 

@@ -1,7 +1,7 @@
 """The job file: `trainingInput` in Cloud ML Engine's words, and the model's `parameters`."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any
@@ -11,7 +11,7 @@ from gbtrees.cli.documents import MAX_BYTES, parse_json, parse_yaml
 from gbtrees.cli.files import to_utf8
 from gbtrees.cli.messages import brief, nearest
 from gbtrees.cli.tasks import TASKS
-from gbtrees.estimators.foreign_names import THEIR_NAMES
+from gbtrees.estimators.foreign_names import translation
 
 _SPEC_FIELDS = {
     "scaleTier": "scale_tier",
@@ -24,16 +24,14 @@ _SPEC_FIELDS = {
 }
 _JOB_KEYS = {name: key for key, name in _SPEC_FIELDS.items()}
 _PARAMETERS = {f.name for task in TASKS.values() for f in fields(task.estimator)}
-_PARAMETERS -= {"cluster", "group_column"}  # trainingInput and --groups give these
+# trainingInput and --groups give the first two, and `train` has no fitted model to start from.
+_PARAMETERS -= {"cluster", "group_column", "warm_start"}
 _KEYS = {
     "": ("trainingInput", "parameters"),
     "trainingInput": tuple(key.partition(".")[0] for key in _SPEC_FIELDS),
     "trainingInput.masterConfig": ("imageUri",),
     "parameters": tuple(sorted(_PARAMETERS)),
 }
-# The nearest spelling would be a poor guess at these names from other libraries.
-_SYNONYMS = {name: ours for ours, theirs in THEIR_NAMES.items() for name in theirs.split()}
-_SYNONYMS["model"] = "parameters"
 
 
 @dataclass(frozen=True)
@@ -97,16 +95,18 @@ def _block(data: Any, path: str) -> dict[str, Any]:
     for key in data:
         if key not in _KEYS[path]:
             place = f" in {path}" if path else ""
-            raise ValueError(f"unknown key {brief(key)}{place}. {_suggestion(key, _KEYS[path])}")
+            raise ValueError(f"unknown key {brief(key)}{place}. {_suggestion(key, path)}")
     return dict(data)
 
 
-def _suggestion(key: str, valid: Collection[str]) -> str:
-    for path, keys in _KEYS.items():
+def _suggestion(key: str, path: str) -> str:
+    for other, keys in _KEYS.items():
         if key in keys:
-            return f"It belongs in {path or 'the top level'}"
-    synonym = _SYNONYMS.get(key, "")
-    return f"The nearest valid one is {synonym if synonym in valid else nearest(key, valid)!r}"
+            return f"It belongs in {other or 'the top level'}"
+    if path == "parameters" and (advice := translation(key)):
+        return advice
+    meant = "parameters" if (path, key) == ("", "model") else nearest(key, _KEYS[path])
+    return f"The nearest valid one is {meant!r}"
 
 
 def _cluster(data: Any) -> ClusterSpec:

@@ -1,7 +1,7 @@
 """Text that means the same although it is spelled otherwise: names, levels and missing values."""
 
 import unicodedata
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -14,12 +14,16 @@ MARKERS = frozenset(
     [spell(word) for word in _WORDS for spell in (str, str.lower, str.upper)]
     + [*_ERRORS, "-nan", "\\N", "?", ".", "-", "--", "\N{EN DASH}", "\N{EM DASH}"]
 )
+# Those that pandas.read_csv takes for missing among text too.
+PANDAS_MARKERS = frozenset(
+    ["NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "-nan", "NULL", "null", "None"]
+)
 TRUTHS = {"true": 1, "false": 0}
 
 
-def without_markers(texts: pa.ChunkedArray) -> pa.ChunkedArray:
+def without_markers(texts: pa.ChunkedArray, markers: Collection[str] = MARKERS) -> pa.ChunkedArray:
     """Null in place of "NA" and its kin."""
-    is_marker = pc.is_in(texts, pa.array(sorted(MARKERS)))
+    is_marker = pc.is_in(texts, pa.array(list(markers), pa.string()))
     return pc.if_else(is_marker, None, texts) if pc.any(is_marker).as_py() else texts
 
 
@@ -60,8 +64,16 @@ def match_levels(texts: pa.ChunkedArray, levels: Sequence[str]) -> pa.ChunkedArr
     return map_texts(texts, match)
 
 
+def number_levels(texts: pa.ChunkedArray) -> pa.ChunkedArray | None:
+    """The levels that numbers have in Python, unless some are not numbers, or two would merge."""
+    levels = map_texts(texts, _number_level)
+    return levels if pc.count_distinct(levels) == pc.count_distinct(texts) else None
+
+
 def _number_level(text: str) -> str | None:
     """The level that the text would be, had it been read as a number."""
+    if "_" in text:  # Python would read "1_2" as twelve
+        return None
     for parse in (int, float, lambda text: TRUTHS[text.lower()]):
         try:
             return level_text(parse(text))

@@ -6,6 +6,7 @@ Here the conventions are the decimal marks. A column that needs none has the one
 
 import re
 import unicodedata
+from collections.abc import Iterable
 from contextlib import suppress
 
 import pyarrow as pa
@@ -25,13 +26,13 @@ _DECORATED = r"[^\d.,+-]|-$"
 _THOUSANDS = {".": ", '", ",": ". '"}  # by the decimal mark
 
 
-def read_numbers(texts: pa.ChunkedArray) -> Readings:
+def read_numbers(texts: pa.ChunkedArray, mark: str | None = None) -> Readings:
+    if mark:
+        return _read_written(texts, mark)
     try:
         floats = texts.cast(pa.float64())
     except pa.ArrowInvalid:
-        decorated = pc.if_else(pc.match_substring_regex(texts, _DECORATED), texts, None)
-        texts = pc.coalesce(map_texts(decorated, _undecorated), texts)
-        return {mark: _read_marked(texts, mark) for mark in _THOUSANDS}
+        return _read_written(texts, _THOUSANDS)
     if any(pc.any(pc.match_substring(part, ".")).as_py() for part in (texts[:_GLANCE], texts)):
         if all_match(texts, _MAYBE_THOUSANDS):
             return {".": floats, ",": pc.replace_substring(texts, ".", "").cast(pa.float64())}
@@ -53,6 +54,12 @@ def are_codes(texts: pa.ChunkedArray) -> bool:
 def all_match(texts: pa.ChunkedArray, pattern: str) -> bool:
     parts = (texts[:_GLANCE], texts)
     return all(pc.all(pc.match_substring_regex(p, pattern), min_count=0).as_py() for p in parts)
+
+
+def _read_written(texts: pa.ChunkedArray, marks: Iterable[str]) -> Readings:
+    decorated = pc.if_else(pc.match_substring_regex(texts, _DECORATED), texts, None)
+    texts = pc.coalesce(map_texts(decorated, _undecorated), texts)
+    return {mark: _read_marked(texts, mark) for mark in marks}
 
 
 def _read_marked(texts: pa.ChunkedArray, mark: str) -> pa.ChunkedArray:

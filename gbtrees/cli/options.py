@@ -27,6 +27,10 @@ class UsageError(Exception):
 
 
 class _Parser(argparse.ArgumentParser):
+    def __init__(self, **settings: Any) -> None:
+        # An abbreviation that works today would break when an option is added.
+        super().__init__(**settings, allow_abbrev=False)
+
     def error(self, message: str) -> NoReturn:
         raise UsageError(f"{message}. See {self.prog} --help.")
 
@@ -42,10 +46,7 @@ def build_parser() -> argparse.ArgumentParser:
         ("info", _info, "describe a model"),
         ("manifest", _manifest, "write a train command as a dask-kubernetes manifest"),
     ]:
-        # An abbreviation that works today would break when an option is added.
-        add_options(
-            commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
-        )
+        add_options(commands.add_parser(name, help=summary, description=summary))
     return parser
 
 
@@ -95,9 +96,6 @@ def _predict(parser: Any) -> None:
         "--probabilities",
         action="store_true",
         help="instead of labels: one column for two classes, else a column for each class",
-    )
-    parser.add_argument(
-        "--name", action="append", help="the header of the predictions (default: the target's)"
     )
     _columns(parser, "id", "offset", "exposure", "drop")
     _reading(parser)

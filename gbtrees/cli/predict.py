@@ -21,18 +21,19 @@ def predict(options: Namespace) -> None:
     check_output(options.output, [options.model, options.data])
     model = load(options.model)
     task, roles = task_of(model), _roles(model, options, ())
+    task.check_exposure(roles, model._fitted.loss)
     sheet, X = _open(model, roles, options)
     ids = [(sheet.find(name), sheet.verbatim(name)) for name in options.id]
-    names, offset = options.name or task.headers(model), read_arguments(sheet, roles)
+    offset = read_arguments(sheet, roles)
     method = task.probabilities if options.probabilities else task.predictions
     with sheet.naming_lines():
         if options.survival_at:
             columns = ids + task.survival(model, X, options.survival_at, **offset)
         else:
-            columns = ids + method(model, X, names, **offset)
+            columns = ids + method(model, X, **offset)
     if options.probabilities and len(columns) == len(ids) + 1:
         sheet.notes.append(f"The probabilities are those of {model.classes_.tolist()[1]!r}.")
-    is_parquet = options.output.lower().endswith((".parquet", ".pq"))
+    is_parquet = options.output.lower().endswith(".parquet")
     write_bytes(options.output, _to_parquet(columns) if is_parquet else _to_csv(columns))
     _say_notes(sheet, options)
 
@@ -43,7 +44,7 @@ def evaluate(options: Namespace) -> None:
     roles = _roles(model, options, ("target", *task.needs))
     if "target" not in roles:
         raise ValueError("The model was not trained by this command, so name the --target column.")
-    task.check_roles(roles)
+    task.check_roles(roles, model._fitted.loss)
     sheet, X = _open(model, roles, options)
     y = task.read_target(sheet, roles, model._fitted.classes)
     with sheet.naming_lines():
@@ -60,15 +61,16 @@ def evaluate(options: Namespace) -> None:
 
 def _roles(model: Any, options: Namespace, inherited: tuple[str, ...]) -> Roles:
     """Those given, over the `inherited` ones of training. An offset is never just forgotten."""
-    given = given_roles(options)
-    if not given.keys() & {"offset", "exposure"}:
-        inherited += ("offset", "exposure")
-    return {role: n for role, n in model._fitted.roles.items() if role in inherited} | given
+    given, trained, offsets = given_roles(options), model._fitted.roles, {"offset", "exposure"}
+    if offsets.isdisjoint(given) or offsets <= trained.keys():  # else one stands in for the other
+        inherited += tuple(offsets)
+    return {role: names for role, names in trained.items() if role in inherited} | given
 
 
 def _open(model: Any, roles: Roles, options: Namespace) -> tuple[Sheet, pa.Table]:
     schema = model._fitted.fit.model.features.schema
     sheet = open_sheet(options.data, [*schema.names, *names_in(roles)], options)
+    sheet.favours_points &= model._fitted.roles.get("decimal") != [","]
     return sheet, read_features(sheet, schema, roles)
 
 

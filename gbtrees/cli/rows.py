@@ -1,18 +1,19 @@
 """A sheet as the arguments of an estimator's methods: the features, and the columns with a role."""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from gbtrees.cli.levels import folded
 from gbtrees.cli.messages import brief, listed
 from gbtrees.cli.numbers import read_numbers
 from gbtrees.cli.sheet import Sheet, is_text
 from gbtrees.cli.tables import UNNAMED
-from gbtrees.data.schema import Schema
+from gbtrees.data.cells import read_cell
+from gbtrees.data.schema import UNSEEN, Schema
 
 # The columns that are not features, by the option that names them.
 Roles = dict[str, list[str]]
@@ -33,14 +34,27 @@ def names_in(roles: Roles) -> list[str]:
 def read_features(sheet: Sheet, schema: Schema, roles: Roles) -> pa.Table:
     """The model's columns, each read as it was in training."""
     names = schema.names if schema.named else _by_position(sheet, schema, roles)
-    if absent := [name for name in names if not sheet.has(name)]:
-        wanted = set(map(folded, names))
-        others = [name for name in sheet.names if folded(name) not in wanted]
-        rest = f" Its other columns are {listed(others)}." if others else ""
-        raise ValueError(f"{sheet.path!r} lacks columns of the model: {listed(absent)}.{rest}")
+    _require_columns(sheet, names)
     columns = list(map(sheet.conform, names, schema.columns))
     _note_unseen(sheet, schema, columns)
     return pa.table(columns, names=list(schema.names))
+
+
+def _require_columns(sheet: Sheet, names: Sequence[str]) -> None:
+    """Case does not count, unless it is all that tells two of `names` apart."""
+    wanted = Counter(map(folded, names))
+    absent = [
+        name
+        for name in names
+        if not sheet.has(name) or (wanted[folded(name)] > 1 and name not in sheet.names)
+    ]
+    if not absent:
+        return
+    others = [name for name in sheet.names if folded(name) not in wanted]
+    rest = f" Its other columns are {listed(others)}." if others else ""
+    if len(sheet.names) == 1 < len(absent) and sheet.lines is not None:
+        rest = f" Its only one is {listed(sheet.names)}, so it may need --separator."
+    raise ValueError(f"{sheet.path!r} lacks columns of the model: {listed(absent)}.{rest}")
 
 
 def _by_position(sheet: Sheet, schema: Schema, roles: Roles) -> Sequence[str]:
@@ -63,13 +77,19 @@ def _by_position(sheet: Sheet, schema: Schema, roles: Roles) -> Sequence[str]:
 def _note_unseen(sheet: Sheet, schema: Schema, columns: list[pa.ChunkedArray]) -> None:
     counts = {}
     for column, values in zip(schema.columns, columns, strict=True):
-        if column.kind == "category" and is_text(values):
-            texts = values.cast(pa.string()).drop_null()
-            is_known = pc.is_in(texts, pa.array(column.levels, pa.string()))
-            if len(unseen := texts.filter(pc.invert(is_known))):
-                counts[f"{column.name!r} ({len(unseen):,}, as {brief(unseen[0].as_py())})"] = unseen
+        is_countable = is_text(values) or pa.types.is_integer(values.type)
+        if column.kind != "category" or not is_countable:
+            continue
+        distinct, sizes = (part.to_pylist() for part in values.value_counts().flatten())
+        unseen = {
+            value: size
+            for value, size in zip(distinct, sizes, strict=True)
+            if read_cell(column, value) == UNSEEN
+        }
+        if n_rows := sum(unseen.values()):
+            counts[f"{column.name!r} ({n_rows:,}, as {brief(next(iter(unseen)))})"] = n_rows
     if counts:
-        worst = sorted(counts, key=lambda words: -len(counts[words]))
+        worst = sorted(counts, key=lambda words: -counts[words])
         more = f" and {len(worst) - _SHOWN} more columns" if len(worst) > _SHOWN else ""
         sheet.notes.append(f"Values not seen in training: {', '.join(worst[:_SHOWN])}{more}.")
 

@@ -18,7 +18,14 @@ import pyarrow.compute as pc
 
 from gbtrees.cli.dates import read_dates, read_durations
 from gbtrees.cli.delimited import trimmed
-from gbtrees.cli.levels import composed, folded, map_texts, match_levels, without_markers
+from gbtrees.cli.levels import (
+    composed,
+    folded,
+    map_texts,
+    match_levels,
+    number_levels,
+    without_markers,
+)
 from gbtrees.cli.messages import brief, listed, nearest
 from gbtrees.cli.numbers import ANY, Readings, all_match, are_codes, read_numbers
 from gbtrees.data.schema import Column
@@ -26,21 +33,20 @@ from gbtrees.data.schema import Column
 _SAMPLE = 200  # values that decide whether a column is worth reading as a kind
 _INTEGER = r"^[+-]?(0|[1-9]\d{0,17})([.,]00?)?$"
 _ROW = re.compile(r"(?<= in )row (\d+)(?=[.,]( |$))")
+_OF_VALIDATION = re.compile(r"\b(X|y|sample_weight|groups|offset)_val\b")
 _MEASURE = re.compile(r"[+-]?\d[\d.,]* ?([^\d\s.,]{1,8})")
 
 
 class _Kind(NamedTuple):
-    read: Callable[[pa.ChunkedArray], Readings]
+    read: Callable[..., Readings]  # of texts, by every convention or by the one given
     plural: str
     sign: str  # a pattern that some value must have, for the column to be worth reading
-    question: str = ""  # the option that settles an ambiguous column
+    option: str = ""  # it names the convention
 
 
 _KINDS = {
-    "number": _Kind(read_numbers, "numbers", r"\d", "the decimal mark: --decimal . or --decimal ,"),
-    "datetime": _Kind(
-        read_dates, "dates", r"\W.*\W\d", "the order: --date-order dmy or --date-order mdy"
-    ),
+    "number": _Kind(read_numbers, "numbers", r"\d", "--decimal"),
+    "datetime": _Kind(read_dates, "dates", r"\W.*\W\d", "--date-order"),
     "duration": _Kind(read_durations, "durations", r"\d:\d|\d day"),
 }
 
@@ -54,6 +60,7 @@ class Sheet:
     chosen: dict[str, str | None] = field(default_factory=dict)  # the user's convention by kind
     favours_points: bool = True  # whether 1.234 is below 2 if neither the user nor the file says
     notes: list[str] = field(default_factory=list)  # what the user should hear of
+    has_decimal_commas: bool = False  # whether a column has been read so
     _votes: dict[str, set[str]] = field(default_factory=dict)
 
     def __len__(self) -> int:
@@ -69,7 +76,7 @@ class Sheet:
         try:
             yield
         except ValueError as error:
-            if "_val" in str(error):  # of another file
+            if _OF_VALIDATION.search(str(error)):
                 raise
             raise ValueError(_ROW.sub(lambda row: self.place(int(row[1])), str(error))) from error
 
@@ -90,6 +97,12 @@ class Sheet:
             return values
         return map_texts(values, composed)
 
+    def categories(self, name: str) -> pa.ChunkedArray:
+        """As `text`, but 3.0 and True are the levels that those values are in Python."""
+        if self.lines is not None and not are_codes(texts := without_markers(self.verbatim(name))):
+            return number_levels(texts) or self.text(name)
+        return self.text(name)
+
     def infer(self, name: str, advice: str) -> pa.ChunkedArray:
         """The column as what it seems to hold. `advice` ends the error for a mixture."""
         if self.lines is None:
@@ -100,16 +113,21 @@ class Sheet:
             readings = _best_readings(texts, kind) if _resembles(sample, kind) else None
             if readings and _is_meant(texts, next(iter(readings.values()))):
                 return self._settle(name, kind, texts, readings, advice)
+            if readings and kind == "number":
+                stray = self._first_unread(texts, next(iter(readings.values())))
+                self.notes.append(f"Column {name!r} is read as categories, since it has {stray}.")
         self._note_units(name, sample.to_pylist())
         return self.text(name)
 
     def infer_labels(self, name: str) -> pa.ChunkedArray:
-        """The column as classes or groups: integers if it has no others, else as it is spelled."""
+        """The column as classes or groups: integers, booleans, or else as it is spelled."""
         if self.lines is None:
             return self.verbatim(name)
         texts = without_markers(self.verbatim(name))
         if texts.null_count < len(texts) and all_match(texts, _INTEGER):
             return pc.replace_substring_regex(texts, r"^\+|[.,]0*$", "").cast(pa.int64())
+        if texts.null_count < len(texts) and all_match(texts, r"^(True|False)$"):
+            return texts.cast(pa.bool_())  # written out again, they are spelled the same
         return self.text(name)
 
     def read(self, name: str, kind: str) -> pa.ChunkedArray:
@@ -168,25 +186,37 @@ class Sheet:
         self, name: str, kind: str, texts: pa.ChunkedArray, readings: Readings, advice: str
     ) -> pa.ChunkedArray:
         """The one reading that is meant, or an error that shows a value in doubt."""
-        first, *others = readings.values()
+        given = ""
+        if (chosen := self.chosen.get(kind)) and ANY not in readings:
+            kept = {key: values for key, values in readings.items() if key == chosen}
+            readings = kept or _KINDS[kind].read(texts, chosen)
+            given = f" as in {_KINDS[kind].option} {chosen!r}"
+        (convention, first), *others = readings.items()
         if first.null_count > texts.null_count:
-            row = pc.index(pc.and_(texts.is_valid(), first.is_null()), True).as_py()
             raise ValueError(
-                f"Column {name!r} should hold {_KINDS[kind].plural}, but has "
-                f"{brief(texts[row].as_py())} in {self.place(row)}. Correct or empty that "
-                f"cell{advice}."
+                f"Column {name!r} should hold {_KINDS[kind].plural}{given}, but has "
+                f"{self._first_unread(texts, first)}. Correct or empty that cell{advice}."
             )
-        if not others:
-            return first
-        row = pc.index(pc.not_equal(first, others[0]), True).as_py()
-        is_usual = kind == "number" and self.favours_points and "." in texts[row].as_py()
-        convention = self.chosen.get(kind) or self._evident(kind, "." if is_usual else None)
-        if convention is None:
-            raise ValueError(
-                f"Column {name!r} is ambiguous: {brief(texts[row].as_py())} in {self.place(row)} "
-                f"may be {first[row]} or {others[0][row]}. Give {_KINDS[kind].question}"
-            )
+        if others:
+            convention = self._disambiguate(name, kind, texts, readings)
+        self.has_decimal_commas |= convention == ","
         return readings[convention]
+
+    def _first_unread(self, texts: pa.ChunkedArray, values: pa.ChunkedArray) -> str:
+        row = pc.index(pc.and_(texts.is_valid(), values.is_null()), True).as_py()
+        return f"{brief(texts[row].as_py())} in {self.place(row)}"
+
+    def _disambiguate(self, name: str, kind: str, texts: pa.ChunkedArray, both: Readings) -> str:
+        first, second = both.values()
+        row = pc.index(pc.not_equal(first, second), True).as_py()
+        is_usual = kind == "number" and self.favours_points and "." in texts[row].as_py()
+        if convention := self._evident(kind, "." if is_usual else None):
+            return convention
+        options = " or ".join(f"{_KINDS[kind].option} {convention}" for convention in both)
+        raise ValueError(
+            f"Column {name!r} is ambiguous: {brief(texts[row].as_py())} in {self.place(row)} "
+            f"may be {first[row]} or {second[row]}. Give {options}"
+        )
 
     def _evident(self, kind: str, default: str | None) -> str | None:
         """The convention that the file's other columns can only be read by."""

@@ -38,7 +38,14 @@ class Task:
     estimator: ClassVar[Any]
     needs: ClassVar[tuple[str, ...]] = ()  # roles besides the target; then it has one target only
 
-    def check_roles(self, roles: Roles) -> None:
+    def check_exposure(self, roles: Roles, loss: str) -> None:
+        if "exposure" in roles and "exp" not in self.estimator._LOSSES.get(str(loss), ()):
+            raise ValueError(
+                f"--exposure needs a loss with a log link, such as poisson, not {loss}."
+            )
+
+    def check_roles(self, roles: Roles, loss: str) -> None:
+        self.check_exposure(roles, loss)
         if "event" in roles and "event" not in self.needs:
             raise ValueError(f"--event is for survival, not for {self.name}.")
         for role in self.needs:
@@ -54,10 +61,10 @@ class Task:
         """A name for each column of predictions, or one that stands for them all."""
         return model._fitted.roles.get("target") or ["prediction"]
 
-    def predictions(self, model: Any, X: Any, names: list[str], offset: Any = None) -> Columns:
-        return _named(model.predict(X, offset=offset), names)
+    def predictions(self, model: Any, X: Any, offset: Any = None) -> Columns:
+        return _named(model.predict(X, offset=offset), self.headers(model))
 
-    def probabilities(self, model: Any, X: Any, names: list[str], offset: Any = None) -> Columns:
+    def probabilities(self, model: Any, X: Any, offset: Any = None) -> Columns:
         raise ValueError(f"--probabilities is for classification, not for {self.name}.")
 
     def survival(self, model: Any, X: Any, times: list[float], offset: Any = None) -> Columns:
@@ -88,11 +95,11 @@ class Classification(Task):
             )
         return classes[codes.to_numpy()]
 
-    def probabilities(self, model: Any, X: Any, names: list[str], offset: Any = None) -> Columns:
+    def probabilities(self, model: Any, X: Any, offset: Any = None) -> Columns:
         found = model.predict_proba(X, offset=offset)
         if model._fitted.output == "softmax":
             return _named(found, list(map(level_text, model.classes_)))
-        return _named(found if model._fitted.is_multilabel else found[:, 1], names)
+        return _named(found if model._fitted.is_multilabel else found[:, 1], self.headers(model))
 
     def scores(self, model: Any, rows: Scored) -> Scores:
         found, weights = model.predict_proba(rows.X, offset=rows.offset), rows.sample_weight
@@ -199,8 +206,6 @@ def _require_targets(y: np.ndarray, n_targets: int) -> None:
 
 def _named(values: np.ndarray, names: list[str]) -> Columns:
     columns = values.reshape(len(values), -1).T
-    if len(names) not in (1, len(columns)):
-        raise ValueError(f"Give --name once, or for each of {counted(len(columns), 'column')}.")
     if len(names) != len(columns):
         names = [f"{names[0]}_{j}" for j in range(len(columns))]
     return list(zip(names, columns, strict=True))

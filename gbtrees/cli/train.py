@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from gbtrees.backends.cluster.spec import CUSTOM, ClusterSpec
+from gbtrees.cli.features import learn_features
 from gbtrees.cli.files import STANDARD_STREAM, check_output, naming_output
 from gbtrees.cli.inference import infer_task
 from gbtrees.cli.job import Job, read_job
@@ -17,13 +18,11 @@ from gbtrees.cli.levels import MARKERS, match_levels
 from gbtrees.cli.messages import counted, listed, say
 from gbtrees.cli.rows import Roles, given_roles, names_in, read_arguments, read_features
 from gbtrees.cli.sheet import Sheet
-from gbtrees.cli.tables import UNNAMED, open_sheet
+from gbtrees.cli.tables import open_sheet
 from gbtrees.cli.tasks import TASKS, Task
 from gbtrees.data.cells import level_text
-from gbtrees.data.matching import categorical_positions
 from gbtrees.data.reading import learn_table
 from gbtrees.data.schema import Schema
-from gbtrees.explain.findings import ID_NAME
 from gbtrees.training.parameters import read_parameters
 
 
@@ -38,22 +37,24 @@ def train(options: Namespace) -> None:
         task, reason = TASKS[options.task], ""
     else:
         task, reason = infer_task(sheet, roles, job.parameters)
-    task.check_roles(roles)
-    model = _estimator(task, job, roles)
+    model = _estimator(task, job)
+    task.check_roles(roles, model.loss)
     y, arguments = task.read_target(sheet, roles), read_arguments(sheet, roles)
-    X = _learn_features(sheet, roles, model, options.categorical)
+    X = learn_features(sheet, roles, model, options.categorical)
     schema = learn_table(X, model.categorical_features).schema
     has_classes = task.name == "classification" and y.ndim == 1
     classes = _prepare_classes(sheet, roles, model, y) if has_classes else None
+    remembered = roles | ({"decimal": [","]} if sheet.has_decimal_commas else {})
     if options.validation:
         later = open_sheet(options.validation, [*schema.names, *names_in(roles)], options)
+        later.favours_points &= not sheet.has_decimal_commas
         arguments |= _validation(later, task, schema, roles, classes)
         sheet.notes += later.notes
     if not options.quiet:
         _introduce(sheet, schema, task, reason, classes)
     model.cluster = _cluster(job, options.address)
     with sheet.naming_lines():
-        _fit_and_save(model, {"X": X, "y": y} | arguments, roles, options)
+        _fit_and_save(model, {"X": X, "y": y} | arguments, remembered, options)
 
 
 def _fit_and_save(model: Any, arguments: dict[str, Any], roles: Roles, options: Namespace) -> None:
@@ -72,49 +73,23 @@ def _fit_and_save(model: Any, arguments: dict[str, Any], roles: Roles, options: 
 def _as_spelled(sheet: Sheet, roles: Roles) -> Roles:
     """With the file's spelling of each name."""
     found = {role: list(map(sheet.find, names)) for role, names in roles.items()}
-    for role in found.keys() & {"id", "drop", "weight", "offset", "exposure", "groups", "event"}:
+    for role in found.keys() - {"target"}:
         if both := set(found[role]) & set(found["target"]):
             raise ValueError(f"Column {both.pop()!r} is given as both --target and --{role}.")
     return found
 
 
-def _estimator(task: Task, job: Job, roles: Roles) -> Any:
+def _estimator(task: Task, job: Job) -> Any:
     if stray := job.parameters.keys() - {field.name for field in fields(task.estimator)}:
         raise ValueError(f"A {task.name} model has no parameter {listed(sorted(stray))}.")
     model = task.estimator(**{"verbose": 1} | job.parameters)
     read_parameters(vars(model))
-    if "exposure" in roles and "exp" not in model._LOSSES.get(str(model.loss), ()):
-        raise ValueError("--exposure needs a loss with a log link, as in --set loss=poisson.")
     return model
 
 
 def _cluster(job: Job, address: str | None) -> ClusterSpec | None:
     """An address alone means all of that scheduler's workers, where BASIC would take one."""
     return replace(job.cluster or ClusterSpec(CUSTOM), address=address) if address else job.cluster
-
-
-def _learn_features(sheet: Sheet, roles: Roles, model: Any, categorical: list[str]) -> pa.Table:
-    """Every column without a role. The model is told which of them are declared categories."""
-    taken = set(names_in(roles))
-    names = [name for name in sheet.names if name not in taken]
-    if unnamed := list(filter(UNNAMED.fullmatch, names)):
-        sheet.notes.append(f"Left out columns that have no name: {listed(unnamed)}.")
-        names = [name for name in names if name not in unnamed]
-    if not names:
-        raise ValueError(f"{sheet.path!r} has no column left to learn from.")
-    features = model.categorical_features
-    if isinstance(features, list):
-        features = [sheet.find(entry) if isinstance(entry, str) else entry for entry in features]
-    declared = {names[j] for j in categorical_positions(features, names, True)}
-    declared |= set(map(sheet.find, categorical))
-    if declared:
-        model.categorical_features = [name for name in names if name in declared]
-    advice = ", or name the column with --categorical or --drop"
-    columns = [sheet.text(n) if n in declared else sheet.infer(n, advice) for n in names]
-    for name, values in zip(names, columns, strict=True):
-        if ID_NAME.search(name) and len(values.unique()) == len(values) > 20:
-            sheet.notes.append(f"Column {name!r} looks like an id. --id would leave it out.")
-    return pa.table(columns, names=names)
 
 
 def _prepare_classes(sheet: Sheet, roles: Roles, model: Any, y: np.ndarray) -> np.ndarray:

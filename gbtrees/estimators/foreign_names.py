@@ -56,6 +56,8 @@ _CAVEATS = {
     "scale_pos_weight": "It takes a dict from label to weight.",
     "is_unbalance auto_class_weights": 'Set it to "balanced".',
     "init_model xgb_model": "Set it on the fitted model, and raise n_estimators to the new total.",
+    "colsample_bytree feature_fraction": "Features are drawn for each node, not for each tree.",
+    "early_stopping_rounds early_stopping_round od_wait": "It does not turn early_stopping on.",
     "max_delta_step": 'Its default, "adagrad", bounds each step.',
     "num_parallel_tree": "Each member is boosted on its own.",
 }
@@ -70,7 +72,7 @@ NO_COUNTERPART = {
     "base_score boost_from_average": "The starting value is learned from y; fit takes an offset.",
     "importance_type": "Pass the kind to the method importances.",
     "max_cat_to_onehot one_hot_max_size": "Each category's encoding is chosen for you.",
-    "allow_writing_files train_dir": "No file is written unless checkpoint_dir is set.",
+    "allow_writing_files train_dir": "A fit writes no log files; see checkpoint_dir.",
 }
 
 
@@ -83,18 +85,24 @@ _OUR_NAMES["alpha"] = "l1_regularization, quantile or huber_delta"
 _OF_FIT = ("X_val", "sample_weight", "groups", "offset")
 
 
+def translation(name: str) -> str | None:
+    """What to use in place of `name`, if it is another library's."""
+    if ours := _OUR_NAMES.get(name):
+        place = "an argument of fit" if ours.startswith(_OF_FIT) else "a parameter of the model"
+        place = "a method" if ours == "set_callbacks" else place
+        use = f"use {ours} ({place}). {_by_name(_CAVEATS).get(name, '')}".rstrip()
+        return f"{name!r} is another library's name. In gbtrees, {use}"
+    if instead := _by_name(NO_COUNTERPART).get(name):
+        return f"{name!r} is another library's name, with no counterpart in gbtrees. {instead}"
+    return None
+
+
 def advice(names: Iterable[str], known: Collection[str]) -> str | None:
     """What is wrong with the first of `names` that is not `known`, if anything."""
     for name in (name for name in names if name not in known):
-        if ours := _OUR_NAMES.get(name):
-            place = "an argument of fit" if ours.startswith(_OF_FIT) else "a parameter of the model"
-            place = "a method" if ours == "set_callbacks" else place
-            use = f"use {ours} ({place}). {_by_name(_CAVEATS).get(name, '')}".rstrip()
-            return f"{name!r} is another library's name. In gbtrees, {use}"
-        if instead := _by_name(NO_COUNTERPART).get(name):
-            return f"{name!r} is another library's name, with no counterpart in gbtrees. {instead}"
         nearest = difflib.get_close_matches(name, known, 1)
-        return f"Invalid parameter {name!r}." + (f" Did you mean {nearest[0]}?" if nearest else "")
+        guess = f" Did you mean {nearest[0]}?" if nearest else ""
+        return translation(name) or f"Invalid parameter {name!r}.{guess}"
     return None
 
 

@@ -42,7 +42,7 @@ def test_the_default_recipe_trains_with_progress_on_standard_error():
     save(y=IS_HIGH)
     outcome = run("train data.csv --target y --model m.gbt --set n_estimators=20 --set n_jobs=1")
     assert outcome.out == ""
-    assert "Task: classification into 'False', 'True'" in outcome.err and "trees/s" in outcome.err
+    assert "Task: classification into False, True" in outcome.err and "trees/s" in outcome.err
     assert gbtrees.load("m.gbt").verbose == 0
     assert run(f"train data.csv --target y --model m.gbt {QUICK} --set verbose=1 -q").err == ""
 
@@ -80,9 +80,9 @@ def test_a_submission_has_the_ids_as_written_and_the_labels_as_spelled():
 def test_large_ids_with_a_blank_survive_parquet():
     save("data.parquet", key=pd.array([None, *range(2**60, 2**60 + 299)], "Int64"), y=QUANTITY)
     train("data.parquet --target y --id key")
-    lines = run("predict m.gbt data.parquet --id key --name price").out.splitlines()
+    lines = run("predict m.gbt data.parquet --id key").out.splitlines()
     assert [line.split(",")[0] for line in lines[:4]] == ["key", "", str(2**60), str(2**60 + 1)]
-    assert lines[0] == "key,price"
+    assert lines[0] == "key,y"
     run("predict m.gbt data.parquet --id key -o out.parquet")
     assert pd.read_parquet("out.parquet", dtype_backend="pyarrow")["key"][2] == 2**60 + 1
 
@@ -127,6 +127,60 @@ def test_a_model_from_python_takes_the_file_that_pandas_read():
     assert "--target" in refusal("evaluate m.gbt data.csv")
 
 
+def assert_python_agrees(frame):
+    found = run("predict m.gbt data.csv").frame()["y"]
+    model = gbtrees.load("m.gbt").set_params(on_unseen="raise")
+    np.testing.assert_array_equal(found, model.predict(frame))
+    return found
+
+
+def test_na_is_missing_among_text_where_it_is_among_numbers():
+    write("data.csv", "x,alley,y\n" + "1,NA,5.5\nNA,paved,1\n1,gravel,9\nNA,NA,3\n" * 9)
+    assert "pandas" not in train("data.csv --target y").err
+    assert assert_python_agrees(pd.read_csv("data.csv")).nunique() == 4
+    assert "category of 2 levels" in run("info m.gbt").out
+
+
+def test_levels_that_pandas_would_change_are_pointed_out():
+    write("data.csv", "x,land,zip,y\n" + "NA,NA,02134,5.5\n1,,10001,1\n" * 9)
+    assert "read 'land', 'zip' as written" in train("data.csv --target y").err
+    markers = {"x": "NA", "land": ""}
+    assert_python_agrees(
+        pd.read_csv("data.csv", dtype={"zip": str}, keep_default_na=False, na_values=markers)
+    )
+
+
+@pytest.mark.parametrize("texts", [("3.0", "4.50", "NA"), ("True", "False", "")])
+def test_declared_categories_are_the_levels_that_python_gives_them(texts):
+    write("data.csv", "code,y\n" + "".join(f"{t},{y}.5\n" for y, t in enumerate(texts)) * 9)
+    train("data.csv --target y --categorical code")
+    assert assert_python_agrees(pd.read_csv("data.csv")).nunique() == 3
+
+
+def test_declared_codes_that_are_equal_as_numbers_stay_apart():
+    write("data.csv", "version,y\n" + "1.1,0.5\n1.10,9\n" * 9)
+    train("data.csv --target y --categorical version")
+    assert assert_python_agrees(pd.read_csv("data.csv", dtype=str)).nunique() == 2
+
+
+def test_a_point_is_not_taken_for_a_decimal_after_training_on_decimal_commas():
+    write("data.csv", "x\ty\n" + "1.200\t9,5\n5\t0,5\n" * 9)
+    train("data.csv --target y")
+    write("new.csv", "x\n1.200\n")
+    assert "--decimal" in refusal("predict m.gbt new.csv")
+    found = run("predict m.gbt new.csv --decimal ,").frame()["y"]
+    np.testing.assert_array_equal(found, gbtrees.load("m.gbt").predict({"x": 1200}))
+    write("new.csv", "x\ty\n1.200\t9\n")
+    assert "--decimal" in refusal("train data.csv --target y --model n.gbt --validation new.csv")
+
+
+def test_one_column_does_not_stand_in_for_another_that_differs_in_case():
+    write("data.csv", "t,T,y\n" + "1,2,0.5\n3,1,9\n" * 9)
+    train("data.csv --target y")
+    write("new.csv", "t,z\n1,2\n")
+    assert "lacks columns of the model: 'T'" in refusal("predict m.gbt new.csv")
+
+
 def test_a_model_of_an_array_matches_columns_by_position():
     matrix, y = numbers(50, 3)
     model = estimator_for().fit(matrix, y)
@@ -144,6 +198,8 @@ def test_unseen_values_are_reported():
     train("data.csv --target y")
     save(town="rome")
     assert "'town' (300, as 'rome')" in run("predict m.gbt data.csv").err
+    save("data.parquet", town=7)
+    assert "'town' (300, as 7)" in run("predict m.gbt data.parquet").err
 
 
 def test_weights_groups_and_declared_columns_reach_the_fit():
@@ -168,7 +224,7 @@ def test_a_validation_file_is_stopped_on():
     np.testing.assert_array_equal(found, model.history_["validation"])
 
 
-@pytest.mark.parametrize("labels", [("No", "Yes"), (0, 1), ("False", "True")])
+@pytest.mark.parametrize("labels", [("No", "Yes"), (0, 1), (False, True), ("FALSE", "TRUE")])
 def test_class_weights_are_matched_to_the_classes_by_their_text(labels):
     y = np.array(labels)[IS_HIGH * 1]
     save(y=y)

@@ -181,6 +181,19 @@ def test_an_ambiguous_date_is_settled_by_an_option_or_another_column():
     assert values_of("x,y\n01/02/2024,31/01/2024\n")["x"] == [dt.datetime(2024, 2, 1)]
 
 
+def test_an_option_is_never_overruled_by_a_value_that_does_not_fit_it():
+    with pytest.raises(ValueError, match=r"--date-order 'dmy', but has '01/13/2024' in line 3"):
+        column_of(["01/02/2024", "01/13/2024"], date_order="dmy")
+    with pytest.raises(ValueError, match=r"--decimal ',', but has '2\.5' in line 3"):
+        column_of(["1.234", "2.5"], decimal=",")
+
+
+def test_numbers_that_become_categories_are_pointed_out():
+    sheet = sheet_of("x,y\n1,1\n2,1\n3+,0\n")
+    sheet.infer("x", "")
+    assert "categories, since it has '3+' in line 4" in sheet.notes[0]
+
+
 def test_a_line_break_in_quotes_stays_and_later_lines_keep_their_numbers():
     sheet = sheet_of('x,y\n"a\nb",1\n\nc,2\n')
     assert sheet.text("x").to_pylist() == ["a\nb", "c"]
@@ -217,6 +230,7 @@ def test_numbers_with_units_are_pointed_out():
         ("x;y\n1.5;1\n2.5;1\n3,5;1\n", "has '3,5' in line 4"),
         ("x,y\n2024-01-01,1\n2024-01-02,1\n2024-02-30,1\n", "dates, but has '2024-02-30'"),
         ("x,y\n13/01/2024,1\n14/01/2024,1\n01/15/2024,1\n", "dates, but has '01/15/2024'"),
+        ("x,y\n1:02:10,1\n1:00:05,1\n59:30,1\n", "durations, but has '59:30'"),
         ('[{"x": 1, "y": 2}]', "holds JSON"),
         (gzip.compress(CLEAN.encode(), mtime=0)[:-9], "Cannot read"),
         (pd.DataFrame(VALUES).to_parquet()[:-20], "as Parquet"),

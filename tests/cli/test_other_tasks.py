@@ -48,6 +48,13 @@ def test_an_exposure_is_remembered_and_never_left_out():
     assert_predicts(["claims"], expected, "--offset logs")
 
 
+def test_an_exposure_does_not_displace_an_offset_that_was_trained_beside_it():
+    years = np.linspace(0.1, 2, 200)
+    save(claims=GRADES, years=years, base=-years)
+    train("data.csv --target claims --exposure years --offset base --set loss=poisson")
+    assert run("predict m.gbt data.csv --exposure years").out == run("predict m.gbt data.csv").out
+
+
 def test_a_target_outside_the_losss_domain_is_found_by_its_line():
     write("data.csv", "Title\nx,y\n1,2\n\n2,-3\n")
     assert "line 5" in refusal("train data.csv --target y --model m.gbt --set loss=poisson -q")

@@ -1,0 +1,83 @@
+"""The features of a training file, with the values that the same columns have in Python."""
+
+from typing import Any
+
+import pyarrow as pa
+
+from gbtrees.cli.levels import PANDAS_MARKERS, without_markers
+from gbtrees.cli.messages import brief, listed
+from gbtrees.cli.numbers import are_codes
+from gbtrees.cli.rows import Roles, names_in
+from gbtrees.cli.sheet import Sheet, is_text
+from gbtrees.cli.tables import UNNAMED
+from gbtrees.data.matching import categorical_positions
+from gbtrees.explain.findings import ID_NAME
+
+
+def learn_features(sheet: Sheet, roles: Roles, model: Any, categorical: list[str]) -> pa.Table:
+    """Every column without a role. The model is told which of them are declared categories."""
+    names = _feature_names(sheet, roles)
+    features = model.categorical_features
+    if isinstance(features, list):
+        features = [sheet.find(entry) if isinstance(entry, str) else entry for entry in features]
+    declared = {names[j] for j in categorical_positions(features, names, True)}
+    declared |= set(map(sheet.find, categorical))
+    if declared:
+        model.categorical_features = [name for name in names if name in declared]
+    advice = ", or name the column with --categorical or --drop"
+    columns = {n: sheet.categories(n) if n in declared else sheet.infer(n, advice) for n in names}
+    if sheet.lines is not None:
+        columns = _with_markers_missing(sheet, columns)
+        _note_what_pandas_changes(sheet, columns)
+    for name, values in columns.items():
+        if ID_NAME.search(name) and len(values.unique()) == len(values) > 20:
+            sheet.notes.append(f"Column {name!r} looks like an id. --id would leave it out.")
+    return pa.table(columns)
+
+
+def _feature_names(sheet: Sheet, roles: Roles) -> list[str]:
+    taken = set(names_in(roles))
+    names = [name for name in sheet.names if name not in taken]
+    if unnamed := list(filter(UNNAMED.fullmatch, names)):
+        sheet.notes.append(f"Left out columns that have no name: {listed(unnamed)}.")
+        names = [name for name in names if name not in unnamed]
+    if not names:
+        raise ValueError(f"{sheet.path!r} has no column left to learn from.")
+    return names
+
+
+def _with_markers_missing(
+    sheet: Sheet, columns: dict[str, pa.ChunkedArray]
+) -> dict[str, pa.ChunkedArray]:
+    """A file that writes "NA" for a missing number means that among text too, as pandas assumes.
+
+    A column with empty cells has another way to say so, and there "NA" may be Namibia.
+    """
+    markers = PANDAS_MARKERS & {
+        text
+        for name, values in columns.items()
+        if values.null_count
+        for text in sheet.verbatim(name).filter(values.is_null()).unique().to_pylist()
+    }
+    return columns | {
+        name: without_markers(values, markers)
+        for name, values in columns.items()
+        if markers and is_text(values) and not values.null_count
+    }
+
+
+def _note_what_pandas_changes(sheet: Sheet, columns: dict[str, pa.ChunkedArray]) -> None:
+    """In Python the model would take the changed values for missing or unseen, without a word."""
+    examples = {}
+    for name, values in columns.items():
+        levels = values.drop_null().unique().to_pylist() if is_text(values) else []
+        changed = PANDAS_MARKERS.intersection(levels)
+        if not changed and levels and are_codes(values):
+            changed = frozenset(level for level in levels if level != "0" and level[0] == "0")
+        if changed:
+            examples[name] = min(changed)
+    if examples:
+        sheet.notes.append(
+            f"To use the model in Python, read {listed(examples)} as written: pandas.read_csv "
+            f"would change values such as {brief(next(iter(examples.values())))}."
+        )
