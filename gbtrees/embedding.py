@@ -12,7 +12,7 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
-from gbtrees.backends.devices.config import TableConfig
+from gbtrees.backends.devices.config import Config, TableConfig, read_config
 from gbtrees.ops.buckets import Array
 from gbtrees.ops.extras import require
 
@@ -26,28 +26,19 @@ __all__ = [
     "sparse_apply_proximal_adagrad",
 ]
 
-_Config = TableConfig | Sequence[TableConfig]
+TableConfig.__module__ = __name__  # pickles must name a module that never moves
 
-_lock = threading.RLock()
+_lock = threading.Lock()
 _tables: Any = None
 
 
-def configure(config: _Config, *, devices: Sequence[Any] | None = None) -> None:
+def configure(config: Config, *, devices: Sequence[Any] | None = None) -> None:
     """Declare the tables, numbered from 0, on `devices` or on all that JAX sees.
 
     Declaring the same again changes nothing. Anything else is a ValueError until `reset`.
     """
-    global _tables
-    module = _module("tables")
-    with _lock:
-        if _tables is None:
-            _tables = module.Tables(_module("state").new_state(devices=devices), config)
-        _tables.check_config(config)
-        if devices is not None and tuple(devices) != _tables.devices:
-            raise ValueError(
-                f"The devices {list(devices)} conflict with those that are configured, "
-                f"{list(_tables.devices)}. To drop their tables, call gbtrees.embedding.reset()."
-            )
+    with _configured(read_config(config), devices):
+        pass
 
 
 def reset() -> None:
@@ -65,7 +56,7 @@ def load_proximal_adagrad_parameters(
     *,
     table_id: int = -1,
     table_name: str = "",
-    config: _Config | None = None,
+    config: Config | None = None,
 ) -> None:
     """Place a copy of one shard of a table in device memory.
 
@@ -87,9 +78,7 @@ def load_proximal_adagrad_parameters(
         and for a `config` that conflicts. The tables are then as they were.
     """
     with _configured(config) as tables:
-        tables.load_proximal_adagrad_parameters(
-            parameters, accumulators, num_shards, shard_id, table_id=table_id, table_name=table_name
-        )
+        tables.find(table_id, table_name).load(parameters, accumulators, num_shards, shard_id)
 
 
 def retrieve_proximal_adagrad_parameters(
@@ -98,13 +87,11 @@ def retrieve_proximal_adagrad_parameters(
     *,
     table_id: int = -1,
     table_name: str = "",
-    config: _Config | None = None,
+    config: Config | None = None,
 ) -> tuple[Array, Array]:
     """A shard's ``(parameters, accumulators)``, for any `num_shards`."""
     with _configured(config) as tables:
-        return tables.retrieve_proximal_adagrad_parameters(
-            num_shards, shard_id, table_id=table_id, table_name=table_name
-        )
+        return tables.find(table_id, table_name).retrieve(num_shards, shard_id)
 
 
 def lookup(ids: ArrayLike, *, table_id: int = -1, table_name: str = "") -> Array:
@@ -125,20 +112,25 @@ def sparse_apply_proximal_adagrad(
 ) -> None:
     """`gbtrees.ops.sparse_apply_proximal_adagrad`, on the devices. Every shard must be loaded."""
     with _configured() as tables:
-        rule = _module("tables").read_rule(lr, l1, l2)
+        rule = _on_jax().read_rule(lr, l1, l2)
         tables.find(table_id, table_name).sparse_apply(rule, grad, indices)
 
 
-def _module(name: str) -> Any:
-    return require(f"gbtrees.backends.devices.{name}", "jax")
+def _on_jax() -> Any:
+    return require("gbtrees.backends.devices.tables", "jax")
 
 
 @contextmanager
-def _configured(config: _Config | None = None) -> Iterator[Any]:
-    _module("tables")
+def _configured(
+    config: Config | None = None, devices: Sequence[Any] | None = None
+) -> Iterator[Any]:
+    """The process's tables. A first `config` is kept only if the call succeeds."""
+    global _tables
+    module = _on_jax()
     with _lock:
-        if config is not None:
-            configure(config)
-        if _tables is None:
+        if _tables is None and config is None:
             raise ValueError("No tables are configured. Call gbtrees.embedding.configure first.")
-        yield _tables
+        tables = _tables or module.Tables(config, devices)
+        tables.require_same(config, devices)
+        yield tables
+        _tables = tables

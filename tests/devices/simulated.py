@@ -11,7 +11,7 @@ from numpy.testing import assert_array_equal
 
 from gbtrees.backends.devices import backend
 from gbtrees.backends.devices.state import new_state
-from gbtrees.backends.devices.tables import Tables
+from gbtrees.backends.devices.tables import ShardedTable
 
 
 def state_on(n_devices=4, has_matrix_unit=False, mixed_precision=False):
@@ -46,8 +46,8 @@ def compilations():
 @contextmanager
 def loading_of(estimator):
     """Requires that the first thing loaded within is this leaf table, in four shards."""
-    model, load = model_of(estimator), Tables.load_proximal_adagrad_parameters
-    with patch.object(Tables, load.__name__, autospec=True, side_effect=load) as loads:
+    model, load = model_of(estimator), ShardedTable.load
+    with patch.object(ShardedTable, load.__name__, autospec=True, side_effect=load) as loads:
         yield
     shards = [call.args[1:] for call in loads.call_args_list[:4]]
     assert [shard[2:] for shard in shards] == [(4, 0), (4, 1), (4, 2), (4, 3)]

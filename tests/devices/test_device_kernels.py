@@ -8,10 +8,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 from simulated import state_on
 
 from gbtrees import TreeEnsemble
-from gbtrees.backends.devices import growing
+from gbtrees.backends.devices import growing, shapes
 from gbtrees.backends.devices.replica import replica_of
 from gbtrees.backends.devices.shapes import RowLayout, feature_class, row_class
-from gbtrees.backends.devices.sums import join_parts
+from gbtrees.backends.devices.sums import count_spans, join_parts, widen
 from gbtrees.backends.devices.walk import new_cache, training_predict
 from gbtrees.ops.ensemble import pruning_of, trees_of
 
@@ -71,6 +71,14 @@ def test_histograms_are_exact_past_32_bits(n_devices, has_matrix_unit, dtype):
         for node in nodes
     ]
     assert_array_equal(join_parts(np.asarray(wide))[0], expected)
+
+
+@pytest.mark.parametrize("n_devices", [1, 3, 256])
+@pytest.mark.parametrize("span_sum", [-(2**31), -1, 2**31 - 1])
+def test_wide_sums_hold_the_most_rows_that_are_taken(n_devices, span_sum):
+    n_spans = n_devices * count_spans(row_class(shapes._MAX_ROWS, n_devices))
+    wide = widen(np.full(n_spans, span_sum, np.int32), n_parts=2)
+    assert join_parts(np.asarray(wide)) == n_spans * span_sum
 
 
 def test_every_feature_block_is_summed_on_the_matrix_unit():

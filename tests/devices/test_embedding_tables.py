@@ -1,4 +1,5 @@
 import json
+import pickle
 from pathlib import Path
 
 import jax
@@ -48,7 +49,7 @@ def test_adagrad_on_devices_matches_tensorflow(case):
         gradients, indices = as_table(step["grad"], case), step.get("indices", [0])
         if case.get("update_slots", True):
             embedding.sparse_apply_proximal_adagrad(*rule, gradients, indices, table_id=0)
-            slots = retrieve(1, 0, table_id=0)
+            slots = Slots(*retrieve(1, 0, table_id=0))
         else:  # a table always keeps its accumulators up, so this is the step without that
             for row, gradient in zip(indices, gradients, strict=True):
                 own = Slots(slots.parameters[row], slots.accumulators[row])
@@ -107,7 +108,7 @@ def test_nothing_is_loaded_before_configuring_unless_it_brings_a_config():
         ({"table_name": "roots"}, "no table 'roots'.*0: 'leaves'"),
         ({"table_name": "", "table_id": 1}, "no table 1"),
         ({"table_name": "", "table_id": -2}, "table_id must be"),
-        ({"shard_id": 4}, "shard_id must be an integer from 0 to 3"),
+        ({"shard_id": 4}, "shard_id must be an integer of at least 0 and at most 3"),
         ({"shard_id": -1}, "shard_id must be"),
         ({"shard_id": 1.0}, "shard_id must be"),
         ({"num_shards": 0}, "num_shards must be"),
@@ -129,6 +130,21 @@ def test_a_bad_load_says_why_and_changes_nothing(change, words):
     assert_array_equal(retrieve(1, 0, table_id=0), [PARAMETERS, PARAMETERS])
 
 
+def test_a_first_call_that_fails_configures_nothing():
+    wrong = TableConfig("leaves", 11, 2)
+    with pytest.raises(ValueError, match="must have shape"):
+        load(PARAMETERS, PARAMETERS, 1, 0, table_id=0, config=wrong)
+    load(PARAMETERS, PARAMETERS, 1, 0, table_id=0, config=TABLE)
+    assert_array_equal(embedding.lookup([3], table_id=0), PARAMETERS[[3]])
+
+
+def test_a_pickled_config_and_shard_name_no_private_module():
+    load(PARAMETERS, PARAMETERS, 1, 0, table_id=0, config=TABLE)
+    stored = pickle.dumps((TABLE, retrieve(1, 0, table_id=0)))
+    assert b"backends" not in stored
+    assert pickle.loads(stored)[0] == TABLE
+
+
 def test_a_missing_shard_is_named():
     for shard in 0, 2:
         rows = TABLE.shard_rows(3, shard)
@@ -146,6 +162,7 @@ def test_a_missing_shard_is_named():
         ((0, 0, 0, [[1, 1]], [0]), "lr must be above 0"),
         ((1, -1, 0, [[1, 1]], [0]), "at least 0"),
         ((1, 0, 0, [[1, 1]], [10]), r"indices\[0\] is 10"),
+        ((1, 0, 0, [[1, 1]], [True]), "indices must hold integers"),
         ((1, 0, 0, [[1]], [0]), "grad has shape"),
     ],
 )
@@ -162,7 +179,11 @@ def test_a_bad_step_says_why(arguments, words):
         (lambda: TableConfig("t", 0, 1), "vocabulary_size"),
         (lambda: TableConfig("t", 1, 1, "div"), "sharding"),
         (lambda: embedding.configure([TABLE, TABLE]), "name of its own"),
-        (lambda: embedding.configure(TABLE, devices=[]), "at least one device"),
+        (lambda: embedding.configure(TABLE, devices=[]), "at least one of"),
+        (lambda: embedding.configure(TABLE, devices=[0, 1]), "at least one of"),
+        (lambda: embedding.configure(TABLE, devices=jax.devices()[0]), "at least one of"),
+        (lambda: embedding.configure({TABLE}), "a list of them"),
+        (lambda: embedding.configure(None), "a list of them"),
         (lambda: [embedding.configure(TABLE, devices=[d]) for d in jax.devices()], "conflict"),
     ],
 )

@@ -1,25 +1,13 @@
 """The description of an embedding table, and which of its rows each shard has. No JAX is needed."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from numbers import Integral
 from typing import Any, Literal
 
 import numpy as np
 
+from gbtrees.backends.counts import check_integer
 from gbtrees.ops.buckets import Array
-
-_MAX_SIZE = 2**31 - 1
-
-
-def check_integer(name: str, value: Any, least: int, most: int = _MAX_SIZE) -> int:
-    if (
-        isinstance(value, bool)
-        or not isinstance(value, Integral)
-        or not least <= int(value) <= most
-    ):
-        limits = f"of at least {least}" if most == _MAX_SIZE else f"from {least} to {most}"
-        raise ValueError(f"{name} must be an integer {limits}; found {value!r}.")
-    return int(value)
 
 
 @dataclass(frozen=True)
@@ -29,6 +17,7 @@ class TableConfig:
     Parameters
     ----------
     name : str
+        What `table_name` calls it.
     vocabulary_size : int
         The number of rows, V.
     dimension : int
@@ -59,6 +48,19 @@ class TableConfig:
             return np.arange(s, self.vocabulary_size, n)
         size, n_larger = divmod(self.vocabulary_size, n)
         return s * size + min(s, n_larger) + np.arange(size + (s < n_larger))
+
+
+Config = TableConfig | Sequence[TableConfig]
+
+
+def read_config(config: Config) -> tuple[TableConfig, ...]:
+    tables: tuple[Any, ...] = tuple(config) if isinstance(config, Sequence) else (config,)
+    if not tables or not all(isinstance(table, TableConfig) for table in tables):
+        raise ValueError(f"A config is a TableConfig or a list of them; found {config!r}.")
+    names = [table.name for table in tables]
+    if len(set(names)) < len(names):
+        raise ValueError(f"Every table needs a name of its own; found {names}.")
+    return tables
 
 
 def locate(table: TableConfig, num_shards: int) -> Array:

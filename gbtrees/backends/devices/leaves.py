@@ -7,20 +7,18 @@ import numpy as np
 from gbtrees.backends.devices.config import TableConfig
 from gbtrees.backends.devices.replica import replica_of
 from gbtrees.backends.devices.state import DeviceState
-from gbtrees.backends.devices.tables import ShardedTable, Tables
+from gbtrees.backends.devices.tables import ShardedTable
 from gbtrees.ops.buckets import Array
 from gbtrees.ops.ensemble import Trees
 
 
 def load_leaves(state: DeviceState, values: Array, accumulators: Array) -> ShardedTable:
     config, n_shards = TableConfig("leaves", *values.shape), len(state.devices)
-    tables = Tables(state, config)
+    table = ShardedTable(state, config)
     for shard in range(n_shards):
         rows = config.shard_rows(n_shards, shard)
-        tables.load_proximal_adagrad_parameters(
-            values[rows], accumulators[rows], n_shards, shard, table_name=config.name
-        )
-    return tables.find(table_name=config.name)
+        table.load(values[rows], accumulators[rows], n_shards, shard)
+    return table
 
 
 def load_model(state: DeviceState, trees: Trees, accumulators: Array) -> DeviceState:

@@ -69,16 +69,24 @@ class DeviceState:
 
 def new_state(mixed_precision: bool = False, devices: Sequence[Any] | None = None) -> DeviceState:
     """A state with no model yet, by default on every device that JAX sees."""
-    devices = tuple(jax.devices() if devices is None else devices)
-    if not devices or len(set(devices)) < len(devices):
-        raise ValueError(f"devices must list at least one device, and none twice; found {devices}.")
+    devices = read_devices(jax.devices() if devices is None else devices)
+    state = DeviceState(None, devices, mixed_precision, devices[0].platform == "tpu")
+    ids = np.arange(len(devices), dtype=np.int32)
+    return replace(state, id=state.join(list(ids[:, None]), SPLIT))
+
+
+def read_devices(given: Sequence[Any]) -> tuple[Any, ...]:
+    devices = tuple(given) if isinstance(given, Sequence | np.ndarray) else ()
+    are_devices = all(isinstance(device, jax.Device) for device in devices)
+    if not (devices and are_devices and len(set(devices)) == len(devices)):
+        raise ValueError(
+            f"devices must list at least one of jax.devices(), and none twice; found {given!r}."
+        )
     if any(device.process_index != jax.process_index() for device in devices):
         raise ValueError(
             f"gbtrees cannot use devices on several hosts, and JAX runs on {jax.process_count()}."
         )
-    state = DeviceState(None, devices, mixed_precision, devices[0].platform == "tpu")
-    ids = np.arange(len(devices), dtype=np.int32)
-    return replace(state, id=state.join(list(ids[:, None]), SPLIT))
+    return devices
 
 
 class Program:

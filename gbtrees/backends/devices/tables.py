@@ -3,7 +3,7 @@
 The shards that are loaded and retrieved need not be the devices' own: rows go where they belong.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -11,14 +11,20 @@ import jax
 import numpy as np
 from numpy.typing import ArrayLike
 
+from gbtrees.backends.counts import check_integer
 from gbtrees.backends.devices.adagrad import Rule, gather_parameters, sparse_apply
-from gbtrees.backends.devices.config import TableConfig, check_integer, locate
+from gbtrees.backends.devices.config import Config, TableConfig, locate, read_config
 from gbtrees.backends.devices.shapes import padded, size_class
-from gbtrees.backends.devices.state import SPLIT, DeviceArray, DeviceState, Slots
+from gbtrees.backends.devices.state import (
+    SPLIT,
+    DeviceArray,
+    DeviceState,
+    Slots,
+    new_state,
+    read_devices,
+)
 from gbtrees.ops.buckets import Array
 from gbtrees.ops.checks import as_float32, as_int32
-
-Config = TableConfig | Sequence[TableConfig]
 
 _FEWEST_ROWS = 256
 _MOST_NAMED = 8
@@ -34,8 +40,8 @@ class ShardedTable:
         empty = Slots(np.zeros(shape, np.float32), np.ones(shape, np.float32))
         self._shards: list[Slots] = [empty] * len(state.devices)
 
-    def load(self, slots: Slots, num_shards: int, shard_id: int) -> None:
-        ids = self.config.shard_rows(num_shards, shard_id)
+    def load(self, parameters: Array, accumulators: Array, num_shards: int, shard_id: int) -> None:
+        slots, ids = Slots(parameters, accumulators), self.config.shard_rows(num_shards, shard_id)
         for name, array in slots._asdict().items():
             self._check_shard(name, array, len(ids), f"Shard {shard_id} of {num_shards}")
         devices, rows = self.places[:, ids]
@@ -46,7 +52,7 @@ class ShardedTable:
             self._shards[d] = jax.device_put(shard, self._state.devices[d])
         self._is_loaded[ids], self._n_shards = True, num_shards
 
-    def retrieve(self, num_shards: int, shard_id: int) -> Slots:
+    def retrieve(self, num_shards: int, shard_id: int) -> tuple[Array, Array]:
         ids = self.config.shard_rows(num_shards, shard_id)
         if not self._is_loaded[ids].all():
             raise self._missing(f"retrieve shard {shard_id} of {num_shards}")
@@ -55,7 +61,7 @@ class ShardedTable:
         for d in np.unique(devices):
             for found, held in zip(slots, jax.device_get(self._shards[d]), strict=True):
                 found[devices == d] = held[rows[devices == d]]
-        return slots
+        return slots.parameters, slots.accumulators
 
     def whole(self, purpose: str) -> DeviceState:
         """The state whose optimizer is this table, all of which must be there."""
@@ -91,6 +97,8 @@ class ShardedTable:
 
     def _read_ids(self, ids: ArrayLike, name: str) -> Array:
         rows, size = as_int32(ids, name, (None,)), self.config.vocabulary_size
+        if np.asarray(ids).dtype == bool:
+            raise ValueError(f"{name} must hold integers, but is a mask. Use numpy.flatnonzero.")
         for i in np.flatnonzero((rows < 0) | (rows >= size))[:1]:
             raise ValueError(
                 f"{name}[{i}] is {rows[i]}, but table {self.config.name!r} has {size} rows."
@@ -118,24 +126,15 @@ class ShardedTable:
 
 
 class Tables:
-    """Configured tables. `gbtrees.embedding` has one set for the process, and each fit its own."""
+    """The tables that `gbtrees.embedding` has configured."""
 
-    def __init__(self, state: DeviceState, config: Config) -> None:
-        self.devices, self.config = state.devices, read_config(config)
-        self._tables = [ShardedTable(state, table) for table in self.config]
-
-    def load_proximal_adagrad_parameters(
-        self, parameters: Array, accumulators: Array, num_shards: int, shard_id: int, **table: Any
-    ) -> None:
-        self.find(**table).load(Slots(parameters, accumulators), num_shards, shard_id)
-
-    def retrieve_proximal_adagrad_parameters(
-        self, num_shards: int, shard_id: int, **table: Any
-    ) -> Slots:
-        return self.find(**table).retrieve(num_shards, shard_id)
+    def __init__(self, config: Config, devices: Sequence[Any] | None) -> None:
+        self._config, state = read_config(config), new_state(devices=devices)
+        self._devices = state.devices
+        self._tables = [ShardedTable(state, table) for table in self._config]
 
     def find(self, table_id: int = -1, table_name: str = "") -> ShardedTable:
-        names = [table.name for table in self.config]
+        names = [table.name for table in self._config]
         if (check_integer("table_id", table_id, -1) == -1) == (table_name == ""):
             raise ValueError(
                 f"Give exactly one of table_id and table_name; found table_id={table_id} and "
@@ -147,22 +146,17 @@ class Tables:
             raise ValueError(f"There is no table {asked!r}. The configured tables are {known}.")
         return self._tables[names.index(table_name) if table_id < 0 else table_id]
 
-    def check_config(self, config: Config) -> None:
-        if (given := read_config(config)) != self.config:
-            raise ValueError(
-                f"The config {list(given)} conflicts with the tables that are configured, "
-                f"{list(self.config)}. To drop those, call gbtrees.embedding.reset()."
-            )
-
-
-def read_config(config: Config) -> tuple[TableConfig, ...]:
-    tables: tuple[Any, ...] = tuple(config) if isinstance(config, Iterable) else (config,)
-    if not tables or not all(isinstance(table, TableConfig) for table in tables):
-        raise ValueError(f"A config is a TableConfig or a list of them; found {config!r}.")
-    names = [table.name for table in tables]
-    if len(set(names)) < len(names):
-        raise ValueError(f"Every table needs a name of its own; found {names}.")
-    return tables
+    def require_same(self, config: Config | None, devices: Sequence[Any] | None) -> None:
+        """None stands for what is configured."""
+        for name, given, own in (
+            ("config", self._config if config is None else read_config(config), self._config),
+            ("devices", self._devices if devices is None else read_devices(devices), self._devices),
+        ):
+            if given != own:
+                raise ValueError(
+                    f"{name}={list(given)} conflicts with what is configured, {list(own)}. To "
+                    "drop those tables, call gbtrees.embedding.reset()."
+                )
 
 
 def read_rule(lr: float, l1: float, l2: float) -> Rule:
