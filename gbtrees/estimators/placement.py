@@ -4,7 +4,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, TypeVar
 
-from gbtrees.backends.cluster.spec import ClusterSpec
+from gbtrees.backends.cluster.spec import ClusterSpec, layout_of
 from gbtrees.backends.rows import Backend
 from gbtrees.backends.threads import ThreadBackend
 from gbtrees.data.table import Table
@@ -29,7 +29,7 @@ def run_update(estimator: Parameterized, update: Callable[[Backend], Result]) ->
     """Call `update` with the place of the leaf table. It is called again if a server is lost."""
     if estimator.cluster is not None:
         open_cluster = cluster_support(estimator).open_cluster
-        if estimator.cluster.n_parameter_servers:
+        if layout_of(estimator.cluster).n_servers:
             with open_cluster(estimator.cluster) as cluster:
                 return cluster.persevere(update)
     with open_backend(estimator) as backend:

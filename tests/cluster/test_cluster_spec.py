@@ -1,10 +1,11 @@
 import json
+import pickle
 
 import dask
 import pytest
 
 from gbtrees.backends.cluster.manifest import manifest
-from gbtrees.backends.cluster.spec import ClusterSpec
+from gbtrees.backends.cluster.spec import ClusterSpec, layout_of
 
 
 @pytest.mark.parametrize(
@@ -19,8 +20,20 @@ from gbtrees.backends.cluster.spec import ClusterSpec
     ],
 )
 def test_a_tier_fixes_counts_and_machines(spec, counts, machine):
-    assert (spec.n_workers, spec.n_parameter_servers) == counts
-    assert spec.worker_machine == machine
+    layout = layout_of(spec)
+    assert (layout.n_workers, layout.n_servers) == counts
+    assert layout.worker == machine
+
+
+def test_a_spec_shows_only_its_arguments():
+    spec = ClusterSpec()
+    assert {name for name in dir(spec) if not name.startswith("_")} == vars(spec).keys()
+
+
+def test_a_pickled_spec_opens_though_it_lacks_later_fields():
+    stored = b"cgbtrees\nClusterSpec\n)\x81}(Vscale_tier\nVCUSTOM\nVworkers\nI3\nub."
+    assert pickle.loads(stored) == ClusterSpec("CUSTOM", workers=3)
+    assert b"backends" not in pickle.dumps(ClusterSpec())
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+import dask
 import numpy as np
 import pytest
 from distributed import LocalCluster
@@ -12,7 +13,8 @@ from scipy import sparse
 from tasks import task
 
 from gbtrees import ClusterSpec
-from gbtrees.backends.cluster import rows
+from gbtrees.backends.cluster import backend, rows
+from gbtrees.backends.cluster.spec import layout_of
 from gbtrees.data import encoders
 from gbtrees.training import grower
 
@@ -36,8 +38,19 @@ def test_every_tier_trains_the_single_process_model(address, monkeypatch, spec, 
     estimator = estimator_for("binary", preset=preset, n_estimators=3, n_bags=2)
     arguments = {"X": X, "y": target_for("binary", y)}
     fit_both(estimator, replace(spec, address=address), arguments, X=cut(X, 100, 100, 450))
-    counts = spec.n_workers, spec.n_parameter_servers
-    assert sizes == ({counts} if spec.n_parameter_servers else set())
+    n_workers, n_servers, *_ = layout_of(spec)
+    assert sizes == ({(n_workers, n_servers)} if n_servers else set())
+
+
+def test_a_custom_spec_with_no_count_takes_all_workers_at_dasks_address(address, monkeypatch):
+    sizes, close = [], backend.Session.close
+    monkeypatch.setattr(
+        backend.Session, "close", lambda it: (sizes.append(len(it.workers)), close(it))
+    )
+    with dask.config.set({"scheduler-address": address}):
+        spec = ClusterSpec("CUSTOM", parameter_servers=2)
+        estimator_for(n_estimators=1, cluster=spec).fit(*numbers())
+    assert sizes == [3]
 
 
 @pytest.mark.parametrize("n_servers", [0, 2])

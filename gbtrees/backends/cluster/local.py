@@ -13,7 +13,7 @@ from dask.system import CPU_COUNT
 from distributed.system import MEMORY_LIMIT
 
 from gbtrees.backends.cluster.errors import ClusterError
-from gbtrees.backends.cluster.spec import ClusterSpec, Machine
+from gbtrees.backends.cluster.spec import ClusterSpec, Machine, layout_of
 
 SERVER_PREFIX = "parameter-server"  # of the name of a Dask worker that is meant to be one
 
@@ -23,9 +23,10 @@ _SECONDS_TO_CLOSE = 20
 @contextmanager
 def local_cluster(spec: ClusterSpec) -> Iterator[str]:
     """Start the processes of `spec`, and give the address of their scheduler."""
+    layout = layout_of(spec)
     processes = [
-        *_processes("worker", spec.n_workers, spec.worker_machine),
-        *_processes(SERVER_PREFIX, spec.n_parameter_servers, spec.parameter_server_machine),
+        *_processes("worker", layout.n_workers, layout.worker),
+        *_processes(SERVER_PREFIX, layout.n_servers, layout.server),
     ]
     script = Path(__file__).with_name("supervisor.py")
     inherited = {

@@ -3,10 +3,9 @@
 import re
 from typing import Any
 
-from gbtrees.backends.cluster.spec import ClusterSpec, Machine
+from gbtrees.backends.cluster.spec import ClusterSpec, Layout, Machine, layout_of
 
-DEFAULT_IMAGE = "gbtrees:latest"  # as docs/cluster.md builds it from the Dockerfile
-
+_DEFAULT_IMAGE = "gbtrees:latest"  # as docs/cluster.md builds it from the Dockerfile
 _MAX_NAME = 63 - len("-scheduler")  # the operator names a service after the job
 _PORT, _PORT_NAME = 8786, "tcp-comm"  # the operator expects both
 _PATIENCE = {"name": "DASK_GBTREES__WORKER_TIMEOUT", "value": "10m"}  # pods may wait for nodes
@@ -29,8 +28,8 @@ def manifest(spec: ClusterSpec, command: list[str], name: str) -> dict[str, Any]
         raise ValueError(
             f"A manifest starts its own scheduler, so it cannot use the address {spec.address!r}."
         )
-    image = spec.image or DEFAULT_IMAGE
-    job = _container("job", image, command, spec.master_machine) | {"env": [dict(_PATIENCE)]}
+    image, layout = spec.image or _DEFAULT_IMAGE, layout_of(spec)
+    job = _container("job", image, command, layout.master) | {"env": [dict(_PATIENCE)]}
     return {
         "apiVersion": "kubernetes.dask.org/v1",
         "kind": "DaskJob",
@@ -38,20 +37,20 @@ def manifest(spec: ClusterSpec, command: list[str], name: str) -> dict[str, Any]
         "spec": {
             "job": {"spec": {"restartPolicy": "Never", "containers": [job]}},
             "cluster": {
-                "spec": {"worker": _workers(spec, image), "scheduler": _scheduler(name, image)}
+                "spec": {"worker": _workers(layout, image), "scheduler": _scheduler(name, image)}
             },
         },
     }
 
 
-def _workers(spec: ClusterSpec, image: str) -> dict[str, Any]:
-    machine = spec.worker_machine
-    if spec.n_parameter_servers:
-        machine = Machine(*map(max, machine, spec.parameter_server_machine))
+def _workers(layout: Layout, image: str) -> dict[str, Any]:
+    machine = layout.worker
+    if layout.n_servers:
+        machine = Machine(*map(max, machine, layout.server))
     command = ["dask", "worker", "--name", "$(DASK_WORKER_NAME)", "--no-dashboard"]
     command += ["--nthreads", str(machine.n_threads), "--memory-limit", f"{machine.mebibytes}MiB"]
     return {
-        "replicas": spec.n_workers + spec.n_parameter_servers,
+        "replicas": layout.n_workers + layout.n_servers,
         "spec": {"containers": [_container("worker", image, command, machine)]},
     }
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeVar
 from gbtrees.backends.cluster.errors import ClusterError, LostError
 from gbtrees.backends.cluster.local import SERVER_PREFIX
 from gbtrees.backends.cluster.remote import Place
-from gbtrees.backends.cluster.spec import CUSTOM, ClusterSpec
+from gbtrees.backends.cluster.spec import CUSTOM, ClusterSpec, layout_of
 from gbtrees.backends.cluster.wire import listen, wait_for
 
 Result = TypeVar("Result")
@@ -37,15 +37,15 @@ def assign_roles(client: Any, spec: ClusterSpec | None, patience: float) -> Role
 
     With no `spec`, every Dask worker holds rows, on all of its threads.
     """
-    n_workers, n_servers = (1, 0) if spec is None else (spec.n_workers, spec.n_parameter_servers)
+    n_workers, n_servers = (1, 0) if spec is None else layout_of(spec)[:2]
     addresses = _await_processes(client, n_workers + n_servers, patience)
     processes = _enlist(client, addresses)
-    if spec is None or (spec.scale_tier == CUSTOM and spec.workers is None and spec.address):
+    if spec is None or (spec.scale_tier == CUSTOM and spec.workers is None):
         n_workers = max(len(processes) - n_servers, 1)
     # A process that is short of others takes both roles.
     workers, spare = processes[:n_workers], processes[::-1][:n_servers]
     used = list(dict.fromkeys([*workers, *spare]))
-    most_threads = sys.maxsize if spec is None else spec.worker_machine.n_threads
+    most_threads = sys.maxsize if spec is None else layout_of(spec).worker.n_threads
     return Roles(
         [process.address for process in used],
         [Place(used.index(one), min(one.n_threads, most_threads)) for one in workers],

@@ -2,8 +2,9 @@
 
 import re
 from dataclasses import KW_ONLY, dataclass
-from numbers import Integral
 from typing import NamedTuple
+
+from gbtrees.backends.counts import check_integer
 
 CUSTOM = "CUSTOM"
 
@@ -20,7 +21,6 @@ _TIERS = {
     "PREMIUM_1": _Tier(1, 4, "n1-standard-4"),
     CUSTOM: _Tier(1, 0, "n1-standard-4"),  # what is not given
 }
-SCALE_TIERS = tuple(_TIERS)
 
 _MEBIBYTES_PER_CORE = {
     "n1": {"standard": 3840, "highmem": 6656, "highcpu": 921},
@@ -47,7 +47,17 @@ class Machine(NamedTuple):
     mebibytes: int
 
 
-def machine_of(machine_type: str, name: str = "A machine type") -> Machine:
+class Layout(NamedTuple):
+    """What a `ClusterSpec` comes to."""
+
+    n_workers: int
+    n_servers: int
+    master: Machine
+    worker: Machine
+    server: Machine
+
+
+def _machine_of(machine_type: str, name: str) -> Machine:
     """The size of a Compute Engine machine type, which errors call `name`."""
     text = _LEGACY_TYPES.get(machine_type, machine_type)
     if own := re.fullmatch(r"(?:\w+-)?custom-([1-9]\d*)-([1-9]\d*)", text):
@@ -70,9 +80,11 @@ class ClusterSpec:
     scale_tier : {"BASIC", "STANDARD_1", "PREMIUM_1", "CUSTOM"}, default="BASIC"
         One worker with no parameter server, with one, or with four; or the counts given.
     workers, parameter_servers : int, optional
-        For "CUSTOM" only. 1 and 0 if not given.
+        For "CUSTOM" only. If not given, there is no server, and 1 worker or all of a running
+        scheduler's.
     address : str, optional
-        A running Dask scheduler. Without one, processes start on this machine for each fit.
+        A running Dask scheduler. The tier still says how many of its workers are used. Without
+        one, processes start on this machine for each fit.
     master_type, worker_type, parameter_server_type : str, optional
         For "CUSTOM" only. A machine type sets the threads and memory of a process, as far as its
         host has them. "n1-standard-4" if not given.
@@ -91,9 +103,9 @@ class ClusterSpec:
     image: str | None = None
 
     def __post_init__(self) -> None:
-        if self.scale_tier not in SCALE_TIERS:
+        if not isinstance(self.scale_tier, str) or self.scale_tier not in _TIERS:
             raise ValueError(
-                f"scale_tier must be one of {', '.join(SCALE_TIERS)}; found {self.scale_tier!r}."
+                f"scale_tier must be one of {', '.join(_TIERS)}; found {self.scale_tier!r}."
             )
         given = [name for name in (*_COUNTS, *_TYPES) if getattr(self, name) is not None]
         if given and self.scale_tier != CUSTOM:
@@ -102,43 +114,20 @@ class ClusterSpec:
                 f"To set {' and '.join(given)}, use the scale tier CUSTOM."
             )
         for name, least in _COUNTS.items():
-            self._check_count(name, least)
+            if (count := getattr(self, name)) is not None:
+                object.__setattr__(self, name, check_integer(name, count, least, _MOST_PROCESSES))
         for name in ("address", "image", *_TYPES):
             value = getattr(self, name)
             if value is not None and not (isinstance(value, str) and value.strip()):
                 raise ValueError(f"{name} must be text that is not empty; found {value!r}.")
             if value is not None and name in _TYPES:
-                machine_of(value, name)
+                _machine_of(value, name)
 
-    def _check_count(self, name: str, least: int) -> None:
-        count = getattr(self, name)
-        if count is None:
-            return
-        if isinstance(count, bool) or not isinstance(count, Integral) or int(count) < least:
-            raise ValueError(f"{name} must be an integer of at least {least}; found {count!r}.")
-        if int(count) > _MOST_PROCESSES:
-            raise ValueError(f"{name} must be at most {_MOST_PROCESSES}; found {count}.")
-        object.__setattr__(self, name, int(count))
 
-    @property
-    def n_workers(self) -> int:
-        return self.workers or _TIERS[self.scale_tier].workers
-
-    @property
-    def n_parameter_servers(self) -> int:
-        return self.parameter_servers or _TIERS[self.scale_tier].parameter_servers
-
-    @property
-    def master_machine(self) -> Machine:
-        return self._machine(self.master_type)
-
-    @property
-    def worker_machine(self) -> Machine:
-        return self._machine(self.worker_type)
-
-    @property
-    def parameter_server_machine(self) -> Machine:
-        return self._machine(self.parameter_server_type)
-
-    def _machine(self, machine_type: str | None) -> Machine:
-        return machine_of(machine_type or _TIERS[self.scale_tier].machine_type)
+def layout_of(spec: ClusterSpec) -> Layout:
+    tier = _TIERS[spec.scale_tier]
+    return Layout(
+        spec.workers or tier.workers,
+        spec.parameter_servers or tier.parameter_servers,
+        *(_machine_of(getattr(spec, name) or tier.machine_type, name) for name in _TYPES),
+    )
