@@ -22,7 +22,8 @@ def lazy_on_dask(method: Method) -> Method:
         model, stand_in = bare_copy(self, n_jobs=self.n_jobs or 1), bare_copy(self)
         model._fitted_state = stand_in._fitted_state = self._fitted
         stand_in._raw = lambda *_: np.empty((0, len(self._fitted.fit.model.link.base)))
-        function = functools.partial(_call, model, method.__name__)
+        # Not by its name: a subclass's method that called this one would be applied twice.
+        function = functools.partial(_call, predict, model)
         return map_rows(function, X, offset, method(stand_in, None))
 
     return cast(Method, predict)
@@ -33,5 +34,5 @@ def bare_copy(estimator: Any, **changes: Any) -> Any:
     return type(estimator)(**estimator.get_params(deep=False) | changes)
 
 
-def _call(model: Any, name: str, X: Any, offset: Any) -> Any:
-    return getattr(model, name)(X, offset=offset)
+def _call(predict: Callable[..., Any], model: Any, X: Any, offset: Any) -> Any:
+    return predict(model, X, offset=offset)

@@ -1,5 +1,6 @@
 """The arguments of `fit` as slices on a cluster's workers: sent from memory, or read there."""
 
+import threading
 import warnings
 from collections.abc import Callable
 from dataclasses import replace
@@ -12,8 +13,8 @@ from sklearn.base import is_classifier
 from sklearn.utils import _safe_indexing
 
 from gbtrees.backends.cluster.backend import Session, open_cluster
+from gbtrees.backends.cluster.joining import count_rows
 from gbtrees.backends.cluster.loading import Runs, load, run_starts, share_out
-from gbtrees.backends.cluster.partitions import count_rows
 from gbtrees.data.merging import ROW_IN_ERROR, end_to_end, merge_groups, merge_schemas, survey
 from gbtrees.data.schema import Schema
 from gbtrees.data.slices import Slices
@@ -21,7 +22,7 @@ from gbtrees.data.targets import has_columns, learn_labels, read_weights
 from gbtrees.estimators.arguments import Given, Reading, constraints_of, dataset_of, has_validation
 from gbtrees.estimators.lazy import bare_copy
 from gbtrees.estimators.state import Fitted
-from gbtrees.estimators.targets import Labels, Target, class_weights
+from gbtrees.estimators.targets import Labels, Target, check_labels_repeat, class_weights
 from gbtrees.losses.base import Loss
 from gbtrees.ops.buckets import Array
 from gbtrees.training.dataset import Dataset
@@ -33,6 +34,9 @@ if TYPE_CHECKING:
 __all__ = ["open_cluster", "reader_on_workers", "sender"]
 
 _ARGUMENTS = Given._fields[:-1]
+
+# Two `catch_warnings` that overlap leave the process swallowing all warnings for good.
+_CATCHING = threading.Lock()
 
 
 def sender(reading: Reading) -> Callable[[Session], Reading]:
@@ -126,12 +130,14 @@ class _Spread:
     def learn_target(
         self, estimator: "GBTrees", previous: Fitted | None, classes: Any
     ) -> tuple[Target, Array]:
-        """The target and an example, from a stand-in for `y`: its first row, or all its labels."""
+        """The target and an example, from the first row of `y` and the labels of all its rows."""
         y = self._givens.collect(_first_target)[0]
         if is_classifier(estimator) and previous is None and classes is None and not has_columns(y):
             labels = self._map(self._givens, lambda own: learn_labels(own.y, count_rows(own.X))[0])
-            y = end_to_end(labels.collect(np.asarray))
-        return estimator._read_target(y, 1 if y is None else count_rows(y), None, previous, classes)
+            found = end_to_end(labels.collect(np.asarray))
+            classes = learn_labels(found, len(found))[0]
+            check_labels_repeat(classes, sum(self._spans.collect(len)))
+        return estimator._read_target(y, 1, None, previous, classes)
 
     def read(self, schema: Schema, target: Target, on_unseen: str) -> Sliced:
         """The rows, still without class weights."""
@@ -162,7 +168,7 @@ def _reporting(item: Any, span: range, function: Callable[..., Any], *args: Any)
     def recounted(message: Any) -> str:
         return ROW_IN_ERROR.sub(lambda row: f" in row {span.start + int(row[1])}", str(message))
 
-    with warnings.catch_warnings(record=True) as caught:
+    with _CATCHING, warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", UserWarning)
         try:
             result = function(item, *args)

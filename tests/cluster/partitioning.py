@@ -17,9 +17,12 @@ def cut(data, *cuts):
     if not isinstance(data, pd.DataFrame | pd.Series):
         chunks = tuple(np.diff(ends).tolist()), *data.shape[1:]
         return da.from_array(data, chunks, asarray=False)
+    return from_partitions(*(data.iloc[start:stop] for start, stop in pairwise(ends)))
+
+
+def from_partitions(*parts):
     with dask.config.set({"dataframe.convert-string": False}):
-        parts = [dask.delayed(data.iloc[start:stop]) for start, stop in pairwise(ends)]
-        return dd.from_delayed(parts, meta=data.iloc[:0], verify_meta=False)
+        return dd.from_delayed([*map(dask.delayed, parts)], parts[0].iloc[:0], verify_meta=False)
 
 
 def assert_same_fit(found, expected):

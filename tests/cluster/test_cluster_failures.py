@@ -1,10 +1,15 @@
 """Losing processes, and closing what was started."""
 
+import asyncio
+import copy
 import os
 import shutil
 import signal
 import subprocess
+import threading
 import time
+import warnings
+from concurrent.futures import ThreadPoolExecutor
 
 import dask
 import dask.array as da
@@ -12,6 +17,7 @@ import distributed.system
 import numpy as np
 import psutil
 import pytest
+from distributed import Client
 from distributed.core import Status
 from numpy.testing import assert_array_equal
 from partitioning import assert_same_fit, cut
@@ -20,8 +26,8 @@ from sklearn.base import clone
 
 import gbtrees
 from gbtrees import ClusterSpec
-from gbtrees.backends.cluster import leaves, loading, wire
-from gbtrees.estimators import recovery
+from gbtrees.backends.cluster import leaves, tasks, wire
+from gbtrees.estimators import recovery, spreading
 
 N_PROCESSES = 5
 
@@ -135,7 +141,7 @@ def test_a_worker_that_stays_paused_is_an_error_and_no_hang(client, on, monkeypa
         if dask_worker.name == "worker-1":
             dask_worker.status = Status[name]
 
-    monkeypatch.setattr(loading, "_LONGEST_PAUSE", 0)
+    monkeypatch.setattr(tasks, "_LONGEST_PAUSE", 0)
     X, y = numbers()
     client.run(set_status, "paused")
     try:
@@ -150,6 +156,59 @@ def test_an_interrupted_fit_leaves_nothing_on_the_workers(client, on, after_roun
     with pytest.raises(KeyboardInterrupt):
         estimator_for(cluster=on(3, 2)).fit(*numbers())
     assert eventually(lambda: not any(client.run(lambda: len(wire.SESSIONS)).values()))
+
+
+def test_a_kept_error_keeps_no_partition_on_the_workers(client, on):
+    def count_tasks(dask_scheduler):
+        return sum(str(key).startswith("kept-") for key in dask_scheduler.tasks)
+
+    X = da.from_delayed(dask.delayed(np.ones)((9, 2), dask_key_name="kept-X"), (9, 2), float)
+    with pytest.raises(ValueError, match="inconsistent") as raised:
+        estimator_for(cluster=on(1)).fit(X, np.arange(8))
+    assert eventually(lambda: not client.run_on_scheduler(count_tasks)), raised
+
+
+def test_tasks_may_print_more_than_a_pipe_holds(client):
+    assert client.submit(os.write, 1, b" " * 100_000).result(timeout=60) == 100_000
+
+
+def test_an_asynchronous_client_is_an_error_and_no_hang(address):
+    async def fit():
+        async with Client(address, asynchronous=True):
+            X, y = numbers()
+            with pytest.raises(ValueError, match="asynchronous"):
+                estimator_for().fit(cut(X, 100), y)
+
+    asyncio.run(fit())
+
+
+def test_fits_on_several_threads_do_not_disturb_each_other(on):
+    X, y = numbers()
+
+    def fit(factor, X=X, cluster=None):
+        return estimator_for(n_estimators=2, cluster=cluster).fit(X, factor * y)
+
+    settings = copy.deepcopy(dask.config.config)
+    with ThreadPoolExecutor(2) as pool:
+        models = list(pool.map(lambda factor: fit(factor, cut(X, 100), on(2, 1)), [1, -3]))
+    for model, factor in zip(models, [1, -3], strict=True):
+        assert_same_fit(model, fit(factor))
+    assert dask.config.config == settings
+    with pytest.raises(ValueError, match="No clients"):
+        Client.current()
+
+
+def test_slices_that_are_read_at_once_leave_the_warning_filters_alone():
+    first_began, second_began, filters = threading.Event(), threading.Event(), warnings.filters
+
+    def read(function):
+        return pool.submit(spreading._reporting, None, range(1), function)
+
+    with ThreadPoolExecutor(2) as pool:
+        first = read(lambda _: (first_began.set(), second_began.wait(0.1)))
+        first_began.wait()
+        read(lambda _: (second_began.set(), first.result())).result()
+    assert warnings.filters is filters
 
 
 def test_a_cluster_listens_on_loopback_only(client):

@@ -12,13 +12,14 @@ import pandas as pd
 import pytest
 from inside import assert_same_model
 from numpy.testing import assert_array_equal
-from partitioning import assert_same_fit, cut, fit_both
+from partitioning import assert_same_fit, cut, fit_both, from_partitions
 from samples import estimator_for, fitted, mixed_frame, numbers, target_for
 from sklearn.exceptions import NotFittedError
 from tasks import task
 
+from gbtrees import GBTreesRegressor
 from gbtrees.backends.cluster import leaves, wire
-from gbtrees.data import inference
+from gbtrees.data import inference, limits
 from gbtrees.data.merging import merge_schemas, survey
 from gbtrees.data.reading import learn_table
 from gbtrees.data.slices import Slices
@@ -55,6 +56,68 @@ def test_the_slices_schemas_merge_into_that_of_the_whole(name, monkeypatch):
 def test_kinds_that_clash_only_across_slices_are_refused():
     with pytest.raises(ValueError, match=r"'c' mixes kinds of value, such as 1\.5 and 'a'"):
         merged_schema(pd.DataFrame({"c": [1.5, 2.5, "a", "b"]}))
+
+
+def test_partitions_of_unlike_types_give_one_model_on_any_number_of_workers(on):
+    def categories(*pieces, ordered=False):
+        return [pd.Categorical(piece, ordered=ordered) for piece in pieces]
+
+    blank, large = [np.nan] * 3, 2**60 + np.arange(3)
+    columns = {
+        "blank categories": categories(blank, [*"aba"], [*"cbc"]),
+        "ordered": categories([*"aba"], [*"cbc"], [*"ddb"], ordered=True),
+        "coded by number": categories([1, 2, 1], [1, np.nan, 5], [7, 2, 2]),
+        "partly coded": [*categories([*"aba"]), [*"cbc"], blank],
+        "large": [large, blank, large + 9],
+        "widening": [[1, 2, 3], [1.5, np.nan, 2], [True, False, True]],
+    }
+    parts = [pd.DataFrame({name: own[i] for name, own in columns.items()}) for i in range(3)]
+    X = pd.concat([part.astype(object) for part in parts]).astype({"coded by number": "category"})
+    lazy = from_partitions(parts[0], parts[1].iloc[:0], *parts[1:])
+    for n_workers in 1, 2, 3:
+        model = fit_both(estimator_for(), on(n_workers), {"X": X, "y": np.arange(9) ** 2}, X=lazy)
+    assert_array_equal(model.predict(lazy).compute(scheduler="sync"), model.predict(X))
+
+
+@pytest.mark.parametrize("n_workers", [1, 2])
+def test_partitions_with_other_columns_are_refused(on, n_workers):
+    frame = pd.DataFrame(numbers(8, 3)[0], columns=[*"abc"])
+    model = estimator_for(n_estimators=1).fit(frame, frame).set_params(cluster=on(n_workers))
+    swapped = from_partitions(frame[:4], frame[4:][[*"bac"]])
+    with pytest.raises(ValueError, match=r"partitions of y .* partition 1 has \['b', 'a', 'c'\]"):
+        model.fit(frame, swapped)
+    with pytest.raises(ValueError, match="same columns in the same order"):
+        model.score(frame, swapped)
+    with pytest.raises(ValueError, match="partitions of X must have the same columns"):
+        model.fit(from_partitions(frame[:4], frame[4:][["a"]]), frame)
+
+
+def test_the_limits_on_classes_and_rows_count_all_rows(on, monkeypatch):
+    X, labels = numbers()[0], np.arange(600)
+    model = estimator_for("labels", n_estimators=1, max_depth=1)
+    fit_both(model, on(1), {"X": X, "y": labels % 120}, X=cut(X, 100))
+    with pytest.raises(ValueError, match="400 classes in 600 rows"):
+        model.set_params(cluster=on(3)).fit(cut(X, 100), labels % 400)
+    monkeypatch.setattr(limits, "MAX_ROWS", 599)
+    with pytest.raises(ValueError, match="600 rows, more than the limit"):
+        model.fit(cut(X, 100), labels % 2)
+
+
+def test_a_blank_query_is_refused_by_row(on):
+    ranker, X, y, _ = task("ranking", cluster=on(2))
+    groups = pd.Series(np.arange(400) // 10, dtype="string").mask(np.arange(400) == 300)
+    with pytest.raises(ValueError, match=r"groups contains NaN .* in row 300"):
+        ranker.fit(X, y, groups=cut(groups, 300))
+
+
+def test_a_wrapper_that_could_hold_a_collection_is_read_in_memory():
+    class Wrapper(np.ndarray):  # as xarray's DataArray
+        def __dask_graph__(self):
+            return None
+
+    X, y = numbers()
+    model = fitted("regression", X.view(Wrapper), y)
+    assert_array_equal(model.predict(X.view(Wrapper)), model.predict(X), strict=True)
 
 
 def test_files_are_read_by_the_workers_of_the_current_client(client, tmp_path):
@@ -166,6 +229,34 @@ def test_a_lazy_prediction_keeps_the_model_that_it_was_asked_of(client):
     assert_array_equal(client.compute(found).result(), expected)
     with pytest.raises(NotFittedError):
         estimator_for().predict(lazy)
+
+
+def test_a_subclass_may_change_a_lazy_prediction_once():
+    class Doubled(GBTreesRegressor):
+        def predict(self, X, **options):
+            return 2 * super().predict(X, **options)
+
+    X, y = numbers()
+    model = Doubled(preset="plain", n_estimators=2).fit(X, y)
+    assert_array_equal(model.predict(cut(X, 100)).compute(scheduler="sync"), model.predict(X))
+
+
+def test_lazy_offsets_reach_their_own_rows_or_are_refused():
+    X, y = numbers()
+    frame, offset = pd.DataFrame(X, columns=["chunks", *"bcde"]), pd.Series(y)
+    model, unnamed = fitted("regression", frame, y), fitted("regression", X, y)
+    for found in (
+        model.predict(cut(frame, 100), offset=cut(y, 100)),
+        unnamed.predict(cut(X, 100), offset=cut(offset, 100)),
+        unnamed.predict(cut(X, 100), offset=cut(y, 7, 300)),
+        unnamed.predict(cut(X, 100), offset=offset.astype("Float64")),
+    ):
+        assert_array_equal(found.compute(scheduler="sync"), model.predict(frame, offset=y))
+    with pytest.raises(ValueError, match="X has 600 rows but offset has 599"):
+        unnamed.predict(cut(X, 100), offset=y[1:])
+    for unlike in y, cut(y, 0, 200), cut(np.r_[1, y], 1, 101):
+        with pytest.raises(ValueError, match="partitioned as X is"):
+            model.predict(cut(frame, 0, 100), offset=unlike).compute(scheduler="sync")
 
 
 @pytest.mark.parametrize("kind", ["squared_error", "multiclass"])

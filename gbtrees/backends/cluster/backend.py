@@ -116,6 +116,11 @@ def open_cluster(spec: ClusterSpec | None) -> Iterator[Cluster]:
         if not is_usable:
             address = address or stack.enter_context(local_cluster(spec or _whole_machine()))
             client = stack.enter_context(closing(Client(address, set_as_default=False)))
+        elif client.asynchronous:
+            raise ValueError(
+                "A fit would block the event loop of Dask's current client, which is asynchronous. "
+                "Call fit through asyncio.to_thread, or use a client that is not."
+            )
         yield Cluster(client, spec)
 
 

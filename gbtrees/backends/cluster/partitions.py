@@ -4,13 +4,24 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
+from gbtrees.backends.cluster.joining import count_rows, heading_of, joined, require_same_columns
+from gbtrees.data.targets import read_columns
 from gbtrees.ops.buckets import Array
+
+_UNLIKE_OFFSET = "offset must be one number, or a Dask collection partitioned as X is."
 
 
 def is_collection(value: Any) -> bool:
-    return hasattr(type(value), "__dask_graph__")
+    # Wrappers such as xarray's have the method too, even around data in memory.
+    return hasattr(type(value), "__dask_graph__") and any(
+        parent.__module__.startswith("dask.") for parent in type(value).__mro__
+    )
+
+
+def _is_array(value: Any) -> bool:
+    """Asked of the type, since a frame has an attribute for each column."""
+    return is_collection(value) and hasattr(type(value), "chunks")
 
 
 def partitions_of(collection: Any) -> list[Any]:
@@ -19,11 +30,11 @@ def partitions_of(collection: Any) -> list[Any]:
     They are not optimised: ``frame[columns]`` and ``frame["y"]`` would each get a graph of its own,
     and after a shuffle, an order of its own.
     """
-    if hasattr(collection, "chunks") and collection.ndim:
+    if _is_array(collection) and collection.ndim:
         if max(collection.numblocks[1:], default=1) > 1:
             collection = collection.rechunk(dict.fromkeys(range(1, collection.ndim), -1))
         return collection.to_delayed(optimize_graph=False).ravel().tolist()
-    if hasattr(collection, "divisions") and hasattr(collection, "index"):
+    if hasattr(type(collection), "divisions") and hasattr(collection, "index"):
         return _partitions_of_frame(collection)
     raise TypeError(f"Expected a Dask frame, series or array; found {type(collection).__name__}.")
 
@@ -51,25 +62,9 @@ def computed(*values: Any) -> tuple[Any, ...]:
     import dask
 
     (parts,) = dask.compute([partitions_of(one) if is_collection(one) else [] for one in values])
+    for own, value in zip(parts, values, strict=True):
+        require_same_columns(map(heading_of, own), f"a Dask {type(value).__name__}")
     return tuple(joined(own) if own else one for own, one in zip(parts, values, strict=True))
-
-
-def count_rows(partition: Any) -> int:
-    return partition.shape[0] if hasattr(partition, "shape") else len(partition)
-
-
-def joined(partitions: Sequence[Any]) -> Any:
-    """The partitions as one, as computing their collection would give them."""
-    if len(partitions) == 1:
-        return partitions[0]
-    if sparse.issparse(partitions[0]):
-        return sparse.vstack(partitions, "csr")
-    if isinstance(partitions[0], np.ndarray):
-        is_masked = any(map(np.ma.isMaskedArray, partitions))
-        return (np.ma if is_masked else np).concatenate(partitions)
-    from dask.dataframe.dispatch import concat
-
-    return concat(list(partitions), uniform=True, ignore_index=True)
 
 
 def map_rows(function: Callable[[Any, Any], Array], X: Any, offset: Any, empty: Array) -> Any:
@@ -78,22 +73,31 @@ def map_rows(function: Callable[[Any, Any], Array], X: Any, offset: Any, empty: 
     import dask.array as da
 
     partitions = partitions_of(X)
-    lengths = X.chunks[0] if hasattr(X, "chunks") else [np.nan] * len(partitions)
-    offsets = [offset] * len(partitions)
-    if offset is not None and not np.isscalar(offset):
-        if not np.isnan(lengths).any():
-            offset = da.asarray(offset).rechunk({0: lengths})
-        offsets = partitions_of(offset) if is_collection(offset) else []
-    if len(offsets) != len(partitions):
-        raise ValueError("offset must be one number, or a Dask collection partitioned as X is.")
+    lengths = X.chunks[0] if _is_array(X) else [np.nan] * len(partitions)
     shared = dask.delayed(_Shared(function, empty), traverse=False)  # in the graph once
     blocks = [
         da.from_delayed(
             dask.delayed(_Shared.apply)(shared, *own), (n, *empty.shape[1:]), meta=empty
         )
-        for n, *own in zip(lengths, partitions, offsets, strict=True)
+        for n, *own in zip(lengths, partitions, _offsets_for(lengths, offset), strict=True)
     ]
     return da.concatenate(blocks, allow_unknown_chunksizes=True)
+
+
+def _offsets_for(lengths: Sequence[Any], offset: Any) -> list[Any]:
+    """The offsets of each partition of so many rows, which is NaN where it is unknown."""
+    import dask.array as da
+
+    if offset is None or np.isscalar(offset):
+        return [offset] * len(lengths)
+    n_rows = sum(lengths)
+    if not (is_collection(offset) or np.isnan(n_rows)):
+        offset = da.from_array(read_columns(offset, n_rows, "offset"), -1)
+    if _is_array(offset) and offset.ndim and offset.shape[0] == n_rows:
+        offset = offset.rechunk({0: lengths})
+    if not is_collection(offset) or len(offsets := partitions_of(offset)) != len(lengths):
+        raise ValueError(_UNLIKE_OFFSET)
+    return offsets
 
 
 class _Shared:
@@ -101,4 +105,6 @@ class _Shared:
         self._function, self._empty = function, empty
 
     def apply(self, X: Any, offset: Any) -> Array:
+        if np.ndim(offset) and count_rows(offset) != count_rows(X):
+            raise ValueError(_UNLIKE_OFFSET)
         return self._function(X, offset) if count_rows(X) else self._empty

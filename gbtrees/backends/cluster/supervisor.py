@@ -2,7 +2,8 @@
 
 In a process of its own, a local cluster ends with the fit however that ends, leaves the user's Dask
 settings alone, and does not import the user's main module again. Its one argument is JSON:
-``[[name, threads, bytes of memory], ...]``. It prints the scheduler's address.
+``[[name, threads, bytes of memory], ...]``. It prints the scheduler's address, and all else goes to
+standard error.
 """
 
 import asyncio
@@ -37,7 +38,7 @@ _SETTINGS = {
 }
 
 
-async def _supervise(processes: list[tuple[str, int, int]], folder: str) -> None:
+async def _supervise(processes: list[tuple[str, int, int]], folder: str, pipe: int) -> None:
     shared: dict[str, Any] = {
         "host": _HOST,
         "protocol": "tls" if Security().require_encryption else "tcp",
@@ -52,18 +53,21 @@ async def _supervise(processes: list[tuple[str, int, int]], folder: str) -> None
         ]
         stack.push_async_callback(lambda: asyncio.gather(*(nanny.close(1) for nanny in nannies)))
         await asyncio.gather(*nannies)
-        print(scheduler.address, flush=True)
+        os.write(pipe, f"{scheduler.address}\n".encode())
         await asyncio.to_thread(os.read, sys.stdin.fileno(), 1)
 
 
 def main() -> None:
+    # Nobody reads the pipe after the address, so tasks that printed to it would block for good.
+    pipe = os.dup(sys.stdout.fileno())
+    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
     logging.getLogger("distributed").setLevel(logging.CRITICAL)
     dask.config.set(_SETTINGS)
     if get_mp_context().get_start_method() == "forkserver":
         multiprocessing.set_forkserver_preload(["gbtrees.estimators.spreading"])
     with tempfile.TemporaryDirectory(prefix="gbtrees-") as folder:
         dask.config.set({"temporary-directory": folder})
-        asyncio.run(_supervise(json.loads(sys.argv[1]), folder))
+        asyncio.run(_supervise(json.loads(sys.argv[1]), folder, pipe))
 
 
 if __name__ == "__main__":
