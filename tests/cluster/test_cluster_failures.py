@@ -5,6 +5,7 @@ import copy
 import os
 import shutil
 import signal
+import socket
 import subprocess
 import threading
 import time
@@ -166,6 +167,16 @@ def test_a_kept_error_keeps_no_partition_on_the_workers(client, on):
     with pytest.raises(ValueError, match="inconsistent") as raised:
         estimator_for(cluster=on(1)).fit(X, np.arange(8))
     assert eventually(lambda: not client.run_on_scheduler(count_tasks)), raised
+
+
+def test_an_address_with_no_scheduler_leaves_no_thread():
+    before = set(threading.enumerate())
+    with socket.socket() as deaf, dask.config.set({"distributed.comm.timeouts.connect": "100ms"}):
+        deaf.bind(("127.0.0.1", 0))
+        spec = ClusterSpec(address=f"tcp://127.0.0.1:{deaf.getsockname()[1]}")
+        with pytest.raises(OSError, match="Timed out trying to connect"):
+            estimator_for(cluster=spec).fit(*numbers())
+    assert eventually(lambda: set(threading.enumerate()) <= before)
 
 
 def test_tasks_may_print_more_than_a_pipe_holds(client):

@@ -115,13 +115,23 @@ def open_cluster(spec: ClusterSpec | None) -> Iterator[Cluster]:
     with ExitStack() as stack:
         if not is_usable:
             address = address or stack.enter_context(local_cluster(spec or _whole_machine()))
-            client = stack.enter_context(closing(Client(address, set_as_default=False)))
+            client = stack.enter_context(closing(_Client(address, set_as_default=False)))
         elif client.asynchronous:
             raise ValueError(
                 "A fit would block the event loop of Dask's current client, which is asynchronous. "
                 "Call fit through asyncio.to_thread, or use a client that is not."
             )
         yield Cluster(client, spec)
+
+
+class _Client(Client):
+    def start(self, **options: Any) -> None:
+        try:
+            super().start(**options)
+        except BaseException:
+            self.close()
+            self._loop_runner.stop()  # or one that cannot connect leaves a thread and two sockets
+            raise
 
 
 def _current_client() -> Any:
