@@ -159,14 +159,16 @@ def test_an_interrupted_fit_leaves_nothing_on_the_workers(client, on, after_roun
     assert eventually(lambda: not any(client.run(lambda: len(wire.SESSIONS)).values()))
 
 
-def test_a_kept_error_keeps_no_partition_on_the_workers(client, on):
-    def count_tasks(dask_scheduler):
-        return sum(str(key).startswith("kept-") for key in dask_scheduler.tasks)
+def test_a_kept_error_keeps_no_partition_on_the_workers(client):
+    def keys():
+        return set(
+            client.run_on_scheduler(lambda dask_scheduler: [*map(str, dask_scheduler.tasks)])
+        )
 
-    X = da.from_delayed(dask.delayed(np.ones)((9, 2), dask_key_name="kept-X"), (9, 2), float)
-    with pytest.raises(ValueError, match="inconsistent") as raised:
-        estimator_for(cluster=on(1)).fit(X, np.arange(8))
-    assert eventually(lambda: not client.run_on_scheduler(count_tasks)), raised
+    before, X = keys(), da.ones((9, 2))
+    with client.as_current(), pytest.raises(ValueError, match="inconsistent") as raised:
+        estimator_for().fit(X, np.arange(8))
+    assert eventually(lambda: keys() <= before), raised
 
 
 def test_an_address_with_no_scheduler_leaves_no_thread():
