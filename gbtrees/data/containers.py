@@ -65,7 +65,7 @@ def _open(X: Any) -> Container:
         columns = [series for _, series in X.items()]
         return Container(X.shape, X.columns.tolist(), lambda j: frames.from_pandas(columns[j]))
     if isinstance(X, Mapping) and not sparse.issparse(X):  # a DOK matrix is a dict
-        return _open_rows([X])
+        return _open_rows(records.as_one_row(X))
     if isinstance(X, list | tuple):
         return _open_rows(X)
     if sparse.issparse(X):
@@ -96,13 +96,9 @@ def _open_array(X: np.ndarray) -> Container:
 
 
 def _open_rows(X: Sequence[Any]) -> Container:
-    labels = None
-    if len(X) and isinstance(X[0], Mapping):
-        labels, rows = records.split_dicts(X)
-    else:
-        if len(X) and not records.is_row(X[0]):
-            _require_two_dimensions((len(X),))
-        rows = records.checked_rows(X)
+    if len(X) and not (isinstance(X[0], Mapping) or records.is_row(X[0])):
+        _require_two_dimensions((len(X),))
+    labels, rows = records.split_rows(X)
     shape = (len(rows), len(rows[0]) if rows else 0)
     return Container(shape, labels, lambda j: from_objects(row[j] for row in rows), rows=rows)
 

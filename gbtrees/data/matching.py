@@ -2,11 +2,12 @@
 
 import reprlib
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
+from gbtrees.data.cells import kind_of, level_text
 from gbtrees.data.schema import Schema
 
 
@@ -18,11 +19,29 @@ def learn_names(labels: Sequence[Any] | None, width: int) -> tuple[list[str], bo
     return [str(label) for label in labels], True
 
 
+def label_texts(labels: Sequence[Any] | None) -> tuple[str, ...]:
+    """Labels of any type as text, by which a schema can match them; none if two are alike."""
+    texts = tuple(map(_label_text, labels or ()))
+    return texts if len(set(texts)) == len(texts) else ()
+
+
+def _label_text(label: Any) -> str:
+    if isinstance(label, tuple):
+        return f"({', '.join(map(_label_text, label))})"
+    return level_text(label) if kind_of(label) and label == label else str(label)
+
+
+def is_listing(value: Any) -> bool:
+    """An iterator is not: it would be empty in a second fit."""
+    is_scalar = isinstance(value, str | bytes) or getattr(value, "ndim", 1) == 0
+    return isinstance(value, Collection) and not is_scalar
+
+
 def categorical_positions(features: Any, names: Sequence[str], named: bool) -> set[int]:
     """The positions that ``categorical_features`` lists."""
     if features is None or (isinstance(features, str) and features in ("auto", "from_dtype")):
         return set()
-    if isinstance(features, str | bytes) or not isinstance(features, Iterable):
+    if not is_listing(features):
         raise ValueError(
             'categorical_features must be "auto", or a list of names, positions or booleans; '
             f"found {features!r}."
@@ -65,7 +84,9 @@ def match_columns(
 ) -> Sequence[int]:
     """The position in ``X`` of each of the schema's columns."""
     if schema.named and labels is not None and any(isinstance(label, str) for label in labels):
-        return _match_names(labels, schema, owner)
+        return _match_names(labels, schema.names, owner)
+    if labels is not None and _goes_by_label(labels, schema):
+        return _match_names([*map(_label_text, labels)], schema.labels, owner)
     if width != len(schema.columns):
         raise ValueError(
             f"X has {width} features, but {owner} is expecting {len(schema.columns)} features "
@@ -74,15 +95,30 @@ def match_columns(
     return range(width)
 
 
-def _match_names(labels: Sequence[Any], schema: Schema, owner: str) -> list[int]:
+def _goes_by_label(labels: Sequence[Any], schema: Schema) -> bool:
+    texts = tuple(map(_label_text, labels)) if schema.labels else ()
+    if texts == schema.labels or set(texts).isdisjoint(schema.labels):
+        return False
+    if texts != tuple(map(str, range(len(texts)))):
+        return True
+    # pandas numbers the columns of a frame that was given no labels.
+    if set(texts) == set(schema.labels):
+        raise ValueError(
+            f"The columns of X are numbered from 0, but in fit their order was "
+            f"{_listed(schema.labels)}. Put them in that order, or pass an array."
+        )
+    return False
+
+
+def _match_names(labels: Sequence[Any], names: Sequence[str], owner: str) -> list[int]:
     _refuse_duplicates(labels)
     positions = {label: j for j, label in enumerate(labels)}
-    if absent := [name for name in schema.names if name not in positions]:
-        known = set(schema.names)
+    if absent := [name for name in names if name not in positions]:
+        known = set(names)
         extra = [label for label in labels if label not in known]
         fix = f"Add them, or rename its other columns: {_listed(extra)}." if extra else "Add them."
         raise ValueError(f"X lacks columns that {owner} saw in fit: {_listed(absent)}. {fix}")
-    return [positions[name] for name in schema.names]
+    return [positions[name] for name in names]
 
 
 def _refuse_duplicates(labels: Sequence[Any]) -> None:

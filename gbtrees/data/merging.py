@@ -33,7 +33,7 @@ def merge_schemas(
 ) -> Schema:
     """`keep` masks the rows that shape the schema."""
     schemas, large = zip(*surveys, strict=True)
-    if any(schema.names != schemas[0].names for schema in schemas):
+    if len({(schema.names, schema.labels) for schema in schemas}) > 1:
         raise ValueError("The partitions of X do not all have the same columns.")
     columns = []
     for j, found in enumerate(zip(*(schema.columns for schema in schemas), strict=True)):
@@ -43,7 +43,7 @@ def merge_schemas(
         else:
             witnesses = X.collect(_witnesses, j, keep, X.each(found), bool(levels))
             columns.append(_learn_from(found[0].name, end_to_end(witnesses)))
-    return Schema(tuple(columns), schemas[0].named)
+    return replace(schemas[0], columns=tuple(columns))
 
 
 def _has_large_integers(vector: Vector) -> bool:

@@ -43,7 +43,8 @@ def learn_columns(
     for j in sorted(declared) if _is_plain_matrix(container.matrix) else range(width):
         vectors[j] = prepared(container.vector(j), j in declared)
         columns[j] = learn_column(names[j], vectors[j], keep)
-    return Schema(tuple(columns), named), vectors
+    labels = () if named else matching.label_texts(container.labels)
+    return Schema(tuple(columns), named, labels), vectors
 
 
 def read_table(
@@ -57,13 +58,13 @@ def read_table(
     if type(X) is pd.Series and schema.named and set(schema.names) <= set(X.index):
         X = X.to_dict()  # one row of a frame
     if type(X) is dict or (isinstance(X, Mapping) and not sparse.issparse(X)):
-        X = [X]
+        X = records.as_one_row(X)
     if schema.named and type(X) in (list, tuple) and X and isinstance(X[0], (dict, Mapping)):
         return _read_rows(records.pick_from_dicts(X, schema), schema, on_unseen)
     container = open_container(X)
     positions = matching.match_columns(container.labels, container.shape[1], schema, owner)
     if container.rows is not None:
-        return _read_rows(container.rows, schema, on_unseen)
+        return _read_rows(records.in_order(container.rows, positions), schema, on_unseen)
     store = _store(container, schema, lambda j: container.vector(positions[j]))
     table = Table(schema, store, container.shape[0])
     if on_unseen != "ignore":

@@ -5,6 +5,7 @@ from itertools import chain
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from gbtrees.data.cells import mismatch, read_cell
 from gbtrees.data.schema import Schema
@@ -20,7 +21,40 @@ def is_row(value: Any) -> bool:
     return sized and not isinstance(value, str | bytes)
 
 
-def checked_rows(rows: Sequence[Any]) -> list[Any]:
+def as_one_row(record: Mapping[Any, Any]) -> list[Any]:
+    if record and all(map(is_row, record.values())):
+        raise ValueError(
+            "X is a dict of columns, but a dict stands for one row. Pass pandas.DataFrame(X)."
+        )
+    return [record]
+
+
+def split_rows(rows: Sequence[Any]) -> tuple[list[Any] | None, list[Sequence[Any]]]:
+    """The labels that dicts, series or named tuples carry, if any, and each row's values."""
+    if len(rows) and _is_labelled(rows[0]):
+        return _split_dicts([_as_dict(row) if _is_labelled(row) else row for row in rows])
+    return None, _checked_rows(rows)
+
+
+def _is_labelled(row: Any) -> bool:
+    if isinstance(row, pd.Series):
+        return bool(row.index.is_unique)
+    # pandas renames a field to "_1" or the like if its column's name is not an identifier.
+    fields = getattr(row, "_fields", "_") if isinstance(row, tuple) else "_"
+    return isinstance(row, Mapping) or not any(field.startswith("_") for field in fields)
+
+
+def _as_dict(row: Any) -> Any:
+    if isinstance(row, tuple):
+        return dict(zip(row._fields, row, strict=True))  # type: ignore[attr-defined]
+    return dict(row.items()) if isinstance(row, pd.Series) else row
+
+
+def in_order(rows: Sequence[Sequence[Any]], positions: Sequence[int]) -> Sequence[Sequence[Any]]:
+    return rows if isinstance(positions, range) else [[row[j] for j in positions] for row in rows]
+
+
+def _checked_rows(rows: Sequence[Any]) -> list[Any]:
     """The rows, each indexable by position, after checking that they are equally long."""
     for index, row in enumerate(rows):
         if not is_row(row) or len(row) != len(rows[0]):
@@ -32,7 +66,7 @@ def checked_rows(rows: Sequence[Any]) -> list[Any]:
     return [row if isinstance(row, list | tuple | np.ndarray) else list(row) for row in rows]
 
 
-def split_dicts(dicts: Sequence[Any]) -> tuple[list[Any], list[Sequence[Any]]]:
+def _split_dicts(dicts: Sequence[Any]) -> tuple[list[Any], list[Sequence[Any]]]:
     """The keys in order of appearance, and each dict's values in that order."""
     keys = list(dict.fromkeys(chain.from_iterable(d for d in dicts if isinstance(d, Mapping))))
     _require_keys(dicts, keys)
@@ -52,7 +86,7 @@ def pick_from_dicts(dicts: Sequence[Any], schema: Schema) -> list[Sequence[Any]]
 def _require_keys(dicts: Sequence[Any], keys: Sequence[Any]) -> None:
     for index, record in enumerate(dicts):
         if not isinstance(record, Mapping):
-            raise TypeError(f"Row 0 of X is a dict but row {index} is a {type(record).__name__}.")
+            raise TypeError(f"Row 0 of X has labels but row {index} is a {type(record).__name__}.")
         if absent := [key for key in keys if key not in record]:
             raise ValueError(
                 f"Row {index} of X lacks the columns {absent}. "

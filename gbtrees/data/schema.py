@@ -50,6 +50,7 @@ class Schema:
 
     columns: tuple[Column, ...]
     named: bool
+    labels: tuple[str, ...] = ()  # as text, if a frame's were not all text already
 
     @cached_property
     def names(self) -> tuple[str, ...]:
@@ -70,14 +71,20 @@ class Schema:
             {"name": c.name, "kind": c.kind, "origin": c.origin, "levels": list(c.levels)}
             for c in self.columns
         ]
-        return {"named": self.named, "columns": columns}
+        labels = {"labels": list(self.labels)} if self.labels else {}
+        return {"named": self.named, "columns": columns, **labels}
 
     @classmethod
     def from_dict(cls, data: Any) -> "Schema":
         """Rebuild a schema from ``to_dict``'s data; raise ValueError on anything else."""
         _require_fields(data, {"named": bool, "columns": list})
-        schema = cls(tuple(map(_column_from_dict, data["columns"])), data["named"])
-        _require(bool(schema.columns), "it has no columns")
+        columns, labels = tuple(map(_column_from_dict, data["columns"])), data.get("labels", [])
+        _require(bool(columns), "it has no columns")
+        _require(
+            type(labels) is list and all(type(x) is str for x in labels), "a label is not text"
+        )
+        _require(len(set(labels)) == len(labels) in (0, len(columns)), "its labels do not fit")
+        schema = cls(columns, data["named"], tuple(labels))
         _require(len(set(schema.names)) == len(schema.names), "column names repeat")
         return schema
 

@@ -116,8 +116,8 @@ def read_weights(
     return weights
 
 
-def learn_labels(y: Any, n_rows: int, sample_weight: Any = None) -> tuple[np.ndarray, np.ndarray]:
-    """The sorted classes, and each row's int32 index among them. Weights remove no class."""
+def learn_labels(y: Any, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
+    """The sorted classes, and each row's int32 index among them."""
     vector = _open(y, n_rows, "y")
     if isinstance(vector, Typed) and vector.values.dtype.kind == "f":
         _refuse_continuous(vector.present()[:_GLANCE].tolist())

@@ -56,7 +56,7 @@ class GBTreesClassifier(Sets, ClassifierMixin, GBTrees):
     @property
     def classes_(self) -> Array:
         """The labels, sorted. For a multilabel target, the positions of its columns."""
-        return _classes(self._fitted)
+        return _classes(self._fitted).copy()
 
     @lazy_on_dask
     def predict(self, X: Any, *, offset: Any = None) -> Array:

@@ -9,6 +9,7 @@ from sklearn.metrics import d2_pinball_score, r2_score
 from sklearn.utils import Tags
 
 from gbtrees.backends.cluster.partitions import computed
+from gbtrees.data.matching import is_listing
 from gbtrees.estimators.intervals import Intervals
 from gbtrees.estimators.numeric import PredictsNumbers
 from gbtrees.estimators.parameters import DESCRIPTION, Auto, estimator
@@ -90,7 +91,7 @@ class GBTreesRegressor(Intervals, RegressorMixin, PredictsNumbers):
 
 
 def _read_quantiles(given: Any) -> float | list[float]:
-    if isinstance(given, str) or not np.iterable(given):
+    if not is_listing(given):
         return check("quantile", given, FRACTION)
     quantiles = [check("Each quantile", value, FRACTION) for value in given]
     if not quantiles or quantiles != sorted(set(quantiles)):

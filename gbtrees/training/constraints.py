@@ -1,6 +1,6 @@
 """Monotone and interaction constraints: from the user's columns to the features made of them."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations
@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from gbtrees.data.features import Features
-from gbtrees.data.matching import column_positions
+from gbtrees.data.matching import column_positions, is_listing
 from gbtrees.data.schema import Schema
 from gbtrees.ops.buckets import Array
 from gbtrees.ops.features import VALUE
@@ -68,17 +68,15 @@ def read_constraints(
     return Constraints(tuple(directions) if any(directions) else (), groups)
 
 
-def _is_listing(value: Any) -> bool:
-    return isinstance(value, Iterable) and not isinstance(value, str | bytes)
-
-
 def _read_directions(given: Any, schema: Schema) -> list[int]:
     if isinstance(given, Mapping):
         positions = column_positions(given, schema.names, schema.named, "monotonic_cst")
         by_position = dict(zip(positions, given.values(), strict=True))
         given = [by_position.get(j, 0) for j in range(len(schema.columns))]
     is_by_name = any(isinstance(key, str) for key in getattr(given, "keys", tuple)())  # a Series
-    values = list(given) if _is_listing(given) and not is_by_name else None
+    values = (
+        list(given) if is_listing(given) and not (is_by_name or isinstance(given, Set)) else None
+    )
     if values is None or len(values) != len(schema.columns):
         raise ValueError(
             "monotonic_cst must be a dict by column, or a list with a value for each of the "
@@ -105,7 +103,7 @@ def _read_groups(given: Any, schema: Schema) -> tuple[tuple[int, ...], ...]:
         if n_columns ** (size + 1) // size > _MAX_GROUP_BITS:
             raise ValueError(f"{n_columns} columns are too many for interaction_cst={given!r}.")
         return tuple(combinations(range(n_columns), size))
-    if isinstance(given, Mapping) or not (_is_listing(given) and all(map(_is_listing, given))):
+    if isinstance(given, Mapping) or not (is_listing(given) and all(map(is_listing, given))):
         raise ValueError(
             'interaction_cst must be "pairwise", "no_interactions", or a list of lists of columns; '
             f"found {given!r}."

@@ -252,11 +252,46 @@ def test_polars_names_are_not_patterns():
 
 
 def test_unnamed_columns_are_matched_by_position():
-    schema = learn_table(pd.DataFrame({"a": [0], 1: [0]})).schema
+    schema = learn_table(pd.DataFrame([[0, 0]])).schema
     assert (schema.names, schema.named) == (("x0", "x1"), False)
     assert_array_equal(values(read_table(pd.DataFrame({"b": [1], "a": [2]}), schema)), [[1], [2]])
     with pytest.raises(ValueError, match="X has 1 features, but Tree is expecting 2 features"):
         read_table(np.ones((3, 1)), schema, owner="Tree")
+
+
+@pytest.mark.parametrize(
+    "labels", [[0, 1, 2], [7, 3, 5], ["a", 0, 1.5], [("a", 1), ("a", 2), ("b", 1)], [NOON, 1, None]]
+)
+def test_labels_that_are_not_text_are_matched_too(labels):
+    X = pd.DataFrame([[1, 2, 3]], columns=pd.Index(labels, object))
+    schema = Schema.from_dict(learn_table(X).schema.to_dict())
+    moved = X.iloc[:, [2, 0, 1]]
+    for rows in (moved, moved.to_dict("records"), X.to_numpy(), pd.DataFrame(X.to_numpy())):
+        assert_array_equal(values(read_table(rows, schema)), [[1], [2], [3]])
+    with pytest.raises(ValueError, match="lacks columns"):
+        read_table(moved.set_axis([*moved.columns[:2], "other"], axis=1), schema)
+
+
+def test_default_labels_in_another_order_than_in_fit_are_refused():
+    schema = learn_table(pd.DataFrame([[1, 2]], columns=[1, 0])).schema
+    with pytest.raises(ValueError, match=r"in fit their order was \['1', '0'\]"):
+        read_table(pd.DataFrame([[1, 2]]), schema)
+
+
+def test_rows_that_carry_names_are_matched_by_them():
+    schema = learn_table(pd.DataFrame({"a": [0], "b": [0]})).schema
+    X = pd.DataFrame({"b": [2, 4], "a": [1, 3]})
+    for rows in ([X.iloc[0], X.iloc[1, ::-1]], list(X.itertuples())):
+        assert_array_equal(values(read_table(rows, schema)), [[1, 3], [2, 4]])
+    renamed = list(pd.DataFrame({"not a name": [1], "b": [2]}).itertuples(index=False))
+    assert_array_equal(values(read_table(renamed, schema)), [[1], [2]])
+
+
+def test_a_dict_of_columns_is_told_apart_from_a_row():
+    columns = {"a": [1, 2], "b": np.ones(2)}
+    for read in (learn_table, lambda X: read_table(X, learn_table(pd.DataFrame(X)).schema)):
+        with pytest.raises(ValueError, match="a dict stands for one row"):
+            read(columns)
 
 
 @pytest.mark.parametrize("X", [*everywhere(["u", None, "w"]), pandas(["u", None, "w"], "category")])

@@ -49,7 +49,7 @@ def test_numbers_are_float64_from_any_container(wrap):
 )
 def test_labels_and_groups_are_ranked_from_any_container(wrap, low, high, kinds):
     y = wrap([high, low, high])
-    classes, codes = learn_labels(y, 3, sample_weight=[1, 0, 1])
+    classes, codes = learn_labels(y, 3)
     assert classes.tolist() == [low, high] and classes.dtype.kind in kinds
     assert_array_equal(codes, np.array([1, 0, 1], np.int32), strict=True)
     assert_array_equal(read_labels(y, classes, 3), codes, strict=True)

@@ -27,7 +27,7 @@ BAD_VALUES = {
     "subsample": [0, 1.01],
     "max_features": [0.0, 2, "sqrt"],
     "max_bins": [1, 256],
-    "categorical_features": [[99], ["absent"], [True]],
+    "categorical_features": [[99], ["absent"], [True], iter([0])],
     "derived_features": ["yes", 1],
     "on_unseen": ["error"],
     "n_bags": [0, 10**6],
@@ -38,8 +38,8 @@ BAD_VALUES = {
     "random_state": [-1, 2**32, 0.5, "seed"],
     "n_jobs": [0, 1.5],
     "verbose": ["loud"],
-    "monotonic_cst": [1, [1], [2] * 5, {"absent": 1}, {0: "up"}, "11111"],
-    "interaction_cst": ["all", [0, 1], [[99]], [["absent"]], {0: [1]}],
+    "monotonic_cst": [1, [1], [2] * 5, {"absent": 1}, {0: "up"}, "11111", iter([0] * 5)],
+    "interaction_cst": ["all", [0, 1], [[99]], [["absent"]], {0: [1]}, iter([[0]]), [iter([0])]],
     "scoring": ["best", ["roc_auc"], 3],
     "backend": ["cuda", None],
     "mixed_precision": [True, "yes"],
@@ -53,7 +53,9 @@ def test_every_parameter_has_bad_values_listed():
 
 
 @pytest.mark.parametrize(
-    ("name", "value"), [(n, v) for n, values in BAD_VALUES.items() for v in values], ids=str
+    ("name", "value"),
+    [(n, v) for n, values in BAD_VALUES.items() for v in values],
+    ids=lambda value: str(value).split(" at 0x")[0],
 )
 def test_a_bad_value_is_refused_by_name(name, value):
     with pytest.raises(ValueError, match=name):
