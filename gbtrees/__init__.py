@@ -32,6 +32,12 @@ __all__ = [
     "warm_up",
 ]
 
+
+def __dir__() -> list[str]:
+    """The subpackages are internal, so completion does not offer them."""
+    return [*__all__, "__version__"]
+
+
 # Pickles name a class by its module, so they must name one that never moves.
 for _public in map(globals().get, __all__):
     if isinstance(_public, type):

@@ -42,6 +42,8 @@ def to_narwhals(data: Any) -> Any:
     """``data`` as a narwhals DataFrame or Series, or None if it is neither."""
     import narwhals as nw
 
+    if hasattr(data, "__dask_graph__") and hasattr(data, "columns"):
+        raise TypeError("This method does not take a Dask frame. Call its compute() first.")
     wrapped = nw.from_native(data, pass_through=True, allow_series=True)
     if isinstance(wrapped, nw.LazyFrame):
         raise TypeError(f"Found a lazy {type(data).__name__}. Collect it into a frame first.")

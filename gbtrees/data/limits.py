@@ -3,7 +3,7 @@
 MAX_ROWS = 2**31 - 1  # rows' places among levels and folds are int32
 MAX_COLUMNS = 2**22  # a sparse entry's cell is a uint32, with room left for derived features
 MAX_CLASSES = 10_000  # also the most labels, targets or quantiles
-MAX_OFFSET = 1e9  # of one that is added to float32 logits in training
+MAX_OFFSET = 1e4  # of one that is added to logits in training, whose float32 steps are then 0.001
 
 
 def check_shape(n_rows: int, n_columns: int) -> None:

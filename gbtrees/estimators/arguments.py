@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from gbtrees.data.limits import MAX_CLASSES, MAX_OFFSET
+from gbtrees.data.matching import categorical_positions
 from gbtrees.data.schema import Schema
 from gbtrees.data.table import Table
 from gbtrees.data.targets import read_groups, read_offsets
@@ -18,6 +19,9 @@ from gbtrees.training.trainer import Scorer
 
 if TYPE_CHECKING:
     from gbtrees.estimators.base import GBTrees
+
+
+_OWN_UNITS = CUSTOM, "identity"  # such a loss judges its offsets by the size of its steps
 
 
 class Given(NamedTuple):
@@ -61,7 +65,7 @@ def dataset_of(
         raise ValueError(f"y needs {loss.n_logits(y)} outputs, over the limit of {MAX_CLASSES}.")
     groups = read_groups(given.groups, n_rows, f"groups{given.suffix}")
     offsets = offsets_of(given.offset, n_rows, loss.n_logits(y), loss.output, given.suffix)
-    if offsets is not None and not (loss.subtracts_offsets or loss.name == CUSTOM):
+    if offsets is not None and not (loss.is_of_errors or (loss.name, loss.output) == _OWN_UNITS):
         is_sound, name = abs(offsets) <= MAX_OFFSET, f"offset{given.suffix}"
         loss.require(is_sound, offsets, name, f"offsets within ±{MAX_OFFSET:g}")
     return Dataset(table, y, target.weigh(y, weights), groups, offsets)
@@ -85,7 +89,17 @@ def constraints_of(
     constraints = read_constraints(*asked, schema, n_logits)
     if previous is not None:
         _check_continuity(previous, target, n_logits, constraints)
+        _check_categories(estimator.categorical_features, schema)
     return constraints
+
+
+def _check_categories(asked: Any, schema: Schema) -> None:
+    for j in sorted(categorical_positions(asked, schema.names, schema.named)):
+        if schema.columns[j].kind != "category":
+            raise ValueError(
+                "A fitted model cannot go on training after categorical_features changed: "
+                f"{schema.names[j]!r} was not a category. Change it back, or fit a clone."
+            )
 
 
 def _check_continuity(

@@ -21,16 +21,17 @@ except ImportError:  # before scikit-learn 1.9
 
 @contextmanager
 def calling_back(
-    estimator: Any, given: Given, state_of: Callable[[Fit], Fitted]
+    estimator: Any, given: Given, held: Given, state_of: Callable[[Fit], Fitted]
 ) -> Iterator[Listener | None]:
     """Use it inside a method that has `with_callbacks`, which tears the callbacks down."""
     if not {"_skl_callbacks", "_parent_callback_ctx"} & vars(estimator).keys():
         yield None
         return
-    per_row = {name: getattr(given, name) for name in ("sample_weight", "groups", "offset")}
-    metadata = {name: values for name, values in per_row.items() if values is not None}
-    shared = {"estimator": estimator, "X": given.X, "y": given.y, "metadata": metadata}
     root = estimator._init_callback_context(max_subtasks=None, sequential_subtasks=False)
+    begins, ends = (
+        {"estimator": estimator, "X": given.X, "y": given.y, "metadata": metadata}
+        for metadata in _metadata_by_hook(root, given, held)
+    )
     members: dict[int, Any] = {}
     rounds: dict[int, Any] = {}
 
@@ -46,10 +47,23 @@ def calling_back(
             rounds[event.member] = members[event.member].subcontext("round", event.n_rounds)
         task = (rounds if event.stage.startswith("round") else members)[event.member]
         if event.stage.endswith("ends"):
-            return task.call_on_fit_task_end(**shared, reconstruction_attributes=attributes)
-        task.call_on_fit_task_begin(**shared, reconstruction_attributes=attributes)
+            return task.call_on_fit_task_end(**ends, reconstruction_attributes=attributes)
+        task.call_on_fit_task_begin(**begins, reconstruction_attributes=attributes)
         return False
 
-    root.call_on_fit_task_begin(**shared)
+    root.call_on_fit_task_begin(**begins)
     yield listen
-    root.call_on_fit_task_end(**shared, reconstruction_attributes={})
+    root.call_on_fit_task_end(**ends, reconstruction_attributes={})
+
+
+def _metadata_by_hook(root: Any, given: Given, held: Given) -> Iterator[dict[str, Any]]:
+    """For the beginning of a task, and for its end."""
+    named = {
+        n + rows.suffix: getattr(rows, n) for rows in (given, held) for n in Given._fields[:-1]
+    }
+    names = {name for name, values in named.items() if values is not None} - {"X", "y"}
+    router = getattr(root, "_callbacks_routing", None)  # from scikit-learn 1.10, if routing is on
+    for hook in ("on_fit_task_begin", "on_fit_task_end"):
+        # Anything more would be refused, by the router or by a callback's scorer.
+        wanted = names & {"sample_weight"} if router is None else router.consumes(hook, names)
+        yield {name: named[name] for name in wanted}

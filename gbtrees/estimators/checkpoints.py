@@ -95,7 +95,10 @@ def rescuing(estimator: "GBTrees", journal: Journal) -> Iterator[None]:
 def _identity(
     estimator: "GBTrees", job: Job, state: Fitted, data: Sliced, validation: Sliced | None
 ) -> dict[str, Any]:
-    """All that the model depends on, under the names that an error gives."""
+    """All that the model depends on, under the names that an error gives.
+
+    An absent name counts as None, so make that the usual value of a new one.
+    """
     classes = None if state.classes is None else labels_to_dict(state.classes)
     described = json.dumps([data.schema.to_dict(), classes])
     identity = {
@@ -109,6 +112,8 @@ def _identity(
         "monotonic_cst": job.constraints.directions,
         "interaction_cst": job.constraints.groups,
         "random_state": job.seed if isinstance(estimator.random_state, Integral) else None,
+        "ndcg_at": getattr(job.loss, "cutoff", None),
+        "mixed_precision": bool(estimator.mixed_precision) or None,
         "warm start": job.previous and _digest(job.previous),
     }
     return json.loads(json.dumps(identity))
@@ -141,11 +146,13 @@ def _read(path: Path, identity: dict[str, Any], previous: Fit | None) -> Fitted 
     with path.open("rb") as file:
         stored = from_file(file, f"The checkpoint {str(path)!r}")
     record, found = stored.fitted.fit, stored.checkpoint or {}
-    if found == identity and record.progress:
+    differing = ", ".join(
+        name for name in identity | found if found.get(name) != identity.get(name)
+    )
+    if not differing and record.progress:
         return stored.fitted
     if found and previous is not None and _digest(previous) == _digest(record):
         return None
-    differing = ", ".join(name for name, value in identity.items() if found.get(name) != value)
     fault = f"is from a fit with other data or parameters: {differing}" if found else "is a model"
     raise ValueError(
         f"The checkpoint {str(path)!r} {fault}. Delete it, or choose another checkpoint_dir."

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
-from sklearn import model_selection
+from sklearn import config_context, model_selection
 from sklearn.base import clone, is_classifier
 from sklearn.metrics import check_scoring, log_loss
 from sklearn.pipeline import Pipeline
@@ -66,6 +66,7 @@ class CrossFit:
         return f"<CrossFit of {len(self.models)} folds, score {score}>"
 
 
+@config_context(enable_metadata_routing=False)  # the arguments reach the last step unrequested
 def cross_fit(
     model: Any,
     X: Any,
@@ -170,8 +171,9 @@ def _read_target(estimator: GBTrees, y: Any, n_rows: int) -> tuple[Any, Array, A
 
 def _fit(model: Any, rows: _Rows) -> Any:
     prefix = final_step(model)[0]
-    given = {prefix + name: getattr(rows, name) for name in ("groups", "sample_weight", "offset")}
-    return clone(model).fit(rows.X, rows.y, **{k: v for k, v in given.items() if v is not None})
+    per_row = {name: getattr(rows, name) for name in ("groups", "sample_weight", "offset")}
+    given = {prefix + name: values for name, values in per_row.items() if values is not None}
+    return clone(model).fit(rows.X, rows.y, **given)
 
 
 def _bound(model: Any, offset: Any, groups: Array | None = None) -> Any:

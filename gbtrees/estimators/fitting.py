@@ -39,7 +39,7 @@ def fit_estimator(estimator: "GBTrees", given: Given, held: Given, classes: Any 
     """`held` is the validation rows, or all None. The estimator changes in one step, at the end."""
     is_lazy = any(map(is_collection, (*given, *held)))
     with ExitStack() as stack:
-        fitting = _Fitting(estimator, given, stack)
+        fitting = _Fitting(estimator, given, held, stack)
         arguments = estimator, given, held, fitting.previous, classes
         if estimator.cluster is None and not is_lazy:
             reading = _read_here(*arguments)
@@ -57,8 +57,8 @@ def fit_estimator(estimator: "GBTrees", given: Given, held: Given, classes: Any 
 class _Fitting:
     """One call of `fit`. On a cluster it may take several attempts, each resuming the last."""
 
-    def __init__(self, estimator: "GBTrees", given: Given, stack: ExitStack) -> None:
-        self._estimator, self._given, self._stack = estimator, given, stack
+    def __init__(self, estimator: "GBTrees", given: Given, held: Given, stack: ExitStack) -> None:
+        self._estimator, self._rows, self._stack = estimator, (given, held), stack
         self._parameters = read_parameters(vars(estimator))
         self._n_threads = count_threads(estimator.n_jobs)
         check("on_unseen", estimator.on_unseen, one_of("ignore", "warn", "raise"))
@@ -92,7 +92,7 @@ class _Fitting:
 
     def _open_listeners(self, state_of: Callable[[Fit], Fitted]) -> list[Listener]:
         listeners = [
-            self._stack.enter_context(calling_back(self._estimator, self._given, state_of)),
+            self._stack.enter_context(calling_back(self._estimator, *self._rows, state_of)),
             _on_round_ends(self._stack.enter_context(progress_bar(self._verbose))),
         ]
         return [listener for listener in listeners if listener is not None]

@@ -67,7 +67,7 @@ class Updating:
         pace, given = check("pace", pace, PENALTY), Given(X, y, sample_weight, groups, offset)
         with _LOCKS.setdefault(self, threading.RLock()):
             if not self.__sklearn_is_fitted__():
-                fit_estimator(self, given, Given(None, None), classes)
+                fit_estimator(self, given, Given(None, None, suffix="_val"), classes)
                 return self
             old, given = self._fitted, Given(*computed(*given))
             fitted, data, target = _read_with_new_levels(self, given, old, classes)

@@ -57,7 +57,7 @@ class Loss(ABC):
     is_pointwise: ClassVar[bool] = True
     is_groupwise: ClassVar[bool] = False  # whole groups suffice, as on a cluster's worker
     is_path_dependent: ClassVar[bool] = False  # its losses are right only if it sees every round
-    subtracts_offsets: ClassVar[bool] = False  # from `y`, so that it is never given any
+    is_of_errors: ClassVar[bool] = False  # it sees only prediction - y, so offsets come off `y`
 
     def n_logits(self, y: Array) -> int:
         return 1

@@ -18,6 +18,7 @@ from gbtrees.ops.sums import mean
 CUSTOM = "custom"
 
 _LARGEST_LOSS = 2.0**30
+_LARGEST_OFFSET = 1e5  # typical errors; float32 logits then move in steps of 1% of one
 # The target may be tiny, or vary by little beside its size.
 _TO_THE_LAST_BITS = {"xtol": 1e-300, "rtol": 1e-14, "maxiter": 300, "disp": False}
 
@@ -60,7 +61,13 @@ class Custom(Loss):
         if self.output != "identity":
             return self._like.fit_link(y, weights, offsets)
         raw = np.zeros((len(y), self.n_logits(y))) + (0 if offsets is None else offsets)
-        return join_columns([self._fit_column(y, weights, raw, k) for k in range(raw.shape[1])])
+        link = join_columns([self._fit_column(y, weights, raw, k) for k in range(raw.shape[1])])
+        if (abs(raw) > _LARGEST_OFFSET * link.scale).any():
+            raise ValueError(
+                f"offset reaches {abs(raw).max():g}, which would drown errors of about "
+                f"{link.unit:g} in a function's loss. Subtract it from y instead."
+            )
+        return link
 
     def _fit_column(
         self, y: Array, weights: Array | None, raw: Array, k: int

@@ -58,7 +58,7 @@ def _pinball(
 class _OfErrors(Elementwise):
     """Trained on the standardised target."""
 
-    subtracts_offsets = True
+    is_of_errors = True
 
     def check(self, y: Array, name: str) -> None:
         if float(y.max()) - float(y.min()) == math.inf:

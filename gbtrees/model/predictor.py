@@ -11,7 +11,7 @@ from gbtrees.data.features import Features
 from gbtrees.data.sparse import cell_places, sparse_buckets, stays_sparse
 from gbtrees.data.table import Table
 from gbtrees.ops.buckets import Array, Buckets
-from gbtrees.ops.ensemble import FEATURE, Trees, ensemble_of, first_trees, pruning_of
+from gbtrees.ops.ensemble import FEATURE, Trees, first_trees, no_pruning
 from gbtrees.ops.layout import spread_entries
 from gbtrees.ops.machine import aligned_zeros
 from gbtrees.ops.predict import (
@@ -174,5 +174,5 @@ class _Cache:
         self._ids = np.zeros(len(logits), np.int32), np.full(len(logits), -1, np.int32)
 
     def advance(self, trees: Trees) -> Array:
-        advance(trees, pruning_of(ensemble_of(trees)), self._buckets, 0, *self._ids, self._logits)
+        advance(trees, no_pruning(trees), self._buckets, 0, *self._ids, self._logits)
         return self._logits

@@ -143,21 +143,33 @@ def _read_encoder(
 
 
 def _check_definitions(features: Features) -> None:
-    n_columns, n_inputs = len(features.schema.columns), len(features.term_starts) - 1
+    n_inputs = len(features.term_starts) - 1
     is_score = features.definitions[:, 0] == kinds.SCORE
     _require((is_score[1:] >= is_score[:-1]).all(), "a score comes before another kind of feature")
     _require(not is_score.any() or 0 < n_inputs <= (~is_score).sum(), "the scores' inputs are bad")
-    for feature, (kind, first, second) in enumerate(features.definitions.tolist()):
-        n_firsts = {kinds.LOOKUP: len(features.encoders), kinds.SCORE: len(features.terms)}
-        is_sound = 0 <= kind <= kinds.RATIO and 0 <= first < n_firsts.get(kind, n_columns)
-        if is_sound and kind == kinds.LOOKUP:
-            is_sound = 0 <= second < len(features.encoders[first].statistics)
-        elif is_sound and kind == kinds.INDICATOR:
-            column = features.schema.columns[first]
-            is_sound = column.kind == "category" and -1 <= second < len(column.levels)
-        elif kinds.has_two_columns(kind):
-            is_sound &= 0 <= second < n_columns
+    plain = set(features.definitions[features.definitions[:, 0] == kinds.VALUE, 1].tolist())
+    for feature, definition in enumerate(features.definitions.tolist()):
+        is_sound = _is_sound_definition(features, plain, *definition)
         _require(is_sound, f"feature {feature} has a kind or source out of range")
+
+
+def _is_sound_definition(
+    features: Features, plain: set[int], kind: int, first: int, second: int
+) -> bool:
+    """`plain` is the columns that are features as they stand, which are checked in their turn."""
+    columns, encoders = features.schema.columns, features.encoders
+    if kind == kinds.SCORE:
+        return 0 <= first < len(features.terms)
+    if kind == kinds.LOOKUP:
+        return 0 <= first < len(encoders) and 0 <= second < len(encoders[first].statistics)
+    if kinds.has_two_columns(kind):
+        return first in plain and second in plain
+    if not 0 <= first < len(columns):
+        return False
+    if columns[first].kind == "category":
+        return kind == kinds.INDICATOR and -1 <= second < len(columns[first].levels)
+    is_calendar = kind == kinds.CALENDAR and columns[first].kind == "datetime"
+    return kind == kinds.VALUE or (is_calendar and second in kinds.CALENDAR_PARTS)
 
 
 def _check_runs(features: Features) -> None:

@@ -15,3 +15,7 @@ __all__ = [
     "sparse_apply_proximal_adagrad",
     "training_predict",
 ]
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,11 +1,18 @@
 """Arguments of the public ops as arrays that kernels can trust, or a ValueError."""
 
+from numbers import Integral
+
 import numpy as np
 from numpy.typing import ArrayLike
 
 from gbtrees.ops.buckets import Array
 
 Shape = tuple[int | None, ...]  # None stands for any length
+
+
+def check_dimension(logits_dimension: int) -> None:
+    if not isinstance(logits_dimension, Integral) or logits_dimension < 1:
+        raise ValueError(f"logits_dimension must be a positive integer, not {logits_dimension!r}.")
 
 
 def _as_array(values: ArrayLike, name: str, shape: Shape, kinds: str, wanted: str) -> Array:

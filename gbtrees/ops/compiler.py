@@ -87,7 +87,8 @@ class _ColdStartNotice(event.Listener):
     said = False
 
     def on_start(self, event: Any) -> None:
-        if not self.said and event.data["dispatcher"].py_func.__module__.startswith("gbtrees."):
+        module = event.data["dispatcher"].py_func.__module__ or ""  # it hears users' functions too
+        if not self.said and module.startswith("gbtrees."):
             self.said = True
             logging.getLogger("gbtrees").warning(
                 "gbtrees is compiling its kernels for this machine, which takes some seconds. "

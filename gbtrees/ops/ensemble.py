@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gbtrees.ops.buckets import Array
-from gbtrees.ops.checks import as_float32, as_int32
+from gbtrees.ops.checks import as_float32, as_int32, check_dimension
 from gbtrees.ops.compiler import Scalar, piece
 
 FEATURE, LOW, HIGH, LEFT, RIGHT = range(5)
@@ -40,6 +40,10 @@ class Pruning(NamedTuple):
     changes: Array  # float32 [n_old_nodes, logits_dimension]
 
 
+def no_pruning(trees: Trees) -> Pruning:
+    return Pruning(np.empty(0, np.int64), np.empty(0, np.int32), trees.values[:0])
+
+
 class TreeEnsemble:
     """Weighted trees over bucketized features, for `gbtrees.ops.training_predict`.
 
@@ -48,16 +52,28 @@ class TreeEnsemble:
     """
 
     def __init__(self, logits_dimension: int = 1) -> None:
-        self.logits_dimension = logits_dimension
+        check_dimension(logits_dimension)
         values = np.empty((0, logits_dimension), np.float32)
         nodes = np.empty((0, 5), np.int32)
         self._trees = self._room = Trees(
             np.zeros(1, np.int64), np.empty(0, np.float32), nodes, values
         )
-        self._pruning = Pruning(np.empty(0, np.int64), np.empty(0, np.int32), values)
+        self._pruning = no_pruning(self._trees)
+
+    @property
+    def logits_dimension(self) -> int:
+        return self._trees.values.shape[1]
 
     def __len__(self) -> int:
         return len(self._trees.weights)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Plain arrays, so that a pickle names no class that may move."""
+        return {"trees": self._trees._asdict(), "pruning": self._pruning._asdict()}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self._trees = self._room = Trees(**state["trees"])
+        self._pruning = Pruning(**state["pruning"])
 
     def __repr__(self) -> str:
         return f"<TreeEnsemble of {len(self)} trees, logits_dimension={self.logits_dimension}>"
@@ -80,13 +96,6 @@ def trees_of(ensemble: TreeEnsemble) -> Trees:
 
 def pruning_of(ensemble: TreeEnsemble) -> Pruning:
     return ensemble._pruning
-
-
-def ensemble_of(trees: Trees) -> TreeEnsemble:
-    """An ensemble that starts with these trees. It never writes to their arrays."""
-    ensemble = TreeEnsemble(trees.values.shape[1])
-    ensemble._trees = ensemble._room = trees
-    return ensemble
 
 
 def append_tree(ensemble: TreeEnsemble, nodes: Array, values: Array, weight: float) -> None:

@@ -52,13 +52,12 @@ class Run(NamedTuple):
     n_features: int
 
 
-def _cell_width(n_words: int) -> int:
+def cell_width(n_words: int) -> int:
     """Words per scratch cell: a whole number of the vectors that add to it."""
     return n_words if n_words <= 2 else (n_words + 3) // 4 * 4
 
 
-cell_width = _cell_width
-_compiled_cell_width = piece(_cell_width)
+_compiled_cell_width = piece(cell_width)
 
 
 @piece

@@ -5,13 +5,12 @@ value from that tree. A negative node id says that they hold nothing of that tre
 """
 
 from collections.abc import Sequence
-from numbers import Integral
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from gbtrees.ops.buckets import Array, Buckets, bucket_at
-from gbtrees.ops.checks import as_int32
+from gbtrees.ops.checks import as_int32, check_dimension
 from gbtrees.ops.compiler import Scalar, kernel, piece
 from gbtrees.ops.ensemble import (
     FEATURE,
@@ -224,8 +223,7 @@ def training_predict(
     """
     if not isinstance(ensemble, TreeEnsemble):
         raise TypeError(f"ensemble must be a TreeEnsemble, not {type(ensemble).__name__}.")
-    if not isinstance(logits_dimension, Integral) or logits_dimension < 1:
-        raise ValueError(f"logits_dimension must be a positive integer, not {logits_dimension!r}.")
+    check_dimension(logits_dimension)
     tree_ids = as_int32(cached_tree_ids, "cached_tree_ids", (None,))
     node_ids = as_int32(cached_node_ids, "cached_node_ids", tree_ids.shape)
     buckets = np.empty((len(bucketized_features), len(tree_ids)), np.int32)
@@ -242,8 +240,7 @@ def training_predict(
 
 
 def _check_fit(ensemble: TreeEnsemble, n_features: int, logits_dimension: int) -> None:
-    found = trees_of(ensemble).values.shape[1]
-    if logits_dimension != found:
+    if logits_dimension != (found := ensemble.logits_dimension):
         raise ValueError(f"logits_dimension is {logits_dimension}, but the ensemble's is {found}.")
     feature = trees_of(ensemble).nodes[:, FEATURE].max()
     if feature >= n_features:

@@ -69,7 +69,7 @@ class Dataset:
 
     def for_loss(self, loss: Loss) -> "Dataset":
         """These rows, with the offsets taken off `y` if the loss wants that."""
-        if self.offsets is None or not loss.subtracts_offsets:
+        if self.offsets is None or not loss.is_of_errors:
             return self
         y = self.y - (self.offsets if self.y.ndim > 1 else self.offsets[:, 0])
         return replace(self, y=y, offsets=None)
@@ -85,8 +85,8 @@ class Dataset:
         logits += model.link.start(len(self), self.offsets) - model.link.base
         return logits
 
-    def derivatives(self, loss: Loss, logits: Array) -> tuple[Array, Array]:
-        """The weighted gradients and Hessians at `logits`; `y` must be as the loss takes it."""
+    def derivatives(self, loss: Loss, logits: Array) -> tuple[Array, Array, Array]:
+        """Weighted gradients, Hessians and losses at `logits`, with `y` as the loss takes it."""
         gradients, hessians = np.empty((2, *logits.shape), np.float32)
         flat, losses = logits.astype(np.float32).ravel(), np.empty(len(self), np.float32)
         results = gradients.ravel(), hessians.ravel(), losses
@@ -94,8 +94,9 @@ class Dataset:
             loss.derivatives(flat, self.y, *results)
         else:
             loss.bind(self.y, self.weights, self.groups, 1)(flat, *results)
-        weights = np.float32(1) if self.weights is None else self.weights[:, None]
-        return gradients * weights, hessians * weights
+        if (weights := self.weights) is None:
+            return gradients, hessians, losses
+        return gradients * weights[:, None], hessians * weights[:, None], losses * weights
 
     def row_data(self, buckets: Buckets, link: Link) -> RowData:
         logits = link.start(len(self), self.offsets)

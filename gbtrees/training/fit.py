@@ -27,9 +27,15 @@ from gbtrees.training.record import Fit, Listener, hook_for
 from gbtrees.training.sliced import Sliced, normalize_weights, summarize_target
 from gbtrees.training.trainer import Scorer, Trainer
 
+_KEPT_BY_WARM_STARTS = ("n_bags", "derived_features", "max_bins")
 _OTHER_ROWS = (
     "warm_start got other rows than the first fit did. That is sound if they are all new. Rows "
     "that the model has seen leak into its hold-outs and category statistics: fit anew for those."
+)
+_SEEN_ROWS = (
+    "warm_start holds out rows that the first fit trained on, as early_stopping, "
+    "validation_fraction or random_state changed. It stops badly on them, and learns no intervals. "
+    "Pass X_val, or fit anew."
 )
 _CHANGED_ROWS = (
     "The fit cannot go on, since its data gave other rows, or another order, when computed again."
@@ -81,7 +87,7 @@ def fit(
     result, key = join(members), derive_key(job.seed, "held out")
     if validation is not None:
         return result, predict_validation(result.model, validation, key, job.n_threads)
-    if trainer.deal is not None:
+    if trainer.deal is not None and not _holds_out_seen_rows(trainer, job):
         return result, predict_folds(trainer, data, members, own_features, key)
     return result, None
 
@@ -119,9 +125,19 @@ def _starting_point(trainer: Trainer, job: Job) -> tuple[Features, list[Member]]
     features, members = start.model.features, split_members(start.model, start.curves)
     if trainer.featurizer.is_frozen and (features.encoders or trainer.deal is not None):
         warnings.warn(_OTHER_ROWS, stacklevel=9)
+    if _holds_out_seen_rows(trainer, job):
+        warnings.warn(_SEEN_ROWS, stacklevel=9)
     for member, progress in zip(members, start.progress if job.resumed else (), strict=False):
         member.progress = progress
     return features, members
+
+
+def _holds_out_seen_rows(trainer: Trainer, job: Job) -> bool:
+    if job.previous is None or trainer.deal is None or trainer.featurizer.is_frozen:
+        return False
+    old, fraction = job.previous.parameters, trainer.parameters.validation_fraction
+    is_same_deal = job.previous.seed == job.seed and old.validation_fraction == fraction
+    return not (old.early_stopping and is_same_deal)
 
 
 def _plan(
@@ -169,19 +185,15 @@ def _median_weight(data: Sliced, key: int) -> float:
 
 def _continued(asked: Parameters, previous: Fit) -> Parameters:
     """A warm start keeps the bag, and any automatic value that depended on the round budget."""
-    if asked.n_bags not in (AUTO, previous.parameters.n_bags):
-        raise ValueError(
-            f"warm_start cannot change n_bags from {previous.parameters.n_bags} to {asked.n_bags}."
-        )
+    kept = {name: getattr(previous.parameters, name) for name in _KEPT_BY_WARM_STARTS}
+    for name, old in kept.items():
+        if (new := getattr(asked, name)) not in (AUTO, old):
+            raise ValueError(f"warm_start cannot change {name} from {old} to {new}.")
     if asked.n_estimators != AUTO and asked.n_estimators < previous.model.n_rounds:
         raise ValueError(
             f"With warm_start, n_estimators={asked.n_estimators} must be at least the "
             f"{previous.model.n_rounds} rounds already fitted."
         )
-    kept = {
-        name: getattr(previous.parameters, name)
-        for name in ("n_bags", "derived_features", "max_bins")
-    }
     if asked.learning_rate == AUTO:
         kept["learning_rate"] = previous.parameters.learning_rate
     return replace(asked, **kept)

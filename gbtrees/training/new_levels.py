@@ -29,42 +29,42 @@ _NEWTON_STEPS = 4
 _LEAF = (-1, 0, 0, -1, -1)
 
 
-class _Stump(NamedTuple):
+class Stump(NamedTuple):
     tree: int
     root: int
     column: int
     rows: Array  # those of a batch that have its level
 
 
-def _stumps(model: Model, data: Dataset) -> list[_Stump]:
+def find_stumps(model: Model, data: Dataset) -> list[Stump]:
     """Those whose level is in `data`. No grown split has a gain of 0, as theirs do."""
     trees, stumps = model.trees, []
-    for tree in np.flatnonzero(
-        (np.diff(trees.starts) == 3) & (model.gains[trees.starts[:-1]] == 0)
-    ):
+    is_stump = (np.diff(trees.starts) == 3) & (model.gains[trees.starts[:-1]] == 0)
+    for tree in np.flatnonzero(is_stump):
         root = trees.starts[tree]
         kind, column, code = model.features.definitions[trees.nodes[root, FEATURE]]
         if kind == INDICATOR and len(rows := np.flatnonzero(data.table.column(column) == code)):
-            stumps.append(_Stump(int(tree), root, column, rows))
+            stumps.append(Stump(int(tree), root, column, rows))
     return stumps
 
 
-def for_leaves(model: Model, data: Dataset) -> Dataset:
+def for_leaves(model: Model, stumps: list[Stump], data: Dataset) -> Dataset:
     """`data` with less weight on young levels, whose errors would spill over to all the others."""
     assert data.weights is not None
     weights = data.weights.copy()
-    for stump in _stumps(model, data):
+    for stump in stumps:
         n_seen = model.covers[stump.root + 2]
         weights[stump.rows] *= n_seen / (n_seen + _SETTLING_ROWS)
     return replace(data, weights=weights)
 
 
-def absorb_statistics(model: Model, data: Dataset, loss: Loss) -> tuple[Features, Features]:
+def absorb_statistics(
+    features: Features, stumps: list[Stump], data: Dataset, loss: Loss
+) -> tuple[Features, Features]:
     """The features to train on `data` with, and those that have taken in all of its rows."""
-    features = model.features
     if not features.encoders:
         return features, features
-    targets, stumps, pairs = loss.level_targets(data.y), _stumps(model, data), []
+    targets, pairs = loss.level_targets(data.y), []
     for encoder in features.encoders:
         is_counted = np.ones(len(data), bool)
         for stump in stumps:
@@ -80,10 +80,8 @@ def absorb_statistics(model: Model, data: Dataset, loss: Loss) -> tuple[Features
 def _absorb(encoder: Encoder, data: Dataset, targets: Array) -> tuple[Encoder, Encoder]:
     keys, places = levels_of(data.table, encoder.columns)
     encoder = with_keys(encoder, keys)
-    places, size = (
-        np.append(encoder.keys.searchsorted(keys), len(encoder.keys))[places],
-        len(encoder.keys),
-    )
+    size = len(encoder.keys)
+    places = np.append(encoder.keys.searchsorted(keys), size)[places]
     assert data.weights is not None
     added = np.bincount(places, data.weights, size + 1)[:-1]
     counts, statistics = encoder.counts + added, encoder.statistics.copy()
@@ -141,17 +139,17 @@ def _with_indicators(model: Model, indicators: list[tuple[int, int, int]]) -> tu
     return replace(model, features=features, trees=model.trees._replace(nodes=nodes)), first
 
 
-def train_level_stumps(model: Model, data: Dataset, loss: Loss, n_threads: int) -> Model:
+def train_stumps(
+    model: Model, stumps: list[Stump], data: Dataset, loss: Loss, n_threads: int
+) -> Model:
     """Move each stump's value as a running mean would, over all the rows of its level so far."""
-    trees, stumps = model.trees, _stumps(model, data)
     if not stumps:
         return model
-    logits = data.logits(model, n_threads)
+    trees, logits = model.trees, data.logits(model, n_threads)
     values, covers = trees.values.copy(), model.covers.copy()
     for tree, root, _, rows in stumps:
-        values[root + 2] += (
-            _shift(logits, rows, covers[root + 2] + 1, data, loss) / trees.weights[tree]
-        )
+        shift = _shift(logits, rows, covers[root + 2] + 1, data, loss)
+        values[root + 2] += shift / trees.weights[tree]
         covers[[root, root + 2]] += len(rows)
     return model.with_leaves(values, model.accumulators, covers)
 
@@ -159,11 +157,10 @@ def train_level_stumps(model: Model, data: Dataset, loss: Loss, n_threads: int) 
 def _shift(logits: Array, rows: Array, n_seen: float, data: Dataset, loss: Loss) -> Array:
     """Move the logits of `rows` together, against the pull of `n_seen` rows to stay."""
     shift = np.zeros(logits.shape[1])
-    bound = np.inf if loss.subtracts_offsets else loss.step_bound(data.y) / 2
+    bound = np.inf if loss.is_of_errors else loss.step_bound(data.y) / 2
     for _ in range(_NEWTON_STEPS):
-        gradient, hessian = (
-            d[rows].sum(axis=0, dtype=float) for d in data.derivatives(loss, logits)
-        )
+        derivatives = data.derivatives(loss, logits)[:2]
+        gradient, hessian = (part[rows].sum(axis=0, dtype=float) for part in derivatives)
         inertia = np.maximum(hessian, 1e-6) * n_seen / len(rows)
         step = np.clip(-(gradient + inertia * shift) / (hessian + inertia), -bound, bound)
         logits[rows] += step

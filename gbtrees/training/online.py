@@ -16,7 +16,7 @@ from gbtrees.ops.randomness import derive_key, row_hashes
 from gbtrees.training.booster import Member
 from gbtrees.training.dataset import Dataset
 from gbtrees.training.featurizer import Featurizer
-from gbtrees.training.new_levels import absorb_statistics, for_leaves, train_level_stumps
+from gbtrees.training.new_levels import absorb_statistics, find_stumps, for_leaves, train_stumps
 from gbtrees.training.recipe import Style
 from gbtrees.training.record import Fit, Pace
 from gbtrees.training.sliced import Sliced
@@ -42,11 +42,11 @@ def update(
     """`fit` after a pass over `data`, whose levels it must know. `pace` multiplies the rate."""
     loss = loss.linked(fit.model.link)
     data = in_model_units(data, fit, loss)
-    features, later = absorb_statistics(fit.model, data, loss)
-    model = train_level_stumps(fit.model.with_features(features), data, loss, n_threads)
-    fit = _train_leaves(
-        replace(fit, model=model), for_leaves(model, data), loss, backend, n_threads, pace
-    )
+    stumps = find_stumps(fit.model, data)
+    features, later = absorb_statistics(fit.model.features, stumps, data, loss)
+    model = train_stumps(fit.model.with_features(features), stumps, data, loss, n_threads)
+    settled = for_leaves(model, stumps, data)
+    fit = _train_leaves(replace(fit, model=model), settled, loss, backend, n_threads, pace)
     model = _grow(fit, data, loss, backend, n_threads, n_new_trees) if n_new_trees else fit.model
     if not (np.isfinite(model.trees.values).all() and np.isfinite(model.accumulators).all()):
         raise ValueError("These rows are too far out of the model's scale. Nothing was changed.")
@@ -74,13 +74,13 @@ def _train_leaves(
 ) -> Fit:
     model, parameters, recent = fit.model, fit.parameters, fit.recent
     table = backend.leaf_table(model.trees, model.accumulators)
-    pace *= _RATE_OF_ERRORS if loss.subtracts_offsets else _RATE
-    bound = np.inf if loss.subtracts_offsets else loss.step_bound(data.y)
+    pace *= _RATE_OF_ERRORS if loss.is_of_errors else _RATE
+    bound = np.inf if loss.is_of_errors else loss.step_bound(data.y)
     penalty = 1 / max(fit.mean_weight, 1) / max(int(model.covers[0]), 1)  # a row's share of them
     l1, l2 = parameters.l1_regularization / model.link.unit, parameters.l2_regularization
     for batch, leaves in _mini_batches(model, data, loss, n_threads):
         logits = model.link.start(len(batch), batch.offsets) + table.partial_logits(leaves)
-        gradients, hessians = batch.derivatives(loss, logits)
+        gradients, hessians, _ = batch.derivatives(loss, logits)
         recent = _remember(recent, gradients, hessians)
         if recent.squares > 0 and recent.hessians > 0:
             rate = pace * (recent.squares * recent.rows) ** 0.5 / recent.hessians

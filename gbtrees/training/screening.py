@@ -86,13 +86,11 @@ def _rises(model: Model, held: Dataset, loss: Loss, suspects: Array) -> Array:
     buckets = bucketizer.bucketize(held.table, 1)
 
     def losses(shuffled: int | None) -> Array:
-        own, found = buckets.copy(), np.empty(len(held), np.float32)
+        own = buckets.copy()
         if shuffled is not None:
             own[shuffled] = own[shuffled, np.argsort(row_hashes(shuffled, len(held)))]
             bucketizer.refresh_scores(own)
         logits = walk_buckets(model.trees, own, model.link.start(len(held), held.offsets))
-        gradients, hessians = np.empty((2, logits.size), np.float32)
-        loss.derivatives(logits.ravel(), held.y, gradients, hessians, found)
-        return found if held.weights is None else found * held.weights
+        return held.derivatives(loss, logits)[2]
 
     return np.array([*map(losses, suspects.tolist())]) - losses(None)

@@ -8,9 +8,11 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import joblib
+import numba
 import numpy as np
 import pytest
 from inside import assert_same_model
+from numba.core import event
 from numpy.testing import assert_array_equal
 from samples import PRESETS, TASKS, fitted, mixed_frame, numbers, raw, weights_for
 
@@ -114,18 +116,33 @@ def test_ctrl_c_stops_every_thread_and_keeps_the_earlier_model(monkeypatch, n_jo
             signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
         return grow_tree(*arguments)
 
-    once, handler = threading.Lock(), signal.signal(signal.SIGINT, signal.default_int_handler)
-    try:
-        with monkeypatch.context() as patch, ThreadPoolExecutor(8) as pool:
-            patch.setattr(booster, "grow_tree", interrupted)
-            patch.setattr(threads, "_pool", pool)  # leaving the block waits for its threads
-            with pytest.raises(KeyboardInterrupt):
-                model.set_params(n_estimators=20_000).fit(X, y)
-    finally:
-        signal.signal(signal.SIGINT, handler)
+    once = threading.Lock()
+    with monkeypatch.context() as patch, ThreadPoolExecutor(8) as pool:
+        patch.setattr(booster, "grow_tree", interrupted)
+        patch.setattr(threads, "_pool", pool)  # leaving the block waits for its threads
+        with pytest.raises(KeyboardInterrupt):
+            model.set_params(n_estimators=20_000).fit(X, y)
     assert len(rounds) < 20_000
     assert_array_equal(model.predict(X), before)
     assert_array_equal(model.set_params(n_estimators=10).fit(X, y).predict(X), before)
+
+
+def test_a_users_own_compiled_function_is_left_alone(monkeypatch):
+    def add_one(x):
+        return x + 1
+
+    add_one.__module__ = None  # as SymPy's lambdify leaves it
+    for listener in event._registered["numba:compile"]:
+        monkeypatch.setattr(listener, "said", False, raising=False)
+    assert numba.njit(add_one)(1) == 2
+
+
+def test_the_classes_that_a_user_holds_are_not_the_models():
+    X, y = numbers()
+    model = fitted("binary", X, y)
+    before = model.predict(X)
+    model.classes_[:] = model.classes_[::-1].copy()
+    assert_array_equal(model.predict(X), before)
 
 
 def run_python(script, folder, **environment):

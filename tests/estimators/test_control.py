@@ -13,6 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from samples import PRESETS, estimator_for, numbers
 from sklearn import metrics
 from sklearn.model_selection import GroupKFold, cross_validate
+from sklearn.utils.fixes import parse_version
 from tasks import task
 
 import gbtrees
@@ -55,7 +56,10 @@ def test_a_scorer_gets_a_members_own_held_out_rows_with_their_weights_and_offset
     assert model.history_["score"][-1] > -0.3
 
 
-class Recorder:
+HAS_ROUTED_CALLBACKS = parse_version(sklearn.__version__) >= parse_version("1.10")
+
+
+class Recorder(sklearn.callback.FitCallback if HAS_ROUTED_CALLBACKS else object):
     def __init__(self, stops=lambda context: False):
         self.events, self.models, self.stops = [], [], stops
 
@@ -95,12 +99,15 @@ def test_a_callback_stops_rounds_and_members():
 
 
 @needs_callbacks
-def test_scikit_learns_own_monitor_works():
-    from sklearn.callback import ScoringMonitor
-
-    monitor = ScoringMonitor(scoring="r2")
-    estimator_for(n_estimators=4, n_bags=2, n_jobs=2).set_callbacks(monitor).fit(X, Y)
-    assert len(monitor.get_logs().data) == 8 + 2 + 1
+@pytest.mark.parametrize("routes", [False, True])
+def test_scikit_learns_own_monitor_works(routes):
+    scoring = {"scoring_train" if HAS_ROUTED_CALLBACKS else "scoring": "r2"}
+    monitor = sklearn.callback.ScoringMonitor(**scoring)
+    model = estimator_for(n_estimators=4, n_bags=2, n_jobs=2).set_callbacks(monitor)
+    with sklearn.config_context(enable_metadata_routing=routes):
+        model.fit(X, Y, groups=np.arange(len(Y)) // 5, X_val=X, y_val=Y)
+    logs = monitor.get_logs()
+    assert len(logs.train_scores if HAS_ROUTED_CALLBACKS else logs.data) == 8 + 2 + 1
 
 
 def test_metadata_is_routed_to_fit_and_score():
@@ -158,6 +165,7 @@ def test_an_often_interrupted_fit_ends_as_an_unbroken_one(
 
 KILLED = """
 import os, signal, sys
+from sklearn.utils.fixes import parse_version
 from tasks import task
 from gbtrees.estimators import checkpoints
 checkpoints._LEAST_INTERVAL = checkpoints._INTERVAL_PER_WRITE = 0
@@ -193,6 +201,12 @@ def test_a_checkpoint_of_another_fit_is_refused_and_kept(tmp_path):
             sklearn.clone(model).set_params(**{name: value}).fit(X, Y)
     assert (tmp_path / "checkpoint.gbt").read_bytes() == kept
     assert model.set_params(warm_start=True, n_estimators=15).fit(X, Y).n_iter_ == 15
+
+
+def test_a_checkpoint_knows_the_ranks_that_a_ranker_stopped_on(tmp_path):
+    model, X, y, extra = task("ranking", checkpoint_dir=tmp_path)
+    with pytest.raises(ValueError, match="other data or parameters: ndcg_at"):
+        model.fit(X, y, **extra).set_params(ndcg_at=3).fit(X, y, **extra)
 
 
 def test_another_librarys_name_gets_ours():

@@ -5,6 +5,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from samples import estimator_for, mixed_frame, numbers, target_for, weights_for
 from scipy import sparse
+from sklearn import config_context
 from sklearn.base import clone
 from sklearn.linear_model import Ridge
 from sklearn.metrics import log_loss, mean_poisson_deviance, r2_score
@@ -56,10 +57,12 @@ def test_groups_stay_whole_so_their_targets_cannot_be_looked_up():
     assert r2_score(y, cross_fit(model, X, y, groups=groups).oof_predictions) < 0
 
 
-def test_weights_reach_a_pipelines_last_step_and_unpredicted_rows_are_nan():
+@pytest.mark.parametrize("routes", [False, True])
+def test_weights_reach_a_pipelines_last_step_and_unpredicted_rows_are_nan(routes):
     X, y = numbers(300)
     model, weights = make_pipeline(StandardScaler(), estimator_for()), weights_for(y)
-    result = cross_fit(model, X, y, cv=TimeSeriesSplit(2), sample_weight=weights)
+    with config_context(enable_metadata_routing=routes):
+        result = cross_fit(model, X, y, cv=TimeSeriesSplit(2), sample_weight=weights)
     first = clone(model).fit(X[:100], y[:100], gbtreesregressor__sample_weight=weights[:100])
     assert np.isnan(result.oof_predictions[:100]).all()
     assert_array_equal(result.oof_predictions[100:200], first.predict(X[100:200]))

@@ -139,10 +139,20 @@ def test_a_constant_added_to_the_offsets_changes_nothing(kind, shift):
     assert_allclose(*results, atol=5e-3)
 
 
-@pytest.mark.parametrize("kind", ["poisson", "binary", "multilabel", "aft", "cox", "ranking"])
+def test_an_offset_that_would_drown_the_errors_of_a_users_loss_is_refused():
+    model, X, y, _ = small("own regression")
+    offset = 1e9 * np.cos(ROWS)
+    with pytest.raises(ValueError, match=r"offset reaches 1e\+09"):
+        model.fit(X, y + offset, offset=offset)
+    model.set_params(max_depth=2)
+    expected, offset = model.fit(X, y).predict(X), offset / 1e6
+    assert_allclose(model.fit(X, y + offset, offset=offset).predict(X), expected, atol=0.01)
+
+
+@pytest.mark.parametrize("kind", ["poisson", "own binary", "multilabel", "aft", "cox", "ranking"])
 def test_an_offset_out_of_all_scale_is_refused_by_name(kind):
     model, X, y, more = small(kind)
-    offset = np.where(ROWS == 7, 1e60, 0)
+    offset = np.where(ROWS == 7, -1e6, 0)
     for method in (model.fit(X, y, **more).partial_fit, model.compress, model.fit):
         with pytest.raises(ValueError, match=r"offset.*row 7"):
             method(X, y, offset=offset, **more)

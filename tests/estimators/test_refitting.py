@@ -82,12 +82,35 @@ def test_a_warm_start_may_begin_to_validate():
     assert_array_equal(history["validation"][10:], history["train"][10:])
 
 
-@pytest.mark.parametrize("change", [{"n_estimators": 5}, {"n_bags": 2}], ids=str)
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"n_estimators": 5},
+        {"n_bags": 2},
+        {"max_bins": 9},
+        {"derived_features": True},
+        {"categorical_features": [0]},
+    ],
+    ids=str,
+)
 def test_a_warm_start_refuses_what_it_cannot_continue(change):
     X, y = numbers()
     model = fitted("regression", X, y, warm_start=True)
     with pytest.raises(ValueError, match=next(iter(change))):
         model.set_params(**change).fit(X, y)
+
+
+@pytest.mark.parametrize(
+    "first", [{"early_stopping": False}, {"random_state": 1}, {"validation_fraction": 0.3}], ids=str
+)
+def test_a_warm_start_does_not_calibrate_on_rows_that_it_trained_on(first):
+    X, y = numbers()
+    later = {"early_stopping": True, "random_state": 0, "validation_fraction": 0.25}
+    model = fitted("regression", X, y, warm_start=True, **later | first)
+    with pytest.warns(UserWarning, match="holds out rows that the first fit trained on"):
+        model.set_params(n_estimators=15, **later).fit(X, y)
+    with pytest.raises(ValueError):
+        model.predict_interval(X)
 
 
 def test_a_warm_start_refuses_a_new_class_or_other_columns():

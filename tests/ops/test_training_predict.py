@@ -1,5 +1,6 @@
 import copy
 import json
+import pickle
 from pathlib import Path
 
 import numpy as np
@@ -119,6 +120,15 @@ def sound_arguments():
         "bucketized_features": [np.array([3, 1], np.int32), np.array([0, 5], np.int32)],
         "logits_dimension": 1,
     }
+
+
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case["name"])
+def test_a_pickled_ensemble_gives_the_same_results(case):
+    ensemble = TreeEnsemble.from_dict(case["ensemble"])
+    features = np.array(case["features"], np.int32).reshape(-1, case["num_features"]).T
+    rest = case["cached_tree_ids"], case["cached_node_ids"], features, case["logits_dimension"]
+    found = training_predict(pickle.loads(pickle.dumps(ensemble)), *rest)
+    np.testing.assert_equal(found, training_predict(ensemble, *rest))
 
 
 def test_arguments_are_never_changed():
