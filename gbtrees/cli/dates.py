@@ -12,6 +12,7 @@ from gbtrees.cli.numbers import ANY, Readings
 
 _INSTANT, _DURATION = "datetime64[us]", "timedelta64[us]"
 _ISO = r"\d{4}-\d\d-\d\d"
+_ZONE = r"^.{10}.+[Z+-]"
 _DATE_AND_TIME = r"(?s)^(?P<date>.*?)(?:[ T,]+(?P<time>\d\d?:\d\d.*))?$"
 _DOTTED = r"\d\d?\.\d\d?\.\d{4}|\d\d\.\d\d\.\d\d$"  # never month first; "1.2.10" is a version
 _ELAPSED = r"(-?\d+ days?,? )?[+-]?\d+:[0-5]\d(:[0-5]\d(\.\d+)?)?|-?\d+ days?"
@@ -49,7 +50,11 @@ def read_durations(texts: pa.ChunkedArray) -> Readings:
 
 def _read_iso(distinct: pa.Array) -> pa.Array:
     series = distinct.to_pandas().str.removesuffix(" UTC")
-    return pa.array(_parse(series.where(series.str.match(_ISO)), ["ISO8601"]))
+    series = series.where(series.str.match(_ISO))
+    # Apart, since pandas 2.2 lends a time that has no zone the last one that it read.
+    has_zone = series.str.contains(_ZONE, na=False)
+    zoned, naive = (_parse(series.where(rows), ["ISO8601"]) for rows in (has_zone, ~has_zone))
+    return pa.array(zoned.fillna(naive))
 
 
 def _read_written(distinct: pa.Array, order: str) -> pa.Array:

@@ -22,7 +22,6 @@ from gbtrees.estimators.targets import (
     Target,
     check_classes,
     check_labels_repeat,
-    class_weights,
 )
 from gbtrees.losses.base import Loss
 from gbtrees.losses.classification import LogLoss, MultilabelLogLoss
@@ -43,7 +42,8 @@ class GBTreesClassifier(Sets, ClassifierMixin, GBTrees):
     loss : "log_loss" or callable, default="log_loss"
         A function takes ``(positions in classes_, logits)`` and returns gradients and Hessians.
     class_weight : dict, "balanced" or None, default=None
-        A factor on the weight of each class's rows, held-out ones too.{DESCRIPTION}"""
+        A factor on the weight of each class's rows, held-out ones too. Further training keeps
+        the factors that "balanced" first gave.{DESCRIPTION}"""
 
     _KIND: ClassVar[str] = "GBTreesClassifier"
     _LOSSES: ClassVar[dict[str, tuple[str, ...]]] = dict.fromkeys(
@@ -125,9 +125,9 @@ class GBTreesClassifier(Sets, ClassifierMixin, GBTrees):
             codes = read_labels(y, classes, n_rows, "y")
         check_classes(classes)
         rows = Slices.of(codes), None if weights is None else Slices.of(weights)
-        factors = class_weights(self.class_weight, classes, *rows)
-        loss = self._own_or(LogLoss(len(classes)))
-        return Labels(loss, classes=classes, class_weights=factors), codes
+        target = Labels(self._own_or(LogLoss(len(classes))), classes=classes)
+        kept = previous and previous.settings.get("class_weight")
+        return target.with_class_weights(self.class_weight, *rows, kept), codes
 
     def _read_multilabel(self, y: Any, n_rows: int) -> tuple[Target, Array]:
         if self.class_weight is not None:

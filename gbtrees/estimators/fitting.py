@@ -18,7 +18,7 @@ from gbtrees.estimators.checkpoints import checkpointing, rescuing
 from gbtrees.estimators.cores import count_threads
 from gbtrees.estimators.memory import check_memory
 from gbtrees.estimators.parameters import draw_seed
-from gbtrees.estimators.placement import cluster_support, open_backend
+from gbtrees.estimators.placement import cluster_support, local_backend
 from gbtrees.estimators.progress import progress_bar
 from gbtrees.estimators.recovery import Journal
 from gbtrees.estimators.scoring import scorer_of
@@ -44,7 +44,7 @@ def fit_estimator(estimator: "GBTrees", given: Given, held: Given, classes: Any 
         if estimator.cluster is None and not is_lazy:
             reading = _read_here(*arguments)
             check_memory(len(reading.data), *reading.data.y.collect(reading.target.loss.n_logits))
-            fitted = fitting.train(reading, stack.enter_context(open_backend(estimator)))
+            fitted = fitting.train(reading, local_backend(estimator))
         elif is_lazy:
             spreading = cluster_support(estimator)
             fitted = fitting.train_on_cluster(spreading.reader_on_workers(*arguments))

@@ -1,14 +1,13 @@
 """Where an estimator trains and predicts: on threads, on JAX's devices or on a cluster."""
 
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
 from typing import Any, TypeVar
 
 from gbtrees.backends.cluster.spec import ClusterSpec, layout_of
 from gbtrees.backends.rows import Backend
 from gbtrees.backends.threads import ThreadBackend
 from gbtrees.data.table import Table
-from gbtrees.estimators.cores import count_threads
+from gbtrees.estimators.cores import threads_for
 from gbtrees.estimators.parameters import Parameterized
 from gbtrees.model.model import Model
 from gbtrees.ops.buckets import Array
@@ -20,9 +19,8 @@ Result = TypeVar("Result")
 _FEWEST_DEVICE_ROWS = 4096  # a smaller batch is done before it would reach a device
 
 
-def open_backend(estimator: Parameterized) -> AbstractContextManager[Backend]:
-    """The backend in this process."""
-    return nullcontext(_devices(estimator) if _is_jax(estimator) else ThreadBackend())
+def local_backend(estimator: Parameterized) -> Backend:
+    return _devices(estimator) if _is_jax(estimator) else ThreadBackend()
 
 
 def run_update(estimator: Parameterized, update: Callable[[Backend], Result]) -> Result:
@@ -32,8 +30,7 @@ def run_update(estimator: Parameterized, update: Callable[[Backend], Result]) ->
         if layout_of(estimator.cluster).n_servers:
             with open_cluster(estimator.cluster) as cluster:
                 return cluster.persevere(update)
-    with open_backend(estimator) as backend:
-        return update(backend)
+    return update(local_backend(estimator))
 
 
 def cluster_support(estimator: Parameterized) -> Any:
@@ -56,9 +53,10 @@ def _is_jax(estimator: Parameterized) -> bool:
 
 def predict_logits(estimator: Parameterized, model: Model, table: Table) -> Array:
     """A model that was trained with JAX still predicts where that is not installed."""
+    n_threads = threads_for(table.n_rows, estimator.n_jobs)
     if estimator.backend == "jax" and table.n_rows >= _FEWEST_DEVICE_ROWS and _has_jax():
-        return _devices(estimator).predict(model, table, count_threads(estimator.n_jobs))
-    return model.predictor.logits(table, lambda: count_threads(estimator.n_jobs))
+        return _devices(estimator).predict(model, table, n_threads)
+    return model.predictor.logits(table, n_threads)
 
 
 def _has_jax() -> bool:

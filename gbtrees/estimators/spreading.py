@@ -22,7 +22,7 @@ from gbtrees.data.targets import has_columns, learn_labels, read_weights
 from gbtrees.estimators.arguments import Given, Reading, constraints_of, dataset_of, has_validation
 from gbtrees.estimators.lazy import bare_copy
 from gbtrees.estimators.state import Fitted
-from gbtrees.estimators.targets import Labels, Target, check_labels_repeat, class_weights
+from gbtrees.estimators.targets import Labels, Target, check_labels_repeat
 from gbtrees.losses.base import Loss
 from gbtrees.ops.buckets import Array
 from gbtrees.training.dataset import Dataset
@@ -97,8 +97,8 @@ def _read_on_workers(
     data = rows.read(schema, target, "ignore" if previous is None else estimator.on_unseen)
     if isinstance(target, Labels):
         choice = estimator.get_params(deep=False)["class_weight"]
-        factors = class_weights(choice, target.classes, data.y, data.weights)
-        target = replace(target, class_weights=factors)
+        kept = previous and previous.settings.get("class_weight")
+        target = target.with_class_weights(choice, data.y, data.weights, kept)
     validation = None
     if is_validated:
         validation = _Spread(session, estimator, held).read(schema, target, estimator.on_unseen)

@@ -18,7 +18,7 @@ from gbtrees.model import container
 from gbtrees.model.container import FormatError
 from gbtrees.model.model import Model
 from gbtrees.ops.buckets import Array
-from gbtrees.training.parameters import FRACTION, check
+from gbtrees.training.parameters import FRACTION, POSITIVE, check
 from gbtrees.training.record import Fit
 from gbtrees.training.storage import fit_from_data, fit_to_data
 
@@ -35,7 +35,7 @@ class Fitted(NamedTuple):
     output: Output
     settings: Mapping[str, Any] = _NOTHING  # the parameters that shaped the loss
     extras: Mapping[str, Array] = _NOTHING  # what was learned after the trees
-    roles: Mapping[str, list[str]] = _NOTHING  # a training file's "target" and such columns
+    roles: Mapping[str, list[str]] = _NOTHING  # of a training file: see docs/format.md
 
     @property
     def is_multilabel(self) -> bool:
@@ -123,6 +123,9 @@ def _check_target(
         fits = classes is None and len(quantiles) == n_logits
     else:
         fits = classes is None
+    if "class_weight" in settings:
+        factors = [check("a class's weight", value, POSITIVE) for value in settings["class_weight"]]
+        fits = fits and classes is not None and len(factors) == len(classes)
     if not fits:
         raise ValueError("its leaves do not fit its target")
 

@@ -86,7 +86,7 @@ class GBTreesSurvival(PredictsNumbers):
             model = fitted.fit.model
             data = rows.sample(_BASELINE_ROWS, fitted.fit.seed).gather()
             data = data if data.weights is None else data.take(np.flatnonzero(data.weights))
-            logits = model.predictor.logits(data.table, lambda: n_threads)
+            logits = model.predictor.logits(data.table, n_threads)
             raw = model.link.raw(logits, data.offsets)[:, 0]
         if fitted.loss == "cox":
             center = np.median(raw, keepdims=True)

@@ -1,7 +1,7 @@
 """How each kind of estimator reads its target."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from numbers import Real
 from typing import Any
 
@@ -58,10 +58,20 @@ class Times(Target):
 @dataclass(frozen=True)
 class Labels(Target):
     classes: Array = field(kw_only=True)
-    class_weights: Array | None = field(kw_only=True)
+    class_weights: Array | None = field(kw_only=True, default=None)
 
     def read(self, y: Any, n_rows: int, name: str) -> Array:
         return read_labels(y, self.classes, n_rows, name)
+
+    def with_class_weights(
+        self, choice: Any, codes: Slices[Array], weights: Slices[Array] | None, kept: Any
+    ) -> "Labels":
+        """`kept` is the setting of a model that goes on training: a batch is too few to balance."""
+        if not (isinstance(choice, str) and choice == "balanced"):
+            factors = None if choice is None else _listed_weights(choice, self.classes)
+            return replace(self, class_weights=factors)
+        factors = _balancing(codes, weights, len(self.classes)) if kept is None else np.array(kept)
+        return replace(self, settings={"class_weight": factors.tolist()}, class_weights=factors)
 
     def weigh(self, y: Array, weights: Array | None) -> Array | None:
         if self.class_weights is None:
@@ -100,14 +110,13 @@ def check_labels_repeat(classes: Array, n_rows: int) -> None:
         )
 
 
-def class_weights(
-    choice: Any, classes: Array, codes: Slices[Array], weights: Slices[Array] | None
-) -> Array | None:
-    if choice is None:
-        return None
-    if isinstance(choice, str) and choice == "balanced":
-        totals = totals_over(codes, weights, len(classes))
-        return totals.sum() / np.count_nonzero(totals) / np.where(totals > 0, totals, np.inf)
+def _balancing(codes: Slices[Array], weights: Slices[Array] | None, n_classes: int) -> Array:
+    """A class with no rows yet counts as the rarest."""
+    totals = totals_over(codes, weights, n_classes)
+    return totals.sum() / np.count_nonzero(totals) / totals.clip(totals[totals > 0].min())
+
+
+def _listed_weights(choice: Any, classes: Array) -> Array:
     if not isinstance(choice, Mapping):
         raise ValueError(f"class_weight must be a dict, 'balanced' or None; found {choice!r}.")
     for label, weight in choice.items():

@@ -64,11 +64,12 @@ def _layout_of(subject: Subject, X: Any) -> _Layout:
         container = open_container(X.to_dict() if isinstance(X, pd.Series) else X)
         labels, width = container.labels, container.shape[1]
     is_named = schema.named and any(isinstance(label, str) for label in labels or ())
+    names = [str(label) for label in labels or range(width)]
+    places = np.arange(width)
     if subject.group_position is not None and not is_named and width > len(schema.columns):
-        places = np.delete(np.arange(width), subject.group_position)
-    else:
-        places = np.array(match_columns(labels, width, schema, subject.name))
-    names = [str(label) for label in labels or ()] if is_named else ["group"] * width
+        names[subject.group_position], places = "group", np.delete(places, subject.group_position)
+    kept = None if labels is None else [labels[j] for j in places.tolist()]
+    places = places[list(match_columns(kept, len(places), schema, subject.name))]
     for place, name in zip(places, schema.names, strict=True):
         names[place] = name
 

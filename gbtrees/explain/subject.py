@@ -40,7 +40,7 @@ class Subject:
     def predict(self, table: Table, offset: Any = None) -> Array:
         """``[row, output]``."""
         offsets = self.read_offsets(offset, table.n_rows)
-        logits = self.model.predictor.logits(table, self.count_threads)
+        logits = self.model.predictor.logits(table, self.count_threads())
         return self.task.respond(self.task.sign * self.model.link.raw(logits, offsets))
 
     def compare(self, X: Any, y: Any, offset: Any) -> tuple[Array, Array]:

@@ -42,8 +42,8 @@ class Predictor:
         nodes[tested >= 0, FEATURE] = np.searchsorted(self._bucketizer.wanted, tested[tested >= 0])
         self.trees = trees._replace(nodes=nodes)
 
-    def logits(self, table: Table, count_threads: Callable[[], int]) -> Array:
-        """float32 ``[n_rows, logits_dimension]``. Threads are counted only for a large table."""
+    def logits(self, table: Table, n_threads: int) -> Array:
+        """float32 ``[n_rows, logits_dimension]``."""
         logits, n_features = self._base_logits(table), len(self._bucketizer.wanted)
         if table.n_rows <= _FEW_ROWS:
             buckets = np.empty((n_features, table.n_rows), np.uint8)
@@ -58,7 +58,7 @@ class Predictor:
             else:
                 predict_batch(program, buckets.view(np.int8), _room_to_shift(buckets), logits[rows])
 
-        self.map_chunks(predict, table, count_threads)
+        self.map_chunks(predict, table, n_threads)
         return logits
 
     def leaves(self, table: Table, n_threads: int) -> Array:
@@ -75,7 +75,7 @@ class Predictor:
             if part.shape != leaves.shape:
                 leaves[:, rows] = part
 
-        self.map_chunks(find, table, lambda: n_threads)
+        self.map_chunks(find, table, n_threads)
         return leaves
 
     def updated(self, features: Features, values: Array) -> "Predictor":
@@ -102,17 +102,13 @@ class Predictor:
             yield cache.advance(first_trees(trees, n_trees))
 
     def map_chunks(
-        self,
-        function: Callable[[slice, Array], None],
-        table: Table,
-        count_threads: Callable[[], int],
+        self, function: Callable[[slice, Array], None], table: Table, n_threads: int
     ) -> None:
         """Call `function` with each chunk of rows and its buckets, padded to whole batches."""
         is_sparse, wanted = self._is_sparse(table), self._bucketizer.wanted
         chunks = slices(
             table.n_rows, _SPARSE_CHUNK_ROWS if is_sparse else self._bucketizer.chunk_rows
         )
-        n_threads = count_threads() if len(chunks) > 1 else 1
         sparse = sparse_buckets(self._features, table.sparse, n_threads) if is_sparse else None
 
         def call(rows: slice) -> None:

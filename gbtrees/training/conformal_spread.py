@@ -148,7 +148,7 @@ def _recoded(values: Array, column: Column, own: Column) -> Array:
 
 
 def _roots(model: Model, signs: Table, n_threads: int) -> Array:
-    return model.link.raw(model.predictor.logits(signs, lambda: n_threads))
+    return model.link.raw(model.predictor.logits(signs, n_threads))
 
 
 def _squared(roots: Array) -> Array:

@@ -81,7 +81,7 @@ class Dataset:
 
     def logits(self, model: Model, n_threads: int) -> Array:
         """The model's logits for these rows, with their offsets."""
-        logits = model.predictor.logits(self.table, lambda: n_threads)
+        logits = model.predictor.logits(self.table, n_threads)
         logits += model.link.start(len(self), self.offsets) - model.link.base
         return logits
 

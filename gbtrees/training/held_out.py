@@ -28,7 +28,7 @@ class HeldOut(NamedTuple):
 
 def predict_validation(model: Model, validation: Sliced, key: int, n_threads: int) -> HeldOut:
     data = validation.sample(_most_rows(model.link), key).gather()
-    logits = model.predictor.logits(data.table, lambda: n_threads)
+    logits = model.predictor.logits(data.table, n_threads)
     return HeldOut(data, model.link.raw(logits, data.offsets))
 
 
@@ -52,7 +52,7 @@ def predict_folds(
     for i in np.unique(sampled_holders):
         own = np.flatnonzero(sampled_holders == i)
         predictor = join_members([members[i]], own_features[i], link).predictor
-        logits[own] = predictor.logits(sample.table.take(own), lambda: trainer.featurizer.n_threads)
+        logits[own] = predictor.logits(sample.table.take(own), trainer.featurizer.n_threads)
     return HeldOut(sample, link.raw(logits, sample.offsets))
 
 

@@ -122,7 +122,7 @@ def _grow(
 ) -> Model:
     """The model with more trees, boosted on from its own logits."""
     model, link = fit.model, fit.model.link
-    moved = (model.predictor.logits(data.table, lambda: n_threads) - link.base) * link.scale
+    moved = (model.predictor.logits(data.table, n_threads) - link.base) * link.scale
     data = replace(data, offsets=moved + (0 if data.offsets is None else data.offsets))
     parameters = replace(fit.parameters, n_estimators=n_trees, n_bags=1, early_stopping=False)
     key = derive_key(fit.seed, len(model.rounds))

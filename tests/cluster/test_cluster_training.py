@@ -125,7 +125,7 @@ def test_a_table_too_large_to_sort_gives_the_same_model(on, kind):
 
 
 def test_sparse_rows_stay_sparse_though_one_slice_is_dense(on):
-    X = sparse.random_array((600, 80), density=0.02, rng=0).toarray()
+    X = sparse.random_array((600, 80), density=0.02, random_state=0).toarray()
     X[:200, :10] = numbers(200, 10)[0]
     arguments = {"X": sparse.csr_matrix(X), "y": X[:, :3].sum(axis=1)}
     fit_both(estimator_for(preset="auto", n_estimators=2, n_bags=1), on(3, 2), arguments)

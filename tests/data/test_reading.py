@@ -74,7 +74,7 @@ CASES = {
             *everywhere([Decimal(3), None, Decimal(-1)]),
             *everywhere([3.0, None, -1.0]),
             *in_pandas(INTS, "Int8", "Float32", "float32", "Sparse[float]"),
-            *in_polars(INTS, pl.Int8, pl.Float32, pl.Int128),
+            *in_polars(INTS, pl.Int8, pl.Float32, getattr(pl, "Int128", pl.Int64)),
             masked([3, 9, -1], ">i2"),
             masked([3, "x", -1], object),
             np.array([[3], [NAN], [-1]], ">f2"),

@@ -27,20 +27,24 @@ def on_devices(n_devices=4, has_matrix_unit=False):
     )
 
 
+_COMPILED = []
+
+
+def _note(event, seconds, **details):
+    if event == "/jax/core/compile/backend_compile_duration":
+        _COMPILED.append(details.get("fun_name"))
+
+
+jax.monitoring.register_event_duration_secs_listener(_note)
+
+
 @contextmanager
 def compilations():
     """Collects the name of each program that JAX compiles."""
+    _COMPILED.clear()
     names = []
-
-    def note(event, seconds, **details):
-        if event == "/jax/core/compile/backend_compile_duration":
-            names.append(details["fun_name"])
-
-    jax.monitoring.register_event_duration_secs_listener(note)
-    try:
-        yield names
-    finally:
-        jax.monitoring.unregister_event_duration_listener(note)
+    yield names
+    names += _COMPILED
 
 
 @contextmanager

@@ -43,7 +43,7 @@ def test_a_twin_gives_its_losss_derivatives_far_into_the_tails(name):
     loss.derivatives(logits.ravel(), targets, *(array.ravel() for array in expected))
     found = jax.jit(twin_of(loss))(logits.T, targets.reshape(N, -1).T.astype(np.float32))
     for ours, theirs in zip(found, expected, strict=True):
-        assert_allclose(ours.T, theirs, rtol=3e-5, atol=2e-6, strict=True)
+        assert_allclose(ours.T, theirs, rtol=3e-5, atol=2e-6)
 
 
 def test_every_pointwise_loss_has_a_twin():

@@ -31,8 +31,9 @@ def test_partial_fit_on_devices_moves_the_leaves_as_on_the_host(kind):
     found = model_of(on_jax(model).partial_fit(*rows, sample_weight=weights, **more))
     expected = model_of(model.partial_fit(*rows, sample_weight=weights, **more))
     assert abs(expected.trees.values - before).max() > 0.1
-    assert_allclose(found.trees.values, expected.trees.values, rtol=1e-4, atol=1e-5, strict=True)
-    assert_allclose(found.accumulators, expected.accumulators, rtol=1e-4, strict=True)
+    assert found.trees.values.dtype == found.accumulators.dtype == np.float32
+    assert_allclose(found.trees.values, expected.trees.values, rtol=1e-4, atol=1e-5)
+    assert_allclose(found.accumulators, expected.accumulators, rtol=1e-4)
 
 
 def test_a_saved_model_is_updated_in_the_sharded_table_alike_on_any_devices(tmp_path):

@@ -166,6 +166,10 @@ threading.Thread(target=work).start()
     assert result.stdout.strip() == "[1, 2, 3]", result.stderr
 
 
+@pytest.mark.skipif(
+    not hasattr(numba.config, "CACHE_LOCATOR_CLASSES"),
+    reason="needs a newer Numba",
+)
 def test_without_a_writable_cache_it_works_and_says_once_that_it_compiles(tmp_path):
     script = """
 import numpy as np

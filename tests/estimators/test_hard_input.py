@@ -201,7 +201,7 @@ def test_a_label_that_is_never_set_and_a_lone_event_are_learned():
 @pytest.mark.parametrize("kind", ["tweedie", "multilabel", "ranking", "cox"])
 def test_sparse_and_mapped_tables_give_the_dense_results_and_stay_untouched(kind, tmp_path):
     model, _, y, more = small(kind)
-    X = sparse.random_array((N, 30), density=0.08, rng=0).toarray()
+    X = sparse.random_array((N, 30), density=0.08, random_state=0).toarray()
     more |= {"offset": ROWS / N, "sample_weight": weights_for(y)}
     expected, state = lifetime(model, X, y, **more), np.random.get_state()[1].copy()  # noqa: NPY002
     mapped = {}

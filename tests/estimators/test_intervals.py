@@ -235,7 +235,7 @@ def test_a_row_has_one_interval_in_any_container_or_batch(on_frame):
 
 
 def test_sparse_rows_have_the_intervals_of_their_dense_form():
-    X = sparse.random_array((800, 30), density=0.3, rng=0).tocsr()
+    X = sparse.random_array((800, 30), density=0.3, random_state=0).tocsr()
     model = quick().fit(X, X @ np.arange(30))
     assert_array_equal(model.predict_interval(X), model.predict_interval(X.toarray()))
 

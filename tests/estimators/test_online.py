@@ -147,6 +147,27 @@ def test_a_changed_objective_is_refused(change):
         estimator_for().fit(X, Y).set_params(**change).partial_fit(X, Y)
 
 
+def test_updates_keep_the_balance_of_the_first_fit():
+    y = np.quantile(Y, 0.9) < Y
+    factors = dict(enumerate(len(y) / 2 / np.bincount(y)))
+    balanced, fixed = (
+        pickle.loads(pickle.dumps(estimator_for("binary", class_weight=choice).fit(X, y)))
+        for choice in ("balanced", factors)
+    )
+    for start in range(0, 40, 4):
+        for model in (balanced, fixed):
+            model.partial_fit(X[start : start + 4], y[start : start + 4])
+    assert_array_equal(balanced.predict_proba(X), fixed.predict_proba(X))
+
+
+def test_a_balanced_model_learns_a_class_that_its_first_rows_lacked():
+    y = np.digitize(X[:, 0], [0, 1])
+    model = estimator_for("multiclass", class_weight="balanced")
+    model.partial_fit(X[y < 2], y[y < 2], classes=[0, 1, 2])
+    before = model.decision_function(X[y == 2])[:, 2]
+    assert (model.partial_fit(X, y).decision_function(X[y == 2])[:, 2] > before).all()
+
+
 def test_threads_see_whole_models_and_lose_no_update():
     model = estimator_for().fit(X, Y)
     twin, seen = copy.copy(model), []

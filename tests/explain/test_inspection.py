@@ -1,5 +1,7 @@
 """Importances, leaves, the trees as a frame, and scikit-learn's inspection on raw frames."""
 
+from inspect import signature
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -130,6 +132,9 @@ def test_bad_arguments_are_named():
 
 
 @pytest.mark.parametrize("task", ["regression", "binary"])
+@pytest.mark.skipif(
+    "custom_values" not in signature(partial_dependence).parameters, reason="needs scikit-learn 1.7"
+)
 def test_scikit_learn_inspects_a_raw_frame(task):
     model = fitted(task, X, Y)
     predict = (

@@ -245,5 +245,6 @@ def test_the_shap_packages_plots_work(task):
     plt.close("all")
     assert any("lima = town" in name for name in names(shap.plots.waterfall(one[1], show=False)))
     for column in ("joined", "plan"):
-        ax = shap.plots.scatter(one[:, column], color=one, show=False)
+        ax = plt.subplots()[1]
+        shap.plots.scatter(one[:, column], color=one, ax=ax, show=False)
     assert {text.get_text() for text in ax.get_xticklabels()} == {"guest", "member"}

@@ -40,7 +40,8 @@ def assert_exact(model, rows):
 def assert_adds_up(model, rows):
     found, expected = model.shap_values(rows), raw(model, rows)
     total = found.base_values + found.values.sum(axis=1)
-    assert_allclose(total, expected, rtol=0, atol=1e-5 * np.abs(expected).max(), strict=True)
+    assert (total.shape, total.dtype) == (expected.shape, expected.dtype)
+    assert_allclose(total, expected, rtol=0, atol=1e-5 * np.abs(expected).max())
     return found
 
 
@@ -128,6 +129,13 @@ def test_a_rankers_group_column_gets_zeros(by_name):
     )
     values = assert_adds_up(model.fit(rows, y > 1), rows).values
     assert values.any(axis=0).tolist() == [True, False, True, True, True]
+
+
+def test_values_follow_columns_whose_labels_are_not_text():
+    rows, y = numbers(n_columns=3)
+    model, moved = fitted("regression", pd.DataFrame(rows), y), pd.DataFrame(rows)[[2, 0, 1]]
+    expected = model.shap_values(rows).values
+    assert_array_equal(model.shap_values(moved).values, expected[:, [2, 0, 1]])
 
 
 @pytest.mark.parametrize("preset", ["plain", "auto"])

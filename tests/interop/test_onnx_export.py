@@ -215,6 +215,17 @@ def test_an_input_names_the_text_for_a_missing_level(levels):
     assert_array_equal(run(proto, X.fillna(blank))[0][:, 0], model.predict(X))
 
 
+def test_no_root_has_sides_of_one_number_which_older_runtimes_misread():
+    X = pd.DataFrame({"text": ["a", "b", None] * 30})
+    for y in (by_level(X["text"]), np.ones(90)):
+        graph = fitted("regression", X, y).to_onnx().graph
+        (node,) = (node for node in graph.node if node.op_type == "TreeEnsemble")
+        lists = {attribute.name: np.array(attribute.ints) for attribute in node.attribute}
+        assert (lists["nodes_truenodeids"] != lists["nodes_falsenodeids"])[
+            lists["tree_roots"]
+        ].all()
+
+
 def test_inputs_are_the_columns_by_name_even_if_unused_or_named_like_an_output():
     X, y = mixed_frame()
     X = X.set_axis(["label", "t0", "probabilities", "a b/ü", "offset", "t1"], axis=1).assign(one=1)
@@ -237,7 +248,7 @@ def test_a_matrix_model_takes_one_matrix_with_categories_as_numbers():
 
 
 def test_a_sparse_model_takes_the_dense_matrix():
-    X = sparse.random_array((400, 60), density=0.05, rng=0).tocsr()
+    X = sparse.random_array((400, 60), density=0.05, random_state=0).tocsr()
     model = fitted("regression", X, X @ np.arange(60))
     assert_array_equal(run(model.to_onnx(), X.toarray())[0][:, 0], model.predict(X))
 

@@ -40,9 +40,9 @@ def partitions_of(collection: Any) -> list[Any]:
 
 
 def _partitions_of_frame(frame: Any) -> list[Any]:
+    from dask._task_spec import Alias  # dask.task_spec lacks it in 2025.1
     from dask.delayed import Delayed
     from dask.highlevelgraph import HighLevelGraph
-    from dask.task_spec import Alias
 
     # from_delayed(verify_meta=False) gives its aliases wrong keys, which breaks fusing them later.
     graph = {

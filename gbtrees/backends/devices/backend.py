@@ -68,5 +68,5 @@ def _bucketize(model: Model, table: Table, n_threads: int) -> Array:
     def keep(rows: slice, buckets: Array) -> None:
         chunks[rows.start] = buckets[:, : rows.stop - rows.start]
 
-    model.predictor.map_chunks(keep, table, lambda: n_threads)
+    model.predictor.map_chunks(keep, table, n_threads)
     return np.hstack([chunks[start] for start in sorted(chunks)])

@@ -55,6 +55,8 @@ def check_top(top: Any) -> int:
 
 
 def add_legend(ax: Axes, handles: list[Any], names: list[Any], is_outside: bool = False) -> None:
-    """Labels are passed apart from the handles, or those that start with "_" would be dropped."""
+    """Labels are set afterwards, or those that start with "_" could be dropped."""
     place = {"loc": "upper left", "bbox_to_anchor": (1, 1)} if is_outside else {}
-    ax.legend(handles, [label(name) for name in names], frameon=False, fontsize="small", **place)
+    legend = ax.legend(handles, ["."] * len(handles), frameon=False, fontsize="small", **place)
+    for text, name in zip(legend.get_texts(), names, strict=True):
+        text.set_text(label(name))

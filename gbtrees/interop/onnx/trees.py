@@ -100,22 +100,36 @@ def _find_leaves(inputs: Inputs, trees: Trees, labels: Array) -> Tensor:
     splits = nodes[is_split].clip(0)
     children = splits[:, [LEFT, RIGHT]] + trees.starts[tree_ids[is_split], None]
     thresholds, takes_missing, is_swapped = _tests(inputs.features, splits)
-    true, false = np.where(is_swapped[:, None], children[:, ::-1], children).T
+    sides = np.where(is_swapped[:, None], children[:, ::-1], children)
+    roots, side_ids, are_leaves = split_ids[trees.starts[:-1]], ids[sides], is_leaf[sides]
+    leaves = _part_roots(roots, side_ids, are_leaves, len(labels))
     return inputs.values.apply(
         "TreeEnsemble",
         n_targets=len(sizes),
-        tree_roots=split_ids[trees.starts[:-1]].tolist(),
+        tree_roots=roots.tolist(),
         nodes_featureids=inputs.places[splits[:, FEATURE]].tolist(),
         nodes_modes=np.zeros(len(splits), np.uint8),  # true if value <= threshold
         nodes_splits=thresholds,
         nodes_missing_value_tracks_true=takes_missing.astype(int).tolist(),
-        nodes_truenodeids=ids[true].tolist(),
-        nodes_trueleafs=is_leaf[true].astype(int).tolist(),
-        nodes_falsenodeids=ids[false].tolist(),
-        nodes_falseleafs=is_leaf[false].astype(int).tolist(),
-        leaf_targetids=tree_ids[is_leaf].tolist(),
-        leaf_weights=labels.astype(np.float64),
+        nodes_truenodeids=side_ids[:, 0].tolist(),
+        nodes_trueleafs=are_leaves[:, 0].astype(int).tolist(),
+        nodes_falsenodeids=side_ids[:, 1].tolist(),
+        nodes_falseleafs=are_leaves[:, 1].astype(int).tolist(),
+        leaf_targetids=tree_ids[is_leaf][leaves].tolist(),
+        leaf_weights=labels[leaves].astype(np.float64),
     )
+
+
+def _part_roots(roots: Array, side_ids: Array, are_leaves: Array, n_leaves: int) -> Array:
+    """Where a root's two sides have one number, send one to a copy of its leaf. List all leaves.
+
+    onnxruntime 1.23 takes such a root for a leaf, even if one side is a split and one a leaf.
+    """
+    alike = roots[side_ids[roots, 0] == side_ids[roots, 1]]
+    places = alike, are_leaves[alike].argmax(axis=1)
+    leaves = np.append(np.arange(n_leaves), side_ids[places])
+    side_ids[places] = np.arange(n_leaves, len(leaves))
+    return leaves
 
 
 def _tests(features: Features, splits: Array) -> tuple[Array, Array, Array]:
