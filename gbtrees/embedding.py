@@ -32,6 +32,10 @@ _lock = threading.Lock()
 _tables: Any = None
 
 
+def __dir__() -> list[str]:
+    return __all__
+
+
 def configure(config: Config, *, devices: Sequence[Any] | None = None) -> None:
     """Declare the tables, numbered from 0, on `devices` or on all that JAX sees.
 

@@ -2,11 +2,12 @@
 
 import reprlib
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
+from gbtrees.data.accepts import is_listing
 from gbtrees.data.cells import kind_of, level_text
 from gbtrees.data.schema import Schema
 
@@ -29,12 +30,6 @@ def _label_text(label: Any) -> str:
     if isinstance(label, tuple):
         return f"({', '.join(map(_label_text, label))})"
     return level_text(label) if kind_of(label) and label == label else str(label)
-
-
-def is_listing(value: Any) -> bool:
-    """An iterator is not: it would be empty in a second fit."""
-    is_scalar = isinstance(value, str | bytes) or getattr(value, "ndim", 1) == 0
-    return isinstance(value, Collection) and not is_scalar
 
 
 def categorical_positions(features: Any, names: Sequence[str], named: bool) -> set[int]:

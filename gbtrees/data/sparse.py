@@ -67,9 +67,9 @@ def sparse_buckets(features: Features, matrix: Any, n_threads: int) -> SparseBuc
     return SparseBuckets(matrix.indptr.astype(np.int64), cells, cell_starts, zero_buckets)
 
 
-def cell_places(features: Features, wanted: Array) -> Array:
+def cell_places(cell_starts: Array, wanted: Array) -> Array:
     """The `places` of `gbtrees.ops.layout.spread_entries`, for the features `wanted`."""
-    starts = cell_starts_of(features.n_buckets)
-    places = np.full(len(features), -1)
+    places = np.full(len(cell_starts) - 1, -1)
     places[wanted] = np.arange(len(wanted))
-    return np.repeat(places * 256 - starts[:-1], np.diff(starts)) + np.arange(starts[-1])
+    firsts = np.repeat(places * 256 - cell_starts[:-1], np.diff(cell_starts))
+    return firsts + np.arange(cell_starts[-1])

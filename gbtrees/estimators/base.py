@@ -10,6 +10,7 @@ import numpy as np
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags
 
+from gbtrees.data.accepts import Accepts, check, one_of
 from gbtrees.data.reading import read_table
 from gbtrees.data.schema import Schema
 from gbtrees.data.table import Table
@@ -29,7 +30,6 @@ from gbtrees.losses.custom import CUSTOM
 from gbtrees.model.container import write_atomically
 from gbtrees.ops.buckets import Array
 from gbtrees.training.held_out import HeldOut
-from gbtrees.training.parameters import Accepts, check, one_of
 from gbtrees.training.sliced import Sliced
 
 

@@ -4,7 +4,8 @@ import os
 
 import joblib
 
-from gbtrees.training.parameters import AUTO, Accepts, check, integer, one_of
+from gbtrees.data.accepts import Accepts, check, integer, one_of
+from gbtrees.training.parameters import AUTO
 
 MAX_THREADS = 256
 

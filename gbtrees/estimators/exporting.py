@@ -2,9 +2,9 @@
 
 from typing import TYPE_CHECKING, Any
 
+from gbtrees.data.accepts import BOOLEAN, check
 from gbtrees.estimators.state import Fitted
 from gbtrees.interop.onnx.export import export
-from gbtrees.training.parameters import BOOLEAN, check
 
 
 class Exporting:

@@ -10,6 +10,7 @@ import numpy as np
 
 from gbtrees.backends.cluster.partitions import is_collection
 from gbtrees.backends.rows import Backend
+from gbtrees.data.accepts import BOOLEAN, check, integer, one_of
 from gbtrees.data.reading import learn_table
 from gbtrees.data.targets import read_weights
 from gbtrees.estimators.arguments import Given, Reading, constraints_of, dataset_of, has_validation
@@ -27,7 +28,7 @@ from gbtrees.estimators.targets import Target
 from gbtrees.training.constraints import Constraints
 from gbtrees.training.dataset import Dataset
 from gbtrees.training.fit import Job, fit
-from gbtrees.training.parameters import BOOLEAN, check, integer, one_of, read_parameters
+from gbtrees.training.parameters import read_parameters
 from gbtrees.training.record import Fit, Listener
 from gbtrees.training.sliced import Sliced
 

@@ -5,6 +5,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from gbtrees.data.accepts import BOOLEAN, FRACTION, check
 from gbtrees.estimators.arguments import offsets_of
 from gbtrees.estimators.base import GBTrees
 from gbtrees.estimators.placement import predict_logits
@@ -16,7 +17,6 @@ from gbtrees.training.conformal import Margins, Scores, calibrate_margins, calib
 from gbtrees.training.conformal_spread import arrays_under
 from gbtrees.training.dataset import Dataset
 from gbtrees.training.held_out import HeldOut
-from gbtrees.training.parameters import BOOLEAN, FRACTION, check
 from gbtrees.training.record import Fit
 from gbtrees.training.sliced import Sliced
 

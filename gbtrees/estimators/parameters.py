@@ -8,8 +8,8 @@ from typing import Any, Literal, Self, TypeVar, dataclass_transform
 import numpy as np
 from sklearn.base import BaseEstimator
 
+from gbtrees.data.accepts import Accepts, check, integer, one_of
 from gbtrees.estimators.foreign_names import advice, naming_ours
-from gbtrees.training.parameters import Accepts, check, integer, one_of
 
 Auto = Literal["auto"]
 

@@ -6,13 +6,13 @@ from typing import Any, TypeVar
 from gbtrees.backends.cluster.spec import ClusterSpec, layout_of
 from gbtrees.backends.rows import Backend
 from gbtrees.backends.threads import ThreadBackend
+from gbtrees.data.accepts import BOOLEAN, Accepts, check, one_of
 from gbtrees.data.table import Table
 from gbtrees.estimators.cores import threads_for
 from gbtrees.estimators.parameters import Parameterized
 from gbtrees.model.model import Model
 from gbtrees.ops.buckets import Array
 from gbtrees.ops.extras import require
-from gbtrees.training.parameters import BOOLEAN, Accepts, check, one_of
 
 Result = TypeVar("Result")
 

@@ -5,6 +5,7 @@ from typing import Any, ClassVar
 from sklearn.utils import Tags
 
 from gbtrees.backends.cluster.partitions import computed
+from gbtrees.data.accepts import check, integer, one_of
 from gbtrees.data.containers import split_column
 from gbtrees.data.schema import Schema
 from gbtrees.data.table import Table
@@ -16,7 +17,6 @@ from gbtrees.estimators.state import Fitted
 from gbtrees.estimators.targets import Target
 from gbtrees.losses.ranking import LambdaMart, ndcg
 from gbtrees.ops.buckets import Array
-from gbtrees.training.parameters import check, integer, one_of
 
 
 @estimator

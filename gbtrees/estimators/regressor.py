@@ -9,7 +9,7 @@ from sklearn.metrics import d2_pinball_score, r2_score
 from sklearn.utils import Tags
 
 from gbtrees.backends.cluster.partitions import computed
-from gbtrees.data.matching import is_listing
+from gbtrees.data.accepts import FRACTION, POSITIVE, check, is_listing, number, one_of
 from gbtrees.estimators.intervals import Intervals
 from gbtrees.estimators.numeric import PredictsNumbers
 from gbtrees.estimators.parameters import DESCRIPTION, Auto, estimator
@@ -19,7 +19,7 @@ from gbtrees.losses.custom import CUSTOM, Custom
 from gbtrees.losses.regression import AbsoluteError, Huber, Quantile, SquaredError
 from gbtrees.losses.tweedie import Tweedie
 from gbtrees.ops.buckets import Array
-from gbtrees.training.parameters import AUTO, FRACTION, POSITIVE, check, number, one_of
+from gbtrees.training.parameters import AUTO
 
 
 @estimator

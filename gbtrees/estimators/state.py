@@ -10,6 +10,7 @@ from typing import Any, BinaryIO, NamedTuple, get_args
 import numpy as np
 
 from gbtrees.backends.cluster.spec import ClusterSpec
+from gbtrees.data.accepts import FRACTION, POSITIVE, check
 from gbtrees.data.labels import labels_from_dict, labels_to_dict
 from gbtrees.data.ridge import count_scores
 from gbtrees.losses.base import MAX_STATISTICS, Output
@@ -18,7 +19,6 @@ from gbtrees.model import container
 from gbtrees.model.container import FormatError
 from gbtrees.model.model import Model
 from gbtrees.ops.buckets import Array
-from gbtrees.training.parameters import FRACTION, POSITIVE, check
 from gbtrees.training.record import Fit
 from gbtrees.training.storage import fit_from_data, fit_to_data
 

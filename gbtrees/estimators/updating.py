@@ -10,6 +10,7 @@ from weakref import WeakKeyDictionary
 from sklearn.base import is_classifier
 
 from gbtrees.backends.cluster.partitions import computed
+from gbtrees.data.accepts import FRACTION, PENALTY, check, integer
 from gbtrees.data.relevelling import with_levels_of
 from gbtrees.estimators.arguments import Given
 from gbtrees.estimators.callbacks import with_callbacks
@@ -23,7 +24,6 @@ from gbtrees.training.compression import compress
 from gbtrees.training.dataset import Dataset
 from gbtrees.training.new_levels import add_level_stumps
 from gbtrees.training.online import update
-from gbtrees.training.parameters import FRACTION, PENALTY, check, integer
 
 # Two threads that update one estimator take turns, so that neither's rows are lost.
 _LOCKS: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()

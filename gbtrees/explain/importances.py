@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from gbtrees.data.accepts import check, one_of
 from gbtrees.explain.explainer import explainer_of
 from gbtrees.explain.subject import Subject
 from gbtrees.ops.ensemble import FEATURE
-from gbtrees.training.parameters import check, one_of
 
 
 def importances(subject: Subject, kind: str, X: Any = None) -> pd.Series:

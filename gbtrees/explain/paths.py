@@ -10,7 +10,7 @@ import numpy as np
 
 from gbtrees.ops.buckets import Array
 from gbtrees.ops.compiler import kernel, piece
-from gbtrees.ops.ensemble import FEATURE, HIGH, LEFT, LOW, RIGHT, Trees
+from gbtrees.ops.ensemble import FEATURE, HIGH, LEFT, LOW, Trees, parents_of
 
 EDGE = np.dtype(
     [
@@ -49,14 +49,13 @@ class Paths(NamedTuple):
 
 def flow_of(trees: Trees, covers: Array) -> Flow:
     """A split that no training row reached sends half each way."""
-    splits = np.flatnonzero(trees.nodes[:, LEFT] >= 0)
-    roots = np.repeat(trees.starts[:-1], np.diff(trees.starts))[splits, None]
-    children = trees.nodes[splits][:, [LEFT, RIGHT]] + roots
-    flow = Flow(np.full(len(covers), -1, np.int64), np.ones(len(covers)))
-    counts = covers[children].astype(np.float64)
-    counts[~counts.any(axis=1)] = 1
-    flow.parents[children] = splits[:, None]
-    flow.fractions[children] = counts / counts.sum(axis=1, keepdims=True)
+    flow = Flow(parents_of(trees), np.ones(len(covers)))
+    is_child = flow.parents >= 0
+    parents, counts = flow.parents[is_child], covers[is_child].astype(np.float64)
+    totals = np.bincount(parents, counts, len(covers))[parents]
+    flow.fractions[is_child] = np.divide(
+        counts, totals, np.full(len(counts), 0.5), where=totals > 0
+    )
     return flow
 
 

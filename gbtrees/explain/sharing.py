@@ -61,13 +61,10 @@ def plan_handovers(
                 effects[one.source] = effects.get(one.source, 0) + one.table
     for giver in sorted({sources[f] for f in effects}):
         own = {f: effect for f, effect in effects.items() if sources[f] == giver}
-        kinds = set(features.definitions[list(own), 0].tolist())
-        if kinds == {LOOKUP}:
+        if features.definitions[min(own), 0] == LOOKUP:
             handovers.append(Handover(giver, _level_effects(features, own)))
-        elif LOOKUP not in kinds:
+        else:
             handovers.append(Handover(giver, _number_effects(features, trees, flow, giver, own)))
-        else:  # the kernel in `_number_effects` would look up columns that it was not given
-            raise ValueError("The model is damaged: it does arithmetic on categories.")
     return handovers
 
 

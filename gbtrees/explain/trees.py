@@ -6,17 +6,16 @@ import numpy as np
 import pandas as pd
 
 from gbtrees.explain.conditions import Condition, Conditions
-from gbtrees.explain.paths import flow_of
 from gbtrees.explain.subject import Subject, check_position
 from gbtrees.model.model import Model
 from gbtrees.ops.buckets import Array
-from gbtrees.ops.ensemble import FEATURE, HIGH, LEFT, LOW, RIGHT
+from gbtrees.ops.ensemble import FEATURE, HIGH, LEFT, LOW, RIGHT, parents_of
 
 
 def trees_frame(subject: Subject, tree: Any = None) -> pd.DataFrame:
     """A row for each node, of all trees or of one. docs/explain.md describes the columns."""
     model, trees = subject.model, subject.model.trees
-    nodes, parents = np.arange(len(trees.nodes)), flow_of(trees, model.covers).parents
+    nodes, parents = np.arange(len(trees.nodes)), parents_of(trees)
     if tree is not None:
         tree = check_position("tree", tree, len(trees.weights))
         nodes = nodes[trees.starts[tree] : trees.starts[tree + 1]]

@@ -1,6 +1,6 @@
 """The SHAP values that users are handed."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 
@@ -88,6 +88,15 @@ class ShapValues:
         rows = np.arange(len(self))[rows].reshape(-1)
         values, bases = self.values[rows], self.base_values[rows]
         return replace(self, values=values, base_values=bases, _rows=self._rows.take(rows))
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Plain data, so that a pickle names no class that may move."""
+        rows = self._rows._asdict() | {"schema": self._rows.schema.to_dict()}
+        return {field.name: getattr(self, field.name) for field in fields(self)} | {"_rows": rows}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        rows = state["_rows"] | {"schema": Schema.from_dict(state["_rows"]["schema"])}
+        vars(self).update(state, _rows=KeptRows(**rows))
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         values = np.asarray(self.values, dtype)

@@ -10,8 +10,8 @@ from gbtrees.data.bucketizer import Bucketizer
 from gbtrees.data.features import Features
 from gbtrees.data.sparse import cell_places, sparse_buckets, stays_sparse
 from gbtrees.data.table import Table
-from gbtrees.ops.buckets import Array, Buckets
-from gbtrees.ops.ensemble import FEATURE, Trees, first_trees, no_pruning
+from gbtrees.ops.buckets import Array, Buckets, cell_starts_of
+from gbtrees.ops.ensemble import FEATURE, Trees, no_pruning, roots_of, some_trees
 from gbtrees.ops.layout import spread_entries
 from gbtrees.ops.machine import aligned_zeros
 from gbtrees.ops.predict import (
@@ -99,7 +99,7 @@ class Predictor:
             trees, buckets = self.trees, self._bucketizer.bucketize(table, n_threads)
         cache = _Cache(buckets, self._base_logits(table))
         for n_trees in stages:
-            yield cache.advance(first_trees(trees, n_trees))
+            yield cache.advance(some_trees(trees, 0, n_trees))
 
     def map_chunks(
         self, function: Callable[[slice, Array], None], table: Table, n_threads: int
@@ -139,10 +139,8 @@ class Predictor:
     def _leaf_program(self) -> Program | None:
         """That of the same trees with each leaf's id for its value."""
         starts, weights, nodes, _ = self.trees
-        ids = np.arange(len(nodes)) - np.repeat(starts[:-1], np.diff(starts))
-        return compile_program(
-            Trees(starts, np.ones_like(weights), nodes, ids.astype(np.float32).reshape(-1, 1))
-        )
+        ids = (np.arange(len(nodes)) - roots_of(self.trees)).astype(np.float32)
+        return compile_program(Trees(starts, np.ones_like(weights), nodes, ids.reshape(-1, 1)))
 
     @cached_property
     def _steps(self) -> Array:
@@ -150,7 +148,7 @@ class Predictor:
 
     @cached_property
     def _cell_places(self) -> Array:
-        return cell_places(self._features, self._bucketizer.wanted)
+        return cell_places(cell_starts_of(self._features.n_buckets), self._bucketizer.wanted)
 
 
 def walk_buckets(trees: Trees, buckets: Buckets, logits: Array) -> Array:

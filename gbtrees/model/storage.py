@@ -13,7 +13,7 @@ from gbtrees.model.model import Model
 from gbtrees.ops import features as kinds
 from gbtrees.ops.buckets import MAX_BUCKETS, Array
 from gbtrees.ops.checks import Shape, as_float32
-from gbtrees.ops.ensemble import FEATURE, HIGH, LEFT, LOW, RIGHT, Trees, check_trees
+from gbtrees.ops.ensemble import FEATURE, HIGH, LEFT, LOW, RIGHT, Trees, check_trees, roots_of
 
 _FEATURE_ARRAYS = ("definitions", "edges", "edge_starts", "term_starts", "terms")
 _MODEL_ARRAYS = ("accumulators", "covers", "gains", "rounds", "members", "rates")
@@ -196,7 +196,7 @@ def _check_numbers(model: Model) -> None:
 
 
 def _check_splits(trees: Trees, features: Features) -> None:
-    ids = np.arange(len(trees.nodes)) - np.repeat(trees.starts[:-1], np.diff(trees.starts))
+    ids = np.arange(len(trees.nodes)) - roots_of(trees)
     is_split = trees.nodes[:, LEFT] >= 0
     splits = trees.nodes[is_split]
     _require((splits[:, FEATURE] < len(features)).all(), "a split tests an unknown feature")

@@ -108,7 +108,7 @@ def append_tree(ensemble: TreeEnsemble, nodes: Array, values: Array, weight: flo
         room = ensemble._room = Trees(*map(_with_room, ensemble._trees, sizes))
     room.starts[n_trees + 1], room.weights[n_trees] = stop, weight
     room.nodes[start:stop], room.values[start:stop] = nodes, values
-    ensemble._trees = first_trees(room, n_trees + 1)
+    ensemble._trees = some_trees(room, 0, n_trees + 1)
 
 
 def _with_room(array: Array, length: int) -> Array:
@@ -117,14 +117,24 @@ def _with_room(array: Array, length: int) -> Array:
     return larger
 
 
-def first_trees(trees: Trees, n_trees: int) -> Trees:
-    stop = trees.starts[n_trees]
-    return Trees(
-        trees.starts[: n_trees + 1],
-        trees.weights[:n_trees],
-        trees.nodes[:stop],
-        trees.values[:stop],
-    )
+def some_trees(trees: Trees, start: int, stop: int) -> Trees:
+    """A view of the trees from `start` up to `stop`."""
+    starts = trees.starts[start : stop + 1]
+    nodes = slice(starts[0], starts[-1])
+    starts = starts - starts[0] if start else starts
+    return Trees(starts, trees.weights[start:stop], trees.nodes[nodes], trees.values[nodes])
+
+
+def roots_of(trees: Trees) -> Array:
+    """For each node, the number of its tree's first."""
+    return np.repeat(trees.starts[:-1], np.diff(trees.starts))
+
+
+def parents_of(trees: Trees) -> Array:
+    """For each node, the number of its parent among all trees' nodes; -1 for a root."""
+    splits, parents = np.flatnonzero(trees.nodes[:, LEFT] >= 0), np.full(len(trees.nodes), -1)
+    parents[trees.nodes[splits][:, [LEFT, RIGHT]] + roots_of(trees)[splits, None]] = splits[:, None]
+    return parents
 
 
 def check_trees(trees: Trees) -> None:

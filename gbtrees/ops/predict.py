@@ -16,7 +16,7 @@ import numpy as np
 
 from gbtrees.ops.buckets import Array
 from gbtrees.ops.compiler import Scalar, kernel, piece
-from gbtrees.ops.ensemble import FEATURE, HIGH, LEFT, LOW, RIGHT, Trees
+from gbtrees.ops.ensemble import FEATURE, HIGH, LEFT, LOW, RIGHT, Trees, roots_of
 from gbtrees.ops.machine import flat, stack_array
 from gbtrees.ops.simd import load, splat, store, view_lanes, where
 
@@ -170,7 +170,7 @@ def predict_batch(program: Program, buckets: Array, shifted: Array, logits: Arra
 def compile_steps(trees: Trees) -> Array:
     """The nodes as `STEP`s."""
     nodes, steps = trees.nodes, np.zeros(len(trees.nodes), STEP)
-    is_split, roots = nodes[:, LEFT] >= 0, np.repeat(trees.starts[:-1], np.diff(trees.starts))
+    is_split, roots = nodes[:, LEFT] >= 0, roots_of(trees)
     steps["left"] = np.where(is_split, roots + nodes[:, LEFT], np.arange(len(nodes)))
     steps["feature"], steps["low"] = nodes[:, FEATURE] * is_split, nodes[:, LOW] * is_split
     steps["span"] = np.where(is_split, nodes[:, HIGH] - nodes[:, LOW], 255)

@@ -21,7 +21,7 @@ from gbtrees.model.surgery import keep_nodes, restore_order
 from gbtrees.ops.adagrad import descend
 from gbtrees.ops.buckets import Array
 from gbtrees.ops.compiler import kernel, piece
-from gbtrees.ops.ensemble import FEATURE, LEFT, RIGHT
+from gbtrees.ops.ensemble import FEATURE, LEFT, RIGHT, parents_of, roots_of
 from gbtrees.training.dataset import Dataset
 from gbtrees.training.online import in_model_units
 from gbtrees.training.record import Fit
@@ -79,10 +79,8 @@ def _start(model: Model, data: Dataset, loss: Loss, n_threads: int) -> _Sweep:
     hessians = data.derivatives(loss, logits)[1].astype(np.float64) + 1e-30
     hessians += hessians.mean()  # a row that is certain now may not stay so
     hessians /= hessians.mean() * len(data)
-    roots, parents = np.repeat(trees.starts[:-1], sizes), np.zeros(len(trees.nodes), np.int32)
-    splits = np.flatnonzero(trees.nodes[:, LEFT] >= 0)
-    for side in (LEFT, RIGHT):
-        parents[roots[splits] + trees.nodes[splits, side]] = splits - roots[splits]
+    roots = roots_of(trees)
+    parents = (parents_of(trees) - roots).clip(0).astype(np.int32)
     covers = model.covers.clip(1)
     return _Sweep(
         starts=trees.starts,

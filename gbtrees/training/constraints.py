@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from gbtrees.data.accepts import is_listing
 from gbtrees.data.features import Features
-from gbtrees.data.matching import column_positions, is_listing
+from gbtrees.data.matching import column_positions
 from gbtrees.data.schema import Schema
 from gbtrees.ops.buckets import Array
 from gbtrees.ops.features import VALUE

@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from gbtrees.data.accepts import PENALTY, POSITIVE, check, integer
 from gbtrees.model.storage import model_from_data, model_to_data, take
 from gbtrees.ops.buckets import Array
 from gbtrees.training.booster import CURVES, SCORE, Progress
 from gbtrees.training.constraints import read_constraints
 from gbtrees.training.grower import MAX_LEAVES
-from gbtrees.training.parameters import AUTO, PENALTY, POSITIVE, check, integer, read_parameters
+from gbtrees.training.parameters import AUTO, read_parameters
 from gbtrees.training.recipe import PLAIN
 from gbtrees.training.record import Fit, Pace
 

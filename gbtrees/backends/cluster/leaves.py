@@ -9,7 +9,7 @@ from gbtrees.backends.cluster.server import even_runs
 from gbtrees.backends.leaf_table import LocalLeafTable, Step
 from gbtrees.data.slices import Slices
 from gbtrees.ops.buckets import Array
-from gbtrees.ops.ensemble import Trees
+from gbtrees.ops.ensemble import Trees, some_trees
 
 Descent = tuple[Array, Array, Array, Step]  # the arguments of `descend`
 
@@ -46,10 +46,8 @@ class ServedLeafTable:
 
 
 def _shard(run: slice, trees: Trees, accumulators: Array) -> tuple[Trees, Array]:
-    starts = trees.starts[run.start : run.stop + 1]
-    nodes = slice(starts[0], starts[-1])
-    own = Trees(starts - starts[0], trees.weights[run], trees.nodes[nodes], trees.values[nodes])
-    return own, accumulators[nodes]
+    nodes = slice(trees.starts[run.start], trees.starts[run.stop])
+    return some_trees(trees, run.start, run.stop), accumulators[nodes]
 
 
 def _partial_logits(shard: LocalLeafTable, descents: list[Descent], leaves: Array) -> Array:

@@ -4,7 +4,7 @@ import re
 from dataclasses import KW_ONLY, dataclass
 from typing import NamedTuple
 
-from gbtrees.backends.counts import check_integer
+from gbtrees.data.accepts import check, integer
 
 CUSTOM = "CUSTOM"
 
@@ -115,7 +115,7 @@ class ClusterSpec:
             )
         for name, least in _COUNTS.items():
             if (count := getattr(self, name)) is not None:
-                object.__setattr__(self, name, check_integer(name, count, least, _MOST_PROCESSES))
+                object.__setattr__(self, name, check(name, count, integer(least, _MOST_PROCESSES)))
         for name in ("address", "image", *_TYPES):
             value = getattr(self, name)
             if value is not None and not (isinstance(value, str) and value.strip()):

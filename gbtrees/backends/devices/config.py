@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from gbtrees.backends.counts import check_integer
+from gbtrees.data.accepts import check, integer
 from gbtrees.ops.buckets import Array
 
 
@@ -36,14 +36,14 @@ class TableConfig:
         if not isinstance(self.name, str) or not self.name:
             raise ValueError(f"A table's name must be text that is not empty; found {self.name!r}.")
         for name in ("vocabulary_size", "dimension"):
-            object.__setattr__(self, name, check_integer(name, getattr(self, name), 1))
+            object.__setattr__(self, name, check(name, getattr(self, name), integer(1)))
         if self.sharding not in ("contiguous", "mod"):
             raise ValueError(f"sharding must be 'contiguous' or 'mod'; found {self.sharding!r}.")
 
     def shard_rows(self, num_shards: int, shard_id: int) -> Array:
         """The ids of a shard's rows, in the order that the shard has them."""
-        n = check_integer("num_shards", num_shards, 1)
-        s = check_integer(f"With num_shards={n}, shard_id", shard_id, 0, n - 1)
+        n = check("num_shards", num_shards, integer(1))
+        s = check(f"With num_shards={n}, shard_id", shard_id, integer(0, n - 1))
         if self.sharding == "mod":
             return np.arange(s, self.vocabulary_size, n)
         size, n_larger = divmod(self.vocabulary_size, n)

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from gbtrees.backends.devices.state import BY_ROW, SPLIT, DeviceArray, DeviceState
+from gbtrees.data.sparse import cell_places
 from gbtrees.ops.buckets import Array, Buckets, SparseBuckets
 from gbtrees.ops.gradients import SHARD_ROWS
 from gbtrees.ops.layout import spread_entries
@@ -86,15 +87,14 @@ class RowLayout:
         return blocks.reshape(*planes, -1)[..., : self.n_rows]
 
     def _place_sparse(self, sparse: SparseBuckets) -> DeviceArray:
-        starts, n_features = sparse.cell_starts, len(sparse.zero_buckets)
+        n_features = len(sparse.zero_buckets)
         if (size := feature_class(n_features) * self.room) > _MAX_DENSIFIED_BYTES:
             raise ValueError(
                 f'backend="jax" holds sparse input as a byte per row and column, which would take '
                 f"{size / 2**30:.1f} GiB of each device for {self.n_rows} rows of {n_features} "
                 f'columns; the limit is {_MAX_DENSIFIED_BYTES >> 30}. Use backend="numba".'
             )
-        places = np.repeat(np.arange(n_features) * 256 - starts[:-1], np.diff(starts))
-        places += np.arange(starts[-1])
+        places = cell_places(sparse.cell_starts, np.arange(n_features))
 
         def block(rows: slice) -> Array:
             dense = np.zeros((feature_class(n_features), self.room), np.uint8)

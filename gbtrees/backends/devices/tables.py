@@ -11,7 +11,6 @@ import jax
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gbtrees.backends.counts import check_integer
 from gbtrees.backends.devices.adagrad import Rule, gather_parameters, sparse_apply
 from gbtrees.backends.devices.config import Config, TableConfig, locate, read_config
 from gbtrees.backends.devices.shapes import padded, size_class
@@ -23,6 +22,7 @@ from gbtrees.backends.devices.state import (
     new_state,
     read_devices,
 )
+from gbtrees.data.accepts import check, integer
 from gbtrees.ops.buckets import Array
 from gbtrees.ops.checks import as_float32, as_int32
 
@@ -135,7 +135,7 @@ class Tables:
 
     def find(self, table_id: int = -1, table_name: str = "") -> ShardedTable:
         names = [table.name for table in self._config]
-        if (check_integer("table_id", table_id, -1) == -1) == (table_name == ""):
+        if (check("table_id", table_id, integer(-1)) == -1) == (table_name == ""):
             raise ValueError(
                 f"Give exactly one of table_id and table_name; found table_id={table_id} and "
                 f"table_name={table_name!r}."

@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
+from gbtrees.data.accepts import check, integer
 from gbtrees.explain.units import shortened
 from gbtrees.ops.buckets import Array
 from gbtrees.ops.extras import require
-from gbtrees.training.parameters import check, integer
 
 Axes = Any  # matplotlib's
 

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from gbtrees.data.accepts import check, integer
 from gbtrees.explain.plots.canvas import (
     MOST_SERIES,
     NEUTRAL,
@@ -17,7 +18,6 @@ from gbtrees.explain.subject import Subject
 from gbtrees.explain.tasks import PROBABILITY
 from gbtrees.explain.units import number_text
 from gbtrees.ops.buckets import Array
-from gbtrees.training.parameters import check, integer
 
 _MOST_DOTS = 5000
 _RESIDUAL_BINS = 20

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from gbtrees.data.accepts import check, integer, one_of
 from gbtrees.explain.plots.canvas import DOWN, NEUTRAL, UP, Axes, axes_for, label, matplotlib
 from gbtrees.explain.subject import Subject, check_position
 from gbtrees.explain.trees import trees_frame
 from gbtrees.explain.units import number_text
-from gbtrees.training.parameters import check, integer, one_of
 
 _LINE_LENGTH = 24
 _COLUMN_INCHES, _ROW_INCHES, _MOST_INCHES = 2.3, 0.55, 100

@@ -12,7 +12,7 @@ import numpy as np
 from gbtrees.data.features import Features
 from gbtrees.interop.onnx.graph import Tensor, concatenate
 from gbtrees.ops.buckets import Array
-from gbtrees.ops.ensemble import FEATURE, HIGH, LEFT, LOW, RIGHT, Trees
+from gbtrees.ops.ensemble import FEATURE, HIGH, LEFT, LOW, RIGHT, Trees, some_trees
 from gbtrees.ops.threads import slices
 
 _VALUES_AT_ONCE = 128  # per row: this bounds the memory that a batch needs
@@ -33,7 +33,7 @@ def add_trees(inputs: Inputs, trees: Trees, base: Array) -> Tensor:
     # Every search is written before any sum. onnxruntime works back from the node written last,
     # so it then searches and adds block by block, instead of holding all the leaves at once.
     blocks = [
-        _leaf_values(inputs, _some_trees(trees, block), base.dtype)
+        _leaf_values(inputs, some_trees(trees, block.start, block.stop), base.dtype)
         for block in slices(len(trees.weights), size)
     ]
     graph = inputs.values.graph
@@ -68,12 +68,6 @@ def _search_tree(feature: int, n_buckets: int) -> tuple[Array, Array]:
             nodes.append((feature, 0, middle, len(spans), len(spans) + 1))
             spans += [(first, middle), (middle + 1, last)]
     return np.array(nodes), np.array(spans)[:, 0]
-
-
-def _some_trees(trees: Trees, block: slice) -> Trees:
-    starts = trees.starts[block.start : block.stop + 1]
-    nodes = slice(starts[0], starts[-1])
-    return Trees(starts - starts[0], trees.weights[block], trees.nodes[nodes], trees.values[nodes])
 
 
 def _leaf_values(inputs: Inputs, trees: Trees, dtype: np.dtype) -> Tensor:
