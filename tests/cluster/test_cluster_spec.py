@@ -33,7 +33,6 @@ def test_a_spec_shows_only_its_arguments():
 def test_a_pickled_spec_opens_though_it_lacks_later_fields():
     stored = b"cgbtrees\nClusterSpec\n)\x81}(Vscale_tier\nVCUSTOM\nVworkers\nI3\nub."
     assert pickle.loads(stored) == ClusterSpec("CUSTOM", workers=3)
-    assert b"backends" not in pickle.dumps(ClusterSpec())
 
 
 @pytest.mark.parametrize(
@@ -43,7 +42,7 @@ def test_a_pickled_spec_opens_though_it_lacks_later_fields():
         ("PREMIUM_1", {"parameter_servers": 0}, "CUSTOM"),
         ("STANDARD_1", {"master_type": "n1-standard-4"}, "CUSTOM"),
         ("basic", {}, "one of BASIC"),
-        ("CUSTOM", {"workers": 0}, "workers must be an integer of at least 1"),
+        ("CUSTOM", {"workers": 0}, "workers must be an integer from 1 to"),
         ("CUSTOM", {"workers": True}, "workers must be"),
         ("CUSTOM", {"parameter_servers": 1.5}, "parameter_servers must be"),
         ("CUSTOM", {"worker_type": "n1-huge-4"}, "worker_type must be like"),

@@ -108,7 +108,7 @@ def test_nothing_is_loaded_before_configuring_unless_it_brings_a_config():
         ({"table_name": "roots"}, "no table 'roots'.*0: 'leaves'"),
         ({"table_name": "", "table_id": 1}, "no table 1"),
         ({"table_name": "", "table_id": -2}, "table_id must be"),
-        ({"shard_id": 4}, "shard_id must be an integer of at least 0 and at most 3"),
+        ({"shard_id": 4}, "shard_id must be an integer from 0 to 3"),
         ({"shard_id": -1}, "shard_id must be"),
         ({"shard_id": 1.0}, "shard_id must be"),
         ({"num_shards": 0}, "num_shards must be"),

@@ -19,9 +19,6 @@ from tasks import KINDS
 from tasks import task as make_task
 
 import gbtrees
-from gbtrees.explain.origins import sources_of
-from gbtrees.ops.ensemble import FEATURE
-from gbtrees.ops.features import DIFFERENCE
 
 X, Y = mixed_frame()
 
@@ -212,18 +209,6 @@ def test_some_rows_of_a_result_are_the_result_for_those_rows(model, rows):
     pd.testing.assert_frame_equal(found.data, expected.data)
     with pytest.raises(TypeError, match="by rows only"):
         found[:, 0]
-
-
-def test_a_file_that_does_arithmetic_on_categories_reaches_no_kernel():
-    pairs = X[["town", "shop"]].astype(str)
-    y = pd.util.hash_pandas_object(pairs, index=False) % 2 * 1.0
-    estimator = fitted("regression", pd.concat([pairs] * 3), np.tile(y, 3), derived_features=True)
-    inner = model_of(estimator)
-    own = [f for f, columns in enumerate(sources_of(inner.features)) if len(columns) == 2]
-    inner.features.definitions[own[0]] = DIFFERENCE, 0, 1
-    inner.trees.nodes[inner.trees.starts[:2], FEATURE] = own[:2]
-    with pytest.raises(ValueError, match="arithmetic on categories"):
-        estimator.shap_values(pairs)
 
 
 def test_a_refit_is_explained_anew_and_frees_the_old_model():

@@ -38,7 +38,7 @@ CASES = {
     "from 2 to 131072": lambda: regress(max_leaf_nodes=131_073),
     "max_depth of at most 10": lambda: regress(grow_policy="oblivious", max_depth=11),
     "from 1 to 1000": lambda: regress(n_bags=1001),
-    "at most 4096": lambda: ClusterSpec("CUSTOM", workers=10**9),
+    "to 4096": lambda: ClusterSpec("CUSTOM", workers=10**9),
 }
 
 
