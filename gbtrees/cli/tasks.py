@@ -59,7 +59,7 @@ class Task:
 
     def headers(self, model: Any) -> list[str]:
         """A name for each column of predictions, or one that stands for them all."""
-        return model._fitted.roles.get("target") or ["prediction"]
+        return model._fitted.target_names or ["prediction"]
 
     def predictions(self, model: Any, X: Any, offset: Any = None) -> Columns:
         return _named(model.predict(X, offset=offset), self.headers(model))

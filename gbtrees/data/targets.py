@@ -43,13 +43,26 @@ def _as_numbers(vector: Vector, name: str) -> np.ndarray:
     return numbers
 
 
-def read_columns(y: Any, n_rows: int, name: str = "y") -> np.ndarray:
-    """As `read_numbers`, or ``[n_rows, k]`` if `y` has several columns."""
+def read_columns(y: Any, n_rows: int, name: str = "y", order: Sequence[str] = ()) -> np.ndarray:
+    """As `read_numbers`, or ``[n_rows, k]`` if `y` has several columns.
+
+    Columns that have the very names in `order` are put in that order.
+    """
     if not has_columns(y):
         return read_numbers(y, n_rows, name)
     table = open_container(y)
-    columns = [_sized(table.vector(j), n_rows, name) for j in range(table.shape[1])]
+    places = {label: j for j, label in enumerate(table.labels or ())}
+    is_named = order and len(places) == table.shape[1] and places.keys() == set(order)
+    positions = map(places.__getitem__, order) if is_named else range(table.shape[1])
+    columns = [_sized(table.vector(j), n_rows, name) for j in positions]
     return np.stack([_as_numbers(column, name) for column in columns], axis=1)
+
+
+def column_names(y: Any) -> list[str]:
+    """Those of a target of several columns, if they are distinct texts."""
+    labels = (open_container(y).labels or ()) if has_columns(y) else ()
+    are_names = all(isinstance(label, str) for label in labels) and len({*labels}) == len(labels)
+    return list(map(str, labels)) if are_names else []
 
 
 def has_columns(y: Any) -> bool:

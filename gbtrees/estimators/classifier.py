@@ -1,6 +1,6 @@
 """Gradient-boosted trees for classes."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar, Literal
 
 import numpy as np
@@ -22,6 +22,7 @@ from gbtrees.estimators.targets import (
     Target,
     check_classes,
     check_labels_repeat,
+    names_of,
 )
 from gbtrees.losses.base import Loss
 from gbtrees.losses.classification import LogLoss, MultilabelLogLoss
@@ -93,7 +94,7 @@ class GBTreesClassifier(Sets, ClassifierMixin, GBTrees):
         """The share of the rows whose label, or whole set of labels, is predicted."""
         predictions, y, sample_weight = computed(self.predict(X, offset=offset), y, sample_weight)
         if predictions.ndim > 1:
-            y = read_columns(y, len(predictions))
+            y = read_columns(y, len(predictions), "y", self._fitted.target_names)
         else:  # scikit-learn reads fewer containers and dtypes than `fit` does
             y = np.take(*learn_labels(y, len(predictions)))
         return accuracy_score(y, predictions, sample_weight=sample_weight)
@@ -108,7 +109,7 @@ class GBTreesClassifier(Sets, ClassifierMixin, GBTrees):
     ) -> tuple[Target, Array]:
         self._loss_name()
         if has_columns(y) if previous is None else previous.is_multilabel:
-            return self._read_multilabel(y, n_rows)
+            return self._read_multilabel(y, n_rows, names_of(y, previous))
         if classes is not None:
             classes = learn_labels(classes, len(classes))[0]
         if previous is not None:
@@ -129,12 +130,13 @@ class GBTreesClassifier(Sets, ClassifierMixin, GBTrees):
         kept = previous and previous.settings.get("class_weight")
         return target.with_class_weights(self.class_weight, *rows, kept), codes
 
-    def _read_multilabel(self, y: Any, n_rows: int) -> tuple[Target, Array]:
+    def _read_multilabel(self, y: Any, n_rows: int, names: Sequence[str]) -> tuple[Target, Array]:
         if self.class_weight is not None:
             raise ValueError("class_weight does not apply to a multilabel y. Use sample_weight.")
-        flags, loss = read_columns(y, n_rows), MultilabelLogLoss()
+        flags, loss = read_columns(y, n_rows, "y", names), MultilabelLogLoss()
         loss.check(flags, "y")
-        return Columns(self._own_or(loss), classes=np.arange(loss.n_logits(flags))), flags
+        classes = np.arange(loss.n_logits(flags))
+        return Columns(self._own_or(loss), classes=classes, names=names), flags
 
     def _own_or(self, loss: Loss) -> Loss:
         return Custom(self.loss, loss) if callable(self.loss) else loss

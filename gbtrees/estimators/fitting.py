@@ -119,7 +119,8 @@ class _Fitting:
 
 
 def _state_of(target: Target, record: Fit) -> Fitted:
-    return Fitted(record, target.loss.name, target.classes, target.loss.output, target.settings)
+    loss, roles = target.loss, {"target": list(target.names)} if target.names else {}
+    return Fitted(record, loss.name, target.classes, loss.output, target.settings, roles=roles)
 
 
 def _read_here(

@@ -1,6 +1,7 @@
 """Gradient-boosted trees for a quantity."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -10,11 +11,12 @@ from sklearn.utils import Tags
 
 from gbtrees.backends.cluster.partitions import computed
 from gbtrees.data.accepts import FRACTION, POSITIVE, check, is_listing, number, one_of
+from gbtrees.data.targets import read_columns
 from gbtrees.estimators.intervals import Intervals
 from gbtrees.estimators.numeric import PredictsNumbers
 from gbtrees.estimators.parameters import DESCRIPTION, Auto, estimator
 from gbtrees.estimators.state import Fitted
-from gbtrees.estimators.targets import Columns, Target
+from gbtrees.estimators.targets import Columns, Target, names_of
 from gbtrees.losses.custom import CUSTOM, Custom
 from gbtrees.losses.regression import AbsoluteError, Huber, Quantile, SquaredError
 from gbtrees.losses.tweedie import Tweedie
@@ -54,6 +56,7 @@ class GBTreesRegressor(Intervals, RegressorMixin, PredictsNumbers):
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> float:
         """R²; for several quantiles, the mean share of their pinball loss that is explained."""
         predictions, y, sample_weight = computed(self.predict(X, offset=offset), y, sample_weight)
+        y = read_columns(y, len(predictions), "y", self._fitted.target_names)
         if self._fitted.output != "sorted":
             return r2_score(y, predictions, sample_weight=sample_weight)
         columns = zip(predictions.T, self._fitted.settings["quantile"], strict=True)
@@ -69,7 +72,7 @@ class GBTreesRegressor(Intervals, RegressorMixin, PredictsNumbers):
     def _read_target(
         self, y: Any, n_rows: int, weights: Array | None, previous: Fitted | None, classes: Any
     ) -> tuple[Target, Array]:
-        target = self._target(self._loss_name())
+        target = replace(self._target(self._loss_name()), names=names_of(y, previous))
         return target, target.read(y, n_rows, "y")
 
     def _target(self, name: str) -> Target:

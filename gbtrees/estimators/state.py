@@ -35,7 +35,11 @@ class Fitted(NamedTuple):
     output: Output
     settings: Mapping[str, Any] = _NOTHING  # the parameters that shaped the loss
     extras: Mapping[str, Array] = _NOTHING  # what was learned after the trees
-    roles: Mapping[str, list[str]] = _NOTHING  # of a training file: see docs/format.md
+    roles: Mapping[str, list[str]] = _NOTHING  # names of the columns that are not features
+
+    @property
+    def target_names(self) -> list[str]:
+        return self.roles.get("target", [])
 
     @property
     def is_multilabel(self) -> bool:

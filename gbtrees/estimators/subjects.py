@@ -15,9 +15,10 @@ def subject_of(estimator: Any) -> Subject:
     fitted = estimator._fitted
     model, group_column = fitted.fit.model, getattr(estimator, "group_column", None)
     n_logits = len(model.link.base)
+    task = task_of(fitted.loss, fitted.output, n_logits, fitted.classes, fitted.settings)
     return Subject(
         name=type(estimator).__name__,
-        task=task_of(fitted.loss, fitted.output, n_logits, fitted.classes, fitted.settings),
+        task=task._replace(target_names=fitted.target_names),
         model=model,
         parameters=dict(fitted.settings) | vars(fitted.fit.parameters),
         history=estimator.history_,

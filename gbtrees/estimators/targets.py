@@ -1,6 +1,6 @@
 """How each kind of estimator reads its target."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from numbers import Real
 from typing import Any
@@ -10,7 +10,14 @@ import numpy as np
 from gbtrees.data.limits import check_class_count
 from gbtrees.data.reductions import totals_over
 from gbtrees.data.slices import Slices
-from gbtrees.data.targets import read_columns, read_labels, read_numbers, read_survival
+from gbtrees.data.targets import (
+    column_names,
+    read_columns,
+    read_labels,
+    read_numbers,
+    read_survival,
+)
+from gbtrees.estimators.state import Fitted
 from gbtrees.losses.base import Loss
 from gbtrees.losses.survival import EVENT, TIME
 from gbtrees.ops.buckets import Array
@@ -25,6 +32,7 @@ class Target:
     loss: Loss
     settings: dict[str, Any] = field(default_factory=dict)  # the parameters that shape the loss
     classes: Array | None = None
+    names: Sequence[str] = ()  # of several columns
 
     def read(self, y: Any, n_rows: int, name: str) -> Array:
         """`y`, which errors call `name`, as numbers or class codes."""
@@ -42,7 +50,11 @@ class Columns(Target):
     """One or more numbers for each row."""
 
     def read(self, y: Any, n_rows: int, name: str) -> Array:
-        return read_columns(y, n_rows, name)
+        return read_columns(y, n_rows, name, self.names)
+
+
+def names_of(y: Any, previous: Fitted | None) -> Sequence[str]:
+    return column_names(y) if previous is None else previous.target_names
 
 
 class Times(Target):

@@ -1,6 +1,6 @@
 """What a model predicts, and what to call it."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -41,6 +41,7 @@ class Task(NamedTuple):
     n_logits: int
     classes: Array | None
     quantiles: list[float]  # those that the outputs estimate, if they do
+    target_names: Sequence[str] = ()
     sign: int = 1  # two classes share one logit; -1 makes it that of the first
 
     @property
@@ -85,7 +86,7 @@ class Task(NamedTuple):
             codes = read_labels(y, self.classes, n_rows, "y")
             meant = np.arange(len(self.classes))[:: self.sign][-n_outputs:]
             return (codes[:, None] == meant).astype(np.float64)
-        observed = read_columns(y, n_rows).reshape(n_rows, -1)
+        observed = read_columns(y, n_rows, "y", self.target_names).reshape(n_rows, -1)
         n_targets = 1 if self.output == "sorted" else n_outputs
         if observed.shape[1] != n_targets:
             raise ValueError(f"y has {observed.shape[1]} column(s), but had {n_targets} in fit.")

@@ -102,7 +102,7 @@ CASES = {
             *in_pandas(TEXT, "string[python]", "string[pyarrow]", "category"),
             pandas(pd.Categorical(TEXT, ["unused", "nan", "None"])),
             *in_polars(TEXT, pl.Categorical, pl.Enum(["z", "nan", "None"])),
-            *in_arrow(TEXT, pa.large_string(), pa.string_view()),
+            *in_arrow(TEXT, pa.large_string(), getattr(pa, "string_view", pa.string)()),
             *in_arrow(TEXT, pa.dictionary(pa.uint8(), pa.string())),
             pa.table({"a": pa.array(TEXT).dictionary_encode(null_encoding="encode")}),
             masked(["nan", "x", "None"], "U"),

@@ -139,6 +139,18 @@ def test_a_constant_added_to_the_offsets_changes_nothing(kind, shift):
     assert_allclose(*results, atol=5e-3)
 
 
+@pytest.mark.parametrize("kind", ["targets", "multilabel"])
+def test_a_targets_columns_are_matched_by_their_names(kind):
+    model, X, y, _ = small(kind)
+    named = pd.DataFrame(y, columns=["a", "b"])
+    results = []
+    for later in (named[["b", "a"]], y):
+        model = pickle.loads(pickle.dumps(clone(model).fit(X, named, X_val=X, y_val=later)))
+        results.append([model.history_["validation"], model.score(X, later)])
+        results[-1] += [model.partial_fit(X, later).compress(X, later).predict(X)]
+    np.testing.assert_equal(*results)
+
+
 def test_an_offset_that_would_drown_the_errors_of_a_users_loss_is_refused():
     model, X, y, _ = small("own regression")
     offset = 1e9 * np.cos(ROWS)
