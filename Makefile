@@ -2,10 +2,11 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+OLDEST := $(abspath $(VENV)-oldest)
 KERNEL_TESTS := tests/ops tests/losses tests/properties tests/model/test_damaged_tasks.py \
 	tests/estimators/test_online.py tests/explain/test_shap_values.py
 
-.PHONY: demo test test-bounds lint format check-install bench bench-accuracy clean
+.PHONY: demo test test-bounds test-oldest lint format check-install bench bench-accuracy clean
 
 demo: $(VENV)/has-demo
 	$(BIN)/python -m benchmarks.demo
@@ -16,6 +17,13 @@ test: $(VENV)/has-test
 # The kernels again, with every index checked.
 test-bounds: $(VENV)/has-test
 	NUMBA_BOUNDSCHECK=1 $(BIN)/python -m pytest $(KERNEL_TESTS)
+
+# The tests, on the oldest version that pyproject.toml allows of each dependency. Needs Python 3.11.
+test-oldest:
+	mkdir -p $(OLDEST)
+	grep -oE '"[a-z][^" ]*>=[0-9.]+' pyproject.toml | sed -E 's/"|\[.*\]//g; s/>=/==/' \
+		| grep -v setuptools > $(OLDEST)/pins.txt
+	PIP_CONSTRAINT=$(OLDEST)/pins.txt NUMBA_CACHE_DIR=$(OLDEST)/kernels $(MAKE) test VENV=$(OLDEST)
 
 lint: $(VENV)/has-dev
 	$(BIN)/ruff check .
@@ -37,7 +45,7 @@ bench-accuracy: $(VENV)/has-bench
 	$(BIN)/python -m benchmarks.accuracy $(or $(ARGS),--holdout)
 
 clean:
-	rm -rf $(VENV) build dist gbtrees.egg-info
+	rm -rf $(VENV) $(OLDEST) build dist gbtrees.egg-info
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "gbtrees needs Python 3.11 or newer. Name one with: make PYTHON=python3.11")'
