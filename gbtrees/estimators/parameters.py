@@ -66,7 +66,7 @@ DESCRIPTION = """
         How many members to train and average, each holding out other rows. Plain: 1.
     early_stopping : bool, default="auto"
         Keep each member's trees up to its least loss on `X_val`, or else on its own hold-out.
-        Plain: False.
+        In a bag, the "auto" preset keeps up to a quarter more. Plain: False.
     validation_fraction : float, default="auto"
         The share of the rows, or of the groups, that a member holds out. Plain: 0.1.
     n_iter_no_change : int, default="auto"

@@ -49,7 +49,7 @@ class Updating:
         """Learn from new rows, with none of the old. An unfitted estimator is fitted.
 
         The leaves take Adagrad steps from their stored accumulators, and new category levels are
-        learned, each with a tree of one split. The model changes in one step, or not at all.
+        learned. The model changes in one step, or not at all.
 
         Parameters
         ----------

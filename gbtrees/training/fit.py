@@ -33,7 +33,7 @@ _OTHER_ROWS = (
     "that the model has seen leak into its hold-outs and category statistics: fit anew for those."
 )
 _SEEN_ROWS = (
-    "warm_start holds out rows that the first fit trained on, as early_stopping, "
+    "warm_start holds out rows that the first fit trained on, as X_val, early_stopping, "
     "validation_fraction or random_state changed. It stops badly on them, and learns no intervals. "
     "Pass X_val, or fit anew."
 )
@@ -70,6 +70,7 @@ def fit(
             "The checkpoint is damaged, or from a release with other defaults. Delete it."
         )
     features, members = _starting_point(trainer, job)
+    has_unseen_folds = trainer.deal is not None and not _holds_out_seen_rows(trainer, job)
 
     def join(members: Sequence[Member]) -> Fit:
         return Fit(
@@ -78,6 +79,7 @@ def fit(
             constraints=job.constraints,
             seed=job.seed,
             fingerprint=fingerprint,
+            has_unseen_folds=has_unseen_folds,
             mean_weight=mean_weight if job.previous is None else job.previous.mean_weight,
             curves=stack_curves(members),
         )
@@ -87,7 +89,7 @@ def fit(
     result, key = join(members), derive_key(job.seed, "held out")
     if validation is not None:
         return result, predict_validation(result.model, validation, key, job.n_threads)
-    if trainer.deal is not None and not _holds_out_seen_rows(trainer, job):
+    if has_unseen_folds:
         return result, predict_folds(trainer, data, members, own_features, key)
     return result, None
 
@@ -135,9 +137,9 @@ def _starting_point(trainer: Trainer, job: Job) -> tuple[Features, list[Member]]
 def _holds_out_seen_rows(trainer: Trainer, job: Job) -> bool:
     if job.previous is None or trainer.deal is None or trainer.featurizer.is_frozen:
         return False
-    old, fraction = job.previous.parameters, trainer.parameters.validation_fraction
-    is_same_deal = job.previous.seed == job.seed and old.validation_fraction == fraction
-    return not (old.early_stopping and is_same_deal)
+    old, fraction = job.previous, trainer.parameters.validation_fraction
+    is_same_deal = (old.seed, old.parameters.validation_fraction) == (job.seed, fraction)
+    return not (old.has_unseen_folds and is_same_deal)
 
 
 def _plan(

@@ -29,6 +29,7 @@ class Fit:
     constraints: Constraints
     seed: int
     fingerprint: int  # of the rows that the features were learned from
+    has_unseen_folds: bool  # each member holds out some of those rows, and never trained on them
     mean_weight: float  # the user's weight of a row that counts as 1 in the model's sums
     curves: dict[str, Array]  # each [member, round]; one that was not taken has no rounds
     progress: tuple[Progress | None, ...] = ()  # by member, in a snapshot

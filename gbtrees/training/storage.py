@@ -25,6 +25,7 @@ def fit_to_data(fit: Fit) -> tuple[dict[str, Any], dict[str, Array]]:
         "interactions": fit.constraints.groups or None,
         "seed": fit.seed,
         "fingerprint": fit.fingerprint,
+        "has_unseen_folds": fit.has_unseen_folds,
         "mean_weight": fit.mean_weight,
         "progress": fit.progress,
         "recent": fit.recent,
@@ -52,6 +53,7 @@ def fit_from_data(header: Mapping[str, Any], arrays: Mapping[str, Array]) -> Fit
         constraints=read_constraints(*asked, model.features.schema, len(model.link.base)),
         seed=check("seed", header["seed"], integer(0, 2**32 - 1)),
         fingerprint=check("fingerprint", header["fingerprint"], integer(0, 2**32 - 1)),
+        has_unseen_folds=bool(header.get("has_unseen_folds", parameters.early_stopping)),
         mean_weight=check("mean_weight", header.get("mean_weight", 1.0), POSITIVE),
         curves={
             name: take(arrays, f"history/{name}", "float64", (n_bags, None), allows_nan=True)

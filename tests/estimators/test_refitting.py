@@ -101,15 +101,18 @@ def test_a_warm_start_refuses_what_it_cannot_continue(change):
 
 
 @pytest.mark.parametrize(
-    "first", [{"early_stopping": False}, {"random_state": 1}, {"validation_fraction": 0.3}], ids=str
+    "first",
+    [{"early_stopping": False}, {"random_state": 1}, {"validation_fraction": 0.3}, {}],
+    ids=str,
 )
 def test_a_warm_start_does_not_calibrate_on_rows_that_it_trained_on(first):
     X, y = numbers()
     later = {"early_stopping": True, "random_state": 0, "validation_fraction": 0.25}
-    model = fitted("regression", X, y, warm_start=True, **later | first)
+    model = estimator_for(warm_start=True, **later | first)
+    model = pickle.loads(pickle.dumps(model.fit(X, y, **{} if first else {"X_val": X, "y_val": y})))
     with pytest.warns(UserWarning, match="holds out rows that the first fit trained on"):
         model.set_params(n_estimators=15, **later).fit(X, y)
-    with pytest.raises(ValueError):
+    with pytest.raises(ValueError, match="no calibration"):
         model.predict_interval(X)
 
 
