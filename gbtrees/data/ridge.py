@@ -5,12 +5,14 @@ in its stride, and is the same for a row in any batch.
 """
 
 import math
-from itertools import combinations
+from dataclasses import replace
+from itertools import combinations, pairwise
 
 import numpy as np
 
 from gbtrees.data.features import Features
 from gbtrees.ops.buckets import Array
+from gbtrees.ops.features import compute_scores
 
 SAMPLE_ROWS = 20_000
 
@@ -38,6 +40,28 @@ def fit_terms(features: Features, buckets: Array, targets: Array, weights: Array
     slopes = np.rint(slopes * 2**16) / 2**16
     terms = np.repeat(slopes, list(map(len, tables)), axis=1) * np.concatenate(tables) / _STEPS
     return np.ascontiguousarray(terms, np.float32)
+
+
+def scores_of(buckets: Array, term_starts: Array, terms: Array) -> Array:
+    values = np.empty((len(terms), buckets.shape[1]))
+    compute_scores(
+        term_starts, terms, np.arange(len(terms)), np.ascontiguousarray(buckets), 0, values
+    )
+    return values
+
+
+def with_terms(features: Features, terms: Array, buckets: Array) -> Features:
+    """`features` with other terms, and edges that part these rows' scores at the same ranks.
+
+    A bag member trains on scores of its own, but predicts with those of `features`. At the same
+    edges, the least shift between the two could move a tight cluster of rows across a split.
+    """
+    old, new = (scores_of(buckets, features.term_starts, one) for one in (features.terms, terms))
+    edges = features.edges.copy()
+    for k, starts in enumerate(pairwise(features.edge_starts[-len(terms) - 1 :])):
+        own = slice(*starts)
+        edges[own] = np.interp(edges[own], np.sort(old[k]), np.sort(new[k]), -np.inf, np.inf)
+    return replace(features, terms=terms, edges=edges)
 
 
 def count_scores(n_targets: int) -> int:

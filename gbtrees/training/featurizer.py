@@ -24,7 +24,6 @@ from gbtrees.ops.features import (
     SCORE,
     VALUE,
     compute_features,
-    compute_scores,
     has_two_columns,
 )
 from gbtrees.ops.randomness import derive_key
@@ -91,8 +90,8 @@ class Featurizer:
         data = self.data.take(self._sampled_rows)
         buckets = self._training_buckets(features, data, self._sampled_rows, self.key)[0]
         starts = np.cumsum([0, *features.n_buckets], dtype=np.int64)
-        terms = self._fit_terms(features, data, buckets, len(features))
-        values = buckets.join(_scores_of, starts, terms, axis=1)
+        terms = self._fit_terms(features, data, buckets, len(features))[0]
+        values = buckets.join(ridge.scores_of, starts, terms, axis=1)
         max_bins = self.max_bins if len(terms) == 1 else min(self.max_bins, _COARSE_BINS)
         return append_features(
             replace(features, term_starts=starts, terms=terms),
@@ -139,21 +138,22 @@ class Featurizer:
                 buckets.collect(_put_statistics, bucketizers, first, shares, levels.places, means)
             features = replace(features, encoders=tuple(own))
         if len(features.terms):
-            terms = self._fit_terms(features, data, buckets, len(features.term_starts) - 1)
-            features = replace(features, terms=terms)
+            terms, inputs = self._fit_terms(features, data, buckets, len(features.term_starts) - 1)
+            features = ridge.with_terms(features, terms, inputs)
             buckets.collect(lambda own, sent: Bucketizer(sent).refresh_scores(own), features)
         return buckets, features
 
     def _fit_terms(
         self, features: Features, data: Sliced, buckets: Slices[Array], n_inputs: int
-    ) -> Array:
+    ) -> tuple[Array, Array]:
+        """The terms, and the sample of the buckets that they were fitted on."""
         rows = data.sample_rows(ridge.SAMPLE_ROWS, derive_key(self.key, "ridge"))
         y, weights, _ = data.take(rows).gather_arrays()
         inputs = buckets.join(lambda own, chosen: own[:n_inputs, chosen], rows, axis=1)
         directions = self.constraints.feature_directions(features)
         if directions.any():  # an input that is always missing gets no terms
             inputs = inputs * (directions[:n_inputs, None] == 0)
-        return ridge.fit_terms(features, inputs, self.loss.level_targets(y), weights)
+        return ridge.fit_terms(features, inputs, self.loss.level_targets(y), weights), inputs
 
     def _learn_edges(self, definitions: Sequence[Definition]) -> list[Array]:
         data, rows = self.data, self._sampled_rows
@@ -218,12 +218,6 @@ def _put_statistics(
 ) -> None:
     bucketizer.put(first, shares.astype(np.float64)[None, places], buckets)
     bucketizer.put(first + 1, means, buckets)
-
-
-def _scores_of(buckets: Array, term_starts: Array, terms: Array) -> Array:
-    values = np.empty((len(terms), buckets.shape[1]))
-    compute_scores(term_starts, terms, np.arange(len(terms)), buckets, 0, values)
-    return values
 
 
 def _stages_of(part: Dataset, span: range, key: int) -> encoders.Stages:
