@@ -13,6 +13,9 @@ from gbtrees.ops.shards import Shards
 GRADIENT, HESSIAN, SQUARE = range(3)
 PRIOR_ROWS = 20  # a stored accumulator starts as if this many typical rows had been seen
 
+_FADED_HESSIAN = 0.01  # a row's, at an error of about 50 spreads
+_FEWEST_IN_GROUP = 10  # fewer far rows are outliers, which a robust loss should not chase
+
 
 @piece
 def _add_fine(sums: Array, first: int, n_logits: int, gradient: float, hessian: float) -> None:
@@ -78,6 +81,12 @@ def _leaf_value(gradient: float, curvature: float, l1: float, bound: float) -> f
     return proximal_step(0.0, (bound * curvature) ** 2, bound, l1, 0.0, gradient)[0]
 
 
+@piece
+def _share_of_l2(hessian: float, n_rows: int) -> float:
+    """Where Hessians fade with the error, the whole penalty would hold a far group back."""
+    return min(hessian / (n_rows * _FADED_HESSIAN), 1.0) if n_rows >= _FEWEST_IN_GROUP else 1.0
+
+
 @kernel
 def finish_tree(
     nodes: Array,
@@ -88,6 +97,7 @@ def finish_tree(
     l1: float,
     l2: float,
     bound: float,
+    hessians_fade: bool,
     gain_unit: float,
     value_unit: float,
     values: Array,
@@ -109,7 +119,10 @@ def finish_tree(
                 sums[node, SQUARE, k] = sums[left, SQUARE, k] + sums[right, SQUARE, k]
                 values[node, k] = 0
             else:
-                curvature = max(sums[node, HESSIAN, k], 1) / hessian_scale + l2
+                curvature = max(sums[node, HESSIAN, k], 1) / hessian_scale
+                curvature += l2 * (
+                    _share_of_l2(curvature, notes[node].count) if hessians_fade else 1
+                )
                 gradient = sums[node, GRADIENT, k] / gradient_scale
                 value = max(
                     _leaf_value(gradient, curvature, l1, bound), notes[node].lower * value_unit

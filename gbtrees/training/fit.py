@@ -10,13 +10,14 @@ import numpy as np
 from gbtrees.backends.rows import Backend
 from gbtrees.data.edges import SAMPLE_ROWS
 from gbtrees.data.features import Features
+from gbtrees.data.reductions import extremes_over
 from gbtrees.data.sparse import mostly_zeros
 from gbtrees.losses.base import Link, Loss
 from gbtrees.ops.randomness import derive_key
 from gbtrees.training import recipe
 from gbtrees.training.booster import Member
 from gbtrees.training.constraints import Constraints
-from gbtrees.training.dataset import Dataset
+from gbtrees.training.dataset import TINY_ROWS, Dataset
 from gbtrees.training.derivation import derive
 from gbtrees.training.featurizer import Featurizer
 from gbtrees.training.folds import Deal, deal
@@ -36,6 +37,10 @@ _SEEN_ROWS = (
     "warm_start holds out rows that the first fit trained on, as X_val, early_stopping, "
     "validation_fraction or random_state changed. It stops badly on them, and learns no intervals. "
     "Pass X_val, or fit anew."
+)
+_OUTLIER = (
+    "One row of y lies so far out that it makes nearly all of the squared error, and will spoil "
+    'the fit of the others. If it is a mistake, drop it; or else try loss="huber".'
 )
 _CHANGED_ROWS = (
     "The fit cannot go on, since its data gave other rows, or another order, when computed again."
@@ -109,12 +114,21 @@ def _trainer(
     parameters, style, places = _plan(
         data, validation is not None, mean_weight, len(link.base), job
     )
+    if job.previous is None and parameters.early_stopping:
+        _warn_of_an_outlier(data, loss)
     own = data.fingerprint()
     fingerprint = own if job.previous is None else job.previous.fingerprint
     settings = parameters.max_bins, job.seed, job.n_threads, job.constraints
     featurizer = Featurizer(data, loss, *settings, is_frozen=fingerprint != own)
     plan = parameters, style, max(mean_weight, 1), places, validation
     return Trainer(featurizer, link, *plan, job.backend, job.scorer), fingerprint
+
+
+def _warn_of_an_outlier(data: Sliced, loss: Loss) -> None:
+    """Squared error's targets are standardised: their squares add up to the number of rows."""
+    applies = loss.has_constant_hessian and not data.has_weights and len(data) >= TINY_ROWS
+    if applies and (extremes_over(data.y) ** 2).max() > 0.95 * len(data):
+        warnings.warn(_OUTLIER, stacklevel=10)
 
 
 def _starting_point(trainer: Trainer, job: Job) -> tuple[Features, list[Member]]:

@@ -46,6 +46,7 @@ class TreeRule:
     feature_noise: float
     rounds_to_nearest: bool
     hessians_count_rows: bool  # every row's Hessian is 1
+    hessians_fade: bool  # as the error grows
     directions: Array  # these two are the constraints, as `gbtrees.ops.growth.Growth` holds them
     groups: Array
 
@@ -154,6 +155,6 @@ def grow_tree(
     sums = rows.leaf_sums(nodes, draw, tree_id)
     values, accumulators = np.empty((2, len(nodes), sums.shape[2]), np.float32)
     gains, units = np.empty(len(nodes), np.float32), (gradient_unit**2 / hessian_unit, value_unit)
-    leaf_rule = rule.l1, rule.l2, rule.step_bound
+    leaf_rule = rule.l1, rule.l2, rule.step_bound, rule.hessians_fade
     finish_tree(nodes, notes, sums, *scales, *leaf_rule, *units, values, accumulators, gains)
     return Tree(nodes, values, accumulators, notes["count"].copy(), gains)

@@ -169,6 +169,7 @@ class Trainer:
             feature_noise=self.style.feature_noise,
             rounds_to_nearest=len(data) < TINY_ROWS,
             hessians_count_rows=loss.has_constant_hessian and not data.has_weights and not pools,
+            hessians_fade=loss.is_of_errors and not loss.has_constant_hessian,
             directions=self.featurizer.constraints.feature_directions(features),
             groups=self.featurizer.constraints.feature_groups(features),
         )

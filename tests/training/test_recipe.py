@@ -119,3 +119,32 @@ def test_weak_columns_that_only_a_ridge_score_can_use_are_kept():
     X = numbers(600, 8)[0]
     model = fitted("regression", X, X @ 0.6 ** np.arange(8), preset="auto")
     assert (model.feature_importances_ > 0).all()
+
+
+@pytest.mark.parametrize("n_levels", [2, 12])
+@pytest.mark.parametrize("seed", range(3))
+def test_a_dominant_category_leaves_the_test_error_near_the_held_out_one(seed, n_levels):
+    X, y = numbers(2000, seed=seed)
+    level = np.random.default_rng(seed).integers(0, n_levels, 2000)
+    X, y = pd.DataFrame(X).assign(level=level.astype(str)), y + 1000 * level
+    model = GBTreesRegressor(n_estimators=300).fit(X[:1000], y[:1000])
+    assert rmse(model.predict(X[1000:]), y[1000:]) < 2 * model.history_["validation"].min()
+
+
+def test_one_target_that_makes_all_the_squared_error_is_warned_of():
+    X, y = numbers()
+    y[7] = 1e6
+    with pytest.warns(UserWarning, match="One row of y"):
+        fitted("regression", X, y, preset="auto")
+
+
+@pytest.mark.parametrize("loss", ["absolute_error", "huber", "quantile"])
+def test_a_robust_loss_reaches_a_far_group_but_not_a_few_outliers(loss):
+    X, y = numbers(2000)
+    is_far = X[:, 4] > 1.3
+    y, wild = y + 1e4 * is_far, np.flatnonzero(~is_far)[:3]
+    y[wild] = -1e6
+    model = GBTreesRegressor(loss=loss, n_estimators=300, n_bags=1).fit(X, y)
+    predictions = model.predict(X)
+    assert np.median(abs(predictions - y)[is_far]) < 200
+    assert abs(predictions[wild]).max() < 100
