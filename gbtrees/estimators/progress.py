@@ -16,7 +16,7 @@ from gbtrees.training.record import Round
 @contextmanager
 def progress_bar(verbose: int) -> Iterator[Callable[[Round], None] | None]:
     """An `on_round` hook that counts the trees of all bag members, or None if not `verbose`."""
-    if not verbose:
+    if not verbose or sys.stderr is None:
         yield None
         return
     lock = threading.Lock()

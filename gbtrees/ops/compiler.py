@@ -6,6 +6,7 @@ counting, whose atomic updates would otherwise cost more than the work on a smal
 
 import hashlib
 import logging
+import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ from typing import Any
 import numba
 from numba.core import event
 from numba.core.compiler import Compiler
+from numba.core.compiler_lock import global_compiler_lock
 
 Compiled = Callable[..., Any]
 Scalar = Any  # a number in compiled code whose exact width matters, which Python's types cannot say
@@ -34,6 +36,14 @@ def _source_digest() -> str:
 
 
 _DIGEST = _source_digest()
+
+if hasattr(os, "register_at_fork"):
+    # A fork waits for any thread that compiles or loads a kernel, or the child would wait for good.
+    os.register_at_fork(
+        before=global_compiler_lock._lock.acquire,
+        after_in_parent=global_compiler_lock._lock.release,
+        after_in_child=global_compiler_lock._lock.release,
+    )
 
 
 def kernel(function: Compiled) -> Compiled:

@@ -4,6 +4,7 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -13,6 +14,7 @@ import numpy as np
 import pytest
 from inside import assert_same_model
 from numba.core import event
+from numba.core.compiler_lock import global_compiler_lock
 from numpy.testing import assert_array_equal
 from samples import PRESETS, TASKS, fitted, mixed_frame, numbers, raw, weights_for
 
@@ -154,6 +156,7 @@ def run_python(script, folder, **environment):
 def test_a_thread_that_outlives_the_main_one_still_gets_its_work_done(tmp_path):
     script = """
 import threading
+import time
 from gbtrees.ops.threads import parallel_map
 
 def work():
@@ -187,3 +190,28 @@ for _ in range(2):
     assert result.stdout.splitlines() == ["[0. 1.]"] * 2, result.stderr
     assert result.stderr.count("compiling its kernels") == 1
     assert list(tmp_path.iterdir()) == [blocked]
+
+
+def can_compile():
+    return numba.njit(lambda: 7)()
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_a_child_forked_while_a_thread_compiles_can_compile():
+    is_held = threading.Event()
+
+    def compile_slowly():
+        with global_compiler_lock:
+            is_held.set()
+            time.sleep(0.5)
+
+    threading.Thread(target=compile_slowly).start()
+    is_held.wait()
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        assert pool.apply_async(can_compile).get(timeout=60) == 7
+
+
+def test_progress_needs_no_standard_error(monkeypatch):
+    monkeypatch.setattr(sys, "stderr", None)
+    assert fitted("regression", *numbers(), verbose=1).n_iter_ == 10
