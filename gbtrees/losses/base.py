@@ -29,6 +29,11 @@ class Link(NamedTuple):
         """One scale for all the logits."""
         return float(np.mean(self.scale))
 
+    @property
+    def square_unit(self) -> float:
+        """Kept within a float's range, since early stopping compares the figures that it gives."""
+        return min(max(self.unit, 1e-140), 1e140) ** 2
+
     def start(self, n_rows: int, offsets: Array | None = None) -> Array:
         """The logits of some rows before the first tree. `offsets` is 2-D, in raw units."""
         logits = np.empty((n_rows, len(self.base)), np.float32)
@@ -72,6 +77,9 @@ class Loss(ABC):
     def linked(self, link: Link) -> "Loss":
         """The loss to train with, once `link` is settled."""
         return self
+
+    def check_offsets(self, offsets: Array) -> None:  # noqa: B027
+        """Of a linked loss: raise ValueError if its logits cannot carry these."""
 
     def for_groups(self, mean_size: float) -> "Loss":
         """A groupwise loss for some of the groups, given the mean size of them all."""

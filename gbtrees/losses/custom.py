@@ -61,13 +61,7 @@ class Custom(Loss):
         if self.output != "identity":
             return self._like.fit_link(y, weights, offsets)
         raw = np.zeros((len(y), self.n_logits(y))) + (0 if offsets is None else offsets)
-        link = join_columns([self._fit_column(y, weights, raw, k) for k in range(raw.shape[1])])
-        if (abs(raw) > _LARGEST_OFFSET * link.scale).any():
-            raise ValueError(
-                f"offset reaches {abs(raw).max():g}, which would drown errors of about "
-                f"{link.unit:g} in a function's loss. Subtract it from y instead."
-            )
-        return link
+        return join_columns([self._fit_column(y, weights, raw, k) for k in range(raw.shape[1])])
 
     def _fit_column(
         self, y: Array, weights: Array | None, raw: Array, k: int
@@ -92,6 +86,13 @@ class Custom(Loss):
         linked = Custom(self._function, self._like)
         linked._link = link
         return linked
+
+    def check_offsets(self, offsets: Array) -> None:
+        if (abs(offsets) > _LARGEST_OFFSET * self._link.scale).any():
+            raise ValueError(
+                f"An offset reaches {abs(offsets).max():g}, which would drown errors of about "
+                f"{self._link.unit:g} in a function's loss. Subtract it from y instead."
+            )
 
     def targets(self, y: Array, link: Link) -> Array:
         return y
@@ -123,7 +124,7 @@ class Custom(Loss):
         return math.inf if self.output == "identity" else self._like.step_bound(targets)
 
     def report(self, mean_loss: float, link: Link) -> float:
-        return mean_loss * link.unit * link.unit
+        return mean_loss * link.square_unit
 
     def _call(self, y: Array, raw: Array) -> tuple[Array, Array]:
         """A negative Hessian counts by its size, so that a step still goes downhill."""

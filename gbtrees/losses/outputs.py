@@ -18,12 +18,13 @@ def _two_probabilities(raw: Array, both: Array) -> None:
 
 def outputs(raw: Array, output: Output) -> Array:
     """From ``[n_rows, logits_dimension]``. One logit gives a vector, or both classes' chances."""
-    if output == "softmax":
-        return special.softmax(raw, axis=1)
+    if output in ("softmax", "exp"):
+        with np.errstate(under="ignore"):
+            return special.softmax(raw, axis=1) if output == "softmax" else squeezed(np.exp(raw))
     if output == "sorted":  # which never raises the quantiles' summed loss
         return np.sort(raw, axis=1)
-    if output != "sigmoid":
-        return squeezed(np.exp(raw) if output == "exp" else raw)
+    if output == "identity":
+        return squeezed(raw)
     if raw.shape[1] > 1:
         return special.expit(raw)
     both = np.empty((len(raw), 2))

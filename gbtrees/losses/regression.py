@@ -123,7 +123,7 @@ class Huber(_Robust):
         return 0.0, center, delta
 
     def report(self, mean_loss: float, link: Link) -> float:
-        return mean_loss * link.unit * link.unit
+        return mean_loss * link.square_unit
 
 
 class Quantile(_Robust):

@@ -77,6 +77,8 @@ class Dataset:
     def with_targets(self, loss: Loss, link: Link) -> "Dataset":
         """These rows, with `y` as the loss takes it."""
         data = self.for_loss(loss)
+        if data.offsets is not None:
+            loss.check_offsets(data.offsets)
         return replace(data, y=loss.targets(data.y, link))
 
     def logits(self, model: Model, n_threads: int) -> Array:

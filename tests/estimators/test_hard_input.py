@@ -154,8 +154,9 @@ def test_a_targets_columns_are_matched_by_their_names(kind):
 def test_an_offset_that_would_drown_the_errors_of_a_users_loss_is_refused():
     model, X, y, _ = small("own regression")
     offset = 1e9 * np.cos(ROWS)
-    with pytest.raises(ValueError, match=r"offset reaches 1e\+09"):
-        model.fit(X, y + offset, offset=offset)
+    for method in (model.fit(X, y).partial_fit, model.fit):
+        with pytest.raises(ValueError, match=r"offset reaches 1e\+09"):
+            method(X, y + offset, offset=offset)
     model.set_params(max_depth=2)
     expected, offset = model.fit(X, y).predict(X), offset / 1e6
     assert_allclose(model.fit(X, y + offset, offset=offset).predict(X), expected, atol=0.01)
