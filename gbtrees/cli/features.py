@@ -10,7 +10,7 @@ from gbtrees.cli.numbers import are_codes
 from gbtrees.cli.rows import Roles, names_in
 from gbtrees.cli.sheet import Sheet, is_text
 from gbtrees.cli.tables import UNNAMED
-from gbtrees.data.matching import categorical_positions
+from gbtrees.data.matching import categorical_positions, heading_of
 from gbtrees.explain.findings import ID_NAME
 
 
@@ -20,7 +20,7 @@ def learn_features(sheet: Sheet, roles: Roles, model: Any, categorical: list[str
     features = model.categorical_features
     if isinstance(features, list):
         features = [sheet.find(entry) if isinstance(entry, str) else entry for entry in features]
-    declared = {names[j] for j in categorical_positions(features, names, True)}
+    declared = {names[j] for j in categorical_positions(features, heading_of(names, len(names)))}
     declared |= set(map(sheet.find, categorical))
     if declared:
         model.categorical_features = [name for name in names if name in declared]

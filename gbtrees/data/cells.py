@@ -2,6 +2,7 @@
 
 import datetime as dt
 import math
+import re
 import reprlib
 from decimal import Decimal
 from enum import Enum
@@ -24,6 +25,7 @@ _KINDS: tuple[tuple[Kind, Any], ...] = (
     ("category", (str, bytes, Enum, UUID, pd.Interval)),
 )
 _BLANKS = frozenset(map(type, (None, pd.NA, pd.NaT, np.ma.masked)))
+_WHOLE = re.compile(r"-?[1-9]\d*")
 _HOLDS = {"number": "numbers", "category": "text", "datetime": "dates", "duration": "durations"}
 _CONVERTERS = {"number": "to_numeric", "datetime": "to_datetime", "duration": "to_timedelta"}
 
@@ -85,7 +87,8 @@ def read_cell(column: Column, value: Any) -> float | None:
         return MISSING if column.kind == "category" else math.nan
     kind = kind_of(value)
     if column.kind == "category":
-        return column.level_codes.get(level_text(value), UNSEEN) if kind else None
+        code = column.level_codes.get(level_text(value), UNSEEN) if kind else None
+        return None if code == UNSEEN and _spelled_otherwise(column, value) else code
     if kind != column.kind:
         return None
     if kind == "number":
@@ -93,6 +96,12 @@ def read_cell(column: Column, value: Any) -> float | None:
         return _to_float(int(value) - column.origin) if exact else _to_float(value) - column.origin
     seconds, nanoseconds = times.split_value(value)
     return (seconds - column.origin) + nanoseconds / times.BILLION
+
+
+def _spelled_otherwise(column: Column, value: Any) -> str | None:
+    """The level, such as "0112" or "1.0", that turned into this number on its way here."""
+    level = column.levels_by_number.get(_to_float(value)) if kind_of(value) == "number" else None
+    return None if level is None or _WHOLE.fullmatch(level) else level  # long ones share floats
 
 
 def _to_float(number: Any) -> float:
@@ -128,6 +137,13 @@ def mismatch(column: Column, value: Any, row: int) -> Exception:
     kind = kind_of(value)
     if kind is None:
         return unreadable(column.name, value, row)
+    if column.kind == "category":
+        level = _spelled_otherwise(column, value) or column.levels[0]
+        return ValueError(
+            f"Column {column.name!r} held text in fit, such as {level!r}, but holds numbers now, "
+            f"such as {describe(value, row)}. Give it the levels as they were written, not as "
+            "numbers or codes."
+        )
     return ValueError(
         f"Column {column.name!r} held {_HOLDS[column.kind]} in fit but holds {_HOLDS[kind]} now, "
         f"such as {describe(value, row)}. "

@@ -43,8 +43,8 @@ def open_container(X: Any) -> Container:
 def split_column(X: Any, column: Any, parameter: str) -> tuple[Any, Any]:
     """``X`` without the column that `parameter` gives by name or position, and that column."""
     container = open_container(X)
-    names, named = matching.learn_names(container.labels, container.shape[1])
-    (j,) = matching.column_positions([column], names, named, parameter)
+    heading = matching.heading_of(container.labels, container.shape[1])
+    names, (j,) = heading.names, matching.column_positions([column], heading, parameter)
     others = [i for i in range(len(names)) if i != j]
     if container.rows is not None:
         X = pd.DataFrame(container.rows, columns=container.labels, dtype=object)
@@ -55,7 +55,9 @@ def split_column(X: Any, column: Any, parameter: str) -> tuple[Any, Any]:
     if not isinstance(X, np.ndarray) and (frame := frames.to_narwhals(X)) is not None:
         return frame.drop(names[j]).to_native(), frame.get_column(names[j]).to_native()
     X = X if np.ma.isMaskedArray(X) else np.asarray(X)
-    return (X[[names[i] for i in others]], X[names[j]]) if named else (X[:, others], X[:, j])
+    return (
+        (X[[names[i] for i in others]], X[names[j]]) if heading.named else (X[:, others], X[:, j])
+    )
 
 
 def _open(X: Any) -> Container:

@@ -1,11 +1,12 @@
 """Bind a vector to its column: the result, indexed by rows, gives the values that a model sees."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from gbtrees.data import cells, times
-from gbtrees.data.schema import MISSING, Column
+from gbtrees.data.schema import MISSING, UNSEEN, Column
 from gbtrees.data.vectors import Coded, Typed, Vector
 
 _DTYPE_KINDS = {"number": "biuf", "datetime": "M", "duration": "m"}
@@ -58,8 +59,18 @@ def _convert_coded(vector: Coded, column: Column) -> np.ndarray:
         row = vector.first_row(used[[number is None for number in floats]])
         raise cells.mismatch(column, vector.value(row), row)
     if column.kind == "category":
+        if UNSEEN in floats and _are_codes(values, column):
+            row = vector.first_row(used[[code == UNSEEN for code in floats]])
+            raise cells.mismatch(column, vector.value(row), row)
         return vector.recode(used, floats, MISSING, np.int32)
     return vector.recode(used, floats, np.nan, np.float64)
+
+
+def _are_codes(values: list[Any], column: Column) -> bool:
+    """Whether several numbers, and nothing else, stand where no level is a number."""
+    present = [value for value in values if not cells.is_missing(value)]
+    are_numbers = len(present) > 1 and all(cells.kind_of(value) == "number" for value in present)
+    return are_numbers and bool(column.levels) and not column.levels_by_number
 
 
 def _subtract_integers(values: np.ndarray, origin: int) -> np.ndarray:

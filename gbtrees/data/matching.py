@@ -1,87 +1,100 @@
 """Which column of ``X`` is which: names in fit, ``categorical_features``, and names at predict."""
 
+import re
 import reprlib
+import warnings
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from gbtrees.data.accepts import is_listing
 from gbtrees.data.cells import kind_of, level_text
-from gbtrees.data.schema import Schema
+from gbtrees.data.schema import Heading, Schema
+
+_RENAMED = re.compile(r"_\d+")  # a named tuple's field, if its column's name is not an identifier
 
 
-def learn_names(labels: Sequence[Any] | None, width: int) -> tuple[list[str], bool]:
-    """The columns' names, and whether they are the user's own."""
-    if labels is None or not all(isinstance(label, str) for label in labels):
-        return [f"x{j}" for j in range(width)], False
-    _refuse_duplicates(labels)
-    return [str(label) for label in labels], True
-
-
-def label_texts(labels: Sequence[Any] | None) -> tuple[str, ...]:
-    """Labels of any type as text, by which a schema can match them; none if two are alike."""
+def heading_of(labels: Sequence[Any] | None, width: int) -> Heading:
+    if labels is not None and all(isinstance(label, str) for label in labels):
+        _refuse_duplicates(labels)
+        return Heading(names := tuple(map(str, labels)), names)
     texts = tuple(map(_label_text, labels or ()))
-    return texts if len(set(texts)) == len(texts) else ()
+    return Heading(tuple(f"x{j}" for j in range(width)), texts * (len(set(texts)) == len(texts)))
 
 
 def _label_text(label: Any) -> str:
+    if type(label) is str:
+        return label
     if isinstance(label, tuple):
         return f"({', '.join(map(_label_text, label))})"
     return level_text(label) if kind_of(label) and label == label else str(label)
 
 
-def categorical_positions(features: Any, names: Sequence[str], named: bool) -> set[int]:
+def categorical_positions(features: Any, heading: Heading) -> set[int]:
     """The positions that ``categorical_features`` lists."""
     if features is None or (isinstance(features, str) and features in ("auto", "from_dtype")):
         return set()
-    if not is_listing(features):
+    if not is_listing(features) or isinstance(features, Mapping):
         raise ValueError(
             'categorical_features must be "auto", or a list of names, positions or booleans; '
             f"found {features!r}."
         )
     entries = list(features)
-    if not entries or not all(isinstance(entry, bool | np.bool_) for entry in entries):
-        return set(column_positions(entries, names, named, "categorical_features"))
-    if len(entries) != len(names):
+    if entries and all(isinstance(entry, bool | np.bool_) for entry in entries):
+        entries = _chosen_by(features, heading)
+    positions = column_positions(entries, heading, "categorical_features")
+    if len(positions) == len(heading.names) > 2 >= len(set(positions)):
+        raise ValueError("categorical_features repeats a column. A mask must hold True and False.")
+    return set(positions)
+
+
+def _chosen_by(mask: Any, heading: Heading) -> list[Any]:
+    if len(mask) != len(heading.names):
         raise ValueError(
-            f"categorical_features is a mask of {len(entries)} booleans, "
-            f"but X has {len(names)} columns."
+            f"categorical_features is a mask of {len(mask)} booleans, "
+            f"but X has {len(heading.names)} columns."
         )
-    return {j for j, chosen in enumerate(entries) if chosen}
+    if isinstance(mask, pd.Series) and set(mask.index) == set(heading.labels):
+        return list(mask.index[mask.to_numpy(bool)])
+    return [(heading.labels or range(len(mask)))[j] for j, chosen in enumerate(mask) if chosen]
 
 
-def column_positions(
-    entries: Iterable[Any], names: Sequence[str], named: bool, parameter: str
-) -> list[int]:
+def column_positions(entries: Iterable[Any], heading: Heading, parameter: str) -> list[int]:
     """The position of each column that `parameter` gives by name or by position."""
-    positions = {name: j for j, name in enumerate(names)} if named else {}
-    return [_position(entry, positions, len(names), parameter) for entry in entries]
+    positions = {label: j for j, label in enumerate(heading.labels)}
+    return [_position(entry, positions, heading, parameter) for entry in entries]
 
 
-def _position(entry: Any, positions: dict[str, int], width: int, parameter: str) -> int:
+def _position(entry: Any, positions: dict[str, int], heading: Heading, parameter: str) -> int:
     if isinstance(entry, str):
         if entry in positions:
             return positions[entry]
         known = f"the columns {_listed(positions)}" if positions else "no names; give positions"
         raise ValueError(f"{parameter} names {entry!r}, but X has {known}.")
-    if isinstance(entry, int | np.integer) and not isinstance(entry, bool) and 0 <= entry < width:
-        return int(entry)
-    raise ValueError(
-        f"{parameter} holds {entry!r}, which is neither a column name "
-        f"nor a position from 0 to {width - 1}."
-    )
+    is_integer = isinstance(entry, int | np.integer) and not isinstance(entry, bool)
+    if not (is_integer and 0 <= entry < len(heading.names)):
+        raise ValueError(
+            f"{parameter} holds {entry!r}, which is neither a column name "
+            f"nor a position from 0 to {len(heading.names) - 1}."
+        )
+    if not heading.named and positions.get(str(entry), entry) != entry:
+        warnings.warn(
+            f"In {parameter}, {entry} is a position: that of the column labelled "
+            f'{heading.labels[entry]}. For the one labelled {entry}, write "{entry}".',
+            stacklevel=2,
+        )
+    return int(entry)
 
 
 def match_columns(
     labels: Sequence[Any] | None, width: int, schema: Schema, owner: str
 ) -> Sequence[int]:
     """The position in ``X`` of each of the schema's columns."""
-    if schema.named and labels is not None and any(isinstance(label, str) for label in labels):
-        return _match_names(labels, schema.names, owner)
     if labels is not None and _goes_by_label(labels, schema):
-        return _match_names([*map(_label_text, labels)], schema.labels, owner)
+        return _match_names([*map(_label_text, labels)], schema.heading.labels, owner)
     if width != len(schema.columns):
         raise ValueError(
             f"X has {width} features, but {owner} is expecting {len(schema.columns)} features "
@@ -91,16 +104,19 @@ def match_columns(
 
 
 def _goes_by_label(labels: Sequence[Any], schema: Schema) -> bool:
-    texts = tuple(map(_label_text, labels)) if schema.labels else ()
-    if texts == schema.labels or set(texts).isdisjoint(schema.labels):
+    if schema.named and any(isinstance(label, str | tuple) for label in labels):
+        return True
+    known = schema.heading.labels
+    texts = tuple(map(_label_text, labels)) if known else ()
+    if texts == known or set(texts).isdisjoint(known):
         return False
     if texts != tuple(map(str, range(len(texts)))):
         return True
     # pandas numbers the columns of a frame that was given no labels.
-    if set(texts) == set(schema.labels):
+    if set(texts) == set(known):
         raise ValueError(
-            f"The columns of X are numbered from 0, but in fit their order was "
-            f"{_listed(schema.labels)}. Put them in that order, or pass an array."
+            f"The columns of X are numbered from 0, but in fit their order was {_listed(known)}. "
+            "Put them in that order, or pass an array."
         )
     return False
 
@@ -109,6 +125,9 @@ def _match_names(labels: Sequence[Any], names: Sequence[str], owner: str) -> lis
     _refuse_duplicates(labels)
     positions = {label: j for j, label in enumerate(labels)}
     if absent := [name for name in names if name not in positions]:
+        pairs = zip(labels, names, strict=False)
+        if len(labels) == len(names) and all(a == b or _RENAMED.fullmatch(a) for a, b in pairs):
+            return list(range(len(names)))
         known = set(names)
         extra = [label for label in labels if label not in known]
         fix = f"Add them, or rename its other columns: {_listed(extra)}." if extra else "Add them."

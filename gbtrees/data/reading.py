@@ -18,15 +18,20 @@ from gbtrees.data.table import ColumnStore, MatrixStore, SparseStore, Store, Tab
 from gbtrees.data.targets import read_weights
 from gbtrees.data.vectors import Typed, Vector, as_category
 
+_MOST_NUMBERED_LEVELS = 20  # so few serve as well as categories
+
 
 def learn_table(X: Any, categorical_features: Any = "auto", sample_weight: Any = None) -> Table:
     """Infer the schema of ``X``. Rows of weight 0 stay in the table but do not shape the schema."""
     container = open_container(X)
     keep = _weighted_rows(sample_weight, container.shape[0])
     schema, vectors = learn_columns(container, categorical_features, keep)
+    declared = matching.categorical_positions(categorical_features, schema.heading)
+    texts = [c for j, c in enumerate(schema.columns) if c.levels and j not in declared]
     if isinstance(X, np.ndarray) and X.dtype.kind in "SUT":
-        declared = matching.categorical_positions(categorical_features, schema.names, schema.named)
-        _warn_of_numbers_as_text([c for j, c in enumerate(schema.columns) if j not in declared])
+        _warn_of_numbers_as_text(texts)
+    else:
+        _warn_of_quantities_as_text(texts)
     store = _store(container, schema, lambda j: vectors[j] if j in vectors else container.vector(j))
     return Table(schema, store, container.shape[0])
 
@@ -35,16 +40,14 @@ def learn_columns(
     container: Container, categorical_features: Any, keep: np.ndarray | None
 ) -> tuple[Schema, dict[int, Vector]]:
     """The schema of the rows in the mask ``keep``, and the vectors that were opened for it."""
-    width = container.shape[1]
-    names, named = matching.learn_names(container.labels, width)
-    declared = matching.categorical_positions(categorical_features, names, named)
+    heading = matching.heading_of(container.labels, width := container.shape[1])
+    names, declared = heading.names, matching.categorical_positions(categorical_features, heading)
     columns = [Column(name, "number") for name in names]
     vectors = {}
     for j in sorted(declared) if _is_plain_matrix(container.matrix) else range(width):
         vectors[j] = prepared(container.vector(j), j in declared)
         columns[j] = learn_column(names[j], vectors[j], keep)
-    labels = () if named else matching.label_texts(container.labels)
-    return Schema(tuple(columns), named, labels), vectors
+    return Schema(tuple(columns), heading.named, () if heading.named else heading.labels), vectors
 
 
 def read_table(
@@ -55,7 +58,7 @@ def read_table(
         raise ValueError(f'on_unseen must be "ignore", "warn" or "raise"; found {on_unseen!r}.')
     if type(X) is np.ndarray and schema.is_plain and _fits_as_it_is(X, schema):
         return Table(schema, MatrixStore(X), len(X))
-    if type(X) is pd.Series and schema.named and set(schema.names) <= set(X.index):
+    if type(X) is pd.Series and schema.named and not set(schema.names).isdisjoint(X.index):
         X = X.to_dict()  # one row of a frame
     if type(X) is dict or (isinstance(X, Mapping) and not sparse.issparse(X)):
         X = records.as_one_row(X)
@@ -126,6 +129,20 @@ def _warn_of_numbers_as_text(columns: Sequence[Column]) -> None:
             stacklevel=4,
         )
         return
+
+
+def _warn_of_quantities_as_text(columns: Sequence[Column]) -> None:
+    """One "?" makes `read_csv` keep a column as text. Whole numbers alone may well be codes."""
+    for column in (column for column in columns if len(column.levels) > _MOST_NUMBERED_LEVELS):
+        levels = [*column.levels[:: len(column.levels) // 500 + 1], column.levels[-1]]
+        numbers = pd.to_numeric(pd.Series(levels, dtype=object), errors="coerce")
+        if numbers.notna().mean() > 0.9 and (numbers % 1 != 0).any():
+            warnings.warn(
+                f"Column {column.name!r} is read as categories although it looks like numbers. "
+                'Convert it with pandas.to_numeric(..., errors="coerce"), or list it in '
+                "categorical_features.",
+                stacklevel=4,
+            )
 
 
 def _report_unseen(table: Table, on_unseen: str, value_at: Callable[[int, int], Any]) -> None:

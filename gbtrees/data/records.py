@@ -5,7 +5,6 @@ from itertools import chain
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from gbtrees.data.cells import mismatch, read_cell
 from gbtrees.data.schema import Schema
@@ -31,23 +30,29 @@ def as_one_row(record: Mapping[Any, Any]) -> list[Any]:
 
 def split_rows(rows: Sequence[Any]) -> tuple[list[Any] | None, list[Sequence[Any]]]:
     """The labels that dicts, series or named tuples carry, if any, and each row's values."""
-    if len(rows) and _is_labelled(rows[0]):
-        return _split_dicts([_as_dict(row) if _is_labelled(row) else row for row in rows])
+    if len(rows) and (isinstance(rows[0], Mapping) or _are_labelled(rows)):
+        return _split_dicts(list(map(_as_dict, rows)))
     return None, _checked_rows(rows)
 
 
-def _is_labelled(row: Any) -> bool:
-    if isinstance(row, pd.Series):
-        return bool(row.index.is_unique)
-    # pandas renames a field to "_1" or the like if its column's name is not an identifier.
-    fields = getattr(row, "_fields", "_") if isinstance(row, tuple) else "_"
-    return isinstance(row, Mapping) or not any(field.startswith("_") for field in fields)
+def _labels_of(row: Any) -> list[Any]:
+    if isinstance(row, tuple):
+        return list(getattr(row, "_fields", ()))
+    return list(row.keys()) if hasattr(row, "keys") else []
+
+
+def _are_labelled(rows: Sequence[Any]) -> bool:
+    """Windows of one series are not: their labels are rows' numbers, or dates."""
+    labels = _labels_of(rows[0])
+    if not 0 < len(labels) == len(set(labels)):
+        return False
+    are_names = all(isinstance(label, str) for label in labels)
+    return are_names or all(set(_labels_of(row)) == set(labels) for row in rows)
 
 
 def _as_dict(row: Any) -> Any:
-    if isinstance(row, tuple):
-        return dict(zip(row._fields, row, strict=True))  # type: ignore[attr-defined]
-    return dict(row.items()) if isinstance(row, pd.Series) else row
+    labels = [] if isinstance(row, Mapping) else _labels_of(row)
+    return dict(zip(labels, row, strict=True)) if labels else row
 
 
 def in_order(rows: Sequence[Sequence[Any]], positions: Sequence[int]) -> Sequence[Sequence[Any]]:
@@ -75,6 +80,8 @@ def _split_dicts(dicts: Sequence[Any]) -> tuple[list[Any], list[Sequence[Any]]]:
 
 def pick_from_dicts(dicts: Sequence[Any], schema: Schema) -> list[Sequence[Any]]:
     """Each dict's values for the schema's columns; other keys are ignored."""
+    if any(type(record) is not dict for record in dicts):  # a defaultdict would make a value up
+        _require_keys(dicts, schema.names)
     try:
         rows = list(map(schema.pick, dicts))
     except (LookupError, TypeError):

@@ -13,11 +13,12 @@ category    The index in ``levels`` of the value's text, else ``MISSING`` or ``U
 """
 
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
 from operator import itemgetter
-from typing import Any, Literal, get_args
+from typing import Any, Literal, NamedTuple, get_args
 
 Kind = Literal["number", "category", "datetime", "duration"]
 
@@ -39,9 +40,29 @@ class Column:
         return {level: code for code, level in enumerate(self.levels)}
 
     @cached_property
+    def levels_by_number(self) -> dict[float, str]:
+        """The levels that a parser would have taken for numbers."""
+        numbers = {}
+        for level in self.levels:
+            with suppress(ValueError):
+                numbers[float(level)] = level
+        return numbers
+
+    @cached_property
     def is_plain(self) -> bool:
         """Whether numbers pass through unchanged."""
         return self.kind == "number" and self.origin == 0
+
+
+class Heading(NamedTuple):
+    """How a table's columns are known."""
+
+    names: tuple[str, ...]
+    labels: tuple[str, ...]  # the user's own, of any type, as text; none for an array
+
+    @property
+    def named(self) -> bool:
+        return self.names == self.labels
 
 
 @dataclass(frozen=True)
@@ -55,6 +76,10 @@ class Schema:
     @cached_property
     def names(self) -> tuple[str, ...]:
         return tuple(column.name for column in self.columns)
+
+    @property
+    def heading(self) -> Heading:
+        return Heading(self.names, self.names if self.named else self.labels)
 
     @cached_property
     def is_plain(self) -> bool:

@@ -20,10 +20,12 @@ from gbtrees.data.labels import is_storable
 from gbtrees.data.limits import MAX_CLASSES, check_class_count
 from gbtrees.data.records import is_row
 from gbtrees.data.schema import Column
+from gbtrees.data.table import Table
 from gbtrees.data.vectors import Coded, Typed, Vector, from_array, from_objects
 
 _GLANCE = 1000  # rows checked before a continuous target is factorized in vain
 _LONG_GLANCE = 10 * MAX_CLASSES  # likewise for one of whole numbers
+_MOST_DISTINCT_TWINS = 0.9  # of the rows
 
 
 def read_numbers(y: Any, n_rows: int, name: str = "y") -> np.ndarray:
@@ -144,13 +146,20 @@ def learn_labels(y: Any, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
     return classes, coded.recode(used, codes, -1, np.int32)
 
 
-def read_labels(y: Any, classes: np.ndarray, n_rows: int, name: str = "y_val") -> np.ndarray:
-    """Each row's int32 index in ``classes``, matched by value as categories are."""
+def read_labels(
+    y: Any, classes: np.ndarray, n_rows: int, name: str, allows_others: bool = False
+) -> np.ndarray:
+    """Each row's int32 index in ``classes``, matched by value as categories are.
+
+    If it `allows_others`, a label that is none of them, but is of their kind, gets -1.
+    """
     coded = _open(y, n_rows, name).coded()
     used, labels = _present_values(coded, name)
+    _refuse_continuous(labels)
     known = {cells.level_text(label): code for code, label in enumerate(classes)}
     codes = np.array([known.get(cells.level_text(label), -1) for label in labels])
-    if codes.min() < 0:
+    is_alike = allows_others and cells.kind_of(labels[0]) == cells.kind_of(classes[0])
+    if codes.min() < 0 and not is_alike:
         row = coded.first_row(used[codes < 0])
         raise ValueError(
             f"{name} holds the label {cells.describe(coded.value(row), row)}, which is not among "
@@ -170,6 +179,24 @@ def read_groups(groups: Any, n_rows: int, name: str = "groups") -> np.ndarray | 
         numeric = all(cells.kind_of(value) == "number" for value in values)
         keys = np.array(values if numeric else list(map(cells.level_text, values)), object)
     return coded.recode(used, np.unique(keys, return_inverse=True)[1], -1, np.int64)
+
+
+def groups_of_twins(table: Table, codes: np.ndarray) -> np.ndarray | None:
+    """An id for each distinct row of X, if the table has one for each class of each.
+
+    That is how counts of successes and failures are written as weighted rows. Such twins must stay
+    together, or each would be held out against its opposite, and described by it.
+    """
+    groups, width = np.zeros(table.n_rows, np.int64), len(table.schema.columns)
+    matrix = table.sparse  # too wide to go through: one sum tells its rows apart
+    mixture = np.random.default_rng(0).random(width)
+    for column in map(table.column, range(width)) if matrix is None else [matrix @ mixture]:
+        own, distinct = pd.factorize(column, use_na_sentinel=False)
+        groups, found = pd.factorize(groups * len(distinct) + own)
+        if len(found) > _MOST_DISTINCT_TWINS * table.n_rows:
+            return None
+    n_pairs = len(pd.unique(groups * (int(codes.max()) + 1) + codes))
+    return groups.astype(np.int64) if n_pairs == table.n_rows else None
 
 
 def _open(data: Any, n_rows: int, name: str) -> Vector:

@@ -94,7 +94,7 @@ def constraints_of(
 
 
 def _check_categories(asked: Any, schema: Schema) -> None:
-    for j in sorted(categorical_positions(asked, schema.names, schema.named)):
+    for j in sorted(categorical_positions(asked, schema.heading)):
         if schema.columns[j].kind != "category":
             raise ValueError(
                 "A fitted model cannot go on training after categorical_features changed: "

@@ -10,7 +10,7 @@ from sklearn.utils import Tags
 
 from gbtrees.backends.cluster.partitions import computed
 from gbtrees.data.slices import Slices
-from gbtrees.data.targets import has_columns, learn_labels, read_columns, read_labels
+from gbtrees.data.targets import has_columns, learn_labels, read_columns, read_labels, read_weights
 from gbtrees.estimators.base import GBTrees
 from gbtrees.estimators.intervals import Sets
 from gbtrees.estimators.lazy import lazy_on_dask
@@ -93,11 +93,13 @@ class GBTreesClassifier(Sets, ClassifierMixin, GBTrees):
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> float:
         """The share of the rows whose label, or whole set of labels, is predicted."""
         predictions, y, sample_weight = computed(self.predict(X, offset=offset), y, sample_weight)
+        fitted, n_rows = self._fitted, len(predictions)
         if predictions.ndim > 1:
-            y = read_columns(y, len(predictions), "y", self._fitted.target_names)
-        else:  # scikit-learn reads fewer containers and dtypes than `fit` does
-            y = np.take(*learn_labels(y, len(predictions)))
-        return accuracy_score(y, predictions, sample_weight=sample_weight)
+            y = read_columns(y, n_rows, "y", fitted.target_names)
+        else:  # as codes, since scikit-learn reads fewer containers and kinds of label
+            y = read_labels(y, _classes(fitted), n_rows, "y", allows_others=True)
+            predictions = _classes(fitted).searchsorted(predictions)
+        return accuracy_score(y, predictions, sample_weight=read_weights(sample_weight, n_rows))
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

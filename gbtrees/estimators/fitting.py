@@ -12,7 +12,7 @@ from gbtrees.backends.cluster.partitions import is_collection
 from gbtrees.backends.rows import Backend
 from gbtrees.data.accepts import BOOLEAN, check, integer, one_of
 from gbtrees.data.reading import learn_table
-from gbtrees.data.targets import read_weights
+from gbtrees.data.targets import groups_of_twins, read_weights
 from gbtrees.estimators.arguments import Given, Reading, constraints_of, dataset_of, has_validation
 from gbtrees.estimators.callbacks import calling_back
 from gbtrees.estimators.checkpoints import checkpointing, rescuing
@@ -24,7 +24,7 @@ from gbtrees.estimators.progress import progress_bar
 from gbtrees.estimators.recovery import Journal
 from gbtrees.estimators.scoring import scorer_of
 from gbtrees.estimators.state import Fitted
-from gbtrees.estimators.targets import Target
+from gbtrees.estimators.targets import Labels, Target
 from gbtrees.training.constraints import Constraints
 from gbtrees.training.dataset import Dataset
 from gbtrees.training.fit import Job, fit
@@ -127,6 +127,8 @@ def _read_here(
     estimator: "GBTrees", given: Given, held: Given, previous: Fitted | None, classes: Any
 ) -> Reading:
     data, target, constraints = read_rows(estimator, given, previous, classes)
+    if isinstance(target, Labels) and given.sample_weight is not None and data.groups is None:
+        data = replace(data, groups=groups_of_twins(data.table, data.y))
     validation = _read_validation(estimator, held, data, target)
     scored = (given, data) if validation is None else (held, validation)
     scorer = scorer_of(estimator, partial(_state_of, target), target, *scored)

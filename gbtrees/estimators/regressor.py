@@ -11,7 +11,7 @@ from sklearn.utils import Tags
 
 from gbtrees.backends.cluster.partitions import computed
 from gbtrees.data.accepts import FRACTION, POSITIVE, check, is_listing, number, one_of
-from gbtrees.data.targets import read_columns
+from gbtrees.data.targets import read_columns, read_weights
 from gbtrees.estimators.intervals import Intervals
 from gbtrees.estimators.numeric import PredictsNumbers
 from gbtrees.estimators.parameters import DESCRIPTION, Auto, estimator
@@ -57,6 +57,7 @@ class GBTreesRegressor(Intervals, RegressorMixin, PredictsNumbers):
         """R²; for several quantiles, the mean share of their pinball loss that is explained."""
         predictions, y, sample_weight = computed(self.predict(X, offset=offset), y, sample_weight)
         y = read_columns(y, len(predictions), "y", self._fitted.target_names)
+        sample_weight = read_weights(sample_weight, len(y))
         if self._fitted.output != "sorted":
             return r2_score(y, predictions, sample_weight=sample_weight)
         columns = zip(predictions.T, self._fitted.settings["quantile"], strict=True)

@@ -71,7 +71,7 @@ def read_constraints(
 
 def _read_directions(given: Any, schema: Schema) -> list[int]:
     if isinstance(given, Mapping):
-        positions = column_positions(given, schema.names, schema.named, "monotonic_cst")
+        positions = column_positions(given, schema.heading, "monotonic_cst")
         by_position = dict(zip(positions, given.values(), strict=True))
         given = [by_position.get(j, 0) for j in range(len(schema.columns))]
     is_by_name = any(isinstance(key, str) for key in getattr(given, "keys", tuple)())  # a Series
@@ -109,10 +109,7 @@ def _read_groups(given: Any, schema: Schema) -> tuple[tuple[int, ...], ...]:
             'interaction_cst must be "pairwise", "no_interactions", or a list of lists of columns; '
             f"found {given!r}."
         )
-    groups = [
-        set(column_positions(group, schema.names, schema.named, "interaction_cst"))
-        for group in given
-    ]
+    groups = [set(column_positions(group, schema.heading, "interaction_cst")) for group in given]
     if len(groups) * n_columns > _MAX_GROUP_BITS:
         raise ValueError(f"interaction_cst has too many groups for {n_columns} columns.")
     groups.append(set(range(n_columns)).difference(*groups))

@@ -52,7 +52,7 @@ def test_labels_and_groups_are_ranked_from_any_container(wrap, low, high, kinds)
     classes, codes = learn_labels(y, 3)
     assert classes.tolist() == [low, high] and classes.dtype.kind in kinds
     assert_array_equal(codes, np.array([1, 0, 1], np.int32), strict=True)
-    assert_array_equal(read_labels(y, classes, 3), codes, strict=True)
+    assert_array_equal(read_labels(y, classes, 3, "y_val"), codes, strict=True)
     assert_array_equal(read_groups(y, 3), codes.astype(np.int64), strict=True)
     with pytest.raises(ValueError, match=r"missing.*row 1"):
         learn_labels(wrap([high, None, low]), 3)
@@ -71,9 +71,9 @@ def test_unused_categories_are_not_classes():
 
 
 def test_validation_labels_are_matched_by_value():
-    assert_array_equal(read_labels([7.0, 3.0], np.array([3, 7]), 2), [1, 0])
+    assert_array_equal(read_labels([7.0, 3.0], np.array([3, 7]), 2, "y_val"), [1, 0])
     with pytest.raises(ValueError, match="y_val holds the label 5 in row 1"):
-        read_labels([7, 5], np.array([3, 7]), 2)
+        read_labels([7, 5], np.array([3, 7]), 2, "y_val")
 
 
 @pytest.mark.parametrize(
@@ -131,7 +131,7 @@ def test_classes_round_trip_through_json(y):
     assert list(classes) == list(y)
     restored = labels_from_dict(json.loads(json.dumps(labels_to_dict(classes), allow_nan=False)))
     assert_array_equal(restored, classes, strict=True)
-    assert_array_equal(read_labels(y, restored, 2), [0, 1])
+    assert_array_equal(read_labels(y, restored, 2, "y_val"), [0, 1])
 
 
 @pytest.mark.parametrize(

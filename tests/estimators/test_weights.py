@@ -13,6 +13,8 @@ from samples import (
     target_for,
     weights_for,
 )
+from scipy import sparse, special
+from sklearn.base import clone
 
 
 @pytest.mark.parametrize("task", TASKS)
@@ -84,3 +86,26 @@ def test_a_class_of_weight_zero_is_kept_but_never_predicted(preset):
     model = fitted("multiclass", X, y, preset=preset, class_weight={1: 0})
     assert model.classes_.tolist() == [0, 1, 2]
     assert model.predict_proba(X)[:, 1].max() < 1e-6
+
+
+@pytest.mark.parametrize("container", [np.asarray, sparse.csr_array])
+def test_counts_of_successes_and_failures_are_learned_as_weighted_rows(container):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(500, 3))
+    chances = special.expit(2 * X[:, 0])
+    wins = rng.binomial(40, chances).clip(1, 39)
+    twice, y, counts = container(np.r_[X, X]), np.repeat([1, 0], 500), np.r_[wins, 40 - wins]
+    model = estimator_for("binary", preset="auto", n_estimators=100).fit(twice, y, counts)
+    assert abs(model.predict_proba(X)[:, 1] - chances).mean() < 0.04
+    assert_same_model(model, clone(model).fit(twice, y, counts, groups=np.arange(1000) % 500))
+
+
+def test_a_score_takes_the_weights_and_labels_that_fit_takes():
+    X, y = numbers()
+    days = np.datetime64("2020-01-01") + (y > 0)
+    model = fitted("labels", X, days)
+    share = np.mean(model.predict(X) == days)
+    assert model.score(X, days.astype("M8[ns]"), sample_weight=2.0) == pytest.approx(share)
+    assert model.score(X, days + 7) == 0
+    with pytest.raises(ValueError, match="not among"):
+        model.score(X, ["a"] * 600)
