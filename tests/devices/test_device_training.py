@@ -193,7 +193,7 @@ def test_fits_on_several_threads_do_not_disturb_each_other():
 
 
 def test_jaxs_64_bit_mode_changes_nothing():
-    with (getattr(jax, "enable_x64", None) or jax.experimental.enable_x64)():
+    with (jax if hasattr(jax, "enable_x64") else jax.experimental).enable_x64(True):
         found = on_jax("multiclass", max_depth=2)
     assert_same_model(found, on_jax("multiclass", max_depth=2))
 

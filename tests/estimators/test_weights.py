@@ -102,10 +102,10 @@ def test_counts_of_successes_and_failures_are_learned_as_weighted_rows(container
 
 def test_a_score_takes_the_weights_and_labels_that_fit_takes():
     X, y = numbers()
-    days = np.datetime64("2020-01-01") + (y > 0)
+    days = (y > 0).astype("i8").astype("M8[D]")
     model = fitted("labels", X, days)
     share = np.mean(model.predict(X) == days)
     assert model.score(X, days.astype("M8[ns]"), sample_weight=2.0) == pytest.approx(share)
-    assert model.score(X, days + 7) == 0
+    assert model.score(X, days + np.timedelta64(7, "D")) == 0
     with pytest.raises(ValueError, match="not among"):
         model.score(X, ["a"] * 600)
