@@ -99,11 +99,7 @@ def test_a_full_disk_leaves_the_earlier_files(monkeypatch):
 def test_a_signal_while_saving_leaves_the_earlier_model(number, monkeypatch):
     earlier = Path("m.gbt").read_bytes()
     monkeypatch.setattr(os, "fsync", lambda descriptor: signal.raise_signal(number))
-    previous = signal.signal(signal.SIGINT, signal.default_int_handler)  # a runner may ignore it
-    try:
-        outcome = attempt(f"{TRAIN} data.csv --target size -q")
-    finally:
-        signal.signal(signal.SIGINT, previous)
+    outcome = attempt(f"{TRAIN} data.csv --target size -q")
     assert outcome == (128 + number, "", "gbtrees: interrupted\n")
     assert Path("m.gbt").read_bytes() == earlier
     assert sorted(path.name for path in Path().iterdir()) == ["data.csv", "m.gbt"]
