@@ -55,4 +55,4 @@ def _counts_rows(column: Column, edges: Array, n_rows: int, max_bins: int) -> bo
     if n_rows < _FEWEST_ROWS or not 0.9 <= edges[-1] / n_rows - edges[0] / n_rows <= 2.5:
         return False
     gaps, is_full = np.diff(edges), len(edges) >= min(n_rows, max_bins) / 2 - 1
-    return is_full and gaps.std() < max(0.1 * gaps.mean(), gaps.mean() ** 0.5)
+    return bool(is_full and gaps.std() < max(0.1 * gaps.mean(), gaps.mean() ** 0.5))

@@ -76,8 +76,8 @@ def _suspects(features: Features, table: Table, gains: Array) -> Array:
             return False
         return len(np.unique(table.column(j))) > _DISTINCT_SHARE * table.n_rows
 
-    weakest = np.argsort(gains, kind="stable")[:-1]
-    return np.fromiter(islice(filter(is_suspect, weakest), _MOST_SUSPECTS), np.int64)
+    weakest = np.argsort(gains, kind="stable")[:-1].tolist()
+    return np.fromiter(islice((f for f in weakest if is_suspect(f)), _MOST_SUSPECTS), np.int64)
 
 
 def _rises(model: Model, held: Dataset, loss: Loss, suspects: Array) -> Array:
