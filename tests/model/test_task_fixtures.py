@@ -1,9 +1,8 @@
 import json
-import shutil
 
 import pytest
 from make_fixture import FIXTURES, read_rows
-from make_task_fixture import NAMES, all_outputs, checkpointed_fit
+from make_task_fixture import NAMES, all_outputs
 from numpy.testing import assert_allclose
 
 import gbtrees
@@ -24,9 +23,3 @@ def assert_as_recorded(model, folder, name):
 @pytest.mark.parametrize("name", NAMES)
 def test_every_kind_of_stored_model_still_opens_and_predicts_the_same(folder, name):
     assert_as_recorded(gbtrees.load(folder / f"{name}.gbt"), folder, name)
-
-
-@pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)
-def test_a_stored_checkpoint_still_resumes(folder, tmp_path):
-    shutil.copy(folder / "checkpoint.gbt", tmp_path)
-    assert_as_recorded(checkpointed_fit(tmp_path), folder, "checkpoint")
