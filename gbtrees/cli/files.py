@@ -16,7 +16,7 @@ from pathlib import Path
 import charset_normalizer
 
 from gbtrees.cli.messages import listed
-from gbtrees.model.container import write_atomically
+from gbtrees.model.atomic_write import write_atomically
 
 STANDARD_STREAM = "-"
 

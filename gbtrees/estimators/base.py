@@ -27,7 +27,7 @@ from gbtrees.estimators.state import Fitted, Stored, blaming, from_file, to_byte
 from gbtrees.estimators.targets import Target
 from gbtrees.estimators.updating import Updating
 from gbtrees.losses.custom import CUSTOM
-from gbtrees.model.container import write_atomically
+from gbtrees.model.atomic_write import write_atomically
 from gbtrees.ops.buckets import Array
 from gbtrees.training.held_out import HeldOut
 from gbtrees.training.sliced import Sliced

@@ -16,7 +16,7 @@ from gbtrees.backends.cluster.errors import ClusterError
 from gbtrees.data.labels import labels_to_dict
 from gbtrees.estimators.recovery import Journal
 from gbtrees.estimators.state import Fitted, from_file, to_bytes
-from gbtrees.model.container import write_atomically
+from gbtrees.model.atomic_write import write_atomically
 from gbtrees.training.fit import Job
 from gbtrees.training.record import Fit, Round
 from gbtrees.training.sliced import Sliced

@@ -7,11 +7,8 @@ that are really in the file, under zip's checksum.
 import io
 import json
 import os
-import shutil
-import uuid
 import zipfile
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -85,23 +82,3 @@ def _as_array(data: bytes, dtype: str, shape: list[int]) -> Array:
     if dtype not in _DTYPES or min(shape) < 0:
         raise ValueError(f"an array has dtype {dtype!r} and shape {shape}")
     return np.frombuffer(data, np.dtype(dtype).newbyteorder("<")).reshape(shape).astype(dtype)
-
-
-def write_atomically(path: str | os.PathLike[str], data: bytes) -> None:
-    """After a crash or a full disk, `path` holds either all of `data` or what it held before."""
-    target = Path(path).resolve()
-    if not target.parent.is_dir():
-        raise FileNotFoundError(f"Cannot write {os.fspath(path)!r}: its folder does not exist.")
-    if target.exists() and not target.is_file():
-        raise OSError(f"Cannot write {os.fspath(path)!r}: it exists, and is not a regular file.")
-    temporary = target.with_name(f".gbtrees-{uuid.uuid4().hex}.tmp")
-    try:
-        with temporary.open("xb") as file:
-            file.write(data)
-            file.flush()
-            os.fsync(file.fileno())
-        if target.exists():
-            shutil.copymode(target, temporary)
-        temporary.replace(target)
-    finally:
-        temporary.unlink(missing_ok=True)
