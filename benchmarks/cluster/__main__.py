@@ -55,8 +55,8 @@ def main(arguments: list[str]) -> None:
     spec = ClusterSpec("CUSTOM", workers=2, worker_type="custom-1-8192")
     with (
         tempfile.TemporaryDirectory() as folder,
-        local_cluster(spec) as address,
-        Client(address) as client,
+        local_cluster(spec) as (address, security),
+        Client(address, security=security) as client,
     ):
         data = Data(client, options.rows, Path(folder))
         sections.warm_up(data)

@@ -3,10 +3,8 @@
 import asyncio
 import copy
 import os
-import shutil
 import signal
 import socket
-import subprocess
 import threading
 import time
 import warnings
@@ -18,7 +16,8 @@ import distributed.system
 import numpy as np
 import psutil
 import pytest
-from distributed import Client
+from distributed import Client, Security
+from distributed.comm import connect
 from distributed.core import Status
 from numpy.testing import assert_array_equal
 from partitioning import assert_same_fit, cut
@@ -28,6 +27,7 @@ from sklearn.base import clone
 import gbtrees
 from gbtrees import ClusterSpec
 from gbtrees.backends.cluster import leaves, tasks, wire
+from gbtrees.backends.cluster.local import local_cluster
 from gbtrees.estimators import recovery, spreading
 
 N_PROCESSES = 5
@@ -258,15 +258,24 @@ def have_ended(processes):
     return eventually(lambda: all(map(has_ended, processes)))
 
 
-def test_a_local_cluster_uses_dasks_tls_settings_and_is_closed(after_rounds, tmp_path):
-    key, certificate = tmp_path / "key.pem", tmp_path / "certificate.pem"
-    if shutil.which("openssl") is None:
-        pytest.skip("needs openssl to make a certificate")
-    make = ["openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=gbtrees"]
-    subprocess.run([*make, "-keyout", key, "-out", certificate], check=True, capture_output=True)
-    pair = {"key": str(key), "cert": str(certificate)}
-    tls = {"ca-file": str(certificate), "client": pair, "scheduler": pair, "worker": pair}
-    settings = {f"distributed.comm.tls.{name}": value for name, value in tls.items()}
+def test_a_local_cluster_admits_only_its_owner():
+    with local_cluster(ClusterSpec()) as (address, security):
+        with Client(address, security=security, set_as_default=False) as client:
+            addresses = [address, *client.nthreads()]
+        assert len(addresses) == 2 and all(one.startswith("tls://127.0.0.1:") for one in addresses)
+        strangers = Security.temporary()
+        strangers.tls_ca_file = security.tls_ca_file  # they trust it, but it does not trust them
+
+        async def greet(place):
+            comm = await connect(place, timeout=1, **strangers.get_connection_args("client"))
+            comm.abort()
+
+        for place in addresses:
+            with pytest.raises(OSError):
+                asyncio.run(greet(place))
+
+
+def test_a_local_cluster_is_closed(after_rounds):
     before, started = set(psutil.Process().children()), []
 
     def note_processes():
@@ -275,7 +284,7 @@ def test_a_local_cluster_uses_dasks_tls_settings_and_is_closed(after_rounds, tmp
 
     after_rounds[1] = note_processes
     X, y = numbers()
-    with dask.config.set(settings | {"distributed.comm.require-encryption": True}):
+    with dask.config.set({"distributed.comm.require-encryption": True}):
         model = estimator_for(n_estimators=2, cluster=ClusterSpec("STANDARD_1")).fit(X, y)
     assert_same_fit(model, estimator_for(n_estimators=2).fit(X, y))
     assert len(started) >= 3

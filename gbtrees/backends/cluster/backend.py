@@ -114,8 +114,11 @@ def open_cluster(spec: ClusterSpec | None) -> Iterator[Cluster]:
     is_usable = client is not None and (spec is None or client.scheduler.address == address)
     with ExitStack() as stack:
         if not is_usable:
-            address = address or stack.enter_context(local_cluster(spec or _whole_machine()))
-            client = stack.enter_context(closing(_Client(address, set_as_default=False)))
+            security = None
+            if not address:
+                address, security = stack.enter_context(local_cluster(spec or _whole_machine()))
+            client = _Client(address, security=security, set_as_default=False)
+            stack.callback(client.close)
         elif client.asynchronous:
             raise ValueError(
                 "A fit would block the event loop of Dask's current client, which is asynchronous. "

@@ -1,7 +1,9 @@
 """A cluster of processes on this machine, for the length of a `with` block."""
 
+import base64
 import json
 import os
+import pickle
 import subprocess
 import sys
 from collections.abc import Iterator
@@ -10,10 +12,12 @@ from pathlib import Path
 
 import dask
 from dask.system import CPU_COUNT
+from distributed import Security
 from distributed.system import MEMORY_LIMIT
 
 from gbtrees.backends.cluster.errors import ClusterError
 from gbtrees.backends.cluster.spec import ClusterSpec, Machine, layout_of
+from gbtrees.ops.extras import require
 
 SERVER_PREFIX = "parameter-server"  # of the name of a Dask worker that is meant to be one
 
@@ -21,8 +25,10 @@ _SECONDS_TO_CLOSE = 20
 
 
 @contextmanager
-def local_cluster(spec: ClusterSpec) -> Iterator[str]:
-    """Start the processes of `spec`, and give the address of their scheduler."""
+def local_cluster(spec: ClusterSpec) -> Iterator[tuple[str, Security]]:
+    """Start the processes of `spec`. Give their scheduler's address, and the only key to them."""
+    require("cryptography", "dask")
+    security = Security.temporary()
     layout = layout_of(spec)
     processes = [
         *_processes("worker", layout.n_workers, layout.worker),
@@ -44,10 +50,12 @@ def local_cluster(spec: ClusterSpec) -> Iterator[str]:
     assert supervisor.stdin is not None and supervisor.stdout is not None
     with supervisor:
         try:
+            with suppress(OSError):  # by the pipe, since other users can read a command line
+                supervisor.stdin.write(base64.b64encode(pickle.dumps(security)) + b"\n")
             address = supervisor.stdout.readline().decode().strip()
             if not address:
                 raise ClusterError("The local cluster did not start. Its error is printed above.")
-            yield address
+            yield address, security
         finally:
             with suppress(OSError):
                 supervisor.stdin.write(b"\n")
@@ -63,5 +71,5 @@ def _processes(role: str, count: int, machine: Machine) -> list[tuple[str, int, 
 
 
 def _settings() -> str:
-    """Dask's settings for connections, TLS among them, including those made in this process."""
+    """Dask's settings for connections, including those made in this process."""
     return dask.config.serialize({"distributed": {"comm": dask.config.get("distributed.comm")}})

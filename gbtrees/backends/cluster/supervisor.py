@@ -2,15 +2,17 @@
 
 In a process of its own, a local cluster ends with the fit however that ends, leaves the user's Dask
 settings alone, and does not import the user's main module again. Its one argument is JSON:
-``[[name, threads, bytes of memory], ...]``. It prints the scheduler's address, and all else goes to
-standard error.
+``[[name, threads, bytes of memory], ...]``. The first line of its input is the TLS credentials that
+every connection must have. It prints the scheduler's address, and all else goes to standard error.
 """
 
 import asyncio
+import base64
 import json
 import logging
 import multiprocessing
 import os
+import pickle
 import sys
 import tempfile
 from contextlib import AsyncExitStack
@@ -25,6 +27,9 @@ _HOST = "127.0.0.1"
 _START_METHOD = "forkserver" if sys.platform == "linux" else "spawn"  # one import serves all
 _SETTINGS = {
     "distributed.worker.multiprocessing-method": _START_METHOD,
+    # Its HTTP servers cannot be turned off, and ask for no credentials.
+    "distributed.scheduler.http.routes": [],
+    "distributed.worker.http.routes": [],
     # Dask's watchfulness would take a few percent of every core.
     "distributed.worker.profile.enabled": False,
     "distributed.admin.tick.interval": "1s",
@@ -38,12 +43,15 @@ _SETTINGS = {
 }
 
 
-async def _supervise(processes: list[tuple[str, int, int]], folder: str, pipe: int) -> None:
+async def _supervise(
+    processes: list[tuple[str, int, int]], security: Security, folder: str, pipe: int
+) -> None:
     shared: dict[str, Any] = {
         "host": _HOST,
-        "protocol": "tls" if Security().require_encryption else "tcp",
+        "protocol": "tls",
+        "security": security,
         "dashboard": False,
-        "dashboard_address": f"{_HOST}:0",  # of the health checks, which are always served
+        "dashboard_address": f"{_HOST}:0",
     }
     async with Scheduler(port=0, **shared) as scheduler, AsyncExitStack() as stack:
         shared |= {"local_directory": folder, "silence_logs": logging.CRITICAL}
@@ -62,12 +70,15 @@ def main() -> None:
     pipe = os.dup(sys.stdout.fileno())
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
     logging.getLogger("distributed").setLevel(logging.CRITICAL)
+    # Unbuffered, so that the byte which asks it to end is not swallowed.
+    with open(sys.stdin.fileno(), "rb", buffering=0, closefd=False) as parent:
+        security = pickle.loads(base64.b64decode(parent.readline()))
     dask.config.set(_SETTINGS)
     if get_mp_context().get_start_method() == "forkserver":
         multiprocessing.set_forkserver_preload(["gbtrees.estimators.spreading"])
     with tempfile.TemporaryDirectory(prefix="gbtrees-") as folder:
         dask.config.set({"temporary-directory": folder})
-        asyncio.run(_supervise(json.loads(sys.argv[1]), folder, pipe))
+        asyncio.run(_supervise(json.loads(sys.argv[1]), security, folder, pipe))
 
 
 if __name__ == "__main__":
