@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +23,7 @@ _SPEC_FIELDS = {
     "masterConfig.imageUri": "image",
 }
 _JOB_KEYS = {name: key for key, name in _SPEC_FIELDS.items()}
-_PARAMETERS = {f.name for task in TASKS.values() for f in fields(task.estimator)}
+_PARAMETERS = {name for task in TASKS.values() for name in task.estimator._DEFAULTS}
 # trainingInput and --groups give the first two, and `train` has no fitted model to start from.
 _PARAMETERS -= {"cluster", "group_column", "warm_start"}
 _KEYS = {

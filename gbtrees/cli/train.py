@@ -3,7 +3,7 @@
 import time
 from argparse import Namespace
 from collections import Counter
-from dataclasses import fields, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -61,12 +61,14 @@ def _fit_and_save(model: Any, arguments: dict[str, Any], roles: Roles, options: 
     started = time.monotonic()
     model.verbose = 0 if options.quiet else model.verbose
     model.fit(**arguments)
-    model.set_params(cluster=None, verbose=0)  # they belong to this run, not to the model
+    model.verbose = 0  # it belongs to this run, not to the model
     model._fitted_state = model._fitted._replace(roles=roles)
     with naming_output(options.model):
         model.save(options.model)
     if not options.quiet:
-        seconds = time.monotonic() - started
+        seconds, schema = time.monotonic() - started, model._fitted.fit.model.features.schema
+        if ids := [column.name for column in schema.columns if column.is_id]:
+            say(f"Left out columns of ids: {listed(ids)}.")
         say(f"Saved {options.model!r}: {counted(model.n_trees_, 'tree')} in {seconds:.1f} s.")
 
 
@@ -80,7 +82,7 @@ def _as_spelled(sheet: Sheet, roles: Roles) -> Roles:
 
 
 def _estimator(task: Task, job: Job) -> Any:
-    if stray := job.parameters.keys() - {field.name for field in fields(task.estimator)}:
+    if stray := job.parameters.keys() - task.estimator._DEFAULTS.keys():
         raise ValueError(f"A {task.name} model has no parameter {listed(sorted(stray))}.")
     model = task.estimator(**{"verbose": 1} | job.parameters)
     read_parameters(vars(model))

@@ -82,12 +82,13 @@ def is_whole(number: Any) -> bool:
 def read_cell(column: Column, value: Any) -> float | None:
     """The float that stands for ``value`` in ``column``, or None if it does not belong there."""
     if type(value) is str and column.kind == "category":
-        return column.level_codes.get(value, UNSEEN)
+        known = column.level_codes.get(value)
+        return _read_level(column, value) if known is None else known
     if is_missing(value):
         return MISSING if column.kind == "category" else math.nan
     kind = kind_of(value)
     if column.kind == "category":
-        code = column.level_codes.get(level_text(value), UNSEEN) if kind else None
+        code = _read_level(column, level_text(value)) if kind else None
         return None if code == UNSEEN and _spelled_otherwise(column, value) else code
     if kind != column.kind:
         return None
@@ -96,6 +97,12 @@ def read_cell(column: Column, value: Any) -> float | None:
         return _to_float(int(value) - column.origin) if exact else _to_float(value) - column.origin
     seconds, nanoseconds = times.split_value(value)
     return (seconds - column.origin) + nanoseconds / times.BILLION
+
+
+def _read_level(column: Column, text: str) -> float | None:
+    code = column.code_of(text)
+    is_ambiguous = code == UNSEEN and column.vocabulary == "complete" and column.candidates(text)
+    return None if is_ambiguous else code
 
 
 def _spelled_otherwise(column: Column, value: Any) -> str | None:
@@ -137,6 +144,12 @@ def mismatch(column: Column, value: Any, row: int) -> Exception:
     kind = kind_of(value)
     if kind is None:
         return unreadable(column.name, value, row)
+    if column.kind == "category" and (codes := column.candidates(level_text(value))):
+        levels = " or ".join(reprlib.repr(column.levels[code]) for code in codes[:4])
+        return ValueError(
+            f"Column {column.name!r} holds {describe(value, row)}, which may mean {levels}. Those "
+            "were different levels in fit, so spell it as one of them, or make it missing."
+        )
     if column.kind == "category":
         level = _spelled_otherwise(column, value) or column.levels[0]
         return ValueError(

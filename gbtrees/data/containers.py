@@ -1,7 +1,7 @@
 """Any accepted ``X`` behind one face: a shape, column labels, and a vector per column."""
 
 import copy
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +11,7 @@ from scipy import sparse
 
 from gbtrees.data import frames, matching, records
 from gbtrees.data.limits import check_shape
-from gbtrees.data.vectors import Typed, Vector, from_array, from_objects
+from gbtrees.data.vectors import Typed, Vector, blank, from_array, from_objects
 
 
 @dataclass(frozen=True)
@@ -24,12 +24,19 @@ class Container:
     matrix: Any = None  # all of X, if it is one dense or sparse matrix of real numbers
     rows: Sequence[Sequence[Any]] | None = None  # all of X, if it is rows of Python values
 
+    def vector_at(self, position: int | None) -> Vector:
+        """Open a column that `matching.match_columns` found. An absent one is all missing."""
+        return blank(self.shape[0]) if position is None else self.vector(position)
 
-def open_container(X: Any) -> Container:
-    """Open ``X``, refusing it unless it has two dimensions, a row and a column."""
+
+def open_container(X: Any, needed: Collection[str] = ()) -> Container:
+    """Open ``X``, refusing it unless it has two dimensions, a row and a column.
+
+    A stored pandas index is not one of its columns, unless it is among the `needed` names.
+    """
     if sparse.issparse(X) and X.ndim == 2:  # opening it may allocate by its shape
         check_shape(*X.shape)
-    container = _open(X)
+    container = _without_stored_index(_open(X), needed)
     check_shape(*container.shape)
     for size, what in zip(container.shape, ("sample", "feature"), strict=True):
         if size == 0:
@@ -40,9 +47,24 @@ def open_container(X: Any) -> Container:
     return container
 
 
+def _without_stored_index(container: Container, needed: Collection[str]) -> Container:
+    labels = container.labels or ()
+    kept = [
+        j for j, name in enumerate(labels) if not frames.is_stored_index(name) or name in needed
+    ]
+    if len(kept) == len(labels):
+        return container
+    return Container(
+        shape=(container.shape[0], len(kept)),
+        labels=[labels[j] for j in kept],
+        vector=lambda j: container.vector(kept[j]),
+        rows=container.rows and records.in_order(container.rows, kept),
+    )
+
+
 def split_column(X: Any, column: Any, parameter: str) -> tuple[Any, Any]:
     """``X`` without the column that `parameter` gives by name or position, and that column."""
-    container = open_container(X)
+    container = open_container(X, needed=_open(X).labels or ())
     heading = matching.heading_of(container.labels, container.shape[1])
     names, (j,) = heading.names, matching.column_positions([column], heading, parameter)
     others = [i for i in range(len(names)) if i != j]

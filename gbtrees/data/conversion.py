@@ -39,6 +39,8 @@ Converted = np.ndarray | Distances
 
 def convert(vector: Vector, column: Column) -> Converted:
     """Check that the vector belongs in the column, and wrap it. Typed data is not copied."""
+    if column.is_id and column.kind == "category":
+        return np.broadcast_to(np.int32(MISSING), len(vector))
     if not (isinstance(vector, Typed) and _matches(vector.values.dtype, column)):
         return _convert_coded(vector.coded(), column)
     if column.is_plain and vector.missing is None:

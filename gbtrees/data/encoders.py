@@ -15,6 +15,7 @@ import pandas as pd
 from gbtrees.data.reductions import mean_over, totals_over
 from gbtrees.data.schema import Schema
 from gbtrees.data.slices import Slices
+from gbtrees.data.support import supported
 from gbtrees.data.table import Table
 from gbtrees.ops.buckets import Array
 from gbtrees.ops.randomness import row_hashes
@@ -44,10 +45,21 @@ class Levels(NamedTuple):
     places: Slices[Array]  # int32: each row's place among the keys; past the end if it is unseen
 
     def among(self, keys: Array) -> "Levels":
-        """The same rows, placed among more keys."""
-        if len(keys) == len(self.keys):
+        """The same rows, placed among other keys. A row whose key is not there is unseen."""
+        if np.array_equal(keys, self.keys):
             return self
         return Levels(keys, self.places.map(_moved, self.keys, keys))
+
+    def supported(self, weights: Slices[Array] | None) -> Array:
+        """Return whether each key has enough rows for its statistics to be stored."""
+        return supported(self.places, weights, len(self.keys) + 1)[:-1]
+
+    def pooled(self, weights: Slices[Array] | None, lists_every_key: bool) -> "Levels":
+        """Return the same rows, with those of every unsupported key made unseen."""
+        kept = self.among(self.keys[self.supported(weights)])
+        if lists_every_key:
+            return kept.among(self.keys)
+        return kept if len(kept.keys) else kept.among(np.zeros(1, np.int64))  # never none at all
 
 
 class Stages(NamedTuple):
@@ -123,10 +135,12 @@ def levels_of(table: Table, columns: tuple[int, ...]) -> tuple[Array, Array]:
     return keys, places.astype(np.int32)
 
 
-def _moved(places: Array, keys: Array, more_keys: Array) -> Array:
-    if len(more_keys) == len(keys):
+def _moved(places: Array, keys: Array, new_keys: Array) -> Array:
+    if np.array_equal(keys, new_keys):
         return places
-    return np.append(more_keys.searchsorted(keys), len(more_keys)).astype(np.int32)[places]
+    moves = new_keys.searchsorted(keys)
+    moves[np.append(new_keys, -1)[moves] != keys] = len(new_keys)
+    return np.append(moves, len(new_keys)).astype(np.int32)[places]
 
 
 def encode(columns: tuple[int, ...], levels: Levels, targets: LevelTargets) -> Encoder:
@@ -158,6 +172,12 @@ def encode_in_stages(
             sums = running[-1]
     own = _encoder(encoder.columns, encoder.keys, encoder.statistics[COUNT], sums, priors)
     return own, rows.map(attrgetter("means"))
+
+
+def pool_unsupported(encoder: Encoder, is_supported: Array, unseen: Array) -> Encoder:
+    """Return `encoder` with the statistics `unseen` for all but the supported keys."""
+    statistics = np.where(np.append(is_supported, False), encoder.statistics, unseen[:, None])
+    return Encoder(encoder.columns, encoder.keys, statistics, encoder.counts * is_supported)
 
 
 class _StagedRows:

@@ -1,11 +1,14 @@
 """Columns of pandas frames, and through narwhals those of polars and Arrow, as vectors."""
 
+import re
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from gbtrees.data.vectors import Coded, Typed, Vector, as_category, from_array, from_objects
+
+_STORED_INDEX = re.compile(r"__index_level_\d+__")
 
 
 def from_pandas(series: Any) -> Vector:
@@ -54,6 +57,11 @@ def to_narwhals(data: Any) -> Any:
     if hasattr(data, "__arrow_c_array__") and hasattr(data, "to_pylist"):
         return nw.new_series("", data, backend="pyarrow")
     return None
+
+
+def is_stored_index(name: Any) -> bool:
+    """Return whether a column is a pandas index without a name, as Arrow and Parquet keep it."""
+    return isinstance(name, str) and bool(_STORED_INDEX.fullmatch(name))
 
 
 def from_narwhals(series: Any) -> Vector:

@@ -68,7 +68,8 @@ def _learn_coded(name: str, vector: Coded, keep: np.ndarray | None) -> Column:
     if len(by_kind) > 1 and not vector.declared:
         _refuse_stray_values(name, vector, by_kind)
     if vector.declared or "category" in by_kind or not by_kind:
-        return Column(name, "category", levels=tuple(sorted(set(map(cells.level_text, values)))))
+        levels = tuple(sorted(set(map(cells.level_text, values))))
+        return Column(name, "category", levels=levels, holds_numbers=by_kind.keys() <= {"number"})
     if "datetime" in by_kind:
         return Column(name, "datetime", min(times.split_value(value)[0] for value in values))
     if "duration" in by_kind:

@@ -91,10 +91,10 @@ def _position(entry: Any, positions: dict[str, int], heading: Heading, parameter
 
 def match_columns(
     labels: Sequence[Any] | None, width: int, schema: Schema, owner: str
-) -> Sequence[int]:
-    """The position in ``X`` of each of the schema's columns."""
+) -> Sequence[int | None]:
+    """The position in ``X`` of each of the schema's columns; None for ids that are left out."""
     if labels is not None and _goes_by_label(labels, schema):
-        return _match_names([*map(_label_text, labels)], schema.heading.labels, owner)
+        return _match_names([*map(_label_text, labels)], schema, owner)
     if width != len(schema.columns):
         raise ValueError(
             f"X has {width} features, but {owner} is expecting {len(schema.columns)} features "
@@ -121,10 +121,11 @@ def _goes_by_label(labels: Sequence[Any], schema: Schema) -> bool:
     return False
 
 
-def _match_names(labels: Sequence[Any], names: Sequence[str], owner: str) -> list[int]:
+def _match_names(labels: Sequence[Any], schema: Schema, owner: str) -> Sequence[int | None]:
     _refuse_duplicates(labels)
-    positions = {label: j for j, label in enumerate(labels)}
-    if absent := [name for name in names if name not in positions]:
+    positions, names = {label: j for j, label in enumerate(labels)}, schema.heading.labels
+    needed = (name for name, column in zip(names, schema.columns, strict=True) if not column.is_id)
+    if absent := [name for name in needed if name not in positions]:
         pairs = zip(labels, names, strict=False)
         if len(labels) == len(names) and all(a == b or _RENAMED.fullmatch(a) for a, b in pairs):
             return list(range(len(names)))
@@ -132,7 +133,7 @@ def _match_names(labels: Sequence[Any], names: Sequence[str], owner: str) -> lis
         extra = [label for label in labels if label not in known]
         fix = f"Add them, or rename its other columns: {_listed(extra)}." if extra else "Add them."
         raise ValueError(f"X lacks columns that {owner} saw in fit: {_listed(absent)}. {fix}")
-    return [positions[name] for name in names]
+    return [positions.get(name) for name in names]
 
 
 def _refuse_duplicates(labels: Sequence[Any]) -> None:

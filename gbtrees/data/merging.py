@@ -39,7 +39,8 @@ def merge_schemas(
     for j, found in enumerate(zip(*(schema.columns for schema in schemas), strict=True)):
         kinds, levels = {one.kind for one in found}, set().union(*(one.levels for one in found))
         if len(kinds) == 1 and kinds != {"datetime"} and not any(j in own for own in large):
-            columns.append(replace(found[0], levels=tuple(sorted(levels))))
+            merged = replace(found[0], holds_numbers=all(one.holds_numbers for one in found))
+            columns.append(replace(merged, levels=tuple(sorted(levels))))
         else:
             witnesses = X.collect(_witnesses, j, keep, X.each(found), bool(levels))
             columns.append(_learn_from(found[0].name, end_to_end(witnesses)))

@@ -13,6 +13,7 @@ from gbtrees.data.cells import describe
 from gbtrees.data.containers import Container, open_container
 from gbtrees.data.conversion import convert
 from gbtrees.data.inference import has_large_integers, learn_column
+from gbtrees.data.limits import check_cell_count
 from gbtrees.data.schema import UNSEEN, Column, Schema
 from gbtrees.data.table import ColumnStore, MatrixStore, SparseStore, Store, Table
 from gbtrees.data.targets import read_weights
@@ -24,10 +25,13 @@ _MOST_NUMBERED_LEVELS = 20  # so few serve as well as categories
 def learn_table(X: Any, categorical_features: Any = "auto", sample_weight: Any = None) -> Table:
     """Infer the schema of ``X``. Rows of weight 0 stay in the table but do not shape the schema."""
     container = open_container(X)
+    if not sparse.issparse(X):
+        check_cell_count(*container.shape)
     keep = _weighted_rows(sample_weight, container.shape[0])
     schema, vectors = learn_columns(container, categorical_features, keep)
     declared = matching.categorical_positions(categorical_features, schema.heading)
     texts = [c for j, c in enumerate(schema.columns) if c.levels and j not in declared]
+    texts = [column for column in texts if not column.holds_numbers]
     if isinstance(X, np.ndarray) and X.dtype.kind in "SUT":
         _warn_of_numbers_as_text(texts)
     else:
@@ -64,14 +68,14 @@ def read_table(
         X = records.as_one_row(X)
     if schema.named and type(X) in (list, tuple) and X and isinstance(X[0], (dict, Mapping)):
         return _read_rows(records.pick_from_dicts(X, schema), schema, on_unseen)
-    container = open_container(X)
+    container = open_container(X, schema.names)
     positions = matching.match_columns(container.labels, container.shape[1], schema, owner)
     if container.rows is not None:
         return _read_rows(records.in_order(container.rows, positions), schema, on_unseen)
-    store = _store(container, schema, lambda j: container.vector(positions[j]))
+    store = _store(container, schema, lambda j: container.vector_at(positions[j]))
     table = Table(schema, store, container.shape[0])
     if on_unseen != "ignore":
-        _report_unseen(table, on_unseen, lambda row, j: container.vector(positions[j]).value(row))
+        _report_unseen(table, on_unseen, lambda i, j: container.vector_at(positions[j]).value(i))
     return table
 
 
@@ -152,7 +156,8 @@ def _report_unseen(table: Table, on_unseen: str, value_at: Callable[[int, int], 
         row = int(unseen.argmax())
         message = (
             f"Column {column.name!r} holds categories unseen in fit in {unseen.sum()} row(s), such "
-            f'as {describe(value_at(row, j), row)}. Set on_unseen="ignore" to accept them.'
+            f"as {describe(value_at(row, j), row)}. A level that fit saw in only one row counts as "
+            'unseen. Set on_unseen="ignore" to accept them.'
         )
         if on_unseen == "raise":
             raise ValueError(message)

@@ -55,8 +55,12 @@ def _as_dict(row: Any) -> Any:
     return dict(zip(labels, row, strict=True)) if labels else row
 
 
-def in_order(rows: Sequence[Sequence[Any]], positions: Sequence[int]) -> Sequence[Sequence[Any]]:
-    return rows if isinstance(positions, range) else [[row[j] for j in positions] for row in rows]
+def in_order(
+    rows: Sequence[Sequence[Any]], positions: Sequence[int | None]
+) -> Sequence[Sequence[Any]]:
+    if isinstance(positions, range):
+        return rows
+    return [[None if j is None else row[j] for j in positions] for row in rows]
 
 
 def _checked_rows(rows: Sequence[Any]) -> list[Any]:
@@ -80,6 +84,9 @@ def _split_dicts(dicts: Sequence[Any]) -> tuple[list[Any], list[Sequence[Any]]]:
 
 def pick_from_dicts(dicts: Sequence[Any], schema: Schema) -> list[Sequence[Any]]:
     """Each dict's values for the schema's columns; other keys are ignored."""
+    if schema.id_names:
+        blanks = dict.fromkeys(schema.id_names)
+        dicts = [{**blanks, **one} if isinstance(one, Mapping) else one for one in dicts]
     if any(type(record) is not dict for record in dicts):  # a defaultdict would make a value up
         _require_keys(dicts, schema.names)
     try:

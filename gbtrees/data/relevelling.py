@@ -1,5 +1,6 @@
 """Adding levels to the category columns of fitted features. Levels are sorted, so codes move."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -17,21 +18,47 @@ from gbtrees.ops.buckets import Array
 from gbtrees.ops.features import INDICATOR
 
 
-def with_levels_of(features: Features, X: Any, table: Table, keep: Array | None) -> Features:
-    """`features`, also knowing the levels in the rows `keep` (a mask) of `X`, read as `table`."""
-    schema = features.schema
+def opened(schema: Schema) -> Schema:
+    """Return the schema under which a text that may mean several levels is a new one."""
+    complete = (j for j, column in enumerate(schema.columns) if column.vocabulary == "complete")
+    return schema.with_columns({j: replace(schema.columns[j], vocabulary="open") for j in complete})
+
+
+def unseen_levels(X: Any, table: Table, keep: Array | None) -> dict[int, tuple[str, ...]]:
+    """Return, by column, the new levels in the rows `keep` (a mask) of `X`, read as `table`."""
+    schema, found = table.schema, {}
     for j, column in enumerate(schema.columns):
-        if column.kind != "category" or not (table.column(j) == UNSEEN).any():
+        if column.kind != "category":
             continue
-        container = open_container(X)
-        position = match_columns(container.labels, container.shape[1], schema, "the model")[j]
-        found = learn_column(column.name, as_category(container.vector(position)), keep)
-        columns = list(schema.columns)
-        columns[j] = replace(column, levels=tuple(sorted({*column.levels, *found.levels})))
-        larger = replace(schema, columns=tuple(columns))
+        is_new = (table.column(j) == UNSEEN) & (True if keep is None else keep)
+        if is_new.any():
+            container = open_container(X, schema.names)
+            position = match_columns(container.labels, container.shape[1], schema, "the model")[j]
+            vector = as_category(container.vector_at(position))
+            found[j] = learn_column(column.name, vector, is_new).levels
+    return found
+
+
+def with_levels(schema: Schema, levels: Mapping[int, Sequence[str]]) -> Schema:
+    """Return `schema` with more levels in some columns."""
+    columns = schema.columns
+    return schema.with_columns(
+        {
+            j: replace(columns[j], levels=tuple(sorted([*columns[j].levels, *new])))
+            for j, new in levels.items()
+            if new
+        }
+    )
+
+
+def features_with_levels(features: Features, levels: Mapping[int, Sequence[str]]) -> Features:
+    """Return `features` with more levels, in the columns where the encoders' keys have room."""
+    schema = features.schema
+    for j, new in levels.items():
+        larger = with_levels(schema, {j: new})
         if all(key_factors(larger, e.columns)[-1] < MAX_KEYS for e in features.encoders):
             schema = larger
-    return features if schema == features.schema else _recoded(features, schema)
+    return features if schema is features.schema else _recoded(features, schema)
 
 
 def with_keys(encoder: Encoder, keys: Array) -> Encoder:

@@ -10,17 +10,25 @@ category    The index in ``levels`` of the value's text, else ``MISSING`` or ``U
 ==========  ===========================================================================
 
 ``gbtrees.data.cells.level_text`` defines the text of a level. Levels are sorted by code point.
+
+A column of ids has no levels and no features, and may be left out wherever columns go by name.
 """
 
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import pairwise
 from operator import itemgetter
 from typing import Any, Literal, NamedTuple, get_args
 
+from gbtrees.data.spelling import Spellings
+
 Kind = Literal["number", "category", "datetime", "duration"]
+# How a text that is not a level is read. Under "open" and "complete", it is the level that it
+# matches in another spelling. If it matches several, it is unseen under "open", where it may be a
+# rare level that was not stored, and an error under "complete". Under "exact" it is always unseen.
+Vocabulary = Literal["open", "complete", "exact"]
 
 MISSING = -1.0
 UNSEEN = -2.0
@@ -34,10 +42,31 @@ class Column:
     kind: Kind
     origin: int = 0
     levels: tuple[str, ...] = ()
+    is_id: bool = False
+    vocabulary: Vocabulary = "open"
+    # Whether a category's values were given as numbers. It is known only during the fit.
+    holds_numbers: bool = field(default=False, compare=False)
 
     @cached_property
     def level_codes(self) -> dict[str, int]:
         return {level: code for code, level in enumerate(self.levels)}
+
+    @cached_property
+    def _spellings(self) -> Spellings:
+        return Spellings(self.levels)
+
+    def candidates(self, text: str) -> list[int]:
+        """Return the codes of the levels that `text` may mean."""
+        if text in self.level_codes:
+            return [self.level_codes[text]]
+        return [] if self.vocabulary == "exact" else self._spellings.matches(text)
+
+    def code_of(self, text: str) -> float:
+        """Return the code of the one level that `text` means, or else `UNSEEN`."""
+        if self.is_id:
+            return MISSING
+        codes = self.candidates(text)
+        return codes[0] if len(codes) == 1 else UNSEEN
 
     @cached_property
     def levels_by_number(self) -> dict[float, str]:
@@ -87,15 +116,22 @@ class Schema:
         return all(column.is_plain for column in self.columns)
 
     @cached_property
+    def id_names(self) -> frozenset[str]:
+        return frozenset(column.name for column in self.columns if column.is_id)
+
+    @cached_property
     def pick(self) -> Callable[[Mapping[Any, Any]], Any]:
         """Take the columns' values from a dict: a tuple, or the bare value of a lone column."""
         return itemgetter(*self.names)
 
+    def with_columns(self, changed: Mapping[int, Column]) -> "Schema":
+        """Return this schema with other columns at some positions."""
+        if not changed:
+            return self
+        return replace(self, columns=tuple(changed.get(j, c) for j, c in enumerate(self.columns)))
+
     def to_dict(self) -> dict[str, Any]:
-        columns = [
-            {"name": c.name, "kind": c.kind, "origin": c.origin, "levels": list(c.levels)}
-            for c in self.columns
-        ]
+        columns = list(map(_column_to_dict, self.columns))
         labels = {"labels": list(self.labels)} if self.labels else {}
         return {"named": self.named, "columns": columns, **labels}
 
@@ -114,6 +150,13 @@ class Schema:
         return schema
 
 
+def _column_to_dict(column: Column) -> dict[str, Any]:
+    data = {"name": column.name, "kind": column.kind, "origin": column.origin}
+    is_id = {"is_id": True} if column.is_id else {}
+    vocabulary = {} if column.vocabulary == "open" else {"vocabulary": column.vocabulary}
+    return {**data, "levels": list(column.levels), **is_id, **vocabulary}
+
+
 def _column_from_dict(data: Any) -> Column:
     _require_fields(data, {"name": str, "kind": str, "origin": int, "levels": list})
     name, kind, origin, levels = data["name"], data["kind"], data["origin"], data["levels"]
@@ -124,7 +167,10 @@ def _column_from_dict(data: Any) -> Column:
     _require(all(a < b for a, b in pairwise(levels)), f"{where} unsorted or repeated levels")
     _require(kind == "category" or not levels, f"{where} levels but is not a category")
     _require(kind != "category" or not origin, f"{where} an origin but is a category")
-    return Column(name, kind, origin, tuple(levels))
+    is_id, vocabulary = data.get("is_id", False), data.get("vocabulary", "open")
+    _require(is_id is False or (is_id is True and not levels), f"{where} a bad mark as an id")
+    _require(vocabulary in get_args(Vocabulary), f"{where} the unknown vocabulary {vocabulary!r}")
+    return Column(name, kind, origin, tuple(levels), is_id, vocabulary)
 
 
 def _require_fields(data: Any, fields: dict[str, type]) -> None:

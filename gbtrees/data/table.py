@@ -9,7 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from gbtrees.data.conversion import Converted
-from gbtrees.data.schema import Schema
+from gbtrees.data.schema import MISSING, UNSEEN, Column, Schema
 
 Rows = slice | np.ndarray
 
@@ -32,6 +32,9 @@ class MatrixStore:
     def part(self, rows: Rows) -> "MatrixStore":
         return MatrixStore(self._matrix[rows])
 
+    def with_columns(self, changed: dict[int, Converted]) -> "ColumnStore":
+        return ColumnStore(list(self._matrix.T)).with_columns(changed)
+
 
 class ColumnStore:
     """Separate columns, each of its own type."""
@@ -51,6 +54,9 @@ class ColumnStore:
 
     def part(self, rows: Rows) -> "ColumnStore":
         return ColumnStore([column[rows] for column in self._columns])
+
+    def with_columns(self, changed: dict[int, Converted]) -> "ColumnStore":
+        return ColumnStore([changed.get(j, column) for j, column in enumerate(self._columns)])
 
 
 class SparseStore:
@@ -82,6 +88,9 @@ class SparseStore:
         matrix.sum_duplicates()
         return SparseStore(matrix, {j: column[rows] for j, column in self.converted.items()})
 
+    def with_columns(self, changed: dict[int, Converted]) -> "SparseStore":
+        return SparseStore(self.matrix, self.converted | changed)
+
     def _as_format(self, name: str) -> Any:
         if name not in self._formats:
             with _FORMAT_LOCK:
@@ -98,6 +107,17 @@ def _joined_sparse(stores: Sequence[Any]) -> SparseStore:
         j: np.concatenate([store.converted[j] for store in stores]) for j in stores[0].converted
     }
     return SparseStore(sparse.vstack([store.matrix for store in stores], "csr"), converted)
+
+
+def recode(codes: np.ndarray, old: Column, new: Column) -> np.ndarray:
+    """Turn the codes of a category under `old` into those that its texts have under `new`."""
+    places = (codes - UNSEEN).astype(np.intp)
+    lookup = np.full(len(old.levels) + 2, MISSING if new.is_id else UNSEEN, np.int32)
+    lookup[1] = MISSING
+    if new.levels:
+        used = np.flatnonzero(np.bincount(places)[2:])
+        lookup[used + 2] = [new.code_of(old.levels[code]) for code in used.tolist()]
+    return lookup[places]
 
 
 class Table:
@@ -149,6 +169,21 @@ class Table:
         """The table of the given rows, which may repeat. No data is copied."""
         selection = np.asarray(self._locate(rows))
         return Table(self.schema, self._store, len(selection), selection, self._origins)
+
+    def copy(self) -> "Table":
+        """Return a table that keeps only these rows alive, and that shares no memory."""
+        store = self._store.part(self._locate(np.arange(self.n_rows)))
+        return Table(self.schema, store, self.n_rows)
+
+    def recoded(self, schema: Schema) -> "Table":
+        """Return these rows under a schema whose categories have other levels."""
+        changed: dict[int, Converted] = {
+            j: recode(self._store.column(j, _ALL), old, new)
+            for j, (old, new) in enumerate(zip(self.schema.columns, schema.columns, strict=True))
+            if old.levels != new.levels
+        }
+        store = self._store.with_columns(changed) if changed else self._store
+        return Table(schema, store, self.n_rows, self._selection, self._origins)
 
     def starting_at(self, row: int) -> "Table":
         """This table, as the part of the user's data from ``row`` on."""

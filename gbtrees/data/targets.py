@@ -1,6 +1,6 @@
 """The arguments that have a value per row: targets, labels, weights and groups.
 
-Rows are matched with ``X`` by position, never by a pandas index. Results are new arrays.
+Rows are matched with ``X`` by position (see `gbtrees.data.row_order`). Results are new arrays.
 """
 
 import warnings
@@ -72,6 +72,8 @@ def has_columns(y: Any) -> bool:
     if isinstance(y, list | tuple):
         return bool(y) and is_row(y[0]) and len(y[0]) > 1
     shape = y.shape if hasattr(y, "shape") else np.shape(np.asarray(y, object))
+    if len(shape) == 2 and hasattr(y, "column_names"):  # an Arrow table
+        shape = shape[0], sum(not frames.is_stored_index(name) for name in y.column_names)
     return len(shape) == 2 and shape[1] > 1
 
 
@@ -227,6 +229,8 @@ def _open_any(data: Any, name: str) -> Vector:
             return from_objects(data)
         data = np.array(data, object)
     if not isinstance(data, np.ndarray) and (wrapped := frames.to_narwhals(data)) is not None:
+        if len(wrapped.shape) == 2:
+            wrapped = wrapped.drop(list(filter(frames.is_stored_index, wrapped.columns)))
         _require_one_column(wrapped.shape, name)
         return frames.from_narwhals(wrapped if len(wrapped.shape) == 1 else wrapped[:, 0])
     array = data if np.ma.isMaskedArray(data) else np.asarray(data)

@@ -100,6 +100,11 @@ def as_category(vector: Vector) -> Coded:
     return replace(vector.coded(), declared=True)
 
 
+def blank(n_rows: int) -> Coded:
+    """Return a vector whose values are all missing."""
+    return Coded(np.full(n_rows, -1, np.int8), np.empty(0, object))
+
+
 def from_array(array: np.ndarray) -> Vector:
     """Wrap a 1-D array, which may be masked."""
     values = np.asarray(array)

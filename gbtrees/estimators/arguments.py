@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from gbtrees.data.limits import MAX_CLASSES, MAX_OFFSET
 from gbtrees.data.matching import categorical_positions
+from gbtrees.data.row_order import require_same_order
 from gbtrees.data.schema import Schema
 from gbtrees.data.table import Table
 from gbtrees.data.targets import read_groups, read_offsets
@@ -33,6 +34,11 @@ class Given(NamedTuple):
     groups: Any = None
     offset: Any = None
     suffix: str = ""  # that the arguments' names have in errors
+
+    def require_same_order(self) -> None:
+        """Refuse pandas arguments whose indexes and positions match the rows differently."""
+        names = self._fields[:-1]
+        require_same_order(**{name + self.suffix: getattr(self, name) for name in names})
 
 
 class Reading(NamedTuple):

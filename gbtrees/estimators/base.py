@@ -3,7 +3,7 @@
 import io
 import os
 from collections.abc import Iterator
-from dataclasses import asdict, fields
+from dataclasses import asdict
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -12,6 +12,7 @@ from sklearn.utils import Tags
 
 from gbtrees.data.accepts import Accepts, check, one_of
 from gbtrees.data.reading import read_table
+from gbtrees.data.row_order import require_same_order
 from gbtrees.data.schema import Schema
 from gbtrees.data.table import Table
 from gbtrees.estimators.arguments import Given, offsets_of
@@ -39,7 +40,7 @@ class GBTrees(Explaining, Exporting, Updating, CallbackSupportMixin, Parameteriz
     _LOSSES: ClassVar[dict[str, tuple[str, ...]]]  # and the outputs that each may have
     _HAS_VECTOR_LEAVES: ClassVar[bool] = True
 
-    loss: Any
+    loss: Any = None
 
     @naming_ours
     @with_callbacks
@@ -148,13 +149,13 @@ class GBTrees(Explaining, Exporting, Updating, CallbackSupportMixin, Parameteriz
     def __setstate__(self, state: dict[str, Any]) -> None:
         # Not scikit-learn's, which would warn of its own version. A parameter that is newer than
         # the pickle gets its default.
-        self.__dict__.update({field.name: field.default for field in fields(self)} | state)
+        self.__dict__.update(self._DEFAULTS | state)
         if "_fitted_state" in state:
             stored = from_file(io.BytesIO(state["_fitted_state"]), "The pickled model")
             self._adopt(stored.fitted, "The pickled model")
 
     def _stored(self, fitted: Fitted) -> Stored:
-        arguments = {field.name: getattr(self, field.name) for field in fields(self)}
+        arguments = {name: getattr(self, name) for name in self._DEFAULTS}
         return Stored(self._KIND, arguments, fitted)
 
     def _adopt(self, fitted: Fitted, name: str) -> None:
@@ -183,14 +184,27 @@ class GBTrees(Explaining, Exporting, Updating, CallbackSupportMixin, Parameteriz
     def _raw(self, X: Any, fitted: Fitted, offset: Any = None) -> Array:
         """Predictions before the link, float64 ``[n_rows, logits_dimension]``."""
         model, table = fitted.fit.model, self._read(X, fitted)
-        offsets = None if offset is None else _offsets(offset, table, fitted)
+        offsets = None if offset is None else _offsets(offset, X, table, fitted)
         return model.link.raw(predict_logits(self, model, table), offsets)
 
     def _staged_raw(self, X: Any, fitted: Fitted, offset: Any = None) -> Iterator[Array]:
         model, table = fitted.fit.model, self._read(X, fitted)
-        stages, offsets = np.cumsum(np.bincount(model.rounds)), _offsets(offset, table, fitted)
+        stages, offsets = np.cumsum(np.bincount(model.rounds)), _offsets(offset, X, table, fitted)
         staged = model.predictor.staged_logits(table, stages, self._count_threads())
         return (model.link.raw(logits, offsets) for logits in staged)
+
+    def _check_scored(self, given: Given) -> None:
+        """Check rows whose targets will be compared with their predictions."""
+        given.require_same_order()
+        self._require_offset(given.offset)
+
+    def _require_offset(self, offset: Any) -> None:
+        if offset is None and self._fitted.fit.has_offset:
+            raise ValueError(
+                "The model was fitted with an offset, so rows that it is scored or trained on need "
+                "theirs. Pass offset, or offset=0 if they have none. In a search or in "
+                "cross_val_score, route it with set_score_request(offset=True)."
+            )
 
     def _count_threads(self) -> int:
         return count_threads(self.n_jobs)
@@ -221,5 +235,6 @@ class GBTrees(Explaining, Exporting, Updating, CallbackSupportMixin, Parameteriz
         """Raise ValueError unless extras that came from a file are sound."""
 
 
-def _offsets(offset: Any, table: Table, fitted: Fitted) -> Array | None:
+def _offsets(offset: Any, X: Any, table: Table, fitted: Fitted) -> Array | None:
+    require_same_order(X=X, offset=offset)
     return offsets_of(offset, table.n_rows, len(fitted.fit.model.link.base), fitted.output)

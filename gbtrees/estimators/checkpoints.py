@@ -4,6 +4,7 @@ import json
 import os
 import tempfile
 import time
+import warnings
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -14,6 +15,7 @@ from typing import TYPE_CHECKING, Any
 
 from gbtrees.backends.cluster.errors import ClusterError
 from gbtrees.data.labels import labels_to_dict
+from gbtrees.data.schema import Schema
 from gbtrees.estimators.recovery import Journal
 from gbtrees.estimators.state import Fitted, from_file, to_bytes
 from gbtrees.model.atomic_write import write_atomically
@@ -45,14 +47,25 @@ def checkpointing(
     identity = _identity(estimator, job, state_of(None), data, validation)
     found = _read(path, identity, job.previous) if path.exists() else None
     resumed = None if found is None else _checked(path, found, job, data)
-    path.parent.mkdir(parents=True, exist_ok=True)
     latest: Round | None = None
-    due = 0.0
+    due, has_warned = 0.0, False
 
     def write() -> None:
-        if latest is not None and (record := latest.snapshot()) is not None:
-            stored = estimator._stored(state_of(record))._replace(checkpoint=identity)
+        nonlocal has_warned
+        if latest is None or (record := latest.snapshot()) is None:
+            return
+        stored = estimator._stored(state_of(record))._replace(checkpoint=identity)
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
             write_atomically(path, to_bytes(stored))
+        except OSError as error:
+            if not has_warned:
+                has_warned = True
+                warnings.warn(
+                    f"The checkpoint {str(path)!r} cannot be written: {error.strerror or error}. "
+                    "The fit goes on, and will try again.",
+                    stacklevel=2,
+                )
 
     def listen(event: Round) -> None:
         nonlocal latest, due
@@ -63,13 +76,12 @@ def checkpointing(
             due = now + max(_LEAST_INTERVAL, _INTERVAL_PER_WRITE * (now - start))
 
     seed = job.seed if resumed is None else resumed.seed
+    has_own_functions = callable(estimator.loss) or not isinstance(estimator.scoring, str)
+    job = replace(job, seed=seed, resumed=resumed, has_own_functions=has_own_functions)
     try:
-        yield replace(job, seed=seed, resumed=resumed, listeners=[listen, *job.listeners])
-    except BaseException:
-        with suppress(OSError):  # the first error is the one to report
-            write()
-        raise
-    write()
+        yield replace(job, listeners=[listen, *job.listeners])
+    finally:
+        write()
 
 
 @contextmanager
@@ -80,16 +92,25 @@ def rescuing(estimator: "GBTrees", journal: Journal) -> Iterator[None]:
     except ClusterError as error:
         if not (journal.state_of and (record := journal.snapshot())):
             raise
-        if estimator.checkpoint_dir is None:
+        path, use = (
+            Path(estimator.checkpoint_dir or "") / FILE_NAME,
+            "the same fit resumes from them",
+        )
+        if estimator.checkpoint_dir is None or not _holds(path, record):
             path = Path(tempfile.mkdtemp(prefix="gbtrees-")) / FILE_NAME
             write_atomically(path, to_bytes(estimator._stored(journal.state_of(record))))
             use = "gbtrees.load reads them"
-        else:
-            path, use = Path(estimator.checkpoint_dir) / FILE_NAME, "the same fit resumes from them"
         raise ClusterError(
             f"{str(error).rstrip('.')}. The {len(record.model.rounds)} trees so far are in "
             f"{str(path)!r}, and {use}."
         ) from error
+
+
+def _holds(path: Path, record: Fit) -> bool:
+    """Return whether the checkpoint has these trees, which it lacks if it could not be written."""
+    with suppress(OSError, ValueError), path.open("rb") as file:
+        return _digest(from_file(file, "The checkpoint").fitted.fit) == _digest(record)
+    return False
 
 
 def _identity(
@@ -132,13 +153,22 @@ def _digest(record: Fit) -> int:
 def _checked(path: Path, found: Fitted, job: Job, data: Sliced) -> Fit:
     """Kernels will run these trees on these rows, so the file's word is not enough."""
     model, n_logits = found.fit.model, data.y.collect(job.loss.n_logits)[0]
-    shape = model.features.schema, len(model.link.base), found.output
-    if shape != (data.schema, n_logits, job.loss.output):
+    is_same_target = (len(model.link.base), found.output) == (n_logits, job.loss.output)
+    if not (is_same_target and _is_pooled_from(model.features.schema, data.schema)):
         raise ValueError(
             f"The checkpoint {str(path)!r} is damaged: its trees do not fit the columns or the "
             "target. Delete it."
         )
     return found.fit
+
+
+def _is_pooled_from(stored: Schema, read: Schema) -> bool:
+    """Return whether a model's schema is that of the data, with some of its levels."""
+    return stored.heading == read.heading and all(
+        (ours.kind, ours.origin) == (theirs.kind, theirs.origin)
+        and ours.level_codes.keys() <= theirs.level_codes.keys()
+        for ours, theirs in zip(stored.columns, read.columns, strict=True)
+    )
 
 
 def _read(path: Path, identity: dict[str, Any], previous: Fit | None) -> Fitted | None:

@@ -11,6 +11,7 @@ from sklearn.utils import Tags
 from gbtrees.backends.cluster.partitions import computed
 from gbtrees.data.slices import Slices
 from gbtrees.data.targets import has_columns, learn_labels, read_columns, read_labels, read_weights
+from gbtrees.estimators.arguments import Given
 from gbtrees.estimators.base import GBTrees
 from gbtrees.estimators.intervals import Sets
 from gbtrees.estimators.lazy import lazy_on_dask
@@ -92,6 +93,7 @@ class GBTreesClassifier(Sets, ClassifierMixin, GBTrees):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> float:
         """The share of the rows whose label, or whole set of labels, is predicted."""
+        self._check_scored(Given(X, y, sample_weight, offset=offset))
         predictions, y, sample_weight = computed(self.predict(X, offset=offset), y, sample_weight)
         fitted, n_rows = self._fitted, len(predictions)
         if predictions.ndim > 1:

@@ -16,6 +16,7 @@ from sklearn.utils.metaestimators import available_if
 
 from gbtrees.data.containers import split_column
 from gbtrees.data.targets import has_columns, learn_labels, read_columns, read_groups, read_weights
+from gbtrees.estimators.arguments import Given
 from gbtrees.estimators.base import GBTrees
 from gbtrees.estimators.parameters import draw_seed
 from gbtrees.ops.buckets import Array
@@ -97,6 +98,7 @@ def cross_fit(
     estimator = final_step(model)[1]
     if not (scoring is None or isinstance(scoring, str) or callable(scoring)):
         raise ValueError(f"scoring must be one scorer or its name; found {scoring!r}.")
+    Given(X, y, sample_weight, groups, offset).require_same_order()
     scorer, rows = check_scoring(model, scoring), _read(model, X, y, groups, sample_weight, offset)
     has_kinds, has_groups = rows.kinds is not None, rows.groups is not None
     splitter = _splitter(cv, has_kinds, has_groups, estimator.random_state)
@@ -185,6 +187,7 @@ def _bound(model: Any, offset: Any, groups: Array | None = None) -> Any:
         return bound
     if offset is not None:
         bound._raw = lambda X, fitted, _=None: model._raw(X, fitted, offset)
+        bound._require_offset = lambda _: None
     if groups is not None:
         bound._with_groups = lambda given: given._replace(groups=groups)
     return bound

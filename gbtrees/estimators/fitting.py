@@ -12,6 +12,7 @@ from gbtrees.backends.cluster.partitions import is_collection
 from gbtrees.backends.rows import Backend
 from gbtrees.data.accepts import BOOLEAN, check, integer, one_of
 from gbtrees.data.reading import learn_table
+from gbtrees.data.schema import Schema
 from gbtrees.data.targets import groups_of_twins, read_weights
 from gbtrees.estimators.arguments import Given, Reading, constraints_of, dataset_of, has_validation
 from gbtrees.estimators.callbacks import calling_back
@@ -29,6 +30,7 @@ from gbtrees.training.constraints import Constraints
 from gbtrees.training.dataset import Dataset
 from gbtrees.training.fit import Job, fit
 from gbtrees.training.parameters import read_parameters
+from gbtrees.training.pooling import pooled_schema
 from gbtrees.training.record import Fit, Listener
 from gbtrees.training.sliced import Sliced
 
@@ -44,7 +46,7 @@ def fit_estimator(estimator: "GBTrees", given: Given, held: Given, classes: Any 
         arguments = estimator, given, held, fitting.previous, classes
         if estimator.cluster is None and not is_lazy:
             reading = _read_here(*arguments)
-            check_memory(len(reading.data), *reading.data.y.collect(reading.target.loss.n_logits))
+            check_memory(reading.data, *reading.data.y.collect(reading.target.loss.n_logits))
             fitted = fitting.train(reading, local_backend(estimator))
         elif is_lazy:
             spreading = cluster_support(estimator)
@@ -111,7 +113,12 @@ class _Fitting:
         with ExitStack() as stack:
             if estimator.checkpoint_dir is not None:
                 job = stack.enter_context(checkpointing(estimator, job, state_of, data, validation))
-            job = replace(job, resumed=self._journal.snapshot() or job.resumed)
+            if (snapshot := self._journal.snapshot()) is not None:
+                job = replace(job, resumed=snapshot, has_own_functions=False)
+            if job.previous is None:
+                resumed = job.resumed and job.resumed.model.features.schema
+                data = data.recoded(schema := resumed or pooled_schema(data))
+                validation = None if validation is None else validation.recoded(schema)
             record, held_out = fit(data, validation, job)
         fitted = state_of(record)
         extras = estimator._learn_extras(fitted, data, held_out, self._n_threads)
@@ -137,14 +144,24 @@ def _read_here(
 
 
 def read_rows(
-    estimator: "GBTrees", given: Given, previous: Fitted | None, classes: Any = None
+    estimator: "GBTrees",
+    given: Given,
+    previous: Fitted | None,
+    classes: Any = None,
+    schema: Schema | None = None,
 ) -> tuple[Dataset, Target, Constraints]:
-    """Rows to train on. With `previous`, they and the parameters must fit that model."""
+    """Rows to train on. With `previous`, they and the parameters must fit that model.
+
+    They are then read under its schema, unless another is given.
+    """
+    given.require_same_order()
+    if previous is not None:
+        estimator._require_offset(given.offset)
     given = estimator._with_groups(given)
     if previous is None:
         table = learn_table(given.X, estimator.categorical_features, given.sample_weight)
     else:
-        table = estimator._read(given.X, previous)
+        table = estimator._read_as(given.X, schema or previous.fit.model.features.schema)
     weights = read_weights(given.sample_weight, table.n_rows)
     target, y = estimator._read_target(given.y, table.n_rows, weights, previous, classes)
     data, n_logits = dataset_of(given, table, target, y, weights), target.loss.n_logits(y)
@@ -156,6 +173,7 @@ def _read_validation(
 ) -> Dataset | None:
     if not has_validation(held, data.offsets is not None):
         return None
+    held.require_same_order()
     held = estimator._with_groups(held)
     try:
         table = estimator._read_as(held.X, data.table.schema)

@@ -6,6 +6,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from gbtrees.data.accepts import BOOLEAN, FRACTION, check
+from gbtrees.data.row_order import require_same_order
 from gbtrees.estimators.arguments import offsets_of
 from gbtrees.estimators.base import GBTrees
 from gbtrees.estimators.placement import predict_logits
@@ -34,7 +35,8 @@ class _Calibrated(GBTrees):
             predictions = _predictions(held_out.raw, fitted)
         if not np.isfinite(predictions).all():
             return {}
-        calibration = self._calibrate(fitted, held_out.data, predictions, n_threads)
+        data = held_out.data.recoded(fitted.fit.model.features.schema)  # which marks every id
+        calibration = self._calibrate(fitted, data, predictions, n_threads)
         return {_PREFIX + name: array for name, array in calibration.to_arrays().items()}
 
     @classmethod
@@ -68,6 +70,7 @@ class Intervals(_Calibrated):
         if fitted.fit not in _MARGINS:
             _MARGINS[fitted.fit] = self._calibration(fitted)
         model, table = fitted.fit.model, self._read(in_memory(X), fitted)
+        require_same_order(X=X, offset=offset)
         offsets = offsets_of(offset, table.n_rows, len(model.link.base), fitted.output)
         centres = _predictions(model.link.raw(predict_logits(self, model, table), offsets), fitted)
         bounds = _MARGINS[fitted.fit].intervals(table, centres, coverage, self._count_threads())

@@ -1,7 +1,6 @@
 """Opening a model file."""
 
 import os
-from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +19,8 @@ def load(path: str | os.PathLike[str]) -> Any:
     """The fitted estimator that `save` wrote to `path`.
 
     The file is checked in full and no code in it is run. One that is truncated, damaged, of
-    another kind or from a newer release raises ValueError.
+    another kind or from a newer release raises ValueError. Its `cluster` and `checkpoint_dir` are
+    None, since a file does not choose where to connect or write.
     """
     name = repr(os.fspath(path))
     with Path(path).open("rb") as file:
@@ -29,7 +29,7 @@ def load(path: str | os.PathLike[str]) -> Any:
     if cls is None:
         unknown = {kind}
     else:
-        unknown = arguments.keys() - {field.name for field in fields(cls)}
+        unknown = arguments.keys() - cls._DEFAULTS.keys()
         unknown |= {fitted.loss} - set(cls._LOSSES)
     if cls is None or unknown:
         raise ValueError(f"{name} uses {sorted(unknown)}, so it may need a newer gbtrees.")

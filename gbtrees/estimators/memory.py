@@ -5,13 +5,23 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
+from gbtrees.training.sliced import Sliced
+
 _BYTES_PER_LOGIT = 12  # it, its gradient and its Hessian
 _NEGLIGIBLE = 1 << 28
 _CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
-def check_memory(n_rows: int, n_logits: int) -> None:
+def check_memory(data: Sliced, n_logits: int) -> None:
     """Only the least that a fit needs is counted, so one that would succeed is not refused."""
+    n_rows, n_numbers = len(data), sum(column.kind != "category" for column in data.schema.columns)
+    needed = n_rows * n_numbers  # a byte for each bucket
+    if needed > _NEGLIGIBLE and not data.stays_sparse and needed > (limit := _memory_limit()):
+        raise ValueError(
+            f"{n_rows:,} rows of {n_numbers:,} features need at least {needed / 1e9:,.1f} GB to "
+            f"train on, but this process may use {limit / 1e9:,.1f} GB. Use fewer of either, a "
+            "sparse matrix with no declared category, or a cluster."
+        )
     needed = _BYTES_PER_LOGIT * n_rows * n_logits
     if needed > _NEGLIGIBLE and needed > (limit := _memory_limit()):
         raise ValueError(

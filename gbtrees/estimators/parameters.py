@@ -1,9 +1,10 @@
 """The constructor that every estimator shares, and its one description."""
 
+import inspect
 import os
 import secrets
-from dataclasses import dataclass
-from typing import Any, Literal, Self, TypeVar, dataclass_transform
+from dataclasses import make_dataclass
+from typing import Any, ClassVar, Literal, Self, TypeVar, dataclass_transform
 
 import numpy as np
 from sklearn.base import BaseEstimator
@@ -18,9 +19,19 @@ Class = TypeVar("Class", bound=type)
 
 @dataclass_transform(kw_only_default=True, eq_default=False)
 def estimator(cls: Class) -> Class:
-    """Make a constructor from the annotated attributes."""
-    dataclass(cls, kw_only=True, eq=False, repr=False)  # type: ignore[call-overload]
-    cls.__init__ = naming_ours(cls.__init__)  # type: ignore[misc]
+    """Make a constructor from the annotated attributes, those of the base classes first.
+
+    The class does not itself become a dataclass. Dask and others identify and rebuild those by
+    their fields alone, which would take two fitted models for one.
+    """
+    annotations: dict[str, Any] = {}
+    for base in reversed(cls.__mro__):
+        if base is cls or "_DEFAULTS" in vars(base):
+            annotations |= inspect.get_annotations(base)
+    defaults = {name: getattr(cls, name) for name in annotations if not name.startswith("_")}
+    fields = [(name, annotations[name], default) for name, default in defaults.items()]
+    constructor = make_dataclass(cls.__name__, fields, kw_only=True).__init__  # type: ignore[misc]
+    cls.__init__, cls._DEFAULTS = naming_ours(constructor), defaults  # type: ignore[misc, attr-defined]
     return cls
 
 
@@ -61,7 +72,7 @@ DESCRIPTION = """
     derived_features : bool, default="auto"
         Whether to try features made from several columns, and calendar parts. Plain: False.
     on_unseen : {"ignore", "warn", "raise"}, default="ignore"
-        What to do about a category level that `fit` did not see.
+        What to do about a category level that `fit` did not see, or saw in only one row.
     n_bags : int, default="auto"
         How many members to train and average, each holding out other rows. Plain: 1.
     early_stopping : bool, default="auto"
@@ -84,9 +95,10 @@ DESCRIPTION = """
     mixed_precision : bool, default=False
         With JAX, search splits on narrow gradients. Sums and leaf values stay wide.
     cluster : ClusterSpec or None, default=None
-        Train on Dask workers.
+        Train on Dask workers. A model file does not store it.
     checkpoint_dir : path or None, default=None
-        A folder in which `fit` records its progress, and from which it resumes.
+        A folder in which `fit` records its progress, and from which it resumes. A model file does
+        not store it.
     verbose : int or bool, default=0
         Show a progress bar.
 """
@@ -94,6 +106,8 @@ DESCRIPTION = """
 
 @estimator
 class Parameterized(BaseEstimator):
+    _DEFAULTS: ClassVar[dict[str, Any]]  # by parameter, without those that a user's subclass adds
+
     preset: Literal["auto", "plain"] = "auto"
     n_estimators: int | Auto = "auto"
     learning_rate: float | Auto = "auto"

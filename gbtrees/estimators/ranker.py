@@ -52,6 +52,7 @@ class GBTreesRanker(PredictsNumbers):
         A query with no relevant row counts as 1, as in LightGBM and XGBoost.
         """
         X, y, sample_weight, groups, offset = computed(X, y, sample_weight, groups, offset)
+        self._check_scored(Given(X, y, sample_weight, groups, offset))
         scores, loss = self.predict(X, offset=offset), self._loss()
         queries = read_groups(self._with_groups(Given(X, y, groups=groups)).groups, len(scores))
         relevance, weights = read_numbers(y, len(scores)), read_weights(sample_weight, len(scores))

@@ -12,6 +12,7 @@ from sklearn.utils import Tags
 from gbtrees.backends.cluster.partitions import computed
 from gbtrees.data.accepts import FRACTION, POSITIVE, check, is_listing, number, one_of
 from gbtrees.data.targets import read_columns, read_weights
+from gbtrees.estimators.arguments import Given
 from gbtrees.estimators.intervals import Intervals
 from gbtrees.estimators.numeric import PredictsNumbers
 from gbtrees.estimators.parameters import DESCRIPTION, Auto, estimator
@@ -55,6 +56,7 @@ class GBTreesRegressor(Intervals, RegressorMixin, PredictsNumbers):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> float:
         """R²; for several quantiles, the mean share of their pinball loss that is explained."""
+        self._check_scored(Given(X, y, sample_weight, offset=offset))
         predictions, y, sample_weight = computed(self.predict(X, offset=offset), y, sample_weight)
         y = read_columns(y, len(predictions), "y", self._fitted.target_names)
         sample_weight = read_weights(sample_weight, len(y))

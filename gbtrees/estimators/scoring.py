@@ -42,17 +42,19 @@ def scorer_of(
     if scoring == CUSTOM:
         raise ValueError("A model file holds no code. Set scoring to your function again.")
     metric = check_scoring(estimator, scoring)
+    takes_weights = scoring is None or _takes_weights(metric)
     source = given.X.tocsr() if sparse.issparse(given.X) else given.X
 
     def score_rows(held_out: Dataset, link: Link) -> Callable[[Array], float]:
         rows = held_out.table.origins
         X, y = _safe_indexing(source, rows), target.as_given(data.y[rows])
-        is_weighted = held_out.weights is not None and _takes_weights(metric)
+        is_weighted = held_out.weights is not None and takes_weights
         options = {"sample_weight": held_out.weights} if is_weighted else {}
         is_subtracted = data.offsets is not None and held_out.offsets is None
         offsets = data.offsets[rows] if data.offsets is not None and is_subtracted else None
         stand_in: Any = copy.copy(estimator)
         stand_in._fitted_state = state_of(None)
+        stand_in._require_offset = lambda _: None  # the logits have them
         stand_in._with_groups = lambda given: given._replace(groups=held_out.groups)
 
         def score(logits: Array) -> float:

@@ -89,6 +89,8 @@ def _read_on_workers(
     session: Session,
 ) -> Reading:
     is_validated = has_validation(held, given.offset is not None)
+    if previous is not None:
+        estimator._require_offset(given.offset)
     rows = _Spread(session, estimator, given)
     schema = rows.learn_schema() if previous is None else previous.fit.model.features.schema
     target, example = rows.learn_target(estimator, previous, classes)

@@ -1,15 +1,13 @@
 """A fitted estimator's state as the bytes of a model file, and back."""
 
-import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import asdict, replace
+from dataclasses import replace
 from types import MappingProxyType
 from typing import Any, BinaryIO, NamedTuple, get_args
 
 import numpy as np
 
-from gbtrees.backends.cluster.spec import ClusterSpec
 from gbtrees.data.accepts import FRACTION, POSITIVE, check
 from gbtrees.data.labels import labels_from_dict, labels_to_dict
 from gbtrees.data.ridge import count_scores
@@ -17,12 +15,16 @@ from gbtrees.losses.base import MAX_STATISTICS, Output
 from gbtrees.losses.custom import CUSTOM
 from gbtrees.model import container
 from gbtrees.model.container import FormatError
+from gbtrees.model.migrations import migrate
 from gbtrees.model.model import Model
 from gbtrees.ops.buckets import Array
+from gbtrees.training.admission import Waiting
 from gbtrees.training.record import Fit
 from gbtrees.training.storage import fit_from_data, fit_to_data
 
 _EXTRAS = ("calibration/", "survival/")
+# Where to connect and where to write are for whoever runs a fit to choose, and never for a file.
+_PLACES = ("cluster", "checkpoint_dir")
 _NOTHING: Mapping[str, Any] = MappingProxyType({})
 
 
@@ -36,6 +38,7 @@ class Fitted(NamedTuple):
     settings: Mapping[str, Any] = _NOTHING  # the parameters that shaped the loss
     extras: Mapping[str, Array] = _NOTHING  # what was learned after the trees
     roles: Mapping[str, list[str]] = _NOTHING  # names of the columns that are not features
+    waiting: Waiting = MappingProxyType({})  # rows of a stream, so they are never stored
 
     @property
     def target_names(self) -> list[str]:
@@ -60,7 +63,7 @@ def to_bytes(stored: Stored) -> bytes:
     fit_header, arrays = fit_to_data(record)
     header = {
         "estimator": stored.estimator,
-        "arguments": {name: _encode(value, seed) for name, value in stored.arguments.items()},
+        "arguments": {name: _encode(value, seed) for name, value in _portable(stored.arguments)},
         "loss": fitted.loss,
         "classes": None if fitted.classes is None else labels_to_dict(fitted.classes),
         "output": fitted.output,
@@ -74,7 +77,9 @@ def to_bytes(stored: Stored) -> bytes:
 def from_file(file: BinaryIO, name: str) -> Stored:
     """Raises ValueError, calling the file `name`, unless it holds a sound model."""
     with blaming(name):
-        return _read(*container.unpack(file))
+        header, arrays = container.unpack(file)
+        migrate(header, arrays)
+        return _read(header, arrays)
 
 
 @contextmanager
@@ -99,19 +104,20 @@ def blaming(name: str) -> Iterator[None]:
 def _read(header: Mapping[str, Any], arrays: Mapping[str, Array]) -> Stored:
     fit = fit_from_data(header, arrays)
     classes = None if header["classes"] is None else labels_from_dict(header["classes"])
-    usual = "identity" if classes is None else "sigmoid" if len(classes) == 2 else "softmax"
-    output = header.get("output", usual)
-    settings, roles = dict(header.get("settings", {})), dict(header.get("roles", {}))
+    output, settings, roles = header["output"], dict(header["settings"]), dict(header["roles"])
     if output not in get_args(Output):
         raise FormatError(f"has the output {output!r}, so it may need a newer gbtrees")
     _check_target(len(fit.model.link.base), classes, output, settings)
     _check_statistics(fit.model, output)
+    n_targets = 1 if output == "sorted" else len(fit.model.link.base)
+    if any(len(limits) != n_targets for limits in fit.error_limits or ()):
+        raise ValueError("its limits on errors do not fit its target")
     if not all(type(v) is list and all(type(n) is str for n in v) for v in roles.values()):
         raise ValueError("its column roles are not lists of names")
     extras = {name: array for name, array in arrays.items() if name.startswith(_EXTRAS)}
     fitted = Fitted(fit, str(header["loss"]), classes, output, settings, extras, roles)
-    arguments = {name: _decode(value) for name, value in header["arguments"].items()}
-    checkpoint = None if header.get("checkpoint") is None else dict(header["checkpoint"])
+    arguments = {name: _decode(value) for name, value in _portable(header["arguments"])}
+    checkpoint = None if header["checkpoint"] is None else dict(header["checkpoint"])
     return Stored(str(header["estimator"]), arguments, fitted, checkpoint)
 
 
@@ -144,16 +150,16 @@ def _check_statistics(model: Model, output: Output) -> None:
         raise ValueError("its scores do not fit its target")
 
 
+def _portable(arguments: Mapping[str, Any]) -> list[tuple[str, Any]]:
+    return [(name, value) for name, value in arguments.items() if name not in _PLACES]
+
+
 def _encode(value: Any, seed: int) -> Any:
     """A constructor argument as JSON data. A random generator becomes the seed that it gave."""
     if isinstance(value, np.random.RandomState | np.random.Generator):
         return seed
     if callable(value):
         return CUSTOM
-    if isinstance(value, os.PathLike):
-        return os.fspath(value)
-    if isinstance(value, ClusterSpec):
-        return {"cluster": asdict(value)}
     if isinstance(value, Mapping):
         are_times = all(isinstance(key, np.datetime64 | np.timedelta64) for key in value)
         keys = labels_to_dict(np.array([*value]) if are_times else np.fromiter(value, object))
@@ -166,8 +172,6 @@ def _encode(value: Any, seed: int) -> Any:
 
 
 def _decode(value: Any) -> Any:
-    if isinstance(value, dict) and "cluster" in value:
-        return ClusterSpec(**value["cluster"])
     if isinstance(value, dict):
         return dict(zip(labels_from_dict(value["keys"]), value["values"], strict=True))
     return value

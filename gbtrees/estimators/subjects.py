@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from gbtrees.backends.cluster.partitions import is_collection
-from gbtrees.estimators.arguments import offsets_of
+from gbtrees.estimators.arguments import Given, offsets_of
 from gbtrees.explain.subject import Subject
 from gbtrees.explain.tasks import task_of
 
@@ -24,6 +24,7 @@ def subject_of(estimator: Any) -> Subject:
         history=estimator.history_,
         read=lambda X: estimator._read(in_memory(X), fitted),
         read_offsets=partial(offsets_of, n_logits=n_logits, output=fitted.output),
+        check_scored=lambda X, y, offset: estimator._check_scored(Given(X, y, offset=offset)),
         group_position=int(group_column) if isinstance(group_column, int | np.integer) else None,
         count_threads=estimator._count_threads,
     )

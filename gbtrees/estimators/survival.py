@@ -8,6 +8,7 @@ from sklearn.utils import Tags
 
 from gbtrees.backends.cluster.partitions import computed
 from gbtrees.data.targets import read_numbers, read_survival, read_weights
+from gbtrees.estimators.arguments import Given
 from gbtrees.estimators.numeric import PredictsNumbers
 from gbtrees.estimators.parameters import DESCRIPTION, estimator
 from gbtrees.estimators.state import Fitted
@@ -58,6 +59,7 @@ class GBTreesSurvival(PredictsNumbers):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> float:
         """Harrell's concordance index."""
+        self._check_scored(Given(X, y, sample_weight, offset=offset))
         fitted = self._fitted
         X, y, sample_weight, offset = computed(X, y, sample_weight, offset)
         risks = self._raw(X, fitted, offset)[:, 0] * (1 if fitted.loss == "cox" else -1)

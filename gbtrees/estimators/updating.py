@@ -11,7 +11,7 @@ from sklearn.base import is_classifier
 
 from gbtrees.backends.cluster.partitions import computed
 from gbtrees.data.accepts import FRACTION, PENALTY, check, integer
-from gbtrees.data.relevelling import with_levels_of
+from gbtrees.data.relevelling import features_with_levels, opened, unseen_levels, with_levels
 from gbtrees.estimators.arguments import Given
 from gbtrees.estimators.callbacks import with_callbacks
 from gbtrees.estimators.cores import count_threads
@@ -20,6 +20,7 @@ from gbtrees.estimators.foreign_names import naming_ours
 from gbtrees.estimators.placement import run_update
 from gbtrees.estimators.state import Fitted
 from gbtrees.estimators.targets import Target
+from gbtrees.training.admission import admit
 from gbtrees.training.compression import compress
 from gbtrees.training.dataset import Dataset
 from gbtrees.training.new_levels import add_level_stumps
@@ -110,12 +111,16 @@ class Updating:
 def _read_with_new_levels(
     estimator: Any, given: Given, fitted: Fitted, classes: Any
 ) -> tuple[Fitted, Dataset, Target]:
+    """Return the state with the new levels that it admits, and the rows to train it on."""
     reader, model = copy.copy(estimator), fitted.fit.model
     reader.on_unseen = "ignore"
-    data, target, _ = read_rows(reader, given, fitted, classes)
-    keep = None if data.weights is None else data.weights > 0
-    features = with_levels_of(model.features, estimator._with_groups(given).X, data.table, keep)
-    if features is not model.features:
-        fitted = fitted._replace(fit=replace(fitted.fit, model=model.with_features(features)))
-        data = read_rows(reader, given, fitted, classes)[0]
-    return fitted, data, target
+    schema = model.features.schema
+    data, target, _ = read_rows(reader, given, fitted, classes, opened(schema))
+    X, keep = estimator._with_groups(given).X, None if data.weights is None else data.weights > 0
+    if not (new_levels := unseen_levels(X, data.table, keep)):
+        return fitted, data.recoded(schema), target
+    table = reader._read_as(X, with_levels(data.table.schema, new_levels))
+    admitted, data, waiting = admit(replace(data, table=table), new_levels, fitted.waiting)
+    features = features_with_levels(model.features, admitted)
+    record = replace(fitted.fit, model=model.with_features(features))
+    return fitted._replace(fit=record, waiting=waiting), data.recoded(features.schema), target

@@ -10,11 +10,12 @@ from scipy import sparse
 from gbtrees.data.cells import level_text
 from gbtrees.data.containers import open_container
 from gbtrees.data.matching import match_columns
+from gbtrees.data.row_order import require_same_order
 from gbtrees.data.schema import UNSEEN
 from gbtrees.data.table import Table
 from gbtrees.explain.explainer import explainer_of
 from gbtrees.explain.subject import Subject
-from gbtrees.explain.values import KeptRows, ShapValues
+from gbtrees.explain.values import ABSENT, KeptRows, ShapValues
 from gbtrees.ops.buckets import Array
 
 Pick = Callable[[int], Any]  # from the number of rows to the positions of some, ascending
@@ -22,7 +23,7 @@ Pick = Callable[[int], Any]  # from the number of rows to the positions of some,
 
 class _Layout(NamedTuple):
     names: list[str]  # of X's columns, which may be more than the model's and in another order
-    places: Array  # where each of the model's columns is among them
+    places: Array  # where each of the model's columns is among them, or `ABSENT`
     cells: Callable[[int], Callable[[int], Any]]  # column of the model -> row -> what X holds
 
 
@@ -30,6 +31,7 @@ def shap_values(
     subject: Subject, X: Any, offset: Any, with_interactions: bool = False, pick: Pick = np.arange
 ) -> ShapValues:
     """Of the rows of `X` that `pick` takes."""
+    require_same_order(X=X, offset=offset)
     table, layout = subject.read(X), _layout_of(subject, X)
     rows, offsets = np.asarray(pick(table.n_rows)), subject.read_offsets(offset, table.n_rows)
     table = table if len(rows) == table.n_rows else table.take(rows)
@@ -58,10 +60,11 @@ def _uncross(values: Array, base: Array) -> None:
 def _layout_of(subject: Subject, X: Any) -> _Layout:
     schema, rows = subject.schema, [X] if isinstance(X, Mapping) and not sparse.issparse(X) else X
     if schema.named and isinstance(rows, list | tuple) and isinstance(rows[0], Mapping):
-        labels: Sequence[Any] | None = list(dict.fromkeys([*rows[0], *schema.names]))
+        needed = (name for name in schema.names if name not in schema.id_names)
+        labels: Sequence[Any] | None = list(dict.fromkeys([*rows[0], *needed]))
         width, container = len(labels or ()), None
     else:
-        container = open_container(X.to_dict() if isinstance(X, pd.Series) else X)
+        container = open_container(X.to_dict() if isinstance(X, pd.Series) else X, schema.names)
         labels, width = container.labels, container.shape[1]
     is_named = schema.named and any(isinstance(label, str) for label in labels or ())
     names = [str(label) for label in labels or range(width)]
@@ -69,9 +72,11 @@ def _layout_of(subject: Subject, X: Any) -> _Layout:
     if subject.group_position is not None and not is_named and width > len(schema.columns):
         names[subject.group_position], places = "group", np.delete(places, subject.group_position)
     kept = None if labels is None else [labels[j] for j in places.tolist()]
-    places = places[list(match_columns(kept, len(places), schema, subject.name))]
+    positions = match_columns(kept, len(places), schema, subject.name)
+    places = np.array([ABSENT if j is None else places[j] for j in positions])
     for place, name in zip(places, schema.names, strict=True):
-        names[place] = name
+        if place != ABSENT:
+            names[place] = name
 
     def cells(j: int) -> Callable[[int], Any]:
         if container is None:

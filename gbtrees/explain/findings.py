@@ -25,11 +25,17 @@ def findings_of(model: Model, max_bins: int) -> dict[str, str]:
     n_rows, findings = int(model.covers.max()), {}  # the most that a tree was grown on
     for j, column in enumerate(features.schema.columns):
         edges = edges_of(features, plain[j]) if j in plain else np.empty(0)
-        if column.kind == "number" and j not in plain:
+        if column.is_id:
+            findings[column.name] = "looks like an id, and was left out"
+        elif column.kind == "number" and j not in plain:
             findings[column.name] = "looks like an id or noise, and was left out: it told nothing"
         elif len(column.levels) <= 1 and not len(edges):
             if (j,) not in tested:  # or else its blanks tell rows apart
-                findings[column.name] = "is constant or blank, so it tells the model nothing"
+                findings[column.name] = (
+                    "is constant or blank, or never repeats, so it tells the model nothing"
+                    if column.kind == "category" and column.vocabulary == "open"
+                    else "is constant or blank, so it tells the model nothing"
+                )
         elif len(column.levels) >= max(0.8 * n_rows, _FEWEST_ROWS):
             findings[column.name] = (
                 f"looks like an id: it has {len(column.levels):,} levels, about one for each row"

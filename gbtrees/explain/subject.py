@@ -25,6 +25,7 @@ class Subject:
     history: dict[str, Array]
     read: Callable[[Any], Table]
     read_offsets: Callable[[Any, int], Array | None]  # from the argument and the number of rows
+    check_scored: Callable[[Any, Any, Any], None]  # X, y and offset, before they are compared
     group_position: int | None  # of a column that X may have besides the model's
     count_threads: Callable[[], int]
     chosen: int | None = None  # the place among `outputs` of the one that the user named
@@ -45,6 +46,7 @@ class Subject:
 
     def compare(self, X: Any, y: Any, offset: Any) -> tuple[Array, Array]:
         """What is predicted and what was observed, both ``[row, output]``."""
+        self.check_scored(X, y, offset)
         table = self.read(X)
         return self.predict(table, offset), self.task.observe(y, table.n_rows)
 

@@ -12,6 +12,8 @@ from gbtrees.explain.units import MISSING_TEXT, as_numbers, decode
 from gbtrees.ops.buckets import Array
 from gbtrees.ops.extras import require
 
+ABSENT = -1  # the place in X of a column of ids that it does not have
+
 
 class KeptRows(NamedTuple):
     """A copy of some rows. Making a frame of them takes longer than explaining one of them."""
@@ -32,6 +34,8 @@ class KeptRows(NamedTuple):
     def to_frame(self, names: list[str]) -> pd.DataFrame:
         columns: list[Any] = [np.full(self.block.shape[1], np.nan)] * len(names)
         for j, column in enumerate(self.schema.columns):
+            if self.places[j] == ABSENT:
+                continue
             decoded = decode(column, self.block[j])
             if j in self.unseen:
                 is_new = self.block[j] == UNSEEN

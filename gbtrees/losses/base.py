@@ -64,6 +64,11 @@ class Loss(ABC):
     is_path_dependent: ClassVar[bool] = False  # its losses are right only if it sees every round
     is_of_errors: ClassVar[bool] = False  # it sees only prediction - y, so offsets come off `y`
 
+    @property
+    def is_of_rows(self) -> bool:
+        """Whether a row's derivatives depend on no other row. A user's function is such too."""
+        return self.is_pointwise or self.is_path_dependent
+
     def n_logits(self, y: Array) -> int:
         return 1
 

@@ -16,7 +16,7 @@ import numpy as np
 from gbtrees.ops.buckets import Array
 
 FORMAT = "gbtrees"
-VERSION = 1
+VERSION = 2
 
 _HEADER = "header.json"
 _DTYPES = ("int32", "int64", "float32", "float64")

@@ -74,7 +74,7 @@ def keep_nodes(model: Model, is_kept: Array) -> Model:
         trees=Trees(starts, weights, nodes, trees.values[old]),
         accumulators=model.accumulators[old],
         covers=model.covers[old],
-        gains=model.gains[old] * (nodes[:, FEATURE] >= 0),
+        gains=np.where(nodes[:, FEATURE] >= 0, model.gains[old], 0),
         rounds=rounds[order].astype(np.int32),
         members=members[order],
         rates=model.rates[kept_trees] * share,

@@ -14,8 +14,8 @@ from typing import Self
 import numpy as np
 
 from gbtrees.backends.threads import ThreadBackend
-from gbtrees.data.schema import MISSING, UNSEEN, Column, Schema
-from gbtrees.data.table import MatrixStore, Table
+from gbtrees.data.schema import Column, Schema
+from gbtrees.data.table import MatrixStore, Table, recode
 from gbtrees.losses.regression import SquaredError
 from gbtrees.model.model import Model
 from gbtrees.model.storage import model_from_data, model_to_data, take
@@ -121,7 +121,8 @@ def fit_spread(
 
 def _choose_columns(schema: Schema, merits: Array) -> Array:
     order = np.argsort(-merits, kind="stable")
-    usable = (j for j in order if len(schema.columns[j].levels) <= _MAX_LEVELS)
+    columns = schema.columns
+    usable = (j for j in order if len(columns[j].levels) <= _MAX_LEVELS and not columns[j].is_id)
     return np.sort(np.fromiter(islice(usable, _MAX_COLUMNS), np.int32))
 
 
@@ -141,10 +142,7 @@ def _signs(schema: Schema, table: Table, columns: Array, predictions: Array) -> 
 
 def _recoded(values: Array, column: Column, own: Column) -> Array:
     """`partial_fit` adds levels to a column, which moves the codes of the others."""
-    if column.levels == own.levels:
-        return values
-    codes = [own.level_codes.get(level, UNSEEN) for level in column.levels]
-    return np.array([UNSEEN, MISSING, *codes])[(values - UNSEEN).astype(np.intp)]
+    return values if column.levels == own.levels else recode(values, column, own)
 
 
 def _roots(model: Model, signs: Table, n_threads: int) -> Array:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from gbtrees.backends.rows import RowData
+from gbtrees.data.schema import Schema
 from gbtrees.data.table import Table
 from gbtrees.losses.base import Link, Loss
 from gbtrees.model.model import Model
@@ -66,6 +67,20 @@ class Dataset:
         per_row = self.weights, self.groups, self.offsets
         optional = (None if array is None else array[rows] for array in per_row)
         return Dataset(self.table.take(rows), self.y[rows], *optional)
+
+    def recoded(self, schema: Schema) -> "Dataset":
+        """Return these rows under a schema whose categories have other levels."""
+        return replace(self, table=self.table.recoded(schema))
+
+    @property
+    def support_weights(self) -> Array | None:
+        """The weights by which `gbtrees.data.support` judges a level.
+
+        Those of a classifier's rows may follow their classes. A level would then be pooled for
+        holding a rare class, and the trees would learn that unseen levels have that class.
+        """
+        has_classes = self.y.dtype.kind == "i"
+        return np.sign(self.weights) if has_classes and self.weights is not None else self.weights
 
     def for_loss(self, loss: Loss) -> "Dataset":
         """These rows, with the offsets taken off `y` if the loss wants that."""

@@ -21,7 +21,7 @@ from gbtrees.training.booster import VALIDATION, Member
 from gbtrees.training.featurizer import Featurizer
 from gbtrees.training.folds import deal
 from gbtrees.training.members import join_members
-from gbtrees.training.screening import useless_features
+from gbtrees.training.screening import mark_ids, useless_features
 from gbtrees.training.sliced import Sliced
 from gbtrees.training.trainer import Trainer
 
@@ -72,7 +72,8 @@ def derive(trainer: Trainer, features: Features) -> Features:
     if n_probed == n_rows:  # more rows overfit less, and can use columns that a sample cannot
         useless = useless_features(prober, best.members, best.own_features, plain.gains)
         if len(useless):
-            features = drop_features(features, useless)
+            schema = mark_ids(features, useless, prober.featurizer.data.gather().table)
+            features = replace(drop_features(features, useless), schema=schema)
             plain, best = _first_probes(prober, features, least_gain)
     by_column, has_scores = plain.gains @ features.source_shares(), best is not plain
     ranked = np.argsort(-by_column, kind="stable").tolist()

@@ -12,7 +12,7 @@ from gbtrees.data.bucketizer import Bucketizer
 from gbtrees.data.edges import SAMPLE_ROWS, edges_of
 from gbtrees.data.encoders import COUNT, Encoder, Levels, LevelTargets
 from gbtrees.data.features import Definition, Features, append_features, formulas_of
-from gbtrees.data.schema import Schema
+from gbtrees.data.schema import MISSING, UNSEEN, Schema
 from gbtrees.data.slices import Slices
 from gbtrees.data.sparse import sparse_buckets, sparse_edges
 from gbtrees.data.table import Table
@@ -55,16 +55,22 @@ class Featurizer:
         definitions: list[Definition] = []
         combinations: list[Combination] = []
         for j, column in enumerate(self.data.schema.columns):
-            n_levels = len(column.levels)
+            if column.is_id:
+                continue
             if column.kind != "category":
                 definitions.append((VALUE, j, 0))
-            elif n_levels <= _MAX_INDICATED_LEVELS:
-                has_missing = any(self.data.tables.collect(_has_missing, j))
-                codes = range(-int(has_missing), n_levels)
-                definitions += [(INDICATOR, j, code) for code in codes[len(codes) == 2 :]]
+            elif len(column.levels) <= _MAX_INDICATED_LEVELS:
+                definitions += [(INDICATOR, j, code) for code in self._indicated_codes(j)]
             else:
                 combinations.append((j,))
         return self.extend(_no_features(self.data.schema), definitions, combinations)
+
+    def _indicated_codes(self, j: int) -> range:
+        """Return the codes that get an indicator. Where all rows have one of two, one will do."""
+        n_levels = len(self.data.schema.columns[j].levels)
+        has_missing, has_unseen = np.any(self.data.tables.collect(_has_missing_and_unseen, j), 0)
+        codes = range(int(MISSING) if has_missing or not n_levels else 0, n_levels)
+        return codes[1:] if len(codes) == 2 and not has_unseen else codes
 
     def extend(
         self,
@@ -132,10 +138,16 @@ class Featurizer:
                 keys, places = self.data.levels(encoder.columns).among(encoder.keys)
                 levels = Levels(keys, data.parts.map(lambda _, at, own: at[own], places, rows))
                 theirs, means = encoders.encode_in_stages(encoder, levels, targets, stages)
+                shares, unseen = encoder.statistics[COUNT], encoder.statistics[:, -1]
+                # Held-out rows must learn no more from a single row than new rows will.
+                if features.schema.columns[encoder.columns[0]].vocabulary != "exact":
+                    is_supported = levels.supported(data.support_weights)
+                    theirs = encoders.pool_unsupported(theirs, is_supported, unseen)
                 own.append(theirs)
                 first = int((features.definitions == (LOOKUP, i, COUNT)).all(axis=1).argmax())
-                shares = encoder.statistics[COUNT]
-                buckets.collect(_put_statistics, bucketizers, first, shares, levels.places, means)
+                buckets.collect(
+                    _put_statistics, bucketizers, first, shares, unseen, levels.places, means
+                )
             features = replace(features, encoders=tuple(own))
         if len(features.terms):
             terms, inputs = self._fit_terms(features, data, buckets, len(features.term_starts) - 1)
@@ -177,10 +189,10 @@ class Featurizer:
         if not combinations:
             return []
         targets, rows = self._level_targets(self.data), self._sampled_rows
-        max_bins = min(self.max_bins, _COARSE_BINS)
+        max_bins, weights = min(self.max_bins, _COARSE_BINS), self.data.support_weights
 
         def learn(columns: Combination) -> tuple[Encoder, list[Array]]:
-            levels = self.data.levels(columns)
+            levels = self.data.levels(columns).pooled(weights, lists_every_key=len(columns) == 1)
             encoder = encoders.encode(columns, levels, targets)
             places = levels.places.join(getitem, rows)
             slots = (slot[places].astype(np.float64) for slot in encoder.statistics)
@@ -214,8 +226,16 @@ def _plain_buckets(table: Table, features: Features, n_threads: int) -> Array:
 
 
 def _put_statistics(
-    buckets: Array, bucketizer: Bucketizer, first: int, shares: Array, places: Array, means: Array
+    buckets: Array,
+    bucketizer: Bucketizer,
+    first: int,
+    shares: Array,
+    unseen: Array,
+    places: Array,
+    means: Array,
 ) -> None:
+    """Write an encoder's buckets. The rows of pooled levels get the statistics `unseen`."""
+    means[:, places == len(shares) - 1] = unseen[COUNT + 1 :, None]
     bucketizer.put(first, shares.astype(np.float64)[None, places], buckets)
     bucketizer.put(first + 1, means, buckets)
 
@@ -224,8 +244,9 @@ def _stages_of(part: Dataset, span: range, key: int) -> encoders.Stages:
     return encoders.deal_stages(span, part.groups, key)
 
 
-def _has_missing(table: Table, j: int) -> bool:
-    return bool(table.column(j).min() < 0)
+def _has_missing_and_unseen(table: Table, j: int) -> tuple[bool, bool]:
+    codes = table.column(j)
+    return bool((codes == MISSING).any()), bool((codes == UNSEEN).any())
 
 
 def values_of(table: Table, definition: Definition, rows: Array | slice) -> Array:

@@ -10,7 +10,6 @@ import numpy as np
 from gbtrees.backends.rows import Backend
 from gbtrees.data.edges import SAMPLE_ROWS
 from gbtrees.data.features import Features
-from gbtrees.data.reductions import extremes_over
 from gbtrees.data.sparse import mostly_zeros
 from gbtrees.losses.base import Link, Loss
 from gbtrees.ops.randomness import derive_key
@@ -23,11 +22,17 @@ from gbtrees.training.featurizer import Featurizer
 from gbtrees.training.folds import Deal, deal
 from gbtrees.training.held_out import HeldOut, predict_folds, predict_validation
 from gbtrees.training.members import join_members, split_members, stack_curves
+from gbtrees.training.online import ready_for_updates
 from gbtrees.training.parameters import AUTO, MAX_OBLIVIOUS_DEPTH, Parameters
 from gbtrees.training.record import Fit, Listener, hook_for
+from gbtrees.training.replay import require_same_functions
 from gbtrees.training.sliced import Sliced, normalize_weights, summarize_target
 from gbtrees.training.trainer import Scorer, Trainer
+from gbtrees.training.wild_targets import (
+    tame_wild_targets,
+)
 
+_FEWEST_SAMPLED_ROWS = 2_000  # of the training rows, to stand in for held-out ones
 _KEPT_BY_WARM_STARTS = ("n_bags", "derived_features", "max_bins")
 _OTHER_ROWS = (
     "warm_start got other rows than the first fit did. That is sound if they are all new. Rows "
@@ -37,10 +42,6 @@ _SEEN_ROWS = (
     "warm_start holds out rows that the first fit trained on, as X_val, early_stopping, "
     "validation_fraction or random_state changed. It stops badly on them, and learns no intervals. "
     "Pass X_val, or fit anew."
-)
-_OUTLIER = (
-    "One row of y lies so far out that it makes nearly all of the squared error, and will spoil "
-    'the fit of the others. If it is a mistake, drop it; or else try loss="huber".'
 )
 _CHANGED_ROWS = (
     "The fit cannot go on, since its data gave other rows, or another order, when computed again."
@@ -59,6 +60,7 @@ class Job:
     listeners: Sequence[Listener] = ()
     previous: Fit | None = None  # a finished fit to add rounds to
     resumed: Fit | None = None  # a snapshot of this very job
+    has_own_functions: bool = False  # the user's code may have been edited since that snapshot
 
 
 def fit(
@@ -66,6 +68,7 @@ def fit(
 ) -> tuple[Fit, HeldOut | None]:
     data, mean_weight = normalize_weights(Sliced.of(data))
     validation = None if validation is None else normalize_weights(Sliced.of(validation))[0]
+    data = tame_wild_targets(data) if _tames_targets(data, job) else data
     link = _fit_link(data, job) if job.previous is None else job.previous.model.link
     trainer, fingerprint = _trainer(data, validation, mean_weight, link, job)
     if job.resumed is not None and job.resumed.fingerprint != fingerprint:
@@ -75,6 +78,10 @@ def fit(
             "The checkpoint is damaged, or from a release with other defaults. Delete it."
         )
     features, members = _starting_point(trainer, job)
+    if job.resumed is not None and job.has_own_functions:
+        require_same_functions(trainer, members, features)
+    has_offset = data.has_offsets and any(data.parts.collect(lambda part: np.any(part.offsets)))
+    has_offset |= job.previous is not None and job.previous.has_offset
     has_unseen_folds = trainer.deal is not None and not _holds_out_seen_rows(trainer, job)
 
     def join(members: Sequence[Member]) -> Fit:
@@ -87,16 +94,21 @@ def fit(
             has_unseen_folds=has_unseen_folds,
             mean_weight=mean_weight if job.previous is None else job.previous.mean_weight,
             curves=stack_curves(members),
+            has_offset=has_offset,
         )
 
     hook = hook_for(job.listeners, members, trainer.parameters.n_estimators, join)
     own_features = trainer.train_bag(members, features, hook)
-    result, key = join(members), derive_key(job.seed, "held out")
+    result, key, held_out = join(members), derive_key(job.seed, "held out"), None
     if validation is not None:
-        return result, predict_validation(result.model, validation, key, job.n_threads)
-    if has_unseen_folds:
-        return result, predict_folds(trainer, data, members, own_features, key)
-    return result, None
+        held_out = predict_validation(result.model, validation, key, job.n_threads)
+    elif has_unseen_folds:
+        held_out = predict_folds(trainer, data, members, own_features, key)
+    sample = held_out
+    if sample is None and job.loss.is_of_rows:
+        some = data.sample(max(len(data) // 10, _FEWEST_SAMPLED_ROWS), job.seed)
+        sample = predict_validation(result.model, some, key, job.n_threads)
+    return result if sample is None else ready_for_updates(result, sample, job.loss), held_out
 
 
 def _fit_link(data: Sliced, job: Job) -> Link:
@@ -114,8 +126,6 @@ def _trainer(
     parameters, style, places = _plan(
         data, validation is not None, mean_weight, len(link.base), job
     )
-    if job.previous is None and parameters.early_stopping:
-        _warn_of_an_outlier(data, loss)
     own = data.fingerprint()
     fingerprint = own if job.previous is None else job.previous.fingerprint
     settings = parameters.max_bins, job.seed, job.n_threads, job.constraints
@@ -124,11 +134,11 @@ def _trainer(
     return Trainer(featurizer, link, *plan, job.backend, job.scorer), fingerprint
 
 
-def _warn_of_an_outlier(data: Sliced, loss: Loss) -> None:
-    """Squared error's targets are standardised: their squares add up to the number of rows."""
-    applies = loss.has_constant_hessian and not data.has_weights and len(data) >= TINY_ROWS
-    if applies and (extremes_over(data.y) ** 2).max() > 0.95 * len(data):
-        warnings.warn(_OUTLIER, stacklevel=10)
+def _tames_targets(data: Sliced, job: Job) -> bool:
+    """Return whether this is a fit of squared error that stops on held-out rows."""
+    asked = job.parameters
+    stops = asked.preset == AUTO if asked.early_stopping == AUTO else asked.early_stopping
+    return bool(stops) and job.loss.has_constant_hessian and len(data) >= TINY_ROWS
 
 
 def _starting_point(trainer: Trainer, job: Job) -> tuple[Features, list[Member]]:

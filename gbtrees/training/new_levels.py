@@ -13,6 +13,8 @@ from gbtrees.data.encoders import COUNT, PRIOR_WEIGHT, Encoder, levels_of
 from gbtrees.data.features import Features
 from gbtrees.data.relevelling import with_keys
 from gbtrees.data.schema import Schema
+from gbtrees.data.slices import Slices
+from gbtrees.data.support import supported
 from gbtrees.losses.base import Loss
 from gbtrees.model.model import Model
 from gbtrees.model.surgery import append_trees
@@ -79,17 +81,21 @@ def absorb_statistics(
 
 def _absorb(encoder: Encoder, data: Dataset, targets: Array) -> tuple[Encoder, Encoder]:
     keys, places = levels_of(data.table, encoder.columns)
-    encoder = with_keys(encoder, keys)
+    assert data.weights is not None and data.support_weights is not None
+    # A key that has no rows yet must not get its statistics from a single one.
+    is_taken = supported(Slices.of(places), Slices.of(data.support_weights), len(keys) + 1)[:-1]
+    is_taken |= np.isin(keys, encoder.keys[encoder.counts > 0], assume_unique=True)
+    encoder = with_keys(encoder, keys[is_taken])
     size = len(encoder.keys)
-    places = np.append(encoder.keys.searchsorted(keys), size)[places]
-    assert data.weights is not None
+    places = np.append(np.where(is_taken, encoder.keys.searchsorted(keys), size), size)[places]
     added = np.bincount(places, data.weights, size + 1)[:-1]
     counts, statistics = encoder.counts + added, encoder.statistics.copy()
     for means, target in zip(statistics[COUNT + 1 :], targets, strict=True):
         sums = np.bincount(places, data.weights * target, size + 1)[:-1]
         means[:-1] += (sums - added * means[:-1]) / (counts + PRIOR_WEIGHT)
     # Trees also tell levels apart by their shares of the rows, so those move only when far off.
-    shares, old = counts / counts.sum(), statistics[COUNT, :-1]
+    old = statistics[COUNT, :-1]  # they leave out the rows of pooled levels, as the counts do
+    shares = counts / (counts.sum() or 1) * min(old.sum(), 1)
     statistics[COUNT, :-1] = np.where(shares > 2 * old, shares, old)
     later = replace(encoder, statistics=statistics, counts=counts.astype(np.float32))
     is_safe = np.bincount(places, minlength=size + 1) >= _ENOUGH_ROWS

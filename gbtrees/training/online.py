@@ -16,18 +16,36 @@ from gbtrees.ops.randomness import derive_key, row_hashes
 from gbtrees.training.booster import Member
 from gbtrees.training.dataset import Dataset
 from gbtrees.training.featurizer import Featurizer
+from gbtrees.training.held_out import HeldOut
 from gbtrees.training.new_levels import absorb_statistics, find_stumps, for_leaves, train_stumps
 from gbtrees.training.recipe import Style
 from gbtrees.training.record import Fit, Pace
 from gbtrees.training.sliced import Sliced
 from gbtrees.training.trainer import Trainer
+from gbtrees.training.wild_targets import has_error_limits, learn_error_limits, limit_errors
 
 _COUPLED_BATCH_ROWS = 256  # for a loss that compares rows with one another
 _CHUNK_LEAVES = 1 << 23  # found at once
 # The rate, in Newton steps of a typical recent row. Under a logit or log link, a few surprising
 # rows make most of that step, so less of it is taken.
 _RATE_OF_ERRORS, _RATE = 2.0, 0.6
-_REMEMBERED_ROWS = 200
+_REMEMBERED_ROWS, _FIRST_REMEMBERED_ROWS = 200, 64
+
+
+def ready_for_updates(fit: Fit, sample: HeldOut, loss: Loss) -> Fit:
+    """Return `fit`, knowing from a sample what ordinary errors and gradients are like.
+
+    Otherwise the first rows of a stream would set their own pace, however wrong they were.
+    """
+    link, (data, raw) = fit.model.link, sample
+    if not loss.is_of_rows or len(data) < 3:
+        return fit
+    limits = learn_error_limits(data.y, raw, loss) if has_error_limits(loss) else None
+    loss, n_rows = loss.linked(link), len(data)
+    raw = raw - data.offsets if loss.is_of_errors and data.offsets is not None else raw
+    derivatives = data.with_targets(loss, link).derivatives(loss, (raw - link.shift) / link.scale)
+    recent = Pace(*(total * _FIRST_REMEMBERED_ROWS / n_rows for total in Pace.of(*derivatives[:2])))
+    return replace(fit, error_limits=limits, recent=recent if np.isfinite(recent).all() else Pace())
 
 
 def update(
@@ -41,7 +59,10 @@ def update(
 ) -> Fit:
     """`fit` after a pass over `data`, whose levels it must know. `pace` multiplies the rate."""
     loss = loss.linked(fit.model.link)
-    data = in_model_units(data, fit, loss)
+    given, data = data, in_model_units(data, fit, loss)
+    if has_error_limits(loss):
+        fit, tamed = _limit_errors(fit, given, loss, n_threads)
+        data = data if tamed is None else in_model_units(tamed, fit, loss)
     stumps = find_stumps(fit.model, data)
     features, later = absorb_statistics(fit.model.features, stumps, data, loss)
     model = train_stumps(fit.model.with_features(features), stumps, data, loss, n_threads)
@@ -51,6 +72,18 @@ def update(
     if not (np.isfinite(model.trees.values).all() and np.isfinite(model.accumulators).all()):
         raise ValueError("These rows are too far out of the model's scale. Nothing was changed.")
     return replace(fit, model=model.with_features(later))
+
+
+def _limit_errors(
+    fit: Fit, data: Dataset, loss: Loss, n_threads: int
+) -> tuple[Fit, Dataset | None]:
+    """Return `fit` with its next limits on errors, and `data` if any target had to be moved."""
+    if data.weights is not None:
+        data = data.take(np.flatnonzero(data.weights))
+    link = fit.model.link
+    raw = link.raw(fit.model.predictor.logits(data.table, n_threads), data.offsets)
+    y, limits = limit_errors(data.y, raw, loss, link, fit.error_limits)
+    return replace(fit, error_limits=limits), None if y is data.y else replace(data, y=y)
 
 
 def in_model_units(data: Dataset, fit: Fit, loss: Loss) -> Dataset:
@@ -93,9 +126,8 @@ def _train_leaves(
 
 
 def _remember(recent: Pace, gradients: Array, hessians: Array) -> Pace:
-    kept, width = _REMEMBERED_ROWS / (_REMEMBERED_ROWS + len(gradients)), gradients.shape[1]
-    squares = float(np.square(gradients, dtype=np.float64).sum()) / width
-    new = len(gradients), squares, float(hessians.sum(dtype=np.float64)) / width
+    kept = _REMEMBERED_ROWS / (_REMEMBERED_ROWS + len(gradients))
+    new = Pace.of(gradients, hessians)
     return Pace(*(old * kept + more for old, more in zip(recent, new, strict=True)))
 
 

@@ -6,12 +6,15 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
 
+import numpy as np
+
 from gbtrees.model.model import Model
 from gbtrees.ops.buckets import Array
 from gbtrees.training.booster import TRAIN, VALIDATION, Member, Progress, Stage
 from gbtrees.training.constraints import Constraints
 from gbtrees.training.parameters import Parameters
 from gbtrees.training.trainer import Hook
+from gbtrees.training.wild_targets import ErrorLimits
 
 
 class Pace(NamedTuple):
@@ -20,6 +23,14 @@ class Pace(NamedTuple):
     rows: float = 0.0
     squares: float = 0.0  # of their gradients
     hessians: float = 0.0
+
+    @staticmethod
+    def of(gradients: Array, hessians: Array) -> "Pace":
+        """Return the sums over some rows, whose derivatives are ``[row, logit]``."""
+        squares, width = np.square(gradients, dtype=np.float64).sum(), gradients.shape[1]
+        return Pace(
+            len(gradients), float(squares) / width, float(hessians.sum(dtype=float)) / width
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,6 +45,8 @@ class Fit:
     curves: dict[str, Array]  # each [member, round]; one that was not taken has no rounds
     progress: tuple[Progress | None, ...] = ()  # by member, in a snapshot
     recent: Pace = Pace()  # noqa: RUF009
+    has_offset: bool = False  # the training rows had offsets, which other rows then need too
+    error_limits: ErrorLimits | None = None
 
 
 class Round(NamedTuple):

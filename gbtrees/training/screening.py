@@ -5,12 +5,14 @@ if shuffling it clearly raises a probe's loss on held-out rows, or it has a clea
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import islice
 
 import numpy as np
 
 from gbtrees.data.bucketizer import Bucketizer
 from gbtrees.data.features import Features
+from gbtrees.data.schema import Schema
 from gbtrees.data.table import Table
 from gbtrees.losses.base import Loss
 from gbtrees.model.model import Model
@@ -53,6 +55,13 @@ def useless_features(
         return useless[:0]
     trends = _trends(own_features[0], data.sample(_MOST_ROWS, 0).gather(), loss, useless)
     return useless[trends < _LEAST_TREND]
+
+
+def mark_ids(features: Features, useless: Array, table: Table) -> Schema:
+    """Return the schema in which the `useless` features that are whole numbers count as ids."""
+    schema, columns = features.schema, features.definitions[useless, 1].tolist()
+    whole = (j for j in columns if not (np.modf(table.column(j))[0] ** 2 > 0).any())
+    return schema.with_columns({j: replace(schema.columns[j], is_id=True) for j in whole})
 
 
 def _trends(features: Features, data: Dataset, loss: Loss, tested: Array) -> Array:

@@ -73,12 +73,22 @@ class Sliced:
         return self.parts.map(attrgetter("weights")) if self.has_weights else None
 
     @cached_property
+    def support_weights(self) -> Slices[Array] | None:
+        """As `Dataset.support_weights`. The copies that stand for a row's weight count once."""
+        if self.has_weights:
+            return self.parts.map(attrgetter("support_weights"))
+        return self.tables.map(_first_copies) if len(self) < TINY_ROWS else None
+
+    @cached_property
     def stays_sparse(self) -> bool:
         entries = self.tables.collect(lambda table: getattr(table.sparse, "nnz", math.inf))
         return are_few(sum(entries), len(self), len(self.schema.columns))
 
     def map(self, function: Callable[..., Dataset], *args: Any) -> "Sliced":
         return Sliced(self.parts.map(function, *args), self.schema)
+
+    def recoded(self, schema: Schema) -> "Sliced":
+        return Sliced(self.parts.map(Dataset.recoded, schema), schema)
 
     def take(self, rows: Selection) -> "Sliced":
         return self.map(Dataset.take, rows)
@@ -124,6 +134,10 @@ class Sliced:
         """Of every value."""
         sums = self.parts.collect(lambda part, span: part.checksum(span.start), self.spans)
         return sum(sums) % 2**64
+
+
+def _first_copies(table: Table) -> Array:
+    return (np.diff(table.origins, prepend=-1) != 0).astype(np.float32)
 
 
 def _block_within(table: Table, span: range, rows: Array) -> Array:

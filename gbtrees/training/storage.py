@@ -6,15 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from gbtrees.data.accepts import PENALTY, POSITIVE, check, integer
+from gbtrees.data.accepts import BOOLEAN, PENALTY, POSITIVE, check, integer
 from gbtrees.model.storage import model_from_data, model_to_data, take
 from gbtrees.ops.buckets import Array
-from gbtrees.training.booster import CURVES, SCORE, Progress
+from gbtrees.training.booster import CURVES, Progress
 from gbtrees.training.constraints import read_constraints
 from gbtrees.training.grower import MAX_LEAVES
 from gbtrees.training.parameters import AUTO, read_parameters
 from gbtrees.training.recipe import PLAIN
 from gbtrees.training.record import Fit, Pace
+from gbtrees.training.wild_targets import ErrorLimits
 
 
 def fit_to_data(fit: Fit) -> tuple[dict[str, Any], dict[str, Array]]:
@@ -29,6 +30,8 @@ def fit_to_data(fit: Fit) -> tuple[dict[str, Any], dict[str, Array]]:
         "mean_weight": fit.mean_weight,
         "progress": fit.progress,
         "recent": fit.recent,
+        "has_offset": fit.has_offset,
+        "error_limits": fit.error_limits,
         "model": model_header,
     }
     return header, arrays | {f"history/{name}": curve for name, curve in fit.curves.items()}
@@ -45,25 +48,30 @@ def fit_from_data(header: Mapping[str, Any], arrays: Mapping[str, Array]) -> Fit
     n_bags = parameters.n_bags
     if not 0 <= model.members.min() <= model.members.max() < n_bags:
         raise ValueError("its trees do not belong to its bag members")
-    arrays = {f"history/{SCORE}": np.empty((n_bags, 0)), **arrays}
-    asked = header.get("monotonic"), header.get("interactions")
+    asked = header["monotonic"], header["interactions"]
     return Fit(
         model=model,
         parameters=parameters,
         constraints=read_constraints(*asked, model.features.schema, len(model.link.base)),
         seed=check("seed", header["seed"], integer(0, 2**32 - 1)),
         fingerprint=check("fingerprint", header["fingerprint"], integer(0, 2**32 - 1)),
-        has_unseen_folds=bool(header.get("has_unseen_folds", parameters.early_stopping)),
-        mean_weight=check("mean_weight", header.get("mean_weight", 1.0), POSITIVE),
+        has_unseen_folds=bool(header["has_unseen_folds"]),
+        mean_weight=check("mean_weight", header["mean_weight"], POSITIVE),
         curves={
             name: take(arrays, f"history/{name}", "float64", (n_bags, None), allows_nan=True)
             for name in CURVES
         },
-        recent=Pace(*(check("recent", value, PENALTY) for value in header.get("recent", ()))),
-        progress=_read_progress(
-            header.get("progress", []), np.bincount(model.members, None, n_bags)
-        ),
+        recent=Pace(*(check("recent", value, PENALTY) for value in header["recent"])),
+        has_offset=check("has_offset", header["has_offset"], BOOLEAN),
+        error_limits=_read_error_limits(header["error_limits"]),
+        progress=_read_progress(header["progress"], np.bincount(model.members, None, n_bags)),
     )
+
+
+def _read_error_limits(entries: Any) -> ErrorLimits | None:
+    if entries is None:
+        return None
+    return ErrorLimits(*(tuple(check("a limit", x, POSITIVE) for x in row) for row in entries))
 
 
 def _read_progress(entries: Any, n_trees: Array) -> tuple[Progress | None, ...]:

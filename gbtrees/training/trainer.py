@@ -70,7 +70,7 @@ class Trainer:
                 return features
             share = (n_threads + number % n_at_once) // n_at_once
             try:
-                return self._train(
+                return self.train_member(
                     number, members[number], features, share, partial(notify, number)
                 )
             except _AbandonedError:
@@ -84,7 +84,7 @@ class Trainer:
         finally:
             abandoned.set()
 
-    def _train(
+    def train_member(
         self,
         number: int,
         member: Member,
@@ -92,6 +92,7 @@ class Trainer:
         n_threads: int,
         notify: Callable[[Stage], bool],
     ) -> Features:
+        """Boost one member, and return `features` as its own rows give them."""
         key = derive_key(derive_key(self.featurizer.key, "members"), number)
         chosen, held_out = self._deal_rows(number)
         training = self.featurizer.data.take(chosen)

@@ -28,7 +28,7 @@ VECTORS = {
     "float32": lambda a: np.asfortranarray(a, np.float32),
     "object": lambda a: a.astype(object),
     "masked": np.ma.array,
-    "pandas": lambda a: (pd.DataFrame if a.ndim > 1 else pd.Series)(a, index=ROWS[::-1]),
+    "pandas": lambda a: (pd.DataFrame if a.ndim > 1 else pd.Series)(a, index=-ROWS),
     "nullable": lambda a: (pd.DataFrame if a.ndim > 1 else pd.Series)(a).convert_dtypes(),
     "polars": lambda a: pl.DataFrame(a) if a.ndim > 1 else pl.Series(a),
     "arrow": lambda a: pa.table([*a.T], names=["a", "b"]) if a.ndim > 1 else pa.array(a),

@@ -174,6 +174,7 @@ def test_a_split_of_missing_from_present_values_holds_for_infinities(high):
     roots = inside.trees.starts[:-1]
     last = inside.features.n_buckets[0] - 1
     inside.trees.nodes[roots, LOW : HIGH + 1] = (0, 0) if high == "first" else (1, last)
+    vars(inside).pop("predictor")  # of the trees as they were
     assert len(set(model.predict(x))) == 2
     assert_agrees(model, x)
 

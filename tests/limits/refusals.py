@@ -34,6 +34,10 @@ CASES = {
     "2,147,483,648 rows": lambda: regress(np.broadcast_to(0.0, (2**31, 2))),
     "limit of 4,194,304": lambda: regress(sparse.csr_array((2, 2**40))),
     "4,194,305 columns": lambda: regress(np.broadcast_to(0.0, (2, 2**22 + 1))),
+    "their product is": lambda: regress(np.broadcast_to(0, (2**21, 2**19))),
+    "features need at least 10.0 GB": lambda: regress(
+        np.broadcast_to(0.0, (10**6, 10**4)), np.zeros(10**6)
+    ),
     "from 2 to 255": lambda: regress(max_bins=256),
     "from 2 to 131072": lambda: regress(max_leaf_nodes=131_073),
     "max_depth of at most 10": lambda: regress(grow_policy="oblivious", max_depth=11),

@@ -40,7 +40,7 @@ def test_the_earlier_file_outlives_a_full_disk_or_a_kill(tmp_path, is_checkpoint
     child = multiprocessing.get_context("fork").Process(target=cut_short, args=(write, is_killed))
     child.start()
     child.join(120)
-    assert child.exitcode == (-signal.SIGXFSZ if is_killed else FAILED)
+    assert child.exitcode == (-signal.SIGXFSZ if is_killed else 0 if is_checkpoint else FAILED)
     assert path.read_bytes() == earlier
     assert is_killed or [*tmp_path.iterdir()] == [path]
     write()

@@ -3,6 +3,7 @@
 import json
 import pickle
 import shutil
+import warnings
 
 import numpy as np
 import pytest
@@ -47,7 +48,10 @@ def test_a_model_trains_further(task, preset, suffix):
     _, own, first_rows = release.task(task)
     model = opened(f"{task}_{preset}", suffix).set_params(**own)
     losses = model.history_["train"]
-    model.set_params(warm_start=True, n_estimators=12).fit(**first_rows)
+    with warnings.catch_warnings():
+        if task == "cox":  # its times count to the last bit, in which exp differs between machines
+            warnings.filterwarnings("ignore", "warm_start got other rows")
+        model.set_params(warm_start=True, n_estimators=12).fit(**first_rows)
     assert len(model.history_["train"]) == 12
     assert model.history_["train"][-1] < losses[-1]
 
@@ -64,5 +68,6 @@ def test_an_interrupted_checkpoint_resumes_where_it_stopped(name, tmp_path):
     shutil.copy(release.FOLDER / f"{name}.gbt", tmp_path / "checkpoint.gbt")
     with release.counting_trees() as grown:
         resumed = release.checkpointed_fit(name, tmp_path)
-    assert len(grown) == 30 - 14
+    n_checked = 4 * (name == "checkpoint_with_functions")  # grown again, to notice an edit
+    assert len(grown) == 30 - 14 + n_checked
     assert_array_equal(resumed.predict(release.new_rows()), ANSWERS[name]["unbroken"]["predict"])

@@ -131,13 +131,6 @@ def test_a_dominant_category_leaves_the_test_error_near_the_held_out_one(seed, n
     assert rmse(model.predict(X[1000:]), y[1000:]) < 2 * model.history_["validation"].min()
 
 
-def test_one_target_that_makes_all_the_squared_error_is_warned_of():
-    X, y = numbers()
-    y[7] = 1e6
-    with pytest.warns(UserWarning, match="One row of y"):
-        fitted("regression", X, y, preset="auto")
-
-
 @pytest.mark.parametrize("loss", ["absolute_error", "huber", "quantile"])
 def test_a_robust_loss_reaches_a_far_group_but_not_a_few_outliers(loss):
     X, y = numbers(2000)

@@ -48,10 +48,9 @@ def joined(partitions: Sequence[Any]) -> Any:
         return first
     if any(map(sparse.issparse, partitions)):
         return sparse.vstack(list(map(sparse.csr_matrix, partitions)), "csr")
-    if isinstance(first, pd.Series):
-        return _joined_series(partitions)
-    if isinstance(first, pd.DataFrame):
-        return _joined_frames(partitions)
+    if isinstance(first, pd.Series | pd.DataFrame):
+        join = _joined_series if isinstance(first, pd.Series) else _joined_frames
+        return join(partitions).set_axis(first.index.append([one.index for one in rest]))
     return (np.ma if any(map(np.ma.isMaskedArray, partitions)) else np).concatenate(partitions)
 
 

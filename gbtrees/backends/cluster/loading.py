@@ -22,6 +22,7 @@ from gbtrees.backends.cluster.remote import Key, RemoteSlices
 from gbtrees.backends.cluster.tasks import Tasks
 from gbtrees.backends.cluster.wire import SESSIONS
 from gbtrees.data.limits import check_shape
+from gbtrees.data.row_order import compare_digests, digest_of, merge_digests
 from gbtrees.data.slices import Slices
 from gbtrees.ops.buckets import Array
 
@@ -47,6 +48,7 @@ def load(
     with closing(Tasks(session)) as tasks:
         computed = _compute(tasks, {n: a for n, a in arguments.items() if is_collection(a)})
         n_rows = _common_length(arguments, computed)
+        _require_same_order(tasks, arguments, computed)
         cuts = None if runs is None else _cuts(tasks, runs, arguments, computed)
         workers, spans = share_out(session, n_rows, cuts)
         key, keeping = Key(session.lines, workers.items.values()), []
@@ -88,6 +90,15 @@ def _compute(tasks: Tasks, collections: dict[str, Any]) -> dict[str, _Computed]:
         require_same_columns(headings[own], name)
         computed[name] = _Computed(futures[own], np.cumsum([0, *(n for n, _ in headings[own])]))
     return computed
+
+
+def _require_same_order(
+    tasks: Tasks, arguments: dict[str, Any], computed: dict[str, _Computed]
+) -> None:
+    digests = {name: digest_of(value) for name, value in arguments.items()}
+    for name, own in computed.items():
+        digests[name] = merge_digests(tasks.results(tasks.map(digest_of, own.futures)))
+    compare_digests(digests)
 
 
 def _cuts(

@@ -33,6 +33,8 @@ def plot_effect(subject: Subject, X: Any, column: Any, ax: Axes | None) -> Axes:
     j, table, task = subject.find_column(column), subject.read(X), subject.task
     outputs = subject.pick_outputs(MOST_SERIES)
     found, values = subject.schema.columns[j], table.column(j)
+    if found.is_id:
+        raise ValueError(f"Column {found.name!r} holds ids and was left out, so it has no effect.")
     is_category = found.kind == "category"
     grid = _level_grid(values) if is_category else _number_grid(values)
     if not len(grid):

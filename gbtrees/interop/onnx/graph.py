@@ -11,7 +11,7 @@ from numpy.typing import DTypeLike
 from gbtrees.ops.extras import require
 
 _ML = "ai.onnx.ml"
-_OPSETS = {"": 18, _ML: 5}
+_OPSETS = {"": 20, _ML: 5}
 _IR_VERSION = 10
 _ML_OPERATORS = ("LabelEncoder", "TreeEnsemble")
 

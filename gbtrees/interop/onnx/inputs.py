@@ -1,12 +1,15 @@
 """A graph's inputs, and from them the float64 columns that `gbtrees.data.schema` defines."""
 
 import json
+import unicodedata
+from collections.abc import Mapping
 from contextlib import suppress
 
 import numpy as np
 
 from gbtrees.data.cells import level_text
 from gbtrees.data.schema import MISSING, UNSEEN, Column, Schema
+from gbtrees.data.spelling import unpadded
 from gbtrees.interop.onnx.graph import Graph, Tensor, concatenate
 
 MATRIX = "X"
@@ -34,7 +37,9 @@ def read_columns(graph: Graph, schema: Schema) -> Tensor:
     """Declare the inputs, and return the columns ``[N, n_columns]``."""
     if _takes_matrix(schema):
         return _read_matrix(graph, schema)
-    return concatenate([_read_column(graph, column) for column in schema.columns], axis=1)
+    read = {c.name: _read_column(graph, c) for c in schema.columns if not c.is_id}
+    filler = next(iter(read.values()))  # in the place of ids, which no feature reads
+    return concatenate([read.get(name, filler) for name in schema.names], axis=1)
 
 
 def _takes_matrix(schema: Schema) -> bool:
@@ -81,8 +86,38 @@ def _read_category(graph: Graph, column: Column) -> Tensor:
     blanks = _blanks_of(column)
     text = graph.input(column.name, object, 1, f"A level; {json.dumps(blanks[0])} is missing.")
     codes = dict.fromkeys(blanks, MISSING) | _other_spellings(column) | column.level_codes
+    exact = _look_up(text, codes)
+    if not (loose := _loose_spellings(column)):
+        return exact
+    return exact.put(exact.equals(UNSEEN), _look_up(_stripped(text), loose))
+
+
+def _look_up(text: Tensor, codes: Mapping[str, float]) -> Tensor:
     keys = np.array([key.encode("utf-8", "surrogatepass") for key in codes], object)
     return text.look_up(keys, np.array([*codes.values()], np.float64), UNSEEN)
+
+
+def _loose_spellings(column: Column) -> dict[str, float]:
+    """The usual cases and Unicode forms of the levels. ONNX cannot convert text to one of each."""
+    cases = (str, str.lower, str.upper, str.title, str.capitalize, str.casefold)
+    texts = dict.fromkeys(
+        unicodedata.normalize(form, case(text))
+        for level in column.levels
+        for text in (level.strip(), unpadded(level))
+        for case in cases
+        for form in ("NFC", "NFD")
+    )
+    # With a tab, a text is not itself a level, as is true of those that are looked up here.
+    codes = {text: column.code_of(f"\t{text}") for text in texts}
+    return {text: code for text, code in codes.items() if code != UNSEEN}
+
+
+def _stripped(text: Tensor) -> Tensor:
+    """Without spaces at its ends. A last row of text keeps the result one column wide."""
+    longer = concatenate([text, text.graph.constant([["x"]], object)], axis=0)
+    split = text.graph.apply("StringSplit", [longer], object, {"maxsplit": 0}, n_outputs=2)
+    starts, ends = (text.graph.constant([end], np.int64) for end in (0, -1))
+    return split.take(0, axis=2).apply("Slice", starts, ends, starts)
 
 
 def _blanks_of(column: Column) -> list[str]:

@@ -1,0 +1,55 @@
+"""Bringing the header of a file of an earlier format version up to date.
+
+docs/format.md describes each version. A migration keeps every prediction as it was.
+"""
+
+import json
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from gbtrees.ops.buckets import Array
+
+Header = dict[str, Any]
+
+_SPREAD = "calibration/spread/header"  # JSON with a schema of its own, four bytes to an integer
+
+
+def migrate(header: Header, arrays: dict[str, Array]) -> None:
+    """Change `header` and `arrays` in place, from their own version to the present one."""
+    for step in _STEPS[header["version"] - 1 :]:
+        step(header, arrays)
+
+
+def _from_version_1(header: Header, arrays: dict[str, Array]) -> None:
+    _fill_in_early_keys(header, arrays)
+    _match_levels_exactly(header["model"]["schema"])
+    if _SPREAD in arrays:
+        spread = json.loads(arrays[_SPREAD].astype("<i4").tobytes())
+        _match_levels_exactly(spread["schema"] or {"columns": []})
+        text = json.dumps(spread).encode()
+        arrays[_SPREAD] = np.frombuffer(text + b" " * (-len(text) % 4), "<i4").astype(np.int32)
+    # Only the command line recorded that there was an offset.
+    header["has_offset"] = not {"offset", "exposure"}.isdisjoint(header["roles"])
+    header["error_limits"] = None
+
+
+def _fill_in_early_keys(header: Header, arrays: dict[str, Array]) -> None:
+    """Add what the first files of version 1 lack. They had squared error and log loss only."""
+    classes, resolved = header["classes"], header["resolved"]
+    output = "identity" if classes is None else "softmax" if classes["values"][2:] else "sigmoid"
+    defaults: Header = {"output": output, "settings": {}, "roles": {}, "checkpoint": None}
+    defaults |= {"monotonic": None, "interactions": None, "progress": [], "recent": []}
+    defaults |= {"mean_weight": 1.0, "has_unseen_folds": resolved["early_stopping"]}
+    header.update(defaults | header)
+    arrays.setdefault("history/score", arrays["history/train"][:, :0])
+
+
+def _match_levels_exactly(schema: Header) -> None:
+    for column in schema["columns"]:
+        if column["kind"] == "category":
+            column["vocabulary"] = "exact"
+
+
+_STEPS: tuple[Callable[[Header, dict[str, Array]], None], ...] = (_from_version_1,)

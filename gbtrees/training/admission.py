@@ -1,0 +1,127 @@
+"""Which of a stream's new levels enter the model.
+
+As in `fit`, a level needs a second row before it is stored. Its first row *waits* in memory, where
+no file or pickle sees it, and is trained on again beside the second. Only the latest rows wait, so
+a column of ids makes nothing grow.
+"""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from itertools import compress
+from typing import NamedTuple
+
+import numpy as np
+
+from gbtrees.data.schema import UNSEEN
+from gbtrees.data.slices import Slices
+from gbtrees.data.support import supported
+from gbtrees.ops.buckets import Array
+from gbtrees.training.dataset import Dataset
+
+_MOST_WAITING = 1_000  # levels, in each column
+
+
+class WaitingRow(NamedTuple):
+    rows: Dataset  # a copy of the rows that wait from one batch
+    position: int
+
+
+Levels = Mapping[int, Sequence[str]]  # by column
+Waiting = Mapping[int, Mapping[str, WaitingRow]]  # by column and level, the oldest first
+
+
+class Admission(NamedTuple):
+    levels: Levels  # those that enter the model
+    data: Dataset  # the batch, then the rows that waited for those levels
+    waiting: Waiting
+
+
+def admit(batch: Dataset, new_levels: Levels, waiting: Waiting) -> Admission:
+    """Decide on the `new_levels`, which the schema of `batch` has and the model does not."""
+    data = _with_earlier_rows(batch, _recall(batch, new_levels, waiting))
+    weights = None if data.support_weights is None else Slices.of(data.support_weights)
+    admitted, lone_rows = {}, {}
+    is_trained = np.arange(len(data)) < len(batch)
+    for j, levels in new_levels.items():
+        column = batch.table.schema.columns[j]
+        places = (data.table.column(j) - UNSEEN).astype(np.intp)
+        new_places = np.array([column.level_codes[level] for level in levels]) + 2
+        is_admitted = supported(Slices.of(places), weights, len(column.levels) + 2)[new_places]
+        admitted[j] = list(compress(levels, is_admitted))
+        is_trained |= np.isin(places, new_places[is_admitted])
+        is_lone = np.isin(places[: len(batch)], new_places[~is_admitted])
+        is_lone &= True if batch.weights is None else batch.weights > 0
+        rows = np.flatnonzero(is_lone)[-_MOST_WAITING:]
+        lone_rows[j] = {column.levels[places[row] - 2]: row for row in rows.tolist()}
+    trained = batch if is_trained.sum() == len(batch) else data.take(np.flatnonzero(is_trained))
+    return Admission(admitted, trained, _updated(waiting, admitted, lone_rows, batch))
+
+
+def _recall(batch: Dataset, new_levels: Levels, waiting: Waiting) -> list[Dataset]:
+    """Return the waiting rows of the new levels, except those that the batch merely repeats."""
+    schema, sources = batch.table.schema, {}
+    # For each waiting row, the first row of the batch that shares a new level with it.
+    partners: dict[int, dict[int, int]] = defaultdict(dict)
+    for j, levels in new_levels.items():
+        codes, first_rows = np.unique(batch.table.column(j), return_index=True)
+        for level in (level for level in levels if level in waiting.get(j, ())):
+            rows, position = waiting[j][level]
+            partner = first_rows[codes.searchsorted(schema.columns[j].level_codes[level])]
+            sources[id(rows)], partners[id(rows)][position] = rows, partner
+    recalled = []
+    for key, pairs in partners.items():
+        earlier = sources[key].take(np.array([*pairs])).recoded(schema)
+        is_repeated = _are_equal(earlier, batch.take(np.array([*pairs.values()])))
+        if not is_repeated.all():
+            recalled.append(earlier.take(np.flatnonzero(~is_repeated)))
+    return recalled
+
+
+def _are_equal(first: Dataset, second: Dataset) -> Array:
+    """Return whether each pair of rows has the same cells and target, as in a second epoch."""
+    a, b = (np.vstack([rows.table.block(slice(None)), rows.y.T]) for rows in (first, second))
+    return ((a == b) | (np.isnan(a) & np.isnan(b))).all(axis=0)
+
+
+def _with_earlier_rows(batch: Dataset, earlier: list[Dataset]) -> Dataset:
+    """Join the rows, although their batches may not all have had weights, groups or offsets."""
+    parts = [batch, *earlier]
+    if any(part.weights is not None for part in parts):
+        parts = [replace(p, weights=np.ones(len(p))) if p.weights is None else p for p in parts]
+    if width := max(0 if part.offsets is None else part.offsets.shape[1] for part in parts):
+        offsets = (
+            np.zeros((len(p), width)) + (0 if p.offsets is None else p.offsets) for p in parts
+        )
+        parts = [replace(part, offsets=own) for part, own in zip(parts, offsets, strict=True)]
+    data = Dataset.joined([replace(part, groups=None) for part in parts])
+    if batch.groups is None:
+        return data
+    own_groups = batch.groups.max() + 1 + np.arange(len(data) - len(batch))
+    return replace(data, groups=np.concatenate([batch.groups, own_groups]))
+
+
+def _updated(
+    waiting: Waiting, admitted: Levels, lone_rows: dict[int, dict[str, int]], batch: Dataset
+) -> Waiting:
+    """Return what waits after `batch`, whose `lone_rows` are given by column and level."""
+    chosen = np.unique([row for rows in lone_rows.values() for row in rows.values()])
+    copies = _detached(batch.take(chosen)) if len(chosen) else batch
+    updated = dict(waiting)
+    for j, rows in lone_rows.items():
+        leaving = {*admitted[j], *rows}
+        kept = [pair for pair in waiting.get(j, {}).items() if pair[0] not in leaving]
+        positions = chosen.searchsorted([*rows.values()]).tolist()
+        kept += [(level, WaitingRow(copies, i)) for level, i in zip(rows, positions, strict=True)]
+        updated[j] = dict(kept[-_MOST_WAITING:])
+    return updated
+
+
+def _detached(rows: Dataset) -> Dataset:
+    """Return a copy that refers neither to the user's data nor to the model's lists of levels."""
+    table, columns = rows.table.copy(), {}
+    for j, column in enumerate(table.schema.columns):
+        if column.levels:
+            codes = np.unique(table.column(j)).astype(np.intp)
+            columns[j] = replace(column, levels=tuple(column.levels[c] for c in codes[codes >= 0]))
+    return replace(rows, table=table.recoded(table.schema.with_columns(columns)))
