@@ -18,13 +18,16 @@ from gbtrees.cli.messages import counted
 
 _SEPARATORS = ",\t;|"
 _HEAD_RECORDS, _HEAD_BYTES = 60, 2**21  # the header is looked for within both
+_MAX_HEADER_BYTES, _MAX_LINE_BYTES, _MAX_COLUMNS = 2**20, 2**24, 2**17
 _LONE_EMPTY_CELL = re.compile(rb'^""(?=\r?$)', re.MULTILINE)
+_LINE_END = re.compile(rb"[\r\n]")
 _LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
 
 
 class Cells(NamedTuple):
     names: list[str]
     columns: list[pa.ChunkedArray]  # trimmed text; an empty cell is null
+    written: list[pa.ChunkedArray]  # the same with their padding, unless the name has some too
     lines: np.ndarray  # the line of the file on which each row starts, from 1
     separator: str
 
@@ -35,13 +38,20 @@ class _Record(NamedTuple):
     cells: list[str]
 
 
-def read_cells(data: bytes, expected: Collection[str], separator: str | None) -> Cells:
-    """`data` is UTF-8. `expected` names some columns, which tells the header from a title."""
-    csv.field_size_limit(2**31 - 1)
+def read_cells(
+    data: bytes, expected: Collection[str], separator: str | None, keeps_empty_rows: bool = False
+) -> Cells:
+    """`data` is UTF-8. `expected` names some columns, which tells the header from a title.
+
+    A blank line is left out. So is a row of empty cells, unless `keeps_empty_rows`.
+    """
+    _check_line_lengths(data)
+    csv.field_size_limit(_MAX_LINE_BYTES)
     head = data[:_HEAD_BYTES].decode(errors="ignore")
     separator, header = _find_header(head, set(map(folded, expected)), separator)
-    start = sum(len(line[0].encode()) for line in islice(_LINE.finditer(head), header.last_line))
-    width = len(header.cells)
+    lengths = [len(line[0].encode()) for line in islice(_LINE.finditer(head), header.last_line)]
+    start, width = sum(lengths), len(header.cells)
+    _check_header(header, sum(lengths[header.first_line - 1 :]), start)
     if width == 1:  # writers quote a lone empty cell, to tell its row from a blank line
         data = data[:start] + _LONE_EMPTY_CELL.sub(b"<NA>", data[start:])
     table = _read_regular(data, start, separator, width)
@@ -50,10 +60,64 @@ def read_cells(data: bytes, expected: Collection[str], separator: str | None) ->
     else:
         lines = np.arange(len(table)) + header.last_line + 1
     columns = [trimmed(c) if _may_have_spaces(c) else c for c in table.columns]
+    names = [name.strip() for name in header.cells]
+    triples = zip(header.cells, table.columns, columns, strict=True)
+    written = [raw if name == name.strip() else tidy for name, raw, tidy in triples]
     if all(column.null_count for column in columns):
-        is_filled = reduce(pc.or_, map(pc.is_valid, columns))
-        columns, lines = [c.filter(is_filled) for c in columns], lines[is_filled.to_numpy()]
-    return Cells([name.strip() for name in header.cells], columns, lines, separator)
+        is_kept = reduce(pc.or_, map(pc.is_valid, columns)).to_numpy()
+        if keeps_empty_rows and separator != " ":
+            is_kept = is_kept | _are_empty_rows(data, lines, is_kept, separator, width)
+        columns, written = ([c.filter(is_kept) for c in own] for own in (columns, written))
+        lines = lines[is_kept]
+    return Cells(names, columns, written, lines, separator)
+
+
+def _are_empty_rows(
+    data: bytes, lines: np.ndarray, is_filled: np.ndarray, separator: str, width: int
+) -> np.ndarray:
+    """Return which of the rows that hold nothing are rows of missing values, not blank lines."""
+    if width == 1:  # there is no separator to tell by, but blank lines come at the ends
+        return np.maximum.accumulate(is_filled[::-1])[::-1]
+    texts, are_rows = data.splitlines(), np.zeros(len(lines), bool)
+    are_rows[~is_filled] = [separator.encode() in texts[line - 1] for line in lines[~is_filled]]
+    return are_rows
+
+
+def _check_line_lengths(data: bytes) -> None:
+    """Refuse a line that is too long, before anything is spent on parsing it."""
+    if len(data) > _MAX_HEADER_BYTES and not _LINE_END.search(data, 0, _MAX_HEADER_BYTES + 1):
+        raise ValueError(_long_header(1))
+    start = 0
+    while len(data) - start > _MAX_LINE_BYTES:
+        stop = start + _MAX_LINE_BYTES + 1
+        end = max(data.rfind(b"\n", start, stop), data.rfind(b"\r", start, stop))
+        if end < 0:
+            raise ValueError(_long_row(_count_lines(data[: start + 1], 0)))
+        start = end + 1
+
+
+def _check_header(header: _Record, n_bytes: int, end: int) -> None:
+    if n_bytes > _MAX_HEADER_BYTES or end > _HEAD_BYTES - 4:  # or it was cut off, in a character
+        raise ValueError(_long_header(header.first_line))
+    if len(header.cells) > _MAX_COLUMNS:
+        raise ValueError(
+            f"Its header has {len(header.cells):,} columns, more than the limit of "
+            f"{_MAX_COLUMNS:,} for a text file. Save it as Parquet."
+        )
+
+
+def _long_header(line: int) -> str:
+    return (
+        f"The header on line {line} is longer than the limit of {_MAX_HEADER_BYTES >> 20} MiB. If "
+        "the table is that wide, save it as Parquet."
+    )
+
+
+def _long_row(line: int) -> str:
+    return (
+        f"Line {line} has a cell or a row longer than the limit of {_MAX_LINE_BYTES >> 20} MiB. "
+        "Shorten it, or close its quote."
+    )
 
 
 def _may_have_spaces(texts: pa.ChunkedArray) -> bool:
@@ -69,21 +133,28 @@ def trimmed(texts: pa.ChunkedArray) -> pa.ChunkedArray:
 
 
 def _records(text: str, separator: str, lines_above: int = 0) -> Iterator[_Record]:
-    """The records that are not blank."""
+    """Yield every record, blank ones too. Spaces before cells stay, unless one hides a quote."""
     lines = (match[0] for match in _LINE.finditer(text))
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    skips = separator == " " or re.search(rf'(^|[{re.escape(separator)}\r\n]) +"', text) is not None
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=skips)
     last = lines_above
-    for cells in reader:
-        first, last = last + 1, lines_above + reader.line_num
-        if any(map(str.strip, cells)):
+    try:
+        for cells in reader:
+            first, last = last + 1, lines_above + reader.line_num
             yield _Record(first, last, cells)
+    except csv.Error:
+        raise ValueError(_long_row(last + 1)) from None
+
+
+def _is_filled(record: _Record) -> bool:
+    return any(map(str.strip, record.cells))
 
 
 def _find_header(head: str, expected: set[str], given: str | None) -> tuple[str, _Record]:
     """The header has the most expected names, and the most rows of its own width below it."""
     candidates = []
     for separator in given or f"{_SEPARATORS} ":
-        records = list(islice(_records(head, separator), _HEAD_RECORDS))
+        records = list(islice(filter(_is_filled, _records(head, separator)), _HEAD_RECORDS))
         filled = [sum(map(bool, map(str.strip, record.cells))) for record in records]
         for position, record in enumerate(records):
             n_found = len(expected.intersection(map(folded, record.cells)))
@@ -127,7 +198,9 @@ def _parse(body: Any, separator: str, width: int, has_quotes: bool, block_bytes:
     names = list(map(str, range(width)))
     return pyarrow.csv.read_csv(
         pa.BufferReader(body),
-        pyarrow.csv.ReadOptions(column_names=names, block_size=max(block_bytes, width * 2**12)),
+        pyarrow.csv.ReadOptions(
+            column_names=names, block_size=max(block_bytes, min(width * 2**12, 2**27))
+        ),
         pyarrow.csv.ParseOptions(
             delimiter=separator, newlines_in_values=has_quotes, ignore_empty_lines=False
         ),
@@ -147,11 +220,12 @@ def _read_irregular(body: str, separator: str, header: _Record) -> tuple[pa.Tabl
     tidy, lines = io.StringIO(), []
     writer = csv.writer(tidy, delimiter=separator)
     file_lines = None
-    for first, last, cells in _records(body, separator, header.last_line):
+    for record in _records(body, separator, header.last_line):
+        first, last, cells = record
         if last > first:
             file_lines = file_lines or [""] * (header.last_line + 1) + _LINE.findall(body)
             _require_closed_quotes(file_lines[first : last + 1], separator, first)
-        if len(cells) < n_named or any(map(str.strip, cells[width:])):
+        if _is_filled(record) and (len(cells) < n_named or any(map(str.strip, cells[width:]))):
             advice = f" Put quotes around a value with {separator!r}." * (len(cells) > width)
             raise ValueError(
                 f"Line {first} has {counted(len(cells), 'field')}, but the header on line "
@@ -159,7 +233,8 @@ def _read_irregular(body: str, separator: str, header: _Record) -> tuple[pa.Tabl
             )
         writer.writerow(cells[:width] + [""] * (width - len(cells)))
         lines.append(first)
-    table = _parse(f"{tidy.getvalue()}\n".encode(), separator, width, True, 2**24)
+    data = f"{tidy.getvalue()}\n".encode()
+    table = _parse(data, separator, width, True, min(len(data), 2**30))
     return table[: len(lines)], np.array(lines, np.int64)
 
 

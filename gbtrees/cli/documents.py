@@ -18,11 +18,12 @@ class _Loader(yaml.SafeLoader):
     """Keys are always text, so that the classes Yes and No keep their names."""
 
     depth = 0
+    n_aliased = 0  # the characters that aliases have stood for
 
     def compose_node(self, parent: Any, index: Any) -> Any:
         event = self.peek_event()
         if isinstance(event, yaml.AliasEvent):
-            _check_alias(event, self.anchors.get(event.anchor))
+            self._count_alias(event)
         elif event.tag is not None:
             raise _fault(event, f"the tag {brief(event.tag)} is not allowed")
         if self.depth > _MAX_DEPTH:
@@ -31,6 +32,18 @@ class _Loader(yaml.SafeLoader):
         node = super().compose_node(parent, index)
         self.depth -= 1
         return node
+
+    def _count_alias(self, event: Any) -> None:
+        """An alias of a collection, or many of a text, stand for far more than the file holds."""
+        if (node := self.anchors.get(event.anchor)) is None:
+            return
+        if not (isinstance(node, yaml.ScalarNode) and len(node.value) < 1000):
+            raise _fault(event, "an alias may stand for one short value only")
+        self.n_aliased += len(node.value)
+        if self.n_aliased > MAX_BYTES:
+            raise _fault(
+                event, f"its aliases stand for more than the limit of {MAX_BYTES >> 10} KiB"
+            )
 
     def construct_mapping(self, node: Any, deep: bool = False) -> dict[Any, Any]:
         mapping = {}
@@ -41,12 +54,6 @@ class _Loader(yaml.SafeLoader):
                 raise _fault(key, f"the key {brief(key.value)} appears twice")
             mapping[key.value] = self.construct_object(value, deep=True)
         return mapping
-
-
-def _check_alias(event: Any, node: Any) -> None:
-    """An alias of a collection, or of a long text, can stand for far more than the file holds."""
-    if node is not None and not (isinstance(node, yaml.ScalarNode) and len(node.value) < 1000):
-        raise _fault(event, "an alias may stand for one short value only")
 
 
 def _fault(where: Any, problem: str) -> yaml.YAMLError:

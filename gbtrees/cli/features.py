@@ -29,8 +29,12 @@ def learn_features(sheet: Sheet, roles: Roles, model: Any, categorical: list[str
     if sheet.lines is not None:
         columns = _with_markers_missing(sheet, columns)
         _note_what_pandas_changes(sheet, columns)
-    for name, values in columns.items():
-        if ID_NAME.search(name) and len(values.unique()) == len(values) > 20:
+    for name, values in columns.items():  # the fit itself leaves out ids that are text
+        if (
+            ID_NAME.search(name)
+            and not is_text(values)
+            and len(values.unique()) == len(values) > 20
+        ):
             sheet.notes.append(f"Column {name!r} looks like an id. --id would leave it out.")
     return pa.table(columns)
 

@@ -31,7 +31,12 @@ def _facts(model: Any) -> dict[str, Any]:
         "rounds": model.n_iter_,
         "parameters": model.params_,
         "features": [
-            {"name": c.name, "kind": c.kind, "levels": len(c.levels), "importance": float(share)}
+            {
+                "name": c.name,
+                "kind": "id" if c.is_id else c.kind,
+                "levels": len(c.levels),
+                "importance": float(share),
+            }
             for c, share in columns
         ],
     }

@@ -1,6 +1,7 @@
 """``gbtrees manifest``: a `train` command as a job for the dask-kubernetes operator."""
 
 import json
+import re
 from argparse import Namespace
 from typing import Any
 
@@ -15,13 +16,20 @@ _MOUNT = "/data"
 _NOT_FOR_TRAIN = ("command", "data", "config", "set", "name", "output", "volume")
 
 
+class _Dumper(yaml.SafeDumper):
+    """Also quotes the texts that Kubernetes, unlike PyYAML, reads as booleans or numbers."""
+
+
+_Dumper.add_implicit_resolver("!other", re.compile(r"([yYnN]|[-+]?\.?\d[\w.+-]*)$"), None)
+
+
 def write_manifest(options: Namespace) -> None:
     job = read_job(options.config, options.set)
     check_output(options.output, [options.config, options.data, options.model])
     document = manifest(job.cluster or ClusterSpec(), _command(options, job), options.name)
     if options.volume:
         _mount(document["spec"]["job"]["spec"], options.volume)
-    write_bytes(options.output, yaml.safe_dump(document, sort_keys=False).encode())
+    write_bytes(options.output, yaml.dump(document, Dumper=_Dumper, sort_keys=False).encode())
 
 
 def _command(options: Namespace, job: Job) -> list[str]:

@@ -4,16 +4,15 @@ import json
 from argparse import Namespace
 from typing import Any
 
-import pandas as pd
 import pyarrow as pa
-import pyarrow.parquet
 
 from gbtrees.cli.files import STANDARD_STREAM, check_output, write_bytes
 from gbtrees.cli.messages import say
 from gbtrees.cli.rows import Roles, given_roles, names_in, read_arguments, read_features
 from gbtrees.cli.sheet import Sheet
 from gbtrees.cli.tables import open_sheet
-from gbtrees.cli.tasks import Columns, Scored, task_of
+from gbtrees.cli.tasks import Scored, task_of
+from gbtrees.cli.writing import to_csv, to_parquet
 from gbtrees.estimators.loading import load
 
 
@@ -23,7 +22,7 @@ def predict(options: Namespace) -> None:
     task, roles = task_of(model), _roles(model, options, ())
     task.check_exposure(roles, model._fitted.loss)
     sheet, X = _open(model, roles, options)
-    ids = [(sheet.find(name), sheet.verbatim(name)) for name in options.id]
+    ids = [(sheet.find(name), sheet.as_written(name)) for name in options.id]
     offset = read_arguments(sheet, roles)
     method = task.probabilities if options.probabilities else task.predictions
     with sheet.naming_lines():
@@ -34,7 +33,7 @@ def predict(options: Namespace) -> None:
     if options.probabilities and len(columns) == len(ids) + 1:
         sheet.notes.append(f"The probabilities are those of {model.classes_.tolist()[1]!r}.")
     is_parquet = options.output.lower().endswith(".parquet")
-    write_bytes(options.output, _to_parquet(columns) if is_parquet else _to_csv(columns))
+    write_bytes(options.output, to_parquet(columns) if is_parquet else to_csv(columns, sheet.notes))
     _say_notes(sheet, options)
 
 
@@ -69,7 +68,9 @@ def _roles(model: Any, options: Namespace, inherited: tuple[str, ...]) -> Roles:
 
 def _open(model: Any, roles: Roles, options: Namespace) -> tuple[Sheet, pa.Table]:
     schema = model._fitted.fit.model.features.schema
-    sheet = open_sheet(options.data, [*schema.names, *names_in(roles)], options)
+    # A row of empty cells has no target to be scored on, but it is owed a prediction.
+    keeps_empty_rows = "target" not in roles
+    sheet = open_sheet(options.data, [*schema.names, *names_in(roles)], options, keeps_empty_rows)
     sheet.favours_points &= model._fitted.roles.get("decimal") != [","]
     return sheet, read_features(sheet, schema, roles)
 
@@ -77,20 +78,3 @@ def _open(model: Any, roles: Roles, options: Namespace) -> tuple[Sheet, pa.Table
 def _say_notes(sheet: Sheet, options: Namespace) -> None:
     for note in () if options.quiet else sheet.notes:
         say(note)
-
-
-def _to_csv(columns: Columns) -> bytes:
-    # Arrow's own arrays, since NumPy would turn whole-number ids with a blank into floats.
-    arrays = [
-        pd.arrays.ArrowExtensionArray(values) if isinstance(values, pa.ChunkedArray) else values
-        for _, values in columns
-    ]
-    frame = pd.DataFrame(dict(enumerate(arrays)))
-    return frame.to_csv(header=[n for n, _ in columns], index=False, lineterminator="\n").encode()
-
-
-def _to_parquet(columns: Columns) -> bytes:
-    sink = pa.BufferOutputStream()
-    table = pa.table([values for _, values in columns], names=[name for name, _ in columns])
-    pyarrow.parquet.write_table(table, sink)
-    return sink.getvalue().to_pybytes()

@@ -34,7 +34,7 @@ def names_in(roles: Roles) -> list[str]:
 def read_features(sheet: Sheet, schema: Schema, roles: Roles) -> pa.Table:
     """The model's columns, each read as it was in training."""
     names = schema.names if schema.named else _by_position(sheet, schema, roles)
-    _require_columns(sheet, names)
+    _require_columns(sheet, [n for n, c in zip(names, schema.columns, strict=True) if not c.is_id])
     columns = list(map(sheet.conform, names, schema.columns))
     _note_unseen(sheet, schema, columns)
     return pa.table(columns, names=list(schema.names))

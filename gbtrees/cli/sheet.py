@@ -57,6 +57,7 @@ class Sheet:
     names: list[str]
     columns: list[pa.ChunkedArray]
     lines: np.ndarray | None = None  # of each row of a text file; None for Parquet
+    written: list[pa.ChunkedArray] | None = None  # a text file's columns, with their padding
     chosen: dict[str, str | None] = field(default_factory=dict)  # the user's convention by kind
     favours_points: bool = True  # whether 1.234 is below 2 if neither the user nor the file says
     notes: list[str] = field(default_factory=list)  # what the user should hear of
@@ -89,6 +90,10 @@ class Sheet:
 
     def verbatim(self, name: str) -> pa.ChunkedArray:
         return self.columns[self._position(name)]
+
+    def as_written(self, name: str) -> pa.ChunkedArray:
+        """Return the column with any padding that its cells have, to be copied to the output."""
+        return (self.written or self.columns)[self._position(name)]
 
     def text(self, name: str) -> pa.ChunkedArray:
         """The column as categories, whatever they look like."""
@@ -146,6 +151,8 @@ class Sheet:
 
     def conform(self, name: str, column: Column) -> pa.ChunkedArray:
         """The column `name` as a model's `column` was in training."""
+        if column.is_id:
+            return pa.chunked_array([pa.nulls(len(self), pa.float64())])
         if column.kind == "category":
             return self.levels(name, column.levels)
         return self.read(name, column.kind)

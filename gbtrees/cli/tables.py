@@ -19,14 +19,16 @@ UNNAMED = re.compile(r"Unnamed: \d+|__index_level_\d+__")
 _TOTAL = re.compile(r"(grand )?(totals?|sum):?", re.IGNORECASE)
 
 
-def open_sheet(path: str, expected: Collection[str], options: Namespace) -> Sheet:
+def open_sheet(
+    path: str, expected: Collection[str], options: Namespace, keeps_empty_rows: bool = False
+) -> Sheet:
     """`expected` names columns that should be there, and `options` say how text is written."""
     data = None if Path(path).is_dir() else read_bytes(path)
     if data is None or data.startswith(b"PAR1\x15") or data[:4] == data[-4:] == b"PAR1":
         sheet = _open_parquet(path, data)
     else:
         data, encoding = to_utf8(data, path, options.encoding)
-        sheet = _open_text(path, data, expected, options.separator)
+        sheet = _open_text(path, data, expected, options.separator, keeps_empty_rows)
         if not (options.encoding or encoding.startswith("utf")):
             sheet.notes.append(f"Read {path!r} as {encoding}. If that is wrong, give --encoding.")
     if not sheet.columns or not len(sheet):
@@ -51,25 +53,29 @@ def _computable(values: pa.ChunkedArray) -> pa.ChunkedArray:
     return values.cast(pa.large_string()) if str(values.type) == "string_view" else values
 
 
-def _open_text(path: str, data: bytes, expected: Collection[str], separator: str | None) -> Sheet:
+def _open_text(
+    path: str, data: bytes, expected: Collection[str], separator: str | None, keeps_empty_rows: bool
+) -> Sheet:
     if re.match(rb'\s*(\[\s*)?\{\s*"', data):
         raise ValueError(f"{path!r} holds JSON. Give a CSV or Parquet file.")
     try:
-        cells = read_cells(data, expected, separator)
+        cells = read_cells(data, expected, separator, keeps_empty_rows)
     except ValueError as error:
         raise ValueError(f"Cannot read {path!r}. {error}") from None
     n_rows = len(cells.lines) - _ends_with_totals(cells)
-    kept = [
-        (name or f"Unnamed: {position}", column[:n_rows])
-        for position, (name, column) in enumerate(zip(cells.names, cells.columns, strict=True))
-        if name or column.null_count < len(column)
-    ]
-    sheet = Sheet(path, [name for name, _ in kept], [c for _, c in kept], cells.lines[:n_rows])
+    kept = [j for j, c in enumerate(cells.columns) if cells.names[j] or c.null_count < len(c)]
+    sheet = Sheet(
+        path=path,
+        names=[cells.names[j] or f"Unnamed: {j}" for j in kept],
+        columns=[cells.columns[j][:n_rows] for j in kept],
+        lines=cells.lines[:n_rows],
+        written=[cells.written[j][:n_rows] for j in kept],
+    )
     sheet.favours_points = cells.separator != ";"  # semicolons come with decimal commas
     if n_rows < len(cells.lines):
         sheet.notes.append(f"Left out the totals in line {cells.lines[-1]} of {path!r}.")
     for row in np.flatnonzero(np.diff(cells.lines[:n_rows]) > 1)[:1]:
-        if not any("\n" in (column[row].as_py() or "") for column in cells.columns):
+        if not any(re.search("[\r\n]", column[row].as_py() or "") for column in cells.written):
             sheet.notes.append(f"Left out blank rows, the first after {sheet.place(row)}.")
     return sheet
 
