@@ -14,9 +14,14 @@ from gbtrees.ops.buckets import Array
 from gbtrees.ops.compiler import Scalar, kernel, piece
 from gbtrees.ops.ensemble import Trees
 from gbtrees.ops.machine import flat
+from gbtrees.ops.simd import load, splat, store
+from gbtrees.ops.threads import parallel_map, slices
 
 MINI_BATCH_ROWS = 64
 LOGIT_UNIT = 2.0**-32  # of the integer sums, which do not depend on how the trees are sharded
+
+_GRADIENT, _SQUARE, _HESSIAN, _COUNT = range(_N_TERMS := 4)  # what is summed by leaf
+_FEWEST_TREES_OF_A_THREAD = 500
 
 
 class Step(NamedTuple):
@@ -43,23 +48,40 @@ class LeafTable(Protocol):
 class LocalLeafTable:
     """Works on copies. `trees` may be any run of whole trees, with `starts` counted from 0."""
 
-    def __init__(self, trees: Trees, accumulators: Array) -> None:
+    def __init__(self, trees: Trees, accumulators: Array, n_threads: int = 1) -> None:
         self._trees = trees._replace(values=trees.values.copy())
         self._accumulators = accumulators.copy()
-        self._sums = np.zeros((np.diff(trees.starts).max(initial=0), 4), np.float32)
+        self._most_nodes = np.diff(trees.starts).max(initial=0)
+        n_trees = len(trees.weights)
+        self._runs = slices(n_trees, max(-(-n_trees // n_threads), _FEWEST_TREES_OF_A_THREAD))
 
     def partial_logits(self, leaves: Array) -> Array:
-        sums = np.zeros((leaves.shape[1], self._trees.values.shape[1]), np.int64)
-        _add_leaves(self._trees, leaves, sums)
-        return sums * LOGIT_UNIT
+        def add(run: slice) -> Array:
+            sums = np.zeros((leaves.shape[1], self._trees.values.shape[1]), np.int64)
+            _add_leaves(self._run_of(run), leaves[run], sums)
+            return sums
+
+        return np.sum(parallel_map(add, self._runs, len(self._runs)), axis=0) * LOGIT_UNIT
 
     def descend(self, leaves: Array, gradients: Array, hessians: Array, step: Step) -> None:
-        reached = np.empty(leaves.shape[1] + 1, np.uint32)
-        state = self._trees, self._accumulators, self._sums, reached
-        _descend(*state, leaves, gradients.T.copy(), hessians.T.copy(), Step(*map(float, step)))
+        terms = np.ones((*gradients.shape[::-1], _N_TERMS), np.float32)
+        terms[..., _GRADIENT], terms[..., _HESSIAN] = gradients.T, hessians.T
+        terms[..., _SQUARE], step = gradients.T * gradients.T, Step(*map(float, step))
+
+        def train(run: slice) -> None:
+            sums = np.zeros((self._most_nodes, _N_TERMS), np.float32)
+            reached = np.empty(leaves.shape[1] + 1, np.uint32)
+            _descend(self._run_of(run), self._accumulators, sums, reached, leaves[run], terms, step)
+
+        parallel_map(train, self._runs, len(self._runs))
 
     def retrieve(self) -> tuple[Array, Array]:
         return self._trees.values, self._accumulators
+
+    def _run_of(self, run: slice) -> Trees:
+        """Return some of the trees, whose `starts` still count in the whole table."""
+        starts, weights = self._trees.starts[run.start : run.stop + 1], self._trees.weights[run]
+        return self._trees._replace(starts=starts, weights=weights)
 
 
 @kernel
@@ -76,19 +98,17 @@ def _add_leaves(trees: Trees, leaves: Array, sums: Array) -> None:
 
 
 @piece
-def _sum_by_leaf(
-    leaves: Array, gradients: Array, hessians: Array, sums: Array, reached: Array
-) -> Scalar:
-    """Add to ``sums[leaf]`` the gradients, their squares, the Hessians and 1; list those leaves."""
+def _sum_by_leaf(leaves: Array, terms: Array, sums: Array, reached: Array) -> Scalar:
+    """Add each row's `terms` to its leaf's `sums`, all four at once, and list those leaves."""
     n_reached = np.uintp(0)
-    for row in range(len(leaves)):
-        leaf, gradient = np.uint32(leaves[row]), gradients[row]
+    for row in range(np.uintp(len(leaves))):
+        leaf = np.uintp(np.uint32(leaves[row]))
         reached[n_reached] = leaf
-        n_reached += np.uintp(sums[leaf, 3] == 0)
-        sums[leaf, 0] += gradient
-        sums[leaf, 1] += gradient * gradient
-        sums[leaf, 2] += hessians[row]
-        sums[leaf, 3] += np.float32(1)
+        n_reached += np.uintp(sums[leaf, _COUNT] == 0)
+        total = load(sums, np.uintp(_N_TERMS) * leaf, _N_TERMS) + load(
+            terms, np.uintp(_N_TERMS) * row, _N_TERMS
+        )
+        store(sums, np.uintp(_N_TERMS) * leaf, total)
     return n_reached
 
 
@@ -99,21 +119,20 @@ def _descend(
     sums: Array,
     reached: Array,
     leaves: Array,
-    gradients: Array,
-    hessians: Array,
+    terms: Array,
     step: Step,
 ) -> None:
-    """The derivatives are ``[logit, row]``. `sums` is all zero before and after."""
-    per_bound = step.rate / step.bound
+    """`terms` is ``[logit, row, term]``. `sums` is all zero before and after."""
+    per_bound, width = step.rate / step.bound, np.uintp(len(terms))
     for tree in range(len(leaves)):
         first, lr = np.uintp(trees.starts[tree]), step.share * step.rate / trees.weights[tree]
-        for k in range(len(gradients)):
-            for i in range(_sum_by_leaf(leaves[tree], gradients[k], hessians[k], sums, reached)):
-                leaf, node = reached[i], first + reached[i]
-                gradient = sums[leaf, 0]
-                accumulators[node, k] += sums[leaf, 1]
-                least = max(step.rate * sums[leaf, 2], per_bound * abs(gradient))
-                slowed = max(accumulators[node, k], least * least)
-                value = trees.values[node, k]
-                trees.values[node, k] = descend(value, slowed, lr, step.l1, step.l2, gradient)
-                sums[leaf, 0] = sums[leaf, 1] = sums[leaf, 2] = sums[leaf, 3] = 0
+        for k in range(width):
+            for i in range(_sum_by_leaf(leaves[tree], terms[k], sums, reached)):
+                leaf = np.uintp(reached[np.uintp(i)])
+                place, gradient = (first + leaf) * width + k, sums[leaf, _GRADIENT]
+                flat(accumulators)[place] += sums[leaf, _SQUARE]
+                least = max(step.rate * sums[leaf, _HESSIAN], per_bound * abs(gradient))
+                slowed = max(flat(accumulators)[place], least * least)
+                value = flat(trees.values)[place]
+                flat(trees.values)[place] = descend(value, slowed, lr, step.l1, step.l2, gradient)
+                store(sums, np.uintp(_N_TERMS) * leaf, splat(np.float32(0), _N_TERMS))

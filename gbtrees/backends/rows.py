@@ -86,7 +86,7 @@ class Backend(Protocol):
     def rows(self, data: RowData, loss: Loss, n_threads: int, growth: Growth | None = None) -> Rows:
         """Take in rows. Those that are only measured need no `growth`."""
 
-    def leaf_table(self, trees: Trees, accumulators: Array) -> LeafTable:
+    def leaf_table(self, trees: Trees, accumulators: Array, n_threads: int) -> LeafTable:
         """Take in a copy of a model's leaf table, to train it on new rows."""
 
     def for_probes(self) -> "Backend":

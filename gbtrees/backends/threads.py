@@ -62,8 +62,8 @@ class ThreadBackend:
     def rows(self, data: RowData, loss: Loss, n_threads: int, growth: Growth | None = None) -> Rows:
         return ThreadRows(data, loss, n_threads, growth)
 
-    def leaf_table(self, trees: Trees, accumulators: Array) -> LocalLeafTable:
-        return LocalLeafTable(trees, accumulators)
+    def leaf_table(self, trees: Trees, accumulators: Array, n_threads: int) -> LocalLeafTable:
+        return LocalLeafTable(trees, accumulators, n_threads)
 
     def for_probes(self) -> "ThreadBackend":
         return self

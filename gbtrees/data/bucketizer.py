@@ -36,6 +36,7 @@ class Bucketizer:
             self.fill_scores(buckets, first_row, block.shape[1])
 
     def fill_direct(self, block: Array, buckets: Array, first_row: int) -> None:
+        block = self._features.imputed(block)
         values, sources = block, self._direct
         if not self._features.are_the_columns:
             values, sources = (

@@ -1,7 +1,7 @@
 """A model's features: how each is computed from the columns, and where its buckets end."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -16,6 +16,11 @@ from gbtrees.ops.features import ENCODER, LOOKUP, SCORE, VALUE, Formulas, has_tw
 
 Definition = tuple[int, int, int]
 
+# What stands for a blank in a column that had none in training. First, unless the slope is NaN, it
+# is ``donor * slope + intercept``, where the donor is another column. If it is still blank, it
+# counts in arithmetic as the mean, or when it divides as the divisor. Those may be NaN too.
+MEAN, DIVISOR, DONOR, SLOPE, INTERCEPT = range(N_FILL_FIELDS := 5)
+
 
 @dataclass(frozen=True, eq=False)
 class Features:
@@ -28,6 +33,7 @@ class Features:
     edge_starts: Array  # int64 [n_features + 1]
     term_starts: Array  # int64 [n_score_inputs + 1]
     terms: Array  # float32 [n_scores, term_starts[-1]]: a score's term for each input's bucket
+    fills: Array = field(default_factory=lambda: np.empty((0, N_FILL_FIELDS)))  # by column, or none
 
     def __len__(self) -> int:
         return len(self.definitions)
@@ -35,6 +41,9 @@ class Features:
     @property
     def n_buckets(self) -> Array:
         return np.diff(self.edge_starts) + 2
+
+    def edges_of(self, feature: int) -> Array:
+        return self.edges[self.edge_starts[feature] : self.edge_starts[feature + 1]]
 
     @cached_property
     def are_the_columns(self) -> bool:
@@ -49,7 +58,22 @@ class Features:
 
     @cached_property
     def formulas(self) -> Formulas:
-        return formulas_of(self.schema, self.definitions, self.encoders)
+        return formulas_of(self.schema, self.definitions, self.encoders, self.fills)
+
+    @cached_property
+    def imputed_columns(self) -> Array:
+        return np.flatnonzero(~np.isnan(self.fills[:, SLOPE]))
+
+    def imputed(self, block: Array) -> Array:
+        """Return ``block[column, row]`` with the blanks filled in that have a donor."""
+        columns = self.imputed_columns
+        if not (len(columns) and (is_blank := np.isnan(block[columns])).any()):
+            return block
+        fills, filled = self.fills[columns], block.copy()
+        with np.errstate(over="ignore", invalid="ignore"):
+            guesses = block[fills[:, DONOR].astype(int)] * fills[:, [SLOPE]] + fills[:, [INTERCEPT]]
+        filled[columns] = np.where(is_blank, guesses, block[columns])
+        return filled
 
     def source_shares(self, merits: Array | None = None) -> sparse.csr_array:
         """``[feature, column]``: the share of each feature that is credited to each column.
@@ -82,7 +106,11 @@ class Features:
         return sparse.vstack([direct, scores], format="csr")
 
 
-def formulas_of(schema: Schema, definitions: Array, encoders: tuple[Encoder, ...]) -> Formulas:
+def formulas_of(
+    schema: Schema, definitions: Array, encoders: tuple[Encoder, ...], fills: Array | None = None
+) -> Formulas:
+    if fills is None or not len(fills):
+        fills = np.full((len(schema.columns), N_FILL_FIELDS), np.nan)
     specs = np.zeros(len(encoders), ENCODER)
     first_key = first_value = 0
     for spec, encoder in zip(specs, encoders, strict=True):
@@ -100,6 +128,7 @@ def formulas_of(schema: Schema, definitions: Array, encoders: tuple[Encoder, ...
         specs,
         np.concatenate([np.empty(0, np.int64), *(e.keys for e in encoders)]),
         np.concatenate([np.empty(0, np.float32), *(e.statistics.ravel() for e in encoders)]),
+        np.ascontiguousarray(fills[:, [MEAN, DIVISOR]]),
     )
 
 

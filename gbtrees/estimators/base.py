@@ -2,7 +2,7 @@
 
 import io
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import asdict
 from typing import Any, ClassVar, Self
 
@@ -229,6 +229,12 @@ class GBTrees(Explaining, Exporting, Updating, CallbackSupportMixin, Parameteriz
         self, fitted: Fitted, rows: Sliced, held_out: HeldOut | None, n_threads: int
     ) -> dict[str, Array]:
         return {}
+
+    def _follow_extras(
+        self, before: Fitted, after: Fitted, batch: HeldOut, n_threads: int
+    ) -> Mapping[str, Array]:
+        """Return the extras for `after`, given a stream's `batch` as `before` predicted it."""
+        return before.extras
 
     @classmethod
     def _check_extras(cls, fitted: Fitted) -> None:

@@ -6,6 +6,7 @@ from numbers import Integral, Real
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.lib.recfunctions import structured_to_unstructured
 from scipy import sparse
 from sklearn import config_context, model_selection
 from sklearn.base import clone, is_classifier
@@ -15,11 +16,15 @@ from sklearn.utils import _safe_indexing
 from sklearn.utils.metaestimators import available_if
 
 from gbtrees.data.containers import split_column
+from gbtrees.data.reading import learn_table
 from gbtrees.data.targets import has_columns, learn_labels, read_columns, read_groups, read_weights
 from gbtrees.estimators.arguments import Given
 from gbtrees.estimators.base import GBTrees
 from gbtrees.estimators.parameters import draw_seed
 from gbtrees.ops.buckets import Array
+from gbtrees.training.copies import are_many, find_originals
+from gbtrees.training.dataset import Dataset
+from gbtrees.training.sliced import Sliced
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -89,7 +94,7 @@ def cross_fit(
     X, y, sample_weight, offset : as for `fit`
     cv : int, scikit-learn splitter, or iterable of (train, test) row numbers, default=5
         An integer gives folds that are shuffled by the model's `random_state`, stratified by class
-        or by event, and keep `groups` whole.
+        or by event, and keep `groups`, or else the copies of a row, together.
     groups : array-like of shape (n_rows,), optional
         Given to the splitter and to each `fit`. A ranker's `group_column` serves too.
     scoring : str or callable, optional
@@ -100,12 +105,14 @@ def cross_fit(
         raise ValueError(f"scoring must be one scorer or its name; found {scoring!r}.")
     Given(X, y, sample_weight, groups, offset).require_same_order()
     scorer, rows = check_scoring(model, scoring), _read(model, X, y, groups, sample_weight, offset)
-    has_kinds, has_groups = rows.kinds is not None, rows.groups is not None
-    splitter = _splitter(cv, has_kinds, has_groups, estimator.random_state)
+    has_kinds, together = rows.kinds is not None, rows.groups
+    if together is None and (cv is None or isinstance(cv, Integral)):
+        together = _groups_of_copies(rows, 5 if cv is None else int(cv))
+    splitter = _splitter(cv, has_kinds, together is not None, estimator.random_state)
     models, scores = [], []
     totals: Any = None
     counts = np.zeros(len(rows.y))
-    for train, test in splitter.split(rows.X, rows.kinds if has_kinds else rows.y, rows.groups):
+    for train, test in splitter.split(rows.X, rows.kinds if has_kinds else rows.y, together):
         models.append(_fit(model, rows.take(train)))
         held = rows.take(test)
         bound = _bound(models[-1], held.offset, held.groups)
@@ -169,6 +176,21 @@ def _read_target(estimator: GBTrees, y: Any, n_rows: int) -> tuple[Any, Array, A
     target.loss.check(values, "y")  # while an error can still name the row
     y = target.as_given(values)
     return target.classes, y, y["event"] if y.dtype.names else None
+
+
+def _groups_of_copies(rows: _Rows, n_folds: int) -> Array | None:
+    """Return a number for each row that its copies share, if many rows have copies."""
+    try:
+        table = learn_table(rows.X)
+    except (TypeError, ValueError):  # only a pipeline's earlier steps can read this X
+        return None
+    y = structured_to_unstructured(rows.y, np.float64) if rows.y.dtype.names else rows.y
+    y = y if rows.classes is None or rows.kinds is None else rows.kinds
+    data = Sliced.of(Dataset(table, y))
+    originals = find_originals(data)
+    if originals is None or not are_many(data, originals) or len(set(originals)) < n_folds:
+        return None
+    return originals
 
 
 def _fit(model: Any, rows: _Rows) -> Any:

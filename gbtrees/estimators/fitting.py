@@ -26,13 +26,15 @@ from gbtrees.estimators.recovery import Journal
 from gbtrees.estimators.scoring import scorer_of
 from gbtrees.estimators.state import Fitted
 from gbtrees.estimators.targets import Labels, Target
+from gbtrees.training.batches import RecentRows
 from gbtrees.training.constraints import Constraints
-from gbtrees.training.dataset import Dataset
+from gbtrees.training.dataset import TINY_ROWS, Dataset
 from gbtrees.training.fit import Job, fit
-from gbtrees.training.parameters import read_parameters
+from gbtrees.training.parameters import AUTO, read_parameters
 from gbtrees.training.pooling import pooled_schema
 from gbtrees.training.record import Fit, Listener
 from gbtrees.training.sliced import Sliced
+from gbtrees.training.stream_growth import stream_of
 
 if TYPE_CHECKING:
     from gbtrees.estimators.base import GBTrees
@@ -120,7 +122,10 @@ class _Fitting:
                 data = data.recoded(schema := resumed or pooled_schema(data))
                 validation = None if validation is None else validation.recoded(schema)
             record, held_out = fit(data, validation, job)
-        fitted = state_of(record)
+        fitted = state_of(replace(record, stream=stream_of(record, len(data))))
+        if self._parameters.preset == AUTO and len(data) < TINY_ROWS and job.previous is None:
+            rows = data.gather().recoded(record.model.features.schema)
+            fitted = fitted._replace(recent_rows=RecentRows().adding(rows))
         extras = estimator._learn_extras(fitted, data, held_out, self._n_threads)
         return fitted._replace(extras=extras)
 

@@ -4,15 +4,17 @@ import copy
 import inspect
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 from scipy import sparse
 from sklearn.metrics import check_scoring
 from sklearn.utils import _safe_indexing
 
 from gbtrees.estimators.arguments import Given
 from gbtrees.estimators.state import Fitted
-from gbtrees.estimators.targets import Target
+from gbtrees.estimators.targets import Labels, Target
 from gbtrees.losses.base import Link
 from gbtrees.losses.custom import CUSTOM
 from gbtrees.ops.buckets import Array
@@ -49,7 +51,7 @@ def scorer_of(
         rows = held_out.table.origins
         X, y = _safe_indexing(source, rows), target.as_given(data.y[rows])
         is_weighted = held_out.weights is not None and takes_weights
-        options = {"sample_weight": held_out.weights} if is_weighted else {}
+        options: dict[str, Any] = {"sample_weight": held_out.weights} if is_weighted else {}
         is_subtracted = data.offsets is not None and held_out.offsets is None
         offsets = data.offsets[rows] if data.offsets is not None and is_subtracted else None
         stand_in: Any = copy.copy(estimator)
@@ -57,14 +59,29 @@ def scorer_of(
         stand_in._require_offset = lambda _: None  # the logits have them
         stand_in._with_groups = lambda given: given._replace(groups=held_out.groups)
 
-        def score(logits: Array) -> float:
+        n_added, absent = 0, _absent_classes(target, data.y[rows])
+
+        def evaluate(logits: Array) -> float:
             def raw(asked: Any, *_: Any) -> Array:
                 if asked is not X:
                     raise ValueError("A scorer for stopping must predict the very X it is given.")
-                return link.raw(logits, offsets)
+                return np.vstack([link.raw(logits, offsets), link.start(n_added)])
 
             stand_in._raw = raw
-            value = float(metric(stand_in, X, y, **options))
+            return float(metric(stand_in, X, y, **options))
+
+        def score(logits: Array) -> float:
+            nonlocal X, y, options, n_added
+            may_add, value = takes_weights and len(absent) > n_added, math.nan
+            with suppress(*[ValueError] * may_add):
+                value = evaluate(logits)
+            if may_add and math.isnan(value):
+                # Such a scorer needs a row of every class. Those added weigh next to nothing.
+                n_added, weights = len(absent), options.get("sample_weight", np.ones(len(rows)))
+                X = _safe_indexing(source, np.append(rows, rows[:1].repeat(n_added)))
+                y = target.as_given(np.append(data.y[rows], absent))
+                options = {"sample_weight": np.append(weights, np.full(n_added, 1e-9))}
+                value = evaluate(logits)
             if math.isnan(value):
                 raise ValueError(f"scoring={scoring!r} gave NaN on {len(rows)} held-out rows.")
             return value
@@ -72,6 +89,11 @@ def scorer_of(
         return score
 
     return score_rows
+
+
+def _absent_classes(target: Target, y: Array) -> Array:
+    """Return the codes of the classes that some rows lack, as held-out ones lack a class of one."""
+    return np.setdiff1d(np.arange(len(target.classes) if isinstance(target, Labels) else 0), y)
 
 
 def _takes_weights(metric: Any) -> bool:

@@ -19,6 +19,7 @@ from gbtrees.model.migrations import migrate
 from gbtrees.model.model import Model
 from gbtrees.ops.buckets import Array
 from gbtrees.training.admission import Waiting
+from gbtrees.training.batches import RecentRows
 from gbtrees.training.record import Fit
 from gbtrees.training.storage import fit_from_data, fit_to_data
 
@@ -38,7 +39,9 @@ class Fitted(NamedTuple):
     settings: Mapping[str, Any] = _NOTHING  # the parameters that shaped the loss
     extras: Mapping[str, Array] = _NOTHING  # what was learned after the trees
     roles: Mapping[str, list[str]] = _NOTHING  # names of the columns that are not features
-    waiting: Waiting = MappingProxyType({})  # rows of a stream, so they are never stored
+    # These two hold rows of a stream, so they are never stored.
+    waiting: Waiting = MappingProxyType({})
+    recent_rows: RecentRows = RecentRows()
 
     @property
     def target_names(self) -> list[str]:

@@ -1,9 +1,9 @@
 """Gradient-boosted trees for the time until an event."""
 
+from collections.abc import Mapping
 from typing import Any, ClassVar
 
 import numpy as np
-from scipy import special
 from sklearn.utils import Tags
 
 from gbtrees.backends.cluster.partitions import computed
@@ -14,14 +14,15 @@ from gbtrees.estimators.parameters import DESCRIPTION, estimator
 from gbtrees.estimators.state import Fitted
 from gbtrees.estimators.targets import Target, Times
 from gbtrees.losses import survival
-from gbtrees.losses.survival import EVENT, TIME
-from gbtrees.model.storage import take
+from gbtrees.losses.survival import EVENT
 from gbtrees.ops.buckets import Array
+from gbtrees.training.conformal_spread import arrays_under
 from gbtrees.training.held_out import HeldOut
 from gbtrees.training.sliced import Sliced
+from gbtrees.training.survival_curves import CoxCurves, LogNormalCurves
 
-_TIMES, _HAZARDS, _WIDTH = (f"survival/{name}" for name in ("times", "hazards", "width"))
-_CENTER = "survival/center"  # the raw prediction that the hazards are for
+_PREFIX = "survival/"
+_CURVES: dict[str, Any] = {"cox": CoxCurves, "aft": LogNormalCurves}
 _BASELINE_ROWS = 50_000
 
 
@@ -48,14 +49,7 @@ class GBTreesSurvival(PredictsNumbers):
         """The chance that each row outlasts each of `times`, with shape (n_rows, n_times)."""
         fitted, times = self._fitted, np.atleast_1d(times)
         raw, times = self._raw(X, fitted, offset), read_numbers(times, len(times), "times")
-        extras = fitted.extras
-        if not {_WIDTH, _HAZARDS} & extras.keys():
-            raise ValueError("This model is from an unfinished fit, so it has no baseline yet.")
-        with np.errstate(divide="ignore", over="ignore"):
-            if fitted.loss == "aft":
-                return special.ndtr((raw - np.log(times.clip(0))) / extras[_WIDTH])
-            hazards = np.append(0, extras[_HAZARDS])[extras[_TIMES].searchsorted(times, "right")]
-            return np.exp(-np.exp(np.log(hazards) + raw - extras[_CENTER]))
+        return _curves(fitted).survival(raw[:, 0], times)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> float:
         """Harrell's concordance index."""
@@ -82,32 +76,38 @@ class GBTreesSurvival(PredictsNumbers):
         self, fitted: Fitted, rows: Sliced, held_out: HeldOut | None, n_threads: int
     ) -> dict[str, Array]:
         """The baseline of the survival curves: from held-out rows if they have enough events."""
-        if held_out is not None and held_out.data.y[:, EVENT].sum() >= 100:
-            data, raw = held_out.data, held_out.raw[:, 0]
-        else:
+        if held_out is None or held_out.data.y[:, EVENT].sum() < 100:
             model = fitted.fit.model
             data = rows.sample(_BASELINE_ROWS, fitted.fit.seed).gather()
             data = data if data.weights is None else data.take(np.flatnonzero(data.weights))
             logits = model.predictor.logits(data.table, n_threads)
-            raw = model.link.raw(logits, data.offsets)[:, 0]
-        if fitted.loss == "cox":
-            center = np.median(raw, keepdims=True)
-            times, hazards = survival.cumulative_hazard(data.y, raw - center, data.weights)
-            return {_TIMES: times, _HAZARDS: hazards, _CENTER: center}
-        errors = np.log(data.y[:, TIME]) - raw
-        width = survival.fit_censored_normal(errors, data.y[:, EVENT], data.weights)[1]
-        return {_WIDTH: np.array([width])}
+            held_out = HeldOut(data, model.link.raw(logits, data.offsets))
+        data, raw = held_out
+        weights = np.ones(len(data)) if data.weights is None else data.weights.astype(np.float64)
+        return _prefixed(_CURVES[fitted.loss].of(data.y, raw[:, 0], weights / weights.mean()))
+
+    def _follow_extras(
+        self, before: Fitted, after: Fitted, batch: HeldOut, n_threads: int
+    ) -> Mapping[str, Array]:
+        if not before.extras:
+            return {}
+        data, raw = batch
+        weights = np.ones(len(data)) if data.weights is None else data.weights
+        return _prefixed(
+            _curves(before).updated(data.y, raw[:, 0], weights / before.fit.mean_weight)
+        )
 
     @classmethod
     def _check_extras(cls, fitted: Fitted) -> None:
-        if not fitted.extras:
-            return
-        if fitted.loss == "aft":
-            is_sound = 0 < take(fitted.extras, _WIDTH, "float64", (1,))[0] < np.inf
-        else:
-            times = take(fitted.extras, _TIMES, "float64", (None,))
-            both = np.pad([times, take(fitted.extras, _HAZARDS, "float64", times.shape)], (1, 0))
-            center = take(fitted.extras, _CENTER, "float64", (1,))
-            is_sound = (both[:, 1:] >= both[:, :-1]).all() and np.isfinite(center[0])
-        if not is_sound:
-            raise ValueError("its survival baseline is negative or out of order")
+        if fitted.extras:
+            _curves(fitted)
+
+
+def _curves(fitted: Fitted) -> Any:
+    if not fitted.extras:
+        raise ValueError("This model is from an unfinished fit, so it has no baseline yet.")
+    return _CURVES[fitted.loss].from_arrays(arrays_under(fitted.extras, _PREFIX))
+
+
+def _prefixed(curves: Any) -> dict[str, Array]:
+    return {_PREFIX + name: array for name, array in curves.to_arrays().items()}

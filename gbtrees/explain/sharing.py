@@ -122,7 +122,8 @@ def _number_effects(
     local = features.definitions[list(effects)]
     local[:, 1:] = local[:, 1:] == columns[1]
     values = np.empty((len(local), block.shape[1]))
-    formulas = features.formulas._replace(definitions=local)
+    fills = features.formulas.fills[list(columns)]
+    formulas = features.formulas._replace(definitions=local, fills=fills)
     compute_features(formulas, np.arange(len(local)), block, values)
     by_pair = sum(effects[f][buckets_of(features, f, values[i])] for i, f in enumerate(effects))
     parts = _decompose(np.asarray(by_pair), masses, buckets, sizes)

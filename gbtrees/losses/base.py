@@ -23,6 +23,9 @@ class Link(NamedTuple):
     base: Array  # float32 [logits_dimension]: every row's logits before the first tree
     shift: float | Array = 0.0  # the raw prediction is shift + scale * logits
     scale: float | Array = 1.0  # each is one number, or float64 [logits_dimension]
+    # For a user's loss: what its derivatives are divided by, and whether its Hessians are replaced.
+    curvature: float | Array = 1.0
+    replaces_hessians: bool = False
 
     @property
     def unit(self) -> float:

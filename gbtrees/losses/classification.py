@@ -10,7 +10,7 @@ from gbtrees.ops.elementary import exp, log1p_unit
 from gbtrees.ops.sums import mean
 
 _ZERO, _ONE = np.float32(0), np.float32(1)
-_LEAST_SHARE = 1e-12  # of a class whose rows all have weight 0
+_LEAST_SHARE = 1e-12  # of a class that has no rows, or whose rows all have weight 0
 
 
 @kernel

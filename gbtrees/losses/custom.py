@@ -19,6 +19,10 @@ CUSTOM = "custom"
 
 _LARGEST_LOSS = 2.0**30
 _LARGEST_OFFSET = 1e5  # typical errors; float32 logits then move in steps of 1% of one
+_MISLEADING = 8  # a factor between the Hessians and the change of the gradients
+_LEAST_CURVATURE = 0.01  # a penalty would swamp smaller Hessians, so they are scaled up
+_EXPONENTS = -128, 128  # of 2, between which a typical error is looked for
+_SOFTENING = 0.2  # typical errors
 # The target may be tiny, or vary by little beside its size.
 _TO_THE_LAST_BITS = {"xtol": 1e-300, "rtol": 1e-14, "maxiter": 300, "disp": False}
 
@@ -61,12 +65,20 @@ class Custom(Loss):
         if self.output != "identity":
             return self._like.fit_link(y, weights, offsets)
         raw = np.zeros((len(y), self.n_logits(y))) + (0 if offsets is None else offsets)
-        return join_columns([self._fit_column(y, weights, raw, k) for k in range(raw.shape[1])])
+        columns = [self._fit_column(y, weights, raw, k) for k in range(raw.shape[1])]
+        shifts, scales, curvatures, are_misleading = zip(*columns, strict=True)
+        link = join_columns([(0.0, *pair) for pair in zip(shifts, scales, strict=True)])
+        curvature = np.array(curvatures) if len(columns) > 1 else curvatures[0]
+        return link._replace(curvature=curvature, replaces_hessians=any(are_misleading))
 
     def _fit_column(
         self, y: Array, weights: Array | None, raw: Array, k: int
-    ) -> tuple[float, float, float]:
-        """The constant at which the gradients cancel, and the size of a step from there."""
+    ) -> tuple[float, float, float, bool]:
+        """Return the constant at which the gradients cancel, and the size of a step from there.
+
+        Also return `Link.curvature`, and whether the Hessians say little of how the gradients
+        change. That is so of the absolute error, whether they are given as 0 or as 1.
+        """
         step = np.arange(raw.shape[1]) == k
 
         @cache
@@ -79,8 +91,14 @@ class Custom(Loss):
         has_root = far and slope(far) * far >= 0
         shift = optimize.brentq(slope, near, far, **_TO_THE_LAST_BITS) if has_root else 0.0
         gradients, hessians = (part[:, k] for part in self._call(y, raw + shift * step))
-        size = mean(abs(gradients), weights) / (mean(hessians, weights) or math.inf)
-        return 0.0, shift, size or 1.0
+        pull, stated = mean(abs(gradients), weights), mean(hessians, weights)
+        size = pull / (stated or math.inf) or 1.0
+        if not (has_root or slope(0.0) == 0) or not pull:
+            return shift, size, 1.0, False
+        reach = _reach(lambda distance: (slope(shift + distance) - slope(shift - distance)) / pull)
+        if reach is None or 1 / _MISLEADING < stated * reach / pull < _MISLEADING:
+            return shift, size, stated if 0 < stated < _LEAST_CURVATURE else 1.0, False
+        return shift, reach, pull / reach, True
 
     def linked(self, link: Link) -> "Custom":
         linked = Custom(self._function, self._like)
@@ -103,14 +121,19 @@ class Custom(Loss):
         link, y = self._link, targets.view()
         y.flags.writeable = False
         scales = np.resize(np.asarray(link.scale, np.float64), len(y) * len(link.base))
+        curvatures = np.resize(np.asarray(link.curvature, np.float64), len(scales))
         last, totals = np.zeros((2, len(scales)), np.float32), np.zeros(len(scales))
         half = 0.0  # the first call starts the path
 
         def derivatives(logits: Array, gradients: Array, hessians: Array, losses: Array) -> None:
             nonlocal half
-            found = self._call(y, link.raw(logits.reshape(len(y), -1)))
-            np.divide(found[0].ravel(), scales, out=gradients, casting="same_kind")
-            hessians[:] = found[1].ravel()
+            raw = link.raw(logits.reshape(len(y), -1))
+            found = self._call(y, raw)
+            np.divide(found[0].ravel(), scales * curvatures, out=gradients, casting="same_kind")
+            if link.replaces_hessians:
+                hessians[:] = _secants(gradients, (raw.ravel() - y.ravel()) / scales)
+            else:
+                np.divide(found[1].ravel(), curvatures, out=hessians, casting="same_kind")
             _integrate(logits, gradients, half, last, totals, losses)
             half = 0.5
 
@@ -124,7 +147,7 @@ class Custom(Loss):
         return math.inf if self.output == "identity" else self._like.step_bound(targets)
 
     def report(self, mean_loss: float, link: Link) -> float:
-        return mean_loss * link.square_unit
+        return mean_loss * link.square_unit * float(np.mean(link.curvature))
 
     def _call(self, y: Array, raw: Array) -> tuple[Array, Array]:
         """A negative Hessian counts by its size, so that a step still goes downhill."""
@@ -137,6 +160,27 @@ class Custom(Loss):
             )
         gradients, hessians = map(_checked, result, ("gradients", "Hessians"), [given.shape] * 2)
         return gradients.reshape(raw.shape), abs(hessians).reshape(raw.shape)
+
+
+def _reach(rise: Callable[[float], float]) -> float | None:
+    """Return about the typical error: twice the distance at which `rise` first comes to 1.
+
+    `rise` is the change of the mean gradient over so far on each side, in mean sizes of a gradient.
+    """
+    low, high = _EXPONENTS
+    with np.errstate(all="ignore"):
+        while high - low > 1:
+            middle = (low + high) // 2
+            try:
+                low, high = (low, middle) if rise(2.0**middle) >= 1 else (middle, high)
+            except ValueError:  # the function overflows that far out
+                high = middle
+    return None if low == _EXPONENTS[0] or high == _EXPONENTS[1] else 2.0**high * 2**0.5
+
+
+def _secants(gradients: Array, errors: Array) -> Array:
+    """Return Hessians by which a leaf moves about as far as its rows' errors, as in `Quantile`."""
+    return np.where(gradients * errors > 0, abs(gradients) / (abs(errors) + _SOFTENING), 1)
 
 
 def _checked(values: Any, name: str, shape: tuple[int, ...]) -> Array:

@@ -30,9 +30,16 @@ def _from_version_1(header: Header, arrays: dict[str, Array]) -> None:
         _match_levels_exactly(spread["schema"] or {"columns": []})
         text = json.dumps(spread).encode()
         arrays[_SPREAD] = np.frombuffer(text + b" " * (-len(text) % 4), "<i4").astype(np.int32)
+    if "calibration/ranks" in arrays:
+        _split_scores(arrays)
+    if "survival/center" in arrays or "survival/width" in arrays:
+        _complete_baseline(arrays)
     # Only the command line recorded that there was an offset.
     header["has_offset"] = not {"offset", "exposure"}.isdisjoint(header["roles"])
-    header["error_limits"] = None
+    header |= {"error_limits": None, "groups_copies": False, "training_link": None}
+    header["stream"] = None
+    for name in [name for name in arrays if name.endswith("features/terms")]:
+        arrays[name.removesuffix("terms") + "fills"] = np.empty((0, 5))
 
 
 def _fill_in_early_keys(header: Header, arrays: dict[str, Array]) -> None:
@@ -44,6 +51,27 @@ def _fill_in_early_keys(header: Header, arrays: dict[str, Array]) -> None:
     defaults |= {"mean_weight": 1.0, "has_unseen_folds": resolved["early_stopping"]}
     header.update(defaults | header)
     arrays.setdefault("history/score", arrays["history/train"][:, :0])
+
+
+def _split_scores(arrays: dict[str, Array]) -> None:
+    """Give each output a table of scores of its own. Its tables by band or class are empty."""
+    ranks, scores = arrays["calibration/ranks"], arrays["calibration/scores"]
+    n_outputs, sizes = scores.shape[1], [len(ranks)]
+    if "calibration/sides" in arrays:
+        arrays["calibration/edges"] = np.empty((n_outputs, 0))
+        arrays["calibration/zero_shares"] = np.zeros((n_outputs, 2))
+        sizes += [0, 0, 0]
+    arrays["calibration/starts"] = np.cumsum([0, *sizes * n_outputs], dtype=np.int64)
+    arrays["calibration/ranks"] = np.tile(ranks, n_outputs)
+    arrays["calibration/scores"] = scores.T.ravel()
+
+
+def _complete_baseline(arrays: dict[str, Array]) -> None:
+    """Add what a stream needs of a baseline. With no risk sets, the curves stay as they were."""
+    arrays |= {"survival/at_risk": np.empty(0), "survival/rows": np.array([4_000.0])}
+    if "survival/width" in arrays:
+        arrays |= {"survival/times": np.empty(0), "survival/hazards": np.empty(0)}
+        arrays["survival/moments"] = np.zeros(2)
 
 
 def _match_levels_exactly(schema: Header) -> None:

@@ -97,7 +97,7 @@ class Predictor:
             buckets: Buckets = sparse_buckets(self._features, table.sparse, n_threads)
         else:
             trees, buckets = self.trees, self._bucketizer.bucketize(table, n_threads)
-        cache = _Cache(buckets, self._base_logits(table))
+        cache = WalkedRows(buckets, self._base_logits(table))
         for n_trees in stages:
             yield cache.advance(some_trees(trees, 0, n_trees))
 
@@ -129,11 +129,25 @@ class Predictor:
         return logits
 
     def _is_sparse(self, table: Table) -> bool:
-        return self._features.are_the_columns and stays_sparse(table)
+        features = self._features
+        is_read_as_it_is = features.are_the_columns and not len(features.imputed_columns)
+        return is_read_as_it_is and stays_sparse(table)
 
     @cached_property
     def _program(self) -> Program | None:
-        return compile_program(self.trees)
+        if (layout := vars(self).get("_leaf_program")) is None:
+            return compile_program(self.trees)
+        # In a stream only the values change, and they are quicker to gather than the tests to make.
+        nodes, weights = self._program_leaves
+        return layout._replace(leaf_values=self.trees.values.take(nodes, axis=0) * weights)
+
+    @cached_property
+    def _program_leaves(self) -> tuple[Array, Array]:
+        """The node behind each leaf of a program, and its tree's weight."""
+        assert self._leaf_program is not None
+        sizes, ids = np.diff(self._leaf_program.test_starts) + 1, self._leaf_program.leaf_values
+        nodes = np.repeat(self.trees.starts[:-1], sizes) + ids[:, 0].astype(np.int64)
+        return nodes, np.repeat(self.trees.weights, sizes)[:, None]
 
     @cached_property
     def _leaf_program(self) -> Program | None:
@@ -153,14 +167,14 @@ class Predictor:
 
 def walk_buckets(trees: Trees, buckets: Buckets, logits: Array) -> Array:
     """Add every tree to `logits`, and return them."""
-    return _Cache(buckets, logits).advance(trees)
+    return WalkedRows(buckets, logits).advance(trees)
 
 
 def _room_to_shift(buckets: Array) -> Array:
     return aligned_zeros((len(buckets), 2, BATCH_ROWS), np.int8)
 
 
-class _Cache:
+class WalkedRows:
     """Rows that `training_predict` walks on as an ensemble lengthens."""
 
     def __init__(self, buckets: Buckets, logits: Array) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from gbtrees.data.encoders import MAX_KEYS, Encoder, key_factors
-from gbtrees.data.features import Features
+from gbtrees.data.features import DONOR, N_FILL_FIELDS, Features
 from gbtrees.data.schema import Schema
 from gbtrees.losses.base import Link
 from gbtrees.model.model import Model
@@ -15,9 +15,9 @@ from gbtrees.ops.buckets import MAX_BUCKETS, Array
 from gbtrees.ops.checks import Shape, as_float32
 from gbtrees.ops.ensemble import FEATURE, HIGH, LEFT, LOW, RIGHT, Trees, check_trees, roots_of
 
-_FEATURE_ARRAYS = ("definitions", "edges", "edge_starts", "term_starts", "terms")
+_FEATURE_ARRAYS = ("definitions", "edges", "edge_starts", "term_starts", "terms", "fills")
 _MODEL_ARRAYS = ("accumulators", "covers", "gains", "rounds", "members", "rates")
-_LARGEST_LEAF = 1e34  # so that thousands of them add up to a float32
+LARGEST_LEAF = 1e34  # so that thousands of them add up to a float32
 _FLOAT32 = np.finfo(np.float32)
 
 
@@ -26,7 +26,7 @@ def model_to_data(model: Model) -> tuple[dict[str, Any], dict[str, Array]]:
     header = {
         "schema": features.schema.to_dict(),
         "encoders": [list(encoder.columns) for encoder in features.encoders],
-        "link": {name: np.asarray(value).tolist() for name, value in link._asdict().items()},
+        "link": link_to_data(link),
     }
     arrays = {f"features/{name}": getattr(features, name) for name in _FEATURE_ARRAYS}
     for i, encoder in enumerate(features.encoders):
@@ -38,10 +38,14 @@ def model_to_data(model: Model) -> tuple[dict[str, Any], dict[str, Array]]:
     return header, arrays
 
 
+def link_to_data(link: Link) -> dict[str, Any]:
+    return {name: np.asarray(value).tolist() for name, value in link._asdict().items()}
+
+
 def model_from_data(header: Mapping[str, Any], arrays: Mapping[str, Array]) -> Model:
     """Raises ValueError, KeyError or TypeError unless the data is a sound model."""
     features = _read_features(header, arrays)
-    link = _read_link(header["link"])
+    link = link_from_data(header["link"])
     weights = take(arrays, "trees/weights", "float32", (None,))
     nodes = take(arrays, "trees/nodes", "int32", (None, 5))
     n_trees, n_nodes, table = len(weights), len(nodes), (len(nodes), len(link.base))
@@ -85,7 +89,7 @@ def _require(condition: Any, fault: str) -> None:
         raise ValueError(fault)
 
 
-def _read_link(data: Mapping[str, Any]) -> Link:
+def link_from_data(data: Mapping[str, Any]) -> Link:
     base = as_float32(data["base"], "the base logits", (None,))
     shift, scale = (np.array(data[name], np.float64) for name in ("shift", "scale"))
     _require(shift.shape == scale.shape in ((), base.shape), "the link's parts differ in length")
@@ -93,7 +97,13 @@ def _read_link(data: Mapping[str, Any]) -> Link:
         len(base) > 0 and np.isfinite(np.r_[base, shift, scale]).all(), "the link is not finite"
     )
     _require((scale > 0).all(), "the link's scale is not positive")
-    return Link(base, shift, scale) if shift.ndim else Link(base, float(shift), float(scale))
+    curvature = np.array(data.get("curvature", 1.0), np.float64)
+    is_sound = (
+        curvature.shape in ((), base.shape) and ((curvature > 0) & (curvature < np.inf)).all()
+    )
+    _require(is_sound, "the link's curvature is not positive")
+    numbers: list[Any] = [part if part.ndim else float(part) for part in (shift, scale, curvature)]
+    return Link(base, numbers[0], numbers[1], numbers[2], bool(data.get("replaces_hessians")))
 
 
 def _read_features(header: Mapping[str, Any], arrays: Mapping[str, Array]) -> Features:
@@ -116,10 +126,25 @@ def _read_features(header: Mapping[str, Any], arrays: Mapping[str, Array]) -> Fe
         _read_encoder(schema, tuple(columns), arrays, f"encoders/{i}")
         for i, columns in enumerate(header["encoders"])
     )
-    features = Features(schema, definitions, encoders, edges, starts, term_starts, terms)
+    fills = _read_fills(arrays, len(schema.columns))
+    features = Features(schema, definitions, encoders, edges, starts, term_starts, terms, fills)
+    _check_donors(features)
     _check_definitions(features)
     _check_runs(features)
     return features
+
+
+def _read_fills(arrays: Mapping[str, Array], n_columns: int) -> Array:
+    fills = take(arrays, "features/fills", "float64", (None, N_FILL_FIELDS), allows_nan=True)
+    _require(len(fills) in (0, n_columns), "the values for blanks do not fit the columns")
+    _require(np.isin(fills[:, DONOR], np.arange(n_columns)).all(), "a blank's donor is no column")
+    return fills
+
+
+def _check_donors(features: Features) -> None:
+    """A category's values are codes that kernels look up, so none may be computed."""
+    filled = (features.schema.columns[j] for j in features.imputed_columns)
+    _require(all(column.kind != "category" for column in filled), "a category has a donor")
 
 
 def _read_encoder(
@@ -191,7 +216,7 @@ def _check_numbers(model: Model) -> None:
         _require(is_sound, "a tree's weight is not positive and finite")
     _require(model.accumulators.min() > 0, "an accumulator is not positive")
     largest = float(abs(model.trees.values).max()) * float(model.trees.weights.max())
-    _require(largest < _LARGEST_LEAF, "a leaf is infinite, or nearly so")
+    _require(largest < LARGEST_LEAF, "a leaf is infinite, or nearly so")
     _require(model.covers.min() >= 0, "a node has a negative number of rows")
 
 

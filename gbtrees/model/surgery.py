@@ -5,10 +5,12 @@ from dataclasses import replace
 
 import numpy as np
 
+from gbtrees.data.features import Definition
 from gbtrees.model.model import Model
 from gbtrees.ops.buckets import Array
 from gbtrees.ops.compiler import Scalar, kernel, piece
 from gbtrees.ops.ensemble import FEATURE, HIGH, LEFT, RIGHT, Trees
+from gbtrees.ops.features import SCORE
 
 
 def append_trees(model: Model, new: Sequence[Sequence[Array]], weight: float) -> Model:
@@ -39,6 +41,26 @@ def append_trees(model: Model, new: Sequence[Sequence[Array]], weight: float) ->
         members=joined(model.members, [np.full(n_new, model.members[-1])]),
         rates=joined(model.rates, [np.full(n_new, weight * len(np.unique(model.members)))]),
     )
+
+
+def insert_features(
+    model: Model, definitions: Sequence[Definition], edges: Sequence[Array]
+) -> tuple[Model, int]:
+    """Add features before the scores, which must come last. Also return the first one's number."""
+    features, n = model.features, len(definitions)
+    first, starts = int((features.definitions[:, 0] != SCORE).sum()), features.edge_starts
+    if not n:
+        return model, first
+    sizes = np.insert(np.diff(starts), first, [len(own) for own in edges])
+    features = replace(
+        features,
+        definitions=np.insert(features.definitions, first, definitions, axis=0),
+        edges=np.insert(features.edges, starts[first], np.concatenate(edges)),
+        edge_starts=np.cumsum([0, *sizes], dtype=np.int64),
+    )
+    nodes = model.trees.nodes.copy()
+    nodes[nodes[:, FEATURE] >= first, FEATURE] += n
+    return replace(model, features=features, trees=model.trees._replace(nodes=nodes)), first
 
 
 def keep_nodes(model: Model, is_kept: Array) -> Model:

@@ -51,6 +51,7 @@ class Formulas(NamedTuple):
     encoders: Array  # ENCODER [n_encoders]
     keys: Array  # int64, ascending within an encoder
     statistics: Array  # float32
+    fills: Array  # float64 [n_columns, 2]: what a blank counts as in arithmetic, and as a divisor
 
 
 @piece
@@ -123,6 +124,10 @@ def compute_features(formulas: Formulas, wanted: Array, block: Array, values: Ar
     for position in range(len(wanted)):
         definition, out = formulas.definitions[wanted[position]], values[position]
         kind, first, second = np.int64(definition[0]), definition[1], np.int64(definition[2])
+        first_fill = second_fill = np.nan
+        if kind >= DIFFERENCE:
+            first_fill = formulas.fills[first, 0]
+            second_fill = formulas.fills[second, np.int64(kind == RATIO)]
         for i in range(0 if kind == LOOKUP else len(out)):
             value = block[np.uintp(first), i]
             if kind == INDICATOR:
@@ -130,7 +135,12 @@ def compute_features(formulas: Formulas, wanted: Array, block: Array, values: Ar
             elif kind == CALENDAR:
                 value = _calendar_part(value, formulas.origins[first], second)
             elif kind != VALUE:
-                value = _combine(kind, value, block[np.uintp(second), i])
+                other = block[np.uintp(second), i]
+                value = _combine(
+                    kind,
+                    value if value == value else first_fill,
+                    other if other == other else second_fill,
+                )
             out[i] = value
 
 

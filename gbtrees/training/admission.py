@@ -17,6 +17,7 @@ from gbtrees.data.schema import UNSEEN
 from gbtrees.data.slices import Slices
 from gbtrees.data.support import supported
 from gbtrees.ops.buckets import Array
+from gbtrees.training.batches import join_batches
 from gbtrees.training.dataset import Dataset
 
 _MOST_WAITING = 1_000  # levels, in each column
@@ -39,7 +40,7 @@ class Admission(NamedTuple):
 
 def admit(batch: Dataset, new_levels: Levels, waiting: Waiting) -> Admission:
     """Decide on the `new_levels`, which the schema of `batch` has and the model does not."""
-    data = _with_earlier_rows(batch, _recall(batch, new_levels, waiting))
+    data = join_batches([batch, *_recall(batch, new_levels, waiting)])
     weights = None if data.support_weights is None else Slices.of(data.support_weights)
     admitted, lone_rows = {}, {}
     is_trained = np.arange(len(data)) < len(batch)
@@ -82,23 +83,6 @@ def _are_equal(first: Dataset, second: Dataset) -> Array:
     """Return whether each pair of rows has the same cells and target, as in a second epoch."""
     a, b = (np.vstack([rows.table.block(slice(None)), rows.y.T]) for rows in (first, second))
     return ((a == b) | (np.isnan(a) & np.isnan(b))).all(axis=0)
-
-
-def _with_earlier_rows(batch: Dataset, earlier: list[Dataset]) -> Dataset:
-    """Join the rows, although their batches may not all have had weights, groups or offsets."""
-    parts = [batch, *earlier]
-    if any(part.weights is not None for part in parts):
-        parts = [replace(p, weights=np.ones(len(p))) if p.weights is None else p for p in parts]
-    if width := max(0 if part.offsets is None else part.offsets.shape[1] for part in parts):
-        offsets = (
-            np.zeros((len(p), width)) + (0 if p.offsets is None else p.offsets) for p in parts
-        )
-        parts = [replace(part, offsets=own) for part, own in zip(parts, offsets, strict=True)]
-    data = Dataset.joined([replace(part, groups=None) for part in parts])
-    if batch.groups is None:
-        return data
-    own_groups = batch.groups.max() + 1 + np.arange(len(data) - len(batch))
-    return replace(data, groups=np.concatenate([batch.groups, own_groups]))
 
 
 def _updated(

@@ -2,136 +2,154 @@
 
 Each held-out row gets a *score*, larger the worse it was predicted. A new row's score is at most
 the ``k``-th least of ``n`` with probability ``k / (n + 1)``, so a set or an interval that holds all
-outcomes up to that score has that coverage.
+outcomes up to that score has that coverage. The same holds within any kind of row, for the scores
+of that kind. In a stream, new rows are scored before they are learned, and push old scores out.
 """
 
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass
+import zlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Self
 
 import numpy as np
 
-from gbtrees.data.schema import Schema
-from gbtrees.data.table import Table
 from gbtrees.model.storage import take
 from gbtrees.ops.buckets import Array
-from gbtrees.training.conformal_spread import Spread, fit_spread
-from gbtrees.training.dataset import Dataset
 
 _EVEN_RANKS = 400
 _HIGH_RANKS = 100  # ever closer together, for coverages near 1
-_SLACK = 1 + 4e-15  # or rounding could shut out all the targets that tie with a bound
+STREAM_SCORES = 2_000  # that a stream keeps of all its rows
+STREAM_SCORES_OF_A_KIND = 400
 
 
 @dataclass(frozen=True, eq=False)
 class Scores:
-    """Some of the held-out rows' scores, in order."""
+    """Some of the calibration rows' scores, in order. They may be none."""
 
     ranks: Array  # int64 [n_kept]: ascending from 1 to the number of rows
-    values: Array  # float64 [n_kept, n_outputs]
+    values: Array  # float64 [n_kept]
 
     @classmethod
-    def of(cls, scores: Array) -> Self:
-        n_rows = len(scores)
-        even, high = np.linspace(1, n_rows, _EVEN_RANKS), np.geomspace(1, n_rows, _HIGH_RANKS)
+    def of(cls, scores: Array, thinning: int = 1) -> Self:
+        """Keep a few hundred of `scores`, or `thinning` times fewer."""
+        if not (n_rows := len(scores)):
+            return cls(np.empty(0, np.int64), np.empty(0))
+        even = np.linspace(1, n_rows, _EVEN_RANKS // thinning)
+        high = np.geomspace(1, n_rows, _HIGH_RANKS // thinning)
         ranks = np.unique(np.rint(np.r_[even, n_rows + 1 - high]).astype(np.int64))
-        return cls(ranks, np.sort(scores, axis=0)[ranks - 1])
+        return cls(ranks, np.sort(scores)[ranks - 1])
 
-    def bound(self, coverage: float) -> Array:
-        """The score, for each output, that a new row stays within with that probability."""
-        n_rows = int(self.ranks[-1])
-        rank = math.ceil((n_rows + 1) * coverage - 1e-9)
-        if rank > n_rows:
+    @property
+    def n_rows(self) -> int:
+        return int(self.ranks[-1]) if len(self.ranks) else 0
+
+    def supports(self, coverage: float) -> bool:
+        return self._rank(coverage) <= self.n_rows
+
+    def bound(self, coverage: float) -> float:
+        """Return the score that a new row stays within with that probability."""
+        if not self.supports(coverage):
             raise ValueError(
-                f"coverage={coverage} is more than the {n_rows} rows that this model was "
-                f"calibrated on can support. Ask for at most {n_rows} / {n_rows + 1}, or hold "
-                "more rows out in fit: raise n_bags or validation_fraction, or pass a larger X_val."
+                f"coverage={coverage} is more than the {self.n_rows} rows that this model was "
+                f"calibrated on can support. Ask for at most {self.n_rows} / {self.n_rows + 1}, or "
+                "hold more rows out in fit: raise n_bags or validation_fraction, or pass a larger "
+                "X_val."
             )
-        return self.values[self.ranks.searchsorted(rank)]
+        return float(self.values[self.ranks.searchsorted(self._rank(coverage))])
 
-    def to_arrays(self) -> dict[str, Array]:
-        return {"ranks": self.ranks, "scores": self.values}
+    def updated(self, scores: Array, size: int) -> Self:
+        """Return at most `size` scores: the latest of the new ones, and old ones drawn by chance.
 
-    @classmethod
-    def from_arrays(cls, arrays: Mapping[str, Array], n_outputs: int) -> Self:
-        ranks = take(arrays, "ranks", "int64", (None,))
-        values = take(arrays, "scores", "float64", (len(ranks), n_outputs))
-        ascends = (ranks[1:] > ranks[:-1]).all() and (values[1:] >= values[:-1]).all()
-        if not (len(ranks) and ranks[0] == 1 and ascends and np.isfinite(values).all()):
+        They stay in the order of their values, so nothing tells which row had which.
+        """
+        if not len(scores):
+            return self
+        old, scores = self.values, scores[-size:]
+        if len(old) != self.n_rows or len(old) > size:  # an even sample stands for them all
+            n_old = min(self.n_rows, size)
+            old = np.interp(
+                np.arange(1, n_old + 1) * (self.n_rows + 1) / (n_old + 1), self.ranks, old
+            )
+        values = np.concatenate([old, scores])
+        n_leaving = len(values) - size
+        if n_leaving > 0:  # evenly spaced from a random start, so the rest are a fair sample
+            start = zlib.crc32(values.tobytes()) / 2**32
+            spacing = len(old) / n_leaving
+            values[(np.arange(start, start + n_leaving - 0.5) * spacing).astype(int)] = np.inf
+        values.sort()
+        return type(self)(np.arange(1, min(len(values), size) + 1), values[:size])
+
+    def _rank(self, coverage: float) -> int:
+        return math.ceil((self.n_rows + 1) * coverage - 1e-9)
+
+
+def scores_to_arrays(tables: Sequence[Scores]) -> dict[str, Array]:
+    return {
+        "starts": np.cumsum([0, *(len(one.ranks) for one in tables)], dtype=np.int64),
+        "ranks": np.concatenate([one.ranks for one in tables]),
+        "scores": np.concatenate([one.values for one in tables]),
+    }
+
+
+def scores_from_arrays(arrays: Mapping[str, Array]) -> list[Scores]:
+    starts, ranks = (take(arrays, name, "int64", (None,)) for name in ("starts", "ranks"))
+    values = take(arrays, "scores", "float64", ranks.shape)
+    if len(starts) < 2 or (starts[0], starts[-1]) != (0, len(ranks)) or (np.diff(starts) < 0).any():
+        raise ValueError("the scores do not fit their tables")
+    tables = [Scores(ranks[a:b], values[a:b]) for a, b in pairwise(starts)]
+    for one in tables:
+        ascends = (one.ranks[1:] > one.ranks[:-1]).all() and (
+            one.values[1:] >= one.values[:-1]
+        ).all()
+        if not (ascends and (one.ranks[:1] == 1).all() and np.isfinite(one.values).all()):
             raise ValueError("the scores are not finite and in order")
-        return cls(ranks, values)
-
-
-def calibrate_sets(probabilities: Array, y: Array) -> Scores:
-    """A row's score is minus the probability of its class, or of the least likely of its labels."""
-    if y.ndim == 1:
-        return Scores.of(-probabilities[np.arange(len(y)), y][:, None])
-    return Scores.of(-probabilities.min(axis=1, where=y > 0, initial=1, keepdims=True))
-
-
-def sets_of(probabilities: Array, scores: Scores, coverage: float) -> Array:
-    return -probabilities <= scores.bound(coverage)
+    return tables
 
 
 @dataclass(frozen=True, eq=False)
-class Margins:
-    """A row's score is its error, in units of its spread and of the usual error on that side.
+class SetScores:
+    """A row's score is minus the probability of its class, or of the least likely of its labels."""
 
-    Predictions and targets are float64 ``[n_rows, n_outputs]``.
-    """
-
-    scores: Scores
-    spread: Spread
-    sides: Array  # float64 [2, n_outputs]: the usual error below and above, at a spread of 1
-    domain: Array  # int32 [2, n_outputs]: whether all targets were 0 or more, and whether whole
-
-    def intervals(self, table: Table, predictions: Array, coverage: float, n_threads: int) -> Array:
-        """``[n_rows, n_outputs, 2]``. Each holds its prediction."""
-        below, above = self.sides * self.scores.bound(coverage) * _SLACK
-        spreads = self.spread.of(table, predictions, n_threads)
-        lower, upper = predictions - below * spreads, predictions + above * spreads
-        is_unsigned, is_whole = self.domain
-        lower = np.where(is_unsigned, lower.clip(0), lower)
-        lower = np.minimum(np.where(is_whole, np.ceil(lower), lower), predictions)
-        upper = np.maximum(np.where(is_whole, np.floor(upper), upper), predictions)
-        return np.stack([lower, upper], axis=-1)
-
-    def to_arrays(self) -> dict[str, Array]:
-        own = {"sides": self.sides, "domain": self.domain}
-        return own | self.scores.to_arrays() | self.spread.to_arrays()
+    overall: Scores
+    by_class: Sequence[Scores]  # minus that class's probability, among its rows; there may be none
 
     @classmethod
-    def from_arrays(cls, arrays: Mapping[str, Array], schema: Schema, n_outputs: int) -> Self:
-        scores = Scores.from_arrays(arrays, n_outputs)
-        sides = take(arrays, "sides", "float64", (2, n_outputs))
-        if not (np.isfinite(sides).all() and (sides > 0).all() and (scores.values >= 0).all()):
-            raise ValueError("a margin is negative or infinite")
-        spread = Spread.from_arrays(arrays, schema, n_outputs)
-        return cls(scores, spread, sides, take(arrays, "domain", "int32", (2, n_outputs)))
+    def of(cls, probabilities: Array, y: Array) -> Self:
+        overall, by_class = _set_scores(probabilities, y)
+        return cls(Scores.of(overall), [Scores.of(one, thinning=4) for one in by_class])
+
+    def updated(self, probabilities: Array, y: Array) -> Self:
+        overall, by_class = _set_scores(probabilities, y)
+        pairs = zip(self.by_class, by_class, strict=False)
+        return replace(
+            self,
+            overall=self.overall.updated(overall, STREAM_SCORES),
+            by_class=[old.updated(new, STREAM_SCORES_OF_A_KIND) for old, new in pairs],
+        )
+
+    def sets(self, probabilities: Array, coverage: float, by_class: bool) -> Array:
+        """Return whether each row's set holds each class. One with too few rows is always held."""
+        if not by_class:
+            return -probabilities <= self.overall.bound(coverage)
+        if not self.by_class:
+            raise ValueError("This model has no calibration for each class. Fit it again.")
+        bounds = [one.bound(coverage) if one.supports(coverage) else 0 for one in self.by_class]
+        return -probabilities <= np.array(bounds)
+
+    def to_arrays(self) -> dict[str, Array]:
+        return scores_to_arrays([self.overall, *self.by_class])
+
+    @classmethod
+    def from_arrays(cls, arrays: Mapping[str, Array], n_classes: int) -> Self:
+        overall, *by_class = scores_from_arrays(arrays)
+        if len(by_class) not in (0, n_classes):
+            raise ValueError("the scores do not fit the classes")
+        return cls(overall, by_class)
 
 
-def calibrate_margins(
-    data: Dataset, predictions: Array, merits: Array, key: int, n_threads: int
-) -> Margins:
-    """`merits` says which columns to prefer as signs of the spread, if they are many."""
-    y = data.y.reshape(predictions.shape)
-    halves = y / 2 - predictions / 2  # which cannot overflow
-    units = np.array([_large_error(column) for column in halves.T])
-    with np.errstate(over="ignore"):
-        errors = (np.stack([-halves, halves]) / units).clip(0, 1e100)  # [side, row, output]
-    usual = errors.clip(max=1)  # an outlier counts in the ranks, but shapes no interval
-    spread, spreads = fit_spread(data, predictions, usual.max(axis=0), merits, key, n_threads)
-    sides = (usual / spreads).sum(axis=1) / np.count_nonzero(usual, axis=1).clip(1)
-    sides = np.where(sides > 0, sides, sides[::-1]).clip(1e-100)
-    scores = Scores.of((errors / spreads / sides[:, None]).max(axis=0))
-    domain = np.array([(y >= 0).all(axis=0), (y % 1 == 0).all(axis=0)], np.int32)
-    limits = np.finfo(np.float64)
-    with np.errstate(over="ignore"):
-        sides = (2 * sides * units).clip(limits.smallest_subnormal, limits.max)
-    return Margins(scores, spread, sides, domain)
-
-
-def _large_error(errors: Array) -> float:
-    sizes = np.abs(errors[errors != 0])
-    return float(np.quantile(sizes, 0.99, method="lower")) if len(sizes) else 1.0
+def _set_scores(probabilities: Array, y: Array) -> tuple[Array, list[Array]]:
+    is_true = y > 0 if y.ndim > 1 else y[:, None] == np.arange(probabilities.shape[1])
+    overall = -probabilities.min(axis=1, where=is_true, initial=1)
+    return overall, [-own[rows] for own, rows in zip(probabilities.T, is_true.T, strict=True)]

@@ -14,7 +14,7 @@ from gbtrees.model.model import Model
 from gbtrees.ops.buckets import Array, Buckets
 from gbtrees.ops.threads import slices
 
-TINY_ROWS = 100  # below this there is no hold-out or sampling, and a weight of k means k copies
+TINY_ROWS = 100  # below this a weight of k means k copies, and the rows' order changes nothing
 
 _CHUNK_VALUES = 1 << 17
 _ODD = np.uint64(0x9E3779B97F4A7C15)
@@ -27,6 +27,7 @@ class Dataset:
     weights: Array | None = None
     groups: Array | None = None
     offsets: Array | None = None  # float64 [n_rows, 1 or logits_dimension], in raw units
+    is_repeat: Array | None = None  # bool: whether a row is a copy of an earlier one
 
     def __len__(self) -> int:
         return self.table.n_rows
@@ -35,7 +36,7 @@ class Dataset:
     def joined(parts: Sequence["Dataset"]) -> "Dataset":
         if len(parts) == 1:
             return parts[0]
-        per_row = zip(*(part.per_row for part in parts), strict=True)
+        per_row = zip(*((*part.per_row, part.is_repeat) for part in parts), strict=True)
         arrays: list[Any] = [None if a[0] is None else np.concatenate(a) for a in per_row]
         return Dataset(Table.joined([part.table for part in parts]), *arrays)
 
@@ -64,7 +65,7 @@ class Dataset:
         """The given rows. A slice stands for all of them."""
         if isinstance(rows, slice):
             return self
-        per_row = self.weights, self.groups, self.offsets
+        per_row = self.weights, self.groups, self.offsets, self.is_repeat
         optional = (None if array is None else array[rows] for array in per_row)
         return Dataset(self.table.take(rows), self.y[rows], *optional)
 
@@ -77,10 +78,15 @@ class Dataset:
         """The weights by which `gbtrees.data.support` judges a level.
 
         Those of a classifier's rows may follow their classes. A level would then be pooled for
-        holding a rare class, and the trees would learn that unseen levels have that class.
+        holding a rare class, and the trees would learn that unseen levels have that class. The
+        copies of a row count once.
         """
-        has_classes = self.y.dtype.kind == "i"
-        return np.sign(self.weights) if has_classes and self.weights is not None else self.weights
+        weights = self.weights
+        if weights is not None and self.y.dtype.kind == "i":
+            weights = np.sign(weights)
+        if self.is_repeat is None:
+            return weights
+        return np.where(self.is_repeat, 0, 1 if weights is None else weights).astype(np.float64)
 
     def for_loss(self, loss: Loss) -> "Dataset":
         """These rows, with the offsets taken off `y` if the loss wants that."""

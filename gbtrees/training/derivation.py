@@ -20,7 +20,7 @@ from gbtrees.ops.randomness import derive_key
 from gbtrees.training.booster import VALIDATION, Member
 from gbtrees.training.featurizer import Featurizer
 from gbtrees.training.folds import deal
-from gbtrees.training.members import join_members
+from gbtrees.training.members import join_members, stack_curves
 from gbtrees.training.screening import mark_ids, useless_features
 from gbtrees.training.sliced import Sliced
 from gbtrees.training.trainer import Trainer
@@ -29,6 +29,7 @@ Extension = Callable[[Featurizer, Features], Features]
 
 _PROBE_ROWS = 50_000
 _FEW_ROWS = 4_000  # below this, every row is held out by one member of a probe
+_FEWEST_LABELS = 100  # a verdict on fewer rows of classes is mostly chance
 _PROBE: dict[str, Any] = {
     "n_estimators": 60,
     "learning_rate": 0.3,
@@ -120,7 +121,7 @@ def _prober(trainer: Trainer) -> Trainer | None:
     key = derive_key(featurizer.key, "probes")
     data = Sliced.of(featurizer.data.sample(_PROBE_ROWS, key).gather())
     places = deal(data, derive_key(key, "folds"))
-    if places.n_places < 2:
+    if places.n_places < (_FEWEST_LABELS if data.has_classes else 2):
         return None
     return replace(
         trainer,
@@ -136,7 +137,10 @@ def _prober(trainer: Trainer) -> Trainer | None:
 def _probe(prober: Trainer, features: Features) -> Probe:
     members = [Member() for _ in range(prober.parameters.n_bags)]
     own_features = prober.train_bag(members, features)
-    loss = sum(min(member.curves[VALIDATION]) for member in members)
+    if prober.style.stops_together:
+        loss = float(stack_curves(members)[VALIDATION].sum(axis=0).min())
+    else:
+        loss = sum(min(member.curves[VALIDATION]) for member in members)
     return Probe(
         loss, join_members(members, features, prober.link).feature_gains(), members, own_features
     )

@@ -35,6 +35,7 @@ from gbtrees.training.sliced import Selection, Sliced
 Combination = tuple[int, ...]  # of category columns
 
 _MAX_INDICATED_LEVELS = 6
+_RARE_ROWS = 4
 _COARSE_BINS = 63  # for statistics, and for the scores of many classes: more only cost time
 
 
@@ -124,6 +125,10 @@ class Featurizer:
     def _sampled_rows(self) -> Selection:
         return self.data.sample_rows(SAMPLE_ROWS, derive_key(self.key, "edges"))
 
+    @cached_property
+    def _weighted_sample(self) -> Selection:
+        return self.data.sample_by_weight(SAMPLE_ROWS, derive_key(self.key, "edges"))
+
     def _training_buckets(
         self, features: Features, data: Sliced, rows: Selection, key: int
     ) -> tuple[Slices[Array], Features]:
@@ -141,6 +146,8 @@ class Featurizer:
                 shares, unseen = encoder.statistics[COUNT], encoder.statistics[:, -1]
                 # Held-out rows must learn no more from a single row than new rows will.
                 if features.schema.columns[encoder.columns[0]].vocabulary != "exact":
+                    shares = _without_own_row(encoder, len(self.data))
+                    theirs.statistics[COUNT] = shares
                     is_supported = levels.supported(data.support_weights)
                     theirs = encoders.pool_unsupported(theirs, is_supported, unseen)
                 own.append(theirs)
@@ -168,7 +175,7 @@ class Featurizer:
         return ridge.fit_terms(features, inputs, self.loss.level_targets(y), weights), inputs
 
     def _learn_edges(self, definitions: Sequence[Definition]) -> list[Array]:
-        data, rows = self.data, self._sampled_rows
+        data, rows = self.data, self._weighted_sample
         are_the_columns = definitions == [(VALUE, j, 0) for j in range(len(data.schema.columns))]
         if are_the_columns and data.stays_sparse:
             return sparse_edges(data.take(rows).gather().table.sparse, self.max_bins)
@@ -188,7 +195,7 @@ class Featurizer:
         """
         if not combinations:
             return []
-        targets, rows = self._level_targets(self.data), self._sampled_rows
+        targets, rows = self._level_targets(self.data), self._weighted_sample
         max_bins, weights = min(self.max_bins, _COARSE_BINS), self.data.support_weights
 
         def learn(columns: Combination) -> tuple[Encoder, list[Array]]:
@@ -238,6 +245,16 @@ def _put_statistics(
     means[:, places == len(shares) - 1] = unseen[COUNT + 1 :, None]
     bucketizer.put(first, shares.astype(np.float64)[None, places], buckets)
     bucketizer.put(first + 1, means, buckets)
+
+
+def _without_own_row(encoder: Encoder, n_rows: int) -> Array:
+    """Return the shares of the keys, in which a rare one counts all its rows but one.
+
+    A new row is not among its level's rows either. Trees tell by the share how far to trust a mean.
+    """
+    shares = encoder.statistics[COUNT]
+    counts = np.rint(shares * n_rows)
+    return np.where(counts <= _RARE_ROWS, (counts - 1).clip(0) / n_rows, shares).astype(np.float32)
 
 
 def _stages_of(part: Dataset, span: range, key: int) -> encoders.Stages:

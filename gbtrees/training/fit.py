@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from operator import getitem
 
 import numpy as np
@@ -10,12 +10,16 @@ import numpy as np
 from gbtrees.backends.rows import Backend
 from gbtrees.data.edges import SAMPLE_ROWS
 from gbtrees.data.features import Features
+from gbtrees.data.reductions import extremes_over
 from gbtrees.data.sparse import mostly_zeros
 from gbtrees.losses.base import Link, Loss
+from gbtrees.losses.tweedie import Tweedie
 from gbtrees.ops.randomness import derive_key
 from gbtrees.training import recipe
+from gbtrees.training.blanks import expect_blanks
 from gbtrees.training.booster import Member
 from gbtrees.training.constraints import Constraints
+from gbtrees.training.copies import are_many, find_originals, with_copies_marked
 from gbtrees.training.dataset import TINY_ROWS, Dataset
 from gbtrees.training.derivation import derive
 from gbtrees.training.featurizer import Featurizer
@@ -27,12 +31,14 @@ from gbtrees.training.parameters import AUTO, MAX_OBLIVIOUS_DEPTH, Parameters
 from gbtrees.training.record import Fit, Listener, hook_for
 from gbtrees.training.replay import require_same_functions
 from gbtrees.training.sliced import Sliced, normalize_weights, summarize_target
+from gbtrees.training.totals import balance_totals
 from gbtrees.training.trainer import Scorer, Trainer
 from gbtrees.training.wild_targets import (
     tame_wild_targets,
 )
 
 _FEWEST_SAMPLED_ROWS = 2_000  # of the training rows, to stand in for held-out ones
+_MOST_SORTED_COLUMNS = 1_000
 _KEPT_BY_WARM_STARTS = ("n_bags", "derived_features", "max_bins")
 _OTHER_ROWS = (
     "warm_start got other rows than the first fit did. That is sound if they are all new. Rows "
@@ -66,17 +72,21 @@ class Job:
 def fit(
     data: Dataset | Sliced, validation: Dataset | Sliced | None, job: Job
 ) -> tuple[Fit, HeldOut | None]:
-    data, mean_weight = normalize_weights(Sliced.of(data))
+    given, mean_weight = normalize_weights(Sliced.of(data))
     validation = None if validation is None else normalize_weights(Sliced.of(validation))[0]
-    data = tame_wild_targets(data) if _tames_targets(data, job) else data
-    link = _fit_link(data, job) if job.previous is None else job.previous.model.link
-    trainer, fingerprint = _trainer(data, validation, mean_weight, link, job)
+    given = tame_wild_targets(given) if _tames_targets(given, job) else given
+    if job.parameters.preset == AUTO and len(given) < TINY_ROWS:
+        validation = None if validation is None else Sliced.of(validation.gather())
+        job = replace(job, backend=job.backend.for_probes()) if given.parts.is_remote else job
+        data = _in_one_order(given)
+    else:
+        data = given
+    data, groups_copies = _with_copies_found(data, job)
+    earlier = job.resumed or job.previous
+    link = _fit_link(data, job) if earlier is None else earlier.training_link or earlier.model.link
+    trainer, fingerprint = _trainer(given, data, validation, mean_weight, link, job)
     if job.resumed is not None and job.resumed.fingerprint != fingerprint:
         raise RuntimeError(_CHANGED_ROWS)
-    if job.resumed is not None and job.resumed.parameters != trainer.parameters:
-        raise ValueError(
-            "The checkpoint is damaged, or from a release with other defaults. Delete it."
-        )
     features, members = _starting_point(trainer, job)
     if job.resumed is not None and job.has_own_functions:
         require_same_functions(trainer, members, features)
@@ -95,11 +105,15 @@ def fit(
             mean_weight=mean_weight if job.previous is None else job.previous.mean_weight,
             curves=stack_curves(members),
             has_offset=has_offset,
+            groups_copies=groups_copies,
         )
 
     hook = hook_for(job.listeners, members, trainer.parameters.n_estimators, join)
     own_features = trainer.train_bag(members, features, hook)
     result, key, held_out = join(members), derive_key(job.seed, "held out"), None
+    if job.parameters.preset == AUTO and not trainer.featurizer.is_frozen:
+        derives = trainer.parameters.derived_features and not data.stays_sparse
+        result = replace(result, model=expect_blanks(result.model, data, job.constraints, derives))
     if validation is not None:
         held_out = predict_validation(result.model, validation, key, job.n_threads)
     elif has_unseen_folds:
@@ -108,7 +122,32 @@ def fit(
     if sample is None and job.loss.is_of_rows:
         some = data.sample(max(len(data) // 10, _FEWEST_SAMPLED_ROWS), job.seed)
         sample = predict_validation(result.model, some, key, job.n_threads)
-    return result if sample is None else ready_for_updates(result, sample, job.loss), held_out
+    result = result if sample is None else ready_for_updates(result, sample, job.loss)
+    if job.parameters.preset == AUTO and isinstance(job.loss, Tweedie):
+        return balance_totals(result, data, held_out, job.n_threads)
+    return result, held_out
+
+
+def _in_one_order(data: Sliced) -> Sliced:
+    """Return a tiny table in this process, sorted so that its order cannot change the model."""
+    rows = data.gather()
+    others = (a.reshape(len(rows), -1).T for a in rows.per_row if a is not None)
+    keys = np.vstack([rows.table.block(slice(None))[:_MOST_SORTED_COLUMNS], *others])
+    return Sliced.of(rows.take(np.lexsort(keys)))
+
+
+def _with_copies_found(data: Sliced, job: Job) -> tuple[Sliced, bool]:
+    """Return rows that know their copies, and whether those now form the groups."""
+    asked, earlier = job.parameters, job.resumed or job.previous
+    has_levels = any(column.levels for column in data.schema.columns)
+    if not (asked.preset == AUTO or asked.early_stopping is True or has_levels):
+        return data, False
+    if (originals := find_originals(data)) is None:
+        return data, False
+    makes_groups = not data.has_groups and are_many(data, originals)
+    # On the rows of an earlier fit, the hold-outs must stay where they were.
+    makes_groups &= earlier is None or earlier.groups_copies
+    return with_copies_marked(data, originals, makes_groups), makes_groups
 
 
 def _fit_link(data: Sliced, job: Job) -> Link:
@@ -117,16 +156,19 @@ def _fit_link(data: Sliced, job: Job) -> Link:
 
 
 def _trainer(
-    data: Sliced, validation: Sliced | None, mean_weight: float, link: Link, job: Job
+    given: Sliced, data: Sliced, validation: Sliced | None, mean_weight: float, link: Link, job: Job
 ) -> tuple[Trainer, int]:
-    """The trainer, and the fingerprint of the rows that the features come from."""
-    loss = job.loss.linked(link)
+    """The trainer, and the fingerprint of the rows that the features come from.
+
+    `data` is the rows `given`, perhaps in another order and with other groups.
+    """
+    loss, is_as_given = job.loss.linked(link), data is given
     data = data.map(Dataset.with_targets, loss, link)
     validation = None if validation is None else validation.map(Dataset.with_targets, loss, link)
     parameters, style, places = _plan(
         data, validation is not None, mean_weight, len(link.base), job
     )
-    own = data.fingerprint()
+    own = (data if is_as_given else given.map(Dataset.with_targets, loss, link)).fingerprint()
     fingerprint = own if job.previous is None else job.previous.fingerprint
     settings = parameters.max_bins, job.seed, job.n_threads, job.constraints
     featurizer = Featurizer(data, loss, *settings, is_frozen=fingerprint != own)
@@ -171,11 +213,16 @@ def _plan(
 ) -> tuple[Parameters, recipe.Style, Deal | None]:
     """The resolved parameters, and the deal of the rows if members hold some out."""
     asked = job.parameters if job.previous is None else _continued(job.parameters, job.previous)
+    if job.resumed is not None:  # the recipe may have changed since
+        asked = _resumed(asked, job.resumed)
     is_mostly_zeros = asked.preset == AUTO and _is_mostly_zeros(data)
     typical_weight = max(mean_weight, 1) * _median_weight(data, derive_key(job.seed, "weights"))
     facts = recipe.Facts(
         len(data), n_logits, len(data), typical_weight, is_mostly_zeros, has_validation
     )
+    if asked.preset == AUTO and job.previous is None and not data.has_offsets:
+        least, most = extremes_over(data.y)
+        facts = facts._replace(has_constant_target=np.array_equal(least, most))
     places = None
     if recipe.resolve(asked, facts).early_stopping and not has_validation:
         places = deal(data, derive_key(job.seed, "folds"))
@@ -207,6 +254,15 @@ def _median_weight(data: Sliced, key: int) -> float:
     if data.weights is None:
         return 1.0
     return float(np.median(data.weights.join(getitem, data.sample_rows(SAMPLE_ROWS, key))))
+
+
+def _resumed(asked: Parameters, snapshot: Fit) -> Parameters:
+    stored = asdict(snapshot.parameters)
+    if any(value not in (AUTO, stored[name]) for name, value in asdict(asked).items()):
+        raise ValueError(
+            "The checkpoint is damaged: it has other parameters than it says. Delete it."
+        )
+    return snapshot.parameters
 
 
 def _continued(asked: Parameters, previous: Fit) -> Parameters:

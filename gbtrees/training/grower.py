@@ -49,6 +49,7 @@ class TreeRule:
     hessians_fade: bool  # as the error grows
     directions: Array  # these two are the constraints, as `gbtrees.ops.growth.Growth` holds them
     groups: Array
+    active_logits: Array | None = None  # the others stay zero, and do not count in any pool
 
 
 class Tree(NamedTuple):
@@ -120,11 +121,13 @@ def _policy_that_fits(policy: str, level_bytes: int) -> str:
     return "depthwise"
 
 
-def _deal_pools(n_logits: int, key: int) -> Pools:
+def _deal_pools(active: Array, key: int) -> Pools:
     """Deal the logits into pools with random signs, scaled so that no sum outgrows its terms."""
+    n_logits = len(active)
     size, hashes = -(-n_logits // N_POOLS), row_hashes(key, n_logits)
     logits, factors = np.zeros(size * N_POOLS, np.uint32), np.zeros(size * N_POOLS, np.float32)
-    logits[:n_logits], factors[:n_logits] = np.argsort(hashes), np.where(hashes & 1, 1, -1) / size
+    logits[:n_logits] = active[np.argsort(hashes)]
+    factors[:n_logits] = np.where(hashes & 1, 1, -1) / size
     return Pools(logits.reshape(size, N_POOLS), factors.reshape(size, N_POOLS))
 
 
@@ -134,7 +137,8 @@ def grow_tree(
     """Grow the tree that follows the derivatives behind `measure`."""
     scales = fine_scale(measure.largest_gradient), fine_scale(measure.largest_hessian)
     rounding_key = -1 if rule.rounds_to_nearest else derive_key(key, 0)
-    pools = _deal_pools(rule.n_logits, derive_key(key, 3)) if rule.pools_logits else None
+    active = np.arange(rule.n_logits) if rule.active_logits is None else rule.active_logits
+    pools = _deal_pools(active, derive_key(key, 3)) if rule.pools_logits else None
     draw = Draw(*scales, rounding_key, rule.subsample, derive_key(key, 1), pools)
     squares, hessians = rows.start_tree(draw)
 
@@ -157,4 +161,6 @@ def grow_tree(
     gains, units = np.empty(len(nodes), np.float32), (gradient_unit**2 / hessian_unit, value_unit)
     leaf_rule = rule.l1, rule.l2, rule.step_bound, rule.hessians_fade
     finish_tree(nodes, notes, sums, *scales, *leaf_rule, *units, values, accumulators, gains)
+    if rule.active_logits is not None:
+        values[:, np.setdiff1d(np.arange(rule.n_logits), active)] = 0
     return Tree(nodes, values, accumulators, notes["count"].copy(), gains)

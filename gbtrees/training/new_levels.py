@@ -17,14 +17,15 @@ from gbtrees.data.slices import Slices
 from gbtrees.data.support import supported
 from gbtrees.losses.base import Loss
 from gbtrees.model.model import Model
-from gbtrees.model.surgery import append_trees
+from gbtrees.model.surgery import append_trees, insert_features
 from gbtrees.ops.buckets import Array
 from gbtrees.ops.ensemble import FEATURE
-from gbtrees.ops.features import INDICATOR, SCORE
+from gbtrees.ops.features import INDICATOR
 from gbtrees.training.dataset import Dataset
 
 _ENOUGH_ROWS = 8  # with as many, a row barely sees its own target in its level's statistics
-_MAX_INDICATORS = 32  # of one column
+_MAX_INDICATORS = 32  # of a column that has statistics
+_MAX_LONE_INDICATORS = 256  # of one that has nothing else to learn its levels with
 _LONG_TAIL = 0.05  # levels per row; above it, a level needs `_ENOUGH_ROWS` at once to get a stump
 _SETTLING_ROWS = 30  # until its stump has seen about this many, a level's errors are its own
 _NEWTON_STEPS = 4
@@ -117,32 +118,17 @@ def add_level_stumps(model: Model, old_schema: Schema, data: Dataset) -> Model:
         has_statistics = any(encoder.columns == (j,) for encoder in features.encoders)
         is_long_tailed = has_statistics and len(old.levels) > _LONG_TAIL * model.covers[0]
         least = _ENOUGH_ROWS if is_long_tailed else 1
-        room = _MAX_INDICATORS - (definitions[:, :2] == (INDICATOR, j)).all(axis=1).sum()
+        room = _MAX_INDICATORS if has_statistics else _MAX_LONE_INDICATORS
+        room -= (definitions[:, :2] == (INDICATOR, j)).all(axis=1).sum()
         commonest = np.argsort(-counts, kind="stable")[: max(room, 0)]
         indicators += [(INDICATOR, j, code) for code in commonest if counts[code] >= least]
     if not indicators:
         return model
-    model, first = _with_indicators(model, indicators)
+    model, first = insert_features(model, indicators, [np.array([0.5])] * len(indicators))
     values, n_rows = np.zeros((3, len(model.link.base))), model.covers[0]
     rest = values, values + model.accumulators[0], np.array([n_rows, n_rows, 0]), np.zeros(3)
     roots = ((first + i, 0, 1, 1, 2) for i in range(len(indicators)))
     return append_trees(model, [(np.array([root, _LEAF, _LEAF]), *rest) for root in roots], 1.0)
-
-
-def _with_indicators(model: Model, indicators: list[tuple[int, int, int]]) -> tuple[Model, int]:
-    """They go before the scores, which must come last. Also returns the first one's number."""
-    features, n = model.features, len(indicators)
-    first, starts = int((features.definitions[:, 0] != SCORE).sum()), features.edge_starts
-    sizes = np.insert(np.diff(starts), first, [1] * n)
-    features = replace(
-        features,
-        definitions=np.insert(features.definitions, first, indicators, axis=0),
-        edges=np.insert(features.edges, starts[first], [0.5] * n),
-        edge_starts=np.cumsum([0, *sizes], dtype=np.int64),
-    )
-    nodes = model.trees.nodes.copy()
-    nodes[nodes[:, FEATURE] >= first, FEATURE] += n
-    return replace(model, features=features, trees=model.trees._replace(nodes=nodes)), first
 
 
 def train_stumps(

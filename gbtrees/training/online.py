@@ -3,19 +3,23 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
 from gbtrees.backends.leaf_table import MINI_BATCH_ROWS, Step
 from gbtrees.backends.rows import Backend
-from gbtrees.losses.base import Loss
+from gbtrees.data.features import Features
+from gbtrees.losses.base import Loss, Output
 from gbtrees.model.model import Model
+from gbtrees.model.storage import LARGEST_LEAF
 from gbtrees.model.surgery import append_trees, restore_order
 from gbtrees.ops.buckets import Array
 from gbtrees.ops.randomness import derive_key, row_hashes
 from gbtrees.training.booster import Member
 from gbtrees.training.dataset import Dataset
 from gbtrees.training.featurizer import Featurizer
+from gbtrees.training.grower import Tree
 from gbtrees.training.held_out import HeldOut
 from gbtrees.training.new_levels import absorb_statistics, find_stumps, for_leaves, train_stumps
 from gbtrees.training.recipe import Style
@@ -29,6 +33,7 @@ _CHUNK_LEAVES = 1 << 23  # found at once
 # The rate, in Newton steps of a typical recent row. Under a logit or log link, a few surprising
 # rows make most of that step, so less of it is taken.
 _RATE_OF_ERRORS, _RATE = 2.0, 0.6
+_RULED_OUT = 22.0  # a base logit, which only a class without rows reaches
 _REMEMBERED_ROWS, _FIRST_REMEMBERED_ROWS = 200, 64
 
 
@@ -59,31 +64,47 @@ def update(
 ) -> Fit:
     """`fit` after a pass over `data`, whose levels it must know. `pace` multiplies the rate."""
     loss = loss.linked(fit.model.link)
-    given, data = data, in_model_units(data, fit, loss)
-    if has_error_limits(loss):
-        fit, tamed = _limit_errors(fit, given, loss, n_threads)
-        data = data if tamed is None else in_model_units(tamed, fit, loss)
+    data = in_model_units(data, fit, loss)
     stumps = find_stumps(fit.model, data)
     features, later = absorb_statistics(fit.model.features, stumps, data, loss)
     model = train_stumps(fit.model.with_features(features), stumps, data, loss, n_threads)
     settled = for_leaves(model, stumps, data)
     fit = _train_leaves(replace(fit, model=model), settled, loss, backend, n_threads, pace)
-    model = _grow(fit, data, loss, backend, n_threads, n_new_trees) if n_new_trees else fit.model
-    if not (np.isfinite(model.trees.values).all() and np.isfinite(model.accumulators).all()):
+    model = fit.model
+    if n_new_trees:
+        changes = {"n_estimators": n_new_trees, "early_stopping": False}
+        trees = boost_further(fit, model.features, (data, None), loss, backend, n_threads, changes)
+        model = append_trees(model, trees, fit.parameters.learning_rate)
+    largest = float(abs(model.trees.values).max()) * float(model.trees.weights.max())
+    if not (largest < LARGEST_LEAF and np.isfinite(model.accumulators).all()):
         raise ValueError("These rows are too far out of the model's scale. Nothing was changed.")
     return replace(fit, model=model.with_features(later))
 
 
-def _limit_errors(
-    fit: Fit, data: Dataset, loss: Loss, n_threads: int
-) -> tuple[Fit, Dataset | None]:
-    """Return `fit` with its next limits on errors, and `data` if any target had to be moved."""
-    if data.weights is not None:
-        data = data.take(np.flatnonzero(data.weights))
-    link = fit.model.link
-    raw = link.raw(fit.model.predictor.logits(data.table, n_threads), data.offsets)
-    y, limits = limit_errors(data.y, raw, loss, link, fit.error_limits)
-    return replace(fit, error_limits=limits), None if y is data.y else replace(data, y=y)
+def admit_classes(model: Model, y: Array, output: Output, n_rows: int) -> Model:
+    """Give each class or label that was ruled out, and is now in `y`, its share of `n_rows`."""
+    base = model.link.base
+    if output not in ("sigmoid", "softmax") or abs(base).max() < _RULED_OUT:
+        return model
+    if output == "softmax":
+        counts = np.bincount(y, minlength=len(base)) * (base < -_RULED_OUT)
+        lifted = np.log(counts.clip(1) / n_rows)
+    else:
+        counts = (y.reshape(len(y), -1) == (base < 0)).sum(axis=0) * (abs(base) > _RULED_OUT)
+        lifted = np.sign(base) * np.log((n_rows - counts + 1) / counts.clip(1))
+    base = np.where(counts > 0, lifted, base).astype(np.float32)
+    return replace(model, link=model.link._replace(base=base)) if counts.any() else model
+
+
+def limit_influence(fit: Fit, batch: HeldOut, loss: Loss) -> tuple[Fit, Dataset]:
+    """Return `fit` with its next limits on errors, and the rows with their wild targets moved."""
+    data, raw = batch
+    if not has_error_limits(loss):
+        return fit, data
+    y, limits = limit_errors(data.y, raw, loss, fit.model.link, fit.error_limits)
+    if y is not data.y:
+        in_model_units(data, fit, loss.linked(fit.model.link))  # which refuses the absurd
+    return replace(fit, error_limits=limits), replace(data, y=y)
 
 
 def in_model_units(data: Dataset, fit: Fit, loss: Loss) -> Dataset:
@@ -106,7 +127,7 @@ def _train_leaves(
     fit: Fit, data: Dataset, loss: Loss, backend: Backend, n_threads: int, pace: float
 ) -> Fit:
     model, parameters, recent = fit.model, fit.parameters, fit.recent
-    table = backend.leaf_table(model.trees, model.accumulators)
+    table = backend.leaf_table(model.trees, model.accumulators, n_threads)
     pace *= _RATE_OF_ERRORS if loss.is_of_errors else _RATE
     bound = np.inf if loss.is_of_errors else loss.step_bound(data.y)
     penalty = 1 / max(fit.mean_weight, 1) / max(int(model.covers[0]), 1)  # a row's share of them
@@ -149,17 +170,38 @@ def _mini_batches(
             yield data.take(order[start:stop]), leaves[:, start - own[0] : stop - own[0]].copy()
 
 
-def _grow(
-    fit: Fit, data: Dataset, loss: Loss, backend: Backend, n_threads: int, n_trees: int
-) -> Model:
-    """The model with more trees, boosted on from its own logits."""
+def boost_further(
+    fit: Fit,
+    features: Features,
+    rows: tuple[Dataset, Dataset | None],
+    loss: Loss,
+    backend: Backend,
+    n_threads: int,
+    changes: dict[str, Any],
+) -> list[Tree]:
+    """Return trees on `features`, boosted on from the model's own logits.
+
+    `rows` are those to train on and any to stop on, and `changes` are to the fit's parameters.
+    """
     model, link = fit.model, fit.model.link
-    moved = (model.predictor.logits(data.table, n_threads) - link.base) * link.scale
-    data = replace(data, offsets=moved + (0 if data.offsets is None else data.offsets))
-    parameters = replace(fit.parameters, n_estimators=n_trees, n_bags=1, early_stopping=False)
-    key = derive_key(fit.seed, len(model.rounds))
-    settings = parameters.max_bins, key, n_threads, fit.constraints
-    featurizer, member = Featurizer(Sliced.of(data), loss, *settings, is_frozen=True), Member()
-    plan = parameters, Style(), max(fit.mean_weight, 1), None, None
-    Trainer(featurizer, link, *plan, backend).train_bag([member], model.features)
-    return append_trees(model, member.trees, parameters.learning_rate)
+
+    def started(data: Dataset) -> Sliced:
+        moved = (model.predictor.logits(data.table, n_threads) - link.base) * link.scale
+        return Sliced.of(
+            replace(data, offsets=moved + (0 if data.offsets is None else data.offsets))
+        )
+
+    parameters, member = replace(fit.parameters, n_bags=1, **changes), Member()
+    settings = parameters.max_bins, derive_key(fit.seed, len(model.rounds)), n_threads
+    trainer = Trainer(
+        featurizer=Featurizer(started(rows[0]), loss, *settings, fit.constraints, is_frozen=True),
+        link=link,
+        parameters=parameters,
+        style=Style(),
+        weight_unit=max(fit.mean_weight, 1),
+        deal=None,
+        validation=None if rows[1] is None else started(rows[1]),
+        backend=backend,
+    )
+    trainer.train_bag([member], features)
+    return member.trees

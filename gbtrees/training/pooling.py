@@ -17,6 +17,7 @@ from gbtrees.data.schema import MISSING, UNSEEN, Column, Schema
 from gbtrees.data.support import supported
 from gbtrees.data.table import Table
 from gbtrees.ops.buckets import Array
+from gbtrees.training.copies import find_originals, with_copies_marked
 from gbtrees.training.dataset import Dataset
 from gbtrees.training.sliced import Sliced
 
@@ -32,6 +33,8 @@ _LEAST_QUANTITY_STRENGTH = 0.09  # about the square of a correlation of 0.3
 def pooled_schema(data: Sliced) -> Schema:
     """Return the schema of `data` without its unsupported levels, and with its ids marked."""
     columns = data.schema.columns
+    if any(column.levels for column in columns) and (originals := find_originals(data)) is not None:
+        data = with_copies_marked(data, originals)
     schema = data.schema.with_columns(
         {j: _pooled_column(data, j) for j, column in enumerate(columns) if column.levels}
     )
@@ -75,7 +78,7 @@ def _places(table: Table, j: int) -> Array:
 
 
 def _counted_places(part: Dataset, places: Array) -> Array:
-    return places if part.weights is None else places[part.weights > 0]
+    return places if (weights := part.support_weights) is None else places[weights > 0]
 
 
 def _holds_ids(counts: Array) -> bool:

@@ -6,10 +6,12 @@ The rules look only at `Facts`. Their constants are few, and round on purpose.
 from dataclasses import asdict, replace
 from typing import Any, NamedTuple
 
-from gbtrees.training.dataset import TINY_ROWS
 from gbtrees.training.parameters import AUTO, MAX_OBLIVIOUS_DEPTH, Parameters
 
 TREE_BUDGET = 10_000  # for all bag members together; less when a leaf holds over 10 logits
+_SMALL_ROWS, _SMALL_DEPTH = 400, 4
+_FEWEST_HELD_FROM = 10  # among fewer rows, leaving one out changes what there is to learn
+_MOST_SLOWNESS = 100  # a rate that the user lowers gets up to this many times the rounds
 
 
 class Facts(NamedTuple):
@@ -21,6 +23,7 @@ class Facts(NamedTuple):
     median_weight: float
     is_mostly_zeros: bool
     has_validation: bool
+    has_constant_target: bool = False
 
 
 class Style(NamedTuple):
@@ -32,6 +35,9 @@ class Style(NamedTuple):
     # An average overfits later than its members do, so each keeps this multiple of its best round.
     overshoot: float = 1.0
     max_unpooled_logits: int = 8  # with more, splits are searched on four random pools of them
+    breaks_ties: bool = False  # see `gbtrees.training.booster.Schedule`
+    stops_outputs_apart: bool = False
+    stops_together: bool = False  # the members stop at one round, chosen on all their hold-outs
 
 
 PLAIN: dict[str, Any] = {
@@ -68,6 +74,7 @@ class _Size(NamedTuple):
 
 # Small tables gain most from averaging, and large ones from spending the time on rounds.
 _SIZES = (
+    _Size(100, 10, 0.1, 1_000, 0.07, 3.0, 0.4, 30),
     _Size(3_000, 6, 1 / 6, 1_000, 0.07, 3.0, 0.4, 40),
     _Size(10_000, 6, 1 / 6, 1_000, 0.1, 3.0, 0.4, 30),
     _Size(100_000, 4, 0.15, 1_000, 0.1, 3.0, 0.4, 30),
@@ -79,7 +86,7 @@ _SIZES = (
 def resolve(asked: Parameters, facts: Facts) -> Parameters:
     """Give a value to every parameter that is `AUTO`."""
     given = {name: value for name, value in asdict(asked).items() if value != AUTO}
-    defaults = PLAIN | (_accurate(given, facts) if _aims_at_accuracy(asked, facts) else {})
+    defaults = PLAIN | (_accurate(given, facts) if asked.preset == AUTO else {})
     if given.get("max_leaf_nodes") is not None:
         defaults["grow_policy"] = "leafwise"
         if given.get("grow_policy", "leafwise") in ("leafwise", "depthwise"):
@@ -88,36 +95,46 @@ def resolve(asked: Parameters, facts: Facts) -> Parameters:
 
 
 def style_of(parameters: Parameters, facts: Facts) -> Style:
-    if not _aims_at_accuracy(parameters, facts):
+    if parameters.preset != AUTO:
         return Style()
-    overshoot = 1.25 if parameters.n_bags > 1 else 1.0
-    return Style(1.5, 1.0, overshoot, max_unpooled_logits=4)
-
-
-def _aims_at_accuracy(parameters: Parameters, facts: Facts) -> bool:
-    return parameters.preset == AUTO and facts.n_rows >= TINY_ROWS
+    overshoot, is_small = 1.25 if parameters.n_bags > 1 else 1.0, facts.n_rows <= _SMALL_ROWS
+    return Style(
+        threshold_noise=1.5,
+        feature_noise=2.0 if is_small else 1.0,
+        overshoot=overshoot,
+        max_unpooled_logits=4,
+        breaks_ties=True,
+        stops_outputs_apart=True,
+        stops_together=is_small,
+    )
 
 
 def _accurate(given: dict[str, Any], facts: Facts) -> dict[str, Any]:
     size = next(size for size in _SIZES if facts.n_rows <= size.max_rows)
-    stops = given.get("early_stopping", facts.has_validation or facts.n_places > 1)
+    can_hold_out = facts.n_places > 1 and facts.n_rows >= _FEWEST_HELD_FROM
+    stops = given.get("early_stopping", facts.has_validation or can_hold_out)
     holds_out = stops and not facts.has_validation
     budget = max(TREE_BUDGET * 10 // max(facts.n_logits, 10), 500)
     most_bags = min(size.n_bags, max(budget // 800, 1))
     # Members that all see the same rows differ less, so fewer of them are worth their time.
     n_bags = given.get("n_bags", min(most_bags, facts.n_places if holds_out else 2))
     most_rounds = size.n_estimators if stops else size.n_estimators // 4
-    n_rounds = given.get("n_estimators", min(most_rounds, max(budget // n_bags, 1)))
     # A tree serves all classes at once, so it does less for each when they are many.
     rate = min(size.learning_rate * max(facts.n_logits / 4, 1) ** 0.5, 0.3)
-    depth = given.get("max_depth", PLAIN["max_depth"])
+    slowness = min(max(rate / given.get("learning_rate", rate), 1), _MOST_SLOWNESS)
+    most_rounds = round(min(most_rounds, max(budget // n_bags, 1)) * slowness)
+    n_rounds = given.get("n_estimators", 1 if facts.has_constant_target else most_rounds)
+    is_small = facts.n_rows <= _SMALL_ROWS
+    depth = given.get("max_depth", _SMALL_DEPTH if is_small else PLAIN["max_depth"])
     policy = "mixed" if n_bags > 1 else "oblivious" if size.n_bags == 1 else "depthwise"
+    policy = "oblivious" if is_small else policy
     return {
         "early_stopping": stops,
         "n_bags": n_bags,
+        "max_depth": depth,
         "validation_fraction": size.validation_fraction,
         "n_estimators": n_rounds,
-        "n_iter_no_change": size.n_iter_no_change,
+        "n_iter_no_change": round(size.n_iter_no_change * slowness**0.5),
         "learning_rate": min(max(rate, 8 / n_rounds), 0.5),
         "grow_policy": policy if depth and depth <= MAX_OBLIVIOUS_DEPTH else "depthwise",
         "l2_regularization": size.l2_regularization * min(facts.median_weight, 1e300),

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gbtrees.losses.base import Link
 from gbtrees.model.model import Model
 from gbtrees.ops.buckets import Array
 from gbtrees.training.booster import TRAIN, VALIDATION, Member, Progress, Stage
@@ -33,6 +34,16 @@ class Pace(NamedTuple):
         )
 
 
+class Stream(NamedTuple):
+    """What decides when a model tries to grow in a stream. The first three count rows."""
+
+    n_seen: int  # in the fit and since
+    n_tried: int  # that had been seen at the last attempt
+    n_to_wait: int  # after that, before any reason but a doubling of the rows counts
+    n_grown: int  # trees
+    usual_square: float  # of a row's gradient; 0 if it is unknown
+
+
 @dataclass(frozen=True, eq=False)
 class Fit:
     model: Model
@@ -47,6 +58,9 @@ class Fit:
     recent: Pace = Pace()  # noqa: RUF009
     has_offset: bool = False  # the training rows had offsets, which other rows then need too
     error_limits: ErrorLimits | None = None
+    stream: Stream | None = None
+    groups_copies: bool = False  # copies of a row were kept together, as a warm start must too
+    training_link: Link | None = None  # that a warm start goes on under, if totals were balanced
 
 
 class Round(NamedTuple):

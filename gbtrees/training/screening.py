@@ -11,6 +11,7 @@ from itertools import islice
 import numpy as np
 
 from gbtrees.data.bucketizer import Bucketizer
+from gbtrees.data.edges import has_far_values
 from gbtrees.data.features import Features
 from gbtrees.data.schema import Schema
 from gbtrees.data.table import Table
@@ -83,7 +84,8 @@ def _suspects(features: Features, table: Table, gains: Array) -> Array:
         kind, j, _ = features.definitions[feature]
         if kind != VALUE or features.schema.columns[j].kind != "number":
             return False
-        return len(np.unique(table.column(j))) > _DISTINCT_SHARE * table.n_rows
+        values = table.column(j)  # a few far ones may matter, though a probe would miss them
+        return len(np.unique(values)) > _DISTINCT_SHARE * len(values) and not has_far_values(values)
 
     weakest = np.argsort(gains, kind="stable")[:-1].tolist()
     return np.fromiter(islice((f for f in weakest if is_suspect(f)), _MOST_SUSPECTS), np.int64)

@@ -19,6 +19,7 @@ from gbtrees.data.slices import Slices
 from gbtrees.data.sparse import are_few
 from gbtrees.data.table import Table
 from gbtrees.ops.buckets import Array
+from gbtrees.ops.randomness import row_hashes
 from gbtrees.training.dataset import TINY_ROWS, Dataset
 
 Selection = Slices[Array | slice]  # some of each slice's rows; a slice object stands for all
@@ -29,11 +30,11 @@ _MOST_ROWS_FOR_KEPT_LEVELS = 400_000  # with more, the default recipe has only o
 class _Shape(NamedTuple):
     n_rows: int
     has_classes: bool
-    present: tuple[bool, ...]  # which of weights, groups and offsets
+    present: tuple[bool, ...]  # which of weights, groups, offsets and marks of repeats
 
 
 def _shape_of(part: Dataset) -> _Shape:
-    present = tuple(array is not None for array in part.per_row[1:])
+    present = tuple(array is not None for array in (*part.per_row[1:], part.is_repeat))
     return _Shape(len(part), part.y.dtype.kind == "i", present)
 
 
@@ -50,7 +51,7 @@ class Sliced:
         starts = accumulate(compress(sizes, sizes), initial=0)
         self.spans = self.parts.each(range(*ends) for ends in pairwise(starts))
         self.has_classes = shapes[0].has_classes
-        self.has_weights, self.has_groups, self.has_offsets = shapes[0].present
+        self.has_weights, self.has_groups, self.has_offsets, self._has_repeats = shapes[0].present
         self._levels: dict[tuple[int, ...], Levels] = {}
 
     @staticmethod
@@ -74,10 +75,9 @@ class Sliced:
 
     @cached_property
     def support_weights(self) -> Slices[Array] | None:
-        """As `Dataset.support_weights`. The copies that stand for a row's weight count once."""
-        if self.has_weights:
-            return self.parts.map(attrgetter("support_weights"))
-        return self.tables.map(_first_copies) if len(self) < TINY_ROWS else None
+        """As `Dataset.support_weights`."""
+        is_needed = self.has_weights or self._has_repeats
+        return self.parts.map(attrgetter("support_weights")) if is_needed else None
 
     @cached_property
     def stays_sparse(self) -> bool:
@@ -100,6 +100,12 @@ class Sliced:
         """About `size` of the rows, or all of them."""
         n_rows = len(self)
         return self.parts.map(lambda _, span: sample_of(n_rows, size, key, span), self.spans)
+
+    def sample_by_weight(self, size: int, key: int) -> Selection:
+        """As `sample_rows`, but a row of several times the mean weight comes that many times."""
+        if not self.has_weights:
+            return self.sample_rows(size, key)
+        return self.parts.map(_repeated_by_weight, self.spans, min(size / len(self), 1), key)
 
     def sample(self, size: int, key: int) -> "Sliced":
         return self if len(self) <= size else self.take(self.sample_rows(size, key))
@@ -136,8 +142,10 @@ class Sliced:
         return sum(sums) % 2**64
 
 
-def _first_copies(table: Table) -> Array:
-    return (np.diff(table.origins, prepend=-1) != 0).astype(np.float32)
+def _repeated_by_weight(part: Any, span: range, share: float, key: int) -> Array:
+    chances = row_hashes(key, len(span), span.start) / 2**32
+    counts = np.ceil(np.rint(part.weights).clip(1) * share - chances).astype(np.int64)
+    return np.repeat(np.arange(len(span)), counts)
 
 
 def _block_within(table: Table, span: range, rows: Array) -> Array:
@@ -173,7 +181,8 @@ def _count_copies(weights: Array) -> float:
 
 def _with_copies(part: Any) -> Dataset:
     copies = np.repeat(np.arange(len(part)), part.weights.astype(np.int64))
-    return replace(part, weights=None).take(copies)
+    is_repeat = np.diff(copies, prepend=-1) == 0
+    return replace(part.take(copies), weights=None, is_repeat=is_repeat)
 
 
 def _with_scaled_weights(part: Any, scale: float) -> Dataset:

@@ -7,14 +7,15 @@ from typing import Any
 import numpy as np
 
 from gbtrees.data.accepts import BOOLEAN, PENALTY, POSITIVE, check, integer
-from gbtrees.model.storage import model_from_data, model_to_data, take
+from gbtrees.losses.base import Link
+from gbtrees.model.storage import link_from_data, link_to_data, model_from_data, model_to_data, take
 from gbtrees.ops.buckets import Array
 from gbtrees.training.booster import CURVES, Progress
 from gbtrees.training.constraints import read_constraints
 from gbtrees.training.grower import MAX_LEAVES
 from gbtrees.training.parameters import AUTO, read_parameters
 from gbtrees.training.recipe import PLAIN
-from gbtrees.training.record import Fit, Pace
+from gbtrees.training.record import Fit, Pace, Stream
 from gbtrees.training.wild_targets import ErrorLimits
 
 
@@ -32,6 +33,9 @@ def fit_to_data(fit: Fit) -> tuple[dict[str, Any], dict[str, Array]]:
         "recent": fit.recent,
         "has_offset": fit.has_offset,
         "error_limits": fit.error_limits,
+        "stream": fit.stream,
+        "groups_copies": fit.groups_copies,
+        "training_link": fit.training_link and link_to_data(fit.training_link),
         "model": model_header,
     }
     return header, arrays | {f"history/{name}": curve for name, curve in fit.curves.items()}
@@ -64,8 +68,26 @@ def fit_from_data(header: Mapping[str, Any], arrays: Mapping[str, Array]) -> Fit
         recent=Pace(*(check("recent", value, PENALTY) for value in header["recent"])),
         has_offset=check("has_offset", header["has_offset"], BOOLEAN),
         error_limits=_read_error_limits(header["error_limits"]),
+        stream=None if header["stream"] is None else _read_stream(*header["stream"]),
+        groups_copies=check("groups_copies", header["groups_copies"], BOOLEAN),
+        training_link=_read_training_link(header["training_link"], model.link),
         progress=_read_progress(header["progress"], np.bincount(model.members, None, n_bags)),
     )
+
+
+def _read_stream(*numbers: Any) -> Stream:
+    n_seen, n_tried, n_to_wait, n_grown = (
+        check("a count", n, integer(0, 2**62)) for n in numbers[:-1]
+    )
+    return Stream(n_seen, n_tried, n_to_wait, n_grown, check("a square", numbers[-1], PENALTY))
+
+
+def _read_training_link(entry: Any, corrected: Link) -> Link | None:
+    if entry is None:
+        return None
+    if (link := link_from_data(entry)).base.shape != corrected.base.shape:
+        raise ValueError("its two links differ in length")
+    return link
 
 
 def _read_error_limits(entries: Any) -> ErrorLimits | None:

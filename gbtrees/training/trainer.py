@@ -16,11 +16,12 @@ from gbtrees.ops.buckets import Array, Buckets
 from gbtrees.ops.growth import Growth
 from gbtrees.ops.randomness import derive_key
 from gbtrees.ops.threads import parallel_map
-from gbtrees.training.booster import Member, Schedule, Stage, boost
+from gbtrees.training.booster import Booster, Member, Schedule, Stage, run_together
 from gbtrees.training.dataset import TINY_ROWS, Dataset
 from gbtrees.training.featurizer import Featurizer, keeps_sparse
 from gbtrees.training.folds import Deal
 from gbtrees.training.grower import TreeRule, new_growth
+from gbtrees.training.output_stopping import MOST_VALUES, OutputStopping, stops_apart
 from gbtrees.training.parameters import Parameters
 from gbtrees.training.recipe import Style
 from gbtrees.training.sliced import Selection, Sliced
@@ -53,6 +54,8 @@ class Trainer:
         self, members: list[Member], features: Features, hook: Hook | None = None
     ) -> list[Features]:
         """Boost all `members`, and return `features` as each one's own rows give them."""
+        if self._stops_together:
+            return self._train_together(members, features, hook or (lambda number, stage: False))
         n_threads = self.featurizer.n_threads
         n_at_once = min(n_threads, len(members)) if self.backend.trains_members_at_once else 1
         abandoned, stopped = threading.Event(), threading.Event()
@@ -93,23 +96,55 @@ class Trainer:
         notify: Callable[[Stage], bool],
     ) -> Features:
         """Boost one member, and return `features` as its own rows give them."""
+        own, booster = self._prepare(number, member, features, n_threads, notify)
+        if booster is not None:
+            booster.run()
+        return own
+
+    @property
+    def _stops_together(self) -> bool:
+        holds_out = self.deal is not None and not self.featurizer.is_frozen
+        return self.style.stops_together and holds_out and not self._stops_outputs_apart
+
+    def _train_together(
+        self, members: list[Member], features: Features, hook: Hook
+    ) -> list[Features]:
+        prepared = [
+            self._prepare(number, member, features, 1, partial(hook, number))
+            for number, member in enumerate(members)
+        ]
+        boosters = [booster for _, booster in prepared if booster is not None]
+        run_together(
+            boosters, members, self.parameters.n_estimators, self.parameters.n_iter_no_change
+        )
+        return [own for own, _ in prepared]
+
+    def _prepare(
+        self,
+        number: int,
+        member: Member,
+        features: Features,
+        n_threads: int,
+        notify: Callable[[Stage], bool],
+    ) -> tuple[Features, Booster | None]:
+        """Return a member's own features, and its booster unless it is finished."""
         key = derive_key(derive_key(self.featurizer.key, "members"), number)
         chosen, held_out = self._deal_rows(number)
         training = self.featurizer.data.take(chosen)
         featurizer = replace(self.featurizer, n_threads=n_threads)
         buckets, own = featurizer.member_buckets(features, training, chosen, key)
         if member.progress is not None and member.progress.is_done:
-            return own
+            return own, None
 
         rule, is_sparse = self._rule(number, features), keeps_sparse(features, training)
         growth = new_growth(rule, len(training), features.n_buckets, is_sparse)
         rows, held_rows = self._hold(training, buckets, n_threads, growth), None
         if held_out is not None:
             held_rows = self._hold(held_out, featurizer.buckets(own, held_out), n_threads)
-        notify("member begins")
-        boost(member, rows, held_rows, growth, rule, self._schedule(key, held_out), notify)
-        notify("member ends")
-        return own
+        schedule = self._schedule(key, held_out)
+        if held_out is not None and self._stops_outputs_apart:
+            schedule = replace(schedule, outputs=self._output_stopping(featurizer, own, held_out))
+        return own, Booster(member, rows, held_rows, growth, rule, schedule, notify)
 
     def _schedule(self, key: int, held_out: Sliced | None) -> Schedule:
         parameters, loss, scorer = self.parameters, self.featurizer.loss, self.scorer
@@ -124,7 +159,27 @@ class Trainer:
             if scorer is None or held_out is None
             else scorer(held_out.gather(), self.link),
             replays=loss.is_path_dependent,
+            breaks_ties=self.style.breaks_ties,
         )
+
+    @property
+    def _stops_outputs_apart(self) -> bool:
+        stops = self.style.stops_outputs_apart and self.parameters.early_stopping
+        return (
+            stops
+            and self.scorer is None
+            and stops_apart(self.featurizer.loss, self.link, len(self.featurizer.data))
+        )
+
+    def _output_stopping(
+        self, featurizer: Featurizer, features: Features, held_out: Sliced
+    ) -> OutputStopping:
+        rows = held_out.sample(
+            max(MOST_VALUES // len(self.link.base), 500), featurizer.key
+        ).gather()
+        (buckets,) = featurizer.buckets(features, Sliced.of(rows)).items.values()
+        patience = self.parameters.n_iter_no_change
+        return OutputStopping(rows, buckets, self.link, featurizer.loss, patience)
 
     def _deal_rows(self, number: int) -> tuple[Selection, Sliced | None]:
         """The rows that a member trains on, and its held-out data."""
@@ -154,6 +209,7 @@ class Trainer:
     def _rule(self, number: int, features: Features) -> TreeRule:
         parameters, data, loss = self.parameters, self.featurizer.data, self.featurizer.loss
         policy, pools = parameters.grow_policy, len(self.link.base) > self.style.max_unpooled_logits
+        pools |= self._stops_outputs_apart and len(self.link.base) > 2  # so that they can drop out
         return TreeRule(
             n_logits=len(self.link.base),
             pools_logits=pools,

@@ -190,16 +190,6 @@ def test_counts_that_tie_with_a_bound_are_inside_it():
         assert inside(model.predict_interval(X), held).mean() >= 0.9
 
 
-def test_the_advice_for_a_small_table_gives_it_intervals():
-    X, y = numbers(2000)
-    with pytest.raises(
-        ValueError, match=r"early_stopping=True.*n_bags=5 and validation_fraction=0\.2"
-    ):
-        quick().fit(X[:60], y[:60]).predict_interval(X)
-    model = quick(early_stopping=True, n_bags=5, validation_fraction=0.2).fit(X[:60], y[:60])
-    assert inside(model.predict_interval(X[60:]), y[60:]).mean() == pytest.approx(0.9, abs=0.08)
-
-
 @pytest.mark.parametrize("n_groups", [3, 7])
 def test_a_few_large_groups_still_give_intervals(n_groups):
     X, y = numbers(900)
@@ -288,10 +278,10 @@ def test_multilabel_sets_hold_all_of_a_rows_labels():
 
 @pytest.mark.parametrize("n_rows", [9, 19, 1000, 20_000])
 def test_the_bound_is_the_conformal_rank_or_just_above(n_rows):
-    scores = Scores.of(np.arange(n_rows, 0, -1.0)[:, None])
+    scores = Scores.of(np.arange(n_rows, 0, -1.0))
     for percent in (1, 50, 80, 90):
         rank = -(-(n_rows + 1) * percent // 100)
-        assert rank <= scores.bound(percent / 100)[0] <= rank + n_rows // 399
+        assert rank <= scores.bound(percent / 100) <= rank + n_rows // 399
 
 
 @pytest.mark.parametrize("task", ["regression", "multiclass"])

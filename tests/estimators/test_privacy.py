@@ -76,7 +76,12 @@ def test_every_stored_statistic_has_two_rows_also_after_updates():
     table = model._read(X).block(slice(None))
     for encoder in features.encoders:
         keys = codes_of(features, encoder).T
-        n_rows = np.array([(key == table[list(encoder.columns)].T).all(1).sum() for key in keys])
+        rows = table[list(encoder.columns)].T
+        # The key of a blank that was never seen stands for all of that column's levels.
+        covers = (keys == -1) & ~(rows == -1).any(axis=0)
+        n_rows = np.array(
+            [((rows == k) | c).all(1).sum() for k, c in zip(keys, covers, strict=True)]
+        )
         differs = (encoder.statistics[:, :-1] != encoder.statistics[:, -1:]).any(axis=0)
         assert n_rows[differs | (encoder.counts > 0)].min() >= 2
 

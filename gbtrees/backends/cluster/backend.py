@@ -54,9 +54,9 @@ class Session:
             return ClusterRows(data, loss, growth)
         return ServedRows(data, loss, growth, self.servers)
 
-    def leaf_table(self, trees: Trees, accumulators: Array) -> LeafTable:
+    def leaf_table(self, trees: Trees, accumulators: Array, n_threads: int) -> LeafTable:
         if not len(self.servers):
-            return LocalLeafTable(trees, accumulators)
+            return LocalLeafTable(trees, accumulators, n_threads)
         return ServedLeafTable(self.servers, trees, accumulators)
 
     def for_probes(self) -> Backend:

@@ -33,7 +33,7 @@ class DeviceBackend:
     def rows(self, data: RowData, loss: Loss, n_threads: int, growth: Growth | None = None) -> Rows:
         return DeviceRows(self._state, data, loss, growth)
 
-    def leaf_table(self, trees: Trees, accumulators: Array) -> DeviceLeafTable:
+    def leaf_table(self, trees: Trees, accumulators: Array, n_threads: int) -> DeviceLeafTable:
         return DeviceLeafTable(self._state, trees, accumulators)
 
     def for_probes(self) -> "DeviceBackend":

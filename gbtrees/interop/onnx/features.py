@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from gbtrees.data.encoders import key_factors
-from gbtrees.data.features import Features
+from gbtrees.data.features import DONOR, INTERCEPT, SLOPE, Features
 from gbtrees.interop.onnx.graph import Tensor, concatenate
 from gbtrees.interop.onnx.trees import Inputs, add_trees, search_trees
 from gbtrees.ops import features as kinds
@@ -22,7 +22,7 @@ def compute_inputs(columns: Tensor, features: Features, tested: Array) -> Inputs
     scores, direct = tested[is_score], tested[~is_score]
     if len(scores):
         direct = np.union1d(np.arange(len(features.term_starts) - 1), direct)
-    groups = _group(features, direct)
+    groups, columns = _group(features, direct), _imputed(columns, features)
     parts = [_compute(columns, features, features.definitions[group]) for group in groups]
     places = np.zeros(len(features), np.int64)
     places[np.concatenate([*groups, scores])] = np.arange(len(direct) + len(scores))
@@ -32,6 +32,17 @@ def compute_inputs(columns: Tensor, features: Features, tested: Array) -> Inputs
         sums = add_trees(inputs, search_trees(features, terms), np.zeros(len(scores)))
         inputs = Inputs(concatenate([inputs.values, sums], axis=1), places, features)
     return inputs
+
+
+def _imputed(columns: Tensor, features: Features) -> Tensor:
+    if not len(features.imputed_columns):
+        return columns
+    donors, slopes, intercepts = features.fills[:, [DONOR, SLOPE, INTERCEPT]].T
+    return _filled(columns, columns.take(donors.astype(np.int64), axis=1) * slopes + intercepts)
+
+
+def _filled(values: Tensor, fills: Tensor | Array) -> Tensor:
+    return values.put(values.apply("IsNaN", dtype=bool), fills)
 
 
 def _group(features: Features, wanted: Array) -> list[list[int]]:
@@ -97,7 +108,9 @@ def _calendar_part(seconds: Tensor, part: int) -> Tensor:
 def _pairs(
     operator: str, columns: Tensor, features: Features, firsts: Array, seconds: Array
 ) -> Tensor:
-    left, right = columns.take(firsts, axis=1), columns.take(seconds, axis=1)
+    fills = features.formulas.fills
+    left = _filled(columns.take(firsts, axis=1), fills[firsts, 0])
+    right = _filled(columns.take(seconds, axis=1), fills[seconds, int(operator == "Div")])
     if operator == "Div":  # -0.0 is zero too, and an optimiser would drop a `+ 0.0`
         right = right.put(right.equals(0), 0)
     return left.apply(operator, right)

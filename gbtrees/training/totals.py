@@ -1,0 +1,39 @@
+"""Making the predictions of a log link add up to the total of the targets.
+
+A Tweedie or gamma loss does not balance the two, and early stopping and averaging logarithms both
+leave the predictions short. So the base logits of the finished bag are moved.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy import special
+
+from gbtrees.data.reductions import mean_over
+from gbtrees.ops.buckets import Array
+from gbtrees.training.held_out import HeldOut
+from gbtrees.training.record import Fit
+from gbtrees.training.sliced import Sliced
+
+_SAMPLE_ROWS = 200_000
+_STEPS = 4096  # a shift is rounded, which hides the last bits that differ between machines
+
+
+def balance_totals(
+    fit: Fit, data: Sliced, held_out: HeldOut | None, n_threads: int
+) -> tuple[Fit, HeldOut | None]:
+    """Return `fit`, balanced on its training rows, and `held_out` as it is then predicted."""
+    model, link, sample = fit.model, fit.model.link, data.sample(_SAMPLE_ROWS, fit.seed).gather()
+    raw = link.raw(model.predictor.logits(sample.table, n_threads), sample.offsets)
+    weights = None if sample.weights is None else sample.weights[:, None] / sample.weights.mean()
+    predicted = special.logsumexp(raw, axis=0, b=weights) - np.log(len(raw))
+    actual = [mean_over(data.y.map(_column, k), data.weights) for k in range(raw.shape[1])]
+    shifts = np.log(actual, out=predicted.copy(), where=np.greater(actual, 0)) - predicted
+    shifts = np.rint(shifts * _STEPS) / _STEPS
+    model = replace(model, link=link._replace(base=(link.base + shifts).astype(np.float32)))
+    held_out = held_out and held_out._replace(raw=held_out.raw + shifts)
+    return replace(fit, model=model, training_link=link), held_out
+
+
+def _column(y: Array, k: int) -> Array:
+    return y.reshape(len(y), -1)[:, k]
