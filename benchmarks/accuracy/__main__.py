@@ -36,6 +36,7 @@ def make_parser() -> argparse.ArgumentParser:
     add("--run", nargs="*", choices=PEERS, help="peers to fit (without a suite: catboost lightgbm)")
     add("--seeds", nargs="+", type=int, default=[0, 1, 2], help="above 20,000 rows, the first only")
     add("--tables", nargs="+", help="only the tables of these names")
+    add("--rows", type=int, help="train on only so many rows; the peers are then fitted too")
     add("--set", nargs="+", action="extend", type=parse_setting, default=[], metavar="NAME=VALUE")
     add("--useless-columns", action="store_true", help="the cost of an id or a noise column")
     add("--parts", action="store_true", help="what each part of the default recipe is worth")
@@ -68,7 +69,8 @@ def choose_contenders(options: argparse.Namespace) -> dict[str, Contender]:
         contenders |= PARTS
     peers = options.run
     if peers is None:
-        peers = [] if options.suite or len(contenders) > 1 else ["catboost", "lightgbm"]
+        is_recorded = options.suite and not options.rows
+        peers = [] if is_recorded or len(contenders) > 1 else ["catboost", "lightgbm"]
     return contenders | {peer: Contender(peer) for peer in peers}
 
 
@@ -86,8 +88,8 @@ def main(arguments: list[str] | None = None) -> None:
     tables = load_tables(options)
     machine = describe_machine([c.library for c in contenders.values()], options.threads)
     print_machine(machine)
-    runs = timed = run_protocol(tables, contenders, options.seeds, options.threads)
-    if options.suite and not (options.useless_columns or options.parts):
+    runs = timed = run_protocol(tables, contenders, options.seeds, options.threads, options.rows)
+    if options.suite and not (options.useless_columns or options.parts or options.rows):
         runs = add_recorded(runs, read_baselines(options.suite))
     variants = {*ALTERATIONS, *PARTS}
     others = [name for name in runs["library"].unique() if name != "gbtrees"]

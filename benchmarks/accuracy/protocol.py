@@ -5,9 +5,10 @@ Its result is a frame of runs, with the columns `table`, `seed`, `library`, `los
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from benchmarks.libraries import make_model, prepare
@@ -29,18 +30,25 @@ class Contender:
 
 
 def run_protocol(
-    tables: Iterable[Table], contenders: Mapping[str, Contender], seeds: Sequence[int], threads: int
+    tables: Iterable[Table],
+    contenders: Mapping[str, Contender],
+    seeds: Sequence[int],
+    threads: int,
+    n_rows: int | None = None,
 ) -> pd.DataFrame:
-    """The contenders take turns on each split, so a slow spell of the machine hits them alike."""
+    """The contenders take turns on each split, so a slow spell of the machine hits them alike.
+
+    With `n_rows`, they train on only so many of the rows.
+    """
     for library in {contender.library for contender in contenders.values()}:
         _fit(Contender(library), make_dense(400, 5, "binary"), 0, threads)  # loads its code
     runs = []
     for table in tables:
-        for seed in seeds if len(table) <= _MOST_ROWS_FOR_ALL_SEEDS else seeds[:1]:
+        for seed in seeds if (n_rows or len(table)) <= _MOST_ROWS_FOR_ALL_SEEDS else seeds[:1]:
             for name, contender in contenders.items():
-                fit = _fit(contender, table, seed, threads)
+                fit = _fit(contender, table, seed, threads, n_rows)
                 if fit.compiled:
-                    fit = _fit(contender, table, seed, threads)
+                    fit = _fit(contender, table, seed, threads, n_rows)
                 progress(
                     f"{table.name}, seed {seed}, {name}: {fit.loss:.5g} in {fit.seconds:.2f} s"
                 )
@@ -57,8 +65,21 @@ def add_recorded(runs: pd.DataFrame, baselines: pd.DataFrame) -> pd.DataFrame:
     return pd.concat([runs, recorded[seeds_recorded == seeds_run]], ignore_index=True)
 
 
-def _fit(contender: Contender, table: Table, seed: int, threads: int) -> Fit:
+def _fit(
+    contender: Contender, table: Table, seed: int, threads: int, n_rows: int | None = None
+) -> Fit:
     train, test = prepare(contender.library, contender.alter(table)).split(seed)
+    train = train if n_rows is None else _first_rows(train, n_rows)
     model = make_model(contender.library, train, threads, seed, **contender.settings)
     with contender.context():
         return measure_fit(model, train, test, threads)
+
+
+def _first_rows(table: Table, n_rows: int) -> Table:
+    """Return the first row of each class, and then the first of the others."""
+    order = np.arange(len(table))
+    if table.task != "regression":
+        firsts = np.unique(table.y, return_index=True)[1]
+        order = np.r_[firsts, np.setdiff1d(order, firsts)]
+    rows = np.sort(order[:n_rows])
+    return replace(table, X=table.X.take(rows, axis=0), y=table.y[rows])

@@ -21,8 +21,8 @@ def measure_intervals(
     peer = lightgbm_intervals(table, coverage, seed, threads)
     width, peer_width = np.diff(own).mean(), np.diff(peer).mean()
     return {
-        "coverage": _share_inside(own, test.y),
-        "LightGBM's coverage": _share_inside(peer, test.y),
+        "coverage": share_inside(own, test.y),
+        "LightGBM's coverage": share_inside(peer, test.y),
         "width": width,
         "LightGBM's width": peer_width,
         "width / LightGBM's": width / peer_width,
@@ -55,5 +55,5 @@ def lightgbm_intervals(table: Table, coverage: float, seed: int, threads: int) -
     return np.column_stack([low.predict(test.X) - margin, high.predict(test.X) + margin])
 
 
-def _share_inside(intervals: np.ndarray, y: np.ndarray) -> float:
+def share_inside(intervals: np.ndarray, y: np.ndarray) -> float:
     return float(((intervals[:, 0] <= y) & (y <= intervals[:, 1])).mean())

@@ -215,7 +215,9 @@ def _check_numbers(model: Model) -> None:
         is_sound = weights.min() >= _FLOAT32.smallest_normal and weights.max() <= _FLOAT32.max
         _require(is_sound, "a tree's weight is not positive and finite")
     _require(model.accumulators.min() > 0, "an accumulator is not positive")
-    largest = float(abs(model.trees.values).max()) * float(model.trees.weights.max())
+    largest = float(abs(model.trees.values).max()) * max(
+        float(model.trees.weights.max()), float(model.rates.max())
+    )
     _require(largest < LARGEST_LEAF, "a leaf is infinite, or nearly so")
     _require(model.covers.min() >= 0, "a node has a negative number of rows")
 

@@ -101,7 +101,9 @@ def _first_probes(prober: Trainer, features: Features, least_gain: float) -> tup
     n_free = sum(constraints.may_combine([j]) for j in used.tolist())
     if n_free < 2 or len(features) > _MAX_SCORE_INPUTS or constraints.groups:
         return plain, plain
-    scored = _probe(prober, prober.featurizer.add_scores(features))
+    if (with_scores := prober.featurizer.add_scores(features)) is features:
+        return plain, plain
+    scored = _probe(prober, with_scores)
     return plain, scored if scored.beats(plain, least_gain) else plain
 
 

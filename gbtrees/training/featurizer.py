@@ -36,6 +36,7 @@ Combination = tuple[int, ...]  # of category columns
 
 _MAX_INDICATED_LEVELS = 6
 _RARE_ROWS = 4
+_MOST_ROWS_PER_SCORE = 10
 _COARSE_BINS = 63  # for statistics, and for the scores of many classes: more only cost time
 
 
@@ -93,12 +94,18 @@ class Featurizer:
         )
 
     def add_scores(self, features: Features) -> Features:
-        """Add ridge scores that read all of `features`."""
+        """Add ridge scores that read all of `features`, unless the rows have few distinct ones.
+
+        Trees would then single out a kind of row by its exact score, which differs a little
+        between the fit of each member and the final one.
+        """
         data = self.data.take(self._sampled_rows)
         buckets = self._training_buckets(features, data, self._sampled_rows, self.key)[0]
         starts = np.cumsum([0, *features.n_buckets], dtype=np.int64)
         terms = self._fit_terms(features, data, buckets, len(features))[0]
         values = buckets.join(ridge.scores_of, starts, terms, axis=1)
+        if len(np.unique(values[0])) * _MOST_ROWS_PER_SCORE < len(data):
+            return features
         max_bins = self.max_bins if len(terms) == 1 else min(self.max_bins, _COARSE_BINS)
         return append_features(
             replace(features, term_starts=starts, terms=terms),
@@ -147,7 +154,8 @@ class Featurizer:
                 # Held-out rows must learn no more from a single row than new rows will.
                 if features.schema.columns[encoder.columns[0]].vocabulary != "exact":
                     shares = _without_own_row(encoder, len(self.data))
-                    theirs.statistics[COUNT] = shares
+                    if len(data) < len(self.data):  # the shares count the held-out rows too
+                        theirs.statistics[COUNT] = shares
                     is_supported = levels.supported(data.support_weights)
                     theirs = encoders.pool_unsupported(theirs, is_supported, unseen)
                 own.append(theirs)

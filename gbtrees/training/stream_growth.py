@@ -167,6 +167,8 @@ def _new_buckets(
         if kind in (VALUE, CALENDAR):
             old.setdefault((kind, j, part), []).append(features.edges_of(f))
     for j, column in enumerate(features.schema.columns):
+        if column.kind == "number" and not column.is_id:  # it may have been screened out
+            old.setdefault((VALUE, j, 0), [np.empty(0)])
         has_parts = fit.parameters.derived_features and fit.constraints.may_combine([j])
         for part in CALENDAR_PARTS if has_parts and column.kind == "datetime" else ():
             old.setdefault((CALENDAR, j, part), [np.empty(0)])

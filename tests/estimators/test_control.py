@@ -41,7 +41,10 @@ def test_a_scorer_decides_where_to_stop(kind, scoring):
     model.fit(X[:200], y[:200], X_val=X[200:], y_val=y[200:])
     scores = model.history_["score"]
     assert model.n_iter_ == scores.argmax() + 1
-    assert len(scores) - 4 == max(model.n_iter_, model.history_["validation"].argmin() + 1)
+    assert (
+        len(scores) - 4
+        == model.n_iter_ + model.history_["validation"][model.n_iter_ - 1 :].argmin()
+    )
     assert_allclose(scores.max(), metrics.check_scoring(model, scoring)(model, X[200:], y[200:]))
 
 

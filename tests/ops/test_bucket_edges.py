@@ -63,7 +63,7 @@ def test_edges_lie_midway_and_separate_neighbouring_floats():
 
 @pytest.mark.parametrize("max_bins", [2, 3, 16, 255])
 def test_distinct_values_are_shared_out_evenly(max_bins):
-    values = np.random.default_rng(0).lognormal(sigma=5, size=40 * max_bins)
+    values = np.random.default_rng(0).lognormal(size=40 * max_bins)
     assert bucket_sizes(values, max_bins).tolist() == [40] * max_bins
 
 

@@ -87,6 +87,13 @@ def test_accuracy_compares_with_recorded_and_live_peers(suite, capsys):
     assert "| speed-up, gbtrees / sklearn_hgb |" in report
 
 
+def test_a_cut_table_is_not_compared_with_losses_recorded_on_the_whole(suite, capsys):
+    accuracy.main([*suite, "--rows", "40", "--run", "sklearn_hgb"])
+    report = capsys.readouterr().out
+    assert "| gbtrees / sklearn_hgb |" in report
+    assert "catboost" not in report
+
+
 def test_accuracy_measures_useless_columns(suite, capsys):
     accuracy.main([*suite, "--useless-columns"])
     assert "| text id / gbtrees |" in capsys.readouterr().out

@@ -59,9 +59,8 @@ def test_rows_that_coincide_are_not_copies():
     grid = rng.integers(0, 6, (3000, 2))
     for table, y in [(flags, hidden[:, 0] + rng.normal(size=3000) > 0), (grid, grid.sum(1) % 3)]:
         assert not groups_copies(GBTreesClassifier(n_estimators=5).fit(table, y))
-    assert (
-        GBTreesRegressor().fit(grid, np.sin(grid.prod(1))).score(grid, np.sin(grid.prod(1))) > 0.99
-    )
+    y = np.sin(grid.prod(axis=1))
+    assert GBTreesRegressor().fit(grid, y).score(grid, y) > 0.99
 
 
 def test_copies_do_not_get_an_id_or_a_rare_level_stored():
