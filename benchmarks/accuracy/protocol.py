@@ -17,6 +17,7 @@ from benchmarks.report import progress
 from datasets import Table, make_dense
 
 _MOST_ROWS_FOR_ALL_SEEDS = 20_000
+_TEST_ROWS_OF_A_CUT_TABLE = 3_000
 
 
 @dataclass(frozen=True)
@@ -69,7 +70,8 @@ def _fit(
     contender: Contender, table: Table, seed: int, threads: int, n_rows: int | None = None
 ) -> Fit:
     train, test = prepare(contender.library, contender.alter(table)).split(seed)
-    train = train if n_rows is None else _first_rows(train, n_rows)
+    if n_rows is not None:
+        train, test = _first_rows(train, n_rows), test[:_TEST_ROWS_OF_A_CUT_TABLE]
     model = make_model(contender.library, train, threads, seed, **contender.settings)
     with contender.context():
         return measure_fit(model, train, test, threads)
