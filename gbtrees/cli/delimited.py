@@ -1,11 +1,10 @@
 """The cells of delimited text, all still text: its separator, its header and its rows."""
 
 import csv
-import io
 import re
 from collections.abc import Collection, Iterator
 from functools import reduce
-from itertools import islice
+from itertools import compress, islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,10 +14,13 @@ import pyarrow.csv
 
 from gbtrees.cli.levels import folded
 from gbtrees.cli.messages import counted
+from gbtrees.cli.quotes import continued_lines, count_lines
+from gbtrees.data.parsing.texts import trimmed
 
 _SEPARATORS = ",\t;|"
 _HEAD_RECORDS, _HEAD_BYTES = 60, 2**21  # the header is looked for within both
 _MAX_HEADER_BYTES, _MAX_LINE_BYTES, _MAX_COLUMNS = 2**20, 2**24, 2**17
+_LONG_CELL = f"A cell is longer than the limit of {_MAX_LINE_BYTES >> 20} MiB."
 _LONE_EMPTY_CELL = re.compile(rb'^""(?=\r?$)', re.MULTILINE)
 _LINE_END = re.compile(rb"[\r\n]")
 _LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
@@ -54,11 +56,7 @@ def read_cells(
     _check_header(header, sum(lengths[header.first_line - 1 :]), start)
     if width == 1:  # writers quote a lone empty cell, to tell its row from a blank line
         data = data[:start] + _LONE_EMPTY_CELL.sub(b"<NA>", data[start:])
-    table = _read_regular(data, start, separator, width)
-    if table is None:
-        table, lines = _read_irregular(data[start:].decode(), separator, header)
-    else:
-        lines = np.arange(len(table)) + header.last_line + 1
+    table, lines = _read_rows(_without_alignment(data[start:], separator, width), separator, header)
     columns = [trimmed(c) if _may_have_spaces(c) else c for c in table.columns]
     names = [name.strip() for name in header.cells]
     triples = zip(header.cells, table.columns, columns, strict=True)
@@ -92,7 +90,7 @@ def _check_line_lengths(data: bytes) -> None:
         stop = start + _MAX_LINE_BYTES + 1
         end = max(data.rfind(b"\n", start, stop), data.rfind(b"\r", start, stop))
         if end < 0:
-            raise ValueError(_long_row(_count_lines(data[: start + 1], 0)))
+            raise ValueError(_long_row(count_lines(data[: start + 1])))
         start = end + 1
 
 
@@ -126,21 +124,15 @@ def _may_have_spaces(texts: pa.ChunkedArray) -> bool:
     return any(content.min(initial=127) < ord("!") for content in contents)
 
 
-def trimmed(texts: pa.ChunkedArray) -> pa.ChunkedArray:
-    texts = pc.utf8_trim_whitespace(texts)
-    is_empty = pc.equal(texts, "")
-    return pc.if_else(is_empty, None, texts) if pc.any(is_empty).as_py() else texts
-
-
-def _records(text: str, separator: str, lines_above: int = 0) -> Iterator[_Record]:
+def _records(text: str, separator: str) -> Iterator[_Record]:
     """Yield every record, blank ones too. Spaces before cells stay, unless one hides a quote."""
     lines = (match[0] for match in _LINE.finditer(text))
     skips = separator == " " or re.search(rf'(^|[{re.escape(separator)}\r\n]) +"', text) is not None
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=skips)
-    last = lines_above
+    last = 0
     try:
         for cells in reader:
-            first, last = last + 1, lines_above + reader.line_num
+            first, last = last + 1, reader.line_num
             yield _Record(first, last, cells)
     except csv.Error:
         raise ValueError(_long_row(last + 1)) from None
@@ -173,74 +165,90 @@ def _has_only_spaces(record: _Record) -> bool:
     return set("".join(record.cells)).isdisjoint(_SEPARATORS)
 
 
-def _read_regular(data: bytes, start: int, separator: str, width: int) -> pa.Table | None:
-    """The table if every line is one row, which is the usual case and the quick one."""
-    has_quotes = data.find(b'"', start) >= 0
-    if has_quotes and any(data.find(f'{s} "'.encode(), start) >= 0 for s in (separator, " ")):
-        return None  # Arrow would not see a quote after a space
+def _without_alignment(body: bytes, separator: str, width: int) -> bytes:
+    """Remove the spaces that would hide a quote from Arrow, or make empty cells between others."""
+    quoted, mark = rb'("[^"]*(?:""[^"]*)*")', re.escape(separator.encode())
+    if separator == " ":
+        head = re.sub(quoted, b"x", body[:_HEAD_BYTES]).splitlines()
+        is_aligned = any(line.count(b" ") >= width for line in head)
+        return re.sub(quoted + rb"|(?<![^ \r\n]) +", rb"\1", body) if is_aligned else body
+    if b'"' in body and b' "' in body:
+        return re.sub(rb"(?<![^%b\r\n]) *%b" % (mark, quoted), rb"\1", body)
+    return body
+
+
+def _read_rows(body: bytes, separator: str, header: _Record) -> tuple[pa.Table, np.ndarray]:
+    """Return the table, in which a blank line is a row of nulls, and the line of each row."""
+    names, uneven = list(map(str, range(len(header.cells)))), {}
+
+    def set_aside(row: Any) -> str:
+        uneven[row.number - 1] = next(csv.reader([row.text], delimiter=separator))
+        return "skip"
+
     try:
-        # Blocks that stay in the cache are parsed twice as fast.
-        table = _parse(memoryview(data)[start:], separator, width, has_quotes, 2**20)
+        table = pyarrow.csv.read_csv(
+            pa.BufferReader(body or b"\n"),
+            pyarrow.csv.ReadOptions(
+                use_threads=False, block_size=_MAX_LINE_BYTES + 2, column_names=names
+            ),
+            pyarrow.csv.ParseOptions(
+                delimiter=separator,
+                newlines_in_values=b'"' in body,
+                ignore_empty_lines=False,
+                invalid_row_handler=set_aside,
+            ),
+            pyarrow.csv.ConvertOptions(
+                check_utf8=False,
+                column_types=dict.fromkeys(names, pa.string()),
+                null_values=[""],
+                strings_can_be_null=True,
+            ),
+        )
     except pa.ArrowInvalid:
-        return None
-    return None if has_quotes and len(table) != _count_lines(data, start) else table
+        continued_lines(body, separator, len(names), header.last_line, 0)
+        raise ValueError(_LONG_CELL) from None
+    if b'"' in body and max(map(_longest, table.columns)) > _MAX_LINE_BYTES:
+        raise ValueError(_LONG_CELL)
+    n_rows = len(table) + len(uneven)
+    continued = continued_lines(body, separator, len(names), header.last_line, n_rows)
+    lines = np.delete(np.arange(n_rows + len(continued)), continued) + header.last_line + 1
+    return _with_uneven_rows(table, uneven, lines, header, separator) if uneven else table, lines
 
 
-def _count_lines(data: bytes, start: int) -> int:
-    n_ends = data.count(b"\n", start)
-    if b"\r" in data:
-        n_ends += data.count(b"\r", start) - data.count(b"\r\n", start)
-    return n_ends + (data[-1] not in b"\r\n")
+def _longest(texts: pa.ChunkedArray) -> int:
+    return pc.max(pc.binary_length(texts)).as_py() or 0
 
 
-def _parse(body: Any, separator: str, width: int, has_quotes: bool, block_bytes: int) -> pa.Table:
-    """A blank line gives a row of nulls. No row may be longer than `block_bytes`."""
-    names = list(map(str, range(width)))
-    return pyarrow.csv.read_csv(
-        pa.BufferReader(body),
-        pyarrow.csv.ReadOptions(
-            column_names=names, block_size=max(block_bytes, min(width * 2**12, 2**27))
-        ),
-        pyarrow.csv.ParseOptions(
-            delimiter=separator, newlines_in_values=has_quotes, ignore_empty_lines=False
-        ),
-        pyarrow.csv.ConvertOptions(
-            check_utf8=False,
-            column_types=dict.fromkeys(names, pa.string()),
-            null_values=[""],
-            strings_can_be_null=True,
-        ),
+def _with_uneven_rows(
+    table: pa.Table,
+    uneven: dict[int, list[str]],
+    lines: np.ndarray,
+    header: _Record,
+    separator: str,
+) -> pa.Table:
+    """Put back the rows that have more or fewer cells than the header, if those cells are empty.
+
+    Spreadsheets leave out empty cells at the end of a row. So a row may stop before columns that
+    are mostly empty. Otherwise it has lost a cell, and nothing tells which.
+    """
+    width, places = table.num_columns, np.array([*uneven])
+    rows = (
+        [cell or None for cell in cells[:width]] + [None] * (width - len(cells))
+        for cells in uneven.values()
     )
-
-
-def _read_irregular(body: str, separator: str, header: _Record) -> tuple[pa.Table, np.ndarray]:
-    """The table, by way of rows written again at the header's width, and the line of each."""
-    width = len(header.cells)
-    n_named = max(j for j, name in enumerate(header.cells, 1) if name.strip())
-    tidy, lines = io.StringIO(), []
-    writer = csv.writer(tidy, delimiter=separator)
-    file_lines = None
-    for record in _records(body, separator, header.last_line):
-        first, last, cells = record
-        if last > first:
-            file_lines = file_lines or [""] * (header.last_line + 1) + _LINE.findall(body)
-            _require_closed_quotes(file_lines[first : last + 1], separator, first)
-        if _is_filled(record) and (len(cells) < n_named or any(map(str.strip, cells[width:]))):
+    added = pa.table(
+        [pa.array(own, pa.string()) for own in zip(*rows, strict=True)], table.schema.names
+    )
+    order = np.append(np.delete(np.arange(len(lines)), places), places)
+    table = pa.concat_tables([table, added]).take(np.argsort(order))
+    is_filled = [any(map(str.strip, cells)) for cells in uneven.values()]
+    n_rows = max(len(table) - column.null_count for column in table.columns)
+    are_usual = [2 * (len(table) - column.null_count) >= n_rows for column in table.columns]
+    for row, cells in compress(uneven.items(), is_filled):
+        if any(are_usual[len(cells) :]) or any(map(str.strip, cells[width:])):
             advice = f" Put quotes around a value with {separator!r}." * (len(cells) > width)
             raise ValueError(
-                f"Line {first} has {counted(len(cells), 'field')}, but the header on line "
+                f"Line {lines[row]} has {counted(len(cells), 'field')}, but the header on line "
                 f"{header.first_line} has {width}.{advice}"
             )
-        writer.writerow(cells[:width] + [""] * (width - len(cells)))
-        lines.append(first)
-    data = f"{tidy.getvalue()}\n".encode()
-    table = _parse(data, separator, width, True, min(len(data), 2**30))
-    return table[: len(lines)], np.array(lines, np.int64)
-
-
-def _require_closed_quotes(lines: list[str], separator: str, first: int) -> None:
-    """A stray quote would swallow the rows below it."""
-    try:
-        next(csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True))
-    except csv.Error:
-        raise ValueError(f"Line {first} opens a quote that is not closed.") from None
+    return table

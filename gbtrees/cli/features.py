@@ -1,29 +1,34 @@
 """The features of a training file, with the values that the same columns have in Python."""
 
+from dataclasses import replace
 from typing import Any
 
 import pyarrow as pa
 
-from gbtrees.cli.levels import PANDAS_MARKERS, without_markers
+from gbtrees.cli.levels import PANDAS_MARKERS
 from gbtrees.cli.messages import brief, listed
-from gbtrees.cli.numbers import are_codes
 from gbtrees.cli.rows import Roles, names_in
 from gbtrees.cli.sheet import Sheet, is_text
 from gbtrees.cli.tables import UNNAMED
-from gbtrees.data.matching import categorical_positions, heading_of
+from gbtrees.data.matching import categorical_positions, heading_of, text_positions
+from gbtrees.data.parsing.numbers import are_codes
+from gbtrees.data.parsing.texts import without_markers
+from gbtrees.data.schema import Schema
 from gbtrees.explain.findings import ID_NAME
 
 
 def learn_features(sheet: Sheet, roles: Roles, model: Any, categorical: list[str]) -> pa.Table:
     """Every column without a role. The model is told which of them are declared categories."""
     names = _feature_names(sheet, roles)
-    features = model.categorical_features
-    if isinstance(features, list):
-        features = [sheet.find(entry) if isinstance(entry, str) else entry for entry in features]
-    declared = {names[j] for j in categorical_positions(features, heading_of(names, len(names)))}
+    heading = heading_of(names, len(names))
+    declared = {
+        names[j] for j in categorical_positions(_found(sheet, model.categorical_features), heading)
+    }
     declared |= set(map(sheet.find, categorical))
     if declared:
         model.categorical_features = [name for name in names if name in declared]
+    model.text_features = _found(sheet, model.text_features)
+    declared |= {names[j] for j in text_positions(model.text_features, heading)}
     advice = ", or name the column with --categorical or --drop"
     columns = {n: sheet.categories(n) if n in declared else sheet.infer(n, advice) for n in names}
     if sheet.lines is not None:
@@ -37,6 +42,25 @@ def learn_features(sheet: Sheet, roles: Roles, model: Any, categorical: list[str
         ):
             sheet.notes.append(f"Column {name!r} looks like an id. --id would leave it out.")
     return pa.table(columns)
+
+
+def with_conventions(schema: Schema, sheet: Sheet) -> Schema:
+    """Return the schema of typed columns, knowing how the sheet's text had written them."""
+    found = ((j, sheet.parsed[name]) for j, name in enumerate(schema.names) if name in sheet.parsed)
+    return schema.with_columns(
+        {
+            j: replace(schema.columns[j], convention=own.convention, unit=own.unit)
+            for j, own in found
+            if own.kind == schema.columns[j].kind
+        }
+    )
+
+
+def _found(sheet: Sheet, features: Any) -> Any:
+    """Return a parameter that lists columns, with the file's spelling of each name."""
+    if not isinstance(features, list):
+        return features
+    return [sheet.find(entry) if isinstance(entry, str) else entry for entry in features]
 
 
 def _feature_names(sheet: Sheet, roles: Roles) -> list[str]:

@@ -1,29 +1,24 @@
 """Bytes in and out: archives, text encodings, standard streams, and outputs that do no harm."""
 
-import bz2
-import gzip
 import io
-import lzma
 import os
 import re
 import sys
 import zipfile
-import zlib
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 
-import charset_normalizer
+import chardet
+from xopen import xopen
 
 from gbtrees.cli.messages import listed
 from gbtrees.model.atomic_write import write_atomically
 
 STANDARD_STREAM = "-"
 
-_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32"]
-_ENCODINGS += ["cp1252", "cp1251", "cp932", "gb18030", "cp949", "cp950"]
-_OTHER_SCRIPT = re.compile(rb"[\x80-\xff]{4}")  # accented letters come one or two at a time
-_DAMAGE = (lzma.LZMAError, zipfile.BadZipFile, zlib.error)
+_ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
+_OTHER_SCRIPTS = ["cp1251", "cp932", "gb18030", "cp949", "big5"]
 _WORKBOOK = "it is a spreadsheet workbook, which you can save as CSV"
 
 
@@ -36,20 +31,17 @@ def read_bytes(path: str) -> bytes:
     data = sys.stdin.buffer.read() if path == STANDARD_STREAM else Path(path).read_bytes()
     try:
         return _unpack(data)
-    except (EOFError, OSError, RuntimeError, ValueError, *_DAMAGE) as error:
+    except Exception as error:  # each decompressor has its own kinds
         raise ValueError(f"Cannot read {path!r}: {error}.") from None
 
 
 def _unpack(data: bytes) -> bytes:
-    if data.startswith(b"\x1f\x8b"):
-        return gzip.decompress(data)
-    if data.startswith(b"BZh") and data[4:10] == b"1AY&SY":
-        return bz2.decompress(data)
-    if data.startswith(b"\xfd7zXZ"):
-        return lzma.decompress(data)
     if data.startswith(b"\xd0\xcf\x11\xe0"):
         raise ValueError(_WORKBOOK)
-    return _only_member(data) if data.startswith(b"PK\3\4") else data
+    if data.startswith(b"PK\3\4"):
+        return _only_member(data)
+    with xopen(io.BytesIO(data), "rb", threads=0) as file:
+        return file.read()
 
 
 def _only_member(data: bytes) -> bytes:
@@ -68,25 +60,18 @@ def to_utf8(data: bytes, path: str, encoding: str | None = None) -> tuple[bytes,
     """The text in UTF-8 without a byte-order mark, and the name of the encoding that it had."""
     if encoding is None and data.isascii() and b"\0" not in data[:100]:
         return data, "utf-8"
-    encoding = encoding or _encoding_of(data, path)
+    if encoding is None:
+        # A lone accent or currency sign is too little for the detector to tell scripts by.
+        others = _OTHER_SCRIPTS if re.search(rb"[\x80-\xff]{4}", data) else []
+        found = chardet.detect(
+            data, max_bytes=len(data), include_encodings=_ENCODINGS + others, compat_names=False
+        )
+        if (encoding := found["encoding"]) is None:
+            raise ValueError(f"{path!r} is not text, or needs --encoding.")
     try:
         return data.decode(encoding).removeprefix("\ufeff").encode(), encoding
     except (LookupError, UnicodeError) as error:
         raise ValueError(f"Cannot read {path!r} as {encoding}: {error}.") from None
-
-
-def _encoding_of(data: bytes, path: str) -> str:
-    """The detector often mistakes UTF-8 and Western text, so it is asked about the rest only."""
-    if b"\0" not in data[:100]:
-        with suppress(UnicodeError):
-            data.decode()
-            return "utf-8"
-        if not _OTHER_SCRIPT.search(data):
-            return "cp1252"
-    match = charset_normalizer.from_bytes(data, cp_isolation=_ENCODINGS).best()
-    if match is None:
-        raise ValueError(f"{path!r} is not text, or needs --encoding.")
-    return match.encoding
 
 
 def check_output(path: str, inputs: Iterable[str | None]) -> None:

@@ -33,7 +33,7 @@ def _facts(model: Any) -> dict[str, Any]:
         "features": [
             {
                 "name": c.name,
-                "kind": "id" if c.is_id else c.kind,
+                "kind": c.role,
                 "levels": len(c.levels),
                 "importance": float(share),
             }

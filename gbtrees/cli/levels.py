@@ -1,51 +1,22 @@
-"""Text that means the same although it is spelled otherwise: names, levels and missing values."""
+"""Text that means the same although it is spelled otherwise: names and levels."""
 
-import unicodedata
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Sequence
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from gbtrees.data.cells import level_text
+from gbtrees.data.parsing.texts import MARKERS, TRUTHS, map_texts
+from gbtrees.data.spelling import composed
 
-_WORDS = ["NA", "N/A", "N.A.", "NaN", "NaT", "<NA>", "Null", "None", "Missing", "Unknown"]
-_ERRORS = ["#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NUM!", "#NAME?", "#NULL!"]
-MARKERS = frozenset(
-    [spell(word) for word in _WORDS for spell in (str, str.lower, str.upper)]
-    + [*_ERRORS, "-nan", "\\N", "?", ".", "-", "--", "\N{EN DASH}", "\N{EM DASH}"]
-)
-# Those that pandas.read_csv takes for missing among text too.
+# The markers that pandas.read_csv takes for missing, among text too.
 PANDAS_MARKERS = frozenset(
     ["NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "-nan", "NULL", "null", "None"]
 )
-TRUTHS = {"true": 1, "false": 0}
-
-
-def without_markers(texts: pa.ChunkedArray, markers: Collection[str] = MARKERS) -> pa.ChunkedArray:
-    """Null in place of "NA" and its kin."""
-    is_marker = pc.is_in(texts, pa.array(list(markers), pa.string()))
-    return pc.if_else(is_marker, None, texts) if pc.any(is_marker).as_py() else texts
-
-
-def composed(text: str) -> str:
-    """macOS stores an accent apart from its letter, and web pages have no-break spaces."""
-    return unicodedata.normalize("NFC", text).replace("\N{NO-BREAK SPACE}", " ").strip()
 
 
 def folded(name: str) -> str:
     return composed(name).casefold()
-
-
-def map_distinct(
-    values: pa.ChunkedArray, convert: Callable[[pa.Array], pa.Array]
-) -> pa.ChunkedArray:
-    """`convert` applied to each distinct value once."""
-    distinct = values.drop_null().unique()
-    return pc.take(convert(distinct), pc.index_in(values, distinct))
-
-
-def map_texts(texts: pa.ChunkedArray, convert: Callable[[str], str | None]) -> pa.ChunkedArray:
-    return map_distinct(texts, lambda d: pa.array(map(convert, d.to_pylist()), pa.string()))
 
 
 def match_levels(texts: pa.ChunkedArray, levels: Sequence[str]) -> pa.ChunkedArray:

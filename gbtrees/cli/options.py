@@ -137,7 +137,7 @@ def _reading(parser: Any) -> None:
     group = parser.add_argument_group("for a CSV file that is ambiguous")
     group.add_argument("--separator", metavar="CHARACTER", type=_separator, help="or the word tab")
     group.add_argument("--decimal", metavar="MARK", choices=[".", ","], help="a point or a comma")
-    group.add_argument("--date-order", choices=["dmy", "mdy"], help="day first, or month first")
+    group.add_argument("--date-order", choices=["dmy", "mdy", "ymd"], help="of day, month and year")
     group.add_argument("--encoding", help="such as cp1250")
 
 

@@ -71,7 +71,6 @@ def _open(model: Any, roles: Roles, options: Namespace) -> tuple[Sheet, pa.Table
     # A row of empty cells has no target to be scored on, but it is owed a prediction.
     keeps_empty_rows = "target" not in roles
     sheet = open_sheet(options.data, [*schema.names, *names_in(roles)], options, keeps_empty_rows)
-    sheet.favours_points &= model._fitted.roles.get("decimal") != [","]
     return sheet, read_features(sheet, schema, roles)
 
 

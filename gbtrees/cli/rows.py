@@ -9,10 +9,10 @@ import pyarrow as pa
 
 from gbtrees.cli.levels import folded
 from gbtrees.cli.messages import brief, listed
-from gbtrees.cli.numbers import read_numbers
 from gbtrees.cli.sheet import Sheet, is_text
 from gbtrees.cli.tables import UNNAMED
 from gbtrees.data.cells import read_cell
+from gbtrees.data.parsing.numbers import read_numbers
 from gbtrees.data.schema import UNSEEN, Schema
 
 # The columns that are not features, by the option that names them.
@@ -35,6 +35,7 @@ def read_features(sheet: Sheet, schema: Schema, roles: Roles) -> pa.Table:
     """The model's columns, each read as it was in training."""
     names = schema.names if schema.named else _by_position(sheet, schema, roles)
     _require_columns(sheet, [n for n, c in zip(names, schema.columns, strict=True) if not c.is_id])
+    sheet.parser.favours_points &= all(column.convention != "," for column in schema.columns)
     columns = list(map(sheet.conform, names, schema.columns))
     _note_unseen(sheet, schema, columns)
     return pa.table(columns, names=list(schema.names))
@@ -78,7 +79,7 @@ def _note_unseen(sheet: Sheet, schema: Schema, columns: list[pa.ChunkedArray]) -
     counts = {}
     for column, values in zip(schema.columns, columns, strict=True):
         is_countable = is_text(values) or pa.types.is_integer(values.type)
-        if column.kind != "category" or not is_countable:
+        if column.kind != "category" or column.text or not is_countable:
             continue
         distinct, sizes = (part.to_pylist() for part in values.value_counts().flatten())
         unseen = {
@@ -96,7 +97,7 @@ def _note_unseen(sheet: Sheet, schema: Schema, columns: list[pa.ChunkedArray]) -
 
 def read_quantity(sheet: Sheet, name: str) -> np.ndarray:
     """Finite float64 numbers."""
-    values = sheet.complete(name, sheet.read(name, "number"))
+    values = sheet.complete(name, sheet.quantities(name))
     if pa.types.is_temporal(values.type) or pa.types.is_nested(values.type):
         raise ValueError(f"Column {name!r} should hold numbers, but is of type {values.type}.")
     if pa.types.is_decimal(values.type):

@@ -6,49 +6,27 @@ stays one in a file where they happen to look like numbers.
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gbtrees.cli.dates import read_dates, read_durations
-from gbtrees.cli.delimited import trimmed
-from gbtrees.cli.levels import (
-    composed,
-    folded,
-    map_texts,
-    match_levels,
-    number_levels,
-    without_markers,
-)
+from gbtrees.cli.levels import PANDAS_MARKERS, folded, match_levels, number_levels
 from gbtrees.cli.messages import brief, listed, nearest
-from gbtrees.cli.numbers import ANY, Readings, all_match, are_codes, read_numbers
+from gbtrees.data.parsing.columns import Parsed, Parser, TextError, best_readings
+from gbtrees.data.parsing.numbers import are_codes, find_unit, read_plain_numbers
+from gbtrees.data.parsing.texts import all_match, map_texts, trimmed, without_markers
 from gbtrees.data.schema import Column
+from gbtrees.data.spelling import composed
 
-_SAMPLE = 200  # values that decide whether a column is worth reading as a kind
 _INTEGER = r"^[+-]?(0|[1-9]\d{0,17})([.,]00?)?$"
 _ROW = re.compile(r"(?<= in )row (\d+)(?=[.,]( |$))")
 _OF_VALIDATION = re.compile(r"\b(X|y|sample_weight|groups|offset)_val\b")
-_MEASURE = re.compile(r"[+-]?\d[\d.,]* ?([^\d\s.,]{1,8})")
-
-
-class _Kind(NamedTuple):
-    read: Callable[..., Readings]  # of texts, by every convention or by the one given
-    plural: str
-    sign: str  # a pattern that some value must have, for the column to be worth reading
-    option: str = ""  # it names the convention
-
-
-_KINDS = {
-    "number": _Kind(read_numbers, "numbers", r"\d", "--decimal"),
-    "datetime": _Kind(read_dates, "dates", r"\W.*\W\d", "--date-order"),
-    "duration": _Kind(read_durations, "durations", r"\d:\d|\d day"),
-}
+_OPTIONS = {"number": "--decimal", "datetime": "--date-order"}  # that name a convention
 
 
 @dataclass
@@ -58,11 +36,12 @@ class Sheet:
     columns: list[pa.ChunkedArray]
     lines: np.ndarray | None = None  # of each row of a text file; None for Parquet
     written: list[pa.ChunkedArray] | None = None  # a text file's columns, with their padding
-    chosen: dict[str, str | None] = field(default_factory=dict)  # the user's convention by kind
-    favours_points: bool = True  # whether 1.234 is below 2 if neither the user nor the file says
     notes: list[str] = field(default_factory=list)  # what the user should hear of
-    has_decimal_commas: bool = False  # whether a column has been read so
-    _votes: dict[str, set[str]] = field(default_factory=dict)
+    parsed: dict[str, Column] = field(default_factory=dict)  # how `infer` has read text
+
+    @cached_property
+    def parser(self) -> Parser:
+        return Parser(lambda: (_clean(one.unique()) for one in self.columns if is_text(one)))
 
     def __len__(self) -> int:
         return len(self.columns[0])
@@ -110,19 +89,19 @@ class Sheet:
 
     def infer(self, name: str, advice: str) -> pa.ChunkedArray:
         """The column as what it seems to hold. `advice` ends the error for a mixture."""
-        if self.lines is None:
-            return self.verbatim(name)
-        texts = without_markers(self.verbatim(name))
-        sample = _sample(texts)
-        for kind in () if are_codes(texts) else _KINDS:
-            readings = _best_readings(texts, kind) if _resembles(sample, kind) else None
-            if readings and _is_meant(texts, next(iter(readings.values()))):
-                return self._settle(name, kind, texts, readings, advice)
-            if readings and kind == "number":
-                stray = self._first_unread(texts, next(iter(readings.values())))
-                self.notes.append(f"Column {name!r} is read as categories, since it has {stray}.")
-        self._note_units(name, sample.to_pylist())
-        return self.text(name)
+        values = self.verbatim(name)
+        if not is_text(values) or pa.types.is_dictionary(values.type):
+            return values
+        with self._naming_text(name, advice):
+            found = self._as_plain_numbers(name, Column(name, "number"), may_be_codes=True)
+            if found is None:
+                distinct = values.drop_null().unique()
+                if (found := self.parser.infer(name, _clean(distinct), len(self))) is None:
+                    self._note_strays(name, _clean(distinct))
+                    return self.text(name)
+                found = found._replace(values=pc.take(found.values, pc.index_in(values, distinct)))
+        self.parsed[name] = found.column
+        return found.values
 
     def infer_labels(self, name: str) -> pa.ChunkedArray:
         """The column as classes or groups: integers, booleans, or else as it is spelled."""
@@ -135,15 +114,29 @@ class Sheet:
             return texts.cast(pa.bool_())  # written out again, they are spelled the same
         return self.text(name)
 
-    def read(self, name: str, kind: str) -> pa.ChunkedArray:
-        """The column as numbers, datetimes or durations."""
+    def read(self, name: str, column: Column) -> pa.ChunkedArray:
+        """The column `name` as numbers, datetimes or durations, like those of `column`."""
         values = self.verbatim(name)
         if not is_text(values):
             return values
-        texts = without_markers(trimmed(values.cast(pa.string())))
-        if texts.null_count == len(texts):
-            return pa.chunked_array([pa.nulls(len(texts), pa.float64())])
-        return self._settle(name, kind, texts, _best_readings(texts, kind), "")
+        with self._naming_text(name, ""):
+            if (
+                column.kind == "number"
+                and not column.unit
+                and (found := self._as_plain_numbers(name, column))
+            ):
+                return found.values
+            values = values.cast(pa.large_string())
+            distinct = values.drop_null().unique()
+            if (texts := _clean(distinct)).null_count == len(texts):
+                return pa.chunked_array([pa.nulls(len(values), pa.float64())])
+            return pc.take(self.parser.read(column, texts).values, pc.index_in(values, distinct))
+
+    def quantities(self, name: str) -> pa.ChunkedArray:
+        """The column as numbers, in whatever one unit it has."""
+        values = self.verbatim(name)
+        unit = find_unit(_clean(values.unique())) if is_text(values) else ""
+        return self.read(name, Column(name, "number", unit=unit or ""))
 
     def levels(self, name: str, known: Sequence[str]) -> pa.ChunkedArray:
         values = self.verbatim(name)
@@ -153,9 +146,11 @@ class Sheet:
         """The column `name` as a model's `column` was in training."""
         if column.is_id:
             return pa.chunked_array([pa.nulls(len(self), pa.float64())])
+        if column.text and self.lines is not None:
+            return without_markers(self.text(name), PANDAS_MARKERS - column.level_codes.keys())
         if column.kind == "category":
             return self.levels(name, column.levels)
-        return self.read(name, column.kind)
+        return self.read(name, column)
 
     def complete(self, name: str, values: pa.ChunkedArray) -> pa.ChunkedArray:
         """`values`, if none is missing."""
@@ -189,58 +184,47 @@ class Sheet:
             )
         return found[0]
 
-    def _settle(
-        self, name: str, kind: str, texts: pa.ChunkedArray, readings: Readings, advice: str
-    ) -> pa.ChunkedArray:
-        """The one reading that is meant, or an error that shows a value in doubt."""
-        given = ""
-        if (chosen := self.chosen.get(kind)) and ANY not in readings:
-            kept = {key: values for key, values in readings.items() if key == chosen}
-            readings = kept or _KINDS[kind].read(texts, chosen)
-            given = f" as in {_KINDS[kind].option} {chosen!r}"
-        (convention, first), *others = readings.items()
-        if first.null_count > texts.null_count:
-            raise ValueError(
-                f"Column {name!r} should hold {_KINDS[kind].plural}{given}, but has "
-                f"{self._first_unread(texts, first)}. Correct or empty that cell{advice}."
-            )
-        if others:
-            convention = self._disambiguate(name, kind, texts, readings)
-        self.has_decimal_commas |= convention == ","
-        return readings[convention]
+    def _as_plain_numbers(
+        self, name: str, column: Column, may_be_codes: bool = False
+    ) -> Parsed | None:
+        """Return a text file's column if `pandas.read_csv` too would take it for numbers."""
+        texts = self.verbatim(name)
+        if self.lines is None:
+            return None
+        if not (readings := read_plain_numbers(texts)):
+            readings = read_plain_numbers(texts := without_markers(texts, PANDAS_MARKERS))
+        if not readings or texts.null_count == len(texts) or (may_be_codes and are_codes(texts)):
+            return None
+        return self.parser.settle(column, texts, best_readings(readings))
 
-    def _first_unread(self, texts: pa.ChunkedArray, values: pa.ChunkedArray) -> str:
-        row = pc.index(pc.and_(texts.is_valid(), values.is_null()), True).as_py()
-        return f"{brief(texts[row].as_py())} in {self.place(row)}"
+    @contextmanager
+    def _naming_text(self, name: str, advice: str) -> Iterator[None]:
+        """Word the parser's error with the file's line, and with the option that would help."""
+        try:
+            yield
+        except TextError as error:
+            found, option = self._found(name, error.text), _OPTIONS.get(error.column.kind)
+            if error.meanings:
+                meanings = " or ".join(dict.fromkeys(map(str, error.meanings.values())))
+                options = " or ".join(f"{option} {convention}" for convention in error.meanings)
+                fault = f"is ambiguous: {found} may be {meanings}. Give {options}"
+            else:
+                chosen = self.parser.chosen.get(error.column.kind)
+                given = f" as in {option} {chosen!r}" if chosen else ""
+                fault = f"should hold {error.expected}{given}, but has {found}. "
+                fault += f"Correct or empty that cell{advice}."
+            raise ValueError(f"Column {name!r} {fault}") from None
 
-    def _disambiguate(self, name: str, kind: str, texts: pa.ChunkedArray, both: Readings) -> str:
-        first, second = both.values()
-        row = pc.index(pc.not_equal(first, second), True).as_py()
-        is_usual = kind == "number" and self.favours_points and "." in texts[row].as_py()
-        if convention := self._evident(kind, "." if is_usual else None):
-            return convention
-        options = " or ".join(f"{_KINDS[kind].option} {convention}" for convention in both)
-        raise ValueError(
-            f"Column {name!r} is ambiguous: {brief(texts[row].as_py())} in {self.place(row)} "
-            f"may be {first[row]} or {second[row]}. Give {options}"
-        )
+    def _found(self, name: str, text: str) -> str:
+        row = pc.index(trimmed(self.verbatim(name).cast(pa.large_string())), text).as_py()
+        return f"{brief(text)} in {self.place(row)}"
 
-    def _evident(self, kind: str, default: str | None) -> str | None:
-        """The convention that the file's other columns can only be read by."""
-        if kind not in self._votes:
-            self._votes[kind] = {_vote(c, kind) for c in self.columns if is_text(c)} - {ANY}
-        votes = self._votes[kind]
-        if not votes:
-            return default
-        return next(iter(votes)) if len(votes) == 1 else None
-
-    def _note_units(self, name: str, sample: list[str]) -> None:
-        units = {match and match[1] for match in map(_MEASURE.fullmatch, sample)}
-        if len(sample) > 2 and len(units) == 1 and None not in units:
-            self.notes.append(
-                f"Column {name!r} is read as categories, because it has units, as in "
-                f"{sample[0]!r}. Remove them to have it read as numbers."
-            )
+    def _note_strays(self, name: str, texts: pa.Array) -> None:
+        """Say so if a few words keep a column of whole numbers from being read as such."""
+        words = texts.filter(pc.invert(pc.utf8_is_digit(texts)))
+        if 0 < 2 * len(words) <= len(texts) - texts.null_count:
+            stray = self._found(name, words[0].as_py())
+            self.notes.append(f"Column {name!r} is read as categories, since it has {stray}.")
 
 
 def is_text(values: pa.ChunkedArray) -> bool:
@@ -248,42 +232,5 @@ def is_text(values: pa.ChunkedArray) -> bool:
     return kind in (pa.string(), pa.large_string())
 
 
-def _sample(texts: pa.ChunkedArray) -> pa.ChunkedArray:
-    """Distinct values from all along the column."""
-    present = texts.drop_null()
-    rows = np.arange(0, len(present), len(present) // _SAMPLE + 1)
-    return pa.chunked_array([present.take(rows).unique()])
-
-
-def _resembles(sample: pa.ChunkedArray, kind: str) -> bool:
-    if all_match(sample, r"(?i)^(true|false)$"):
-        return kind == "number" and len(sample) > 0
-    if not pc.any(pc.match_substring_regex(sample, _KINDS[kind].sign)).as_py():
-        return False
-    return 2 * min(r.null_count for r in _KINDS[kind].read(sample).values()) <= len(sample)
-
-
-def _best_readings(texts: pa.ChunkedArray, kind: str) -> Readings:
-    """The readings that leave the fewest values unread, and only one if they agree."""
-    readings = _KINDS[kind].read(texts)
-    fewest = min(values.null_count for values in readings.values())
-    best = {key: values for key, values in readings.items() if values.null_count == fewest}
-    first, *others = best.values()
-    return {ANY: first} if others and first.equals(others[0]) else best
-
-
-def _is_meant(texts: pa.ChunkedArray, values: pa.ChunkedArray) -> bool:
-    """Whether what is unread are slips. Among whole numbers it may be codes: 1, 2, "3+"."""
-    if values.null_count == texts.null_count:
-        return True
-    share = pc.count_distinct(values).as_py() / pc.count_distinct(texts).as_py()
-    are_whole = pa.types.is_floating(values.type) and values.equals(pc.floor(values))
-    return bool(share >= (0.9 if are_whole else 0.5))
-
-
-def _vote(column: pa.ChunkedArray, kind: str) -> str:
-    texts = without_markers(column.cast(pa.string()))
-    if not _resembles(_sample(texts), kind):
-        return ANY
-    (convention, values), *others = _best_readings(texts, kind).items()
-    return ANY if others or values.null_count > texts.null_count else convention
+def _clean(texts: pa.Array) -> pa.Array:
+    return without_markers(trimmed(texts.cast(pa.large_string())))

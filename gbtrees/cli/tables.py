@@ -11,12 +11,14 @@ import pyarrow.parquet
 
 from gbtrees.cli.delimited import Cells, read_cells
 from gbtrees.cli.files import read_bytes, to_utf8
-from gbtrees.cli.numbers import read_numbers
 from gbtrees.cli.sheet import Sheet
+from gbtrees.data.parsing.numbers import read_numbers
 
 # What pandas calls a column that has no name, in CSV and in Parquet.
 UNNAMED = re.compile(r"Unnamed: \d+|__index_level_\d+__")
-_TOTAL = re.compile(r"(grand )?(totals?|sum):?", re.IGNORECASE)
+_TOTAL = re.compile(
+    r"\b((sub)?total(s|e|es)?|sum(me|a)?|gesamt\w*|overall|итого)\b|合计|合計", re.IGNORECASE
+)
 
 
 def open_sheet(
@@ -33,7 +35,7 @@ def open_sheet(
             sheet.notes.append(f"Read {path!r} as {encoding}. If that is wrong, give --encoding.")
     if not sheet.columns or not len(sheet):
         raise ValueError(f"{path!r} has no rows of data.")
-    sheet.chosen = {"number": options.decimal, "datetime": options.date_order}
+    sheet.parser.chosen = {"number": options.decimal, "datetime": options.date_order}
     return sheet
 
 
@@ -71,7 +73,7 @@ def _open_text(
         lines=cells.lines[:n_rows],
         written=[cells.written[j][:n_rows] for j in kept],
     )
-    sheet.favours_points = cells.separator != ";"  # semicolons come with decimal commas
+    sheet.parser.favours_points = cells.separator != ";"  # semicolons come with decimal commas
     if n_rows < len(cells.lines):
         sheet.notes.append(f"Left out the totals in line {cells.lines[-1]} of {path!r}.")
     for row in np.flatnonzero(np.diff(cells.lines[:n_rows]) > 1)[:1]:
@@ -84,7 +86,7 @@ def _ends_with_totals(cells: Cells) -> bool:
     """Whether the last row is labelled as a total, and some column does add up to it."""
     if len(cells.lines) < 3:
         return False
-    if not any(_TOTAL.fullmatch(column[-1].as_py() or "") for column in cells.columns):
+    if not any(_TOTAL.search(column[-1].as_py() or "") for column in cells.columns):
         return False
     readings = (r.to_numpy() for column in cells.columns for r in read_numbers(column).values())
     return any(r[-1] != 0 and np.isclose(np.nansum(r[:-1]), r[-1], rtol=1e-4) for r in readings)

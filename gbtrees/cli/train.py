@@ -10,18 +10,19 @@ import numpy as np
 import pyarrow as pa
 
 from gbtrees.backends.cluster.spec import CUSTOM, ClusterSpec
-from gbtrees.cli.features import learn_features
+from gbtrees.cli.features import learn_features, with_conventions
 from gbtrees.cli.files import STANDARD_STREAM, check_output, naming_output
 from gbtrees.cli.inference import infer_task
 from gbtrees.cli.job import Job, read_job
-from gbtrees.cli.levels import MARKERS, match_levels
+from gbtrees.cli.levels import match_levels
 from gbtrees.cli.messages import counted, listed, say
 from gbtrees.cli.rows import Roles, given_roles, names_in, read_arguments, read_features
 from gbtrees.cli.sheet import Sheet
 from gbtrees.cli.tables import open_sheet
 from gbtrees.cli.tasks import TASKS, Task
 from gbtrees.data.cells import level_text
-from gbtrees.data.reading import learn_table
+from gbtrees.data.parsing.texts import MARKERS
+from gbtrees.data.reading import learn_schema
 from gbtrees.data.schema import Schema
 from gbtrees.training.parameters import read_parameters
 
@@ -41,32 +42,41 @@ def train(options: Namespace) -> None:
     task.check_roles(roles, model.loss)
     y, arguments = task.read_target(sheet, roles), read_arguments(sheet, roles)
     X = learn_features(sheet, roles, model, options.categorical)
-    schema = learn_table(X, model.categorical_features).schema
+    schema = with_conventions(
+        learn_schema(X, model.categorical_features, model.text_features), sheet
+    )
     has_classes = task.name == "classification" and y.ndim == 1
     classes = _prepare_classes(sheet, roles, model, y) if has_classes else None
-    remembered = roles | ({"decimal": [","]} if sheet.has_decimal_commas else {})
     if options.validation:
         later = open_sheet(options.validation, [*schema.names, *names_in(roles)], options)
-        later.favours_points &= not sheet.has_decimal_commas
         arguments |= _validation(later, task, schema, roles, classes)
         sheet.notes += later.notes
     if not options.quiet:
         _introduce(sheet, schema, task, reason, classes)
     model.cluster = _cluster(job, options.address)
     with sheet.naming_lines():
-        _fit_and_save(model, {"X": X, "y": y} | arguments, remembered, options)
+        _fit_and_save(model, {"X": X, "y": y} | arguments, sheet, roles, options)
 
 
-def _fit_and_save(model: Any, arguments: dict[str, Any], roles: Roles, options: Namespace) -> None:
+def _fit_and_save(
+    model: Any, arguments: dict[str, Any], sheet: Sheet, roles: Roles, options: Namespace
+) -> None:
     started = time.monotonic()
     model.verbose = 0 if options.quiet else model.verbose
     model.fit(**arguments)
     model.verbose = 0  # it belongs to this run, not to the model
-    model._fitted_state = model._fitted._replace(roles=roles)
+    record = model._fitted.fit
+    features = replace(
+        record.model.features, schema=with_conventions(record.model.features.schema, sheet)
+    )
+    record = replace(record, model=record.model.with_features(features))
+    model._fitted_state = model._fitted._replace(fit=record, roles=roles)
     with naming_output(options.model):
         model.save(options.model)
     if not options.quiet:
         seconds, schema = time.monotonic() - started, model._fitted.fit.model.features.schema
+        if schema.texts:
+            say(f"Learned from the words of {listed([schema.names[j] for j in schema.texts])}.")
         if ids := [column.name for column in schema.columns if column.is_id]:
             say(f"Left out columns of ids: {listed(ids)}.")
         say(f"Saved {options.model!r}: {counted(model.n_trees_, 'tree')} in {seconds:.1f} s.")

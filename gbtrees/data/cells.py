@@ -4,6 +4,7 @@ import datetime as dt
 import math
 import re
 import reprlib
+from contextlib import suppress
 from decimal import Decimal
 from enum import Enum
 from functools import lru_cache
@@ -16,6 +17,7 @@ import pandas as pd
 
 from gbtrees.data import times
 from gbtrees.data.schema import MISSING, UNSEEN, Column, Kind
+from gbtrees.data.tokens import TAG_SEPARATOR
 
 # The first match wins: NumPy's timedelta64 is an integer, and an IntEnum is a number.
 _KINDS: tuple[tuple[Kind, Any], ...] = (
@@ -25,9 +27,11 @@ _KINDS: tuple[tuple[Kind, Any], ...] = (
     ("category", (str, bytes, Enum, UUID, pd.Interval)),
 )
 _BLANKS = frozenset(map(type, (None, pd.NA, pd.NaT, np.ma.masked)))
+_TAG_LISTS = (list, tuple, set, frozenset, np.ndarray)
+_ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d[\d:.]*(Z|[+-]\d\d:\d\d)?)?")
 _WHOLE = re.compile(r"-?[1-9]\d*")
 _HOLDS = {"number": "numbers", "category": "text", "datetime": "dates", "duration": "durations"}
-_CONVERTERS = {"number": "to_numeric", "datetime": "to_datetime", "duration": "to_timedelta"}
+CONVERTERS = {"number": "to_numeric", "datetime": "to_datetime", "duration": "to_timedelta"}
 
 
 def is_missing(value: Any) -> bool:
@@ -43,7 +47,14 @@ def kind_of(value: Any) -> Kind | None:
     """The kind of column that a value belongs in, or None if it cannot be read."""
     if type(value) is np.timedelta64 and not times.has_fixed_length(value.dtype):
         return None
-    return _kind_of_type(value.__class__)
+    return _kind_of_type(value.__class__) or ("category" if is_tags(value) else None)
+
+
+def is_tags(value: Any) -> bool:
+    """Return whether the value is a list or set of texts or whole numbers. It may be empty."""
+    if not isinstance(value, _TAG_LISTS) or getattr(value, "ndim", 1) != 1:
+        return False
+    return all(tag is None or isinstance(tag, str | int | np.integer) for tag in value)
 
 
 @lru_cache(maxsize=256)
@@ -56,7 +67,8 @@ def level_text(value: Any) -> str:
 
     Text is itself, and bytes are UTF-8. A whole number of any type is its decimal digits (True is
     "1"), and another number is the ``repr`` of its float64. Dates and durations are ISO 8601. An
-    enum member is its value, a UUID is hyphenated, and an interval looks like "(0, 2.5]".
+    enum member is its value, a UUID is hyphenated, and an interval looks like "(0, 2.5]". Tags are
+    sorted, with "|" between them.
     """
     if type(value) is str:
         return value
@@ -64,6 +76,8 @@ def level_text(value: Any) -> str:
         return level_text(value.value) if kind_of(value.value) else value.name
     if isinstance(value, bytes):
         return value.decode("utf-8", "backslashreplace")
+    if isinstance(value, _TAG_LISTS):
+        return TAG_SEPARATOR.join(sorted({str(tag).strip() for tag in value if tag is not None}))
     if isinstance(value, pd.Interval):
         ends = f"{level_text(value.left)}, {level_text(value.right)}"
         return ("[" if value.closed_left else "(") + ends + ("]" if value.closed_right else ")")
@@ -80,16 +94,26 @@ def is_whole(number: Any) -> bool:
 
 
 def read_cell(column: Column, value: Any) -> float | None:
-    """The float that stands for ``value`` in ``column``, or None if it does not belong there."""
+    """The float that stands for ``value`` in ``column``, or None if it does not belong there.
+
+    Text for another kind of column is left to `gbtrees.data.parsing`, unless it is an ISO date.
+    """
     if type(value) is str and column.kind == "category":
         known = column.level_codes.get(value)
         return _read_level(column, value) if known is None else known
+    if type(value) is str and column.kind == "datetime" and _ISO_DATE.fullmatch(value):
+        with suppress(ValueError):
+            value = dt.datetime.fromisoformat(value)
     if is_missing(value):
         return MISSING if column.kind == "category" else math.nan
     kind = kind_of(value)
     if column.kind == "category":
         code = _read_level(column, level_text(value)) if kind else None
-        return None if code == UNSEEN and _spelled_otherwise(column, value) else code
+        return (
+            None
+            if code == UNSEEN and not column.text and _spelled_otherwise(column, value)
+            else code
+        )
     if kind != column.kind:
         return None
     if kind == "number":
@@ -135,7 +159,7 @@ def unreadable(name: str, value: Any, row: int) -> Exception:
         return ValueError(f"Complex data not supported. {found}. Split it into its two parts.")
     return TypeError(
         f"{found}, of type {type(value).__name__}. Each cell of the X argument must be a string, "
-        "a number, a date or a duration. Convert the column, or drop it."
+        "a number, a date, a duration or a list of tags. Convert the column, or drop it."
     )
 
 
@@ -160,5 +184,5 @@ def mismatch(column: Column, value: Any, row: int) -> Exception:
     return ValueError(
         f"Column {column.name!r} held {_HOLDS[column.kind]} in fit but holds {_HOLDS[kind]} now, "
         f"such as {describe(value, row)}. "
-        f'Convert it with pandas.{_CONVERTERS[column.kind]}(..., errors="coerce").'
+        f'Convert it with pandas.{CONVERTERS[column.kind]}(..., errors="coerce").'
     )

@@ -1,12 +1,14 @@
 """Bind a vector to its column: the result, indexed by rows, gives the values that a model sees."""
 
 from dataclasses import dataclass
+from itertools import compress
 from typing import Any
 
 import numpy as np
 
 from gbtrees.data import cells, times
 from gbtrees.data.schema import MISSING, UNSEEN, Column
+from gbtrees.data.text import Text
 from gbtrees.data.vectors import Coded, Typed, Vector
 
 _DTYPE_KINDS = {"number": "biuf", "datetime": "M", "duration": "m"}
@@ -48,6 +50,15 @@ def convert(vector: Vector, column: Column) -> Converted:
     return Distances(vector, column.origin)
 
 
+def convert_words(vector: Vector, text: Text) -> list[Converted]:
+    """Return the floats of a column's text model. Each distinct text is worked on once."""
+    coded = vector.coded()
+    used, values = coded.used()
+    is_present = np.array([not cells.is_missing(value) for value in values], bool)
+    floats = text.values([cells.level_text(value) for value in compress(values, is_present)])
+    return [coded.recode(used[is_present], own, np.nan, np.float64) for own in floats]
+
+
 def _matches(dtype: np.dtype, column: Column) -> bool:
     if dtype.kind == "m" and not times.has_fixed_length(dtype):
         return False
@@ -56,7 +67,10 @@ def _matches(dtype: np.dtype, column: Column) -> bool:
 
 def _convert_coded(vector: Coded, column: Column) -> np.ndarray:
     used, values = vector.used()
-    floats = [cells.read_cell(column, value) for value in values]
+    is_text = np.array([column.kind != "category" and isinstance(v, str) for v in values], bool)
+    parsed = iter(_parse(vector, column, used[is_text], list(compress(values, is_text))))
+    pairs = zip(values, is_text.tolist(), strict=True)
+    floats = [next(parsed) if flag else cells.read_cell(column, value) for value, flag in pairs]
     if None in floats:
         row = vector.first_row(used[[number is None for number in floats]])
         raise cells.mismatch(column, vector.value(row), row)
@@ -68,11 +82,21 @@ def _convert_coded(vector: Coded, column: Column) -> np.ndarray:
     return vector.recode(used, floats, np.nan, np.float64)
 
 
+def _parse(vector: Coded, column: Column, codes: np.ndarray, strings: list[str]) -> list[float]:
+    """Return the floats of the `strings` that have these `codes` in the vector."""
+    if not strings:
+        return []
+    from gbtrees.data.parsing.strings import read_values
+
+    values = read_values(column, strings, lambda i: vector.first_row(codes[i]))
+    return Distances(values, column.origin)[:].tolist()
+
+
 def _are_codes(values: list[Any], column: Column) -> bool:
     """Whether several numbers, and nothing else, stand where no level is a number."""
     present = [value for value in values if not cells.is_missing(value)]
     are_numbers = len(present) > 1 and all(cells.kind_of(value) == "number" for value in present)
-    return are_numbers and bool(column.levels) and not column.levels_by_number
+    return are_numbers and bool(column.levels) and not (column.levels_by_number or column.text)
 
 
 def _subtract_integers(values: np.ndarray, origin: int) -> np.ndarray:

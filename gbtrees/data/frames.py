@@ -1,6 +1,7 @@
 """Columns of pandas frames, and through narwhals those of polars and Arrow, as vectors."""
 
 import re
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -76,6 +77,12 @@ def from_narwhals(series: Any) -> Vector:
         return _from_integers(series, False if dtype == nw.Boolean else 0)
     if dtype not in (nw.String, nw.Categorical, nw.Enum):
         return from_objects(series.to_list())
+    return replace(_from_text(series), declared=dtype != nw.String)
+
+
+def _from_text(series: Any) -> Coded:
+    import narwhals as nw
+
     if series.implementation.is_polars():
         return _from_polars_text(series.cast(nw.String))
     try:

@@ -1,12 +1,13 @@
 """Decide in fit what a column is: its kind, and its origin or levels."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 from gbtrees.data import cells, times
-from gbtrees.data.schema import Column, Kind
+from gbtrees.data.schema import Column, Kind, Source
 from gbtrees.data.vectors import Coded, Typed, Vector
 
 EXACT_IN_FLOAT64 = 2**53
@@ -69,7 +70,7 @@ def _learn_coded(name: str, vector: Coded, keep: np.ndarray | None) -> Column:
         _refuse_stray_values(name, vector, by_kind)
     if vector.declared or "category" in by_kind or not by_kind:
         levels = tuple(sorted(set(map(cells.level_text, values))))
-        return Column(name, "category", levels=levels, holds_numbers=by_kind.keys() <= {"number"})
+        return Column(name, "category", levels=levels, source=_source(vector, by_kind))
     if "datetime" in by_kind:
         return Column(name, "datetime", min(times.split_value(value)[0] for value in values))
     if "duration" in by_kind:
@@ -79,12 +80,23 @@ def _learn_coded(name: str, vector: Coded, keep: np.ndarray | None) -> Column:
     return Column(name, "number", _integer_origin(sorted(set(map(int, values)))))
 
 
+def _source(vector: Coded, by_kind: dict[Kind, dict[int, Any]]) -> Source:
+    others = [value for value in by_kind.get("category", {}).values() if not isinstance(value, str)]
+    if any(map(cells.is_tags, others)):
+        return "tags"
+    if by_kind.keys() <= {"number"}:
+        return "numbers"
+    return "other" if vector.declared or others else "text"
+
+
 def _values_by_kind(
     name: str, vector: Coded, keep: np.ndarray | None
 ) -> dict[Kind, dict[int, Any]]:
     """For each kind that occurs, its values by their code."""
     by_kind: dict[Kind, dict[int, Any]] = {}
     used, values = vector.used(keep)
+    if values and all(type(value) is str for value in values):
+        return {"category": dict(zip(used.tolist(), values, strict=True))}
     for code, value in zip(used.tolist(), values, strict=True):
         if cells.is_missing(value):
             continue
@@ -96,11 +108,20 @@ def _values_by_kind(
 
 
 def _refuse_stray_values(name: str, vector: Coded, by_kind: dict[Kind, dict[int, Any]]) -> None:
-    """Text beside whole numbers is a set of codes. Any other mixture is likely a mistake."""
-    if set(by_kind) == {"category", "number"} and all(
-        map(cells.is_whole, by_kind["number"].values())
-    ):
+    """Text beside whole numbers is a set of codes, and text may spell values like those beside it.
+
+    Any other mixture is likely a mistake.
+    """
+    kinds = by_kind.keys() - {"category"}
+    if kinds == {"number"} and all(map(cells.is_whole, by_kind["number"].values())):
         return
+    if len(kinds) == 1 and all(isinstance(text, str) for text in by_kind["category"].values()):
+        texts = [cells.level_text(value) for group in by_kind.values() for value in group.values()]
+        from gbtrees.data.parsing.strings import read_values
+
+        with suppress(ValueError):
+            read_values(Column(name, kinds.pop()), texts, int)
+            return
     rows = sorted(vector.first_row(list(group)) for group in by_kind.values())
     examples = " and ".join(cells.describe(vector.value(row), row) for row in rows)
     raise ValueError(

@@ -35,26 +35,39 @@ def _label_text(label: Any) -> str:
 
 def categorical_positions(features: Any, heading: Heading) -> set[int]:
     """The positions that ``categorical_features`` lists."""
-    if features is None or (isinstance(features, str) and features in ("auto", "from_dtype")):
+    return _listed_positions(
+        None if isinstance(features, str) and features == "from_dtype" else features,
+        heading,
+        "categorical_features",
+    )
+
+
+def text_positions(features: Any, heading: Heading) -> set[int]:
+    """The positions that ``text_features`` lists."""
+    return _listed_positions(features, heading, "text_features")
+
+
+def _listed_positions(features: Any, heading: Heading, parameter: str) -> set[int]:
+    if features is None or (isinstance(features, str) and features == "auto"):
         return set()
     if not is_listing(features) or isinstance(features, Mapping):
         raise ValueError(
-            'categorical_features must be "auto", or a list of names, positions or booleans; '
+            f'{parameter} must be "auto", or a list of names, positions or booleans; '
             f"found {features!r}."
         )
     entries = list(features)
     if entries and all(isinstance(entry, bool | np.bool_) for entry in entries):
-        entries = _chosen_by(features, heading)
-    positions = column_positions(entries, heading, "categorical_features")
+        entries = _chosen_by(features, heading, parameter)
+    positions = column_positions(entries, heading, parameter)
     if len(positions) == len(heading.names) > 2 >= len(set(positions)):
-        raise ValueError("categorical_features repeats a column. A mask must hold True and False.")
+        raise ValueError(f"{parameter} repeats a column. A mask must hold True and False.")
     return set(positions)
 
 
-def _chosen_by(mask: Any, heading: Heading) -> list[Any]:
+def _chosen_by(mask: Any, heading: Heading, parameter: str) -> list[Any]:
     if len(mask) != len(heading.names):
         raise ValueError(
-            f"categorical_features is a mask of {len(mask)} booleans, "
+            f"{parameter} is a mask of {len(mask)} booleans, "
             f"but X has {len(heading.names)} columns."
         )
     if isinstance(mask, pd.Series) and set(mask.index) == set(heading.labels):

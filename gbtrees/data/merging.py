@@ -19,11 +19,14 @@ from gbtrees.data.vectors import Typed, Vector, from_array
 from gbtrees.ops.buckets import Array
 
 ROW_IN_ERROR = re.compile(r" in row (\d+)")
+_SOURCES = ("tags", "other", "text", "numbers")  # a column has the first that any slice has
 
 
-def survey(X: Any, categorical_features: Any, keep: Array | None) -> tuple[Schema, set[int]]:
+def survey(
+    X: Any, categorical_features: Any, text_features: Any, keep: Array | None
+) -> tuple[Schema, set[int]]:
     """One slice's schema, and its columns whose integers may need an origin."""
-    schema, vectors = learn_columns(open_container(X), categorical_features, keep)
+    schema, vectors = learn_columns(open_container(X), categorical_features, text_features, keep)
     numbers = (j for j in vectors if schema.columns[j].kind == "number")
     return schema, {j for j in numbers if _has_large_integers(vectors[j])}
 
@@ -39,8 +42,8 @@ def merge_schemas(
     for j, found in enumerate(zip(*(schema.columns for schema in schemas), strict=True)):
         kinds, levels = {one.kind for one in found}, set().union(*(one.levels for one in found))
         if len(kinds) == 1 and kinds != {"datetime"} and not any(j in own for own in large):
-            merged = replace(found[0], holds_numbers=all(one.holds_numbers for one in found))
-            columns.append(replace(merged, levels=tuple(sorted(levels))))
+            source = min((one.source for one in found), key=_SOURCES.index)
+            columns.append(replace(found[0], levels=tuple(sorted(levels)), source=source))
         else:
             witnesses = X.collect(_witnesses, j, keep, X.each(found), bool(levels))
             columns.append(_learn_from(found[0].name, end_to_end(witnesses)))

@@ -2,6 +2,8 @@
 
 import warnings
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -11,42 +13,54 @@ from scipy import sparse
 from gbtrees.data import matching, records
 from gbtrees.data.cells import describe
 from gbtrees.data.containers import Container, open_container
-from gbtrees.data.conversion import convert
+from gbtrees.data.conversion import convert, convert_words
 from gbtrees.data.inference import has_large_integers, learn_column
+from gbtrees.data.interpretation import interpreted
 from gbtrees.data.limits import check_cell_count
 from gbtrees.data.schema import UNSEEN, Column, Schema
 from gbtrees.data.table import ColumnStore, MatrixStore, SparseStore, Store, Table
 from gbtrees.data.targets import read_weights
 from gbtrees.data.vectors import Typed, Vector, as_category
 
-_MOST_NUMBERED_LEVELS = 20  # so few serve as well as categories
 
-
-def learn_table(X: Any, categorical_features: Any = "auto", sample_weight: Any = None) -> Table:
+def learn_table(
+    X: Any,
+    categorical_features: Any = "auto",
+    sample_weight: Any = None,
+    text_features: Any = "auto",
+) -> Table:
     """Infer the schema of ``X``. Rows of weight 0 stay in the table but do not shape the schema."""
     container = open_container(X)
     if not sparse.issparse(X):
         check_cell_count(*container.shape)
     keep = _weighted_rows(sample_weight, container.shape[0])
-    schema, vectors = learn_columns(container, categorical_features, keep)
-    declared = matching.categorical_positions(categorical_features, schema.heading)
-    texts = [c for j, c in enumerate(schema.columns) if c.levels and j not in declared]
-    texts = [column for column in texts if not column.holds_numbers]
-    if isinstance(X, np.ndarray) and X.dtype.kind in "SUT":
-        _warn_of_numbers_as_text(texts)
-    else:
-        _warn_of_quantities_as_text(texts)
+    schema, vectors = learn_columns(container, categorical_features, text_features, keep)
+    schema = interpreted(schema, text_features, container.shape[0])
     store = _store(container, schema, lambda j: vectors[j] if j in vectors else container.vector(j))
     return Table(schema, store, container.shape[0])
 
 
+def learn_schema(X: Any, categorical_features: Any, text_features: Any) -> Schema:
+    """Return the schema that `learn_table` would give."""
+    container = open_container(X)
+    schema = learn_columns(container, categorical_features, text_features, None)[0]
+    return interpreted(schema, text_features, container.shape[0])
+
+
 def learn_columns(
-    container: Container, categorical_features: Any, keep: np.ndarray | None
+    container: Container, categorical_features: Any, text_features: Any, keep: np.ndarray | None
 ) -> tuple[Schema, dict[int, Vector]]:
-    """The schema of the rows in the mask ``keep``, and the vectors that were opened for it."""
+    """The schema of the rows in the mask ``keep``, and the vectors that were opened for it.
+
+    Every column of text is still a category.
+    """
     heading = matching.heading_of(container.labels, width := container.shape[1])
     names, declared = heading.names, matching.categorical_positions(categorical_features, heading)
-    columns = [Column(name, "number") for name in names]
+    if (texts := matching.text_positions(text_features, heading)) and sparse.issparse(
+        container.matrix
+    ):
+        raise ValueError("text_features lists a column, but a sparse X holds no text.")
+    columns, declared = [Column(name, "number") for name in names], declared | texts
     vectors = {}
     for j in sorted(declared) if _is_plain_matrix(container.matrix) else range(width):
         vectors[j] = prepared(container.vector(j), j in declared)
@@ -65,7 +79,9 @@ def read_table(
     if type(X) is pd.Series and schema.named and not set(schema.names).isdisjoint(X.index):
         X = X.to_dict()  # one row of a frame
     if type(X) is dict or (isinstance(X, Mapping) and not sparse.issparse(X)):
-        X = records.as_one_row(X)
+        X = records.as_one_row(X, any(text.style == "tags" for text in schema.texts.values()))
+    if not schema.is_plain and any(column.awaits_text for column in schema.columns):
+        schema = _with_own_texts(X, schema, owner)
     if schema.named and type(X) in (list, tuple) and X and isinstance(X[0], (dict, Mapping)):
         return _read_rows(records.pick_from_dicts(X, schema), schema, on_unseen)
     container = open_container(X, schema.names)
@@ -77,6 +93,18 @@ def read_table(
     if on_unseen != "ignore":
         _report_unseen(table, on_unseen, lambda i, j: container.vector_at(positions[j]).value(i))
     return table
+
+
+def _with_own_texts(X: Any, schema: Schema, owner: str) -> Schema:
+    """Return the schema in which the columns that await a text model lose no text of `X`."""
+    container, changed = open_container(X, schema.names), {}
+    positions = matching.match_columns(container.labels, container.shape[1], schema, owner)
+    for j, column in enumerate(schema.columns):
+        if column.awaits_text:
+            own = learn_column(column.name, as_category(container.vector_at(positions[j])), None)
+            if any(column.code_of(level) == UNSEEN for level in own.levels):
+                changed[j] = replace(column, levels=own.levels)
+    return schema.with_columns(changed)
 
 
 def _fits_as_it_is(X: np.ndarray, schema: Schema) -> bool:
@@ -117,41 +145,19 @@ def _store(container: Container, schema: Schema, vector: Callable[[int], Vector]
         return SparseStore(container.matrix, converted)
     if container.matrix is not None and schema.is_plain:
         return MatrixStore(container.matrix)
-    return ColumnStore([convert(vector(j), column) for j, column in columns])
-
-
-def _warn_of_numbers_as_text(columns: Sequence[Column]) -> None:
-    """NumPy turns numbers into text, unasked, when they share an array with text."""
-    for column in columns:
-        try:
-            np.array(column.levels, np.float64)
-        except ValueError:
-            continue
-        warnings.warn(
-            f"X is an array of text, so column {column.name!r} is read as categories although it "
-            "looks like numbers. Pass a frame or an object array to keep numbers as numbers.",
-            stacklevel=4,
-        )
-        return
-
-
-def _warn_of_quantities_as_text(columns: Sequence[Column]) -> None:
-    """One "?" makes `read_csv` keep a column as text. Whole numbers alone may well be codes."""
-    for column in (column for column in columns if len(column.levels) > _MOST_NUMBERED_LEVELS):
-        levels = [*column.levels[:: len(column.levels) // 500 + 1], column.levels[-1]]
-        numbers = pd.to_numeric(pd.Series(levels, dtype=object), errors="coerce")
-        if numbers.notna().mean() > 0.9 and (numbers % 1 != 0).any():
-            warnings.warn(
-                f"Column {column.name!r} is read as categories although it looks like numbers. "
-                'Convert it with pandas.to_numeric(..., errors="coerce"), or list it in '
-                "categorical_features.",
-                stacklevel=4,
-            )
+    vector = cache(vector) if schema.texts else vector
+    floats = [convert(vector(j), column) for j, column in columns]
+    words = [own for j, text in schema.texts.items() for own in convert_words(vector(j), text)]
+    return ColumnStore(floats + words)
 
 
 def _report_unseen(table: Table, on_unseen: str, value_at: Callable[[int, int], Any]) -> None:
     for j, column in enumerate(table.schema.columns):
-        if column.kind != "category" or not (unseen := table.column(j) == UNSEEN).any():
+        if (
+            column.kind != "category"
+            or column.text
+            or not (unseen := table.column(j) == UNSEEN).any()
+        ):
             continue
         row = int(unseen.argmax())
         message = (

@@ -6,8 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from gbtrees.data.cells import mismatch, read_cell
+from gbtrees.data.cells import is_missing, level_text, read_cell
+from gbtrees.data.conversion import convert
 from gbtrees.data.schema import Schema
+from gbtrees.data.vectors import from_objects
 
 # NumPy converts these to float64 as read_cell would. It would also parse text, hence the list.
 _PLAIN_TYPES = frozenset({float, int, bool, type(None), np.float64, np.float32, np.int64, np.int32})
@@ -20,8 +22,8 @@ def is_row(value: Any) -> bool:
     return sized and not isinstance(value, str | bytes)
 
 
-def as_one_row(record: Mapping[Any, Any]) -> list[Any]:
-    if record and all(map(is_row, record.values())):
+def as_one_row(record: Mapping[Any, Any], has_tags: bool = False) -> list[Any]:
+    if record and not has_tags and all(map(is_row, record.values())):
         raise ValueError(
             "X is a dict of columns, but a dict stands for one row. Pass pandas.DataFrame(X)."
         )
@@ -109,17 +111,25 @@ def _require_keys(dicts: Sequence[Any], keys: Sequence[Any]) -> None:
 
 
 def read_rows(rows: Sequence[Sequence[Any]], schema: Schema) -> np.ndarray:
-    """The float64 matrix ``[n_rows, n_columns]`` of rows in the schema's column order."""
+    """The float64 matrix of a table, from rows in the schema's column order."""
     if schema.is_plain and _PLAIN_TYPES.issuperset(map(type, chain.from_iterable(rows))):
         try:
             return np.array(rows, np.float64)
         except OverflowError:
             pass
-    matrix = np.empty((len(rows), len(schema.columns)))
+    matrix, unread = np.empty((len(rows), len(schema.columns))), set[int]()
     for index, row in enumerate(rows):
         cells = list(map(read_cell, schema.columns, row))
         if None in cells:
-            j = cells.index(None)
-            raise mismatch(schema.columns[j], row[j], index)
+            unread.update(j for j, cell in enumerate(cells) if cell is None)
         matrix[index] = cells
-    return matrix
+    for j in sorted(unread):  # it is text to parse, or else an error
+        matrix[:, j] = convert(from_objects(row[j] for row in rows), schema.columns[j])[:]
+    blocks = [matrix]
+    for j, text in schema.texts.items():
+        is_blank = [is_missing(row[j]) for row in rows]
+        texts = [
+            "" if blank else level_text(row[j]) for row, blank in zip(rows, is_blank, strict=True)
+        ]
+        blocks.append(np.where(is_blank, np.nan, text.values(texts)).T)
+    return np.hstack(blocks) if schema.texts else matrix

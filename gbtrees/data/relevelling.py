@@ -28,7 +28,7 @@ def unseen_levels(X: Any, table: Table, keep: Array | None) -> dict[int, tuple[s
     """Return, by column, the new levels in the rows `keep` (a mask) of `X`, read as `table`."""
     schema, found = table.schema, {}
     for j, column in enumerate(schema.columns):
-        if column.kind != "category":
+        if column.kind != "category" or column.text:  # its words speak for a new text
             continue
         is_new = (table.column(j) == UNSEEN) & (True if keep is None else keep)
         if is_new.any():

@@ -11,6 +11,12 @@ category    The index in ``levels`` of the value's text, else ``MISSING`` or ``U
 
 ``gbtrees.data.cells.level_text`` defines the text of a level. Levels are sorted by code point.
 
+A number, date or duration may also come as text. The column keeps the ``convention`` and ``unit``
+that its text had in fit (see ``gbtrees.data.parsing``).
+
+A category may also have a ``text`` model, which turns the words of a value into several more
+floats. In a table, those of all such columns follow the columns' own.
+
 A column of ids has no levels and no features, and may be left out wherever columns go by name.
 """
 
@@ -18,17 +24,23 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from operator import itemgetter
 from typing import Any, Literal, NamedTuple, get_args
 
 from gbtrees.data.spelling import Spellings
+from gbtrees.data.text import Text
 
 Kind = Literal["number", "category", "datetime", "duration"]
 # How a text that is not a level is read. Under "open" and "complete", it is the level that it
 # matches in another spelling. If it matches several, it is unseen under "open", where it may be a
 # rare level that was not stored, and an error under "complete". Under "exact" it is always unseen.
 Vocabulary = Literal["open", "complete", "exact"]
+
+# What a category was made of: undeclared text, lists of tags, declared numbers, or anything else.
+Source = Literal["text", "tags", "numbers", "other"]
+
+_CONVENTIONS = {"number": ("", ".", ","), "datetime": ("", "dmy", "mdy", "ymd")}
 
 MISSING = -1.0
 UNSEEN = -2.0
@@ -44,8 +56,13 @@ class Column:
     levels: tuple[str, ...] = ()
     is_id: bool = False
     vocabulary: Vocabulary = "open"
-    # Whether a category's values were given as numbers. It is known only during the fit.
-    holds_numbers: bool = field(default=False, compare=False)
+    convention: str = ""
+    unit: str = ""
+    text: Text | None = None
+    # These two are known only during the fit. Until its text model is learned, a column that awaits
+    # one has every text as a level.
+    source: Source = field(default="other", compare=False)
+    awaits_text: Literal["", "perhaps", "surely"] = field(default="", compare=False)
 
     @cached_property
     def level_codes(self) -> dict[str, int]:
@@ -59,7 +76,11 @@ class Column:
         """Return the codes of the levels that `text` may mean."""
         if text in self.level_codes:
             return [self.level_codes[text]]
-        return [] if self.vocabulary == "exact" else self._spellings.matches(text)
+        if self.vocabulary == "exact" or not self.levels:
+            return []
+        if (code := self.level_codes.get(text.strip())) is not None and self.source == "text":
+            return [code]
+        return self._spellings.matches(text)
 
     def code_of(self, text: str) -> float:
         """Return the code of the one level that `text` means, or else `UNSEEN`."""
@@ -76,6 +97,11 @@ class Column:
             with suppress(ValueError):
                 numbers[float(level)] = level
         return numbers
+
+    @property
+    def role(self) -> str:
+        """What the column is to the model, in a word: its kind, or "id" or "text"."""
+        return "id" if self.is_id else "text" if self.text else self.kind
 
     @cached_property
     def is_plain(self) -> bool:
@@ -116,6 +142,20 @@ class Schema:
         return all(column.is_plain for column in self.columns)
 
     @cached_property
+    def texts(self) -> dict[int, Text]:
+        """The text models, by their columns."""
+        return {j: column.text for j, column in enumerate(self.columns) if column.text}
+
+    @cached_property
+    def text_places(self) -> dict[int, range]:
+        """Where in a table the floats of each column's text model are."""
+        ends = accumulate((text.width for text in self.texts.values()), initial=len(self.columns))
+        return {j: range(*pair) for j, pair in zip(self.texts, pairwise(ends), strict=True)}
+
+    def without_texts(self) -> "Schema":
+        return self.with_columns({j: replace(self.columns[j], text=None) for j in self.texts})
+
+    @cached_property
     def id_names(self) -> frozenset[str]:
         return frozenset(column.name for column in self.columns if column.is_id)
 
@@ -152,9 +192,14 @@ class Schema:
 
 def _column_to_dict(column: Column) -> dict[str, Any]:
     data = {"name": column.name, "kind": column.kind, "origin": column.origin}
-    is_id = {"is_id": True} if column.is_id else {}
-    vocabulary = {} if column.vocabulary == "open" else {"vocabulary": column.vocabulary}
-    return {**data, "levels": list(column.levels), **is_id, **vocabulary}
+    optional = {
+        "is_id": column.is_id,
+        "vocabulary": column.vocabulary != "open" and column.vocabulary,
+        "convention": column.convention,
+        "unit": column.unit,
+        "text": column.text and column.text.to_dict(),
+    }
+    return {**data, "levels": list(column.levels), **{k: v for k, v in optional.items() if v}}
 
 
 def _column_from_dict(data: Any) -> Column:
@@ -170,7 +215,12 @@ def _column_from_dict(data: Any) -> Column:
     is_id, vocabulary = data.get("is_id", False), data.get("vocabulary", "open")
     _require(is_id is False or (is_id is True and not levels), f"{where} a bad mark as an id")
     _require(vocabulary in get_args(Vocabulary), f"{where} the unknown vocabulary {vocabulary!r}")
-    return Column(name, kind, origin, tuple(levels), is_id, vocabulary)
+    convention, unit = data.get("convention", ""), data.get("unit", "")
+    _require(convention in _CONVENTIONS.get(kind, ("",)), f"{where} an unknown convention")
+    _require(type(unit) is str, f"{where} a unit that is not text")
+    text = Text.from_dict(data["text"]) if "text" in data else None
+    _require(text is None or (kind == "category" and not is_id), f"{where} a misplaced text model")
+    return Column(name, kind, origin, tuple(levels), is_id, vocabulary, convention, unit, text)
 
 
 def _require_fields(data: Any, fields: dict[str, type]) -> None:

@@ -28,7 +28,7 @@ def are_few(n_entries: float, n_rows: int, n_columns: int) -> bool:
 
 def mostly_zeros(table: Table) -> bool:
     """True of a sample from a table that `stays_sparse`, and from its dense form too."""
-    sample = table.block(slice(None))
+    sample = table.block(slice(None))[: len(table.schema.columns)]
     is_number = [column.kind == "number" for column in table.schema.columns]
     return bool((sample[is_number] == 0).sum() > (1 - 1.5 * MAX_DENSITY) * sample.size)
 

@@ -12,6 +12,14 @@ from collections.abc import Sequence
 _INVISIBLE = "\ufeff\u200b\u200e\u200f\u2060"
 
 
+def composed(text: str) -> str:
+    """Return the text without padding, in the form that most programs would have written it.
+
+    macOS stores an accent apart from its letter, and web pages have no-break spaces.
+    """
+    return unicodedata.normalize("NFC", text).replace("\N{NO-BREAK SPACE}", " ").strip()
+
+
 def unpadded(text: str) -> str:
     """Return the text in Unicode's form NFKC, without spaces or invisible marks at its ends."""
     return unicodedata.normalize("NFKC", text).strip().strip(_INVISIBLE).strip()

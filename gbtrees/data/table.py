@@ -56,7 +56,8 @@ class ColumnStore:
         return ColumnStore([column[rows] for column in self._columns])
 
     def with_columns(self, changed: dict[int, Converted]) -> "ColumnStore":
-        return ColumnStore([changed.get(j, column) for j, column in enumerate(self._columns)])
+        """Those past the last are appended, in order."""
+        return ColumnStore([*(dict(enumerate(self._columns)) | changed).values()])
 
 
 class SparseStore:
@@ -123,6 +124,7 @@ def recode(codes: np.ndarray, old: Column, new: Column) -> np.ndarray:
 class Table:
     """Rows of input under a schema. Any number of threads may read it at once.
 
+    A block has a row for each column, and then those of `Schema.text_places`.
     ``origins`` gives the position in the user's data of each of the store's rows, or of its first.
     """
 
@@ -176,14 +178,34 @@ class Table:
         return Table(self.schema, store, self.n_rows)
 
     def recoded(self, schema: Schema) -> "Table":
-        """Return these rows under a schema whose categories have other levels."""
+        """Return these rows under a schema whose categories have other levels.
+
+        It may also be the first to have text models. The present levels are then their texts.
+        """
         changed: dict[int, Converted] = {
             j: recode(self._store.column(j, _ALL), old, new)
             for j, (old, new) in enumerate(zip(self.schema.columns, schema.columns, strict=True))
             if old.levels != new.levels
         }
+        for j, text in () if self.schema.texts else schema.texts.items():
+            used, codes = np.unique(self._store.column(j, _ALL).astype(int), return_inverse=True)
+            floats = np.full((text.width, len(used)), np.nan)
+            floats[:, used >= 0] = text.values(
+                [self.schema.columns[j].levels[c] for c in used[used >= 0]]
+            )
+            changed |= zip(schema.text_places[j], floats[:, codes], strict=True)
         store = self._store.with_columns(changed) if changed else self._store
         return Table(schema, store, self.n_rows, self._selection, self._origins)
+
+    def with_columns(self, changed: dict[int, Converted]) -> "Table":
+        """Return these rows with other floats in some columns."""
+        if self._selection is None:
+            return Table(
+                self.schema, self._store.with_columns(changed), self.n_rows, None, self._origins
+            )
+        return Table(
+            self.schema, self._own_store().with_columns(changed), self.n_rows, None, self.origins
+        )
 
     def starting_at(self, row: int) -> "Table":
         """This table, as the part of the user's data from ``row`` on."""

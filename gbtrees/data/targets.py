@@ -145,6 +145,8 @@ def learn_labels(y: Any, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
     used, labels = _present_values(coded, "y")
     _refuse_continuous(labels)
     classes, codes = _sort_classes(_natural_array(coded.distinct[used], labels))
+    if all(isinstance(label, str) for label in labels):
+        classes, codes = _without_padded_twins(classes, codes)
     return classes, coded.recode(used, codes, -1, np.int32)
 
 
@@ -159,7 +161,9 @@ def read_labels(
     used, labels = _present_values(coded, name)
     _refuse_continuous(labels)
     known = {cells.level_text(label): code for code, label in enumerate(classes)}
-    codes = np.array([known.get(cells.level_text(label), -1) for label in labels])
+    unpadded = {text.strip(): code for text, code in known.items()}
+    texts = map(cells.level_text, labels)
+    codes = np.array([known.get(text, unpadded.get(text.strip(), -1)) for text in texts])
     is_alike = allows_others and cells.kind_of(labels[0]) == cells.kind_of(classes[0])
     if codes.min() < 0 and not is_alike:
         row = coded.first_row(used[codes < 0])
@@ -303,6 +307,14 @@ def _natural_array(distinct: Any, labels: list[Any]) -> np.ndarray:
     if odd := [label for label in labels if not is_storable(label)]:
         raise ValueError(f"Unknown label type: y holds {odd[0]!r}. Use text or whole numbers.")
     return np.fromiter(labels, object)
+
+
+def _without_padded_twins(classes: np.ndarray, codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Merge the labels that differ only by white space at their ends, into the shortest of them."""
+    labels = classes.tolist()
+    shortest = {labels[i].strip(): i for i in np.argsort([*map(len, labels)], kind="stable")[::-1]}
+    kept, merged = np.unique([shortest[label.strip()] for label in labels], return_inverse=True)
+    return classes[kept], merged[codes]
 
 
 def _sort_classes(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -1,5 +1,6 @@
 """A fit's checkpoint: a model file of the trees so far, which also says what fit it is part of."""
 
+import copy
 import json
 import os
 import tempfile
@@ -84,6 +85,24 @@ def checkpointing(
         write()
 
 
+def reader_for_resuming(estimator: "GBTrees") -> "GBTrees":
+    """Return the estimator, or a copy that takes for categories what its checkpoint does.
+
+    Format version 1 has categories for text that now reads as numbers or dates.
+    """
+    if not isinstance(estimator.checkpoint_dir, str | os.PathLike):
+        return estimator
+    with (
+        suppress(OSError, ValueError),
+        (Path(estimator.checkpoint_dir) / FILE_NAME).open("rb") as file,
+    ):
+        columns = from_file(file, "The checkpoint").fitted.fit.model.features.schema.columns
+        if any(column.vocabulary == "exact" for column in columns):
+            estimator = copy.copy(estimator)
+            estimator.categorical_features = [column.kind == "category" for column in columns]
+    return estimator
+
+
 @contextmanager
 def rescuing(estimator: "GBTrees", journal: Journal) -> Iterator[None]:
     """If the cluster fails for good, say where the trees so far are. Save them if need be."""
@@ -122,6 +141,7 @@ def _identity(
     """
     classes = None if state.classes is None else labels_to_dict(state.classes)
     described = json.dumps([data.schema.to_dict(), classes])
+    is_usual = isinstance(estimator.text_features, str)
     identity = {
         "estimator": estimator._KIND,
         "training data": [data.checksum(), zlib.crc32(described.encode())],
@@ -134,6 +154,7 @@ def _identity(
         "interaction_cst": job.constraints.groups,
         "random_state": job.seed if isinstance(estimator.random_state, Integral) else None,
         "ndcg_at": getattr(job.loss, "cutoff", None),
+        "text_features": None if is_usual else [c.awaits_text for c in data.schema.columns],
         "mixed_precision": bool(estimator.mixed_precision) or None,
         "warm start": job.previous and _digest(job.previous),
     }
@@ -166,7 +187,7 @@ def _is_pooled_from(stored: Schema, read: Schema) -> bool:
     """Return whether a model's schema is that of the data, with some of its levels."""
     return stored.heading == read.heading and all(
         (ours.kind, ours.origin) == (theirs.kind, theirs.origin)
-        and ours.level_codes.keys() <= theirs.level_codes.keys()
+        and (ours.text or ours.level_codes.keys() <= theirs.level_codes.keys())
         for ours, theirs in zip(stored.columns, read.columns, strict=True)
     )
 

@@ -181,7 +181,7 @@ def _read_target(estimator: GBTrees, y: Any, n_rows: int) -> tuple[Any, Array, A
 def _groups_of_copies(rows: _Rows, n_folds: int) -> Array | None:
     """Return a number for each row that its copies share, if many rows have copies."""
     try:
-        table = learn_table(rows.X)
+        table = learn_table(rows.X, text_features=None)
     except (TypeError, ValueError):  # only a pipeline's earlier steps can read this X
         return None
     y = structured_to_unstructured(rows.y, np.float64) if rows.y.dtype.names else rows.y

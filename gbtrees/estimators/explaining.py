@@ -17,6 +17,7 @@ from gbtrees.explain.plots.tree import plot_tree
 from gbtrees.explain.trees import trees_frame
 from gbtrees.explain.values import ShapValues
 from gbtrees.explain.view import model_html
+from gbtrees.explain.words import shap_words
 from gbtrees.ops.buckets import Array
 
 Importance = Literal["gain", "split", "shap"]
@@ -34,6 +35,14 @@ class Explaining:
     def shap_interaction_values(self, X: Any, *, offset: Any = None) -> ShapValues:
         """`shap_values`, split into a symmetric matrix for each row: main effects and pairs."""
         return shap_values(subject_of(self), X, offset, with_interactions=True)
+
+    def shap_words(self, X: Any) -> pd.DataFrame:
+        """The words that moved each row: the SHAP value of each text column, shared among them.
+
+        The frame has a line for each word, with its "row" (a position in `X`), "column", "word" and
+        "value". With several outputs, each has a column of values under its own name.
+        """
+        return shap_words(subject_of(self), X)
 
     def importances(self, kind: Importance = "gain", X: Any = None) -> pd.Series:
         """Each column's share of the gain, its splits, or its mean absolute SHAP value over `X`."""

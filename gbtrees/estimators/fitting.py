@@ -16,7 +16,7 @@ from gbtrees.data.schema import Schema
 from gbtrees.data.targets import groups_of_twins, read_weights
 from gbtrees.estimators.arguments import Given, Reading, constraints_of, dataset_of, has_validation
 from gbtrees.estimators.callbacks import calling_back
-from gbtrees.estimators.checkpoints import checkpointing, rescuing
+from gbtrees.estimators.checkpoints import checkpointing, reader_for_resuming, rescuing
 from gbtrees.estimators.cores import count_threads
 from gbtrees.estimators.memory import check_memory
 from gbtrees.estimators.parameters import draw_seed
@@ -31,7 +31,7 @@ from gbtrees.training.constraints import Constraints
 from gbtrees.training.dataset import TINY_ROWS, Dataset
 from gbtrees.training.fit import Job, fit
 from gbtrees.training.parameters import AUTO, read_parameters
-from gbtrees.training.pooling import pooled_schema
+from gbtrees.training.preparation import awaiting_texts, prepare
 from gbtrees.training.record import Fit, Listener
 from gbtrees.training.sliced import Sliced
 from gbtrees.training.stream_growth import stream_of
@@ -45,7 +45,7 @@ def fit_estimator(estimator: "GBTrees", given: Given, held: Given, classes: Any 
     is_lazy = any(map(is_collection, (*given, *held)))
     with ExitStack() as stack:
         fitting = _Fitting(estimator, given, held, stack)
-        arguments = estimator, given, held, fitting.previous, classes
+        arguments = reader_for_resuming(estimator), given, held, fitting.previous, classes
         if estimator.cluster is None and not is_lazy:
             reading = _read_here(*arguments)
             check_memory(reading.data, *reading.data.y.collect(reading.target.loss.n_logits))
@@ -117,10 +117,9 @@ class _Fitting:
                 job = stack.enter_context(checkpointing(estimator, job, state_of, data, validation))
             if (snapshot := self._journal.snapshot()) is not None:
                 job = replace(job, resumed=snapshot, has_own_functions=False)
-            if job.previous is None:
-                resumed = job.resumed and job.resumed.model.features.schema
-                data = data.recoded(schema := resumed or pooled_schema(data))
-                validation = None if validation is None else validation.recoded(schema)
+            earlier = job.resumed or job.previous
+            stored = None if earlier is None else earlier.model.features.schema
+            data, validation = prepare(data, validation, job.loss, job.seed, stored)
             record, held_out = fit(data, validation, job)
         fitted = state_of(replace(record, stream=stream_of(record, len(data))))
         if self._parameters.preset == AUTO and len(data) < TINY_ROWS and job.previous is None:
@@ -138,7 +137,8 @@ def _state_of(target: Target, record: Fit) -> Fitted:
 def _read_here(
     estimator: "GBTrees", given: Given, held: Given, previous: Fitted | None, classes: Any
 ) -> Reading:
-    data, target, constraints = read_rows(estimator, given, previous, classes)
+    schema = previous and awaiting_texts(previous.fit.model.features.schema)
+    data, target, constraints = read_rows(estimator, given, previous, classes, schema)
     if isinstance(target, Labels) and given.sample_weight is not None and data.groups is None:
         data = replace(data, groups=groups_of_twins(data.table, data.y))
     validation = _read_validation(estimator, held, data, target)
@@ -164,7 +164,9 @@ def read_rows(
         estimator._require_offset(given.offset)
     given = estimator._with_groups(given)
     if previous is None:
-        table = learn_table(given.X, estimator.categorical_features, given.sample_weight)
+        table = learn_table(
+            given.X, estimator.categorical_features, given.sample_weight, estimator.text_features
+        )
     else:
         table = estimator._read_as(given.X, schema or previous.fit.model.features.schema)
     weights = read_weights(given.sample_weight, table.n_rows)

@@ -68,7 +68,10 @@ DESCRIPTION = """
     max_bins : int, default="auto"
         Buckets for a feature's values, from 2 to 255; missing values get one more. Plain: 255.
     categorical_features : names, positions or a boolean mask, default="auto"
-        Columns to read as categories, besides those that hold text or have a category dtype.
+        Columns to read as categories, besides those that hold words or have a category dtype. Their
+        text is never parsed as numbers or dates.
+    text_features : names, positions, a boolean mask or None, default="auto"
+        Columns whose words to learn from, besides those that are found. None finds none.
     derived_features : bool, default="auto"
         Whether to try features made from several columns, and calendar parts. Plain: False.
     on_unseen : {"ignore", "warn", "raise"}, default="ignore"
@@ -124,6 +127,7 @@ class Parameterized(BaseEstimator):
     interaction_cst: Any = None
     max_bins: int | Auto = "auto"
     categorical_features: Any = "auto"
+    text_features: Any = "auto"
     derived_features: bool | Auto = "auto"
     on_unseen: Literal["ignore", "warn", "raise"] = "ignore"
     n_bags: int | Auto = "auto"

@@ -15,6 +15,7 @@ from sklearn.utils import _safe_indexing
 from gbtrees.backends.cluster.backend import Session, open_cluster
 from gbtrees.backends.cluster.joining import count_rows
 from gbtrees.backends.cluster.loading import Runs, load, run_starts, share_out
+from gbtrees.data.interpretation import interpreted
 from gbtrees.data.merging import ROW_IN_ERROR, end_to_end, merge_groups, merge_schemas, survey
 from gbtrees.data.schema import Schema
 from gbtrees.data.slices import Slices
@@ -26,6 +27,7 @@ from gbtrees.estimators.targets import Labels, Target, check_labels_repeat
 from gbtrees.losses.base import Loss
 from gbtrees.ops.buckets import Array
 from gbtrees.training.dataset import Dataset
+from gbtrees.training.preparation import awaiting_texts
 from gbtrees.training.sliced import Sliced
 
 if TYPE_CHECKING:
@@ -92,11 +94,17 @@ def _read_on_workers(
     if previous is not None:
         estimator._require_offset(given.offset)
     rows = _Spread(session, estimator, given)
-    schema = rows.learn_schema() if previous is None else previous.fit.model.features.schema
+    schema = (
+        rows.learn_schema()
+        if previous is None
+        else awaiting_texts(previous.fit.model.features.schema)
+    )
     target, example = rows.learn_target(estimator, previous, classes)
     _check_loss(target.loss)
     constraints = constraints_of(estimator, schema, target, target.loss.n_logits(example), previous)
     data = rows.read(schema, target, "ignore" if previous is None else estimator.on_unseen)
+    if previous is None:  # a slice may have listed the texts of its rows of weight 0
+        data = data.recoded(schema)
     if isinstance(target, Labels):
         choice = estimator.get_params(deep=False)["class_weight"]
         kept = previous and previous.settings.get("class_weight")
@@ -126,8 +134,9 @@ class _Spread:
     def learn_schema(self) -> Schema:
         X = self._givens.map(attrgetter("X"))
         keep = self._weights.map(lambda weights: None if weights is None else weights > 0)
-        surveys = self._map(X, survey, self._reader.categorical_features, keep)
-        return merge_schemas(surveys.collect(tuple), X, keep)
+        asked = self._reader.categorical_features, self._reader.text_features
+        schema = merge_schemas(self._map(X, survey, *asked, keep).collect(tuple), X, keep)
+        return interpreted(schema, self._reader.text_features, sum(self._spans.collect(len)))
 
     def learn_target(
         self, estimator: "GBTrees", previous: Fitted | None, classes: Any

@@ -93,4 +93,4 @@ def _keep_rows(table: Table, layout: _Layout, rows: Array, index: Any) -> KeptRo
         if column.kind == "category" and (is_new := block[j] == UNSEEN).any():
             unseen[j] = np.full(len(rows), None)
             unseen[j][is_new] = list(map(level_text, map(layout.cells(j), rows[is_new])))
-    return KeptRows(table.schema, layout.places, block, unseen, index)
+    return KeptRows(table.schema.without_texts(), layout.places, block, unseen, index)

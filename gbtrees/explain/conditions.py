@@ -53,7 +53,16 @@ class Conditions:
             return Condition(name, None, None, not low, None, text)
         threshold, text = self._threshold(feature, float(edges[high - 1]))
         missing_left = None if kind == kinds.SCORE else not low
+        if self._is_flag(feature):
+            return Condition(name, threshold, None, missing_left, None, f"not {name}")
         return Condition(name, threshold, None, missing_left, None, f"{name} ≤ {text}")
+
+    def _is_flag(self, feature: int) -> bool:
+        kind, j, place = self._features.definitions[feature].tolist()
+        schema = self._features.schema
+        return (
+            kind == kinds.TEXT and place in schema.text_places[j][len(schema.texts[j].weights) : -2]
+        )
 
     def _name(self, feature: int) -> str:
         kind, first, second = self._features.definitions[feature].tolist()
@@ -63,6 +72,9 @@ class Conditions:
         if kind == kinds.SCORE:
             return self._score_name(feature, first)
         column = self._columns[first]
+        if kind == kinds.TEXT:
+            schema = self._features.schema
+            return schema.texts[first].names(column.name)[schema.text_places[first].index(second)]
         if kind == kinds.DIFFERENCE:
             return f"{column.name} - {self._columns[second].name}"
         if kind in _SIGNS:

@@ -25,6 +25,8 @@ def findings_of(model: Model, max_bins: int) -> dict[str, str]:
     n_rows, findings = int(model.covers.max()), {}  # the most that a tree was grown on
     for j, column in enumerate(features.schema.columns):
         edges = edges_of(features, plain[j]) if j in plain else np.empty(0)
+        if column.text:
+            continue
         if column.is_id:
             findings[column.name] = "looks like an id, and was left out"
         elif column.kind == "number" and j not in plain:

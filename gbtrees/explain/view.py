@@ -56,7 +56,7 @@ def _count(n: int, noun: str) -> str:
 
 
 def _summary(subject: Subject) -> str:
-    kinds = Counter(column.kind for column in subject.schema.columns)
+    kinds = Counter("text" if column.text else column.kind for column in subject.schema.columns)
     columns = _count(kinds.total(), "column")
     if len(kinds) > 1:
         columns += f" ({', '.join(f'{n:,} {kind}' for kind, n in kinds.most_common())})"

@@ -34,6 +34,9 @@ def _from_version_1(header: Header, arrays: dict[str, Array]) -> None:
         _split_scores(arrays)
     if "survival/center" in arrays or "survival/width" in arrays:
         _complete_baseline(arrays)
+    if header["roles"].pop("decimal", None):
+        for column in header["model"]["schema"]["columns"]:
+            column["convention"] = "," if column["kind"] == "number" else ""
     # Only the command line recorded that there was an offset.
     header["has_offset"] = not {"offset", "exposure"}.isdisjoint(header["roles"])
     header |= {"error_limits": None, "groups_copies": False, "training_link": None}

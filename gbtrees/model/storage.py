@@ -191,6 +191,8 @@ def _is_sound_definition(
         return first in plain and second in plain
     if not 0 <= first < len(columns):
         return False
+    if kind == kinds.TEXT:
+        return second in features.schema.text_places.get(first, ())
     if columns[first].kind == "category":
         return kind == kinds.INDICATOR and -1 <= second < len(columns[first].levels)
     is_calendar = kind == kinds.CALENDAR and columns[first].kind == "datetime"

@@ -10,6 +10,7 @@ LOOKUP      slot `second` of encoder `first`: a statistic of a level or combinat
 CALENDAR    part `second` of the UTC date in column `first`
 SCORE       the sum, over the leading features, of score `first`'s term for the row's bucket
 DIFFERENCE  column `first` less column `second`; likewise PRODUCT and RATIO
+TEXT        row `second` of the block, which the text model of column `first` has filled
 ==========  =================================================================================
 """
 
@@ -21,7 +22,8 @@ from gbtrees.ops.buckets import Array
 from gbtrees.ops.compiler import Scalar, kernel, piece
 from gbtrees.ops.machine import stack_array
 
-VALUE, INDICATOR, LOOKUP, CALENDAR, SCORE, DIFFERENCE, PRODUCT, RATIO = range(8)
+VALUE, INDICATOR, LOOKUP, CALENDAR, SCORE, DIFFERENCE, PRODUCT, RATIO, TEXT = range(9)
+ARITHMETIC = DIFFERENCE, PRODUCT, RATIO
 TIME_OF_DAY, WEEKDAY, DAY_OF_MONTH, MONTH_AND_DAY = CALENDAR_PARTS = range(4)
 MAX_COMBINED = 3  # category columns in one encoder
 
@@ -40,7 +42,7 @@ ENCODER = np.dtype(
 
 
 def has_two_columns(kind: int) -> bool:
-    return kind in (DIFFERENCE, PRODUCT, RATIO)
+    return kind in ARITHMETIC
 
 
 class Formulas(NamedTuple):
@@ -125,16 +127,16 @@ def compute_features(formulas: Formulas, wanted: Array, block: Array, values: Ar
         definition, out = formulas.definitions[wanted[position]], values[position]
         kind, first, second = np.int64(definition[0]), definition[1], np.int64(definition[2])
         first_fill = second_fill = np.nan
-        if kind >= DIFFERENCE:
+        if DIFFERENCE <= kind <= RATIO:
             first_fill = formulas.fills[first, 0]
             second_fill = formulas.fills[second, np.int64(kind == RATIO)]
         for i in range(0 if kind == LOOKUP else len(out)):
-            value = block[np.uintp(first), i]
+            value = block[np.uintp(second if kind == TEXT else first), i]
             if kind == INDICATOR:
                 value = np.nan if value < min(second, 0) else np.float64(value == second)
             elif kind == CALENDAR:
                 value = _calendar_part(value, formulas.origins[first], second)
-            elif kind != VALUE:
+            elif DIFFERENCE <= kind <= RATIO:
                 other = block[np.uintp(second), i]
                 value = _combine(
                     kind,

@@ -40,7 +40,7 @@ def expect_blanks(model: Model, data: Sliced, constraints: Constraints, derives:
     has_blanks, has_unseen = np.any(data.tables.collect(_find_gaps), axis=0)
     encoders = tuple(_with_marginals(one, features, ~has_blanks) for one in features.encoders)
     fills = _fills(model, data, ~has_blanks, constraints) if derives else features.fills
-    nodes = _spread_over_splits(model, ~(has_blanks | has_unseen))
+    nodes = _spread_over_splits(model, ~has_blanks, ~has_unseen)
     features = replace(features, encoders=encoders, fills=fills)
     return replace(model, features=features, trees=model.trees._replace(nodes=nodes))
 
@@ -55,16 +55,20 @@ def _find_gaps(table: Table) -> Array:
         return gaps
     categories = [j for j, column in enumerate(columns) if column.kind == "category"]
     for rows in slices(table.n_rows, max((1 << 18) // len(columns), 1)):
-        block = table.block(rows)
+        block = table.block(rows)[: len(columns)]
         gaps[0] |= np.isnan(block.min(axis=1))
         gaps[:, categories] |= [(block[categories] == code).any(axis=1) for code in (-1, -2)]
     return gaps
 
 
-def _spread_over_splits(model: Model, is_complete: Array) -> Array:
-    """Return the nodes, with new sides for the blanks of features whose column `is_complete`."""
+def _spread_over_splits(model: Model, is_complete: Array, is_known: Array) -> Array:
+    """Return the nodes, with new sides for the blanks of features whose column `is_complete`.
+
+    An indicator is also blank for an unseen level, so every level of its column must be known.
+    """
     kind, column, _ = model.features.definitions.T
-    is_direct = np.isin(kind, (kinds.VALUE, kinds.INDICATOR, kinds.CALENDAR))
+    is_direct = np.isin(kind, (kinds.VALUE, kinds.INDICATOR, kinds.CALENDAR, kinds.TEXT))
+    is_direct &= (kind != kinds.INDICATOR) | is_known[column * is_direct]
     is_spread = np.append(is_direct & is_complete[column * is_direct], False)
     nodes, starts = model.trees.nodes.copy(), model.trees.starts
     splits = np.flatnonzero(is_spread[nodes[:, FEATURE]])
@@ -97,7 +101,7 @@ def _fills(model: Model, data: Sliced, is_complete: Array, constraints: Constrai
     features, gains = model.features, model.feature_gains()
     kind, first, second = features.definitions.T
     columns = features.schema.columns
-    is_arithmetic, is_value = kind >= kinds.DIFFERENCE, kind == kinds.VALUE
+    is_arithmetic, is_value = np.isin(kind, kinds.ARITHMETIC), kind == kinds.VALUE
     ranked = first[is_value][np.argsort(-gains[is_value], kind="stable")][:_MOST_COLUMNS].tolist()
     numbers = [j for j in ranked if is_complete[j] and columns[j].kind != "datetime"]
     operands = [j for j in {*first[is_arithmetic], *second[is_arithmetic]} if is_complete[j]]

@@ -128,7 +128,9 @@ def _choose_columns(schema: Schema, merits: Array) -> Array:
 
 def _schema_of_signs(schema: Schema, columns: Array, n_outputs: int) -> Schema:
     chosen = [schema.columns[j] for j in columns] + [Column("", "number")] * n_outputs
-    return Schema(tuple(replace(c, name=f"x{j}") for j, c in enumerate(chosen)), named=False)
+    return Schema(
+        tuple(replace(c, name=f"x{j}", text=None) for j, c in enumerate(chosen)), named=False
+    )
 
 
 def _signs(schema: Schema, table: Table, columns: Array, predictions: Array) -> Table:

@@ -22,6 +22,7 @@ from gbtrees.ops.features import (
     INDICATOR,
     LOOKUP,
     SCORE,
+    TEXT,
     VALUE,
     compute_features,
     has_two_columns,
@@ -65,6 +66,7 @@ class Featurizer:
                 definitions += [(INDICATOR, j, code) for code in self._indicated_codes(j)]
             else:
                 combinations.append((j,))
+            definitions += [(TEXT, j, place) for place in self.data.schema.text_places.get(j, ())]
         return self.extend(_no_features(self.data.schema), definitions, combinations)
 
     def _indicated_codes(self, j: int) -> range:
@@ -277,8 +279,8 @@ def _has_missing_and_unseen(table: Table, j: int) -> tuple[bool, bool]:
 def values_of(table: Table, definition: Definition, rows: Array | slice) -> Array:
     """The values of a feature that needs no encoder or score, reading only its own columns."""
     kind, first, second = definition
-    if kind == VALUE:
-        return table.column(first, rows)
+    if kind in (VALUE, TEXT):
+        return table.column(first if kind == VALUE else second, rows)
     columns = (first, second) if has_two_columns(kind) else (first,)
     schema = Schema(tuple(table.schema.columns[j] for j in columns), named=False)
     local = np.array([(kind, 0, 1 if has_two_columns(kind) else second)], np.int32)

@@ -5,6 +5,7 @@ train the model as rows of an unseen level. A category whose values hardly ever 
 of ids, and is left out whole.
 """
 
+from collections.abc import Mapping
 from dataclasses import replace
 from itertools import compress
 
@@ -16,8 +17,8 @@ from gbtrees.data.reductions import totals_over
 from gbtrees.data.schema import MISSING, UNSEEN, Column, Schema
 from gbtrees.data.support import supported
 from gbtrees.data.table import Table
+from gbtrees.data.text import Text
 from gbtrees.ops.buckets import Array
-from gbtrees.training.copies import find_originals, with_copies_marked
 from gbtrees.training.dataset import Dataset
 from gbtrees.training.sliced import Sliced
 
@@ -25,20 +26,21 @@ _FEWEST_IDS = 20  # among fewer rows, any category may fail to repeat
 _MOST_REPEATED_IDS = 0.1  # of the rows
 _COMMON_LEVEL_ROWS = 8  # a column with such a level is not one of ids
 _FEWEST_ROWS_PER_CODE = 10  # on average, for numbers with fractions to pass as codes
+_MOST_TEXT_LEVELS, _LONGEST_TEXT_LEVEL = 5_000, 120
 _TESTED_ROWS, _TESTED_RANGES = 20_000, 8
 _BLANKS_P_VALUE, _QUANTITY_P_VALUE = 5e-4, 1e-9
 _LEAST_QUANTITY_STRENGTH = 0.09  # about the square of a correlation of 0.3
 
 
-def pooled_schema(data: Sliced) -> Schema:
-    """Return the schema of `data` without its unsupported levels, and with its ids marked."""
-    columns = data.schema.columns
-    if any(column.levels for column in columns) and (originals := find_originals(data)) is not None:
-        data = with_copies_marked(data, originals)
-    schema = data.schema.with_columns(
-        {j: _pooled_column(data, j) for j, column in enumerate(columns) if column.levels}
-    )
-    has_lost_all = all(c.kind == "category" and not c.levels for c in schema.columns)
+def pooled_schema(data: Sliced, texts: Mapping[int, Text]) -> Schema:
+    """Return the schema of `data` without its unsupported levels, and with its ids marked.
+
+    The copies among the rows must be marked. `texts` are the text models of some columns.
+    """
+    columns = enumerate(data.schema.columns)
+    pooled = {j: _pooled_column(data, j, texts.get(j)) for j, c in columns if c.kind == "category"}
+    schema = data.schema.with_columns(pooled)
+    has_lost_all = all(c.kind == "category" and not (c.levels or c.text) for c in schema.columns)
     are_ids = all(column.is_id for column in schema.columns)
     if are_ids or (has_lost_all and len(data) > 1 and _are_full(data)):
         raise ValueError(
@@ -54,20 +56,31 @@ def _are_full(data: Sliced) -> bool:
     return not any(data.tables.collect(lambda table: (table.block(slice(None)) == MISSING).any()))
 
 
-def _pooled_column(data: Sliced, j: int) -> Column:
-    column, n_places = data.schema.columns[j], len(data.schema.columns[j].levels) + 2
+def _pooled_column(data: Sliced, j: int, text: Text | None) -> Column:
+    column = replace(data.schema.columns[j], text=text, source="other", awaits_text="")
+    if not column.levels:
+        return column
+    n_places = len(column.levels) + 2
     places = data.tables.map(_places, j)
     counted = data.parts.map(_counted_places, places)
     counts = totals_over(counted, None, n_places)[2:]
-    if column.holds_numbers and _holds_measurements(data, j, counts):
+    if (
+        data.schema.columns[j].source == "numbers"
+        and text is None
+        and _holds_measurements(data, j, counts)
+    ):
         raise ValueError(
             f"Column {column.name!r} is declared a category, but holds measurements: it has "
             f"{len(counts):,} different numbers in {int(counts.sum()):,} rows. Take it out of "
             "categorical_features, or give it a numeric dtype. If they are codes, make them text."
         )
     if _holds_ids(counts):
-        return Column(column.name, "category", is_id=not _blanks_matter(data, j))
+        return replace(column, levels=(), is_id=text is None and not _blanks_matter(data, j))
     is_kept = supported(places, data.support_weights, n_places)[2:]
+    if text is not None:  # which speaks for the others, and keeps the model's size bounded
+        is_kept &= np.fromiter(map(len, column.levels), int) <= _LONGEST_TEXT_LEVEL
+        is_kept[np.argsort(-counts * is_kept, kind="stable")[_MOST_TEXT_LEVELS:]] = False
+        return replace(column, levels=tuple(compress(column.levels, is_kept)))
     levels = tuple(compress(column.levels, is_kept))
     return replace(column, levels=levels, vocabulary="complete" if is_kept.all() else "open")
 

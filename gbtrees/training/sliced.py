@@ -149,7 +149,9 @@ def _repeated_by_weight(part: Any, span: range, share: float, key: int) -> Array
 
 
 def _block_within(table: Table, span: range, rows: Array) -> Array:
-    return table.block(rows[(span.start <= rows) & (rows < span.stop)] - span.start)
+    return table.block(rows[(span.start <= rows) & (rows < span.stop)] - span.start)[
+        : len(table.schema.columns)
+    ]
 
 
 def _add_to_checksum(part: Dataset, checksum: int, i: int) -> int:

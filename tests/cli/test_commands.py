@@ -167,8 +167,7 @@ def test_a_point_is_not_taken_for_a_decimal_after_training_on_decimal_commas():
     write("data.csv", "x\ty\n" + "1.200\t9,5\n5\t0,5\n" * 9)
     train("data.csv --target y")
     write("new.csv", "x\n1.200\n")
-    assert "--decimal" in refusal("predict m.gbt new.csv")
-    found = run("predict m.gbt new.csv --decimal ,").frame()["y"]
+    found = run("predict m.gbt new.csv").frame()["y"]
     np.testing.assert_array_equal(found, gbtrees.load("m.gbt").predict({"x": 1200}))
     write("new.csv", "x\ty\n1.200\t9\n")
     assert "--decimal" in refusal("train data.csv --target y --model n.gbt --validation new.csv")

@@ -178,6 +178,8 @@ def test_an_ambiguous_date_is_settled_by_an_option_or_another_column():
         column_of(["01/02/2024"])
     assert column_of(["01/02/2024"], date_order="mdy") == [dt.datetime(2024, 1, 2)]
     assert column_of(["01.02.2024"]) == [dt.datetime(2024, 2, 1)]
+    assert column_of(["01.02.2024"], date_order="mdy") == [dt.datetime(2024, 1, 2)]
+    assert column_of(["24/01/30"], date_order="ymd") == [dt.datetime(2024, 1, 30)]
     assert values_of("x,y\n01/02/2024,31/01/2024\n")["x"] == [dt.datetime(2024, 2, 1)]
 
 
@@ -209,10 +211,19 @@ def test_a_firm_called_total_is_not_a_totals_row():
     assert column_of(["Shell", "BP", "Eni", "Total"]) == ["Shell", "BP", "Eni", "Total"]
 
 
-def test_numbers_with_units_are_pointed_out():
-    sheet = sheet_of("x,y\n1.5 kg,1\n2 kg,1\n3 kg,0\n")
-    sheet.infer("x", "")
-    assert "units, as in '1.5 kg'" in sheet.notes[0]
+@pytest.mark.parametrize("label", ["Total sales", "GRAND TOTAL:", "Gesamtsumme", "2024 total"])
+def test_a_last_row_that_adds_up_is_left_out(label):
+    assert values_of(f"{CLEAN}{label},1234.25,2\n") == VALUES
+
+
+def test_rows_may_stop_before_columns_that_are_mostly_empty():
+    found = values_of("y,x,note,more\n1,5,late,\n2,6\n3,7,,\n4,8\n")
+    assert (found["x"], found["note"]) == ([5, 6, 7, 8], ["late", None, None, None])
+
+
+def test_lines_in_quotes_that_have_commas_are_not_taken_for_rows():
+    found = values_of('x,y\nplain,1\n"Well, fine\nbut, late\nagain",2\n')
+    assert found["x"] == ["plain", "Well, fine\nbut, late\nagain"]
 
 
 @pytest.mark.parametrize(
@@ -224,6 +235,9 @@ def test_numbers_with_units_are_pointed_out():
         ("Title\nx,y\n1,2\n3,5,4\n", "Line 4 has 3 fields"),
         ('x,y\n1,"a\n2,b\n3,c\n', "Line 2 opens a quote"),
         ('x,y\n1,"a\n2,b\n3,"c"\n', "Line 2 opens a quote"),
+        ('x,y\n1,a\n2,"cut of', "Line 3 opens a quote"),
+        ('x,y\n1,a\n2,"big\n3,c\n4,pipe 12"\n5,d\n', "Line 3 opens a quote that takes in the rows"),
+        ("x,y\n24/01/30,1\n24/02/15,1\n", "--date-order dmy or --date-order ymd"),
         ("x,x,y\n1,2,3\n", "'x' twice, in columns 1 and 2"),
         ("x,y\n1.5,1\n\n2.5,1\nabout 3,1\n", "should hold numbers, but has 'about 3' in line 5"),
         ("x,y\n1.5,1\n2.5,1\nx,y\n", "has 'x' in line 4"),

@@ -2,10 +2,8 @@
 
 import collections
 import sqlite3
-import warnings
 from contextlib import closing
 
-import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
@@ -84,12 +82,3 @@ def test_numbers_given_for_text_levels_are_refused():
         with pytest.raises(ValueError, match="'k' held text in fit"):
             read(X, like)
     assert_array_equal(read(pd.DataFrame({"k": [4020, 7]}), zips), [[1], [UNSEEN]])
-
-
-def test_quantities_held_as_text_are_warned_of_but_codes_are_not():
-    X = pd.DataFrame({"price": [*map(str, np.arange(50) / 4), "?"]})
-    with pytest.warns(UserWarning, match="'price' is read as categories"):
-        learn_table(X)
-    with warnings.catch_warnings(action="error"):
-        learn_table(X, ["price"])
-        learn_table(pd.DataFrame({"zip": [*map(str, range(1000, 1050))]}))

@@ -116,7 +116,6 @@ CASES = {
             pandas(pd.Categorical([3.0, NAN, -1.0], [3.0, 0.5, -1.0])),
             pa.table({"a": pa.array(INTS).dictionary_encode()}),
             pandas(pd.arrays.ArrowExtensionArray(pa.array(INTS).dictionary_encode())),
-            pandas(["3", None, -1], object),
         ],
     ),
     "datetimes": (
@@ -305,7 +304,7 @@ def test_unseen_levels_are_ignored_warned_of_or_refused(X):
     read_table(X[:2], schema, "raise")
 
 
-@pytest.mark.parametrize("stray", ["1.5", NOON, np.timedelta64(5, "ns")])
+@pytest.mark.parametrize("stray", ["tall", NOON, np.timedelta64(5, "ns")])
 def test_a_value_of_another_kind_is_named_with_its_row(stray):
     schema = learn_table(pandas([1.5])).schema
     for X in (pandas([2.5, stray], object), [{"a": 2.5}, {"a": stray}]):
@@ -326,9 +325,9 @@ def test_a_value_of_another_kind_is_named_with_its_row(stray):
         ([[1, 2], [3]], ValueError, "row 1 has 1"),
         ([{"a": 1}, {"a": 1, "b": 2}], ValueError, r"Row 0 of X lacks the columns \['b'\]"),
         (pandas([1.0, {}]), TypeError, "'a'.*row 1.*argument must be .* string.* number"),
-        (pl.DataFrame({"a": [[1]]}), TypeError, "'a'.*list"),
-        (pandas(pd.arrays.ArrowExtensionArray(pa.array([[1]]))), TypeError, "'a'.*row 0"),
-        (pandas([1.5, "n/a"]), ValueError, "'a' mixes.*'n/a' in row 1"),
+        (pl.DataFrame({"a": [[1.5]]}), TypeError, "'a'.*list"),
+        (pandas(pd.arrays.ArrowExtensionArray(pa.array([[1.5]]))), TypeError, "'a'.*row 0"),
+        (pandas([1.5, "tall"]), ValueError, "'a' mixes.*'tall' in row 1"),
         (np.ones((1, 1), "m8[M]"), ValueError, "no fixed length"),
         (pl.LazyFrame({"a": [1]}), TypeError, "Collect"),
         ("data.csv", TypeError, "found str"),
@@ -340,9 +339,8 @@ def test_unreadable_input_is_refused_with_the_cause(X, error, message):
         learn_table(X)
 
 
-def test_numbers_in_a_text_array_draw_a_warning():
-    with pytest.warns(UserWarning, match="'x1' is read as categories"):
-        learn_table(np.array([["u", 1.5], ["v", 2.5]]))
+def test_numbers_in_a_text_array_are_numbers():
+    assert_array_equal(learn_table(np.array([["u", 1.5], ["v", 2.5]])).column(1), [1.5, 2.5])
 
 
 def test_polars_input_needs_no_pyarrow():

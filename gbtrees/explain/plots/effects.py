@@ -1,8 +1,10 @@
 """A column's effect: the mean prediction as that column alone is set to one value after another."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from gbtrees.data.schema import MISSING, Column
 from gbtrees.data.table import MatrixStore, Table
@@ -19,9 +21,10 @@ from gbtrees.explain.plots.canvas import (
 )
 from gbtrees.explain.subject import Subject
 from gbtrees.explain.units import decode, value_text
+from gbtrees.explain.words import word_values
 from gbtrees.ops.buckets import Array
 
-_MOST_ROWS = 500
+_MOST_ROWS, _MOST_WORD_ROWS = 500, 2_000
 _MOST_POINTS = 50
 _MOST_LEVELS = 20
 _SPREAD = (0.1, 0.9)
@@ -35,6 +38,8 @@ def plot_effect(subject: Subject, X: Any, column: Any, ax: Axes | None) -> Axes:
     found, values = subject.schema.columns[j], table.column(j)
     if found.is_id:
         raise ValueError(f"Column {found.name!r} holds ids and was left out, so it has no effect.")
+    if found.text:
+        return _plot_word_effects(subject, X, found, outputs, ax)
     is_category = found.kind == "category"
     grid = _level_grid(values) if is_category else _number_grid(values)
     if not len(grid):
@@ -53,6 +58,30 @@ def plot_effect(subject: Subject, X: Any, column: Any, ax: Axes | None) -> Axes:
     (ax.set_xlabel if is_category else ax.set_ylabel)(label(name, 48))
     if len(handles) > 1:
         add_legend(ax, handles, [*names, *notes], is_outside=len(names) > 1)
+    return ax
+
+
+def _plot_word_effects(
+    subject: Subject, X: Any, column: Column, outputs: list[int], ax: Axes | None
+) -> Axes:
+    """A text cannot be swept through its values, so draw the words that move its rows the most."""
+    words, values = word_values(subject, X, partial(sample_rows, most=_MOST_WORD_ROWS))
+    is_own = ((words["column"] == column.name) & (words["word"] != "")).to_numpy()
+    by_word = pd.DataFrame(values[is_own][:, outputs] * subject.task.sign).groupby(
+        words["word"][is_own].str.lower().to_numpy()
+    )
+    if not is_own.any():
+        raise ValueError(f"Column {column.name!r} of X has no word that the model knows to plot.")
+    top = by_word.sum().abs().sum(axis=1).nlargest(_MOST_LEVELS).index
+    means = by_word.mean().loc[top].sort_values(0, ascending=False)
+    ax = listing_axes(ax, [label(word) for word in means.index])
+    handles = [ax.plot(mean, range(len(means)), "o")[0] for mean in means.to_numpy().T]
+    ax.axvline(0, color=NEUTRAL, linewidth=1)
+    ax.grid(axis="y", alpha=0.25)
+    ax.set_title(f"{label(column.name)} ({len(means)} most telling words)", fontsize="medium")
+    ax.set_xlabel("mean SHAP value of the word")
+    if len(handles) > 1:
+        add_legend(ax, handles, [subject.outputs[k] for k in outputs], is_outside=True)
     return ax
 
 

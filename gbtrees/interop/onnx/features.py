@@ -38,6 +38,11 @@ def _imputed(columns: Tensor, features: Features) -> Tensor:
     if not len(features.imputed_columns):
         return columns
     donors, slopes, intercepts = features.fills[:, [DONOR, SLOPE, INTERCEPT]].T
+    n_more = sum(text.width for text in features.schema.texts.values())
+    donors, slopes, intercepts = (
+        np.append(one, [value] * n_more)
+        for one, value in ((donors, 0), (slopes, np.nan), (intercepts, 0))
+    )
     return _filled(columns, columns.take(donors.astype(np.int64), axis=1) * slopes + intercepts)
 
 
@@ -61,6 +66,10 @@ def _compute(columns: Tensor, features: Features, definitions: Array) -> Tensor:
 
 def _values(columns: Tensor, features: Features, firsts: Array, seconds: Array) -> Tensor:
     return columns.take(firsts, axis=1)
+
+
+def _text_values(columns: Tensor, features: Features, firsts: Array, places: Array) -> Tensor:
+    return columns.take(places, axis=1)
 
 
 def _indicators(columns: Tensor, features: Features, firsts: Array, levels: Array) -> Tensor:
@@ -120,6 +129,7 @@ _FORMULAS: dict[int, Callable[[Tensor, Features, Array, Array], Tensor]] = {
     kinds.VALUE: _values,
     kinds.INDICATOR: _indicators,
     kinds.LOOKUP: _statistics,
+    kinds.TEXT: _text_values,
     kinds.CALENDAR: _calendar_parts,
     kinds.DIFFERENCE: partial(_pairs, "Sub"),
     kinds.PRODUCT: partial(_pairs, "Mul"),

@@ -13,7 +13,8 @@ from gbtrees.ops.extras import require
 _ML = "ai.onnx.ml"
 _OPSETS = {"": 20, _ML: 5}
 _IR_VERSION = 10
-_ML_OPERATORS = ("LabelEncoder", "TreeEnsemble")
+_RUNTIME = "com.microsoft"
+_DOMAINS = {"LabelEncoder": _ML, "TreeEnsemble": _ML, "Tokenizer": _RUNTIME}
 
 
 class Graph:
@@ -63,7 +64,7 @@ class Graph:
         results = [self._new_tensor(dtype) for _ in range(n_outputs)]
         node = self._graph.node.add(
             op_type=operator,
-            domain=_ML if operator in _ML_OPERATORS else "",
+            domain=_DOMAINS.get(operator, ""),
             input=[tensor.name for tensor in inputs],
             output=[tensor.name for tensor in results],
         )
@@ -84,6 +85,8 @@ class Graph:
         self._graph.name = name
         for domain, version in _OPSETS.items():
             self._model.opset_import.add(domain=domain, version=version)
+        if any(node.domain == _RUNTIME for node in self._graph.node):
+            self._model.opset_import.add(domain=_RUNTIME, version=1)
         self._onnx.helper.set_model_props(self._model, dict(metadata))
         return self._model
 
@@ -156,6 +159,21 @@ class Tensor:
     def along(self, operator: str, axes: Any, **attributes: Any) -> "Tensor":
         """An operator whose second input is an axis, or a list of them."""
         return self.apply(operator, self._integers(axes), **attributes)
+
+    def flat(self) -> "Tensor":
+        return self.along("Reshape", [-1])
+
+    def between(self, start: int, stop: int = np.iinfo(np.int64).max) -> "Tensor":
+        """``self[start:stop]``."""
+        return self.apply("Slice", self._integers([start]), self._integers([stop]))
+
+    def where(self, mask: "Tensor") -> "Tensor":
+        """``self[mask]``, for a vector."""
+        return self.apply("Compress", mask)
+
+    def added(self, places: "Tensor", values: "Tensor") -> "Tensor":
+        """This vector, with each of the `values` added at its place."""
+        return self.apply("ScatterElements", places, values, reduction="add")
 
     def look_up(self, keys: np.ndarray, values: np.ndarray, default: Any) -> "Tensor":
         """The value of each element's key, else `default`."""

@@ -11,6 +11,7 @@ from gbtrees.data.cells import level_text
 from gbtrees.data.schema import MISSING, UNSEEN, Column, Schema
 from gbtrees.data.spelling import unpadded
 from gbtrees.interop.onnx.graph import Graph, Tensor, concatenate
+from gbtrees.interop.onnx.text import text_values
 
 MATRIX = "X"
 
@@ -34,17 +35,24 @@ def input_names(schema: Schema) -> tuple[str, ...]:
 
 
 def read_columns(graph: Graph, schema: Schema) -> Tensor:
-    """Declare the inputs, and return the columns ``[N, n_columns]``."""
+    """Declare the inputs, and return the floats of a table, ``[N, width]``."""
     if _takes_matrix(schema):
         return _read_matrix(graph, schema)
-    read = {c.name: _read_column(graph, c) for c in schema.columns if not c.is_id}
+    read, words = {}, []
+    for column in (column for column in schema.columns if not column.is_id):
+        if column.text is None:
+            read[column.name] = _read_column(graph, column)
+            continue
+        strings = _strings(graph, column)
+        read[column.name] = codes = _codes(strings, column)
+        words.append(text_values(strings, codes.equals(MISSING), column.text))
     filler = next(iter(read.values()))  # in the place of ids, which no feature reads
-    return concatenate([read.get(name, filler) for name in schema.names], axis=1)
+    return concatenate([*(read.get(name, filler) for name in schema.names), *words], axis=1)
 
 
 def _takes_matrix(schema: Schema) -> bool:
     """Whether the columns have no names, and doubles can stand for all their values."""
-    return not schema.named and all(
+    return not (schema.named or schema.texts) and all(
         column.is_plain or (column.kind == "category" and _numbers_of(column) is not None)
         for column in schema.columns
     )
@@ -74,7 +82,7 @@ def _read_matrix(graph: Graph, schema: Schema) -> Tensor:
 
 def _read_column(graph: Graph, column: Column) -> Tensor:
     if column.kind == "category":
-        return _read_category(graph, column)
+        return _codes(_strings(graph, column), column)
     if column.kind != "number":
         return _read_time(graph, column)
     if column.origin:
@@ -82,10 +90,15 @@ def _read_column(graph: Graph, column: Column) -> Tensor:
     return graph.input(column.name, np.float64, 1, "A number; NaN is missing.")
 
 
-def _read_category(graph: Graph, column: Column) -> Tensor:
-    blanks = _blanks_of(column)
-    text = graph.input(column.name, object, 1, f"A level; {json.dumps(blanks[0])} is missing.")
-    codes = dict.fromkeys(blanks, MISSING) | _other_spellings(column) | column.level_codes
+def _strings(graph: Graph, column: Column) -> Tensor:
+    what, blank = "A text" if column.text else "A level", json.dumps(_blanks_of(column)[0])
+    return graph.input(column.name, object, 1, f"{what}; {blank} is missing.")
+
+
+def _codes(text: Tensor, column: Column) -> Tensor:
+    codes = (
+        dict.fromkeys(_blanks_of(column), MISSING) | _other_spellings(column) | column.level_codes
+    )
     exact = _look_up(text, codes)
     if not (loose := _loose_spellings(column)):
         return exact
@@ -125,7 +138,8 @@ def _blanks_of(column: Column) -> list[str]:
     spare = "<missing>"
     while spare in column.level_codes:
         spare += "_"
-    return [text for text in _BLANKS if text not in column.level_codes] or [spare]
+    blanks = _BLANKS[1:] if column.text else _BLANKS  # an empty text has a score and a length
+    return [text for text in blanks if text not in column.level_codes] or [spare]
 
 
 def _other_spellings(column: Column) -> dict[str, int]:

@@ -1,0 +1,152 @@
+"""Numbers as people write them. The conventions are the decimal marks."""
+
+import re
+from contextlib import suppress
+from typing import NamedTuple
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from gbtrees.data.parsing.texts import (
+    ANY,
+    TRUTHS,
+    Readings,
+    Texts,
+    all_match,
+    any_match,
+    map_texts,
+    matching,
+)
+
+_THOUSANDS = {".": ", '", ",": ". '"}  # by the decimal mark
+_MAYBE_THOUSANDS = r"^[+-]?(\d{1,3}|[1-9]\d{0,2}\.\d{3})$"
+_LOOKALIKES = {"\N{MINUS SIGN}": "-", "\N{RIGHT SINGLE QUOTATION MARK}": "'"}
+_PARTS = (
+    r"^(?P<open>\(?)(?P<sign>[+-]?)(?P<before>[A-Z]{0,3}\p{Sc}|[A-Z]{3}|Rs\.?|kr\.?|) ?"
+    r"(?P<inner_sign>-?)"
+    r"(?P<digits>[.,]?\d(?:[\d.,' ]*\d)?[.,]?(?:[eE][+-]?\d{1,4})?|(?i:inf|infinity))"
+    r"(?P<last_sign>-?) ?(?P<after>[\pL\p{Sc}%°][\pL\d°/.^]{0,11}(?: \pL{1,8}\.?)?|)(?P<close>\)?)$"
+)
+_DIGITS = r"^\+?\d[\d ]*$"
+_SYMBOL = r"^(\p{Sc}|%)$"  # of a unit that may be left out
+_MULTIPLIERS = ("k", "m", "b", "bn")  # "950" beside "1.2k" is not in thousands
+_NAME_OF_A_CODE = re.compile(
+    r"(?i)zip|post|plz|phone|mobile|code|(^|[\W_])(id|tel|fax|pin|cep)($|[\W_])"
+)
+_ROWS_PER_CODE = 4
+
+
+class _Parts(NamedTuple):
+    numbers: Texts  # with any minus in front, and with a percentage as an exponent
+    units: Texts  # in lower case and in the singular; "" for none
+
+
+def read_numbers(texts: Texts, mark: str | None = None, unit: str = "") -> Readings:
+    """Return the readings by each decimal mark, or by the one given. Texts may have the `unit`."""
+    if not (mark or unit) and (readings := read_plain_numbers(texts)):
+        return readings
+    numbers, units = _split(texts)
+    fits = pc.equal(units, unit) if unit else pc.match_substring_regex(units, _SYMBOL)
+    is_bare = pc.equal(units, "")
+    if unit in _MULTIPLIERS:
+        is_bare = pc.and_(is_bare, pc.equal(numbers, "0"))
+    numbers = pc.if_else(pc.or_(fits, is_bare), numbers, None)
+    marks = mark or ("." if _has_thousands_commas(numbers) else _THOUSANDS)
+    return {mark: _read_marked(numbers, mark) for mark in marks}
+
+
+def read_plain_numbers(texts: Texts) -> Readings:
+    """Return the readings if every text is a number as programs write them, and else none."""
+    try:
+        floats = texts.cast(pa.float64())
+    except pa.ArrowInvalid:
+        return {}
+    if any(pc.any(pc.match_substring(part, ".")).as_py() for part in (texts[:100], texts)):
+        if all_match(texts, _MAYBE_THOUSANDS):
+            return {".": floats, ",": pc.replace_substring(texts, ".", "").cast(pa.float64())}
+        return {".": floats}
+    with suppress(pa.ArrowInvalid):
+        return {ANY: texts.cast(pa.int64())}  # exact past 2**53
+    return {ANY: floats}
+
+
+def find_unit(texts: Texts) -> str | None:
+    """Return the one unit or currency of the numbers: "" for none, and None for several."""
+    if not any_match(texts, r"[^\d.,' ()+-]"):
+        return ""
+    units = _split(texts).units.drop_null()
+    named = units.filter(pc.not_equal(units, ""))
+    n_bare, distinct = len(units) - len(named), named.unique().to_pylist()
+    if len(named) <= 1 < n_bare:  # a slip, which is for the caller to report
+        return ""
+    if len(distinct) != 1:
+        return None if distinct else ""
+    may_be_bare = all_match(named, _SYMBOL) or n_bare <= 1  # as zero often is
+    return distinct[0] if may_be_bare and not all_match(texts, r"^\d+[A-Z]$") else None
+
+
+def are_codes(texts: Texts) -> bool:
+    """Return whether the texts are digits that would lose something as numbers, as "007" does."""
+    if not all_match(texts[:100], _DIGITS):
+        return False
+    return any_match(texts, r"^(0\d|\+\d{8}|\d{20})") and all_match(texts, _DIGITS)
+
+
+def look_like_codes(name: str, texts: Texts, n_rows: int) -> bool:
+    """Return whether distinct texts of digits are postcodes, phone numbers or the like.
+
+    Those are all of one length. They are also as long as a phone number, or named as codes, or
+    often repeated.
+    """
+    if not all_match(texts, r"^\d[\d ]{3,}$") or all_match(texts, r"^(1[89]|20)\d\d$"):
+        return False
+    lengths = pc.binary_length(pc.replace_substring(texts.drop_null(), " ", "")).unique()
+    if len(lengths) != 1:
+        return False
+    # A marker such as "?" explains why numbers are text. Otherwise someone made them so.
+    is_repeated = not texts.null_count and n_rows >= _ROWS_PER_CODE * len(texts)
+    return 9 <= lengths[0].as_py() <= 15 or is_repeated or bool(_NAME_OF_A_CODE.search(name))
+
+
+def _split(texts: Texts) -> _Parts:
+    texts = texts.cast(pa.string())
+    if not pc.all(pc.string_is_ascii(texts), min_count=0).as_py():
+        texts = pc.utf8_normalize(texts, "NFKC")
+        for lookalike, plain in _LOOKALIKES.items():
+            texts = pc.replace_substring(texts, lookalike, plain)
+    truths = pc.index_in(pc.ascii_lower(texts), pa.array(sorted(TRUTHS, key=TRUTHS.__getitem__)))
+    found = pc.extract_regex(pc.coalesce(truths.cast(pa.string()), texts), _PARTS)
+    opening, sign, before, inner_sign, digits, last_sign, after, closing = found.flatten()
+    brackets = pc.replace_substring(pc.binary_join_element_wise(opening, closing, ""), "()", "-")
+    exponent = pc.if_else(pc.equal(after, "%"), "e-2", "")
+    pieces = brackets, sign, inner_sign, last_sign, pc.ascii_lower(digits), exponent
+    units = pc.binary_join_element_wise(map_texts(before, _as_currency), after, "")
+    units = pc.replace_substring_regex(pc.utf8_lower(units), r"(\pL\pL)(s\.?|\.)$", r"\1")
+    return _Parts(pc.binary_join_element_wise(*pieces, ""), units)
+
+
+def _as_currency(prefix: str) -> str | None:
+    """Letters before a number make it a code, as in "SKU 12", unless they name a currency."""
+    if not re.fullmatch(r"[A-Z]{3}", prefix):
+        return prefix
+    from babel.numbers import is_currency
+
+    return prefix if is_currency(prefix) else None
+
+
+def _has_thousands_commas(numbers: Texts) -> bool:
+    """No way of writing decimals gives both "987" and "1,230", with its needless zero."""
+    has_both = any_match(numbers, r"^-?\d+$") and any_match(numbers, r",\d\d0$")
+    return has_both and all_match(numbers, r"^-?\d{1,3}(,\d{3})*$")
+
+
+def _read_marked(texts: Texts, mark: str) -> pa.Array:
+    gap = f"[{_THOUSANDS[mark]}]"
+    whole = rf"\d+|[1-9]\d{{0,2}}({gap}\d{{3}})+"
+    if mark == ".":
+        whole += r"|[1-9]\d?(,\d\d)+,\d{3}"  # lakhs and crores
+    number = rf"^[+-]?((({whole})([{mark}]\d*)?|[{mark}]\d+)(e[+-]?\d{{1,4}})?|inf|infinity)$"
+    texts = matching(texts, number)
+    for separator in _THOUSANDS[mark]:
+        texts = pc.replace_substring(texts, separator, "")
+    return pc.replace_substring(texts, mark, ".").cast(pa.float64())
