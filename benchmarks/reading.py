@@ -37,9 +37,9 @@ def compare_reading(source: Path, path: Path) -> dict[str, Any]:
     dates = list(frame.select_dtypes("datetime"))
     options = argparse.Namespace(encoding=None, separator=None, decimal=None, date_order=None)
 
-    def read() -> list[Any]:
+    def read() -> dict[str, Any]:
         sheet = open_sheet(str(path), ["target"], options)
-        return [sheet.infer(name, "") for name in sheet.names]
+        return sheet.infer_all(sheet.names, "")
 
     own, peer = least_seconds(read), least_seconds(lambda: pd.read_csv(path, parse_dates=dates))
     return {"table": source.stem, "seconds": own, "over pandas": own / peer}
@@ -63,11 +63,14 @@ def measure_growth() -> Iterator[dict[str, Any]]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("suite", type=Path, help="folder of tables")
-    suite = parser.parse_args().suite
+    parser.add_argument("--no-growth", action="store_true", help="only the reading")
+    options = parser.parse_args()
+    suite = options.suite
     with tempfile.TemporaryDirectory() as folder:
         rows = [compare_reading(suite / f"{t}.parquet", Path(folder, "t.csv")) for t in _TABLES]
     print_table(f"Reading {_FILE_ROWS:,} rows", pd.DataFrame(rows))
-    print_table("Fitting text", pd.DataFrame(measure_growth()))
+    if not options.no_growth:
+        print_table("Fitting text", pd.DataFrame(measure_growth()))
 
 
 if __name__ == "__main__":

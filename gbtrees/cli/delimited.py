@@ -20,6 +20,7 @@ from gbtrees.data.parsing.texts import trimmed
 _SEPARATORS = ",\t;|"
 _HEAD_RECORDS, _HEAD_BYTES = 60, 2**21  # the header is looked for within both
 _MAX_HEADER_BYTES, _MAX_LINE_BYTES, _MAX_COLUMNS = 2**20, 2**24, 2**17
+_SMALL_BLOCK = 2**20
 _LONG_CELL = f"A cell is longer than the limit of {_MAX_LINE_BYTES >> 20} MiB."
 _LONE_EMPTY_CELL = re.compile(rb'^""(?=\r?$)', re.MULTILINE)
 _LINE_END = re.compile(rb"[\r\n]")
@@ -127,7 +128,7 @@ def _may_have_spaces(texts: pa.ChunkedArray) -> bool:
 def _records(text: str, separator: str) -> Iterator[_Record]:
     """Yield every record, blank ones too. Spaces before cells stay, unless one hides a quote."""
     lines = (match[0] for match in _LINE.finditer(text))
-    skips = separator == " " or re.search(rf'(^|[{re.escape(separator)}\r\n]) +"', text) is not None
+    skips = separator == " " or _hides_a_quote(text.encode(), separator)
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=skips)
     last = 0
     try:
@@ -165,6 +166,12 @@ def _has_only_spaces(record: _Record) -> bool:
     return set("".join(record.cells)).isdisjoint(_SEPARATORS)
 
 
+def _hides_a_quote(data: bytes, separator: str) -> bool:
+    """Return whether a space comes before a quote that is neither doubled nor the end of a cell."""
+    pattern = rb'"(?<= ")[^"%b\r\n]' % re.escape(separator.encode())
+    return b'"' in data and re.search(pattern, data) is not None
+
+
 def _without_alignment(body: bytes, separator: str, width: int) -> bytes:
     """Remove the spaces that would hide a quote from Arrow, or make empty cells between others."""
     quoted, mark = rb'("[^"]*(?:""[^"]*)*")', re.escape(separator.encode())
@@ -172,47 +179,65 @@ def _without_alignment(body: bytes, separator: str, width: int) -> bytes:
         head = re.sub(quoted, b"x", body[:_HEAD_BYTES]).splitlines()
         is_aligned = any(line.count(b" ") >= width for line in head)
         return re.sub(quoted + rb"|(?<![^ \r\n]) +", rb"\1", body) if is_aligned else body
-    if b'"' in body and b' "' in body:
+    if _hides_a_quote(body, separator):
         return re.sub(rb"(?<![^%b\r\n]) *%b" % (mark, quoted), rb"\1", body)
     return body
 
 
 def _read_rows(body: bytes, separator: str, header: _Record) -> tuple[pa.Table, np.ndarray]:
     """Return the table, in which a blank line is a row of nulls, and the line of each row."""
-    names, uneven = list(map(str, range(len(header.cells)))), {}
-
-    def set_aside(row: Any) -> str:
-        uneven[row.number - 1] = next(csv.reader([row.text], delimiter=separator))
-        return "skip"
-
+    width = len(header.cells)
     try:
-        table = pyarrow.csv.read_csv(
-            pa.BufferReader(body or b"\n"),
-            pyarrow.csv.ReadOptions(
-                use_threads=False, block_size=_MAX_LINE_BYTES + 2, column_names=names
-            ),
-            pyarrow.csv.ParseOptions(
-                delimiter=separator,
-                newlines_in_values=b'"' in body,
-                ignore_empty_lines=False,
-                invalid_row_handler=set_aside,
-            ),
-            pyarrow.csv.ConvertOptions(
-                check_utf8=False,
-                column_types=dict.fromkeys(names, pa.string()),
-                null_values=[""],
-                strings_can_be_null=True,
-            ),
-        )
+        table, uneven = _parse(body, separator, width, use_threads=True)
     except pa.ArrowInvalid:
-        continued_lines(body, separator, len(names), header.last_line, 0)
+        continued_lines(body, separator, width, header.last_line, 0)
         raise ValueError(_LONG_CELL) from None
     if b'"' in body and max(map(_longest, table.columns)) > _MAX_LINE_BYTES:
         raise ValueError(_LONG_CELL)
     n_rows = len(table) + len(uneven)
-    continued = continued_lines(body, separator, len(names), header.last_line, n_rows)
+    continued = continued_lines(body, separator, width, header.last_line, n_rows)
     lines = np.delete(np.arange(n_rows + len(continued)), continued) + header.last_line + 1
     return _with_uneven_rows(table, uneven, lines, header, separator) if uneven else table, lines
+
+
+def _parse(
+    body: bytes, separator: str, width: int, use_threads: bool
+) -> tuple[pa.Table, dict[int, list[str]]]:
+    """Return the rows that have `width` cells, and the cells of each other row by its position."""
+    names, others, has_quotes = list(map(str, range(width))), [], b'"' in body
+
+    def set_aside(row: Any) -> str:
+        others.append((row.number, row.text))
+        return "skip"
+
+    table = pyarrow.csv.read_csv(
+        pa.BufferReader(body or b"\n"),
+        pyarrow.csv.ReadOptions(
+            use_threads=use_threads, block_size=_block_bytes(body, width), column_names=names
+        ),
+        pyarrow.csv.ParseOptions(
+            delimiter=separator,
+            newlines_in_values=has_quotes,
+            ignore_empty_lines=False,
+            invalid_row_handler=set_aside,
+        ),
+        pyarrow.csv.ConvertOptions(
+            check_utf8=False,
+            column_types=dict.fromkeys(names, pa.string()),
+            null_values=[""],
+            strings_can_be_null=True,
+        ),
+    )
+    if others and use_threads:  # threads do not know the numbers of their rows
+        return _parse(body, separator, width, use_threads=False)
+    return table, {n - 1: next(csv.reader([text], delimiter=separator)) for n, text in others}
+
+
+def _block_bytes(body: bytes, width: int) -> int:
+    """Blocks that stay in the cache are parsed twice as fast, but each must hold a whole row."""
+    starts = range(0, len(body) - _SMALL_BLOCK, _SMALL_BLOCK // 4)
+    is_short = all(_LINE_END.search(body, at, at + _SMALL_BLOCK // 4) for at in starts)
+    return _SMALL_BLOCK if is_short and width < 256 and b'"' not in body else _MAX_LINE_BYTES + 2
 
 
 def _longest(texts: pa.ChunkedArray) -> int:

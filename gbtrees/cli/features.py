@@ -30,7 +30,10 @@ def learn_features(sheet: Sheet, roles: Roles, model: Any, categorical: list[str
     model.text_features = _found(sheet, model.text_features)
     declared |= {names[j] for j in text_positions(model.text_features, heading)}
     advice = ", or name the column with --categorical or --drop"
-    columns = {n: sheet.categories(n) if n in declared else sheet.infer(n, advice) for n in names}
+    inferred = sheet.infer_all([name for name in names if name not in declared], advice)
+    columns = {
+        name: inferred[name] if name in inferred else sheet.categories(name) for name in names
+    }
     if sheet.lines is not None:
         columns = _with_markers_missing(sheet, columns)
         _note_what_pandas_changes(sheet, columns)

@@ -69,7 +69,9 @@ def to_utf8(data: bytes, path: str, encoding: str | None = None) -> tuple[bytes,
         if (encoding := found["encoding"]) is None:
             raise ValueError(f"{path!r} is not text, or needs --encoding.")
     try:
-        return data.decode(encoding).removeprefix("\ufeff").encode(), encoding
+        text = data.decode(encoding)
+        is_ready = encoding == "utf-8" and not text.startswith("\ufeff")
+        return data if is_ready else text.removeprefix("\ufeff").encode(), encoding
     except (LookupError, UnicodeError) as error:
         raise ValueError(f"Cannot read {path!r} as {encoding}: {error}.") from None
 

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 _NUMBER = re.compile(rb'[\s"]*[+-]?\d[\d.,:/ -]*[\s"]*')
+_REST_OF_LINE = re.compile(rb"[^\r\n]*")
 _COMPARED_BYTES = 1 << 16
 _MANY_LINES, _NEARLY_ALL = 10, 0.8
 
@@ -27,7 +28,7 @@ def continued_lines(
     end = len(body.rstrip(b"\r\n"))
     # If each line is a row, only the last can have an open quote.
     position = _line_start(body, end) if n_rows == count_lines(body) else 0
-    cell = re.compile(rb'(?<![^%b\r\n])"[^"]*(?:""[^"]*)*(" *|\Z)' % re.escape(mark))
+    cell = re.compile(rb'"(?<![^%b\r\n]")[^"]*(?:""[^"]*)*(" *|\Z)' % re.escape(mark))
     numbers = _number_columns(body[:_COMPARED_BYTES].splitlines(), mark, width)
     line = _count_breaks(body[:position])
     for match in cell.finditer(body, position):
@@ -37,7 +38,7 @@ def continued_lines(
         position, n_breaks = match.start(), _count_breaks(match[0])
         if not match[1] or body[match.end() : match.end() + 1] not in mark + b"\r\n":
             raise ValueError(f"Line {lines_above + line + 1} opens a quote that is not closed.")
-        rest = re.compile(rb"[^\r\n]*").match(body, match.end())
+        rest = _REST_OF_LINE.match(body, match.end())
         lines = body[_line_start(body, position) : rest.end() if rest else None].splitlines()
         if _are_rows([one.split(mark) for one in lines], numbers, width):
             raise ValueError(
@@ -71,4 +72,4 @@ def _are_rows(lines: Sequence[list[bytes]], numbers: list[int], width: int) -> b
     if width == 1 or not (numbers or len(lines) >= _MANY_LINES):
         return False
     alike = [len(one) == width and all(_NUMBER.fullmatch(one[j]) for j in numbers) for one in lines]
-    return bool(np.mean(alike) >= _NEARLY_ALL)
+    return sum(alike) >= _NEARLY_ALL * len(alike)

@@ -17,16 +17,21 @@ import pyarrow.compute as pc
 
 from gbtrees.cli.levels import PANDAS_MARKERS, folded, match_levels, number_levels
 from gbtrees.cli.messages import brief, listed, nearest
-from gbtrees.data.parsing.columns import Parsed, Parser, TextError, best_readings
+from gbtrees.data.parsing.columns import Parsed, Parser, TextError, best_readings, may_hold_values
 from gbtrees.data.parsing.numbers import are_codes, find_unit, read_plain_numbers
-from gbtrees.data.parsing.texts import all_match, map_texts, trimmed, without_markers
+from gbtrees.data.parsing.texts import Readings, all_match, map_texts, trimmed, without_markers
 from gbtrees.data.schema import Column
 from gbtrees.data.spelling import composed
+from gbtrees.estimators.cores import count_threads
+from gbtrees.ops.threads import parallel_map
 
 _INTEGER = r"^[+-]?(0|[1-9]\d{0,17})([.,]00?)?$"
 _ROW = re.compile(r"(?<= in )row (\d+)(?=[.,]( |$))")
 _OF_VALIDATION = re.compile(r"\b(X|y|sample_weight|groups|offset)_val\b")
+_GLANCE = 2_000  # rows
 _OPTIONS = {"number": "--decimal", "datetime": "--date-order"}  # that name a convention
+
+_Plain = tuple[pa.ChunkedArray, Readings]
 
 
 @dataclass
@@ -87,21 +92,38 @@ class Sheet:
             return number_levels(texts) or self.text(name)
         return self.text(name)
 
+    def infer_all(self, names: Sequence[str], advice: str) -> dict[str, pa.ChunkedArray]:
+        """As `infer`, for many columns. Those of plain numbers are converted side by side."""
+        plain = parallel_map(self._plain_numbers, names, count_threads(None))
+        return {
+            name: self._infer(name, own, advice) for name, own in zip(names, plain, strict=True)
+        }
+
     def infer(self, name: str, advice: str) -> pa.ChunkedArray:
         """The column as what it seems to hold. `advice` ends the error for a mixture."""
+        return self._infer(name, self._plain_numbers(name), advice)
+
+    def _infer(self, name: str, plain: _Plain | None, advice: str) -> pa.ChunkedArray:
         values = self.verbatim(name)
         if not is_text(values) or pa.types.is_dictionary(values.type):
             return values
         with self._naming_text(name, advice):
-            found = self._as_plain_numbers(name, Column(name, "number"), may_be_codes=True)
-            if found is None:
-                distinct = values.drop_null().unique()
-                if (found := self.parser.infer(name, _clean(distinct), len(self))) is None:
-                    self._note_strays(name, _clean(distinct))
-                    return self.text(name)
-                found = found._replace(values=pc.take(found.values, pc.index_in(values, distinct)))
+            if plain is not None:
+                found: Parsed | None = self.parser.settle(Column(name, "number"), *plain)
+            elif (found := self._parse(name, values)) is None:
+                return values
+        assert found is not None
         self.parsed[name] = found.column
         return found.values
+
+    def _parse(self, name: str, values: pa.ChunkedArray) -> Parsed | None:
+        if not may_hold_values(_clean(values[:_GLANCE].unique())):
+            return None
+        distinct = values.unique().drop_null()
+        if (found := self.parser.infer(name, _clean(distinct), len(self))) is None:
+            self._note_strays(name, _clean(distinct))
+            return None
+        return found._replace(values=pc.take(found.values, pc.index_in(values, distinct)))
 
     def infer_labels(self, name: str) -> pa.ChunkedArray:
         """The column as classes or groups: integers, booleans, or else as it is spelled."""
@@ -120,12 +142,9 @@ class Sheet:
         if not is_text(values):
             return values
         with self._naming_text(name, ""):
-            if (
-                column.kind == "number"
-                and not column.unit
-                and (found := self._as_plain_numbers(name, column))
-            ):
-                return found.values
+            is_bare = column.kind == "number" and not column.unit
+            if is_bare and (plain := self._plain_numbers(name, may_be_codes=False)):
+                return self.parser.settle(column, *plain).values
             values = values.cast(pa.large_string())
             distinct = values.drop_null().unique()
             if (texts := _clean(distinct)).null_count == len(texts):
@@ -184,18 +203,17 @@ class Sheet:
             )
         return found[0]
 
-    def _as_plain_numbers(
-        self, name: str, column: Column, may_be_codes: bool = False
-    ) -> Parsed | None:
-        """Return a text file's column if `pandas.read_csv` too would take it for numbers."""
+    def _plain_numbers(self, name: str, may_be_codes: bool = True) -> _Plain | None:
+        """Return a text file's column and its readings, if `pandas.read_csv` would see numbers."""
         texts = self.verbatim(name)
         if self.lines is None:
             return None
-        if not (readings := read_plain_numbers(texts)):
+        readings = read_plain_numbers(texts)
+        if not readings and read_plain_numbers(without_markers(texts[:_GLANCE], PANDAS_MARKERS)):
             readings = read_plain_numbers(texts := without_markers(texts, PANDAS_MARKERS))
         if not readings or texts.null_count == len(texts) or (may_be_codes and are_codes(texts)):
             return None
-        return self.parser.settle(column, texts, best_readings(readings))
+        return texts, best_readings(readings)
 
     @contextmanager
     def _naming_text(self, name: str, advice: str) -> Iterator[None]:

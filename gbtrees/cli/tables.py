@@ -16,6 +16,7 @@ from gbtrees.data.parsing.numbers import read_numbers
 
 # What pandas calls a column that has no name, in CSV and in Parquet.
 UNNAMED = re.compile(r"Unnamed: \d+|__index_level_\d+__")
+_LONGEST_LABEL = 40
 _TOTAL = re.compile(
     r"\b((sub)?total(s|e|es)?|sum(me|a)?|gesamt\w*|overall|итого)\b|合计|合計", re.IGNORECASE
 )
@@ -86,7 +87,9 @@ def _ends_with_totals(cells: Cells) -> bool:
     """Whether the last row is labelled as a total, and some column does add up to it."""
     if len(cells.lines) < 3:
         return False
-    if not any(_TOTAL.search(column[-1].as_py() or "") for column in cells.columns):
+    last = [column[-1].as_py() or "" for column in cells.columns]
+    if not any(len(text) <= _LONGEST_LABEL and _TOTAL.search(text) for text in last):
         return False
-    readings = (r.to_numpy() for column in cells.columns for r in read_numbers(column).values())
+    sums = (c for c, text in zip(cells.columns, last, strict=True) if re.search(r"\d", text))
+    readings = (r.to_numpy() for column in sums for r in read_numbers(column).values())
     return any(r[-1] != 0 and np.isclose(np.nansum(r[:-1]), r[-1], rtol=1e-4) for r in readings)

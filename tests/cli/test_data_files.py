@@ -17,6 +17,7 @@ from hypothesis import strategies as st
 
 from gbtrees.cli.delimited import read_cells
 from gbtrees.cli.tables import open_sheet
+from gbtrees.data.reading import learn_table
 
 pytestmark = pytest.mark.usefixtures("in_empty_folder")
 
@@ -73,7 +74,6 @@ SAVED = {
     "a separator ends each line": CLEAN.replace("\n", ",\n"),
     "a separator ends some lines": CLEAN.replace("1\n", "1,\n"),
     "totals": CLEAN + "Total,1234.25,2\n",
-    "accents apart": unicodedata.normalize("NFD", CLEAN),
     "NA": CLEAN.replace(",,", ",NA,"),
     "spreadsheet error": CLEAN.replace(",,", ",#DIV/0!,"),
     **{name: CLEAN.encode(name) for name in ["utf-8-sig", "utf-16", "utf-16-le", "cp1252"]},
@@ -103,6 +103,13 @@ def test_encodings_are_told_apart_and_a_guess_is_reported(text, encoding):
     sheet = sheet_of(f"x,y\n{text},1\nBob,2\n".encode(encoding))
     assert sheet.text("x").to_pylist() == [text, "Bob"]
     assert (encoding in "".join(sheet.notes)) == (encoding != "utf-8")
+
+
+def test_accents_that_are_stored_apart_give_the_same_levels():
+    towns = values_of(unicodedata.normalize("NFD", CLEAN))["town"]
+    assert set(learn_table([[town] for town in towns]).schema.columns[0].levels) == {
+        *VALUES["town"]
+    }
 
 
 def test_the_encoding_and_the_separator_can_be_given():

@@ -121,6 +121,13 @@ class Parser:
         return "." if column.kind == "number" and (has_point or column.unit in ("$", "£")) else None
 
 
+def may_hold_values(texts: Texts) -> bool:
+    """Return whether these texts leave it open that their column holds values."""
+    is_short = pc.less_equal(pc.utf8_length(texts.drop_null()), _LONGEST)
+    has_sign = pc.match_substring_regex(texts.drop_null(), _KINDS["number"][1])
+    return 4 * (pc.sum(pc.and_(is_short, has_sign)).as_py() or 0) >= len(is_short)
+
+
 def _first_unread(texts: Texts, values: Any) -> str:
     return texts[pc.index(pc.and_(texts.is_valid(), values.is_null()), True).as_py()].as_py()
 

@@ -33,7 +33,7 @@ _MULTIPLIERS = ("k", "m", "b", "bn")  # "950" beside "1.2k" is not in thousands
 _NAME_OF_A_CODE = re.compile(
     r"(?i)zip|post|plz|phone|mobile|code|(^|[\W_])(id|tel|fax|pin|cep)($|[\W_])"
 )
-_ROWS_PER_CODE = 4
+_ROWS_PER_CODE, _GLANCE = 4, 100
 
 
 class _Parts(NamedTuple):
@@ -57,17 +57,20 @@ def read_numbers(texts: Texts, mark: str | None = None, unit: str = "") -> Readi
 
 def read_plain_numbers(texts: Texts) -> Readings:
     """Return the readings if every text is a number as programs write them, and else none."""
+    glance = texts[:_GLANCE]  # since a cast that fails is slow
     try:
+        glance.cast(pa.float64())
+        if all_match(glance, r"^-?\d{1,19}$"):
+            with suppress(pa.ArrowInvalid):
+                return {ANY: texts.cast(pa.int64())}  # exact past 2**53
         floats = texts.cast(pa.float64())
     except pa.ArrowInvalid:
         return {}
-    if any(pc.any(pc.match_substring(part, ".")).as_py() for part in (texts[:100], texts)):
-        if all_match(texts, _MAYBE_THOUSANDS):
-            return {".": floats, ",": pc.replace_substring(texts, ".", "").cast(pa.float64())}
-        return {".": floats}
-    with suppress(pa.ArrowInvalid):
-        return {ANY: texts.cast(pa.int64())}  # exact past 2**53
-    return {ANY: floats}
+    if not any(pc.any(pc.match_substring(part, ".")).as_py() for part in (glance, texts)):
+        return {ANY: floats}
+    if all_match(texts, _MAYBE_THOUSANDS):
+        return {".": floats, ",": pc.replace_substring(texts, ".", "").cast(pa.float64())}
+    return {".": floats}
 
 
 def find_unit(texts: Texts) -> str | None:
@@ -87,7 +90,10 @@ def find_unit(texts: Texts) -> str | None:
 
 def are_codes(texts: Texts) -> bool:
     """Return whether the texts are digits that would lose something as numbers, as "007" does."""
-    if not all_match(texts[:100], _DIGITS):
+    if not all_match(texts[:_GLANCE], _DIGITS):
+        return False
+    is_odd = pc.and_(pc.less(texts, "1"), pc.greater(lengths := pc.binary_length(texts), 1))
+    if not (pc.any(is_odd).as_py() or (pc.max(lengths).as_py() or 0) >= 20):  # the quick test
         return False
     return any_match(texts, r"^(0\d|\+\d{8}|\d{20})") and all_match(texts, _DIGITS)
 
