@@ -27,6 +27,8 @@ def learn_features(sheet: Sheet, roles: Roles, model: Any, categorical: list[str
     declared |= set(map(sheet.find, categorical))
     if declared:
         model.categorical_features = [name for name in names if name in declared]
+    if isinstance(model.time_column, str) and sheet.has(model.time_column):
+        model.time_column = sheet.find(model.time_column)
     model.text_features = _found(sheet, model.text_features)
     declared |= {names[j] for j in text_positions(model.text_features, heading)}
     advice = ", or name the column with --categorical or --drop"
@@ -52,7 +54,7 @@ def with_conventions(schema: Schema, sheet: Sheet) -> Schema:
     found = ((j, sheet.parsed[name]) for j, name in enumerate(schema.names) if name in sheet.parsed)
     return schema.with_columns(
         {
-            j: replace(schema.columns[j], convention=own.convention, unit=own.unit)
+            j: replace(schema.columns[j], convention=own.convention, unit=own.unit, zone=own.zone)
             for j, own in found
             if own.kind == schema.columns[j].kind
         }

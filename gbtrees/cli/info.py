@@ -9,6 +9,7 @@ from gbtrees.cli.files import STANDARD_STREAM, write_bytes
 from gbtrees.cli.messages import counted, listed
 from gbtrees.cli.tasks import task_of
 from gbtrees.estimators.loading import load
+from gbtrees.explain.forecasts import forecast_sentence
 
 
 def info(options: Namespace) -> None:
@@ -27,6 +28,7 @@ def _facts(model: Any) -> dict[str, Any]:
         **fitted.settings,
         **({"classes": fitted.classes.tolist()} if has_classes else {}),
         **fitted.roles,
+        **({"time": forecast_sentence(fitted.fit.model)} if model.forecast_ else {}),
         "trees": model.n_trees_,
         "rounds": model.n_iter_,
         "parameters": model.params_,

@@ -24,6 +24,7 @@ from gbtrees.data.cells import level_text
 from gbtrees.data.parsing.texts import MARKERS
 from gbtrees.data.reading import learn_schema
 from gbtrees.data.schema import Schema
+from gbtrees.explain.forecasts import forecast_sentence
 from gbtrees.training.parameters import read_parameters
 
 
@@ -77,6 +78,8 @@ def _fit_and_save(
         seconds, schema = time.monotonic() - started, model._fitted.fit.model.features.schema
         if schema.texts:
             say(f"Learned from the words of {listed([schema.names[j] for j in schema.texts])}.")
+        if sentence := forecast_sentence(record.model):
+            say(sentence)
         if ids := [column.name for column in schema.columns if column.is_id]:
             say(f"Left out columns of ids: {listed(ids)}.")
         say(f"Saved {options.model!r}: {counted(model.n_trees_, 'tree')} in {seconds:.1f} s.")

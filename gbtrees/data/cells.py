@@ -15,7 +15,7 @@ from uuid import UUID
 import numpy as np
 import pandas as pd
 
-from gbtrees.data import times
+from gbtrees.data import times, zones
 from gbtrees.data.schema import MISSING, UNSEEN, Column, Kind
 from gbtrees.data.tokens import TAG_SEPARATOR
 
@@ -119,6 +119,8 @@ def read_cell(column: Column, value: Any) -> float | None:
     if kind == "number":
         exact = column.origin and is_whole(value)
         return _to_float(int(value) - column.origin) if exact else _to_float(value) - column.origin
+    if column.zone and isinstance(value, dt.datetime) and value.utcoffset() is not None:
+        value = zones.clock_of(column.zone, value)
     seconds, nanoseconds = times.split_value(value)
     return (seconds - column.origin) + nanoseconds / times.BILLION
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from gbtrees.data import cells, times
+from gbtrees.data import cells, times, zones
 from gbtrees.data.schema import MISSING, UNSEEN, Column
 from gbtrees.data.text import Text
 from gbtrees.data.vectors import Coded, Typed, Vector
@@ -20,11 +20,16 @@ class Distances:
 
     vector: Typed
     origin: int
+    zone: str = ""
 
     def __getitem__(self, rows: slice | np.ndarray) -> np.ndarray:
         values = self.vector.values[rows]
         if values.dtype.kind in "Mm":
             seconds, nanoseconds = times.split_array(values)
+            if self.zone and self.vector.zone is not None:
+                is_same = self.vector.zone == self.zone
+                own = 0 if is_same else zones.offsets_at(self.vector.zone, seconds)
+                seconds = seconds + zones.to_clock(self.zone, seconds, own)
             result = _subtract_integers(seconds, self.origin) + nanoseconds / times.BILLION
             result[np.isnat(values)] = np.nan
         elif values.dtype.kind in "iu" and self.origin:
@@ -47,7 +52,8 @@ def convert(vector: Vector, column: Column) -> Converted:
         return _convert_coded(vector.coded(), column)
     if column.is_plain and vector.missing is None:
         return vector.values
-    return Distances(vector, column.origin)
+    distances = Distances(vector, column.origin, column.zone)
+    return distances[:] if column.zone else distances  # a change of clock is too slow to repeat
 
 
 def convert_words(vector: Vector, text: Text) -> list[Converted]:

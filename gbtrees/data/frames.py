@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from gbtrees.data.vectors import Coded, Typed, Vector, as_category, from_array, from_objects
+from gbtrees.data.zones import zone_of
 
 _STORED_INDEX = re.compile(r"__index_level_\d+__")
 
@@ -21,7 +22,7 @@ def from_pandas(series: Any) -> Vector:
     if isinstance(dtype, pd.CategoricalDtype):
         return Coded(array.codes, _distinct(dtype.categories), declared=True)
     if isinstance(dtype, pd.DatetimeTZDtype):
-        return Typed(array.tz_convert(None).to_numpy())
+        return Typed(array.tz_convert(None).to_numpy(), zone=zone_of(dtype.tz))
     if isinstance(dtype, pd.ArrowDtype):
         return from_narwhals(to_narwhals(array.__arrow_array__()))
     if dtype.kind in "biuf" and hasattr(dtype, "numpy_dtype"):
@@ -71,6 +72,8 @@ def from_narwhals(series: Any) -> Vector:
 
     series = series.alias("values")  # polars reads a name such as "*" or "^a$" as a pattern
     dtype = series.dtype
+    if dtype == nw.Datetime and dtype.time_zone:
+        return Typed(series.to_numpy(), zone=zone_of(dtype.time_zone))
     if dtype.is_float() or dtype in (nw.Datetime, nw.Date, nw.Duration):
         return Typed(series.to_numpy())
     if dtype == nw.Boolean or (dtype.is_integer() and dtype not in (nw.Int128, nw.UInt128)):

@@ -9,6 +9,7 @@ import numpy as np
 from gbtrees.data import cells, times
 from gbtrees.data.schema import Column, Kind, Source
 from gbtrees.data.vectors import Coded, Typed, Vector
+from gbtrees.data.zones import common_zone, zone_of
 
 EXACT_IN_FLOAT64 = 2**53
 _LARGEST_ORIGIN = 2**63 - 1024  # the largest int64 that is also a float64
@@ -24,7 +25,8 @@ def learn_column(name: str, vector: Vector, keep: np.ndarray | None) -> Column:
     if vector.values.dtype.kind == "M":
         values = vector.present(keep)
         values = values[~np.isnat(values)]
-        return Column(name, "datetime", times.split_value(values.min())[0] if len(values) else 0)
+        origin = times.split_value(values.min())[0] if len(values) else 0
+        return Column(name, "datetime", origin, zone=vector.zone or "")
     return Column(name, "number", _typed_origin(vector, keep))
 
 
@@ -72,7 +74,9 @@ def _learn_coded(name: str, vector: Coded, keep: np.ndarray | None) -> Column:
         levels = tuple(sorted(set(map(cells.level_text, values))))
         return Column(name, "category", levels=levels, source=_source(vector, by_kind))
     if "datetime" in by_kind:
-        return Column(name, "datetime", min(times.split_value(value)[0] for value in values))
+        origin = min(times.split_value(value)[0] for value in values)
+        found = {zone_of(v.tzinfo, v) for v in values if getattr(v, "tzinfo", None)}
+        return Column(name, "datetime", origin, zone=common_zone(found))
     if "duration" in by_kind:
         return Column(name, "duration")
     if any(isinstance(value, float | np.floating) or not cells.is_whole(value) for value in values):

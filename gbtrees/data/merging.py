@@ -16,6 +16,7 @@ from gbtrees.data.schema import Column, Schema
 from gbtrees.data.slices import Slices
 from gbtrees.data.targets import read_groups
 from gbtrees.data.vectors import Typed, Vector, from_array
+from gbtrees.data.zones import common_zone
 from gbtrees.ops.buckets import Array
 
 ROW_IN_ERROR = re.compile(r" in row (\d+)")
@@ -46,7 +47,9 @@ def merge_schemas(
             columns.append(replace(found[0], levels=tuple(sorted(levels)), source=source))
         else:
             witnesses = X.collect(_witnesses, j, keep, X.each(found), bool(levels))
-            columns.append(_learn_from(found[0].name, end_to_end(witnesses)))
+            column = _learn_from(found[0].name, end_to_end(witnesses))
+            zones = {one.zone for one in found if one.kind == column.kind == "datetime"}
+            columns.append(replace(column, zone=common_zone(zones)))
     return replace(schemas[0], columns=tuple(columns))
 
 

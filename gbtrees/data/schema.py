@@ -4,7 +4,8 @@ A column turns each value into one float64:
 
 ==========  ===========================================================================
 number      ``value - origin``. The origin is 0 unless the integers pass 2**53.
-datetime    Seconds after ``origin``, which is whole seconds since 1970-01-01 UTC.
+datetime    Seconds after ``origin``, which is whole seconds since 1970-01-01, by the clock of
+            ``zone``. No zone is UTC.
 duration    Seconds, less ``origin`` seconds.
 category    The index in ``levels`` of the value's text, else ``MISSING`` or ``UNSEEN``.
 ==========  ===========================================================================
@@ -30,6 +31,7 @@ from typing import Any, Literal, NamedTuple, get_args
 
 from gbtrees.data.spelling import Spellings
 from gbtrees.data.text import Text
+from gbtrees.data.zones import is_zone
 
 Kind = Literal["number", "category", "datetime", "duration"]
 # How a text that is not a level is read. Under "open" and "complete", it is the level that it
@@ -58,6 +60,7 @@ class Column:
     vocabulary: Vocabulary = "open"
     convention: str = ""
     unit: str = ""
+    zone: str = ""  # see `gbtrees.data.zones`
     text: Text | None = None
     # These two are known only during the fit. Until its text model is learned, a column that awaits
     # one has every text as a level.
@@ -152,6 +155,9 @@ class Schema:
         ends = accumulate((text.width for text in self.texts.values()), initial=len(self.columns))
         return {j: range(*pair) for j, pair in zip(self.texts, pairwise(ends), strict=True)}
 
+    def without_zones(self) -> "Schema":
+        return self.with_columns({j: replace(c, zone="") for j, c in enumerate(self.columns)})
+
     def without_texts(self) -> "Schema":
         return self.with_columns({j: replace(self.columns[j], text=None) for j in self.texts})
 
@@ -197,6 +203,7 @@ def _column_to_dict(column: Column) -> dict[str, Any]:
         "vocabulary": column.vocabulary != "open" and column.vocabulary,
         "convention": column.convention,
         "unit": column.unit,
+        "zone": column.zone,
         "text": column.text and column.text.to_dict(),
     }
     return {**data, "levels": list(column.levels), **{k: v for k, v in optional.items() if v}}
@@ -220,7 +227,11 @@ def _column_from_dict(data: Any) -> Column:
     _require(type(unit) is str, f"{where} a unit that is not text")
     text = Text.from_dict(data["text"]) if "text" in data else None
     _require(text is None or (kind == "category" and not is_id), f"{where} a misplaced text model")
-    return Column(name, kind, origin, tuple(levels), is_id, vocabulary, convention, unit, text)
+    zone = data.get("zone", "")
+    _require(zone == "" or (kind == "datetime" and is_zone(zone)), f"{where} an unknown time zone")
+    return Column(
+        name, kind, origin, tuple(levels), is_id, vocabulary, convention, unit, zone, text
+    )
 
 
 def _require_fields(data: Any, fields: dict[str, type]) -> None:

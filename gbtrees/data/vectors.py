@@ -68,6 +68,7 @@ class Typed:
 
     values: np.ndarray
     missing: np.ndarray | None = None
+    zone: str | None = None  # of datetimes that have one. The values are then in UTC
 
     def __len__(self) -> int:
         return len(self.values)

@@ -16,6 +16,7 @@ from gbtrees.ops.buckets import Array
 from gbtrees.training.constraints import Constraints, read_constraints
 from gbtrees.training.dataset import Dataset
 from gbtrees.training.sliced import Sliced
+from gbtrees.training.time_order import find_time_column
 from gbtrees.training.trainer import Scorer
 
 if TYPE_CHECKING:
@@ -97,6 +98,24 @@ def constraints_of(
         _check_continuity(previous, target, n_logits, constraints)
         _check_categories(estimator.categorical_features, schema)
     return constraints
+
+
+def time_column_of(estimator: "GBTrees", data: Sliced, constraints: Constraints) -> int | None:
+    """Return the column that orders the rows, if the model is to have a forecast."""
+    is_auto = isinstance(estimator.time_column, str) and estimator.time_column == "auto"
+    if is_auto and estimator.preset != "auto":
+        return None
+    j = find_time_column(data, estimator.time_column)
+    if j is None or not (
+        constraints.groups or (constraints.directions and constraints.directions[j])
+    ):
+        return j
+    if is_auto:
+        return None
+    raise ValueError(
+        "time_column puts the time in every branch of the trees, so it cannot go with "
+        "interaction_cst, or with monotonic_cst on that column."
+    )
 
 
 def _check_categories(asked: Any, schema: Schema) -> None:

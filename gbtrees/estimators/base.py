@@ -27,6 +27,7 @@ from gbtrees.estimators.placement import predict_logits
 from gbtrees.estimators.state import Fitted, Stored, blaming, from_file, to_bytes
 from gbtrees.estimators.targets import Target
 from gbtrees.estimators.updating import Updating
+from gbtrees.explain.forecasts import describe_forecast
 from gbtrees.losses.custom import CUSTOM
 from gbtrees.model.atomic_write import write_atomically
 from gbtrees.ops.buckets import Array
@@ -39,6 +40,8 @@ class GBTrees(Explaining, Exporting, Updating, CallbackSupportMixin, Parameteriz
     _KIND: ClassVar[str]  # the name that a model file gives to this class and its subclasses
     _LOSSES: ClassVar[dict[str, tuple[str, ...]]]  # and the outputs that each may have
     _HAS_VECTOR_LEAVES: ClassVar[bool] = True
+
+    _keeps_zones: bool = True  # whether `fit` reads a time by its local clock
 
     loss: Any = None
 
@@ -105,8 +108,24 @@ class GBTrees(Explaining, Exporting, Updating, CallbackSupportMixin, Parameteriz
         dropped. There is a "score" only if `scoring` is set.
         """
         curves = {name: curve for name, curve in self._fitted.fit.curves.items() if curve.size}
-        started = np.unique(self._fitted.fit.model.members)
+        started = np.unique(self._fitted.fit.model.members % self._fitted.fit.parameters.n_bags)
         return {name: curve[started].mean(axis=0) for name, curve in curves.items()}
+
+    @property
+    def time_column_(self) -> str | None:
+        """The name of the column that was taken to order the rows, or None."""
+        model = self._fitted.fit.model
+        return (
+            None if model.forecast is None else model.features.schema.names[model.forecast.column]
+        )
+
+    @property
+    def forecast_(self) -> dict[str, Any] | None:
+        """What the model does for rows that are later than those of `fit`, or None if nothing else.
+
+        docs/time.md describes the keys.
+        """
+        return describe_forecast(self._fitted.fit.model)
 
     @property
     def feature_importances_(self) -> Array:

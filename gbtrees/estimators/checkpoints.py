@@ -86,9 +86,9 @@ def checkpointing(
 
 
 def reader_for_resuming(estimator: "GBTrees") -> "GBTrees":
-    """Return the estimator, or a copy that takes for categories what its checkpoint does.
+    """Return the estimator, or a copy that reads the rows as its checkpoint did.
 
-    Format version 1 has categories for text that now reads as numbers or dates.
+    A fit of format version 1 took all text for categories, and all times in UTC and in no order.
     """
     if not isinstance(estimator.checkpoint_dir, str | os.PathLike):
         return estimator
@@ -96,10 +96,14 @@ def reader_for_resuming(estimator: "GBTrees") -> "GBTrees":
         suppress(OSError, ValueError),
         (Path(estimator.checkpoint_dir) / FILE_NAME).open("rb") as file,
     ):
-        columns = from_file(file, "The checkpoint").fitted.fit.model.features.schema.columns
-        if any(column.vocabulary == "exact" for column in columns):
-            estimator = copy.copy(estimator)
+        stored = from_file(file, "The checkpoint")
+        if stored.version == 1:
+            columns, estimator = (
+                stored.fitted.fit.model.features.schema.columns,
+                copy.copy(estimator),
+            )
             estimator.categorical_features = [column.kind == "category" for column in columns]
+            estimator.time_column, estimator._keeps_zones = None, False
     return estimator
 
 

@@ -1,6 +1,7 @@
 """Cross-validation that keeps its models."""
 
 import copy
+import warnings
 from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Any, NamedTuple
@@ -17,14 +18,17 @@ from sklearn.utils.metaestimators import available_if
 
 from gbtrees.data.containers import split_column
 from gbtrees.data.reading import learn_table
+from gbtrees.data.table import Table
 from gbtrees.data.targets import has_columns, learn_labels, read_columns, read_groups, read_weights
-from gbtrees.estimators.arguments import Given
+from gbtrees.estimators.arguments import Given, time_column_of
 from gbtrees.estimators.base import GBTrees
 from gbtrees.estimators.parameters import draw_seed
 from gbtrees.ops.buckets import Array
+from gbtrees.training.constraints import Constraints
 from gbtrees.training.copies import are_many, find_originals
 from gbtrees.training.dataset import Dataset
 from gbtrees.training.sliced import Sliced
+from gbtrees.training.time_order import forward_folds
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -94,7 +98,8 @@ def cross_fit(
     X, y, sample_weight, offset : as for `fit`
     cv : int, scikit-learn splitter, or iterable of (train, test) row numbers, default=5
         An integer gives folds that are shuffled by the model's `random_state`, stratified by class
-        or by event, and keep `groups`, or else the copies of a row, together.
+        or by event, and keep `groups`, or else the copies of a row, together. If the model has a
+        `time_column` and there are no `groups`, each fold is tested on later rows instead.
     groups : array-like of shape (n_rows,), optional
         Given to the splitter and to each `fit`. A ranker's `group_column` serves too.
     scoring : str or callable, optional
@@ -107,7 +112,11 @@ def cross_fit(
     scorer, rows = check_scoring(model, scoring), _read(model, X, y, groups, sample_weight, offset)
     has_kinds, together = rows.kinds is not None, rows.groups
     if together is None and (cv is None or isinstance(cv, Integral)):
-        together = _groups_of_copies(rows, 5 if cv is None else int(cv))
+        n_folds, data = 5 if cv is None else int(cv), _as_dataset(model, rows)
+        if data is not None and n_folds > 1 and (folds := _forward_folds(model, data, n_folds)):
+            cv = folds
+        elif data is not None:
+            together = _groups_of_copies(data, n_folds)
     splitter = _splitter(cv, has_kinds, together is not None, estimator.random_state)
     models, scores = [], []
     totals: Any = None
@@ -178,15 +187,30 @@ def _read_target(estimator: GBTrees, y: Any, n_rows: int) -> tuple[Any, Array, A
     return target.classes, y, y["event"] if y.dtype.names else None
 
 
-def _groups_of_copies(rows: _Rows, n_folds: int) -> Array | None:
-    """Return a number for each row that its copies share, if many rows have copies."""
+def _as_dataset(model: Any, rows: _Rows) -> Sliced | None:
+    declared = model.categorical_features if isinstance(model, GBTrees) else "auto"
     try:
-        table = learn_table(rows.X, text_features=None)
+        with warnings.catch_warnings(action="ignore"):  # each fit gives them
+            table = learn_table(rows.X, declared, text_features=None)
     except (TypeError, ValueError):  # only a pipeline's earlier steps can read this X
         return None
     y = structured_to_unstructured(rows.y, np.float64) if rows.y.dtype.names else rows.y
-    y = y if rows.classes is None or rows.kinds is None else rows.kinds
-    data = Sliced.of(Dataset(table, y))
+    return Sliced.of(
+        Dataset(table, y if rows.classes is None or rows.kinds is None else rows.kinds)
+    )
+
+
+def _forward_folds(model: Any, data: Sliced, n_folds: int) -> list[tuple[Array, Array]]:
+    estimator = final_step(model)[1]
+    asked = estimator.time_column
+    if estimator is not model and asked != "auto" and asked not in data.schema.names:
+        return []  # a pipeline's earlier steps make or move that column
+    column = time_column_of(estimator, data, Constraints())
+    return [] if column is None else forward_folds(data.tables.join(Table.column, column), n_folds)
+
+
+def _groups_of_copies(data: Sliced, n_folds: int) -> Array | None:
+    """Return a number for each row that its copies share, if many rows have copies."""
     originals = find_originals(data)
     if originals is None or not are_many(data, originals) or len(set(originals)) < n_folds:
         return None

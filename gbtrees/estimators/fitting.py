@@ -1,5 +1,6 @@
 """An estimator's `fit`: its parameters and arguments become a job, and the result its state."""
 
+import warnings
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
@@ -14,7 +15,14 @@ from gbtrees.data.accepts import BOOLEAN, check, integer, one_of
 from gbtrees.data.reading import learn_table
 from gbtrees.data.schema import Schema
 from gbtrees.data.targets import groups_of_twins, read_weights
-from gbtrees.estimators.arguments import Given, Reading, constraints_of, dataset_of, has_validation
+from gbtrees.estimators.arguments import (
+    Given,
+    Reading,
+    constraints_of,
+    dataset_of,
+    has_validation,
+    time_column_of,
+)
 from gbtrees.estimators.callbacks import calling_back
 from gbtrees.estimators.checkpoints import checkpointing, reader_for_resuming, rescuing
 from gbtrees.estimators.cores import count_threads
@@ -26,6 +34,7 @@ from gbtrees.estimators.recovery import Journal
 from gbtrees.estimators.scoring import scorer_of
 from gbtrees.estimators.state import Fitted
 from gbtrees.estimators.targets import Labels, Target
+from gbtrees.model.gates import past_only
 from gbtrees.training.batches import RecentRows
 from gbtrees.training.constraints import Constraints
 from gbtrees.training.dataset import TINY_ROWS, Dataset
@@ -39,13 +48,18 @@ from gbtrees.training.stream_growth import stream_of
 if TYPE_CHECKING:
     from gbtrees.estimators.base import GBTrees
 
+_LOSES_UPDATES = (
+    "warm_start goes on with the trees for the period of the first fit, so what partial_fit has "
+    "learned of later rows is lost. Go on with partial_fit, or fit anew on all the rows."
+)
+
 
 def fit_estimator(estimator: "GBTrees", given: Given, held: Given, classes: Any = None) -> None:
     """`held` is the validation rows, or all None. The estimator changes in one step, at the end."""
     is_lazy = any(map(is_collection, (*given, *held)))
     with ExitStack() as stack:
         fitting = _Fitting(estimator, given, held, stack)
-        arguments = reader_for_resuming(estimator), given, held, fitting.previous, classes
+        arguments = fitting.reader, given, held, fitting.previous, classes
         if estimator.cluster is None and not is_lazy:
             reading = _read_here(*arguments)
             check_memory(reading.data, *reading.data.y.collect(reading.target.loss.n_logits))
@@ -74,7 +88,7 @@ class _Fitting:
         if self.previous is not None and not isinstance(estimator.random_state, int | np.integer):
             # Or the hold-outs would move onto rows already trained on.
             self._seed = self.previous.fit.seed
-        self._journal = Journal()
+        self._journal, self.reader = Journal(), reader_for_resuming(estimator)
 
     def train(self, reading: Reading, backend: Backend) -> Fitted:
         state_of = partial(_state_of, reading.target)
@@ -109,7 +123,8 @@ class _Fitting:
             backend=backend,
             scorer=scorer,
             listeners=listeners,
-            previous=self.previous and self.previous.fit,
+            previous=self.previous and _without_forecast(self.previous.fit),
+            time_column=time_column_of(self.reader, data, constraints),
         )
         state_of = partial(_state_of, target)
         with ExitStack() as stack:
@@ -127,6 +142,15 @@ class _Fitting:
             fitted = fitted._replace(recent_rows=RecentRows().adding(rows))
         extras = estimator._learn_extras(fitted, data, held_out, self._n_threads)
         return fitted._replace(extras=extras)
+
+
+def _without_forecast(record: Fit) -> Fit:
+    """A warm start goes on with the trees for the past, and then learns the forecast anew."""
+    if record.model.forecast is None:
+        return record
+    if record.model.forecast.is_updated:
+        warnings.warn(_LOSES_UPDATES, stacklevel=2)
+    return replace(record, model=past_only(record.model))
 
 
 def _state_of(target: Target, record: Fit) -> Fitted:
@@ -167,6 +191,8 @@ def read_rows(
         table = learn_table(
             given.X, estimator.categorical_features, given.sample_weight, estimator.text_features
         )
+        if not estimator._keeps_zones:
+            table = estimator._read_as(given.X, table.schema.without_zones())
     else:
         table = estimator._read_as(given.X, schema or previous.fit.model.features.schema)
     weights = read_weights(given.sample_weight, table.n_rows)

@@ -24,7 +24,7 @@ def load(path: str | os.PathLike[str]) -> Any:
     """
     name = repr(os.fspath(path))
     with Path(path).open("rb") as file:
-        kind, arguments, fitted, _ = from_file(file, name)
+        kind, arguments, fitted = from_file(file, name)[:3]
     cls = _CLASSES.get(kind)
     if cls is None:
         unknown = {kind}

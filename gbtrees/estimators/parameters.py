@@ -72,6 +72,10 @@ DESCRIPTION = """
         text is never parsed as numbers or dates.
     text_features : names, positions, a boolean mask or None, default="auto"
         Columns whose words to learn from, besides those that are found. None finds none.
+    time_column : name, position or None, default="auto"
+        The column of dates or numbers that orders the rows. Later rows than those of `fit` then get
+        a forecast. "auto" looks for one, except under the plain preset. None treats the rows as
+        unordered.
     derived_features : bool, default="auto"
         Whether to try features made from several columns, and calendar parts. Plain: False.
     on_unseen : {"ignore", "warn", "raise"}, default="ignore"
@@ -128,6 +132,7 @@ class Parameterized(BaseEstimator):
     max_bins: int | Auto = "auto"
     categorical_features: Any = "auto"
     text_features: Any = "auto"
+    time_column: str | int | None = "auto"
     derived_features: bool | Auto = "auto"
     on_unseen: Literal["ignore", "warn", "raise"] = "ignore"
     n_bags: int | Auto = "auto"

@@ -99,6 +99,7 @@ def _read_on_workers(
         if previous is None
         else awaiting_texts(previous.fit.model.features.schema)
     )
+    schema = schema if estimator._keeps_zones else schema.without_zones()
     target, example = rows.learn_target(estimator, previous, classes)
     _check_loss(target.loss)
     constraints = constraints_of(estimator, schema, target, target.loss.n_logits(example), previous)

@@ -57,6 +57,7 @@ class Stored(NamedTuple):
     arguments: dict[str, Any]  # of its constructor
     fitted: Fitted
     checkpoint: dict[str, Any] | None = None  # what identifies an unfinished fit
+    version: int = container.VERSION  # of the file that it came from
 
 
 def to_bytes(stored: Stored) -> bytes:
@@ -121,7 +122,7 @@ def _read(header: Mapping[str, Any], arrays: Mapping[str, Array]) -> Stored:
     fitted = Fitted(fit, str(header["loss"]), classes, output, settings, extras, roles)
     arguments = {name: _decode(value) for name, value in _portable(header["arguments"])}
     checkpoint = None if header["checkpoint"] is None else dict(header["checkpoint"])
-    return Stored(str(header["estimator"]), arguments, fitted, checkpoint)
+    return Stored(str(header["estimator"]), arguments, fitted, checkpoint, header["version"])
 
 
 def _check_target(

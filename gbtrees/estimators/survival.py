@@ -82,7 +82,7 @@ class GBTreesSurvival(PredictsNumbers):
             data = data if data.weights is None else data.take(np.flatnonzero(data.weights))
             logits = model.predictor.logits(data.table, n_threads)
             held_out = HeldOut(data, model.link.raw(logits, data.offsets))
-        data, raw = held_out
+        data, raw = held_out[:2]
         weights = np.ones(len(data)) if data.weights is None else data.weights.astype(np.float64)
         return _prefixed(_CURVES[fitted.loss].of(data.y, raw[:, 0], weights / weights.mean()))
 
@@ -91,7 +91,7 @@ class GBTreesSurvival(PredictsNumbers):
     ) -> Mapping[str, Array]:
         if not before.extras:
             return {}
-        data, raw = batch
+        data, raw = batch[:2]
         weights = np.ones(len(data)) if data.weights is None else data.weights
         return _prefixed(
             _curves(before).updated(data.y, raw[:, 0], weights / before.fit.mean_weight)

@@ -1,6 +1,7 @@
 """From a table to the SHAP values of its columns."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import TypeVar
 from weakref import WeakKeyDictionary
 
@@ -37,7 +38,7 @@ class Explainer:
         derived = [f for f in tested if len(sources[f]) != 1]
         expected, effects = lone_effects(trees, flow, np.array(derived, np.int64))
         self.base_values: Array = link.shift + link.scale * (link.base + expected)
-        self._scale, self._size = link.scale, trees.values.size
+        self._scale, self._size, self._forecast = link.scale, trees.values.size, model.forecast
         self._handovers = plan_handovers(
             features, trees, flow, dict(zip(derived, effects, strict=True))
         )
@@ -58,6 +59,8 @@ class Explainer:
 
         def explain(rows: slice) -> None:
             out[rows, places[self._columns]] = self._values(table.block(rows))
+            for j, effects in self._trend_effects(table, rows).items():
+                out[rows, places[j]] += effects
 
         self._map(explain, table, len(self._players), threads)
 
@@ -67,6 +70,8 @@ class Explainer:
 
         def explain(rows: slice) -> None:
             out[rows, used[:, None], used] = self._interactions(table.block(rows))
+            for j, effects in self._trend_effects(table, rows).items():
+                out[rows, places[j], places[j]] += effects
 
         self._map(explain, table, len(self._players) ** 2, threads)
 
@@ -74,11 +79,31 @@ class Explainer:
         """Each column's mean absolute value over the rows and the logits. No value is kept."""
 
         def total(rows: slice) -> Array:
-            return np.abs(self._values(table.block(rows))).mean(axis=2).sum(axis=0)
+            values = self._values(table.block(rows))
+            effects = dict(zip(self._columns.tolist(), values.swapaxes(0, 1), strict=True))
+            for j, own in self._trend_effects(table, rows).items():
+                effects[j] = effects.get(j, 0) + own
+            sizes = np.zeros(len(table.schema.columns))
+            sizes[list(effects)] = [np.abs(own).mean(axis=1).sum() for own in effects.values()]
+            return sizes
 
-        sizes = np.zeros(len(table.schema.columns))
-        sizes[self._columns] = sum(self._map(total, table, len(self._players), threads))
-        return sizes / table.n_rows
+        return np.sum(self._map(total, table, len(self._players), threads), axis=0) / table.n_rows
+
+    def _trend_effects(self, table: Table, rows: slice) -> dict[int, Array]:
+        """The overall trend goes to the time, and how a series differs from it to its columns."""
+        if self._forecast is None or (trend := self._forecast.trend) is None:
+            return {}
+        table = table.take(np.arange(rows.start, rows.stop))
+        overall = replace(
+            trend, columns=(), series=(), levels=trend.levels[-1:], slopes=trend.slopes[-1:]
+        )
+        whole, shared = (
+            np.zeros((table.n_rows, 1))
+            + replace(self._forecast, trend=one).trend_logits(table) * self._scale
+            for one in (trend, overall)
+        )
+        own = (whole - shared) / max(len(trend.columns), 1)
+        return dict.fromkeys(trend.columns, own) | {self._forecast.column: shared}
 
     def _map(
         self, function: Callable[[slice], Result], table: Table, width: int, threads: Threads

@@ -7,6 +7,7 @@ import numpy as np
 
 from gbtrees.data.features import Features
 from gbtrees.losses.base import Link
+from gbtrees.model.forecast import Forecast
 from gbtrees.model.predictor import Predictor
 from gbtrees.ops.buckets import Array
 from gbtrees.ops.ensemble import FEATURE, Trees
@@ -29,10 +30,11 @@ class Model:
     rounds: Array  # int32 [n_trees]
     members: Array  # int32 [n_trees]
     rates: Array  # float64 [n_trees]: a tree's weight within its member
+    forecast: Forecast | None = None
 
     @cached_property
     def predictor(self) -> Predictor:
-        return Predictor(self.features, self.trees, self.link.base)
+        return Predictor(self.features, self.trees, self.link.base, self.forecast)
 
     @property
     def n_rounds(self) -> int:

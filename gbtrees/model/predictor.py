@@ -10,6 +10,7 @@ from gbtrees.data.bucketizer import Bucketizer
 from gbtrees.data.features import Features
 from gbtrees.data.sparse import cell_places, sparse_buckets, stays_sparse
 from gbtrees.data.table import Table
+from gbtrees.model.forecast import Forecast
 from gbtrees.ops.buckets import Array, Buckets, cell_starts_of
 from gbtrees.ops.ensemble import FEATURE, Trees, no_pruning, roots_of, some_trees
 from gbtrees.ops.layout import spread_entries
@@ -34,7 +35,10 @@ _SPARSE_CHUNK_ROWS = 1024
 class Predictor:
     """An ensemble prepared for prediction. Only the features that it tests are computed."""
 
-    def __init__(self, features: Features, trees: Trees, base: Array) -> None:
+    def __init__(
+        self, features: Features, trees: Trees, base: Array, forecast: Forecast | None = None
+    ) -> None:
+        self._forecast = forecast
         tested = trees.nodes[:, FEATURE]
         self._features, self._base, self._all_trees = features, base, trees
         self._bucketizer = Bucketizer(features, np.unique(tested.clip(0)))  # never none at all
@@ -44,7 +48,7 @@ class Predictor:
 
     def logits(self, table: Table, n_threads: int) -> Array:
         """float32 ``[n_rows, logits_dimension]``."""
-        logits, n_features = self._base_logits(table), len(self._bucketizer.wanted)
+        logits, n_features = self.start(table), len(self._bucketizer.wanted)
         if table.n_rows <= _FEW_ROWS:
             buckets = np.empty((n_features, table.n_rows), np.uint8)
             self._bucketizer.fill(table.block(slice(None)), buckets, 0)
@@ -97,7 +101,7 @@ class Predictor:
             buckets: Buckets = sparse_buckets(self._features, table.sparse, n_threads)
         else:
             trees, buckets = self.trees, self._bucketizer.bucketize(table, n_threads)
-        cache = WalkedRows(buckets, self._base_logits(table))
+        cache = WalkedRows(buckets, self.start(table))
         for n_trees in stages:
             yield cache.advance(some_trees(trees, 0, n_trees))
 
@@ -123,9 +127,14 @@ class Predictor:
 
         parallel_map(call, chunks, n_threads)
 
-    def _base_logits(self, table: Table) -> Array:
+    def start(self, table: Table) -> Array:
+        """Each row's logits before the first tree: the base, and any trend."""
         logits = np.empty((table.n_rows, len(self._base)), np.float32)
-        logits[:] = self._base
+        logits[:] = (
+            self._base
+            if self._forecast is None
+            else self._base + self._forecast.trend_logits(table)
+        )
         return logits
 
     def _is_sparse(self, table: Table) -> bool:

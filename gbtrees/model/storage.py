@@ -9,6 +9,7 @@ from gbtrees.data.encoders import MAX_KEYS, Encoder, key_factors
 from gbtrees.data.features import DONOR, N_FILL_FIELDS, Features
 from gbtrees.data.schema import Schema
 from gbtrees.losses.base import Link
+from gbtrees.model.forecast import Forecast
 from gbtrees.model.model import Model
 from gbtrees.ops import features as kinds
 from gbtrees.ops.buckets import MAX_BUCKETS, Array
@@ -23,11 +24,13 @@ _FLOAT32 = np.finfo(np.float32)
 
 def model_to_data(model: Model) -> tuple[dict[str, Any], dict[str, Array]]:
     features, link = model.features, model.link
-    header = {
+    header: dict[str, Any] = {
         "schema": features.schema.to_dict(),
         "encoders": [list(encoder.columns) for encoder in features.encoders],
         "link": link_to_data(link),
     }
+    if model.forecast is not None:
+        header["forecast"] = model.forecast.to_dict()
     arrays = {f"features/{name}": getattr(features, name) for name in _FEATURE_ARRAYS}
     for i, encoder in enumerate(features.encoders):
         arrays |= {
@@ -66,6 +69,7 @@ def model_from_data(header: Mapping[str, Any], arrays: Mapping[str, Array]) -> M
         rounds=rounds,
         members=take(arrays, "trees/members", "int32", (n_trees,)),
         rates=take(arrays, "trees/rates", "float64", (n_trees,)),
+        forecast=_read_forecast(header, features, link),
     )
     _check_numbers(model)
     return model
@@ -104,6 +108,16 @@ def link_from_data(data: Mapping[str, Any]) -> Link:
     _require(is_sound, "the link's curvature is not positive")
     numbers: list[Any] = [part if part.ndim else float(part) for part in (shift, scale, curvature)]
     return Link(base, numbers[0], numbers[1], numbers[2], bool(data.get("replaces_hessians")))
+
+
+def _read_forecast(header: Mapping[str, Any], features: Features, link: Link) -> Forecast | None:
+    if "forecast" not in header:
+        return None
+    forecast = Forecast.from_dict(header["forecast"], features.schema, len(link.base))
+    added, gate = forecast.features, [kinds.VALUE, forecast.column, 0]
+    is_sound = 0 <= added.start < added.stop <= len(features) and added.step == 1
+    _require(is_sound and features.definitions[added.start].tolist() == gate, "it has no gate")
+    return forecast
 
 
 def _read_features(header: Mapping[str, Any], arrays: Mapping[str, Array]) -> Features:

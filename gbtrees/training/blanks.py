@@ -45,6 +45,15 @@ def expect_blanks(model: Model, data: Sliced, constraints: Constraints, derives:
     return replace(model, features=features, trees=model.trees._replace(nodes=nodes))
 
 
+def spread_blanks(model: Model, data: Sliced) -> Model:
+    """Return `model` with only the last of the four changes."""
+    has_blanks, has_unseen = np.any(data.tables.collect(_find_gaps), axis=0)
+    return replace(
+        model,
+        trees=model.trees._replace(nodes=_spread_over_splits(model, ~has_blanks, ~has_unseen)),
+    )
+
+
 def _find_gaps(table: Table) -> Array:
     """Return whether each column has a blank, and whether it has a pooled level."""
     columns = table.schema.columns

@@ -120,7 +120,7 @@ def fit_spread(
 
 
 def _choose_columns(schema: Schema, merits: Array) -> Array:
-    order = np.argsort(-merits, kind="stable")
+    order = np.argsort(-merits, kind="stable")[: np.count_nonzero(merits >= 0)]
     columns = schema.columns
     usable = (j for j in order if len(columns[j].levels) <= _MAX_LEVELS and not columns[j].is_id)
     return np.sort(np.fromiter(islice(usable, _MAX_COLUMNS), np.int32))

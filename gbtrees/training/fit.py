@@ -24,6 +24,7 @@ from gbtrees.training.dataset import TINY_ROWS, Dataset
 from gbtrees.training.derivation import derive
 from gbtrees.training.featurizer import Featurizer
 from gbtrees.training.folds import Deal, deal
+from gbtrees.training.forecasting import add_forecast
 from gbtrees.training.held_out import HeldOut, predict_folds, predict_validation
 from gbtrees.training.members import join_members, split_members, stack_curves
 from gbtrees.training.online import ready_for_updates
@@ -66,6 +67,7 @@ class Job:
     listeners: Sequence[Listener] = ()
     previous: Fit | None = None  # a finished fit to add rounds to
     resumed: Fit | None = None  # a snapshot of this very job
+    time_column: int | None = None  # that orders the rows, if the model is to have a forecast
     has_own_functions: bool = False  # the user's code may have been edited since that snapshot
 
 
@@ -114,10 +116,15 @@ def fit(
     if job.parameters.preset == AUTO and not trainer.featurizer.is_frozen:
         derives = trainer.parameters.derived_features and not data.stays_sparse
         result = replace(result, model=expect_blanks(result.model, data, job.constraints, derives))
+    future = None
+    if job.time_column is not None and not trainer.featurizer.is_frozen:
+        model, future = add_forecast(result.model, trainer, data, job.time_column)
+        result = replace(result, model=model)
     if validation is not None:
         held_out = predict_validation(result.model, validation, key, job.n_threads)
     elif has_unseen_folds:
         held_out = predict_folds(trainer, data, members, own_features, key)
+    held_out = held_out and held_out._replace(future=future)
     sample = held_out
     if sample is None and job.loss.is_of_rows:
         some = data.sample(max(len(data) // 10, _FEWEST_SAMPLED_ROWS), job.seed)

@@ -24,6 +24,8 @@ class HeldOut(NamedTuple):
 
     data: Dataset  # with the user's `y`, as numbers or class codes
     raw: Array  # float64 [n_rows, logits_dimension], offsets included
+    horizons: Array | None = None  # for a forecast: how far each row was past the training rows
+    future: "HeldOut | None" = None  # the rows that a model's forecast was validated on
 
 
 def predict_validation(model: Model, validation: Sliced, key: int, n_threads: int) -> HeldOut:

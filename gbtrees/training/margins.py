@@ -9,7 +9,7 @@ The interval then starts at zero, and all the rows that it may miss lie above it
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -70,8 +70,13 @@ class Margins:
     sides: Array  # float64 [2, n_outputs]: the usual error below and above, at a spread of 1
     domain: Array  # int32 [2, n_outputs]: whether all targets were 0 or more, and whether whole
 
-    def intervals(self, table: Table, predictions: Array, coverage: float, n_threads: int) -> Array:
-        """``[n_rows, n_outputs, 2]``. Each holds its prediction."""
+    def intervals(
+        self, table: Table, predictions: Array, coverage: float, n_threads: int, widths: Any = 1.0
+    ) -> Array:
+        """``[n_rows, n_outputs, 2]``. Each holds its prediction.
+
+        `widths` is a factor on each row's spread, here and in calibrating.
+        """
         is_unsigned, is_whole = self.domain
         reach = np.empty((2, *predictions.shape))
         for k, (overall, *ranges) in enumerate(self.bands):
@@ -79,18 +84,18 @@ class Margins:
             by_range = np.array([band.reach(coverage, is_unsigned[k]) for band in usable])
             reach[:, :, k] = by_range[self.edges[k].searchsorted(predictions[:, k])].T
         below, above = self.sides[:, None] * reach * _SLACK
-        spreads = self.spread.of(table, predictions, n_threads)
+        spreads = self.spread.of(table, predictions, n_threads) * widths
         lower, upper = predictions - below * spreads, predictions + above * spreads
         lower = np.where(is_unsigned, lower.clip(0), lower)
         lower = np.minimum(np.where(is_whole, np.ceil(lower), lower), predictions)
         upper = np.maximum(np.where(is_whole, np.floor(upper), upper), predictions)
         return np.stack([lower, upper], axis=-1)
 
-    def updated(self, data: Dataset, predictions: Array, n_threads: int) -> Self:
+    def updated(self, data: Dataset, predictions: Array, n_threads: int, widths: Any = 1.0) -> Self:
         """Return the margins after rows that the model predicted before it learned them."""
         y = data.y.reshape(predictions.shape)
         spreads, halves = (
-            self.spread.of(data.table, predictions, n_threads),
+            self.spread.of(data.table, predictions, n_threads) * widths,
             y / 2 - predictions / 2,
         )
         with np.errstate(over="ignore"):
@@ -131,11 +136,11 @@ class Margins:
 
 
 def calibrate_margins(
-    data: Dataset, predictions: Array, merits: Array, key: int, n_threads: int
+    data: Dataset, predictions: Array, merits: Array, key: int, n_threads: int, widths: Any = 1.0
 ) -> Margins:
     """`merits` says which columns to prefer as signs of the spread, if they are many."""
     y = data.y.reshape(predictions.shape)
-    halves = y / 2 - predictions / 2  # which cannot overflow
+    halves = (y / 2 - predictions / 2) / widths  # which cannot overflow
     units = np.array([_large_error(column) for column in halves.T])
     with np.errstate(over="ignore"):
         errors = (np.stack([-halves, halves]) / units).clip(0, 1e100)  # [side, row, output]

@@ -42,7 +42,7 @@ def ready_for_updates(fit: Fit, sample: HeldOut, loss: Loss) -> Fit:
 
     Otherwise the first rows of a stream would set their own pace, however wrong they were.
     """
-    link, (data, raw) = fit.model.link, sample
+    link, (data, raw) = fit.model.link, sample[:2]
     if not loss.is_of_rows or len(data) < 3:
         return fit
     limits = learn_error_limits(data.y, raw, loss) if has_error_limits(loss) else None
@@ -71,6 +71,12 @@ def update(
     settled = for_leaves(model, stumps, data)
     fit = _train_leaves(replace(fit, model=model), settled, loss, backend, n_threads, pace)
     model = fit.model
+    if (
+        model.forecast
+        and not model.forecast.is_updated
+        and model.forecast.horizons(data.table).any()
+    ):
+        model = replace(model, forecast=replace(model.forecast, is_updated=True))
     if n_new_trees:
         changes = {"n_estimators": n_new_trees, "early_stopping": False}
         trees = boost_further(fit, model.features, (data, None), loss, backend, n_threads, changes)
@@ -98,7 +104,7 @@ def admit_classes(model: Model, y: Array, output: Output, n_rows: int) -> Model:
 
 def limit_influence(fit: Fit, batch: HeldOut, loss: Loss) -> tuple[Fit, Dataset]:
     """Return `fit` with its next limits on errors, and the rows with their wild targets moved."""
-    data, raw = batch
+    data, raw = batch[:2]
     if not has_error_limits(loss):
         return fit, data
     y, limits = limit_errors(data.y, raw, loss, fit.model.link, fit.error_limits)
@@ -134,6 +140,8 @@ def _train_leaves(
     l1, l2 = parameters.l1_regularization / model.link.unit, parameters.l2_regularization
     for batch, leaves in _mini_batches(model, data, loss, n_threads):
         logits = model.link.start(len(batch), batch.offsets) + table.partial_logits(leaves)
+        if model.forecast is not None:
+            logits += model.forecast.trend_logits(batch.table)
         gradients, hessians, _ = batch.derivatives(loss, logits)
         recent = _remember(recent, gradients, hessians)
         if recent.squares > 0 and recent.hessians > 0:

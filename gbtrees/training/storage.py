@@ -50,7 +50,9 @@ def fit_from_data(header: Mapping[str, Any], arrays: Mapping[str, Array]) -> Fit
     if np.diff(model.trees.starts).max() >= 2 * MAX_LEAVES:
         raise ValueError(f"a tree has more than {MAX_LEAVES} leaves")
     n_bags = parameters.n_bags
-    if not 0 <= model.members.min() <= model.members.max() < n_bags:
+    if model.forecast is not None and model.forecast.first_member != n_bags:
+        raise ValueError("its forecast does not follow its bag members")
+    if not 0 <= model.members.min() <= model.members.max() < n_bags * (1 + bool(model.forecast)):
         raise ValueError("its trees do not belong to its bag members")
     asked = header["monotonic"], header["interactions"]
     return Fit(

@@ -31,8 +31,11 @@ def balance_totals(
     shifts = np.log(actual, out=predicted.copy(), where=np.greater(actual, 0)) - predicted
     shifts = np.rint(shifts * _STEPS) / _STEPS
     model = replace(model, link=link._replace(base=(link.base + shifts).astype(np.float32)))
-    held_out = held_out and held_out._replace(raw=held_out.raw + shifts)
-    return replace(fit, model=model, training_link=link), held_out
+    return replace(fit, model=model, training_link=link), _shifted(held_out, shifts)
+
+
+def _shifted(rows: HeldOut | None, shifts: Array) -> HeldOut | None:
+    return rows and rows._replace(raw=rows.raw + shifts, future=_shifted(rows.future, shifts))
 
 
 def _column(y: Array, k: int) -> Array:

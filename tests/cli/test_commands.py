@@ -170,7 +170,7 @@ def test_a_point_is_not_taken_for_a_decimal_after_training_on_decimal_commas():
     found = run("predict m.gbt new.csv").frame()["y"]
     np.testing.assert_array_equal(found, gbtrees.load("m.gbt").predict({"x": 1200}))
     write("new.csv", "x\ty\n1.200\t9\n")
-    assert "--decimal" in refusal("train data.csv --target y --model n.gbt --validation new.csv")
+    assert train("data.csv --target y --validation new.csv").status == 0
 
 
 def test_one_column_does_not_stand_in_for_another_that_differs_in_case():

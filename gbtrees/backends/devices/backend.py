@@ -42,7 +42,7 @@ class DeviceBackend:
 
     def predict(self, model: Model, table: Table, n_threads: int) -> Array:
         """float32 ``[n_rows, logits_dimension]``. The host bucketizes, and the devices walk."""
-        state, logits = self._load(model), np.tile(model.link.base, (table.n_rows, 1))
+        state, logits = self._load(model), model.predictor.start(table)
         row_bytes = feature_class(len(model.features)) + 4 * logits.shape[1]
         for rows in slices(table.n_rows, len(state.devices) * max(_BATCH_BYTES // row_bytes, 1)):
             part = table if rows == slice(0, table.n_rows) else table.take(np.r_[rows])

@@ -4,7 +4,7 @@ Texts come trimmed, with null for a blank or a marker such as "NA".
 """
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gbtrees.data.parsing import numbers
-from gbtrees.data.parsing.dates import read_dates, read_durations
+from gbtrees.data.parsing.dates import by_clock, find_zone, read_dates, read_durations
 from gbtrees.data.parsing.texts import ANY, MARKERS, Readings, Texts, without
 from gbtrees.data.schema import Column, Kind
 
@@ -69,7 +69,8 @@ class Parser:
                 column, own = Column(name, kind, unit=unit), _without_lone_units(texts, unit)
                 readings = best_readings(_KINDS[kind][0](own, None, unit))
                 if _is_meant(own, next(iter(readings.values()))):
-                    return self.settle(column, own, readings)
+                    zone = find_zone(own) if kind == "datetime" else ""
+                    return self.settle(replace(column, zone=zone), own, readings)
         return None
 
     def read(self, column: Column, texts: Texts) -> Parsed:
@@ -98,10 +99,8 @@ class Parser:
                 meanings = {key: values[row].as_py() for key, values in readings.items()}
                 raise TextError(column, texts[row].as_py(), meanings)
             convention = found
-        return Parsed(
-            Column(column.name, column.kind, convention=convention, unit=column.unit),
-            readings[convention],
-        )
+        values = by_clock(readings[convention], texts, column.zone)
+        return Parsed(replace(column, convention=convention), values)
 
     def _convention(self, column: Column, text: str, readings: Readings) -> str | None:
         """Return the convention that the other columns can only be read by, or that of `fit`."""

@@ -1,5 +1,6 @@
 """Dates and durations as people write them. The conventions are the `ORDERS`."""
 
+import datetime as dt
 from collections.abc import Sequence
 from functools import partial
 
@@ -16,12 +17,14 @@ from gbtrees.data.parsing.texts import (
     map_distinct,
     matching,
 )
+from gbtrees.data.zones import common_zone, to_clock, zone_of_offset
 
 ORDERS = {"dmy": ["%d %m %Y", "%d %m %y"], "mdy": ["%m %d %Y", "%m %d %y"], "ymd": ["%y %m %d"]}
 
 _INSTANT, _DURATION = "datetime64[us]", "timedelta64[us]"
 _ISO = r"^\d{4}-\d\d-\d\d"
 _ZONE = r"^.{10}.+[Z+-]"
+_OFFSET = r":\d\d(?:\.\d+)?(?P<end>Z| UTC| ?[+-](?:[01]\d|2[0-3])(?::?[0-5]\d)?)$"
 _DATE_AND_TIME = r"(?s)^(?P<date>.*?)(?:[ T,]+(?P<time>\d\d?:\d\d.*))?$"
 _DOTTED = r"^(\d\d?\.\d\d?\.\d{4}|\d\d\.\d\d\.\d\d\b)"  # "1.2.10" is a version
 _IN_ORDER = rf"{_DOTTED}|^\d\d?[-/]\d\d?[-/]\d+$"
@@ -67,6 +70,33 @@ def read_durations(texts: Texts, given: str | None = None, unit: str = "") -> Re
         return pa.array(pd.to_timedelta(series, errors="coerce").astype(_DURATION))
 
     return {ANY: map_distinct(texts, read)}
+
+
+def find_zone(texts: Texts) -> str:
+    """Return the zone of the texts that end in an offset."""
+    return common_zone(
+        {zone_of_offset(s) if s else "" for s in _offsets(texts).drop_null().unique().to_pylist()}
+    )
+
+
+def by_clock(instants: pa.Array, texts: Texts, zone: str) -> pa.Array:
+    """Return the instants that were read from `texts` by the clock of `zone`."""
+    if not zone:
+        return instants
+    own, seconds = _offsets(texts), instants.cast(pa.int64()).fill_null(0).to_numpy() // 10**6
+    shifts = to_clock(zone, seconds, own.fill_null(0).to_numpy()) * own.is_valid().to_numpy(False)
+    return pc.add(instants, pa.array(shifts.astype("m8[s]")))
+
+
+def _offsets(texts: Texts) -> pa.Array:
+    """Return the seconds of the offset that each text ends in, or null."""
+
+    def read(distinct: pa.Array) -> pa.Array:
+        ends = (end.strip().replace("UTC", "Z") for end in distinct.to_pylist())
+        times = (dt.time.fromisoformat(f"00:00{end}").utcoffset() or dt.timedelta() for end in ends)
+        return pa.array([int(offset.total_seconds()) for offset in times], pa.int64())
+
+    return map_distinct(pc.extract_regex(texts, _OFFSET).flatten()[0], read)
 
 
 def _without_days_as_years(readings: Readings) -> Readings:

@@ -6,11 +6,13 @@ from typing import Any
 import numpy as np
 
 from gbtrees.data.cells import level_text
+from gbtrees.data.schema import Schema
 from gbtrees.interop.onnx.features import compute_inputs
 from gbtrees.interop.onnx.graph import Graph, Tensor, concatenate
 from gbtrees.interop.onnx.inputs import input_names, read_columns
 from gbtrees.interop.onnx.trees import add_trees
 from gbtrees.losses.base import Output
+from gbtrees.model.forecast import Forecast, Trend
 from gbtrees.model.model import Model
 from gbtrees.ops.buckets import Array
 from gbtrees.ops.ensemble import FEATURE
@@ -41,12 +43,31 @@ def export(model: Model, output: Output, classes: Array | None, has_offset: bool
 def _raw(graph: Graph, model: Model) -> Tensor:
     features, link = model.features, model.link
     tested = np.unique(model.trees.nodes[:, FEATURE].clip(0))  # never none at all
-    inputs = compute_inputs(read_columns(graph, features.schema), features, tested)
-    logits = add_trees(inputs, model.trees, link.base).astype(np.float64)
+    columns = read_columns(graph, features.schema)
+    logits = add_trees(compute_inputs(columns, features, tested), model.trees, link.base)
+    logits = logits.astype(np.float64)
+    if model.forecast is not None and model.forecast.trend is not None:
+        logits += _trend(columns, model.forecast, model.forecast.trend, features.schema)
     # onnxruntime drops an Add of what rounds to a float32 0, and a Mul by what rounds to 1.
     is_near_one = np.abs(np.subtract(link.scale, 1)).max() < 0.1
     scaled = logits * (2 * link.scale) / 2 if is_near_one else logits * link.scale
     return scaled.apply("Sum", link.shift)
+
+
+def _trend(columns: Tensor, forecast: Forecast, trend: Trend, schema: Schema) -> Tensor:
+    """As `Forecast.trend_logits`."""
+    horizons = columns.take([forecast.column], axis=1) - forecast.end
+    places = columns.take(forecast.column, axis=1).equals(np.nan).astype(np.int64)  # zeros
+    for j, values in zip(trend.columns, trend.values(schema), strict=True):
+        digits = columns.take(j, axis=1).look_up(values, np.arange(len(values)), len(values))
+        places = places * (len(values) + 1) + digits
+    if trend.columns:
+        places = places.look_up(trend.keys, np.arange(len(trend.keys)), len(trend.keys))
+    levels, slopes = (
+        columns.like(one).take(places, axis=0) for one in (trend.levels, trend.slopes)
+    )
+    durations = horizons.like(trend.reach) / (horizons.like(trend.reach) / horizons + 1)
+    return (levels + slopes * durations).put((horizons > 0).apply("Not"), 0)
 
 
 def _predictions(raw: Tensor, output: Output, width: int) -> Tensor:

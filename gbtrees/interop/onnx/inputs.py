@@ -10,6 +10,7 @@ import numpy as np
 from gbtrees.data.cells import level_text
 from gbtrees.data.schema import MISSING, UNSEEN, Column, Schema
 from gbtrees.data.spelling import unpadded
+from gbtrees.data.zones import changes_of
 from gbtrees.interop.onnx.graph import Graph, Tensor, concatenate
 from gbtrees.interop.onnx.text import text_values
 
@@ -154,7 +155,14 @@ def _other_spellings(column: Column) -> dict[str, int]:
 def _read_time(graph: Graph, column: Column) -> Tensor:
     seconds = graph.input(column.name, np.float64, 1, f"{_UNITS[column.kind]}; NaN is missing.")
     whole, ticks = seconds.apply("Floor"), _TICKS_PER_SECOND[column.kind]
-    return (whole - float(column.origin)) + ((seconds - whole) * ticks).apply("Round") / ticks
+    clock = whole + _zone_offsets(whole, column.zone) if column.zone else whole
+    return (clock - float(column.origin)) + ((seconds - whole) * ticks).apply("Round") / ticks
+
+
+def _zone_offsets(seconds: Tensor, zone: str) -> Tensor:
+    changes, offsets = changes_of(zone)
+    n_passed = (seconds > np.append(changes - 0.5, np.inf)).astype(np.int64).along("ReduceSum", [1])
+    return seconds.like(offsets).take(n_passed, axis=0)
 
 
 def _read_large_integers(graph: Graph, column: Column) -> Tensor:
