@@ -12,7 +12,7 @@ from typing import Any
 from gbtrees.data import matching
 from gbtrees.data.inference import learn_column
 from gbtrees.data.schema import Column, Schema
-from gbtrees.data.spelling import composed
+from gbtrees.data.spelling import BLANK_WORDS, composed
 
 _FEWEST_TEXTS = 20  # distinct ones, for their words to be looked at
 _SIGN_OF_A_VALUE = re.compile(r"(?i)\d|true|false")
@@ -47,5 +47,7 @@ def _parsed(columns: dict[int, Column], n_rows: int) -> dict[int, Column]:
 
 
 def _tidied(levels: Sequence[str]) -> tuple[str, ...]:
-    tidy = tuple(map(composed, levels))
+    """A level is not tidied into a word that ONNX runtimes put in place of a missing value."""
+    pairs = zip(levels, map(composed, levels), strict=True)
+    tidy = tuple(old if new in BLANK_WORDS else new for old, new in pairs)
     return tidy if tidy == levels else tuple(sorted(set(tidy)))

@@ -8,6 +8,8 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
 
+BLANK_WORDS = ("nan", "None", "<NA>", "NaT")  # what `str` makes of missing values
+
 # Marks of no width that editors and web pages leave at the ends of a text.
 _INVISIBLE = "\ufeff\u200b\u200e\u200f\u2060"
 

@@ -5,7 +5,6 @@ import re
 import numpy as np
 
 from gbtrees.data.schema import Column
-from gbtrees.explain.forecasts import forecast_sentence
 from gbtrees.explain.origins import edges_of, sources_of
 from gbtrees.model.model import Model
 from gbtrees.ops.buckets import Array
@@ -49,9 +48,6 @@ def findings_of(model: Model, max_bins: int) -> dict[str, str]:
             )
         elif len(edges) >= _FEWEST_EDGES and _are_whole(edges) and ID_NAME.search(column.name):
             findings[column.name] = "is named like an id, but is read as a quantity"
-    if model.forecast is not None:
-        name = features.schema.names[model.forecast.column]
-        findings[name] = forecast_sentence(model).removeprefix(f"Column {name!r} ").rstrip(".")
     return findings
 
 

@@ -23,5 +23,6 @@ class Course(NamedTuple):
 
 def course_of(subject: Subject) -> Course:
     losses = {name: curve for name, curve in subject.history.items() if name != "score"}
-    kept = np.unique(subject.model.members, return_counts=True)[1]
+    members, kept = np.unique(subject.model.members, return_counts=True)
+    kept = kept[members < subject.parameters["n_bags"]]  # a forecast's members have no curves
     return Course(losses, kept, bool(subject.parameters["early_stopping"]))

@@ -10,6 +10,7 @@ from itertools import islice
 import numpy as np
 
 from gbtrees.explain.findings import findings_of
+from gbtrees.explain.forecasts import forecast_sentence
 from gbtrees.explain.importances import importances
 from gbtrees.explain.learning import Course, course_of
 from gbtrees.explain.subject import Subject
@@ -47,6 +48,7 @@ def model_html(subject: Subject) -> str:
     return (
         f'{_STYLE}<div class="gbtrees {_NO_TEX}"><div class="gb-name">{escape(subject.name)}</div>'
         f'<div class="gb-note">{escape(_summary(subject))}</div>'
+        f'<div class="gb-note">{escape(forecast_sentence(subject.model))}</div>'
         f'<div class="gb-panels">{panels}</div>{_warnings(subject)}{_parameters(subject)}</div>'
     )
 

@@ -54,7 +54,8 @@ def admit(batch: Dataset, new_levels: Levels, waiting: Waiting) -> Admission:
         is_lone = np.isin(places[: len(batch)], new_places[~is_admitted])
         is_lone &= True if batch.weights is None else batch.weights > 0
         rows = np.flatnonzero(is_lone)[-_MOST_WAITING:]
-        lone_rows[j] = {column.levels[places[row] - 2]: row for row in rows.tolist()}
+        firsts = np.sort(rows[np.unique(places[rows], return_index=True)[1]])
+        lone_rows[j] = {column.levels[places[row] - 2]: row for row in firsts.tolist()}
     trained = batch if is_trained.sum() == len(batch) else data.take(np.flatnonzero(is_trained))
     return Admission(admitted, trained, _updated(waiting, admitted, lone_rows, batch))
 
@@ -65,7 +66,9 @@ def _recall(batch: Dataset, new_levels: Levels, waiting: Waiting) -> list[Datase
     # For each waiting row, the first row of the batch that shares a new level with it.
     partners: dict[int, dict[int, int]] = defaultdict(dict)
     for j, levels in new_levels.items():
-        codes, first_rows = np.unique(batch.table.column(j), return_index=True)
+        is_counted = True if batch.weights is None else batch.weights > 0
+        counted = np.where(is_counted, batch.table.column(j), UNSEEN)
+        codes, first_rows = np.unique(counted, return_index=True)
         for level in (level for level in levels if level in waiting.get(j, ())):
             rows, position = waiting[j][level]
             partner = first_rows[codes.searchsorted(schema.columns[j].level_codes[level])]

@@ -164,8 +164,10 @@ def test_dates_are_read_in_the_usual_layouts(layout):
     assert column_of([*(date.strftime(layout) for date in dates), "NA"]) == [*dates, None]
 
 
-def test_zones_become_utc():
-    found = column_of(["2024-03-01T12:00:00+02:00", "2024-03-01 10:00:00.000"])
+def test_one_places_offsets_keep_their_clock_and_several_become_utc():
+    found = column_of(["2024-03-01T10:00:00+01:00", "2024-07-01T10:00+0200", "2024-03-01 10:00"])
+    assert {time.hour for time in found} == {10}
+    found = column_of(["2024-03-01T12:00:00+02:00", "2024-03-01T05:00:00-05:00"])
     assert found == [dt.datetime(2024, 3, 1, 10)] * 2
 
 

@@ -195,7 +195,7 @@ def test_a_value_of_any_type_in_training_input_is_read_or_refused(key, value):
 
 @pytest.mark.parametrize("value", ["x", -1.5, [[None]], {"a": []}])
 def test_every_parameter_of_a_wrong_type_is_refused_by_name(value):
-    write("data.csv", "x,y\n" + "1,a\n2,b\n" * 5)
+    write("data.csv", "z,y\n" + "1,a\n2,b\n" * 5)
     for name in gbtrees.GBTreesClassifier().get_params().keys() - {"checkpoint_dir", "verbose"}:
         job = json.dumps({"parameters": {"preset": "plain", "verbose": 0, name: value}})
         assert name in refusal(f"{TRAIN} '{job}' -q"), name

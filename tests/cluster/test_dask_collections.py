@@ -42,7 +42,9 @@ COLUMNS = {
 
 def merged_schema(frame):
     parts = Slices.of(frame.iloc[: len(frame) // 2], frame.iloc[len(frame) // 2 :])
-    return merge_schemas(parts.collect(survey, "auto", None), parts, parts.each([None, None]))
+    return merge_schemas(
+        parts.collect(survey, "auto", "auto", None), parts, parts.each([None, None])
+    )
 
 
 @pytest.mark.parametrize("name", COLUMNS)

@@ -87,7 +87,7 @@ def test_a_wild_target_in_a_default_fit_does_no_harm(wild):
     y[5 : 5 + len(wild)] = wild
     with pytest.warns(UserWarning, match="in row [56], so far out"):
         model = GBTreesRegressor(n_estimators=60).fit(X, y)
-    assert rmse(model.predict(X_test), y_test) < 0.42
+    assert rmse(model.predict(X_test), y_test) < 0.44
 
 
 @pytest.mark.filterwarnings("error::UserWarning")

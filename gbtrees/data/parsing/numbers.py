@@ -99,19 +99,21 @@ def are_codes(texts: Texts) -> bool:
 
 
 def look_like_codes(name: str, texts: Texts, n_rows: int) -> bool:
-    """Return whether distinct texts of digits are postcodes, phone numbers or the like.
+    """Return whether distinct texts of digits are ids, postcodes, phone numbers or the like.
 
-    Those are all of one length. They are also as long as a phone number, or named as codes, or
-    often repeated.
+    Whole numbers that repeat are, unless a marker such as "?" explains why they are text: someone
+    made them so. So are those of one length that are as long as a phone number, or named as codes.
     """
-    if not all_match(texts, r"^\d[\d ]{3,}$") or all_match(texts, r"^(1[89]|20)\d\d$"):
+    if not all_match(texts, r"^-?\d[\d ]*$"):
         return False
-    lengths = pc.binary_length(pc.replace_substring(texts.drop_null(), " ", "")).unique()
-    if len(lengths) != 1:
+    lengths = (
+        pc.binary_length(pc.replace_substring(texts.drop_null(), " ", "")).unique().to_pylist()
+    )
+    if not texts.null_count and n_rows >= _ROWS_PER_CODE * len(texts) and not any_match(texts, " "):
+        return True
+    if len(lengths) != 1 or lengths[0] < 4:
         return False
-    # A marker such as "?" explains why numbers are text. Otherwise someone made them so.
-    is_repeated = not texts.null_count and n_rows >= _ROWS_PER_CODE * len(texts)
-    return 9 <= lengths[0].as_py() <= 15 or is_repeated or bool(_NAME_OF_A_CODE.search(name))
+    return 9 <= lengths[0] <= 15 or bool(_NAME_OF_A_CODE.search(name))
 
 
 def _split(texts: Texts) -> _Parts:

@@ -9,7 +9,7 @@ import numpy as np
 
 from gbtrees.data.cells import level_text
 from gbtrees.data.schema import MISSING, UNSEEN, Column, Schema
-from gbtrees.data.spelling import unpadded
+from gbtrees.data.spelling import BLANK_WORDS, unpadded
 from gbtrees.data.zones import changes_of
 from gbtrees.interop.onnx.graph import Graph, Tensor, concatenate
 from gbtrees.interop.onnx.text import text_values
@@ -17,9 +17,10 @@ from gbtrees.interop.onnx.text import text_values
 MATRIX = "X"
 
 # ONNX has no missing string. These are what blanks become when they are turned into text.
-_BLANKS = ("", "nan", "None", "<NA>", "NaT")
+_BLANKS = ("", *BLANK_WORDS)
 _BOOLEANS = {"0": "False", "1": "True"}
 _LEAST_INT64 = np.iinfo(np.int64).min
+_MOST_PADDED_LEVELS = 1_000
 _HALF = 2**32
 # A double holds today's seconds since 1970 to a quarter of a microsecond.
 _TICKS_PER_SECOND = {"datetime": 1e6, "duration": 1e9}
@@ -121,6 +122,8 @@ def _loose_spellings(column: Column) -> dict[str, float]:
         for case in cases
         for form in ("NFC", "NFD")
     )
+    if len(column.levels) <= _MOST_PADDED_LEVELS:
+        texts |= dict.fromkeys(level + end for level in column.levels for end in "\t\n\r\xa0")
     # With a tab, a text is not itself a level, as is true of those that are looked up here.
     codes = {text: column.code_of(f"\t{text}") for text in texts}
     return {text: code for text, code in codes.items() if code != UNSEEN}
