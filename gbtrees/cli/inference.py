@@ -17,13 +17,18 @@ _MOST_CLASSES = 20  # whole numbers with more values than this are a quantity
 def infer_task(sheet: Sheet, roles: Roles, parameters: Mapping[str, Any]) -> tuple[Task, str]:
     if "event" in roles:
         return TASKS["survival"], "--event is given"
-    if (loss := parameters.get("loss")) is not None:
+    if (loss := parameters.get("loss")) is not None and loss != "log_loss":  # which two tasks have
         return _task_of_loss(loss), f"the loss is {loss!r}"
+    if loss is not None:
+        values = sheet.infer(roles["target"][0], ", or give --task classification")
+        has_shares = pa.types.is_floating(values.type) and (values.to_numpy() % 1 > 0).any()
+        return TASKS["regression" if has_shares else "classification"], f"the loss is {loss!r}"
     if "exposure" in roles:
         return TASKS["regression"], "--exposure is given"
     if len(roles["target"]) == 1:
         return _task_of_column(sheet, roles["target"][0])
-    if np.isin(TASKS["regression"].read_target(sheet, roles), (0, 1)).all():
+    y = TASKS["regression"].read_target(sheet, roles)
+    if np.isin(y[~np.isnan(y)], (0, 1)).all():
         return TASKS["classification"], "the targets hold only 0 and 1"
     return TASKS["regression"], "the targets hold numbers"
 

@@ -95,15 +95,18 @@ def _note_unseen(sheet: Sheet, schema: Schema, columns: list[pa.ChunkedArray]) -
         sheet.notes.append(f"Values not seen in training: {', '.join(worst[:_SHOWN])}{more}.")
 
 
-def read_quantity(sheet: Sheet, name: str) -> np.ndarray:
-    """Finite float64 numbers."""
-    values = sheet.complete(name, sheet.quantities(name))
+def read_quantity(sheet: Sheet, name: str, allows_gaps: bool = False) -> np.ndarray:
+    """Finite float64 numbers, and if it `allows_gaps` NaN for a blank."""
+    values = sheet.quantities(name)
+    values = values if allows_gaps else sheet.complete(name, values)
     if pa.types.is_temporal(values.type) or pa.types.is_nested(values.type):
         raise ValueError(f"Column {name!r} should hold numbers, but is of type {values.type}.")
     if pa.types.is_decimal(values.type):
         values = values.cast(pa.string())  # Arrow's direct cast is not the nearest float
     numbers = values.cast(pa.float64(), safe=False).to_numpy()
-    require(sheet, name, numbers, np.isfinite(numbers), "finite")
+    require(
+        sheet, name, numbers, ~np.isinf(numbers) if allows_gaps else np.isfinite(numbers), "finite"
+    )
     return numbers
 
 

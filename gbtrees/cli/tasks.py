@@ -1,5 +1,6 @@
 """What differs between tasks: reading the target, laying out predictions, and scoring them."""
 
+from functools import partial
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -16,11 +17,16 @@ from gbtrees.estimators.classifier import GBTreesClassifier
 from gbtrees.estimators.ranker import GBTreesRanker
 from gbtrees.estimators.regressor import GBTreesRegressor
 from gbtrees.estimators.survival import GBTreesSurvival
+from gbtrees.estimators.targets import mean_over_targets
 
 Columns = list[tuple[str, Any]]
 Scores = dict[str, Any]
 
 _POWERS = {"poisson": 1, "gamma": 2}
+_RELATIVE_ERRORS = {
+    "rmsle": metrics.root_mean_squared_log_error,
+    "mape": metrics.mean_absolute_percentage_error,
+}
 
 
 class Scored(NamedTuple):
@@ -54,7 +60,7 @@ class Task:
 
     def read_target(self, sheet: Sheet, roles: Roles, classes: Any = None) -> np.ndarray:
         """`y`. Labels must be among `classes`, if those are known."""
-        columns = [read_quantity(sheet, name) for name in roles["target"]]
+        columns = [read_quantity(sheet, name, len(roles["target"]) > 1) for name in roles["target"]]
         return columns[0] if len(columns) == 1 else np.column_stack(columns)
 
     def headers(self, model: Any) -> list[str]:
@@ -80,7 +86,7 @@ class Classification(Task):
     def read_target(self, sheet: Sheet, roles: Roles, classes: Any = None) -> np.ndarray:
         name, *others = roles["target"]
         if others:
-            return np.column_stack([_read_flags(sheet, name) for name in roles["target"]])
+            return np.column_stack([_read_flags(sheet, name, True) for name in roles["target"]])
         if classes is None:
             return sheet.complete(name, sheet.infer_labels(name)).to_numpy()
         known = list(map(level_text, classes))
@@ -106,6 +112,7 @@ class Classification(Task):
         _require_targets(rows.y, found.shape[1] if model._fitted.is_multilabel else 1)
         if model._fitted.is_multilabel:
             is_right, of_truth = (found > 0.5) == rows.y, np.where(rows.y, found, 1 - found)
+            is_right[np.isnan(rows.y)], of_truth[np.isnan(rows.y)] = True, 1
         else:
             codes = pd.Index(model.classes_).get_indexer(rows.y)[:, None]
             is_right = found.argmax(axis=1, keepdims=True) == codes
@@ -131,26 +138,36 @@ class Regression(Task):
         return names
 
     def scores(self, model: Any, rows: Scored) -> Scores:
-        fitted, y, weighted = model._fitted, rows.y, {"sample_weight": rows.sample_weight}
+        fitted, y = model._fitted, rows.y
         found = model.predict(rows.X, offset=rows.offset).reshape(len(y), -1)
         is_sorted = fitted.output == "sorted"
         _require_targets(y, 1 if is_sorted else found.shape[1])
+        y = y.reshape(len(y), -1)
+
+        def score(metric: Any, part: np.ndarray = found, **settings: Any) -> float:
+            each = zip(y.T[..., None], part.T[..., None], strict=True)
+            metric = partial(metric, **settings)
+            return float(
+                np.mean([mean_over_targets(metric, *one, rows.sample_weight) for one in each])
+            )
+
         if fitted.loss == "quantile":
             quantiles = np.atleast_1d(fitted.settings["quantile"]).tolist()
+            parts = found.T[..., None] if is_sorted else [found]
             return {
-                f"pinball_{q:g}": metrics.mean_pinball_loss(y, part, alpha=q, **weighted)
-                for q, part in zip(quantiles, found.T if is_sorted else [found], strict=True)
+                f"pinball_{q:g}": score(metrics.mean_pinball_loss, part, alpha=q)
+                for q, part in zip(quantiles, parts, strict=True)
             }
         scores = {
-            "rmse": metrics.root_mean_squared_error(y, found, **weighted),
-            "mae": metrics.mean_absolute_error(y, found, **weighted),
+            "rmse": score(metrics.root_mean_squared_error),
+            "mae": score(metrics.mean_absolute_error),
         }
         if len(y) > 1:
-            scores["r2"] = metrics.r2_score(y, found, **weighted)
+            scores["r2"] = score(metrics.r2_score)
         if power := _POWERS.get(fitted.loss, fitted.settings.get("tweedie_power")):
-            pairs = zip(y.reshape(len(y), -1).T, found.T, strict=True)
-            deviances = [metrics.mean_tweedie_deviance(*p, power=power, **weighted) for p in pairs]
-            scores[f"{fitted.loss}_deviance"] = np.mean(deviances)
+            scores[f"{fitted.loss}_deviance"] = score(metrics.mean_tweedie_deviance, power=power)
+        if fitted.loss in _RELATIVE_ERRORS:
+            scores[fitted.loss] = score(_RELATIVE_ERRORS[fitted.loss])
         return scores
 
 
@@ -193,10 +210,10 @@ def task_of(model: Any) -> Task:
     return next(task for task in TASKS.values() if isinstance(model, task.estimator))
 
 
-def _read_flags(sheet: Sheet, name: str) -> np.ndarray:
-    flags = read_quantity(sheet, name)
-    require(sheet, name, flags, np.isin(flags, (0, 1)), "0 or 1")
-    return flags.astype(np.int64)
+def _read_flags(sheet: Sheet, name: str, allows_gaps: bool = False) -> np.ndarray:
+    flags = read_quantity(sheet, name, allows_gaps)
+    require(sheet, name, flags, np.isin(flags, (0, 1)) | np.isnan(flags), "0 or 1")
+    return flags
 
 
 def _require_targets(y: np.ndarray, n_targets: int) -> None:

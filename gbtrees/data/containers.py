@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -27,6 +27,12 @@ class Container:
     def vector_at(self, position: int | None) -> Vector:
         """Open a column that `matching.match_columns` found. An absent one is all missing."""
         return blank(self.shape[0]) if position is None else self.vector(position)
+
+    def in_order(self, positions: Sequence[int | None]) -> "Container":
+        """Return this container, with the `matrix` of the columns at these positions."""
+        if self.matrix is None or list(positions) == list(range(self.shape[1])):
+            return self
+        return replace(self, matrix=None if None in positions else self.matrix[:, positions])
 
 
 def open_container(X: Any, needed: Collection[str] = ()) -> Container:
@@ -86,6 +92,8 @@ def _open(X: Any) -> Container:
     if isinstance(X, np.ndarray):
         return _open_array(X)
     if isinstance(X, pd.DataFrame):
+        if (matrix := frames.as_sparse_matrix(X)) is not None:
+            return replace(_open_sparse(matrix), labels=X.columns.tolist())
         columns = [series for _, series in X.items()]
         return Container(X.shape, X.columns.tolist(), lambda j: frames.from_pandas(columns[j]))
     if isinstance(X, Mapping) and not sparse.issparse(X):  # a DOK matrix is a dict

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from gbtrees.data.vectors import Coded, Typed, Vector, as_category, from_array, from_objects
 from gbtrees.data.zones import zone_of
@@ -29,6 +30,26 @@ def from_pandas(series: Any) -> Vector:
         return _from_nullable(array)
     codes, distinct = array.factorize()
     return Coded(codes, _distinct(distinct))
+
+
+def as_sparse_matrix(frame: pd.DataFrame) -> Any:
+    """Return a frame of numbers as a CSC matrix, if most of its columns are sparse around zero."""
+    dtypes = frame.dtypes.tolist()
+    is_sparse = [isinstance(one, pd.SparseDtype) and one.fill_value == 0 for one in dtypes]
+    if 2 * sum(is_sparse) <= len(dtypes) or not len(frame):
+        return None
+    rows, values = [], []
+    for (_, series), stays in zip(frame.items(), is_sparse, strict=True):
+        dtype = series.dtype.subtype if isinstance(series.dtype, pd.SparseDtype) else series.dtype
+        if not (isinstance(dtype, np.dtype) and dtype.kind in "biuf"):
+            return None
+        own = series.array if stays else pd.arrays.SparseArray(series.to_numpy(), fill_value=0)
+        if dtype.kind in "iu" and (abs(own.sp_values) > 2**53).any():
+            return None
+        rows.append(own.sp_index.to_int_index().indices)
+        values.append(own.sp_values.astype(np.float64))
+    starts = np.cumsum([0, *map(len, rows)])
+    return sparse.csc_array((np.concatenate(values), np.concatenate(rows), starts), frame.shape)
 
 
 def _distinct(values: Any) -> Any:

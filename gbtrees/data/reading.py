@@ -31,7 +31,7 @@ def learn_table(
 ) -> Table:
     """Infer the schema of ``X``. Rows of weight 0 stay in the table but do not shape the schema."""
     container = open_container(X)
-    if not sparse.issparse(X):
+    if not sparse.issparse(container.matrix):
         check_cell_count(*container.shape)
     keep = _weighted_rows(sample_weight, container.shape[0])
     schema, vectors = learn_columns(container, categorical_features, text_features, keep)
@@ -88,7 +88,9 @@ def read_table(
     positions = matching.match_columns(container.labels, container.shape[1], schema, owner)
     if container.rows is not None:
         return _read_rows(records.in_order(container.rows, positions), schema, on_unseen)
-    store = _store(container, schema, lambda j: container.vector_at(positions[j]))
+    store = _store(
+        container.in_order(positions), schema, lambda j: container.vector_at(positions[j])
+    )
     table = Table(schema, store, container.shape[0])
     if on_unseen != "ignore":
         _report_unseen(table, on_unseen, lambda i, j: container.vector_at(positions[j]).value(i))

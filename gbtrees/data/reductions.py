@@ -11,12 +11,12 @@ from gbtrees.ops.sums import SUM_BITS, exponent_of, integer_sum
 
 
 def extremes_over(values: Slices[Array]) -> Array:
-    """Two rows: the least of all the values in each column, and the greatest."""
+    """Two rows: the least of all the values in each column, and the greatest. NaN is none."""
     return _extremes(values.join(_extremes))
 
 
 def _extremes(values: Array) -> Array:
-    return np.array([values.min(axis=0), values.max(axis=0)])
+    return np.array([np.fmin.reduce(values, axis=0), np.fmax.reduce(values, axis=0)])
 
 
 def mean_over(values: Slices[Array], weights: Slices[Array] | None = None) -> float:

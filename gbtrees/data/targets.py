@@ -33,22 +33,25 @@ def read_numbers(y: Any, n_rows: int, name: str = "y") -> np.ndarray:
     return _as_numbers(_open(y, n_rows, name), name)
 
 
-def _as_numbers(vector: Vector, name: str) -> np.ndarray:
+def _as_numbers(vector: Vector, name: str, allows_gaps: bool = False) -> np.ndarray:
     if not (isinstance(vector, Typed) and vector.values.dtype.kind in "biuf"):
         vector = vector.coded()
         _require_numbers(vector, name)
     numbers = convert(vector, Column(name, "number"))[:].astype(np.float64)
-    if not (finite := np.isfinite(numbers)).all():
+    if not (finite := ~np.isinf(numbers) if allows_gaps else np.isfinite(numbers)).all():
         row = int(finite.argmin())
         found = "NaN (a missing value)" if np.isnan(numbers[row]) else "infinity"
         raise ValueError(f"Input {name} contains {found} in row {row}. Drop or fill such rows.")
     return numbers
 
 
-def read_columns(y: Any, n_rows: int, name: str = "y", order: Sequence[str] = ()) -> np.ndarray:
+def read_columns(
+    y: Any, n_rows: int, name: str = "y", order: Sequence[str] = (), allows_gaps: bool = True
+) -> np.ndarray:
     """As `read_numbers`, or ``[n_rows, k]`` if `y` has several columns.
 
-    Columns that have the very names in `order` are put in that order.
+    Columns that have the very names in `order` are put in that order. If it `allows_gaps`, a
+    missing value in one of several columns is NaN.
     """
     if not has_columns(y):
         return read_numbers(y, n_rows, name)
@@ -57,7 +60,7 @@ def read_columns(y: Any, n_rows: int, name: str = "y", order: Sequence[str] = ()
     is_named = order and len(places) == table.shape[1] and places.keys() == set(order)
     positions = map(places.__getitem__, order) if is_named else range(table.shape[1])
     columns = [_sized(table.vector(j), n_rows, name) for j in positions]
-    return np.stack([_as_numbers(column, name) for column in columns], axis=1)
+    return np.stack([_as_numbers(column, name, allows_gaps) for column in columns], axis=1)
 
 
 def column_names(y: Any) -> list[str]:
@@ -82,7 +85,7 @@ def read_offsets(offset: Any, n_rows: int, n_logits: int, name: str) -> np.ndarr
     if offset is None:
         return None
     offset = np.full(n_rows, offset) if isinstance(offset, Real) else offset
-    offsets = read_columns(offset, n_rows, name).reshape(n_rows, -1)
+    offsets = read_columns(offset, n_rows, name, allows_gaps=False).reshape(n_rows, -1)
     if offsets.shape[1] not in (1, n_logits):
         raise ValueError(
             f"{name} must have one value per row, or one for each of the {n_logits} target(s) or "
@@ -290,7 +293,8 @@ def _refuse_continuous(labels: list[Any]) -> None:
         if cells.kind_of(label) == "number" and label == label and not cells.is_whole(label):
             raise ValueError(
                 f"Unknown label type: continuous. y holds {label}, which is not a finite whole "
-                "number. Use a regressor, or label the classes with text or whole numbers."
+                "number. Use a regressor, or label the classes with text or whole numbers. For "
+                'shares or soft labels from 0 to 1, use GBTreesRegressor(loss="log_loss").'
             )
 
 

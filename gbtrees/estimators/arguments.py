@@ -2,6 +2,8 @@
 
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+import numpy as np
+
 from gbtrees.data.limits import MAX_CLASSES, MAX_OFFSET
 from gbtrees.data.matching import categorical_positions
 from gbtrees.data.row_order import require_same_order
@@ -68,6 +70,8 @@ def dataset_of(
     """`table`, `y` and `weights` have been read from `given`."""
     loss, n_rows = target.loss, table.n_rows
     loss.check(y, f"y{given.suffix}")
+    if loss.name == CUSTOM and np.isnan(y).any():
+        raise ValueError(f"y{given.suffix} has NaN (a gap), which only the built-in losses take.")
     if loss.n_logits(y) > MAX_CLASSES:
         raise ValueError(f"y needs {loss.n_logits(y)} outputs, over the limit of {MAX_CLASSES}.")
     groups = read_groups(given.groups, n_rows, f"groups{given.suffix}")
@@ -134,6 +138,7 @@ def _check_continuity(
     pairs = {
         "loss": (previous.loss, target.loss.name),
         **{name: (previous.settings.get(name), new) for name, new in target.settings.items()},
+        "gain": (previous.settings.get("gain"), target.settings.get("gain")),
         "the number of targets": (len(previous.fit.model.link.base), n_logits),
         "monotonic_cst": (old.directions, constraints.directions),
         "interaction_cst": (old.groups, constraints.groups),

@@ -60,6 +60,7 @@ class GBTrees(Explaining, Exporting, Updating, CallbackSupportMixin, Parameteriz
         sample_weight_val: Any = None,
         groups_val: Any = None,
         offset_val: Any = None,
+        trial: Any = None,
     ) -> Self:
         """Fit the model. If this fails, the estimator stays as it was.
 
@@ -76,9 +77,11 @@ class GBTrees(Explaining, Exporting, Updating, CallbackSupportMixin, Parameteriz
             Added to the trees' sum before the link: under a log link, the log of the exposure.
         X_val, y_val, sample_weight_val, groups_val, offset_val : optional
             Rows to record the loss on and to stop on, instead of holding any of `X` out.
+        trial : optuna.Trial, optional
+            It is told the held-out loss every 10 rounds, and may end the fit with `TrialPruned`.
         """
         held = Given(X_val, y_val, sample_weight_val, groups_val, offset_val, "_val")
-        fit_estimator(self, Given(X, y, sample_weight, groups, offset), held)
+        fit_estimator(self, Given(X, y, sample_weight, groups, offset), held, trial=trial)
         return self
 
     def save(self, path: str | os.PathLike[str]) -> None:

@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from gbtrees.estimators.base import GBTrees
 
 FILE_NAME = "checkpoint.gbt"
+_SINCE_VERSION_2 = ("min_child_weight", "min_split_gain", "colsample_bytree")
 
 _LEAST_INTERVAL = 1.0  # seconds
 _INTERVAL_PER_WRITE = 20  # so writing takes at most about 5% of a fit
@@ -154,6 +155,7 @@ def _identity(
         "scoring": _name_of(estimator.scoring),
         **state.settings,
         **asdict(job.parameters),
+        **{name: None for name in _SINCE_VERSION_2 if getattr(job.parameters, name) == "auto"},
         "monotonic_cst": job.constraints.directions,
         "interaction_cst": job.constraints.groups,
         "random_state": job.seed if isinstance(estimator.random_state, Integral) else None,

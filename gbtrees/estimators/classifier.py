@@ -98,6 +98,7 @@ class GBTreesClassifier(Sets, ClassifierMixin, GBTrees):
         fitted, n_rows = self._fitted, len(predictions)
         if predictions.ndim > 1:
             y = read_columns(y, n_rows, "y", fitted.target_names)
+            y = np.where(np.isnan(y), predictions, y) if y.shape == predictions.shape else y
         else:  # as codes, since scikit-learn reads fewer containers and kinds of label
             y = read_labels(y, _classes(fitted), n_rows, "y", allows_others=True)
             predictions = _classes(fitted).searchsorted(predictions)

@@ -23,6 +23,7 @@ from gbtrees.data.targets import has_columns, learn_labels, read_columns, read_g
 from gbtrees.estimators.arguments import Given, time_column_of
 from gbtrees.estimators.base import GBTrees
 from gbtrees.estimators.parameters import draw_seed
+from gbtrees.estimators.scoring import apply_scorer
 from gbtrees.ops.buckets import Array
 from gbtrees.training.constraints import Constraints
 from gbtrees.training.copies import are_many, find_originals
@@ -132,7 +133,7 @@ def cross_fit(
             labels = range(len(rows.classes))
             scores.append(-log_loss(held.kinds, predictions, labels=labels, **weights))
         else:
-            scores.append(scorer(bound, held.X, held.y, **weights))
+            scores.append(apply_scorer(scorer, bound, held.X, held.y, weights))
         totals = np.zeros((len(counts), *predictions.shape[1:])) if totals is None else totals
         totals[test] += predictions
         counts[test] += 1
@@ -172,7 +173,7 @@ def _read(model: Any, X: Any, y: Any, groups: Any, sample_weight: Any, offset: A
         *_read_target(estimator, y, n_rows),
         read_groups(groups, n_rows),
         read_weights(sample_weight, n_rows),
-        None if offset is None else read_columns(offset, n_rows, "offset"),
+        None if offset is None else read_columns(offset, n_rows, "offset", allows_gaps=False),
     )
 
 

@@ -14,6 +14,7 @@ from gbtrees.backends.rows import Backend
 from gbtrees.data.accepts import BOOLEAN, check, integer, one_of
 from gbtrees.data.reading import learn_table
 from gbtrees.data.schema import Schema
+from gbtrees.data.slices import Slices
 from gbtrees.data.targets import groups_of_twins, read_weights
 from gbtrees.estimators.arguments import (
     Given,
@@ -30,6 +31,7 @@ from gbtrees.estimators.memory import check_memory
 from gbtrees.estimators.parameters import draw_seed
 from gbtrees.estimators.placement import cluster_support, local_backend
 from gbtrees.estimators.progress import progress_bar
+from gbtrees.estimators.pruning import pruning_listener
 from gbtrees.estimators.recovery import Journal
 from gbtrees.estimators.scoring import scorer_of
 from gbtrees.estimators.state import Fitted
@@ -54,11 +56,13 @@ _LOSES_UPDATES = (
 )
 
 
-def fit_estimator(estimator: "GBTrees", given: Given, held: Given, classes: Any = None) -> None:
+def fit_estimator(
+    estimator: "GBTrees", given: Given, held: Given, classes: Any = None, trial: Any = None
+) -> None:
     """`held` is the validation rows, or all None. The estimator changes in one step, at the end."""
     is_lazy = any(map(is_collection, (*given, *held)))
     with ExitStack() as stack:
-        fitting = _Fitting(estimator, given, held, stack)
+        fitting = _Fitting(estimator, given, held, stack, pruning_listener(trial))
         arguments = fitting.reader, given, held, fitting.previous, classes
         if estimator.cluster is None and not is_lazy:
             reading = _read_here(*arguments)
@@ -76,7 +80,15 @@ def fit_estimator(estimator: "GBTrees", given: Given, held: Given, classes: Any 
 class _Fitting:
     """One call of `fit`. On a cluster it may take several attempts, each resuming the last."""
 
-    def __init__(self, estimator: "GBTrees", given: Given, held: Given, stack: ExitStack) -> None:
+    def __init__(
+        self,
+        estimator: "GBTrees",
+        given: Given,
+        held: Given,
+        stack: ExitStack,
+        pruning: Listener | None,
+    ) -> None:
+        self._pruning = pruning
         self._estimator, self._rows, self._stack = estimator, (given, held), stack
         self._parameters = read_parameters(vars(estimator))
         self._n_threads = count_threads(estimator.n_jobs)
@@ -113,6 +125,7 @@ class _Fitting:
         listeners = [
             self._stack.enter_context(calling_back(self._estimator, *self._rows, state_of)),
             _on_round_ends(self._stack.enter_context(progress_bar(self._verbose))),
+            self._pruning,
         ]
         return [listener for listener in listeners if listener is not None]
 
@@ -165,6 +178,7 @@ def _read_here(
     data, target, constraints = read_rows(estimator, given, previous, classes, schema)
     if isinstance(target, Labels) and given.sample_weight is not None and data.groups is None:
         data = replace(data, groups=groups_of_twins(data.table, data.y))
+    target = target.settled(Slices.of(data.y))
     validation = _read_validation(estimator, held, data, target)
     scored = (given, data) if validation is None else (held, validation)
     scorer = scorer_of(estimator, partial(_state_of, target), target, *scored)

@@ -135,6 +135,7 @@ class Intervals(_Calibrated):
             part = table if isinstance(rows, slice) else table.take(rows)
             margins, widths = _with_widths(fitted, own, part)
             bounds[rows] = margins.intervals(part, centres[rows], coverage, n_threads, widths)
+        bounds = bounds.clip(0, 1) if fitted.output == "share" else bounds
         return bounds[:, 0] if bounds.shape[1] == 1 else bounds
 
     @staticmethod
@@ -144,7 +145,7 @@ class Intervals(_Calibrated):
         model, widths, arrays = fitted.fit.model, np.ones((1, 1)), {}
         merits = model.column_gains()
         if horizons is not None and model.forecast is not None:
-            errors = data.y.reshape(predictions.shape) / 2 - predictions / 2
+            errors = np.nan_to_num(data.y.reshape(predictions.shape) / 2 - predictions / 2)
             widening = Widening.of(model.forecast.end, horizons, errors)
             widths, arrays = widening.widths(horizons), widening.to_arrays()
             merits[model.forecast.column] = -1  # which keeps the spread from reading the time

@@ -53,6 +53,11 @@ DESCRIPTION = """
         bag members in turn. Plain: "leafwise" when `max_leaf_nodes` is set, else "depthwise".
     min_samples_leaf : int, default="auto"
         The fewest training rows in a leaf, whatever their weights. Plain: 1.
+    min_child_weight : float, default="auto"
+        The least sum of weighted Hessians in a leaf, over all outputs. Both presets: 0.
+    min_split_gain : float, default="auto"
+        What a split must gain, in the units of `trees_to_dataframe` and times the mean weight of a
+        row. Both presets: 0.
     l1_regularization, l2_regularization : float, default="auto"
         Penalties on leaf values, against sums of weighted gradients and Hessians. Plain: 0 and 1.
     leaf_update : {"adagrad", "newton"}, default="auto"
@@ -61,6 +66,9 @@ DESCRIPTION = """
         The chance of each row to take part in a round. Plain: 1.
     max_features : float, default="auto"
         The share of the features that each node may split on. Plain: 1.
+    colsample_bytree : float, default="auto"
+        The share of the features that is drawn for each tree. `max_features` then draws among
+        those. Both presets: 1.
     monotonic_cst : dict by name or position, or list by column, default=None
         1 or -1 where the prediction must never fall, or never rise, with a column; else 0.
     interaction_cst : list of lists of columns, "pairwise" or "no_interactions", default=None
@@ -122,11 +130,14 @@ class Parameterized(BaseEstimator):
     max_leaf_nodes: int | Auto | None = "auto"
     grow_policy: Literal["auto", "depthwise", "leafwise", "oblivious", "mixed"] = "auto"
     min_samples_leaf: int | Auto = "auto"
+    min_child_weight: float | Auto = "auto"
+    min_split_gain: float | Auto = "auto"
     l1_regularization: float | Auto = "auto"
     l2_regularization: float | Auto = "auto"
     leaf_update: Literal["auto", "adagrad", "newton"] = "auto"
     subsample: float | Auto = "auto"
     max_features: float | Auto = "auto"
+    colsample_bytree: float | Auto = "auto"
     monotonic_cst: Any = None
     interaction_cst: Any = None
     max_bins: int | Auto = "auto"

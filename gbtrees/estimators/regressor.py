@@ -17,12 +17,26 @@ from gbtrees.estimators.intervals import Intervals
 from gbtrees.estimators.numeric import PredictsNumbers
 from gbtrees.estimators.parameters import DESCRIPTION, Auto, estimator
 from gbtrees.estimators.state import Fitted
-from gbtrees.estimators.targets import Columns, Target, names_of
+from gbtrees.estimators.targets import Columns, Target, mean_over_targets, names_of
+from gbtrees.losses.base import Loss
+from gbtrees.losses.classification import ShareLogLoss
 from gbtrees.losses.custom import CUSTOM, Custom
-from gbtrees.losses.regression import AbsoluteError, Huber, Quantile, SquaredError
+from gbtrees.losses.regression import (
+    AbsoluteError,
+    Huber,
+    LogError,
+    PercentageError,
+    Quantile,
+    SquaredError,
+)
 from gbtrees.losses.tweedie import Tweedie
 from gbtrees.ops.buckets import Array
 from gbtrees.training.parameters import AUTO
+
+_WITHOUT_SETTINGS: dict[str, Callable[[], Loss]] = {
+    loss.name: loss
+    for loss in (SquaredError, AbsoluteError, LogError, PercentageError, ShareLogLoss)
+}
 
 
 @estimator
@@ -33,7 +47,8 @@ class GBTreesRegressor(Intervals, RegressorMixin, PredictsNumbers):
     ----------
     loss : str or callable, default="squared_error"
         "squared_error", "absolute_error", "huber" or "quantile"; "poisson", "gamma" or "tweedie",
-        which have a log link; or a function from ``(y, predictions)`` to gradients and Hessians.
+        which have a log link; "rmsle" or "mape" for relative errors; "log_loss" for shares and soft
+        labels from 0 to 1; or a function from ``(y, predictions)`` to gradients and Hessians.
     quantile : float or rising list of floats, default=0.5
         For "quantile". A list gives a column of predictions for each, and they never cross.
     huber_delta : float, default="auto"
@@ -46,7 +61,9 @@ class GBTreesRegressor(Intervals, RegressorMixin, PredictsNumbers):
     _LOSSES: ClassVar[dict[str, tuple[str, ...]]] = {
         **dict.fromkeys(("squared_error", "absolute_error", "huber", CUSTOM), ("identity",)),
         "quantile": ("identity", "sorted"),
-        **dict.fromkeys(("poisson", "gamma", "tweedie"), ("exp",)),
+        **dict.fromkeys(("poisson", "gamma", "tweedie", "mape"), ("exp",)),
+        "rmsle": ("expm1",),
+        "log_loss": ("share",),
     }
 
     loss: str | Callable[[Array, Array], Any] = "squared_error"
@@ -61,7 +78,7 @@ class GBTreesRegressor(Intervals, RegressorMixin, PredictsNumbers):
         y = read_columns(y, len(predictions), "y", self._fitted.target_names)
         sample_weight = read_weights(sample_weight, len(y))
         if self._fitted.output != "sorted":
-            return r2_score(y, predictions, sample_weight=sample_weight)
+            return mean_over_targets(r2_score, y, predictions, sample_weight)
         columns = zip(predictions.T, self._fitted.settings["quantile"], strict=True)
         shares = [d2_pinball_score(y, p, sample_weight=sample_weight, alpha=q) for p, q in columns]
         return float(np.mean(shares))
@@ -69,7 +86,13 @@ class GBTreesRegressor(Intervals, RegressorMixin, PredictsNumbers):
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.target_tags.multi_output = True
-        tags.target_tags.positive_only = self.loss in ("poisson", "gamma", "tweedie")
+        tags.target_tags.positive_only = self.loss in (
+            "poisson",
+            "gamma",
+            "tweedie",
+            "mape",
+            "rmsle",
+        )
         return tags
 
     def _read_target(
@@ -93,7 +116,7 @@ class GBTreesRegressor(Intervals, RegressorMixin, PredictsNumbers):
             return Columns(Tweedie(name, power), {"tweedie_power": power})
         if name in ("poisson", "gamma"):
             return Columns(Tweedie(name, 1 if name == "poisson" else 2))
-        return Columns(AbsoluteError() if name == "absolute_error" else SquaredError())
+        return Columns(_WITHOUT_SETTINGS[name]())
 
 
 def _read_quantiles(given: Any) -> float | list[float]:

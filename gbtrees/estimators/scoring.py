@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from scipy import sparse
+from sklearn.base import is_regressor
 from sklearn.metrics import check_scoring
 from sklearn.utils import _safe_indexing
 
@@ -68,7 +69,7 @@ def scorer_of(
                 return np.vstack([link.raw(logits, offsets), link.start(n_added)])
 
             stand_in._raw = raw
-            return float(metric(stand_in, X, y, **options))
+            return apply_scorer(metric, stand_in, X, y, options)
 
         def score(logits: Array) -> float:
             nonlocal X, y, options, n_added
@@ -89,6 +90,25 @@ def scorer_of(
         return score
 
     return score_rows
+
+
+def apply_scorer(scorer: Any, model: Any, X: Any, y: Array, options: dict[str, Any]) -> float:
+    """Return a score, also where a scorer such as RMSLE refuses predictions below zero.
+
+    If no target is negative, those are then scored as zero, as they would be submitted.
+    """
+    try:
+        return float(scorer(model, X, y, **options))
+    except ValueError:
+        if not (is_regressor(model) and (y >= 0).all()):
+            raise
+
+    def predict(X: Any, **arguments: Any) -> Array:
+        return model.predict(X, **arguments).clip(np.finfo(float).tiny)
+
+    clipped = copy.copy(model)
+    clipped.predict = predict
+    return float(scorer(clipped, X, y, **options))
 
 
 def _absent_classes(target: Target, y: Array) -> Array:

@@ -106,6 +106,7 @@ def _read_on_workers(
     data = rows.read(schema, target, "ignore" if previous is None else estimator.on_unseen)
     if previous is None:  # a slice may have listed the texts of its rows of weight 0
         data = data.recoded(schema)
+    target = target.settled(data.y)
     if isinstance(target, Labels):
         choice = estimator.get_params(deep=False)["class_weight"]
         kept = previous and previous.settings.get("class_weight")

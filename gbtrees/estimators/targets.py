@@ -1,6 +1,6 @@
 """How each kind of estimator reads its target."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from numbers import Real
 from typing import Any
@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from gbtrees.data.limits import check_class_count
-from gbtrees.data.reductions import totals_over
+from gbtrees.data.reductions import extremes_over, totals_over
 from gbtrees.data.slices import Slices
 from gbtrees.data.targets import (
     column_names,
@@ -19,6 +19,7 @@ from gbtrees.data.targets import (
 )
 from gbtrees.estimators.state import Fitted
 from gbtrees.losses.base import Loss
+from gbtrees.losses.ranking import MAX_GRADE, LambdaMart
 from gbtrees.losses.survival import EVENT, TIME
 from gbtrees.ops.buckets import Array
 
@@ -41,6 +42,10 @@ class Target:
     def weigh(self, y: Array, weights: Array | None) -> Array | None:
         return weights
 
+    def settled(self, y: Slices[Array]) -> "Target":
+        """Return this target, with any setting filled in that depends on all of `y`."""
+        return self
+
     def as_given(self, y: Array) -> Any:
         """What `read` returned, in the form that the user's own code takes."""
         return y
@@ -53,8 +58,38 @@ class Columns(Target):
         return read_columns(y, n_rows, name, self.names)
 
 
+def mean_over_targets(
+    metric: Callable[..., Any], y: Array, predictions: Array, weights: Array | None
+) -> float:
+    """Return a scikit-learn metric, taking each target on the rows that have it."""
+    if y.shape != predictions.shape or not np.isnan(y).any():
+        return float(metric(y, predictions, sample_weight=weights))
+    scores = [
+        metric(own[rows], found[rows], sample_weight=None if weights is None else weights[rows])
+        for own, found, rows in zip(y.T, predictions.T, ~np.isnan(y.T), strict=True)
+        if rows.any()
+    ]
+    return float(np.mean(scores))
+
+
 def names_of(y: Any, previous: Fitted | None) -> Sequence[str]:
     return column_names(y) if previous is None else previous.target_names
+
+
+@dataclass(frozen=True)
+class Relevance(Target):
+    loss: LambdaMart
+    chooses_gain: bool = field(kw_only=True, default=False)
+
+    @staticmethod
+    def of(loss: LambdaMart, chooses_gain: bool = False) -> "Relevance":
+        settings = {} if loss.gain == "exponential" else {"gain": loss.gain}
+        return Relevance(loss, settings, chooses_gain=chooses_gain)
+
+    def settled(self, y: Slices[Array]) -> Target:
+        if self.chooses_gain and extremes_over(y)[1] > MAX_GRADE:
+            return Relevance.of(LambdaMart(self.loss.cutoff, "linear"))
+        return self
 
 
 class Times(Target):

@@ -17,12 +17,15 @@ _METRICS = {
     "absolute_error": "mean absolute error",
     "huber": "Huber loss",
     "quantile": "pinball loss",
+    "rmsle": "RMSLE",
+    "mape": "mean absolute relative error",
     "poisson": "Poisson deviance",
     "gamma": "gamma deviance",
     "tweedie": "Tweedie deviance",
     "log_loss": "log loss",
     "lambdamart": "1 - NDCG",
 }
+_RAW_NAMES = {"exp": "log prediction", "expm1": "log(1 + prediction)", "share": "log-odds"}
 # The title, and the names of the raw and the final prediction. These do not estimate `y`.
 _INDIRECT = {
     "lambdamart": ("Ranking", "score", "score"),
@@ -107,7 +110,7 @@ def task_of(
         names = _INDIRECT[loss]
     else:
         several = f", {n_logits} {'quantiles' if output == 'sorted' else 'targets'}"
-        raw_name = "log prediction" if output == "exp" else "prediction"
+        raw_name = _RAW_NAMES.get(output, "prediction")
         names = "Regression" + several * (n_logits > 1), raw_name, "prediction"
         labels = quantiles if len(quantiles) == n_logits else labels
     return Task(*names, loss, output, labels, n_logits, classes, quantiles)

@@ -9,7 +9,7 @@ import numpy as np
 from gbtrees.ops.buckets import Array
 
 # What turns raw predictions into predictions: see `gbtrees.losses.outputs`.
-Output = Literal["identity", "exp", "sorted", "sigmoid", "softmax"]
+Output = Literal["identity", "exp", "sorted", "sigmoid", "softmax", "share", "expm1"]
 
 # (logits, gradients, hessians, losses): `Loss.derivatives` for one whole set of rows
 BoundLoss = Callable[[Array, Array, Array, Array], None]
@@ -121,8 +121,8 @@ class Loss(ABC):
         return mean_loss
 
     def require(self, is_sound: Array, y: Array, name: str, need: str) -> None:
-        """Refuse the first value of `y` that is not sound."""
-        if not is_sound.all():
+        """Refuse the first value of `y` that is not sound. A gap always is."""
+        if not is_sound.all() and not (is_sound := is_sound | np.isnan(y)).all():
             place = np.unravel_index(is_sound.argmin(), is_sound.shape)
             raise ValueError(
                 f"loss={self.name!r} needs {need}, but {name} holds {y[place]:g} in row {place[0]}."

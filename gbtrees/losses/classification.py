@@ -11,6 +11,7 @@ from gbtrees.ops.sums import mean
 
 _ZERO, _ONE = np.float32(0), np.float32(1)
 _LEAST_SHARE = 1e-12  # of a class that has no rows, or whose rows all have weight 0
+_LEAST_MEAN = 1e-9
 
 
 @kernel
@@ -56,6 +57,20 @@ def _softmax(
         losses[row] += np.log(total)
 
 
+@kernel
+def _soft_logistic(
+    logits: Array, targets: Array, gradients: Array, hessians: Array, losses: Array
+) -> None:
+    for i in range(len(targets)):
+        logit = logits[i]
+        odds = exp(-abs(logit))
+        larger = _ONE / (_ONE + odds)
+        smaller, rest = odds * larger, _ONE - targets[i]
+        gradients[i] = rest - smaller if logit > _ZERO else smaller - targets[i]
+        hessians[i] = smaller * larger
+        losses[i] = log1p_unit(odds) + abs(logit) * (rest if logit > _ZERO else targets[i])
+
+
 class LogLoss(Loss):
     name = "log_loss"
 
@@ -95,6 +110,30 @@ class LogLoss(Loss):
         """Each class's share; where they are too many, those of pools of them."""
         shares = np.arange(self.n_classes == 2, min(self.n_classes, MAX_STATISTICS))
         return (targets % MAX_STATISTICS == shares[:, None]).astype(np.float32)
+
+
+class ShareLogLoss(Elementwise):
+    """`y` is a share, or a soft label, from 0 to 1."""
+
+    name = "log_loss"
+    output = "share"
+    compare = staticmethod(_soft_logistic)
+
+    def check(self, y: Array, name: str) -> None:
+        self.require((y >= 0) & (y <= 1), y, name, "a share from 0 to 1")
+
+    def fit_column(
+        self, y: Array, weights: Array | None, offsets: Array | None
+    ) -> tuple[float, float, float]:
+        share = min(max(mean(y, weights), _LEAST_MEAN), 1 - _LEAST_MEAN)
+        base = float(np.log(share / (1 - share)))
+        return base - (0 if offsets is None else mean(offsets, weights)), 0.0, 1.0
+
+    def targets(self, y: Array, link: Link) -> Array:
+        return y.astype(np.float32)
+
+    def step_bound(self, targets: Array) -> float:
+        return LogLoss(2).step_bound(targets)
 
 
 class MultilabelLogLoss(Elementwise):

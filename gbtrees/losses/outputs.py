@@ -23,6 +23,10 @@ def outputs(raw: Array, output: Output) -> Array:
             return special.softmax(raw, axis=1) if output == "softmax" else squeezed(np.exp(raw))
     if output == "sorted":  # which never raises the quantiles' summed loss
         return np.sort(raw, axis=1)
+    if output == "share":
+        return squeezed(special.expit(raw))
+    if output == "expm1":
+        return squeezed(np.expm1(raw.clip(0)))
     if output == "identity":
         return squeezed(raw)
     if raw.shape[1] > 1:

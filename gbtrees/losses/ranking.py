@@ -1,7 +1,8 @@
 """LambdaMART, and the NDCG that it climbs.
 
-A row's gain is ``2**relevance - 1``, discounted by ``log2(rank + 1)``. Each pair of a query's rows
-with unequal gains gets a logistic loss, weighted by the change in NDCG if the two swapped places.
+A row's gain, such as ``2**relevance - 1``, is discounted by ``log2(rank + 1)``. Each pair of a
+query's rows with unequal gains gets a logistic loss, weighted by the change in NDCG if the two
+swapped places.
 """
 
 import math
@@ -19,7 +20,8 @@ from gbtrees.ops.randomness import row_hashes
 from gbtrees.ops.simd import load, splat, store, where
 from gbtrees.ops.threads import parallel_map
 
-MAX_RELEVANCE = 31
+Gain = str | list[float]  # "exponential", "linear", or the gain of each relevance from 0
+MAX_GRADE = 31  # a larger relevance is a place or a count, which an exponential gain would distort
 
 _TOP_RANKS = 30  # a pair counts only if one of its rows is ranked this high, or within the cut-off
 _ROWS_PER_THREAD = 2048
@@ -38,14 +40,25 @@ class Queries(NamedTuple):
     keys: Array  # int64, in the order of `rows`: score and place, sorted as of the last call
 
 
-def _queries(relevance: Array, groups: Array, cutoff: int | None) -> Queries:
+def _gains(relevance: Array, starts: Array, gain: Gain) -> Array:
+    """NDCG does not change with the scale of a query's gains, so they are kept within a float32."""
+    values = relevance if isinstance(gain, str) else np.take(gain, relevance.astype(np.intp))
+    tops = np.maximum.reduceat(values, starts[:-1]).repeat(np.diff(starts))
+    if gain != "exponential":
+        return np.ldexp(values, -np.frexp(tops)[1]).astype(np.float32)
+    excess = (tops - MAX_GRADE).clip(0)
+    with np.errstate(under="ignore"):
+        return (np.exp2(values - excess) - np.exp2(-excess)).astype(np.float32)
+
+
+def _queries(relevance: Array, groups: Array, cutoff: int | None, gain: Gain) -> Queries:
     rows = np.argsort(groups, kind="stable")
     starts = np.flatnonzero(np.diff(groups[rows], prepend=-1, append=-1))
     sizes = np.diff(starts)
     places = np.arange(len(rows)) - np.repeat(starts[:-1], sizes)
     longest = int(sizes.max())
     rows = rows[np.lexsort((row_hashes(0, longest)[places], groups[rows]))]
-    gains = (np.exp2(relevance[rows]) - 1).astype(np.float32)
+    gains = _gains(relevance[rows], starts, gain)
     discounts = (1 / np.log2(np.arange(longest + _LANES) + 2)).astype(np.float32)
     return Queries(rows, starts, gains, discounts, min(cutoff or longest, longest), places)
 
@@ -153,15 +166,19 @@ class LambdaMart(Loss):
     is_pointwise = False
     is_groupwise = True
 
-    def __init__(self, cutoff: int | None, mean_size: float | None = None) -> None:
-        self.cutoff, self._mean_size = cutoff, mean_size
+    def __init__(
+        self, cutoff: int | None, gain: Gain = "exponential", mean_size: float | None = None
+    ) -> None:
+        self.cutoff, self.gain, self._mean_size = cutoff, gain, mean_size
 
     def for_groups(self, mean_size: float) -> "LambdaMart":
-        return LambdaMart(self.cutoff, mean_size)
+        return LambdaMart(self.cutoff, self.gain, mean_size)
 
     def check(self, y: Array, name: str) -> None:
-        is_sound = (y >= 0) & (y <= MAX_RELEVANCE)
-        self.require(is_sound, y, name, f"a relevance from 0 to {MAX_RELEVANCE}")
+        self.require((y >= 0) & (y <= 1e38), y, name, "a relevance from 0 to 1e38")
+        if not isinstance(self.gain, str):
+            need = f"a whole relevance below {len(self.gain)}, the length of gain"
+            self.require((y < len(self.gain)) & (y % 1 == 0), y, name, need)
 
     def fit_link(self, y: Array, weights: Array | None, offsets: Array | None = None) -> Link:
         return Link(np.zeros(1, np.float32))
@@ -173,7 +190,7 @@ class LambdaMart(Loss):
         self, targets: Array, weights: Array | None, groups: Array | None, n_threads: int
     ) -> BoundLoss:
         assert groups is not None
-        queries = _queries(targets, groups, self.cutoff)
+        queries = _queries(targets, groups, self.cutoff, self.gain)
         cutoffs = queries.cutoff, max(queries.cutoff, _TOP_RANKS)
         best_totals = np.array([_best_totals(queries, cutoff) for cutoff in cutoffs])
         n_threads = min(n_threads, 1 + len(targets) // _ROWS_PER_THREAD)
@@ -189,20 +206,25 @@ class LambdaMart(Loss):
         return derivatives
 
     def level_targets(self, targets: Array) -> Array:
-        return targets[None]
+        return (targets.clip(max=MAX_GRADE) + np.log1p((targets - MAX_GRADE).clip(0)))[None]
 
     def step_bound(self, targets: Array) -> float:
         return 4.0
 
 
 def ndcg(
-    relevance: Array, scores: Array, groups: Array, cutoff: int | None, weights: Array | None = None
+    relevance: Array,
+    scores: Array,
+    groups: Array,
+    cutoff: int | None,
+    weights: Array | None = None,
+    gain: Gain = "exponential",
 ) -> float:
     """The mean over the queries, each weighted by its rows' mean weight.
 
     Tied rows share their discounts evenly. A query with no relevant row counts as 1.
     """
-    queries = _queries(relevance, groups, cutoff)
+    queries = _queries(relevance, groups, cutoff, gain)
     sizes, best = np.diff(queries.starts), _best_totals(queries, queries.cutoff)
     numbers, ranks = np.repeat(np.arange(len(sizes)), sizes), queries.keys
     order = np.lexsort((-scores[queries.rows], numbers))

@@ -1,4 +1,4 @@
-"""Losses of the error ``prediction - y``: squared, Huber's, absolute, and a quantile's."""
+"""Losses of an error: squared, Huber's, absolute and a quantile's; logarithmic and relative."""
 
 import math
 from collections.abc import Sequence
@@ -9,6 +9,7 @@ from gbtrees.losses.base import Link
 from gbtrees.losses.elementwise import Elementwise, join_columns
 from gbtrees.ops.buckets import Array
 from gbtrees.ops.compiler import kernel
+from gbtrees.ops.elementary import exp
 from gbtrees.ops.sums import mean, mean_and_deviation
 
 # In units of the target's spread: see `Quantile`. In the tails, long steps overfit the few rows.
@@ -17,6 +18,8 @@ SOFTENING, CENTRAL_SOFTENING = np.float32(0.1), np.float32(0.4)
 _ZERO, _HALF, _ONE = np.float32(0), np.float32(0.5), np.float32(1)
 _FARTHEST = 2.0**20  # spreads. A robust loss pulls no harder from beyond, and its sum stays exact
 _FARTHEST_AVERAGED = 8
+MEDIAN_SOFTENING = np.float32(0.3)
+LARGEST_POWER = np.float32(7)  # a prediction over 1,000 times too high pulls no harder
 
 
 @kernel
@@ -55,13 +58,26 @@ def _pinball(
         hessians[i], losses[i] = abs(slope) / (abs(error) + softening), slope * error
 
 
+@kernel
+def _percentage_error(
+    logits: Array, targets: Array, gradients: Array, hessians: Array, losses: Array
+) -> None:
+    """`targets` holds a pair for each logit: the standardised logarithm of y, and its scale."""
+    for i in range(len(logits)):
+        error = logits[i] - targets[np.uintp(2 * i)]
+        power = error * targets[np.uintp(2 * i + 1)]
+        ratio = exp(power if power < LARGEST_POWER else LARGEST_POWER)
+        gradients[i] = ratio if error > _ZERO else -ratio if error < _ZERO else _ZERO
+        hessians[i], losses[i] = ratio / (abs(error) + MEDIAN_SOFTENING), abs(ratio - _ONE)
+
+
 class _OfErrors(Elementwise):
     """Trained on the standardised target."""
 
     is_of_errors = True
 
     def check(self, y: Array, name: str) -> None:
-        if float(y.max()) - float(y.min()) == math.inf:
+        if _range(y) == math.inf:
             raise ValueError(f"The range of {name} is too wide for a float64. Scale it down.")
 
     def targets(self, y: Array, link: Link) -> Array:
@@ -69,7 +85,7 @@ class _OfErrors(Elementwise):
 
     def step_bound(self, targets: Array) -> float:
         # The range: a bound of one standard deviation underfits heavy tails badly.
-        return float(targets.max() - targets.min()) or 1.0
+        return _range(targets) or 1.0
 
 
 class SquaredError(_OfErrors):
@@ -183,6 +199,58 @@ class AbsoluteError(Quantile):
 
     def report(self, mean_loss: float, link: Link) -> float:
         return 2 * mean_loss * link.unit
+
+
+class LogError(SquaredError):
+    """The squared error of ``log(1 + y)``, whose root is the RMSLE."""
+
+    name = "rmsle"
+    output = "expm1"
+    is_of_errors = False  # an offset is added to the logarithm
+
+    def check(self, y: Array, name: str) -> None:
+        self.require(y >= 0, y, name, "a target of at least 0")
+
+    def fit_column(
+        self, y: Array, weights: Array | None, offsets: Array | None
+    ) -> tuple[float, float, float]:
+        return super().fit_column(np.log1p(y) - (0 if offsets is None else offsets), weights, None)
+
+    def targets(self, y: Array, link: Link) -> Array:
+        return super().targets(np.log1p(y), link)
+
+
+class PercentageError(Elementwise):
+    """``|prediction / y - 1|``, under a log link. Its Hessians are made as `Quantile`'s are."""
+
+    name = "mape"
+    output = "exp"
+    compare = staticmethod(_percentage_error)
+
+    def check(self, y: Array, name: str) -> None:
+        self.require(y > 0, y, name, "a target above 0, since it divides by it")
+
+    def fit_column(
+        self, y: Array, weights: Array | None, offsets: Array | None
+    ) -> tuple[float, float, float]:
+        logs = np.log(y) - (0 if offsets is None else offsets)
+        pulls = np.exp(logs.min() - logs) * (1 if weights is None else weights)
+        return 0.0, _quantile(logs, 0.5, pulls), _spread(logs, weights)
+
+    def targets(self, y: Array, link: Link) -> Array:
+        logs = ((np.log(y) - link.shift) / link.scale).clip(-_FARTHEST, _FARTHEST)
+        return np.stack(np.broadcast_arrays(logs, link.scale), axis=-1, dtype=np.float32)
+
+    def level_targets(self, targets: Array) -> Array:
+        return super().level_targets(targets[..., 0]).clip(-_FARTHEST_AVERAGED, _FARTHEST_AVERAGED)
+
+    def step_bound(self, targets: Array) -> float:
+        return _range(targets[..., 0]) or 1.0
+
+
+def _range(values: Array) -> float:
+    least, most = (ufunc.reduce(values, axis=None) for ufunc in (np.fmin, np.fmax))
+    return float(most - least) if values.dtype == np.float32 else float(most) - float(least)
 
 
 def _quantile(values: Array, share: float, weights: Array | None) -> float:

@@ -33,6 +33,7 @@ class Tweedie(Elementwise):
     """Half the deviance, trained on the target over its mean, and reported as the deviance."""
 
     output = "exp"
+    gap_filler = 1.0
 
     def __init__(self, name: str, power: float) -> None:
         self.name, self.power = name, power

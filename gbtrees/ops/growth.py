@@ -30,6 +30,7 @@ STATE = np.dtype(
         (name, np.int64)
         for name in (
             *("policy", "max_depth", "max_nodes", "min_rows", "n_sampled_features", "key"),
+            "n_tree_features",  # those that were drawn for this tree
             "n_nodes",
             "first_new",  # this step's children are the nodes from here on
             "head",  # the nodes that wait to be split are queue[head:tail]
@@ -71,6 +72,7 @@ class Growth(NamedTuple):
     owners: Array  # int32 [n_slots]: the node in each slot, or -1
     cell_starts: Array  # int64 [n_features + 1]
     block_starts: Array  # int64 [n_blocks + 1]: each block's first feature
+    ranks: Array  # int64 [n_features]: its place among those drawn for this tree, or -1
     noise: Array  # float32 [NOISE_SIZE], standard normal
     directions: Array  # int8 [n_features]: monotone constraints; empty for none
     groups: Array  # int64 [n_features, n_words]: a bit for each interaction group that holds it
@@ -192,15 +194,19 @@ def _settle_middle(growth: Growth, node: int, split: Record) -> bool:
 @piece
 def _search(growth: Growth, nodes: Array, key: int, block: int, best: Record) -> None:
     """Find in `best` the split on a block's features that gains most, summed over `nodes`."""
-    rule, n_features = growth.rule[0], len(growth.cell_starts) - 1
+    rule, n_features = growth.rule[0], growth.state[0].n_tree_features
     n_sampled = growth.state[0].n_sampled_features
     best.score, best.gain = -np.inf, 0
     buffer = stack_array(MAX_BUCKETS, np.float32)
-    first, sampled = growth.block_starts[block], -1
-    for feature in range(first, growth.block_starts[block + 1]):
-        if n_sampled < n_features and (feature == first or feature & 31 == 0):
-            sampled = _sample_group(key, feature & ~31, n_sampled, n_features)
-        if not (sampled >> (feature & 31) & 1 and _may_interact(growth, nodes, feature)):
+    group, sampled, least_gain = -1, -1, np.float32(rule.min_gain * len(nodes))
+    for feature in range(growth.block_starts[block], growth.block_starts[block + 1]):
+        rank = growth.ranks[feature]
+        if rank < 0:
+            continue
+        if n_sampled < n_features and rank & ~31 != group:
+            group = rank & ~31
+            sampled = _sample_group(key, group, n_sampled, n_features)
+        if not (sampled >> (rank & 31) & 1 and _may_interact(growth, nodes, feature)):
             continue
         gains = buffer[: growth.cell_starts[feature + 1] - growth.cell_starts[feature]]
         saw_missing = False
@@ -219,7 +225,7 @@ def _search(growth: Growth, nodes: Array, key: int, block: int, best: Record) ->
                 else:
                     add_gains(planes, rule, low, gains)
             noise = growth.noise[random_bits(key, 3 * feature + low + 4) % NOISE_OFFSETS :]
-            if keep_best(gains, rule, noise, best):
+            if keep_best(gains, least_gain, rule, noise, best):
                 best.feature, best.low, best.saw_missing = feature, low, saw_missing
     if best.gain > 0:
         _settle_middle(growth, nodes[0], best)

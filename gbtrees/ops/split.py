@@ -20,6 +20,8 @@ RULE = np.dtype(
         ("n_words", np.int64),
         ("count_plane", np.int64),  # the plane that `min_count` applies to
         ("min_count", np.float64),
+        ("min_hessian", np.float64),  # of a side, summed over the logits
+        ("min_gain", np.float32),
         ("l1", np.float32),  # the penalties and the noise are in coarse integer units
         ("l2", np.float32),
         ("threshold_noise", np.float32),  # standard deviations added to a gain's square root
@@ -53,12 +55,37 @@ def shrunk(gradients: Any, l1: float) -> Any:
 
 
 @piece
+def _hessian_up_to(planes: Array, rule: Record, low: int, high: int, n_cells: int) -> float:
+    total = 0.0
+    for first in range(0, 2 * rule.n_logits * n_cells, 2 * n_cells):
+        total += planes[first + high] - low * planes[first]
+    return total
+
+
+@piece
+def _heavy_sides(planes: Array, rule: Record, low: int, n_cells: int) -> tuple[int, int]:
+    """The first and last threshold at which both sides of a split have enough Hessian."""
+    most = _hessian_up_to(planes, rule, 0 * low, n_cells - 1, n_cells) - rule.min_hessian
+    first, last = 0, n_cells - 1
+    while first < n_cells and _hessian_up_to(planes, rule, low, first, n_cells) < rule.min_hessian:
+        first += 1
+    while last >= first and _hessian_up_to(planes, rule, low, last, n_cells) > most:
+        last -= 1
+    return first, last
+
+
+@piece
 def count_limits(planes: Array, rule: Record, low: int, n_cells: int) -> tuple[Any, Any]:
     """The least and greatest running count at which both sides of a split have enough rows."""
     counts, least = rule.count_plane * n_cells, planes.dtype.type(rule.min_count)
     skipped = planes[counts] if low else planes.dtype.type(0)  # missing rows, which go right
     most = planes[counts + n_cells - 1] - max(least - skipped, 1)
-    return splat(planes.dtype.type(skipped + least), LANES), splat(planes.dtype.type(most), LANES)
+    fewest = skipped + least
+    if rule.min_hessian > 0:
+        first, last = _heavy_sides(planes, rule, low, n_cells)
+        fewest = max(fewest, planes[counts + min(first, n_cells - 1)])
+        most = min(most, planes[counts + last]) if first <= last else -1
+    return splat(planes.dtype.type(fewest), LANES), splat(planes.dtype.type(most), LANES)
 
 
 @piece
@@ -92,9 +119,10 @@ def add_gains(planes: Array, rule: Record, low: int, gains: Array) -> None:
 
 
 @piece
-def keep_best(gains: Array, rule: Record, noise: Array, best: Record) -> bool:
+def keep_best(gains: Array, least: float, rule: Record, noise: Array, best: Record) -> bool:
     """Put a feature's score, gain and bucket in `best` if its score beats what is there.
 
+    Only gains above `least` count.
     The threshold and the feature get separate noise. One draw for both would favour the features
     that have the most buckets.
     """
@@ -103,7 +131,7 @@ def keep_best(gains: Array, rule: Record, noise: Array, best: Record) -> bool:
         gain = score = load(gains, cell, LANES)
         if rule.threshold_noise > 0:
             score = square_root(gain) + load(noise, cell + 1, LANES) * rule.threshold_noise
-        better = (gain > 0) & (score > top)
+        better = (gain > least) & (score > top)
         top = where(better, score, top)
         top_cells = where(better, splat(np.int32(cell), LANES), top_cells)
     top_score = largest(top)
@@ -126,4 +154,8 @@ def has_two_sides(planes: Array, rule: Record, low: int, high: int) -> bool:
     n_cells = len(planes) // (2 * rule.n_words)
     counts = planes[rule.count_plane * n_cells :]
     n_left = counts[high] - low * counts[0]
+    if rule.min_hessian > 0:
+        first, last = _heavy_sides(planes, rule, np.int64(low), n_cells)
+        if not first <= high <= last:
+            return False
     return rule.min_count <= n_left <= counts[n_cells - 1] - rule.min_count

@@ -118,6 +118,7 @@ def _fills(model: Model, data: Sliced, is_complete: Array, constraints: Constrai
         return features.fills[:0]
     sample = data.sample(_SAMPLE_ROWS, key=0).gather()
     table, y = sample.table, sample.y.reshape(len(sample), -1)[:, 0]
+    y = np.where(np.isnan(y), y[~np.isnan(y)].sum() / max((~np.isnan(y)).sum(), 1), y)
     fills = np.full((len(columns), N_FILL_FIELDS), np.nan)
     fills[:, DONOR] = np.arange(len(columns))
     with np.errstate(all="ignore"):

@@ -13,6 +13,7 @@ from gbtrees.data.features import Features
 from gbtrees.data.reductions import extremes_over
 from gbtrees.data.sparse import mostly_zeros
 from gbtrees.losses.base import Link, Loss
+from gbtrees.losses.regression import SquaredError
 from gbtrees.losses.tweedie import Tweedie
 from gbtrees.ops.randomness import derive_key
 from gbtrees.training import recipe
@@ -187,7 +188,7 @@ def _tames_targets(data: Sliced, job: Job) -> bool:
     """Return whether this is a fit of squared error that stops on held-out rows."""
     asked = job.parameters
     stops = asked.preset == AUTO if asked.early_stopping == AUTO else asked.early_stopping
-    return bool(stops) and job.loss.has_constant_hessian and len(data) >= TINY_ROWS
+    return bool(stops) and job.loss.name == SquaredError.name and len(data) >= TINY_ROWS
 
 
 def _starting_point(trainer: Trainer, job: Job) -> tuple[Features, list[Member]]:

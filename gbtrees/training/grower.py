@@ -50,6 +50,10 @@ class TreeRule:
     directions: Array  # these two are the constraints, as `gbtrees.ops.growth.Growth` holds them
     groups: Array
     active_logits: Array | None = None  # the others stay zero, and do not count in any pool
+    min_hessian: float = 0.0
+    min_gain: float = 0.0
+    tree_feature_fraction: float = 1.0
+    has_gaps: bool = False  # a row may have no Hessian for some logit
 
 
 class Tree(NamedTuple):
@@ -67,7 +71,7 @@ def new_growth(rule: TreeRule, n_rows: int, n_buckets: Array, is_sparse: bool) -
     max_depth = min(rule.max_depth or MAX_LEAVES, MAX_LEAVES)
     max_leaves = min(rule.max_leaves or MAX_LEAVES, 2 ** min(max_depth, 17), max(n_rows, 2))
     n_logits = N_POOLS if rule.pools_logits else rule.n_logits
-    is_counted = rule.min_rows > 1 and not rule.hessians_count_rows
+    is_counted = (rule.min_rows > 1 or rule.has_gaps) and not rule.hessians_count_rows
     n_words, cell_starts = n_logits + is_counted, cell_starts_of(n_buckets)
     dtype = np.dtype(np.int32 if n_rows <= SHARD_ROWS else np.float64)
     size = 2 * n_words * int(cell_starts[-1])
@@ -85,7 +89,8 @@ def new_growth(rule: TreeRule, n_rows: int, n_buckets: Array, is_sparse: bool) -
     state, split_rule = np.zeros(1, steps.STATE), np.zeros(1, RULE)
     state["policy"], state["max_depth"] = POLICIES[policy], max_depth
     state["max_nodes"], state["min_rows"] = 2 * max_leaves - 1, min(rule.min_rows, n_rows)
-    state["n_sampled_features"] = max(np.ceil(rule.feature_fraction * len(n_buckets) - 1e-9), 1)
+    n_drawn = state["n_tree_features"] = _share_of(len(n_buckets), rule.tree_feature_fraction)
+    state["n_sampled_features"] = _share_of(n_drawn, rule.feature_fraction)
     split_rule["n_logits"], split_rule["n_words"] = n_logits, n_words
     split_rule["count_plane"] = 2 * n_logits * is_counted
     split_rule["min_count"] = state["min_rows"] * (_COARSE_ONE if rule.hessians_count_rows else 1)
@@ -102,11 +107,24 @@ def new_growth(rule: TreeRule, n_rows: int, n_buckets: Array, is_sparse: bool) -
         owners=np.empty(n_slots, np.int32),
         cell_starts=cell_starts,
         block_starts=block_starts,
+        ranks=np.arange(len(n_buckets)),
         noise=normal_table(NOISE_SIZE),
         directions=rule.directions,
         groups=rule.groups,
         open_groups=np.empty((2 * max_leaves - 1, rule.groups.shape[1]), np.int64),
     )
+
+
+def _share_of(n_features: int, fraction: float) -> int:
+    return max(int(np.ceil(fraction * n_features - 1e-9)), 1)
+
+
+def _draw_features(growth: Growth, key: int) -> None:
+    ranks, n_drawn = growth.ranks, growth.state[0]["n_tree_features"]
+    if n_drawn < len(ranks):
+        drawn = np.argsort(row_hashes(key, len(ranks)), kind="stable")[:n_drawn]
+        ranks[:] = -1
+        ranks[np.sort(drawn)] = np.arange(n_drawn)
 
 
 def _policy_that_fits(policy: str, level_bytes: int) -> str:
@@ -149,6 +167,9 @@ def grow_tree(
     split_rule["l1"] = min(rule.l1 / gradient_unit, 1e30)
     split_rule["l2"] = min(max(rule.l2 / hessian_unit, 1e-3), 1e30)
     value_unit = gradient_unit / hessian_unit
+    split_rule["min_hessian"] = rule.min_hessian / hessian_unit * (1 - 1e-9)
+    split_rule["min_gain"] = min(rule.min_gain / (gradient_unit * value_unit), 1e30)
+    _draw_features(growth, derive_key(key, 4))
     split_rule["step_bound"] = min(rule.step_bound / value_unit, 1e15)
     deviation = (squares / hessians) ** 0.5
     split_rule["threshold_noise"] = rule.threshold_noise * deviation

@@ -102,8 +102,9 @@ class Margins:
             scores = np.stack([-halves, halves]) / spreads / self.sides[:, None] * 2
         bands = []
         for k, (overall, *ranges) in enumerate(self.bands):
-            own, is_zero = scores[:, :, k].clip(0, _LARGEST_SCORE), y[:, k] == 0
-            places = self.edges[k].searchsorted(predictions[:, k])
+            known = ~np.isnan(y[:, k])
+            own, is_zero = scores[:, known, k].clip(0, _LARGEST_SCORE), y[known, k] == 0
+            places = self.edges[k].searchsorted(predictions[known, k])
             for i in np.unique(places):
                 rows = places == i
                 ranges[i] = ranges[i].updated(own[:, rows], is_zero[rows], STREAM_SCORES_OF_A_KIND)
@@ -141,11 +142,15 @@ def calibrate_margins(
     """`merits` says which columns to prefer as signs of the spread, if they are many."""
     y = data.y.reshape(predictions.shape)
     halves = (y / 2 - predictions / 2) / widths  # which cannot overflow
+    is_gap = np.isnan(y)
+    halves[is_gap] = 0
     units = np.array([_large_error(column) for column in halves.T])
     with np.errstate(over="ignore"):
         errors = (np.stack([-halves, halves]) / units).clip(0, 1e100)  # [side, row, output]
     usual = errors.clip(max=1)  # an outlier counts in the ranks, but shapes no interval
-    spread, spreads = fit_spread(data, predictions, usual.max(axis=0), merits, key, n_threads)
+    sizes = usual.max(axis=0)
+    sizes = np.where(is_gap, sizes.sum(axis=0) / (~is_gap).sum(axis=0).clip(1), sizes)
+    spread, spreads = fit_spread(data, predictions, sizes, merits, key, n_threads)
     sides = (usual / spreads).sum(axis=1) / np.count_nonzero(usual, axis=1).clip(1)
     sides = np.where(sides > 0, sides, sides[::-1])
     sides = np.where(sides > 0, sides, 1).clip(1e-100)
@@ -154,7 +159,9 @@ def calibrate_margins(
     edges = np.sort(predictions, axis=0)[np.arange(1, n_ranges) * len(y) // n_ranges].T.copy()
     bands = []
     for k, own in enumerate(np.moveaxis(scores, 2, 0)):
-        places, is_zero = edges[k].searchsorted(predictions[:, k]), y[:, k] == 0
+        known = ~is_gap[:, k]
+        places, is_zero = edges[k].searchsorted(predictions[known, k]), y[known, k] == 0
+        own = own[:, known]
         ranges = (_band(own[:, places == i], is_zero[places == i], 2) for i in range(n_ranges))
         bands.append([_band(own, is_zero, 1), *ranges])
     limits = np.finfo(np.float64)
@@ -175,7 +182,7 @@ def _suffices(band: Band, coverage: float) -> bool:
 
 
 def _domain_of(y: Array) -> Array:
-    return np.array([(y >= 0).all(axis=0), (y % 1 == 0).all(axis=0)], np.int32)
+    return np.array([~(y < 0).any(axis=0), ~(y % 1 > 0).any(axis=0)], np.int32)
 
 
 def _large_error(errors: Array) -> float:

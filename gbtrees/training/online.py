@@ -122,7 +122,7 @@ def in_model_units(data: Dataset, fit: Fit, loss: Loss) -> Dataset:
         data = replace(data, weights=weights.astype(np.float32)).with_targets(loss, fit.model.link)
     assert data.weights is not None
     for name, values in (("y", data.y), ("sample_weight", data.weights)):
-        if values.dtype == np.float32 and not abs(values).max() < 1e12:
+        if values.dtype == np.float32 and (abs(values) >= 1e12).any():
             raise ValueError(f"{name} is far out of the scale that the model was fitted on.")
     if data.weights.max() < 1e-12:
         raise ValueError("sample_weight is far out of the scale that the model was fitted on.")

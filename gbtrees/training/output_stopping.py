@@ -81,7 +81,7 @@ class OutputStopping:
         """Return ``[row, figure]``."""
         y, (gradients, hessians, losses) = self._rows.y, np.empty((3, logits.size), np.float32)
         if isinstance(self._loss, Elementwise):
-            self._loss.compare(logits.ravel(), y.ravel(), gradients, hessians, losses)
+            self._loss.compare_with_gaps(logits.ravel(), y.ravel(), gradients, hessians, losses)
             return losses.reshape(logits.shape).astype(np.float64)
         self._loss.derivatives(logits.ravel(), y, gradients, hessians, losses[: len(y)])
         # A gradient's size is how far the class's probability is from the truth.

@@ -22,11 +22,14 @@ class Parameters:
     max_leaf_nodes: Any
     grow_policy: Any
     min_samples_leaf: Any
+    min_child_weight: Any
+    min_split_gain: Any
     l1_regularization: Any
     l2_regularization: Any
     leaf_update: Any
     subsample: Any
     max_features: Any
+    colsample_bytree: Any
     max_bins: Any
     derived_features: Any
     n_bags: Any
@@ -47,11 +50,14 @@ _ACCEPTED = {
         "max_leaf_nodes": integer(2, MAX_LEAVES) | one_of(None),
         "grow_policy": one_of(*POLICIES, "mixed"),
         "min_samples_leaf": integer(1),
+        "min_child_weight": PENALTY,
+        "min_split_gain": PENALTY,
         "l1_regularization": PENALTY,
         "l2_regularization": PENALTY,
         "leaf_update": one_of("adagrad", "newton"),
         "subsample": _SHARE,
         "max_features": _SHARE,
+        "colsample_bytree": _SHARE,
         "max_bins": integer(2, 255),
         "derived_features": BOOLEAN,
         "n_bags": integer(1, 1000),

@@ -84,6 +84,11 @@ class Sliced:
         entries = self.tables.collect(lambda table: getattr(table.sparse, "nnz", math.inf))
         return are_few(sum(entries), len(self), len(self.schema.columns))
 
+    @cached_property
+    def has_gaps(self) -> bool:
+        """Whether some row lacks one of several targets."""
+        return any(self.y.collect(lambda y: y.ndim > 1 and bool(np.isnan(y).any())))
+
     def map(self, function: Callable[..., Dataset], *args: Any) -> "Sliced":
         return Sliced(self.parts.map(function, *args), self.schema)
 

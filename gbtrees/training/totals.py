@@ -26,9 +26,12 @@ def balance_totals(
     model, link, sample = fit.model, fit.model.link, data.sample(_SAMPLE_ROWS, fit.seed).gather()
     raw = link.raw(model.predictor.logits(sample.table, n_threads), sample.offsets)
     weights = None if sample.weights is None else sample.weights[:, None] / sample.weights.mean()
-    predicted = special.logsumexp(raw, axis=0, b=weights) - np.log(len(raw))
+    known = ~np.isnan(sample.y.reshape(raw.shape))
+    predicted = special.logsumexp(raw, axis=0, b=known * (1 if weights is None else weights))
+    predicted -= np.log(len(raw))
     actual = [mean_over(data.y.map(_column, k), data.weights) for k in range(raw.shape[1])]
-    shifts = np.log(actual, out=predicted.copy(), where=np.greater(actual, 0)) - predicted
+    is_known = np.greater(actual, 0) & np.isfinite(predicted)
+    shifts = np.where(is_known, np.log(np.where(is_known, actual, 1)) - predicted, 0)
     shifts = np.rint(shifts * _STEPS) / _STEPS
     model = replace(model, link=link._replace(base=(link.base + shifts).astype(np.float32)))
     return replace(fit, model=model, training_link=link), _shifted(held_out, shifts)
@@ -39,4 +42,5 @@ def _shifted(rows: HeldOut | None, shifts: Array) -> HeldOut | None:
 
 
 def _column(y: Array, k: int) -> Array:
-    return y.reshape(len(y), -1)[:, k]
+    """A gap counts as 0, as its prediction does."""
+    return np.nan_to_num(y.reshape(len(y), -1)[:, k])

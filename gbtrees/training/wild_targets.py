@@ -40,7 +40,7 @@ _LARGEST = 2.0**1000
 def tame_wild_targets(data: Sliced) -> Sliced:
     """Return rows for squared error, whose weights have a mean of 1, without wild targets."""
     errors = data.parts.map(_less_offsets)
-    ends = np.sort(errors.join(_ends), axis=0)
+    ends = np.sort(_ends(errors.join(_ends)), axis=0)
     low, high = ends[_MOST_WILD], ends[-_MOST_WILD - 1]
     reach = (_WILD_SHARE / (1 - _WILD_SHARE)) ** 0.5
     for k in np.flatnonzero((high > low) & (ends[-1] - ends[0] > reach / 2 * (high - low))):
@@ -65,6 +65,9 @@ def _less_offsets(part: Dataset) -> Array:
 def _ends(values: Array) -> Array:
     """Return the few least and the few greatest values of each column."""
     n = _MOST_WILD + 1
+    if np.isnan(values).any():
+        known = (_ends(column[~np.isnan(column)]) for column in values.T)
+        return np.column_stack([np.append(own, [np.nan] * (2 * n - len(own))) for own in known])
     if len(values) <= 2 * n:
         return values
     ordered = np.partition(values, (n - 1, -n), axis=0)
@@ -72,7 +75,7 @@ def _ends(values: Array) -> Array:
 
 
 def _within(values: Array, k: int, low: float, width: float) -> Array:
-    return (values[:, k] - low).clip(0, width) / width
+    return np.nan_to_num((values[:, k] - low).clip(0, width) / width, nan=0.5)
 
 
 def _squares(values: Array, center: float) -> Array:
@@ -102,7 +105,7 @@ class ErrorLimits(NamedTuple):
 
 def has_error_limits(loss: Loss) -> bool:
     """Return whether the target is a quantity. One wrong class or rank has a bounded gradient."""
-    return loss.is_of_rows and loss.output not in ("sigmoid", "softmax")
+    return loss.is_of_rows and loss.output not in ("sigmoid", "softmax", "share")
 
 
 def learn_error_limits(y: Array, raw: Array, loss: Loss) -> ErrorLimits | None:
@@ -157,12 +160,13 @@ def _compared(y: Array, raw: Array, loss: Loss) -> tuple[Array, Array]:
         return y[:, None], np.median(raw, axis=1, keepdims=True)
     with np.errstate(over="ignore"):
         predicted = outputs(raw, loss.output).clip(-_LARGEST, _LARGEST)
-    return y.reshape(len(y), -1), predicted.reshape(len(y), -1)
+    y, predicted = y.reshape(len(y), -1), predicted.reshape(len(y), -1)
+    return np.where(np.isnan(y), predicted, y), predicted
 
 
 def _guessed_limits(predicted: Array, loss: Loss, link: Link) -> tuple[float, ...]:
     """Return limits for a model that recorded none, from the scale of its link."""
-    if loss.output == "exp" and not isinstance(loss, AcceleratedFailureTime):
+    if loss.output in ("exp", "expm1") and not isinstance(loss, AcceleratedFailureTime):
         sizes = 10 * np.maximum(predicted.max(axis=0), 1)
     else:
         sizes = 5 * np.resize(link.scale, predicted.shape[1])

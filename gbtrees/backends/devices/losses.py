@@ -10,12 +10,16 @@ from jax import lax
 
 from gbtrees.backends.devices.state import DeviceArray
 from gbtrees.losses.base import Loss
-from gbtrees.losses.classification import LogLoss, MultilabelLogLoss
+from gbtrees.losses.classification import LogLoss, MultilabelLogLoss, ShareLogLoss
 from gbtrees.losses.regression import (
     CENTRAL_SOFTENING,
+    LARGEST_POWER,
+    MEDIAN_SOFTENING,
     SOFTENING,
     AbsoluteError,
     Huber,
+    LogError,
+    PercentageError,
     Quantile,
     SquaredError,
 )
@@ -39,6 +43,11 @@ class Twin:
     def __call__(self, logits: DeviceArray, targets: DeviceArray) -> Result:
         """From ``logits[logit, row]`` and ``targets[target, row]``, as `Loss.derivatives`."""
         gradients, hessians, losses = self.formula(logits, targets, *self.constants)
+        if 1 < len(logits) <= len(targets):
+            is_gap = jnp.isnan(targets[:: len(targets) // len(logits)])
+            gradients, hessians, losses = (
+                jnp.where(is_gap, 0, part) for part in (gradients, hessians, losses)
+            )
         return gradients, hessians, losses.mean(axis=0)
 
 
@@ -98,6 +107,20 @@ def _logistic(logits: DeviceArray, targets: DeviceArray) -> Result:
     return signs * jnp.where(margins > 0, larger, smaller), smaller * larger, losses
 
 
+def _soft_logistic(logits: DeviceArray, targets: DeviceArray) -> Result:
+    odds = _exp(-abs(logits))
+    larger = 1 / (1 + odds)
+    smaller, rest = odds * larger, 1 - targets
+    losses = jnp.log1p(odds) + abs(logits) * jnp.where(logits > 0, rest, targets)
+    return jnp.where(logits > 0, rest - smaller, smaller - targets), smaller * larger, losses
+
+
+def _percentage_error(logits: DeviceArray, targets: DeviceArray) -> Result:
+    errors = logits - targets[::2]
+    ratios = _exp(jnp.minimum(errors * targets[1::2], LARGEST_POWER))
+    return jnp.sign(errors) * ratios, ratios / (abs(errors) + MEDIAN_SOFTENING), abs(ratios - 1)
+
+
 def _softmax(logits: DeviceArray, targets: DeviceArray) -> Result:
     is_target = targets == jnp.arange(len(logits), dtype=jnp.float32)[:, None]
     shifted = logits - logits.max(axis=0)
@@ -128,6 +151,9 @@ def _log_normal(logits: DeviceArray, targets: DeviceArray) -> Result:
 
 _FORMULAS: dict[type[Loss], Callable[..., Result]] = {
     SquaredError: _squared_error,
+    LogError: _squared_error,
+    PercentageError: _percentage_error,
+    ShareLogLoss: _soft_logistic,
     Huber: _huber,
     MultilabelLogLoss: _logistic,
     AcceleratedFailureTime: _log_normal,

@@ -48,6 +48,7 @@ class DeviceRows(SteppedRows):
         self._cache, self._n_trees = new_cache(layout, data.logits), 0
         if growth is not None:
             has_even_hessians = loss.has_constant_hessian and data.weights is None
+            has_even_hessians &= not np.isnan(data.targets).any()
             self._format = _HistogramFormat(growth, state.mixed_precision, has_even_hessians)
 
     def restore(self, ensemble: TreeEnsemble, accumulators: Array) -> None:

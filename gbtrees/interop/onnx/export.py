@@ -74,6 +74,10 @@ def _predictions(raw: Tensor, output: Output, width: int) -> Tensor:
     if output == "sorted":
         inputs = [raw, raw.graph.constant([width], np.int64)]
         return raw.graph.apply("TopK", inputs, raw.dtype, {"largest": 0}, n_outputs=2)
+    if output == "share":
+        return _sigmoid(raw)
+    if output == "expm1":
+        return raw.apply("Max", 0).apply("Exp") - 1
     return raw.apply("Exp") if output == "exp" else raw
 
 
