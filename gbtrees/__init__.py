@@ -1,9 +1,11 @@
 """Gradient-boosted trees that fit a raw data frame, fast and with no tuning."""
 
-from gbtrees import embedding, ops
+from gbtrees import embedding, mlflow, ops
 from gbtrees.backends.cluster.spec import ClusterSpec
 from gbtrees.estimators.classifier import GBTreesClassifier
-from gbtrees.estimators.cross_fitting import CrossFit, cross_fit
+from gbtrees.estimators.cross_fitting import cross_fit
+from gbtrees.estimators.fold_models import CrossFit
+from gbtrees.estimators.importing import import_model
 from gbtrees.estimators.loading import load
 from gbtrees.estimators.ranker import GBTreesRanker
 from gbtrees.estimators.regressor import GBTreesRegressor
@@ -11,6 +13,7 @@ from gbtrees.estimators.survival import GBTreesSurvival
 from gbtrees.estimators.tuning import search_space
 from gbtrees.estimators.warming import warm_up
 from gbtrees.explain.values import ShapValues
+from gbtrees.interop.importers.parameters import import_params
 from gbtrees.ops.ensemble import TreeEnsemble
 
 __version__ = "0.1.0"
@@ -26,7 +29,10 @@ __all__ = [
     "TreeEnsemble",
     "cross_fit",
     "embedding",
+    "import_model",
+    "import_params",
     "load",
+    "mlflow",
     "ops",
     "search_space",
     "warm_up",

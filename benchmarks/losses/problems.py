@@ -144,10 +144,54 @@ def of_orders(suite: Path) -> Iterator[Problem]:
     )
 
 
+def of_large_categories(suite: Path) -> Iterator[Problem]:
+    sales = read_table(suite / "hard", "rossmann_sales")[::8]
+    X = sales.X.assign(Date=sales.X["Date"].dt.day_of_year)
+    yield from _of_every_loss("stores", X, np.exp(sales.y - sales.y.mean()))
+    random = np.random.default_rng(0)
+    shop, item = random.zipf(1.2, 30_000) % 500, random.integers(60, size=30_000)
+    price, effects = random.normal(size=30_000), random.normal(0, 0.4, (3, 500))
+    X = pd.DataFrame({"shop": pd.Categorical(shop), "item": pd.Categorical(item), "price": price})
+    means = np.exp(effects[0, shop] + effects[1, item] + effects[2, shop] * price)
+    yield from _of_every_loss("generated", X, random.gamma(5, means / 5))
+    for folder, name in ((suite / "hard", "houston_flights"), (suite, "amazon_access")):
+        table = read_table(folder, name)[:60_000]
+        yield Problem(
+            f"log loss, {name}",
+            table.X,
+            table.y,
+            metrics.log_loss,
+            _named({}, {}, None),
+            "Classifier",
+        )
+
+
+def _of_every_loss(name: str, X: pd.DataFrame, y: Any) -> Iterator[Problem]:
+    for ours, theirs, metric in (
+        ("squared_error", "l2", metrics.root_mean_squared_error),
+        ("absolute_error", "l1", metrics.mean_absolute_error),
+        ("poisson", "poisson", metrics.mean_poisson_deviance),
+        ("gamma", "gamma", metrics.mean_gamma_deviance),
+        ("tweedie", "tweedie", partial(metrics.mean_tweedie_deviance, power=1.5)),
+        ("mape", "mape", metrics.mean_absolute_percentage_error),
+    ):
+        yield Problem(f"{ours}, {name}", X, y, metric, _losses(ours, theirs, None))
+    huber = _named(
+        {"loss": "huber", "huber_delta": 0.3}, {"objective": "huber", "alpha": 0.3}, None
+    )
+    yield Problem(f"huber, {name}", X, y, lambda y, p: special.huber(0.3, y - p).mean(), huber)
+    for q in (0.1, 0.9):
+        quantile = _named(
+            {"loss": "quantile", "quantile": q}, {"objective": "quantile", "alpha": q}, None
+        )
+        yield Problem(f"quantile {q}, {name}", X, y, partial(_pinball, q), quantile)
+
+
 AFT_WIDTH = 2.0  # about the likeliest for this table
 FAMILIES = {
     "errors": of_errors,
     "targets": of_several_targets,
     "amounts": of_amounts,
     "orders": of_orders,
+    "categories": of_large_categories,
 }

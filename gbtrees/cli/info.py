@@ -8,12 +8,12 @@ from typing import Any
 from gbtrees.cli.files import STANDARD_STREAM, write_bytes
 from gbtrees.cli.messages import counted, listed
 from gbtrees.cli.tasks import task_of
-from gbtrees.estimators.loading import load
+from gbtrees.estimators.loading import load_estimator
 from gbtrees.explain.forecasts import forecast_sentence
 
 
 def info(options: Namespace) -> None:
-    facts = _facts(load(options.model))
+    facts = _facts(load_estimator(options.model))
     text = json.dumps(facts, indent=2, default=str) if options.json else "\n".join(_lines(facts))
     write_bytes(STANDARD_STREAM, f"{text}\n".encode())
 

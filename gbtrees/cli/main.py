@@ -8,17 +8,21 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from gbtrees.cli.files import OutputClosedError
+from gbtrees.cli.importing import import_file
 from gbtrees.cli.info import info
 from gbtrees.cli.manifest import write_manifest
 from gbtrees.cli.messages import say
 from gbtrees.cli.options import UsageError, build_parser
-from gbtrees.cli.predict import evaluate, predict
+from gbtrees.cli.predict import drift, evaluate, predict, report
 from gbtrees.cli.train import train
 
 _COMMANDS = {
     "train": train,
     "predict": predict,
     "evaluate": evaluate,
+    "report": report,
+    "drift": drift,
+    "import": import_file,
     "info": info,
     "manifest": write_manifest,
 }

@@ -43,6 +43,9 @@ def build_parser() -> argparse.ArgumentParser:
         ("train", _train, "fit a model and save it"),
         ("predict", _predict, "write a model's predictions as CSV or Parquet"),
         ("evaluate", _evaluate, "score a model on rows whose target is known"),
+        ("report", _report, "write an HTML page about a model and some rows"),
+        ("drift", _drift, "compare rows with those that a model was trained on"),
+        ("import", _import, "convert the model file of XGBoost, LightGBM or CatBoost"),
         ("info", _info, "describe a model"),
         ("manifest", _manifest, "write a train command as a dask-kubernetes manifest"),
     ]:
@@ -106,6 +109,28 @@ def _evaluate(parser: Any) -> None:
     parser.add_argument("--json", action="store_true", help="print JSON")
     _columns(parser, "target", "event", "weight", "groups", "offset", "exposure", "drop")
     _reading(parser)
+
+
+def _report(parser: Any) -> None:
+    _model_and_data(parser)
+    _output(parser, "the HTML file")
+    _columns(parser, "target", "event", "weight", "groups", "offset", "exposure", "drop")
+    _reading(parser)
+
+
+def _drift(parser: Any) -> None:
+    _model_and_data(parser)
+    parser.add_argument(
+        "--reference", metavar="DATA", help="rows to compare with, instead of those of training"
+    )
+    _output(parser, "a CSV file, or Parquet if it ends in .parquet")
+    _columns(parser, "drop")
+    _reading(parser)
+
+
+def _import(parser: Any) -> None:
+    parser.add_argument("source", metavar="FILE", help="what that library's save_model wrote")
+    parser.add_argument("--model", metavar="OUT", required=True, help="the model file to write")
 
 
 def _info(parser: Any) -> None:

@@ -1,4 +1,4 @@
-"""``gbtrees predict`` and ``gbtrees evaluate``: a saved model on a data file."""
+"""``gbtrees predict``, ``evaluate``, ``report`` and ``drift``: a saved model on a data file."""
 
 import json
 from argparse import Namespace
@@ -11,14 +11,14 @@ from gbtrees.cli.messages import say
 from gbtrees.cli.rows import Roles, given_roles, names_in, read_arguments, read_features
 from gbtrees.cli.sheet import Sheet
 from gbtrees.cli.tables import open_sheet
-from gbtrees.cli.tasks import Scored, task_of
+from gbtrees.cli.tasks import Columns, Scored, task_of
 from gbtrees.cli.writing import to_csv, to_parquet
-from gbtrees.estimators.loading import load
+from gbtrees.estimators.loading import load_estimator
 
 
 def predict(options: Namespace) -> None:
     check_output(options.output, [options.model, options.data])
-    model = load(options.model)
+    model = load_estimator(options.model)
     task, roles = task_of(model), _roles(model, options, ())
     task.check_exposure(roles, model._fitted.loss)
     sheet, X = _open(model, roles, options)
@@ -32,13 +32,11 @@ def predict(options: Namespace) -> None:
             columns = ids + method(model, X, **offset)
     if options.probabilities and len(columns) == len(ids) + 1:
         sheet.notes.append(f"The probabilities are those of {model.classes_.tolist()[1]!r}.")
-    is_parquet = options.output.lower().endswith(".parquet")
-    write_bytes(options.output, to_parquet(columns) if is_parquet else to_csv(columns, sheet.notes))
-    _say_notes(sheet, options)
+    _write_columns(columns, sheet, options)
 
 
 def evaluate(options: Namespace) -> None:
-    model = load(options.model)
+    model = load_estimator(options.model)
     task = task_of(model)
     roles = _roles(model, options, ("target", *task.needs))
     if "target" not in roles:
@@ -55,6 +53,47 @@ def evaluate(options: Namespace) -> None:
         shown = {"rows": str(len(sheet))} | {name: f"{v:.6g}" for name, v in scores.items()}
         lines = [f"{name:{max(map(len, shown))}}  {text}" for name, text in shown.items()]
     write_bytes(STANDARD_STREAM, "".join(f"{line}\n" for line in lines).encode())
+    _say_notes(sheet, options)
+
+
+def report(options: Namespace) -> None:
+    check_output(options.output, [options.model, options.data])
+    model = load_estimator(options.model)
+    task = task_of(model)
+    roles = _roles(model, options, ("target", *task.needs))
+    sheet, X = _open(model, roles, options)
+    # Rows whose target is not known yet get the sections that need none.
+    is_scored = bool(options.target) or ("target" in roles and all(map(sheet.has, roles["target"])))
+    arguments = {}
+    if is_scored:
+        task.check_roles(roles, model._fitted.loss)
+        arguments = read_arguments(sheet, roles) | {
+            "y": task.read_target(sheet, roles, model._fitted.classes)
+        }
+    if hasattr(model, "group_column"):
+        model.group_column = None  # X has the features only
+    with sheet.naming_lines():
+        page = model.report(X, **arguments).html
+    write_bytes(options.output, page.encode("utf-8", "replace"))
+    _say_notes(sheet, options)
+
+
+def drift(options: Namespace) -> None:
+    check_output(options.output, [options.model, options.data, options.reference])
+    model, reference = load_estimator(options.model), None
+    roles = {role: names for role, names in _roles(model, options, ()).items() if role == "drop"}
+    if options.reference is not None:
+        reference = _open(model, roles, Namespace(**vars(options) | {"data": options.reference}))[1]
+    sheet, X = _open(model, roles, options)
+    with sheet.naming_lines():
+        frame = model.drift(X, reference=reference).reset_index()
+    table = pa.Table.from_pandas(frame.round(4))
+    _write_columns(list(zip(table.column_names, table.columns, strict=True)), sheet, options)
+
+
+def _write_columns(columns: Columns, sheet: Sheet, options: Namespace) -> None:
+    is_parquet = options.output.lower().endswith(".parquet")
+    write_bytes(options.output, to_parquet(columns) if is_parquet else to_csv(columns, sheet.notes))
     _say_notes(sheet, options)
 
 

@@ -5,7 +5,7 @@ row is described by the rows of earlier stages only. Each stage's sums are integ
 across slices of the rows. Rows that were not trained on are described by all the training rows.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from operator import attrgetter, getitem
 from typing import Any, NamedTuple
 
@@ -26,6 +26,7 @@ COUNT = 0  # the slot of a level's share of the rows; the mean targets follow
 PRIOR_WEIGHT = 3.0  # a level's mean starts as if this many rows had had the overall mean
 MAX_KEYS = 2**62
 
+_LEAST_PRIOR_WEIGHT, _MOST_PRIOR_WEIGHT = 0.01, 10.0
 _N_STAGES = 128
 _SUMS_AT_ONCE = 1 << 22  # that all the slices together send for a batch of stages
 
@@ -38,6 +39,8 @@ class Encoder:
     keys: Array  # int64, ascending
     statistics: Array  # float32 [slot, key], with one more key for all that are not listed
     counts: Array  # float32 [key]: the weight behind each mean
+    prior_weight: float = PRIOR_WEIGHT
+    of_residuals: bool = False  # it averages those of `gbtrees.training.residuals`, not targets
 
 
 class Levels(NamedTuple):
@@ -79,12 +82,15 @@ class LevelTargets(NamedTuple):
 
     rows: Slices[_Averaged]
     priors: Array  # each target's overall mean
+    are_residuals: bool
 
 
-def level_targets(targets: Slices[Array], weights: Slices[Array] | None) -> LevelTargets:
+def level_targets(
+    targets: Slices[Array], weights: Slices[Array] | None, are_residuals: bool = False
+) -> LevelTargets:
     n_statistics = targets.collect(len)[0]
     priors = [mean_over(targets.map(getitem, k), weights) for k in range(n_statistics)]
-    return LevelTargets(targets.map(_averaged, weights), np.array(priors))
+    return LevelTargets(targets.map(_averaged, weights), np.array(priors), are_residuals)
 
 
 def _averaged(targets: Array, weights: Array | None) -> _Averaged:
@@ -149,7 +155,34 @@ def encode(columns: tuple[int, ...], levels: Levels, targets: LevelTargets) -> E
     sums = sum(places.collect(_level_sums, targets.rows, len(keys) + 1))
     shares = totals_over(places, None, len(keys) + 1)
     shares = np.append(shares[:-1] / shares.sum(), 0)
-    return _encoder(columns, keys, shares, sums, targets.priors)
+    empty = Encoder(
+        columns, keys, shares[None], shares[:0], _prior_weight(sums, targets), targets.are_residuals
+    )
+    return _with_means(empty, sums, targets.priors)
+
+
+def _prior_weight(sums: Any, targets: LevelTargets) -> float:
+    """Return the variance of rows within a level over that of the levels' true means."""
+    totals, weights = np.moveaxis(sums * UNIT, 2, 0)
+    is_seen, n_rows = weights[0] > 0, sum(targets.rows.collect(lambda rows: len(rows.weights)))
+    totals, weights, n_levels = totals[:, is_seen], weights[0, is_seen], int(is_seen.sum())
+    if not 1 < n_levels < n_rows:
+        return PRIOR_WEIGHT
+    between = ((totals - targets.priors[:, None] * weights) ** 2 / weights).sum()
+    whole = n_rows * mean_over(targets.rows.map(_squares, targets.priors))
+    within = max(whole - between, 0) / (n_rows - n_levels)
+    spread = (between - (n_levels - 1) * within) / (
+        weights.sum() - (weights**2).sum() / weights.sum()
+    )
+    ratio = within / spread if spread > 0 else np.inf
+    return float(np.float32(np.clip(ratio, _LEAST_PRIOR_WEIGHT, _MOST_PRIOR_WEIGHT)))
+
+
+def _squares(rows: _Averaged, priors: Array) -> Array:
+    return np.asarray(
+        sum((own - prior) ** 2 for own, prior in zip(rows.targets, priors, strict=True))
+        * rows.weights
+    )
 
 
 def encode_in_stages(
@@ -160,7 +193,7 @@ def encode_in_stages(
     `levels` has the keys of `encoder`.
     """
     priors = targets.priors
-    rows = levels.places.map(_StagedRows, targets.rows, stages, priors)
+    rows = levels.places.map(_StagedRows, targets.rows, stages, priors, encoder.prior_weight)
     sums = np.zeros((len(priors), len(encoder.keys) + 1, 2), np.int64)
     if len(rows) == 1:  # no other slice adds to the sums between two stages
         (sums,) = rows.collect(_StagedRows.describe, slice(0, _N_STAGES), sums)
@@ -170,20 +203,27 @@ def encode_in_stages(
             running = np.cumsum([sums, *added], axis=0)
             rows.collect(_StagedRows.describe_stages, batch, running[:-1])
             sums = running[-1]
-    own = _encoder(encoder.columns, encoder.keys, encoder.statistics[COUNT], sums, priors)
-    return own, rows.map(attrgetter("means"))
+    return _with_means(encoder, sums, priors), rows.map(attrgetter("means"))
 
 
 def pool_unsupported(encoder: Encoder, is_supported: Array, unseen: Array) -> Encoder:
     """Return `encoder` with the statistics `unseen` for all but the supported keys."""
     statistics = np.where(np.append(is_supported, False), encoder.statistics, unseen[:, None])
-    return Encoder(encoder.columns, encoder.keys, statistics, encoder.counts * is_supported)
+    return replace(encoder, statistics=statistics, counts=encoder.counts * is_supported)
 
 
 class _StagedRows:
     """One slice's rows. Sums are int64 ``[statistic, level, 2]``, as `ordered_means` takes them."""
 
-    def __init__(self, places: Array, rows: _Averaged, stages: Stages, priors: Array) -> None:
+    def __init__(
+        self,
+        places: Array,
+        rows: _Averaged,
+        stages: Stages,
+        priors: Array,
+        prior_weight: float = 1.0,
+    ) -> None:
+        self._prior_weight = prior_weight
         self._places, self._rows, self._stages, self._priors = places, rows, stages, priors
         self.means = np.empty(rows.targets.shape)
 
@@ -194,7 +234,7 @@ class _StagedRows:
         chosen = self._rows.weights, order[start:], ends[stages] - start
         for k, (targets, prior) in enumerate(zip(self._rows.targets, self._priors, strict=True)):
             ordered_means(
-                self._places, targets, *chosen, prior, PRIOR_WEIGHT, sums[k], self.means[k]
+                self._places, targets, *chosen, prior, self._prior_weight, sums[k], self.means[k]
             )
         return sums
 
@@ -214,11 +254,9 @@ def _level_sums(places: Array, rows: _Averaged, n_levels: int) -> Any:
     return staged.describe(slice(0, 1), np.zeros((len(rows.targets), n_levels, 2), np.int64))
 
 
-def _encoder(
-    columns: tuple[int, ...], keys: Array, shares: Array, sums: Any, priors: Array
-) -> Encoder:
+def _with_means(encoder: Encoder, sums: Any, priors: Array) -> Encoder:
     totals, counts = np.moveaxis(sums * UNIT, 2, 0)
     totals[:, -1] = counts[:, -1] = 0
-    means = (totals + priors[:, None] * PRIOR_WEIGHT) / (counts + PRIOR_WEIGHT)
-    statistics = np.vstack([shares, means], dtype=np.float32)
-    return Encoder(columns, keys, statistics, counts[0, :-1].astype(np.float32))
+    means = (totals + priors[:, None] * encoder.prior_weight) / (counts + encoder.prior_weight)
+    statistics = np.vstack([encoder.statistics[COUNT], means], dtype=np.float32)
+    return replace(encoder, statistics=statistics, counts=counts[0, :-1].astype(np.float32))

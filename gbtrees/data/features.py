@@ -12,7 +12,7 @@ from gbtrees.data.encoders import Encoder, key_factors
 from gbtrees.data.schema import Schema
 from gbtrees.ops.buckets import Array
 from gbtrees.ops.edges import search_table
-from gbtrees.ops.features import ENCODER, LOOKUP, SCORE, VALUE, Formulas, has_two_columns
+from gbtrees.ops.features import ENCODER, LEVELS, LOOKUP, SCORE, VALUE, Formulas, has_two_columns
 
 Definition = tuple[int, int, int]
 
@@ -34,6 +34,8 @@ class Features:
     term_starts: Array  # int64 [n_score_inputs + 1]
     terms: Array  # float32 [n_scores, term_starts[-1]]: a score's term for each input's bucket
     fills: Array = field(default_factory=lambda: np.empty((0, N_FILL_FIELDS)))  # by column, or none
+    level_tables: tuple[Array, ...] = ()  # float32, by a level's code counted from `UNSEEN`
+    blank_ranges: Array | None = None  # float64 [n_columns, 2]: values that stand for a blank
 
     def __len__(self) -> int:
         return len(self.definitions)
@@ -42,13 +44,19 @@ class Features:
     def n_buckets(self) -> Array:
         return np.diff(self.edge_starts) + 2
 
+    @property
+    def are_sets(self) -> Array:
+        """Whether each feature's buckets have no order, so that trees split them by sets."""
+        return np.asarray(self.definitions[:, 0] == LEVELS)
+
     def edges_of(self, feature: int) -> Array:
         return self.edges[self.edge_starts[feature] : self.edge_starts[feature + 1]]
 
     @cached_property
     def are_the_columns(self) -> bool:
         """Whether feature ``j`` is simply column ``j``."""
-        return bool((self.definitions[:, 0] == VALUE).all()) and np.array_equal(
+        are_values = self.blank_ranges is None and bool((self.definitions[:, 0] == VALUE).all())
+        return are_values and np.array_equal(
             self.definitions[:, 1], np.arange(len(self.schema.columns))
         )
 
@@ -58,14 +66,21 @@ class Features:
 
     @cached_property
     def formulas(self) -> Formulas:
-        return formulas_of(self.schema, self.definitions, self.encoders, self.fills)
+        return formulas_of(
+            self.schema, self.definitions, self.encoders, self.fills, self.level_tables
+        )
 
     @cached_property
     def imputed_columns(self) -> Array:
         return np.flatnonzero(~np.isnan(self.fills[:, SLOPE]))
 
     def imputed(self, block: Array) -> Array:
-        """Return ``block[column, row]`` with the blanks filled in that have a donor."""
+        """Return ``block[column, row]`` with the blanks filled in that have a donor.
+
+        Values in `blank_ranges` first become blanks.
+        """
+        if (ranges := self.blank_ranges) is not None:
+            block = np.where((ranges[:, :1] <= block) & (block <= ranges[:, 1:]), np.nan, block)
         columns = self.imputed_columns
         if not (len(columns) and (is_blank := np.isnan(block[columns])).any()):
             return block
@@ -106,8 +121,17 @@ class Features:
         return sparse.vstack([direct, scores], format="csr")
 
 
+def no_features(schema: Schema) -> Features:
+    none, terms = np.zeros(1, np.int64), np.empty((0, 0), np.float32)
+    return Features(schema, np.empty((0, 3), np.int32), (), np.empty(0), none, none, terms)
+
+
 def formulas_of(
-    schema: Schema, definitions: Array, encoders: tuple[Encoder, ...], fills: Array | None = None
+    schema: Schema,
+    definitions: Array,
+    encoders: tuple[Encoder, ...],
+    fills: Array | None = None,
+    level_tables: tuple[Array, ...] = (),
 ) -> Formulas:
     if fills is None or not len(fills):
         fills = np.full((len(schema.columns), N_FILL_FIELDS), np.nan)
@@ -129,6 +153,8 @@ def formulas_of(
         np.concatenate([np.empty(0, np.int64), *(e.keys for e in encoders)]),
         np.concatenate([np.empty(0, np.float32), *(e.statistics.ravel() for e in encoders)]),
         np.ascontiguousarray(fills[:, [MEAN, DIVISOR]]),
+        np.cumsum([0, *map(len, level_tables)], dtype=np.int64),
+        np.concatenate([np.empty(0, np.float32), *level_tables]),
     )
 
 
@@ -141,6 +167,16 @@ def drop_features(features: Features, dropped: Array) -> Features:
         edges=features.edges[np.repeat(is_kept, sizes)],
         edge_starts=np.cumsum([0, *sizes[is_kept]], dtype=np.int64),
     )
+
+
+def append_level_tables(
+    features: Features, kind: int, column: int, tables: Sequence[Array], edges: Sequence[Array]
+) -> Features:
+    """Add a feature of `kind`, LEVELS or RANK, for each table of a category `column`."""
+    first = len(features.level_tables)
+    all_tables = (*features.level_tables, *(table.astype(np.float32) for table in tables))
+    definitions = [(kind, column, first + i) for i in range(len(tables))]
+    return append_features(replace(features, level_tables=all_tables), definitions, edges)
 
 
 def append_features(

@@ -21,7 +21,9 @@ def from_pandas(series: Any) -> Vector:
         return from_array(np.asarray(series))
     array = getattr(series, "array", series)
     if isinstance(dtype, pd.CategoricalDtype):
-        return Coded(array.codes, _distinct(dtype.categories), declared=True)
+        return Coded(
+            array.codes, _distinct(dtype.categories), declared=True, ordered=bool(dtype.ordered)
+        )
     if isinstance(dtype, pd.DatetimeTZDtype):
         return Typed(array.tz_convert(None).to_numpy(), zone=zone_of(dtype.tz))
     if isinstance(dtype, pd.ArrowDtype):

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -72,7 +73,8 @@ def _learn_coded(name: str, vector: Coded, keep: np.ndarray | None) -> Column:
         _refuse_stray_values(name, vector, by_kind)
     if vector.declared or "category" in by_kind or not by_kind:
         levels = tuple(sorted(set(map(cells.level_text, values))))
-        return Column(name, "category", levels=levels, source=_source(vector, by_kind))
+        order = _order_of(vector) if vector.ordered and levels else ()
+        return Column(name, "category", levels=levels, source=_source(vector, by_kind), order=order)
     if "datetime" in by_kind:
         origin = min(times.split_value(value)[0] for value in values)
         found = {zone_of(v.tzinfo, v) for v in values if getattr(v, "tzinfo", None)}
@@ -82,6 +84,12 @@ def _learn_coded(name: str, vector: Coded, keep: np.ndarray | None) -> Column:
     if any(isinstance(value, float | np.floating) or not cells.is_whole(value) for value in values):
         return Column(name, "number")
     return Column(name, "number", _integer_origin(sorted(set(map(int, values)))))
+
+
+def _order_of(vector: Coded) -> tuple[str, ...]:
+    """Return all the declared levels, with or without rows."""
+    values = replace(vector, codes=np.arange(len(vector.distinct))).used()[1]
+    return tuple(dict.fromkeys(map(cells.level_text, values)))
 
 
 def _source(vector: Coded, by_kind: dict[Kind, dict[int, Any]]) -> Source:

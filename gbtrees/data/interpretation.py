@@ -11,7 +11,7 @@ from typing import Any
 
 from gbtrees.data import matching
 from gbtrees.data.inference import learn_column
-from gbtrees.data.schema import Column, Schema
+from gbtrees.data.schema import LONGEST_SCALE, Column, Schema
 from gbtrees.data.spelling import BLANK_WORDS, composed
 
 _FEWEST_TEXTS = 20  # distinct ones, for their words to be looked at
@@ -25,7 +25,9 @@ def interpreted(schema: Schema, text_features: Any, n_rows: int) -> Schema:
     changed = _parsed(texts, n_rows)
     for j, column in enumerate(schema.columns):
         if j in listed or (text_features is not None and column.source == "tags"):
-            changed[j] = replace(column, awaits_text="surely")
+            changed[j] = replace(column, awaits_text="surely", order=())
+        elif 0 < len(column.order) <= LONGEST_SCALE:
+            changed[j] = replace(column, levels=tuple(sorted(column.order)))
         elif j in texts and j not in changed:
             changed[j] = column = replace(column, levels=_tidied(column.levels))
             if text_features is not None and len(column.levels) >= _FEWEST_TEXTS:

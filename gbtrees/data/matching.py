@@ -137,6 +137,8 @@ def _goes_by_label(labels: Sequence[Any], schema: Schema) -> bool:
 def _match_names(labels: Sequence[Any], schema: Schema, owner: str) -> Sequence[int | None]:
     _refuse_duplicates(labels)
     positions, names = {label: j for j, label in enumerate(labels)}, schema.heading.labels
+    if not positions.keys() >= set(names):  # LightGBM writes an underscore for each space
+        positions = {label.replace(" ", "_"): j for label, j in positions.items()} | positions
     needed = (name for name, column in zip(names, schema.columns, strict=True) if not column.is_id)
     if absent := [name for name in needed if name not in positions]:
         pairs = zip(labels, names, strict=False)

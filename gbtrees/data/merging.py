@@ -44,7 +44,11 @@ def merge_schemas(
         kinds, levels = {one.kind for one in found}, set().union(*(one.levels for one in found))
         if len(kinds) == 1 and kinds != {"datetime"} and not any(j in own for own in large):
             source = min((one.source for one in found), key=_SOURCES.index)
-            columns.append(replace(found[0], levels=tuple(sorted(levels)), source=source))
+            orders = {one.order for one in found if one.levels}  # they count only if they agree
+            order = orders.pop() if len(orders) == 1 else ()
+            columns.append(
+                replace(found[0], levels=tuple(sorted(levels)), source=source, order=order)
+            )
         else:
             witnesses = X.collect(_witnesses, j, keep, X.each(found), bool(levels))
             column = _learn_from(found[0].name, end_to_end(witnesses))

@@ -18,7 +18,7 @@ from gbtrees.data.inference import has_large_integers, learn_column
 from gbtrees.data.interpretation import interpreted
 from gbtrees.data.limits import check_cell_count
 from gbtrees.data.schema import UNSEEN, Column, Schema
-from gbtrees.data.table import ColumnStore, MatrixStore, SparseStore, Store, Table
+from gbtrees.data.table import ColumnStore, GappedStore, MatrixStore, SparseStore, Store, Table
 from gbtrees.data.targets import read_weights
 from gbtrees.data.vectors import Typed, Vector, as_category
 
@@ -142,6 +142,10 @@ def prepared(vector: Vector, declared: bool) -> Vector:
 
 def _store(container: Container, schema: Schema, vector: Callable[[int], Vector]) -> Store:
     columns = enumerate(schema.columns)
+    if schema.absent_is_blank and sparse.issparse(container.matrix) and container.labels is None:
+        if not schema.is_plain:
+            raise ValueError("This model came from XGBoost with categories, so X cannot be sparse.")
+        return GappedStore(container.matrix)
     if sparse.issparse(container.matrix):
         converted = {j: convert(vector(j), column) for j, column in columns if not column.is_plain}
         return SparseStore(container.matrix, converted)

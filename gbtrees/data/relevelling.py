@@ -15,7 +15,7 @@ from gbtrees.data.schema import UNSEEN, Schema
 from gbtrees.data.table import Table
 from gbtrees.data.vectors import as_category
 from gbtrees.ops.buckets import Array
-from gbtrees.ops.features import INDICATOR
+from gbtrees.ops.features import BY_LEVEL, INDICATOR
 
 
 def opened(schema: Schema) -> Schema:
@@ -68,7 +68,7 @@ def with_keys(encoder: Encoder, keys: Array) -> Encoder:
     statistics = np.repeat(encoder.statistics[:, -1:], len(keys) + 1, axis=1)
     counts = np.zeros(len(keys), np.float32)
     statistics[:, places], counts[places] = encoder.statistics[:, :-1], encoder.counts
-    return Encoder(encoder.columns, keys, statistics, counts)
+    return replace(encoder, keys=keys, statistics=statistics, counts=counts)
 
 
 def _recoded(features: Features, schema: Schema) -> Features:
@@ -78,9 +78,15 @@ def _recoded(features: Features, schema: Schema) -> Features:
         for old, new in zip(features.schema.columns, schema.columns, strict=True)
     ]
     definitions = features.definitions.copy()
+    tables = list(features.level_tables)
     for definition in definitions:
-        if definition[0] == INDICATOR:
-            definition[2] = moves[definition[1]][definition[2] + 1] - 1
+        kind, j, second = definition
+        if kind == INDICATOR:
+            definition[2] = moves[j][second + 1] - 1
+        elif kind in BY_LEVEL:  # a new level starts as the unseen do
+            table = features.level_tables[second]
+            tables[second] = np.full(len(schema.columns[j].levels) + 2, table[0])
+            tables[second][moves[j] + 1] = table[1:]
     encoders = []
     for encoder in features.encoders:
         old, new = (key_factors(one, encoder.columns) for one in (features.schema, schema))
@@ -90,4 +96,10 @@ def _recoded(features: Features, schema: Schema) -> Features:
         keys = np.sum([codes * factor for codes, factor in zip(digits, new, strict=False)], axis=0)
         every_key = np.arange(new[-1] if len(encoder.columns) == 1 else 0)
         encoders.append(with_keys(replace(encoder, keys=keys), every_key))
-    return replace(features, schema=schema, definitions=definitions, encoders=tuple(encoders))
+    return replace(
+        features,
+        schema=schema,
+        definitions=definitions,
+        encoders=tuple(encoders),
+        level_tables=tuple(tables),
+    )

@@ -46,6 +46,7 @@ _CONVENTIONS = {"number": ("", ".", ","), "datetime": ("", "dmy", "mdy", "ymd")}
 
 MISSING = -1.0
 UNSEEN = -2.0
+LONGEST_SCALE = 255  # an ordered category of up to so many levels keeps all, with or without rows
 
 
 @dataclass(frozen=True)
@@ -62,6 +63,7 @@ class Column:
     unit: str = ""
     zone: str = ""  # see `gbtrees.data.zones`
     text: Text | None = None
+    order: tuple[str, ...] = ()  # of an ordered category's levels, from the least
     # These two are known only during the fit. Until its text model is learned, a column that awaits
     # one has every text as a level.
     source: Source = field(default="other", compare=False)
@@ -130,6 +132,7 @@ class Schema:
     columns: tuple[Column, ...]
     named: bool
     labels: tuple[str, ...] = ()  # as text, if a frame's were not all text already
+    absent_is_blank: bool = False  # in a sparse matrix, as XGBoost has it; otherwise it is 0
 
     @cached_property
     def names(self) -> tuple[str, ...]:
@@ -179,7 +182,8 @@ class Schema:
     def to_dict(self) -> dict[str, Any]:
         columns = list(map(_column_to_dict, self.columns))
         labels = {"labels": list(self.labels)} if self.labels else {}
-        return {"named": self.named, "columns": columns, **labels}
+        absent = {"absent_is_blank": True} if self.absent_is_blank else {}
+        return {"named": self.named, "columns": columns, **labels, **absent}
 
     @classmethod
     def from_dict(cls, data: Any) -> "Schema":
@@ -191,7 +195,7 @@ class Schema:
             type(labels) is list and all(type(x) is str for x in labels), "a label is not text"
         )
         _require(len(set(labels)) == len(labels) in (0, len(columns)), "its labels do not fit")
-        schema = cls(columns, data["named"], tuple(labels))
+        schema = cls(columns, data["named"], tuple(labels), data.get("absent_is_blank") is True)
         _require(len(set(schema.names)) == len(schema.names), "column names repeat")
         return schema
 
@@ -205,6 +209,7 @@ def _column_to_dict(column: Column) -> dict[str, Any]:
         "unit": column.unit,
         "zone": column.zone,
         "text": column.text and column.text.to_dict(),
+        "order": list(column.order),
     }
     return {**data, "levels": list(column.levels), **{k: v for k, v in optional.items() if v}}
 
@@ -229,8 +234,21 @@ def _column_from_dict(data: Any) -> Column:
     _require(text is None or (kind == "category" and not is_id), f"{where} a misplaced text model")
     zone = data.get("zone", "")
     _require(zone == "" or (kind == "datetime" and is_zone(zone)), f"{where} an unknown time zone")
+    order = data.get("order", [])
+    is_order = type(order) is list and all(type(level) is str for level in order)
+    _require(is_order and len(set(order) & set(levels)) == len(order), f"{where} a bad order")
     return Column(
-        name, kind, origin, tuple(levels), is_id, vocabulary, convention, unit, zone, text
+        name,
+        kind,
+        origin,
+        tuple(levels),
+        is_id,
+        vocabulary,
+        convention,
+        unit,
+        zone,
+        text,
+        tuple(order),
     )
 
 

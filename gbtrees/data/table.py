@@ -100,7 +100,29 @@ class SparseStore:
         return self._formats[name]
 
 
-Store = MatrixStore | ColumnStore | SparseStore
+class GappedStore:
+    """A sparse matrix of numbers in which an absent entry is a blank."""
+
+    def __init__(self, matrix: Any) -> None:
+        self._matrix = matrix.tocsr()
+
+    def block(self, rows: Rows, n_rows: int) -> np.ndarray:
+        entries = self._matrix[rows].tocoo()
+        block = np.full(entries.shape[::-1], np.nan)
+        block[entries.col, entries.row] = entries.data
+        return block
+
+    def column(self, j: int, rows: Rows) -> np.ndarray:
+        return GappedStore(self._matrix[:, [j]]).block(rows, 0)[0]
+
+    def part(self, rows: Rows) -> "GappedStore":
+        return GappedStore(self._matrix[rows])
+
+    def with_columns(self, changed: dict[int, Converted]) -> ColumnStore:
+        return ColumnStore(list(self.block(_ALL, 0))).with_columns(changed)
+
+
+Store = MatrixStore | ColumnStore | SparseStore | GappedStore
 
 
 def _joined_sparse(stores: Sequence[Any]) -> SparseStore:

@@ -21,12 +21,13 @@ class Coded:
     """``distinct[codes]``, where the code -1 is missing.
 
     ``distinct`` may have unused, repeated or missing entries. ``declared`` says that the container
-    calls the column categorical.
+    calls the column categorical, and ``ordered`` that it lists ``distinct`` from the least up.
     """
 
     codes: np.ndarray
     distinct: Any
     declared: bool = False
+    ordered: bool = False
 
     def __len__(self) -> int:
         return len(self.codes)

@@ -1,8 +1,6 @@
 """Cross-validation that keeps its models."""
 
-import copy
 import warnings
-from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Any, NamedTuple
 
@@ -12,9 +10,7 @@ from scipy import sparse
 from sklearn import config_context, model_selection
 from sklearn.base import clone, is_classifier
 from sklearn.metrics import check_scoring, log_loss
-from sklearn.pipeline import Pipeline
 from sklearn.utils import _safe_indexing
-from sklearn.utils.metaestimators import available_if
 
 from gbtrees.data.containers import split_column
 from gbtrees.data.reading import learn_table
@@ -22,59 +18,16 @@ from gbtrees.data.table import Table
 from gbtrees.data.targets import has_columns, learn_labels, read_columns, read_groups, read_weights
 from gbtrees.estimators.arguments import Given, time_column_of
 from gbtrees.estimators.base import GBTrees
+from gbtrees.estimators.fold_models import CrossFit
 from gbtrees.estimators.parameters import draw_seed
 from gbtrees.estimators.scoring import apply_scorer
+from gbtrees.estimators.wrappers import bound_to, final_step, predict_all, transforms_target
 from gbtrees.ops.buckets import Array
 from gbtrees.training.constraints import Constraints
 from gbtrees.training.copies import are_many, find_originals
 from gbtrees.training.dataset import Dataset
 from gbtrees.training.sliced import Sliced
 from gbtrees.training.time_order import forward_folds
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class CrossFit:
-    """What `gbtrees.cross_fit` returns. It predicts with the mean of the folds' models.
-
-    Attributes
-    ----------
-    oof_predictions : array shaped like `predict`'s, or for a classifier like `predict_proba`'s
-        Each row's prediction by the model that did not train on it: the mean if there are
-        several, and NaN if there is none.
-    scores : array of shape (n_folds,)
-        Higher is better, as everywhere in scikit-learn.
-    n_trees : array of shape (n_folds,)
-    models : list of the fitted models
-    classes : array of the labels, or None unless the model is a classifier
-    """
-
-    oof_predictions: Array
-    scores: Array
-    n_trees: Array
-    models: list[Any]
-    classes: Array | None
-
-    def predict(self, X: Any, *, offset: Any = None) -> Array:
-        """The mean prediction, or the labels that the mean probabilities favour."""
-        mean = self._mean(X, offset)
-        if self.classes is None:
-            return mean
-        if final_step(self.models[0])[1]._fitted.is_multilabel:
-            return (mean > 0.5).astype(np.int64)
-        return self.classes[mean.argmax(axis=1)]
-
-    @available_if(lambda self: self.classes is not None)
-    def predict_proba(self, X: Any, *, offset: Any = None) -> Array:
-        """The mean probability of each of `classes`."""
-        return self._mean(X, offset)
-
-    def _mean(self, X: Any, offset: Any) -> Array:
-        each = [_predict(_bound(model, offset), X, self.classes) for model in self.models]
-        return np.mean(each, axis=0)
-
-    def __repr__(self) -> str:
-        score = f"{self.scores.mean():.5g} ± {self.scores.std():.2g}"
-        return f"<CrossFit of {len(self.models)} folds, score {score}>"
 
 
 @config_context(enable_metadata_routing=False)  # the arguments reach the last step unrequested
@@ -88,6 +41,7 @@ def cross_fit(
     sample_weight: Any = None,
     offset: Any = None,
     scoring: Any = None,
+    trial: Any = None,
 ) -> CrossFit:
     """Fit a clone of `model` on each fold, and keep the models and out-of-fold predictions.
 
@@ -95,7 +49,7 @@ def cross_fit(
 
     Parameters
     ----------
-    model : a gbtrees estimator, or a Pipeline that ends in one
+    model : a gbtrees estimator, alone or in a Pipeline or a TransformedTargetRegressor
     X, y, sample_weight, offset : as for `fit`
     cv : int, scikit-learn splitter, or iterable of (train, test) row numbers, default=5
         An integer gives folds that are shuffled by the model's `random_state`, stratified by class
@@ -105,6 +59,8 @@ def cross_fit(
         Given to the splitter and to each `fit`. A ranker's `group_column` serves too.
     scoring : str or callable, optional
         A scikit-learn scorer. The default is the model's `score`.
+    trial : optuna.Trial, optional
+        As for `fit`. It follows the first fold, so a poor trial ends within that one.
     """
     estimator = final_step(model)[1]
     if not (scoring is None or isinstance(scoring, str) or callable(scoring)):
@@ -119,14 +75,15 @@ def cross_fit(
         elif data is not None:
             together = _groups_of_copies(data, n_folds)
     splitter = _splitter(cv, has_kinds, together is not None, estimator.random_state)
-    models, scores = [], []
+    models: list[Any] = []
+    scores = []
     totals: Any = None
     counts = np.zeros(len(rows.y))
     for train, test in splitter.split(rows.X, rows.kinds if has_kinds else rows.y, together):
-        models.append(_fit(model, rows.take(train)))
+        models.append(_fit(model, rows.take(train), None if models else trial))
         held = rows.take(test)
-        bound = _bound(models[-1], held.offset, held.groups)
-        predictions = _predict(bound, held.X, rows.classes)
+        bound = bound_to(models[-1], held.offset, held.groups)
+        predictions = predict_all(bound, held.X, rows.classes)
         weights = {} if held.sample_weight is None else {"sample_weight": held.sample_weight}
         if scoring == "neg_log_loss" and has_kinds and rows.classes is not None:
             # Its scorer needs every class in each fold.
@@ -170,20 +127,23 @@ def _read(model: Any, X: Any, y: Any, groups: Any, sample_weight: Any, offset: A
     offset = np.full(n_rows, offset) if isinstance(offset, Real) else offset
     return _Rows(
         X,
-        *_read_target(estimator, y, n_rows),
+        *_read_target(estimator, y, n_rows, transforms_target(model)),
         read_groups(groups, n_rows),
         read_weights(sample_weight, n_rows),
         None if offset is None else read_columns(offset, n_rows, "offset", allows_gaps=False),
     )
 
 
-def _read_target(estimator: GBTrees, y: Any, n_rows: int) -> tuple[Any, Array, Any]:
+def _read_target(
+    estimator: GBTrees, y: Any, n_rows: int, is_transformed: bool
+) -> tuple[Any, Array, Any]:
     """The classes, `y` as an array that `fit` and scorers take, and what to stratify by."""
     if is_classifier(estimator) and not has_columns(y):
         classes, codes = learn_labels(y, n_rows)
         return classes, classes[codes], codes
     target, values = estimator._read_target(y, n_rows, None, None, None)
-    target.loss.check(values, "y")  # while an error can still name the row
+    if not is_transformed:
+        target.loss.check(values, "y")  # while an error can still name the row
     y = target.as_given(values)
     return target.classes, y, y["event"] if y.dtype.names else None
 
@@ -218,39 +178,13 @@ def _groups_of_copies(data: Sliced, n_folds: int) -> Array | None:
     return originals
 
 
-def _fit(model: Any, rows: _Rows) -> Any:
+def _fit(model: Any, rows: _Rows, trial: Any) -> Any:
     prefix = final_step(model)[0]
-    per_row = {name: getattr(rows, name) for name in ("groups", "sample_weight", "offset")}
+    per_row = {name: getattr(rows, name) for name in ("groups", "sample_weight", "offset")} | {
+        "trial": trial
+    }
     given = {prefix + name: values for name, values in per_row.items() if values is not None}
     return clone(model).fit(rows.X, rows.y, **given)
-
-
-def _bound(model: Any, offset: Any, groups: Array | None = None) -> Any:
-    """A stand-in for `model` that knows its rows' offsets and groups, as scorers pass neither."""
-    bound = copy.copy(model)
-    if isinstance(model, Pipeline):
-        *others, (name, last) = model.steps
-        bound.steps = [*others, (name, _bound(last, offset, groups))]
-        return bound
-    if offset is not None:
-        bound._raw = lambda X, fitted, _=None: model._raw(X, fitted, offset)
-        bound._require_offset = lambda _: None
-    if groups is not None:
-        bound._with_groups = lambda given: given._replace(groups=groups)
-    return bound
-
-
-def final_step(model: Any) -> tuple[str, GBTrees]:
-    """The gbtrees estimator, and the prefix by which arguments reach it."""
-    if isinstance(model, Pipeline):
-        name, last = model.steps[-1]
-        prefix, estimator = final_step(last)
-        return f"{name}__{prefix}", estimator
-    if not isinstance(model, GBTrees):
-        raise TypeError(
-            f"model must be a gbtrees estimator or a Pipeline that ends in one, not {model!r}."
-        )
-    return "", model
 
 
 def _splitter(cv: Any, has_kinds: bool, has_groups: bool, random_state: Any) -> Any:
@@ -261,13 +195,3 @@ def _splitter(cv: Any, has_kinds: bool, has_groups: bool, random_state: Any) -> 
     return getattr(model_selection, name)(
         n_splits, shuffle=True, random_state=draw_seed(random_state)
     )
-
-
-def _predict(model: Any, X: Any, classes: Array | None) -> Array:
-    """Predictions, or a probability for each of `classes`: 0 for one that the fold lacked."""
-    if classes is None:
-        return model.predict(X)
-    known = model.predict_proba(X)
-    probabilities = np.zeros((len(known), len(classes)))
-    probabilities[:, classes.searchsorted(model.classes_)] = known
-    return probabilities

@@ -1,6 +1,6 @@
 """The methods that explain and draw a fitted model. docs/explain.md describes them in full."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, Literal
 
@@ -8,12 +8,17 @@ import pandas as pd
 from sklearn import get_config
 from sklearn.utils import estimator_html_repr
 
+from gbtrees.data.accepts import check, one_of
 from gbtrees.estimators.subjects import subject_of
 from gbtrees.explain.attribution import shap_values
+from gbtrees.explain.drift import drift
 from gbtrees.explain.importances import importances
 from gbtrees.explain.plots import attributions, checks, effects, overview
 from gbtrees.explain.plots.canvas import Axes
 from gbtrees.explain.plots.tree import plot_tree
+from gbtrees.explain.report.page import Report, report
+from gbtrees.explain.shap_explainer import ShapExplainer
+from gbtrees.explain.terms import linear_terms
 from gbtrees.explain.trees import trees_frame
 from gbtrees.explain.values import ShapValues
 from gbtrees.explain.view import model_html
@@ -21,16 +26,38 @@ from gbtrees.explain.words import shap_words
 from gbtrees.ops.buckets import Array
 
 Importance = Literal["gain", "split", "shap"]
+Units = Literal["raw", "probability"]
 
 
 class Explaining:
-    def shap_values(self, X: Any, *, offset: Any = None) -> ShapValues:
-        """How much each column of `X` adds to each row's raw prediction, by TreeSHAP.
+    def shap_values(
+        self, X: Any, *, background: Any = None, output: Units = "raw", offset: Any = None
+    ) -> ShapValues:
+        """How much each column of `X` adds to each row's prediction, by TreeSHAP.
 
-        ``result.base_values + result.values.sum(axis=1)`` is the prediction before any link: a
-        classifier's `decision_function`, or the logarithm of `predict` under a log link.
+        ``result.base_values + result.values.sum(axis=1)`` is the prediction.
+
+        Parameters
+        ----------
+        X : rows, as for `predict`
+        background : rows, optional
+            Explain how each row differs from these, instead of from the training rows. The time
+            grows with their number, and about 100 are enough.
+        output : {"raw", "probability"}, default="raw"
+            "raw" is the prediction before any link: a classifier's `decision_function`, or the
+            logarithm of `predict` under a log link. For two classes, "probability" is the second's.
+        offset : as for `predict`
         """
-        return shap_values(subject_of(self), X, offset)
+        return shap_values(subject_of(self), X, offset, background=background, output=output)
+
+    def shap_explainer(self, background: Any = None, *, output: Units = "raw") -> ShapExplainer:
+        """An object that is called and used like a ``shap.TreeExplainer``, for shap's own plots.
+
+        The arguments are as for `shap_values`.
+        """
+        return ShapExplainer(
+            subject_of(self), background, check("output", output, one_of("raw", "probability"))
+        )
 
     def shap_interaction_values(self, X: Any, *, offset: Any = None) -> ShapValues:
         """`shap_values`, split into a symmetric matrix for each row: main effects and pairs."""
@@ -62,6 +89,45 @@ class Explaining:
         The raw prediction is ``frame.attrs["base"]`` plus the value of one leaf of each tree.
         """
         return trees_frame(subject_of(self), tree)
+
+    def linear_terms(self) -> pd.DataFrame:
+        """The terms of the linear scores that the trees split on. It is empty if there are none.
+
+        A score is the sum of one "term" for each "feature" and "part" of it: that of the first line
+        whose "up_to" the row's value does not pass, or whose "levels" hold the row's level.
+        """
+        return linear_terms(subject_of(self).model)
+
+    def report(
+        self,
+        X: Any,
+        y: Any = None,
+        *,
+        sample_weight: Any = None,
+        groups: Any = None,
+        offset: Any = None,
+    ) -> Report:
+        """One self-contained HTML page about the model and some rows, for a reviewer.
+
+        It shows how each column was read, importances, effects and drift. With `y` it adds scores
+        and their uncertainty, calibration and the weakest segments, so give it rows that the model
+        was not trained on. The other arguments are as for `fit`.
+
+        Returns
+        -------
+        An object with ``save(path)`` and the page's text as ``html``. A notebook shows it.
+        """
+        return report(subject_of(self), X, y, sample_weight, groups, offset)
+
+    def drift(self, X: Any, *, reference: Any = None) -> pd.DataFrame:
+        """How far each column of `X` is from the rows of `fit`, or from the rows `reference`.
+
+        Returns
+        -------
+        A frame with a row for each column, sorted by "weighted_drift". That is "importance" times
+        "drift", the population stability index: under 0.1 is little, and over 0.25 is much.
+        """
+        return drift(subject_of(self), X, reference)
 
     def plot_learning_curve(self, *, ax: Axes = None) -> Axes:
         """Draw `history_`, and the round at which early stopping cut the model off."""
@@ -101,10 +167,16 @@ class Explaining:
         )
 
     def plot_effect(
-        self, X: Any, column: str | int, *, output: Any = None, ax: Axes = None
+        self,
+        X: Any,
+        column: str | int | Sequence[str | int],
+        *,
+        output: Any = None,
+        ax: Axes = None,
     ) -> Axes:
         """Draw the partial dependence of the prediction on a column of any kind, over `X`.
 
+        A pair of columns gives a heat map.
         `output` names a class, a quantile or a target's position, here and in the other plots.
         """
         return effects.plot_effect(subject_of(self).showing(output), X, column, ax)
@@ -120,13 +192,16 @@ class Explaining:
         X: Any,
         y: Any,
         *,
+        sample_weight: Any = None,
         output: Any = None,
         offset: Any = None,
         n_bins: int = 10,
         ax: Axes = None,
     ) -> Axes:
         """Draw the observed mean against the predicted one, in bins of the prediction."""
-        return checks.plot_calibration(subject_of(self).showing(output), X, y, offset, n_bins, ax)
+        return checks.plot_calibration(
+            subject_of(self).showing(output), X, y, sample_weight, offset, n_bins, ax
+        )
 
     def plot_residuals(
         self, X: Any, y: Any, *, output: Any = None, offset: Any = None, ax: Axes = None

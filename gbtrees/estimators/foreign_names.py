@@ -18,14 +18,15 @@ THEIR_NAMES = {
     "learning_rate": "eta shrinkage_rate",
     "max_depth": "depth",
     "max_leaf_nodes": "num_leaves max_leaves",
-    "min_samples_leaf": "min_child_samples min_data_in_leaf min_child_weight "
-    "min_sum_hessian_in_leaf",
+    "min_samples_leaf": "min_child_samples min_data_in_leaf",
+    "min_child_weight": "min_sum_hessian_in_leaf",
+    "min_split_gain": "gamma min_split_loss min_gain_to_split",
     "l1_regularization": "reg_alpha lambda_l1",
     "l2_regularization": "reg_lambda lambda lambda_l2 l2_leaf_reg",
     "leaf_update": "leaf_estimation_method max_delta_step",
     "subsample": "bagging_fraction",
-    "max_features": "colsample_bytree colsample_bylevel colsample_bynode feature_fraction "
-    "feature_fraction_bynode rsm",
+    "max_features": "colsample_bylevel colsample_bynode feature_fraction_bynode rsm",
+    "colsample_bytree": "feature_fraction",
     "max_bins": "max_bin border_count",
     "monotonic_cst": "monotone_constraints",
     "interaction_cst": "interaction_constraints",
@@ -41,6 +42,7 @@ THEIR_NAMES = {
     "checkpoint_dir": "save_snapshot snapshot_file",
     "verbose": "verbosity silent logging_level",
     "ndcg_at": "eval_at ndcg_eval_at",
+    "gain": "label_gain ndcg_exp_gain",
     "X_val and y_val": "eval_set valid_sets evals eval_X eval_y",
     "sample_weight_val": "eval_sample_weight sample_weight_eval_set",
     "groups": "group qid group_id",
@@ -52,19 +54,15 @@ THEIR_NAMES = {
 # Where the same value under our name would mean something else.
 _CAVEATS = {
     "group eval_group": "It takes each row's query id, not the sizes of the queries.",
-    "min_child_weight min_sum_hessian_in_leaf": "It counts rows, not Hessians.",
     "scale_pos_weight": "It takes a dict from label to weight.",
     "is_unbalance auto_class_weights": 'Set it to "balanced".',
     "init_model xgb_model": "Set it on the fitted model, and raise n_estimators to the new total.",
-    "colsample_bytree feature_fraction": "Features are drawn for each node, not for each tree.",
     "early_stopping_rounds early_stopping_round od_wait": "It does not turn early_stopping on.",
     "max_delta_step": 'Its default, "adagrad", bounds each step.',
     "num_parallel_tree": "Each member is boosted on its own.",
 }
 NO_COUNTERPART = {
-    "gamma min_split_loss min_split_gain min_gain_to_split": (
-        "Restrain the trees with min_samples_leaf or l2_regularization."
-    ),
+    "random_strength": 'The "auto" preset adds its own noise to the gains, and plain adds none.',
     "tree_method": "Splits are always found on histograms.",
     "booster boosting boosting_type": "There is no DART, ordered or linear boosting.",
     "subsample_freq bagging_freq bootstrap_type": "subsample draws rows anew in every round.",
@@ -91,7 +89,8 @@ def translation(name: str) -> str | None:
         place = "an argument of fit" if ours.startswith(_OF_FIT) else "a parameter of the model"
         place = "a method" if ours == "set_callbacks" else place
         use = f"use {ours} ({place}). {_by_name(_CAVEATS).get(name, '')}".rstrip()
-        return f"{name!r} is another library's name. In gbtrees, {use}"
+        whole = " gbtrees.import_params translates a whole dict." * place.endswith("model")
+        return f"{name!r} is another library's name. In gbtrees, {use}{whole}"
     if instead := _by_name(NO_COUNTERPART).get(name):
         return f"{name!r} is another library's name, with no counterpart in gbtrees. {instead}"
     return None

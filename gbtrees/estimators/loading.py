@@ -5,27 +5,46 @@ from pathlib import Path
 from typing import Any
 
 from gbtrees.estimators.classifier import GBTreesClassifier
+from gbtrees.estimators.fold_models import KIND, CrossFit, read_cross_fit
 from gbtrees.estimators.ranker import GBTreesRanker
 from gbtrees.estimators.regressor import GBTreesRegressor
-from gbtrees.estimators.state import from_file
+from gbtrees.estimators.state import Stored, blaming, from_file, from_parts
 from gbtrees.estimators.survival import GBTreesSurvival
+from gbtrees.model import container
 
-_CLASSES = {
+ESTIMATORS: dict[str, Any] = {
     cls._KIND: cls for cls in (GBTreesClassifier, GBTreesRegressor, GBTreesRanker, GBTreesSurvival)
 }
 
 
 def load(path: str | os.PathLike[str]) -> Any:
-    """The fitted estimator that `save` wrote to `path`.
+    """The fitted estimator, or the result of `cross_fit`, that `save` wrote to `path`.
 
     The file is checked in full and no code in it is run. One that is truncated, damaged, of
     another kind or from a newer release raises ValueError. Its `cluster` and `checkpoint_dir` are
     None, since a file does not choose where to connect or write.
     """
     name = repr(os.fspath(path))
-    with Path(path).open("rb") as file:
-        kind, arguments, fitted = from_file(file, name)[:3]
-    cls = _CLASSES.get(kind)
+    with Path(path).open("rb") as file, blaming(name):
+        header, arrays = container.unpack(file)
+        if header["estimator"] == KIND:
+            return read_cross_fit(
+                header, arrays, lambda one: _estimator(from_file(one, "a fold"), "a fold")
+            )
+        stored = from_parts(header, arrays)
+    return _estimator(stored, name)
+
+
+def load_estimator(path: str) -> Any:
+    """As `load`, for callers that need a single model."""
+    if isinstance(model := load(path), CrossFit):
+        raise ValueError(f"{path!r} holds the result of cross_fit. Save one of its models instead.")
+    return model
+
+
+def _estimator(stored: Stored, name: str) -> Any:
+    kind, arguments, fitted = stored[:3]
+    cls = ESTIMATORS.get(kind)
     if cls is None:
         unknown = {kind}
     else:

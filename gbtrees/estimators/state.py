@@ -81,9 +81,13 @@ def to_bytes(stored: Stored) -> bytes:
 def from_file(file: BinaryIO, name: str) -> Stored:
     """Raises ValueError, calling the file `name`, unless it holds a sound model."""
     with blaming(name):
-        header, arrays = container.unpack(file)
-        migrate(header, arrays)
-        return _read(header, arrays)
+        return from_parts(*container.unpack(file))
+
+
+def from_parts(header: dict[str, Any], arrays: dict[str, Array]) -> Stored:
+    """Return what a container held, of any version."""
+    migrate(header, arrays)
+    return _read(header, arrays)
 
 
 @contextmanager

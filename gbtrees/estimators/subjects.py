@@ -20,13 +20,17 @@ def subject_of(estimator: Any) -> Subject:
         name=type(estimator).__name__,
         task=task._replace(target_names=fitted.target_names),
         model=model,
-        parameters=dict(fitted.settings) | vars(fitted.fit.parameters),
+        parameters=dict(fitted.settings)
+        | vars(fitted.fit.parameters)
+        | ({"ndcg_at": estimator.ndcg_at} if hasattr(estimator, "ndcg_at") else {}),
         history=estimator.history_,
         read=lambda X: estimator._read(in_memory(X), fitted),
         read_offsets=partial(offsets_of, n_logits=n_logits, output=fitted.output),
         check_scored=lambda X, y, offset: estimator._check_scored(Given(X, y, offset=offset)),
         group_position=int(group_column) if isinstance(group_column, int | np.integer) else None,
         count_threads=estimator._count_threads,
+        profile=fitted.fit.profile,
+        read_groups=lambda X, groups: estimator._with_groups(Given(X, None, groups=groups)).groups,
     )
 
 

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from gbtrees.data.accepts import check, one_of
 from gbtrees.data.cells import level_text
 from gbtrees.data.containers import open_container
 from gbtrees.data.matching import match_columns
@@ -14,7 +15,9 @@ from gbtrees.data.row_order import require_same_order
 from gbtrees.data.schema import UNSEEN
 from gbtrees.data.table import Table
 from gbtrees.explain.explainer import explainer_of
+from gbtrees.explain.probabilities import probabilities, rescaled
 from gbtrees.explain.subject import Subject
+from gbtrees.explain.tasks import PROBABILITY
 from gbtrees.explain.values import ABSENT, KeptRows, ShapValues
 from gbtrees.ops.buckets import Array
 
@@ -28,25 +31,68 @@ class _Layout(NamedTuple):
 
 
 def shap_values(
-    subject: Subject, X: Any, offset: Any, with_interactions: bool = False, pick: Pick = np.arange
+    subject: Subject,
+    X: Any,
+    offset: Any,
+    with_interactions: bool = False,
+    pick: Pick = np.arange,
+    background: Any = None,
+    output: str = "raw",
 ) -> ShapValues:
     """Of the rows of `X` that `pick` takes."""
     require_same_order(X=X, offset=offset)
+    is_scaled = check("output", output, one_of("raw", PROBABILITY)) == PROBABILITY
+    if is_scaled and subject.task.output not in ("sigmoid", "softmax", "share"):
+        raise ValueError(
+            f'output="probability" needs a model that predicts one, not loss={subject.task.loss!r}.'
+        )
     table, layout = subject.read(X), _layout_of(subject, X)
     rows, offsets = np.asarray(pick(table.n_rows)), subject.read_offsets(offset, table.n_rows)
     table = table if len(rows) == table.n_rows else table.take(rows)
     explainer, n_outputs = explainer_of(subject.model), len(subject.outputs)
-    base = np.tile(explainer.base_values, (len(rows), 1))
-    base += 0 if offsets is None else offsets[rows]
+    base = np.zeros((len(rows), n_outputs)) + (0 if offsets is None else offsets[rows])
     values = np.zeros((len(rows), *[len(layout.names)] * (1 + with_interactions), n_outputs))
     explain = explainer.interactions if with_interactions else explainer.values
-    explain(table, layout.places, values, subject.count_threads)
+    if background is not None:
+        base = _against(subject, table, background, base, layout.places, values, is_scaled)
+    else:
+        explain(table, layout.places, values, subject.count_threads)
+        base += explainer.base_values
+        if is_scaled:
+            is_softmax = subject.task.picks_one_class
+            values, base = rescaled(values, base, is_softmax), probabilities(base, is_softmax)
     if subject.task.output == "sorted":
         _uncross(values, base)
     kept = _keep_rows(table, layout, rows, X.index[rows] if isinstance(X, pd.DataFrame) else None)
     if n_outputs == 1 and subject.task.output != "sorted":  # as in `predict`
-        return ShapValues(values[..., 0], base[:, 0], layout.names, None, kept)
-    return ShapValues(values, base, layout.names, list(subject.outputs), kept)
+        return ShapValues(values[..., 0], base[:, 0], layout.names, None, kept, output)
+    return ShapValues(values, base, layout.names, list(subject.outputs), kept, output)
+
+
+def _against(
+    subject: Subject,
+    table: Table,
+    background: Any,
+    offsets: Array,
+    places: Array,
+    values: Array,
+    is_scaled: bool,
+) -> Array:
+    """Write the `values`, and return the base values. A row keeps its offset in every contrast."""
+    try:
+        others, model = subject.read(background), subject.model
+    except ValueError as error:
+        raise ValueError(f"In background: {error}") from error
+    raw = model.link.raw(model.predictor.logits(others, subject.count_threads()))
+    is_softmax = subject.task.picks_one_class
+
+    def convert(found: Array, rows: slice, i: int) -> Array:
+        return rescaled(found, raw[i] + offsets[rows], is_softmax) if is_scaled else found
+
+    explainer_of(model).against(table, others, places, values, subject.count_threads, convert)
+    if not is_scaled:
+        return np.asarray(offsets + raw.mean(axis=0))
+    return np.asarray(sum(probabilities(one + offsets, is_softmax) for one in raw) / len(raw))
 
 
 def _uncross(values: Array, base: Array) -> None:

@@ -13,6 +13,7 @@ from gbtrees.explain.origins import buckets_of, codes_of, edges_of
 from gbtrees.explain.units import MISSING_TEXT, decode, number_text, value_text
 from gbtrees.ops import features as kinds
 from gbtrees.ops.buckets import Array
+from gbtrees.ops.ensemble import FEATURE, HIGH, LOW, left_buckets
 
 _SIGNS = {kinds.DIFFERENCE: "-", kinds.PRODUCT: "*", kinds.RATIO: "/"}
 _PARTS = {
@@ -42,12 +43,14 @@ class Conditions:
         self._levels: dict[int, tuple[Array, Array]] = {}
         self._shares = features.source_shares()
 
-    def describe(self, feature: int, low: int, high: int) -> Condition:
-        """The split that sends the buckets from `low` to `high` left."""
-        name, edges = self._name(feature), edges_of(self._features, feature)
+    def describe(self, split: Array) -> Condition:
+        """The condition of one node."""
+        feature, low, high = split[[FEATURE, LOW, HIGH]].tolist()
+        name, edges = self.name(feature), edges_of(self._features, feature)
         kind = self._features.definitions[feature, 0]
-        if kind in (kinds.INDICATOR, kinds.LOOKUP):
-            return self._of_levels(name, feature, low, high)
+        if kind in (kinds.INDICATOR, kinds.LOOKUP, *kinds.BY_LEVEL):
+            condition = self._of_levels(name, feature, left_buckets(split[None])[0])
+            return self._in_order(condition, feature) if kind == kinds.RANK else condition
         if not 0 < high <= len(edges):
             text = f"{name} is {'not ' * low}{MISSING_TEXT}"
             return Condition(name, None, None, not low, None, text)
@@ -57,6 +60,22 @@ class Conditions:
             return Condition(name, threshold, None, missing_left, None, f"not {name}")
         return Condition(name, threshold, None, missing_left, None, f"{name} ≤ {text}")
 
+    def buckets(self, feature: int) -> dict[int, tuple[Any, tuple[Any, ...] | None]]:
+        """Return the greatest value of each bucket, or its levels. A blank is the level None."""
+        if self._features.definitions[feature, 0] in (
+            kinds.INDICATOR,
+            kinds.LOOKUP,
+            *kinds.BY_LEVEL,
+        ):
+            levels, buckets = self._bucket_levels(feature)
+            return {
+                b: (None, tuple(levels[buckets[:-1] == b])) for b in np.unique(buckets).tolist()
+            }
+        ends = [
+            self._threshold(feature, edge)[0] for edge in edges_of(self._features, feature).tolist()
+        ]
+        return {0: (None, (None,))} | {b: (end, None) for b, end in enumerate([*ends, np.inf], 1)}
+
     def _is_flag(self, feature: int) -> bool:
         kind, j, place = self._features.definitions[feature].tolist()
         schema = self._features.schema
@@ -64,7 +83,7 @@ class Conditions:
             kind == kinds.TEXT and place in schema.text_places[j][len(schema.texts[j].weights) : -2]
         )
 
-    def _name(self, feature: int) -> str:
+    def name(self, feature: int) -> str:
         kind, first, second = self._features.definitions[feature].tolist()
         if kind == kinds.LOOKUP:
             names = [self._columns[j].name for j in self._features.encoders[first].columns]
@@ -105,11 +124,19 @@ class Conditions:
             return whole, str(whole)
         return edge, _edge_text(edge, edges_of(self._features, feature))
 
-    def _of_levels(self, name: str, feature: int, low: int, high: int) -> Condition:
+    def _in_order(self, condition: Condition, feature: int) -> Condition:
+        left = set(condition.levels or ())
+        order = [
+            x for x in self._columns[self._features.definitions[feature, 1]].order if x in left
+        ]
+        text = f"{condition.feature} ≤ {order[-1]}" if order else condition.condition
+        return condition._replace(condition=text)
+
+    def _of_levels(self, name: str, feature: int, goes_left: Array) -> Condition:
         if feature not in self._levels:
             self._levels[feature] = self._bucket_levels(feature)
         levels, buckets = self._levels[feature]
-        is_left = (low <= buckets) & (buckets <= high)
+        is_left = goes_left[buckets]
         left, right = levels[is_left[:-1]], levels[~is_left[:-1]]
         # Unseen levels go with the side that is not listed, unless that list is far the longer.
         listed, other = (right, left) if is_left[-1] else (left, right)
@@ -126,6 +153,11 @@ class Conditions:
             values = np.append(np.arange(-1, len(levels) - 1) == second, np.nan)
             values[0] = 1.0 if second < 0 else np.nan
             return levels, buckets_of(self._features, feature, values)
+        if kind in kinds.BY_LEVEL:
+            values = np.roll(self._features.level_tables[second], -1)
+            return np.array([None, *self._columns[first].levels], object), buckets_of(
+                self._features, feature, values
+            )
         encoder = self._features.encoders[first]
         parts = [
             np.array([None, *self._columns[j].levels], object)[codes + 1]

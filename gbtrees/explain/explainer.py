@@ -10,6 +10,7 @@ import numpy as np
 from gbtrees.data.bucketizer import Bucketizer
 from gbtrees.data.schema import UNSEEN
 from gbtrees.data.table import Table
+from gbtrees.explain.contrasts import Contrasts
 from gbtrees.explain.origins import Sources, sources_of
 from gbtrees.explain.paths import flow_of, lone_effects, paths_of
 from gbtrees.explain.sharing import Handover, plan_handovers
@@ -21,6 +22,8 @@ from gbtrees.ops.threads import parallel_map, slices
 
 Result = TypeVar("Result")
 Threads = Callable[[], int]  # counting them takes as long as a small model's one row
+Transfer = tuple[int, Array, Array, Array]
+Conversion = Callable[[Array, slice, int], Array]  # of the values of some rows against one other
 
 _CHUNK_VALUES = 1 << 20
 _CHUNK_WORK = 1 << 27  # rows times leaf values: a second or so, which is how long Ctrl-C waits
@@ -52,7 +55,11 @@ class Explainer:
         self._players = {player: i for i, player in enumerate(players)}
         self._columns = np.array([player[0] for player in players if len(player) == 1], np.int64)
         owners = np.array([self._players.get(player, 0) for player in sources], np.int64)
-        self._shap = TreeShap(trees, paths_of(trees, flow, self._places, owners), len(players))
+        paths = paths_of(trees, flow, self._places, owners)
+        self._shap = TreeShap(trees, paths, len(players))
+        self._contrasts = Contrasts(
+            trees, self._places, owners, len(players), int(paths.n_players.max())
+        )
 
     def values(self, table: Table, places: Array, out: Array, threads: Threads) -> None:
         """Write to zeros, ``out[row, places[column], logit]``."""
@@ -74,6 +81,45 @@ class Explainer:
                 out[rows, places[j], places[j]] += effects
 
         self._map(explain, table, len(self._players) ** 2, threads)
+
+    def against(
+        self,
+        table: Table,
+        background: Table,
+        places: Array,
+        out: Array,
+        threads: Threads,
+        convert: Conversion,
+    ) -> None:
+        """As `values`, but the mean of those against each row of `background`."""
+        theirs, their_owns, their_trends = self._prepared(background, slice(0, background.n_rows))
+
+        def explain(rows: slice) -> None:
+            buckets, owns, trends = self._prepared(table, rows)
+            columns = np.union1d(self._columns, list(trends)).astype(np.int64)
+            total = np.zeros((len(buckets), len(columns), out.shape[-1]))
+            for i, reference in enumerate(theirs):
+                values = self._contrasts.values(buckets, reference)
+                for (giver, takers, shares, own), their in zip(owns, their_owns, strict=True):
+                    _hand_over(values, giver, takers, shares, own - their[3][i])
+                found = np.zeros_like(total)
+                found[:, columns.searchsorted(self._columns)] = (
+                    values[:, : len(self._columns)] * self._scale
+                )
+                for j, effects in trends.items():
+                    found[:, columns.searchsorted(j)] += effects - their_trends[j][i]
+                total += convert(found, rows, i)
+            out[rows, places[columns]] = total / len(theirs)
+
+        self._map(explain, table, len(self._players), threads)
+
+    def _prepared(
+        self, table: Table, rows: slice
+    ) -> tuple[Array, list[Transfer], dict[int, Array]]:
+        block = table.block(rows)
+        buckets = self._buckets(block)
+        by_row = np.ascontiguousarray(buckets.T[: block.shape[1]])
+        return by_row, list(self._transfers(block, buckets)), self._trend_effects(table, rows)
 
     def mean_sizes(self, table: Table, threads: Threads) -> Array:
         """Each column's mean absolute value over the rows and the logits. No value is kept."""
@@ -117,9 +163,8 @@ class Explainer:
     def _values(self, block: Array) -> Array:
         buckets = self._buckets(block)
         values = self._shap.values(buckets)[: block.shape[1]]
-        for giver, takers, shares, owns in self._transfers(block, buckets):
-            rest = values[:, giver] - owns.sum(axis=1)
-            values[:, takers] += owns + shares[:, None] * rest[:, None]
+        for transfer in self._transfers(block, buckets):
+            _hand_over(values, *transfer)
         return values[:, : len(self._columns)] * self._scale
 
     def _interactions(self, block: Array) -> Array:
@@ -142,7 +187,7 @@ class Explainer:
         self._bucketizer.fill(block, buckets, 0)
         return buckets
 
-    def _transfers(self, block: Array, buckets: Array) -> Iterator[tuple[int, Array, Array, Array]]:
+    def _transfers(self, block: Array, buckets: Array) -> Iterator[Transfer]:
         """Each giver, its takers, their shares, and their own effects ``[row, taker, logit]``."""
         for handover in self._handovers:
             shares = handover.shares()
@@ -161,6 +206,11 @@ class Explainer:
                 cells = buckets[self._places[own.source]]
             owns[:, takers.index(own.taker)] += own.table[cells]
         return owns
+
+
+def _hand_over(values: Array, giver: int, takers: Array, shares: Array, owns: Array) -> None:
+    rest = values[:, giver] - owns.sum(axis=1)
+    values[:, takers] += owns + shares[:, None] * rest[:, None]
 
 
 def _among(shares: Array) -> Array:

@@ -10,12 +10,13 @@ import numpy as np
 
 from gbtrees.ops.buckets import Array
 from gbtrees.ops.compiler import kernel, piece
-from gbtrees.ops.ensemble import FEATURE, HIGH, LEFT, LOW, Trees, parents_of
+from gbtrees.ops.ensemble import FEATURE, HIGH, LEFT, LOW, SET, Trees, parents_of
 
 EDGE = np.dtype(
     [
         ("fraction", np.float64),  # of the parent's training rows
         ("node", np.uint64),  # the child, counted over all trees
+        ("parent", np.uint64),
         ("feature", np.uint32),  # its place among the buckets
         ("player", np.uint32),
         ("level", np.uint32),  # the child's depth
@@ -23,6 +24,7 @@ EDGE = np.dtype(
         ("slot", np.uint32),  # the right turns on the way here, this one included
         ("low", np.uint8),
         ("span", np.uint8),
+        ("has_set", np.bool_),  # its range is then 0 to 0, for a test that gives 0 or 1
         ("is_left", np.bool_),
         ("is_leaf", np.bool_),
     ],
@@ -89,6 +91,10 @@ def _fill_paths(
             edge.node, edge.fraction, edge.level = node, flow.fractions[node], level
             edge.feature, edge.player = places[split[FEATURE]], players[split[FEATURE]]
             edge.low, edge.span = split[LOW], split[HIGH] - split[LOW]
+            edge.parent = flow.parents[node]
+            for word in range(SET, len(split)):
+                if split[word]:
+                    edge.has_set, edge.low, edge.span = True, 0, 0
             edge.is_left, edge.is_leaf = node == root + split[LEFT], trees.nodes[node, LEFT] < 0
             edge.slot = level - n_waiting
             for above in range(1, level):
@@ -102,7 +108,7 @@ def _fill_paths(
 def lone_effects(trees: Trees, flow: Flow, features: Array) -> tuple[Array, Array]:
     """The mean logits of the trees, and how far each of `features` moves them on its own.
 
-    The second is ``[len(features), bucket, logit]``. `features` ascend.
+    The second is ``[len(features), bucket, logit]``. `features` ascend, and no set tests them.
     """
     n_logits, tested = trees.values.shape[1], trees.nodes[:, FEATURE]
     slots = np.where(np.isin(tested, features), np.searchsorted(features, tested), -1)

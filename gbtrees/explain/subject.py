@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from gbtrees.data.profile import Profile
 from gbtrees.data.schema import Schema
 from gbtrees.data.table import Table
 from gbtrees.explain.tasks import Task
@@ -28,6 +29,8 @@ class Subject:
     check_scored: Callable[[Any, Any, Any], None]  # X, y and offset, before they are compared
     group_position: int | None  # of a column that X may have besides the model's
     count_threads: Callable[[], int]
+    profile: Profile | None
+    read_groups: Callable[[Any, Any], Any]  # from X and the argument, since X may hold them
     chosen: int | None = None  # the place among `outputs` of the one that the user named
 
     @property

@@ -58,6 +58,11 @@ class Task(NamedTuple):
         return _METRICS.get(self.loss, f"{self.loss} loss")
 
     @property
+    def estimates_y(self) -> bool:
+        """Whether a row's prediction can be compared with its target."""
+        return self.loss not in _INDIRECT
+
+    @property
     def has_link(self) -> bool:
         return self.raw_name != self.predicted_name
 
@@ -80,7 +85,7 @@ class Task(NamedTuple):
     def observe(self, y: Any, n_rows: int) -> Array:
         """`y` as what `respond` estimates, ``[row, output]``."""
         n_outputs = len(self.outputs)
-        if self.loss in _INDIRECT:
+        if not self.estimates_y:
             raise ValueError(
                 f"This plot compares predictions with y, which the {self.predicted_name} of "
                 f"loss={self.loss!r} does not estimate row by row. Use score(X, y)."

@@ -9,7 +9,7 @@ from gbtrees.explain.conditions import Condition, Conditions
 from gbtrees.explain.subject import Subject, check_position
 from gbtrees.model.model import Model
 from gbtrees.ops.buckets import Array
-from gbtrees.ops.ensemble import FEATURE, HIGH, LEFT, LOW, RIGHT, parents_of
+from gbtrees.ops.ensemble import LEFT, RIGHT, parents_of
 
 
 def trees_frame(subject: Subject, tree: Any = None) -> pd.DataFrame:
@@ -56,11 +56,12 @@ def _depths(parents: Array, nodes: Array) -> Array:
 
 def _conditions(model: Model, nodes: Array, is_leaf: Array) -> dict[str, Any]:
     """Each distinct split is described once."""
-    splits = model.trees.nodes[nodes[~is_leaf]].astype(np.int64)
-    keys = splits[:, FEATURE] << 16 | splits[:, LOW] << 8 | splits[:, HIGH]
-    keys, inverse = np.unique(keys, return_inverse=True)
+    splits = model.trees.nodes[nodes[~is_leaf]]
+    splits[:, [LEFT, RIGHT]] = 0
+    keys = splits.view(f"V{splits.itemsize * splits.shape[1]}")[:, 0]
+    keys, firsts, inverse = np.unique(keys, return_index=True, return_inverse=True)
     conditions = Conditions(model.features)
-    described = [conditions.describe(k >> 16, k >> 8 & 255, k & 255) for k in keys.tolist()]
+    described = [conditions.describe(split) for split in splits[firsts]]
     places = np.full(len(nodes), len(keys))
     places[~is_leaf] = inverse
     fields = zip(*described, [None] * len(Condition._fields), strict=True)

@@ -22,8 +22,8 @@ import numpy as np
 from gbtrees.explain.paths import Paths
 from gbtrees.ops.buckets import Array
 from gbtrees.ops.compiler import kernel, piece
-from gbtrees.ops.ensemble import Trees
-from gbtrees.ops.machine import aligned_zeros
+from gbtrees.ops.ensemble import Trees, goes_left
+from gbtrees.ops.machine import aligned_zeros, stack_array
 from gbtrees.ops.simd import load, splat, store, where
 
 LANES = 16  # rows in a batch
@@ -108,8 +108,8 @@ def _gauss_legendre(n_points: int) -> tuple[Array, Array]:
 def _descend(edge: Any, tested: Any, rules: Rules, n_points: int, trail: _Trail) -> None:
     """Step down `edge`, whose feature has the buckets `tested`."""
     level, earlier, none = edge.level, edge.earlier, splat(0.0, LANES)
-    before, goes_left = load(trail.passed, earlier * LANES, LANES), tested - edge.low <= edge.span
-    now = where(goes_left, before, none) if edge.is_left else where(goes_left, none, before)
+    before, is_left = load(trail.passed, earlier * LANES, LANES), tested - edge.low <= edge.span
+    now = where(is_left, before, none) if edge.is_left else where(is_left, none, before)
     old_share = trail.shares[earlier]
     share = old_share * edge.fraction
     store(trail.passed, level * LANES, now)
@@ -186,6 +186,7 @@ def _explain(
     pairs: Array,
 ) -> None:
     """Add to ``values[batch, player, logit, lane]``, and to `pairs` unless it is empty."""
+    sides = stack_array(LANES, np.uint8)
     for tree in range(len(trees.weights)):
         edges = paths.edges[paths.edge_starts[tree] : paths.edge_starts[tree + 1]]
         n_points = (paths.n_players[tree] + 1) // 2
@@ -196,6 +197,11 @@ def _explain(
             for i in range(len(edges)):
                 edge = edges[i]
                 tested = load(buckets, edge.feature * buckets.shape[1] + batch * LANES, LANES)
+                if edge.has_set:
+                    for lane in range(LANES):
+                        bucket = np.int64(buckets[edge.feature, batch * LANES + lane])
+                        sides[lane] = not goes_left(trees.nodes, edge.parent, bucket)
+                    tested = load(sides, 0, LANES)
                 _descend(edge, tested, rules, n_points, trail)
                 if not edge.is_leaf:
                     continue

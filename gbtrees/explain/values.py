@@ -1,6 +1,6 @@
 """The SHAP values that users are handed."""
 
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 
@@ -8,11 +8,12 @@ import numpy as np
 import pandas as pd
 
 from gbtrees.data.schema import UNSEEN, Schema
-from gbtrees.explain.units import MISSING_TEXT, as_numbers, decode
+from gbtrees.explain.units import MISSING_TEXT, as_numbers, decode, shortened, value_text
 from gbtrees.ops.buckets import Array
 from gbtrees.ops.extras import require
 
 ABSENT = -1  # the place in X of a column of ids that it does not have
+_LONGEST_LABEL = 48
 
 
 class KeptRows(NamedTuple):
@@ -30,6 +31,11 @@ class KeptRows(NamedTuple):
             unseen={j: levels[rows] for j, levels in self.unseen.items()},
             labels=None if self.labels is None else self.labels[rows],
         )
+
+    def among(self, columns: Array) -> Self:
+        """Return these rows with only some of the columns of X, in that order."""
+        moves = dict(zip(columns.tolist(), range(len(columns)), strict=True))
+        return self._replace(places=np.array([moves.get(j, ABSENT) for j in self.places.tolist()]))
 
     def to_frame(self, names: list[str]) -> pd.DataFrame:
         columns: list[Any] = [np.full(self.block.shape[1], np.nan)] * len(names)
@@ -50,8 +56,9 @@ class ShapValues:
     """How much each column moved each row's raw prediction away from `base_values`.
 
     Only an estimator's `shap_values` and `shap_interaction_values` make one. A model with several
-    outputs adds a last axis to `values` and `base_values`. ``result[rows]`` is the result for some
-    rows: by position, slice, list or mask. It keeps every axis, even for one position.
+    outputs adds a last axis to `values` and `base_values`. ``result[rows, columns, outputs]`` is a
+    part of it, each given by position, slice, list or mask, and the last two also by name.
+    ``result["age"]`` is one column. Only a single output drops its axis.
 
     Attributes
     ----------
@@ -62,6 +69,8 @@ class ShapValues:
         The columns of ``X``, in its order.
     output_names : list or None
         The classes, quantiles or targets of the last axis, if there is one.
+    output : {"raw", "probability"}
+        The units of the values.
     """
 
     values: Array
@@ -69,6 +78,7 @@ class ShapValues:
     feature_names: list[str]
     output_names: list[Any] | None
     _rows: KeptRows
+    output: str = "raw"
 
     @cached_property
     def data(self) -> pd.DataFrame:
@@ -83,15 +93,37 @@ class ShapValues:
     def __len__(self) -> int:
         return len(self.values)
 
-    def __getitem__(self, rows: Any) -> Self:
-        if isinstance(rows, tuple | str) or np.ndim(rows) > 1:
-            raise TypeError(
-                f"ShapValues are indexed by rows only; found {rows!r:.80}. For columns or outputs, "
-                "index .values or .to_explanation()."
+    def __getitem__(self, key: Any) -> Self:
+        n_axes = 2 + (self.output_names is not None)
+        keys = (
+            list(key)
+            if isinstance(key, tuple)
+            else [slice(None), key]
+            if _has_names(key)
+            else [key]
+        )
+        if any(one is ... for one in keys):
+            place = [one is ... for one in keys].index(True)
+            keys[place : place + 1] = [slice(None)] * (n_axes + 1 - len(keys))
+        if len(keys) > n_axes or any(np.ndim(one) > 1 for one in keys):
+            axes = "rows and columns" if n_axes == 2 else "rows, columns and outputs"
+            raise IndexError(f"These ShapValues are indexed by {axes}; found {key!r:.80}.")
+        rows, columns, outputs = keys + [slice(None)] * (3 - len(keys))
+        rows, columns = np.arange(len(self))[rows].reshape(-1), _places(columns, self.feature_names)
+        values, bases, names = self.values[rows], self.base_values[rows], self.output_names
+        for axis in range(1, values.ndim - (names is not None)):
+            values = values.take(columns, axis)
+        if names is not None:
+            chosen, is_one = (
+                _places(outputs, names),
+                np.isscalar(outputs),
             )
-        rows = np.arange(len(self))[rows].reshape(-1)
-        values, bases = self.values[rows], self.base_values[rows]
-        return replace(self, values=values, base_values=bases, _rows=self._rows.take(rows))
+            values, bases = (a[..., chosen[0] if is_one else chosen] for a in (values, bases))
+            names = None if is_one else [names[k] for k in chosen]
+        kept = self._rows.take(rows).among(columns)
+        return type(self)(
+            values, bases, [self.feature_names[j] for j in columns], names, kept, self.output
+        )
 
     def __getstate__(self) -> dict[str, Any]:
         """Plain data, so that a pickle names no class that may move."""
@@ -126,7 +158,25 @@ class ShapValues:
         )
 
 
+def _label(text: str) -> str:
+    """A plot has room for one short line, and matplotlib reads a pair of dollar signs as TeX."""
+    return shortened(text, _LONGEST_LABEL).replace("$", r"\$")
+
+
+def _has_names(key: Any) -> bool:
+    return isinstance(key, str) or (isinstance(key, list) and any(isinstance(x, str) for x in key))
+
+
+def _places(key: Any, names: list[Any]) -> Array:
+    if _has_names(key):
+        key = [key] if isinstance(key, str) else key
+        if unknown := [one for one in key if isinstance(one, str) and one not in names]:
+            raise KeyError(f"{unknown[0]!r} is none of {names!r:.200}.")
+        key = [names.index(one) if isinstance(one, str) else one for one in key]
+    return np.arange(len(names))[key].reshape(-1)
+
+
 def _shown(column: pd.Series) -> Array:
     if isinstance(column.dtype, pd.CategoricalDtype):
-        return column.astype(object).fillna(MISSING_TEXT).to_numpy()
-    return column.to_numpy(object)
+        return column.astype(object).fillna(MISSING_TEXT).map(_label).to_numpy(object)
+    return (column if column.dtype.kind == "f" else column.map(value_text)).to_numpy(object)

@@ -68,6 +68,8 @@ def _summary(subject: Subject) -> str:
 
 
 def _curve_panel(subject: Subject) -> str:
+    if not subject.history:
+        return '<div class="gb-head">Learning curve</div>None, as the model was imported.'
     course = course_of(subject)
     head = f'<div class="gb-head">Learning curve: {escape(subject.task.metric)}</div>'
     keys = [

@@ -8,7 +8,7 @@ from gbtrees.data.features import Features
 from gbtrees.model.forecast import Forecast
 from gbtrees.model.model import Model
 from gbtrees.ops.buckets import Array
-from gbtrees.ops.ensemble import FEATURE, LEFT, RIGHT, Trees
+from gbtrees.ops.ensemble import FEATURE, LEAF, LEFT, RIGHT, Trees, join_nodes, widened
 
 _PER_NODE = ("accumulators", "covers", "gains")
 
@@ -29,7 +29,8 @@ def join_eras(past: Model, future: Model, forecast: Forecast) -> Model:
         return np.concatenate([getattr(one.trees if of_trees else one, name) for one in both])
 
     starts = np.append(both[0].trees.starts[:-1], both[1].trees.starts + both[0].trees.starts[-1])
-    trees = Trees(starts, *(joined(True, name) for name in Trees._fields[1:]))
+    nodes = join_nodes([one.trees.nodes for one in both])
+    trees = Trees(starts, joined(True, "weights"), nodes, joined(True, "values"))
     arrays = {name: joined(False, name) for name in (*_PER_NODE, "rounds", "members", "rates")}
     model = Model(past.features, past.link, trees, forecast=forecast, **arrays)
     return _with_trees(model, np.lexsort((model.members, model.rounds)))
@@ -64,7 +65,7 @@ def _beneath_gate(model: Model, gate: int, side: int) -> Model:
     model = _with_nodes(model, order, model.trees.starts + 2 * np.arange(n_trees + 1))
     roots, (_, _, nodes, values) = model.trees.starts[:-1], model.trees
     nodes[:, [LEFT, RIGHT]] += 2 * (nodes[:, [LEFT]] >= 0)
-    nodes[roots], nodes[roots + 3 - side] = (gate, 0, 1, 1, 2), (-1, 0, 0, -1, -1)
+    nodes[roots], nodes[roots + 3 - side] = widened([(gate, 0, 1, 1, 2), LEAF], nodes.shape[1])
     for own in (roots, roots + 3 - side):
         values[own], model.gains[own] = 0, 0
     model.covers[roots + 2] = 0

@@ -4,6 +4,7 @@ docs/format.md describes each version. A migration keeps every prediction as it 
 """
 
 import json
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -43,6 +44,8 @@ def _from_version_1(header: Header, arrays: dict[str, Array]) -> None:
     header["stream"] = None
     for name in [name for name in arrays if name.endswith("features/terms")]:
         arrays[name.removesuffix("terms") + "fills"] = np.empty((0, 5))
+    for name in [name for name in arrays if re.search(r"encoders/\d+/counts$", name)]:
+        arrays[name.removesuffix("counts") + "settings"] = np.array([3.0, 0.0])
 
 
 def _fill_in_early_keys(header: Header, arrays: dict[str, Array]) -> None:

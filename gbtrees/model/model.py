@@ -31,6 +31,7 @@ class Model:
     members: Array  # int32 [n_trees]
     rates: Array  # float64 [n_trees]: a tree's weight within its member
     forecast: Forecast | None = None
+    trust: Array | None = None  # float32 [n_columns]: the share of its gain that held up
 
     @cached_property
     def predictor(self) -> Predictor:
@@ -68,8 +69,11 @@ class Model:
         """The total gain that is credited to each input column.
 
         Columns share a derived feature by what each gains alone. An equal share would credit a
-        useless column with half of every difference that it is carried along in.
+        useless column with half of every difference that it is carried along in. A large
+        category's gain is discounted by its `trust`.
         """
         gains, shares = self.feature_gains(), self.features.source_shares()
         alone = (gains * ((shares > 0) @ np.ones(shares.shape[1]) == 1)) @ shares
-        return gains @ self.features.source_shares(alone)
+        return (
+            gains @ self.features.source_shares(alone) * (1 if self.trust is None else self.trust)
+        )

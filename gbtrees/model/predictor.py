@@ -12,9 +12,8 @@ from gbtrees.data.sparse import cell_places, sparse_buckets, stays_sparse
 from gbtrees.data.table import Table
 from gbtrees.model.forecast import Forecast
 from gbtrees.ops.buckets import Array, Buckets, cell_starts_of
-from gbtrees.ops.ensemble import FEATURE, Trees, no_pruning, roots_of, some_trees
+from gbtrees.ops.ensemble import FEATURE, NARROW, SET, Trees, no_pruning, roots_of, some_trees
 from gbtrees.ops.layout import spread_entries
-from gbtrees.ops.machine import aligned_zeros
 from gbtrees.ops.predict import (
     BATCH_ROWS,
     Program,
@@ -42,7 +41,7 @@ class Predictor:
         tested = trees.nodes[:, FEATURE]
         self._features, self._base, self._all_trees = features, base, trees
         self._bucketizer = Bucketizer(features, np.unique(tested.clip(0)))  # never none at all
-        nodes = trees.nodes.copy()
+        nodes = trees.nodes[:, : None if trees.nodes[:, SET:].any() else NARROW].copy()
         nodes[tested >= 0, FEATURE] = np.searchsorted(self._bucketizer.wanted, tested[tested >= 0])
         self.trees = trees._replace(nodes=nodes)
 
@@ -54,13 +53,20 @@ class Predictor:
             self._bucketizer.fill(table.block(slice(None)), buckets, 0)
             predict_rows(self.trees, self._steps, buckets, logits)
             return logits
-        program = self._program
+        apart = self._programs_by_logit
+        program = None if apart else self._program
 
         def predict(rows: slice, buckets: Array) -> None:
+            for k, own in apart.items():
+                column = logits[rows, k : k + 1].copy()
+                predict_batch(own, buckets.view(np.int8), own.scratch(), column)
+                logits[rows, k] = column[:, 0]
+            if apart:
+                return
             if program is None:
                 walk_buckets(self.trees, buckets, logits[rows])
             else:
-                predict_batch(program, buckets.view(np.int8), _room_to_shift(buckets), logits[rows])
+                predict_batch(program, buckets.view(np.int8), program.scratch(), logits[rows])
 
         self.map_chunks(predict, table, n_threads)
         return logits
@@ -73,9 +79,9 @@ class Predictor:
         def find(rows: slice, buckets: Array) -> None:
             part = np.ascontiguousarray(leaves[:, rows])
             if program is None:
-                find_leaves(starts, self._steps, buckets, part)
+                find_leaves(self.trees, self._steps, buckets, part)
             else:
-                list_batch(program, buckets.view(np.int8), _room_to_shift(buckets), part)
+                list_batch(program, buckets.view(np.int8), program.scratch(), part)
             if part.shape != leaves.shape:
                 leaves[:, rows] = part
 
@@ -89,6 +95,7 @@ class Predictor:
         other._all_trees = self._all_trees._replace(values=values)
         if values is not self.trees.values:
             vars(other).pop("_program", None)
+            vars(other)["_programs_by_logit"] = {}
         if features is not self._features:
             other._features = features
             other._bucketizer = Bucketizer(features, self._bucketizer.wanted)
@@ -145,10 +152,32 @@ class Predictor:
     @cached_property
     def _program(self) -> Program | None:
         if (layout := vars(self).get("_leaf_program")) is None:
-            return compile_program(self.trees)
+            return compile_program(self.trees, len(self._bucketizer.wanted))
         # In a stream only the values change, and they are quicker to gather than the tests to make.
         nodes, weights = self._program_leaves
         return layout._replace(leaf_values=self.trees.values.take(nodes, axis=0) * weights)
+
+    @cached_property
+    def _programs_by_logit(self) -> dict[int, Program]:
+        """One for each logit, if no tree adds to two. Other libraries grow such trees."""
+        starts, weights, nodes, values = self.trees
+        if values.shape[1] == 1 or (values[: starts[1]].any(axis=0)).sum() > 1:
+            return {}
+        adds, sizes, programs = (
+            np.logical_or.reduceat(values != 0, starts[:-1]),
+            np.diff(starts),
+            {},
+        )
+        for k in np.flatnonzero(adds.any(axis=0)).tolist() if adds.sum(axis=1).max() == 1 else ():
+            own = np.repeat(adds[:, k], sizes)
+            own_starts = np.append(0, np.cumsum(sizes[adds[:, k]]))
+            trees = Trees(
+                own_starts, weights[adds[:, k]], nodes[own], values[own, k][:, None].copy()
+            )
+            if (program := compile_program(trees, len(self._bucketizer.wanted))) is None:
+                return {}
+            programs[k] = program
+        return programs
 
     @cached_property
     def _program_leaves(self) -> tuple[Array, Array]:
@@ -163,7 +192,10 @@ class Predictor:
         """That of the same trees with each leaf's id for its value."""
         starts, weights, nodes, _ = self.trees
         ids = (np.arange(len(nodes)) - roots_of(self.trees)).astype(np.float32)
-        return compile_program(Trees(starts, np.ones_like(weights), nodes, ids.reshape(-1, 1)))
+        return compile_program(
+            Trees(starts, np.ones_like(weights), nodes, ids.reshape(-1, 1)),
+            len(self._bucketizer.wanted),
+        )
 
     @cached_property
     def _steps(self) -> Array:
@@ -177,10 +209,6 @@ class Predictor:
 def walk_buckets(trees: Trees, buckets: Buckets, logits: Array) -> Array:
     """Add every tree to `logits`, and return them."""
     return WalkedRows(buckets, logits).advance(trees)
-
-
-def _room_to_shift(buckets: Array) -> Array:
-    return aligned_zeros((len(buckets), 2, BATCH_ROWS), np.int8)
 
 
 class WalkedRows:

@@ -1,6 +1,7 @@
 """A model as plain data, and back. Kernels check no bounds, so reading checks everything."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,21 @@ from gbtrees.model.model import Model
 from gbtrees.ops import features as kinds
 from gbtrees.ops.buckets import MAX_BUCKETS, Array
 from gbtrees.ops.checks import Shape, as_float32
-from gbtrees.ops.ensemble import FEATURE, HIGH, LEFT, LOW, RIGHT, Trees, check_trees, roots_of
+from gbtrees.ops.ensemble import (
+    FEATURE,
+    HIGH,
+    LEFT,
+    LOW,
+    NARROW,
+    RIGHT,
+    SET,
+    SET_WORDS,
+    WIDE,
+    Trees,
+    check_trees,
+    roots_of,
+    widened,
+)
 
 _FEATURE_ARRAYS = ("definitions", "edges", "edge_starts", "term_starts", "terms", "fills")
 _MODEL_ARRAYS = ("accumulators", "covers", "gains", "rounds", "members", "rates")
@@ -36,9 +51,35 @@ def model_to_data(model: Model) -> tuple[dict[str, Any], dict[str, Array]]:
         arrays |= {
             f"encoders/{i}/{n}": getattr(encoder, n) for n in ("keys", "statistics", "counts")
         }
+        arrays[f"encoders/{i}/settings"] = np.array(
+            [encoder.prior_weight, encoder.of_residuals], np.float64
+        )
     arrays |= {f"trees/{name}": array for name, array in model.trees._asdict().items()}
     arrays |= {f"trees/{name}": getattr(model, name) for name in _MODEL_ARRAYS}
+    nodes = model.trees.nodes
+    if features.blank_ranges is not None:
+        arrays["features/blank_ranges"] = features.blank_ranges
+    if model.trust is not None:
+        arrays["trust"] = model.trust
+    if features.level_tables:
+        arrays["features/level_tables"] = features.formulas.tables
+        arrays["features/table_starts"] = features.formulas.table_starts
+    if features.are_sets.any():
+        arrays["trees/sets"] = widened(nodes[_tests_sets(nodes, features)], WIDE)[:, SET:].copy()
+    arrays["trees/nodes"] = np.ascontiguousarray(nodes[:, :NARROW])
     return header, arrays
+
+
+def _tests_sets(nodes: Array, features: Features) -> Array:
+    return np.isin(nodes[:, FEATURE], np.flatnonzero(features.are_sets))
+
+
+def _read_nodes(arrays: Mapping[str, Array], features: Features) -> Array:
+    nodes = take(arrays, "trees/nodes", "int32", (None, NARROW))
+    if features.are_sets.any():
+        nodes, is_set = widened(nodes, WIDE), _tests_sets(nodes, features)
+        nodes[is_set, SET:] = take(arrays, "trees/sets", "int32", (int(is_set.sum()), SET_WORDS))
+    return nodes
 
 
 def link_to_data(link: Link) -> dict[str, Any]:
@@ -50,7 +91,7 @@ def model_from_data(header: Mapping[str, Any], arrays: Mapping[str, Array]) -> M
     features = _read_features(header, arrays)
     link = link_from_data(header["link"])
     weights = take(arrays, "trees/weights", "float32", (None,))
-    nodes = take(arrays, "trees/nodes", "int32", (None, 5))
+    nodes = _read_nodes(arrays, features)
     n_trees, n_nodes, table = len(weights), len(nodes), (len(nodes), len(link.base))
     starts = take(arrays, "trees/starts", "int64", (n_trees + 1,))
     trees = Trees(starts, weights, nodes, take(arrays, "trees/values", "float32", table))
@@ -70,6 +111,9 @@ def model_from_data(header: Mapping[str, Any], arrays: Mapping[str, Array]) -> M
         members=take(arrays, "trees/members", "int32", (n_trees,)),
         rates=take(arrays, "trees/rates", "float64", (n_trees,)),
         forecast=_read_forecast(header, features, link),
+        trust=take(arrays, "trust", "float32", (len(features.schema.columns),))
+        if "trust" in arrays
+        else None,
     )
     _check_numbers(model)
     return model
@@ -141,11 +185,35 @@ def _read_features(header: Mapping[str, Any], arrays: Mapping[str, Array]) -> Fe
         for i, columns in enumerate(header["encoders"])
     )
     fills = _read_fills(arrays, len(schema.columns))
-    features = Features(schema, definitions, encoders, edges, starts, term_starts, terms, fills)
+    features = Features(
+        schema,
+        definitions,
+        encoders,
+        edges,
+        starts,
+        term_starts,
+        terms,
+        fills,
+        _read_level_tables(arrays),
+    )
+    if "features/blank_ranges" in arrays:
+        ranges = take(arrays, "features/blank_ranges", "float64", (len(schema.columns), 2), True)
+        is_category = [column.kind == "category" for column in schema.columns]
+        _require(
+            np.isnan(ranges[is_category]).all() and not schema.texts, "a category has blank values"
+        )
+        features = replace(features, blank_ranges=ranges)
     _check_donors(features)
     _check_definitions(features)
     _check_runs(features)
     return features
+
+
+def _read_level_tables(arrays: Mapping[str, Array]) -> tuple[Array, ...]:
+    if "features/level_tables" not in arrays:
+        return ()
+    values = take(arrays, "features/level_tables", "float32", (None,), allows_nan=True)
+    return tuple(np.split(values, take(arrays, "features/table_starts", "int64", (None,))[1:-1]))
 
 
 def _read_fills(arrays: Mapping[str, Array], n_columns: int) -> Array:
@@ -178,13 +246,20 @@ def _read_encoder(
     counts = take(arrays, f"{name}/counts", "float32", keys.shape)
     is_finite = np.isfinite(statistics).all() and np.isfinite(counts).all()
     _require(is_finite and counts.min() >= 0, f"{name} has bad statistics")
-    return Encoder(columns, keys, statistics, counts)
+    prior_weight, of_residuals = take(arrays, f"{name}/settings", "float64", (2,)).tolist()
+    _require(1e-6 < prior_weight < 1e6 and of_residuals in (0, 1), f"{name} has bad settings")
+    return Encoder(columns, keys, statistics, counts, prior_weight, bool(of_residuals))
 
 
 def _check_definitions(features: Features) -> None:
     n_inputs = len(features.term_starts) - 1
     is_score = features.definitions[:, 0] == kinds.SCORE
     _require((is_score[1:] >= is_score[:-1]).all(), "a score comes before another kind of feature")
+    tables = features.definitions[np.isin(features.definitions[:, 0], kinds.BY_LEVEL), 2]
+    _require(
+        np.array_equal(tables, np.arange(len(features.level_tables))),
+        "the level tables do not fit their features",
+    )
     _require(not is_score.any() or 0 < n_inputs <= (~is_score).sum(), "the scores' inputs are bad")
     plain = set(features.definitions[features.definitions[:, 0] == kinds.VALUE, 1].tolist())
     for feature, definition in enumerate(features.definitions.tolist()):
@@ -207,6 +282,13 @@ def _is_sound_definition(
         return False
     if kind == kinds.TEXT:
         return second in features.schema.text_places.get(first, ())
+    if kind in kinds.BY_LEVEL:
+        tables, size = features.level_tables, len(columns[first].levels) + 2
+        return (
+            columns[first].kind == "category"
+            and 0 <= second < len(tables)
+            and len(tables[second]) == size
+        )
     if columns[first].kind == "category":
         return kind == kinds.INDICATOR and -1 <= second < len(columns[first].levels)
     is_calendar = kind == kinds.CALENDAR and columns[first].kind == "datetime"
@@ -235,6 +317,7 @@ def _check_numbers(model: Model) -> None:
         float(model.trees.weights.max()), float(model.rates.max())
     )
     _require(largest < LARGEST_LEAF, "a leaf is infinite, or nearly so")
+    _require(model.trust is None or 0 < model.trust.min() <= model.trust.max() <= 1, "bad trust")
     _require(model.covers.min() >= 0, "a node has a negative number of rows")
 
 

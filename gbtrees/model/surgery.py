@@ -9,7 +9,7 @@ from gbtrees.data.features import Definition
 from gbtrees.model.model import Model
 from gbtrees.ops.buckets import Array
 from gbtrees.ops.compiler import Scalar, kernel, piece
-from gbtrees.ops.ensemble import FEATURE, HIGH, LEFT, RIGHT, Trees
+from gbtrees.ops.ensemble import FEATURE, HIGH, LEFT, RIGHT, Trees, join_nodes
 from gbtrees.ops.features import SCORE
 
 
@@ -31,7 +31,7 @@ def append_trees(model: Model, new: Sequence[Sequence[Array]], weight: float) ->
         trees=Trees(
             joined(trees.starts, [starts]),
             weights,
-            joined(trees.nodes, nodes),
+            join_nodes([trees.nodes, *nodes]),
             joined(trees.values, values),
         ),
         accumulators=joined(model.accumulators, accumulators),

@@ -4,23 +4,79 @@ A node is a row of five integers, ``(feature, low, high, left, right)``. A table
 left child when ``low <= bucket <= high``. That one test covers a threshold (`low` is the least
 integer), an equality (``low == high``) and either side for missing values (`low` is 0 or 1, since
 bucket 0 is missing). Child ids count from the tree's root. A leaf has -1 for feature and children.
+
+In a *wide* ensemble each node has eight more integers: a set of buckets, one bit for each, that go
+right although they lie in the range. That is how a split parts the levels of a category. An
+ensemble with no such split can stay narrow, and its kernels then skip the set.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from gbtrees.ops.buckets import Array
+from gbtrees.ops.buckets import MAX_BUCKETS, Array
 from gbtrees.ops.checks import as_float32, as_int32, check_dimension
 from gbtrees.ops.compiler import Scalar, piece
+from gbtrees.ops.machine import flat
 
-FEATURE, LOW, HIGH, LEFT, RIGHT = range(5)
+FEATURE, LOW, HIGH, LEFT, RIGHT, SET = range(6)  # the set's words start at SET
+SET_WORDS = MAX_BUCKETS // 32
+NARROW, WIDE = SET, SET + SET_WORDS  # the integers in a node
+LEAF = (-1, 0, 0, -1, -1)
 
 
 @piece
-def goes_left(bucket: int, low: int, high: int) -> Scalar:
+def in_range(bucket: int, low: int, high: int) -> Scalar:
     return np.uintp(bucket - low) <= np.uintp(high - low)
+
+
+@piece
+def in_set(words: Array, first: int, bucket: int) -> Scalar:
+    """Whether `bucket` is in the set whose words start at ``words[first]``."""
+    return words[np.uintp(first + (bucket >> 5 & 7))] >> (bucket & 31) & 1 > 0
+
+
+@piece
+def goes_left(nodes: Array, node: int, bucket: int) -> Scalar:
+    """The test of a split."""
+    fields, first = flat(nodes), nodes.shape[1] * np.int64(node)
+    is_left = in_range(bucket, fields[np.uintp(first + LOW)], fields[np.uintp(first + HIGH)])
+    if nodes.shape[1] > NARROW:
+        return is_left & ~in_set(fields, first + SET, bucket)
+    return is_left
+
+
+def left_buckets(splits: Array) -> Array:
+    """`goes_left` for some nodes and every bucket: bool ``[split, MAX_BUCKETS]``."""
+    buckets = np.arange(MAX_BUCKETS)
+    is_left = (splits[:, [LOW]] <= buckets) & (buckets <= splits[:, [HIGH]])
+    words = np.ascontiguousarray(widened(splits, WIDE)[:, SET:], "<i4")
+    return is_left & (np.unpackbits(words.view(np.uint8), axis=1, bitorder="little") == 0)
+
+
+def set_words(is_member: Array) -> Array:
+    """The words of the sets that are given as bool ``[..., MAX_BUCKETS]``."""
+    return np.packbits(is_member, axis=-1, bitorder="little").view("<i4")
+
+
+def has_sets(nodes: Array) -> Array:
+    """Whether each node has a set that is not empty."""
+    return np.asarray(nodes[:, SET:].any(axis=1))
+
+
+def widened(nodes: Any, width: int) -> Array:
+    """Nodes with at least `width` integers each. Any new sets are empty."""
+    nodes = np.asarray(nodes, np.int32)
+    if (n_more := width - nodes.shape[-1]) <= 0:
+        return nodes
+    return np.concatenate([nodes, np.zeros((*nodes.shape[:-1], n_more), np.int32)], axis=-1)
+
+
+def join_nodes(parts: Sequence[Array]) -> Array:
+    """Nodes end to end, all as wide as the widest."""
+    width = max(part.shape[1] for part in parts)
+    return np.concatenate([widened(part, width) for part in parts])
 
 
 class Trees(NamedTuple):
@@ -28,7 +84,7 @@ class Trees(NamedTuple):
 
     starts: Array  # int64 [n_trees + 1]: each tree's first node
     weights: Array  # float32 [n_trees]
-    nodes: Array  # int32 [n_nodes, 5]
+    nodes: Array  # int32 [n_nodes, NARROW or WIDE]
     values: Array  # float32 [n_nodes, logits_dimension]; for a split, its value while it was a leaf
 
 
@@ -54,7 +110,7 @@ class TreeEnsemble:
     def __init__(self, logits_dimension: int = 1) -> None:
         check_dimension(logits_dimension)
         values = np.empty((0, logits_dimension), np.float32)
-        nodes = np.empty((0, 5), np.int32)
+        nodes = np.empty((0, NARROW), np.int32)
         self._trees = self._room = Trees(
             np.zeros(1, np.int64), np.empty(0, np.float32), nodes, values
         )
@@ -103,11 +159,15 @@ def append_tree(ensemble: TreeEnsemble, nodes: Array, values: Array, weight: flo
     n_trees, start = len(ensemble), len(ensemble._trees.nodes)
     stop = start + len(nodes)
     room = ensemble._room
+    if nodes.shape[1] > room.nodes.shape[1]:
+        room = ensemble._room = ensemble._trees = ensemble._trees._replace(
+            nodes=widened(ensemble._trees.nodes, WIDE)
+        )
     if n_trees == len(room.weights) or stop > len(room.nodes):
         sizes = (2 * n_trees + 2, 2 * n_trees + 1, 2 * stop, 2 * stop)
         room = ensemble._room = Trees(*map(_with_room, ensemble._trees, sizes))
     room.starts[n_trees + 1], room.weights[n_trees] = stop, weight
-    room.nodes[start:stop], room.values[start:stop] = nodes, values
+    room.nodes[start:stop], room.values[start:stop] = widened(nodes, room.nodes.shape[1]), values
     ensemble._trees = some_trees(room, 0, n_trees + 1)
 
 
@@ -143,7 +203,11 @@ def check_trees(trees: Trees) -> None:
     sizes = np.diff(starts)
     if len(starts) != len(weights) + 1 or starts[0] != 0 or starts[-1] != len(nodes):
         raise ValueError("The trees' sizes do not add up to the number of nodes.")
-    if (starts < 0).any() or (sizes < 1).any() or nodes.shape != (len(values), 5):
+    if (
+        (starts < 0).any()
+        or (sizes < 1).any()
+        or nodes.shape not in ((len(values), NARROW), (len(values), WIDE))
+    ):
         raise ValueError("Every tree needs a root, and every node five fields and a value.")
     tree = np.repeat(np.arange(len(sizes)), sizes)
     is_split = nodes[:, LEFT] != -1

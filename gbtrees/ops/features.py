@@ -11,6 +11,9 @@ CALENDAR    part `second` of the UTC date in column `first`
 SCORE       the sum, over the leading features, of score `first`'s term for the row's bucket
 DIFFERENCE  column `first` less column `second`; likewise PRODUCT and RATIO
 TEXT        row `second` of the block, which the text model of column `first` has filled
+LEVELS      the group that table `second` gives to the level of category column `first`. Groups
+            have no order, so trees split them by sets
+RANK        the same, where the table gives each level's place in the column's own order
 ==========  =================================================================================
 """
 
@@ -22,7 +25,10 @@ from gbtrees.ops.buckets import Array
 from gbtrees.ops.compiler import Scalar, kernel, piece
 from gbtrees.ops.machine import stack_array
 
-VALUE, INDICATOR, LOOKUP, CALENDAR, SCORE, DIFFERENCE, PRODUCT, RATIO, TEXT = range(9)
+VALUE, INDICATOR, LOOKUP, CALENDAR, SCORE, DIFFERENCE, PRODUCT, RATIO, TEXT, LEVELS, RANK = range(
+    11
+)
+BY_LEVEL = LEVELS, RANK
 ARITHMETIC = DIFFERENCE, PRODUCT, RATIO
 TIME_OF_DAY, WEEKDAY, DAY_OF_MONTH, MONTH_AND_DAY = CALENDAR_PARTS = range(4)
 MAX_COMBINED = 3  # category columns in one encoder
@@ -54,6 +60,8 @@ class Formulas(NamedTuple):
     keys: Array  # int64, ascending within an encoder
     statistics: Array  # float32
     fills: Array  # float64 [n_columns, 2]: what a blank counts as in arithmetic, and as a divisor
+    table_starts: Array  # int64 [n_tables + 1]
+    tables: Array  # float32: a value for the unseen, for blanks, and for each level
 
 
 @piece
@@ -134,6 +142,10 @@ def compute_features(formulas: Formulas, wanted: Array, block: Array, values: Ar
             value = block[np.uintp(second if kind == TEXT else first), i]
             if kind == INDICATOR:
                 value = np.nan if value < min(second, 0) else np.float64(value == second)
+            elif kind >= LEVELS:
+                value = formulas.tables[
+                    np.uintp(formulas.table_starts[second] + np.int64(value) + 2)
+                ]
             elif kind == CALENDAR:
                 value = _calendar_part(value, formulas.origins[first], second)
             elif DIFFERENCE <= kind <= RATIO:

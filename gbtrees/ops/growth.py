@@ -13,13 +13,15 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gbtrees.ops import sets
 from gbtrees.ops.bounds import add_bounded_gains, side_values
 from gbtrees.ops.buckets import LANES, MAX_BUCKETS, Array
 from gbtrees.ops.compiler import Scalar, piece, view
-from gbtrees.ops.ensemble import FEATURE, HIGH, LEFT, LOW, RIGHT
+from gbtrees.ops.ensemble import FEATURE, HIGH, LEFT, LOW, RIGHT, SET, SET_WORDS
 from gbtrees.ops.histogram import subtract
 from gbtrees.ops.machine import stack_array
 from gbtrees.ops.randomness import random_bits
+from gbtrees.ops.sets import N_RANKS, RANKED_SIZE, SUMS_SIZE
 from gbtrees.ops.simd import splat, store
 from gbtrees.ops.split import NOISE_OFFSETS, Record, add_gains, has_two_sides, keep_best
 
@@ -54,6 +56,7 @@ NOTE = np.dtype(
         ("middle", np.float32),
         ("lower", np.float32),  # bounds on the values beneath, as in `gbtrees.ops.bounds`
         ("upper", np.float32),
+        ("set", np.int32, SET_WORDS),
     ]
 )
 BUILD = np.dtype([("node", np.int64), ("sibling", np.int64)])  # sibling -1: none to subtract for
@@ -62,7 +65,7 @@ BUILD = np.dtype([("node", np.int64), ("sibling", np.int64)])  # sibling -1: non
 class Growth(NamedTuple):
     state: Array  # STATE [1]
     rule: Array  # RULE [1]
-    nodes: Array  # int32 [max_nodes, 5], as in an ensemble
+    nodes: Array  # int32 [max_nodes, NARROW or WIDE], as in an ensemble
     notes: Array  # NOTE [max_nodes]
     queue: Array  # int32 [max_nodes]
     splits: Array  # int32 [max_splits]
@@ -73,6 +76,7 @@ class Growth(NamedTuple):
     cell_starts: Array  # int64 [n_features + 1]
     block_starts: Array  # int64 [n_blocks + 1]: each block's first feature
     ranks: Array  # int64 [n_features]: its place among those drawn for this tree, or -1
+    set_sizes: Array  # int64 [n_features]: its buckets if they are split by sets, or else 0
     noise: Array  # float32 [NOISE_SIZE], standard normal
     directions: Array  # int8 [n_features]: monotone constraints; empty for none
     groups: Array  # int64 [n_features, n_words]: a bit for each interaction group that holds it
@@ -94,6 +98,8 @@ def _add_node(growth: Growth, depth: int, key: int) -> int:
     nodes, note = growth.nodes, growth.notes[node]
     nodes[node, FEATURE] = nodes[node, LEFT] = nodes[node, RIGHT] = -1
     nodes[node, LOW] = nodes[node, HIGH] = 0
+    for word in range(SET, nodes.shape[1]):
+        nodes[node, word] = 0
     note.depth, note.key, note.slot, note.gain = depth, key, -1, 0
     return node
 
@@ -192,12 +198,31 @@ def _settle_middle(growth: Growth, node: int, split: Record) -> bool:
 
 
 @piece
+def _rank_levels(growth: Growth, nodes: Array, feature: int, sums: Array, ranks: Array) -> None:
+    """Put the levels of a feature in the one order that suits `nodes` best."""
+    rule, n_cells = growth.rule[0], growth.cell_starts[feature + 1] - growth.cell_starts[feature]
+    sets.clear_sums(sums, n_cells)
+    spread = 0.0
+    for i in range(len(nodes)):
+        planes = planes_of(growth, nodes[i], feature, feature + 1)
+        spread = sets.offer_keys(planes, rule, n_cells, sums, spread)
+    if len(nodes) * rule.n_logits > 1:
+        for i in range(len(nodes)):
+            planes = planes_of(growth, nodes[i], feature, feature + 1)
+            sets.add_evidence(planes, rule, n_cells, sums)
+        sets.refit_keys(rule, n_cells, sums)
+    sets.rank_levels(n_cells, sums, ranks)
+
+
+@piece
 def _search(growth: Growth, nodes: Array, key: int, block: int, best: Record) -> None:
     """Find in `best` the split on a block's features that gains most, summed over `nodes`."""
     rule, n_features = growth.rule[0], growth.state[0].n_tree_features
     n_sampled = growth.state[0].n_sampled_features
     best.score, best.gain = -np.inf, 0
     buffer = stack_array(MAX_BUCKETS, np.float32)
+    sums, ranks = stack_array(SUMS_SIZE, np.float32), stack_array(MAX_BUCKETS, np.int32)
+    ranked = stack_array(RANKED_SIZE, growth.histograms.dtype)[: 2 * rule.n_words * N_RANKS]
     group, sampled, least_gain = -1, -1, np.float32(rule.min_gain * len(nodes))
     for feature in range(growth.block_starts[block], growth.block_starts[block + 1]):
         rank = growth.ranks[feature]
@@ -208,9 +233,12 @@ def _search(growth: Growth, nodes: Array, key: int, block: int, best: Record) ->
             sampled = _sample_group(key, group, n_sampled, n_features)
         if not (sampled >> (rank & 31) & 1 and _may_interact(growth, nodes, feature)):
             continue
-        gains = buffer[: growth.cell_starts[feature + 1] - growth.cell_starts[feature]]
-        saw_missing = False
-        for i in range(len(nodes)):
+        n_cells = growth.cell_starts[feature + 1] - growth.cell_starts[feature]
+        is_set, saw_missing = growth.set_sizes[feature] > 0, False
+        gains = buffer[: N_RANKS if is_set else n_cells]
+        if is_set:
+            _rank_levels(growth, nodes, feature, sums, ranks)
+        for i in range(0 if is_set else len(nodes)):
             saw_missing |= planes_of(growth, nodes[i], feature, feature + 1)[0] > 0
         for low in range(1 + saw_missing):
             for cell in range(0, len(gains), LANES):
@@ -220,13 +248,20 @@ def _search(growth: Growth, nodes: Array, key: int, block: int, best: Record) ->
                     planes_of(growth, nodes[i], feature, feature + 1),
                     growth.notes[nodes[i]],
                 )
+                if is_set:
+                    sets.pool_ranks(planes, rule, ranks, ranked)
+                    planes = ranked
                 if len(growth.directions):
                     add_bounded_gains(planes, rule, low, growth.directions[feature], note, gains)
                 else:
                     add_gains(planes, rule, low, gains)
+            if is_set:
+                sets.charge_for_choice(rule, n_cells, sums, ranks, gains)
             noise = growth.noise[random_bits(key, 3 * feature + low + 4) % NOISE_OFFSETS :]
             if keep_best(gains, least_gain, rule, noise, best):
                 best.feature, best.low, best.saw_missing = feature, low, saw_missing
+                if is_set:
+                    sets.write_set(ranks, growth.set_sizes[feature], best)
     if best.gain > 0:
         _settle_middle(growth, nodes[0], best)
 
@@ -290,12 +325,16 @@ def _note_best(candidates: Array, note: Record) -> None:
             best = candidates[block]
     note.gain, note.feature, note.low, note.high = best.gain, best.feature, best.low, best.high
     note.saw_missing, note.middle = best.saw_missing, best.middle
+    for word in range(SET_WORDS):
+        note.set[word] = best.set[word]
 
 
 @piece
 def _split(growth: Growth, node: int) -> None:
     state, nodes, note = growth.state[0], growth.nodes, growth.notes[node]
     nodes[node, FEATURE], nodes[node, LOW], nodes[node, HIGH] = note.feature, note.low, note.high
+    for word in range(SET_WORDS if growth.set_sizes[note.feature] else 0):
+        nodes[node, SET + word] = note.set[word]
     for side in range(2):
         key = np.int64(random_bits(np.int64(note.key), side))
         child = nodes[node, LEFT + side] = _add_node(growth, np.int64(note.depth + 1), key)
@@ -322,7 +361,7 @@ def _split_level(growth: Growth) -> None:
         if note.gain <= 0:
             return
         planes = planes_of(growth, node, note.feature, note.feature + 1)
-        is_sound = has_two_sides(planes, growth.rule[0], note.low, note.high)
+        is_sound = has_two_sides(planes, growth.rule[0], note, growth.set_sizes[note.feature] > 0)
         if state.n_nodes < state.max_nodes and is_sound and _settle_middle(growth, node, note):
             _split(growth, node)
         else:

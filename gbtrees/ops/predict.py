@@ -4,6 +4,8 @@ A batch does not walk the trees. Every split is tested for many rows at once, on
 each row carries the number of the leaf that it has reached so far, a left child keeps its parent's
 number, and split ``i`` of a tree gives ``i + 1`` to the rows that it sends right.
 
+A tree's splits on sets are tested first, each into a row of bytes that then passes for a feature.
+
 A few rows do walk, through many trees at once, on nodes packed for that.
 
 Both need trees as the booster makes them: `low` is 0 or 1, and a split's children come after it,
@@ -16,9 +18,22 @@ import numpy as np
 
 from gbtrees.ops.buckets import Array
 from gbtrees.ops.compiler import Scalar, kernel, piece
-from gbtrees.ops.ensemble import FEATURE, HIGH, LEFT, LOW, RIGHT, Trees, roots_of
-from gbtrees.ops.machine import flat, stack_array
-from gbtrees.ops.simd import load, splat, store, view_lanes, where
+from gbtrees.ops.ensemble import (
+    FEATURE,
+    HIGH,
+    LEFT,
+    LOW,
+    NARROW,
+    RIGHT,
+    SET,
+    Trees,
+    has_sets,
+    in_set,
+    left_buckets,
+    roots_of,
+)
+from gbtrees.ops.machine import aligned_zeros, flat, stack_array
+from gbtrees.ops.simd import load, permute, splat, store, view_lanes, where
 
 BATCH_ROWS = 128  # more would not fit the registers of AVX2
 MAX_LEAVES = 256
@@ -39,6 +54,14 @@ TEST = np.dtype(
     ],
     align=True,
 )
+SET_TEST = np.dtype(
+    [
+        ("column", np.uint32),  # where the three rows of its feature start among the shifted ones
+        # Bit ``k`` of byte ``16 * h + i`` says that bucket ``128 * h + 16 * k + i`` goes right.
+        ("table", np.int8, 32),
+    ],
+    align=True,
+)
 STEP = np.dtype(
     [
         ("left", np.uint32),  # counted over all trees; a leaf's is itself
@@ -56,26 +79,47 @@ class Program(NamedTuple):
     test_starts: Array  # int64 [n_trees + 1]; its leaves start at test_starts[t] + t
     tests: Array  # TEST [n_splits]
     leaf_values: Array  # float32 [n_leaves, logits_dimension], times the tree's weight
+    set_starts: Array  # int64 [n_trees + 1]
+    set_tests: Array  # SET_TEST [n_splits on sets]
+    set_features: Array  # int64: those that they test
+    first_result: int  # where their results start among the shifted buckets
+
+    def scratch(self) -> Array:
+        """Room for one batch: two rows for a feature, three more if sets test it, and results."""
+        n_results = int(np.diff(self.set_starts).max(initial=0))
+        return aligned_zeros((self.first_result + n_results * BATCH_ROWS,), np.int8)
 
 
-def compile_program(trees: Trees) -> Program | None:
+def compile_program(trees: Trees, n_features: int) -> Program | None:
     """None if a tree has too many leaves."""
     n_splits = np.diff(trees.starts) // 2
     if n_splits.max(initial=0) >= MAX_LEAVES:
         return None
     test_starts = np.concatenate([[0], np.cumsum(n_splits)])
     leaf_values = np.empty((test_starts[-1] + len(n_splits), trees.values.shape[1]), np.float32)
-    program = Program(test_starts, np.empty(test_starts[-1], TEST), leaf_values)
-    _fill_program(trees, program)
+    is_set = has_sets(trees.nodes)
+    splits, set_starts = trees.nodes[is_set], np.flatnonzero(is_set).searchsorted(trees.starts)
+    features, places = np.unique(splits[:, FEATURE].astype(np.int64), return_inverse=True)
+    set_tests = np.empty(len(splits), SET_TEST)
+    set_tests["column"] = (2 * n_features + 3 * places) * BATCH_ROWS
+    tables = np.packbits(~left_buckets(splits).reshape(-1, 2, 8, 16), axis=2, bitorder="little")
+    set_tests["table"] = tables.reshape(-1, 32).view(np.int8)
+    first_result = (2 * n_features + 3 * len(features)) * BATCH_ROWS
+    tests = np.empty(test_starts[-1], TEST)
+    program = Program(
+        test_starts, tests, leaf_values, set_starts, set_tests, features, first_result
+    )
+    _fill_program(trees, is_set, program)
     return program
 
 
 @kernel
-def _fill_program(trees: Trees, program: Program) -> None:
+def _fill_program(trees: Trees, is_set: Array, program: Program) -> None:
     leaves = stack_array(512, np.int64)
     for tree in range(len(trees.weights)):
         start, first_test, n_tests = trees.starts[tree], program.test_starts[tree], 0
         nodes, leaves[0] = trees.nodes[start : trees.starts[tree + 1]], 0
+        result = program.first_result
         for node in range(len(nodes)):
             if nodes[node, LEFT] < 0:
                 for k in range(trees.values.shape[1]):
@@ -85,6 +129,8 @@ def _fill_program(trees: Trees, program: Program) -> None:
             test, n_tests = program.tests[first_test + n_tests], n_tests + 1
             span = nodes[node, HIGH] - nodes[node, LOW]
             test.column = (2 * nodes[node, FEATURE] + nodes[node, LOW]) * BATCH_ROWS
+            if is_set[start + node]:
+                test.column, span, result = result, 0, result + BATCH_ROWS
             test.limit, test.leaf = (span - 127 & 255) * _FOURFOLD, leaves[node] * _FOURFOLD
             test.right_leaf = (n_tests if span < 255 else leaves[node]) * _FOURFOLD
             leaves[nodes[node, LEFT]], leaves[nodes[node, RIGHT]] = leaves[node], n_tests
@@ -96,7 +142,27 @@ def _spread(fourfold: Scalar) -> Any:
 
 
 @piece
-def _find_leaves(tests: Array, shifted: Array, leaves: Array) -> None:
+def _test_sets(tests: Array, shifted: Array, result: int) -> None:
+    """Write -128 for the rows that go left, and more for the others, by two byte shuffles."""
+    for i in range(len(tests)):
+        first, lower, upper = (
+            tests[i].column,
+            load(tests[i].table, 0, 16),
+            load(tests[i].table, 16, 16),
+        )
+        for row in range(0, BATCH_ROWS, 16):
+            places = load(shifted, first + row, 16)
+            bits = permute(lower, places) & load(shifted, first + BATCH_ROWS + row, 16)
+            bits = bits + (permute(upper, places) & load(shifted, first + 2 * BATCH_ROWS + row, 16))
+            store(shifted, result + i * BATCH_ROWS + row, bits + -128)
+
+
+@piece
+def _find_leaves(program: Program, tree: int, shifted: Array, leaves: Array) -> None:
+    if len(program.set_tests):
+        own = program.set_tests[program.set_starts[tree] : program.set_starts[tree + 1]]
+        _test_sets(own, shifted, program.first_result)
+    tests = program.tests[program.test_starts[tree] : program.test_starts[tree + 1]]
     reached = splat(np.int8(0), BATCH_ROWS)
     for i in range(len(tests)):
         test = tests[i]
@@ -123,7 +189,7 @@ def _add_leaves(values: Array, firsts: Array, leaves: Array, sums: Array) -> Non
 
 
 @piece
-def _shift_batch(buckets: Array, start: int, shifted: Array) -> None:
+def _shift_batch(program: Program, buckets: Array, start: int, shifted: Array) -> None:
     """Write each bucket less 128, and less 129, which wraps a missing value round to the top.
 
     Either way a test is then one signed comparison.
@@ -132,6 +198,16 @@ def _shift_batch(buckets: Array, start: int, shifted: Array) -> None:
         column = load(buckets, feature * buckets.shape[1] + start, BATCH_ROWS)
         store(shifted, 2 * feature * BATCH_ROWS, column + -128)
         store(shifted, (2 * feature + 1) * BATCH_ROWS, column + 127)
+    for i in range(len(program.set_features)):  # its byte in a table, and its bit in either half
+        own, rows = (
+            buckets[program.set_features[i], start:],
+            shifted[(2 * len(buckets) + 3 * i) * BATCH_ROWS :],
+        )
+        for row in range(BATCH_ROWS):
+            bit = 1 << (own[row] >> 4 & 7)
+            rows[row] = own[row] & 15
+            rows[BATCH_ROWS + row] = bit if own[row] >= 0 else 0
+            rows[2 * BATCH_ROWS + row] = 0 if own[row] >= 0 else bit
 
 
 @kernel
@@ -139,9 +215,9 @@ def list_batch(program: Program, buckets: Array, shifted: Array, found: Array) -
     """As `predict_batch`, but write each leaf's value, as an int32, to ``found[tree, row]``."""
     starts, leaves = program.test_starts, stack_array(BATCH_ROWS, np.int8)
     for start in range(0, found.shape[1], BATCH_ROWS):
-        _shift_batch(buckets, start, shifted)
+        _shift_batch(program, buckets, start, shifted)
         for tree in range(len(found)):
-            _find_leaves(program.tests[starts[tree] : starts[tree + 1]], shifted, leaves)
+            _find_leaves(program, tree, shifted, leaves)
             values, own = flat(program.leaf_values[starts[tree] + tree :]), found[tree, start:]
             for row in range(min(len(own), BATCH_ROWS)):
                 own[row] = np.int32(values[np.uint8(leaves[row])])
@@ -151,17 +227,16 @@ def list_batch(program: Program, buckets: Array, shifted: Array, found: Array) -
 def predict_batch(program: Program, buckets: Array, shifted: Array, logits: Array) -> None:
     """Add every tree to `logits`; `buckets` is int8 ``[feature, row]``, padded to whole batches.
 
-    `shifted` is int8 scratch ``[feature, 2, BATCH_ROWS]``.
+    `shifted` is the program's `scratch`.
     """
     starts, n_trees = program.test_starts, len(program.test_starts) - 1
     leaves, firsts = stack_array(_LEAVES_AT_ONCE, np.int8), stack_array(_TREES_AT_ONCE, np.uint64)
     for start in range(0, len(logits), BATCH_ROWS):
-        _shift_batch(buckets, start, shifted)
+        _shift_batch(program, buckets, start, shifted)
         for first in range(0, n_trees, _TREES_AT_ONCE):
             n_now = min(_TREES_AT_ONCE, n_trees - first)
             for i in range(n_now):
-                tests = program.tests[starts[first + i] : starts[first + i + 1]]
-                _find_leaves(tests, shifted, leaves[i * BATCH_ROWS :])
+                _find_leaves(program, first + i, shifted, leaves[i * BATCH_ROWS :])
                 firsts[i] = starts[first + i] + first + i
             sums = logits[start : start + BATCH_ROWS]
             _add_leaves(program.leaf_values, firsts[:n_now], leaves, sums)
@@ -178,25 +253,30 @@ def compile_steps(trees: Trees) -> Array:
 
 
 @piece
-def _take_step(step: Any, buckets: Array, row: int) -> Scalar:
-    return step.left + (np.uint8(buckets[step.feature, row] - step.low) > step.span)
+def _take_step(nodes: Array, steps: Array, node: int, buckets: Array, row: int) -> Scalar:
+    step = steps[node]
+    bucket = buckets[step.feature, row]
+    is_right = np.uint8(bucket - step.low) > step.span
+    if nodes.shape[1] > NARROW:
+        is_right |= in_set(flat(nodes), nodes.shape[1] * np.int64(node) + SET, np.int64(bucket))
+    return step.left + is_right
 
 
 @kernel
-def find_leaves(starts: Array, steps: Array, buckets: Array, leaves: Array) -> None:
+def find_leaves(trees: Trees, steps: Array, buckets: Array, leaves: Array) -> None:
     """Write the node that each row reaches in each tree, counted from the tree's root.
 
     `buckets` is uint8 ``[feature, row]``, and `leaves` is int32 ``[tree, row]``.
     """
     for tree in range(len(leaves)):
-        reached, root, has_moved = leaves[tree], np.int32(starts[tree]), np.uint32(1)
+        reached, root, has_moved = leaves[tree], np.int32(trees.starts[tree]), np.uint32(1)
         for row in range(len(reached)):
             reached[row] = root
         while has_moved:
             has_moved = np.uint32(0)
             for row in range(len(reached)):
-                step = steps[np.uint32(reached[row])]
-                child = reached[row] = _take_step(step, buckets, np.uintp(row))
+                node = np.uint32(reached[row])
+                child = reached[row] = _take_step(trees.nodes, steps, node, buckets, np.uintp(row))
                 has_moved = np.uint32(has_moved | steps[np.uint32(child)].left ^ child)
         for row in range(len(reached)):
             reached[row] -= root
@@ -218,9 +298,8 @@ def predict_rows(trees: Trees, steps: Array, buckets: Array, logits: Array) -> N
             while has_moved:
                 has_moved = np.uint32(0)
                 for i in range(len(weights)):
-                    step = steps[reached[i]]
-                    has_moved = np.uint32(has_moved | step.left ^ reached[i])
-                    reached[i] = _take_step(step, buckets, row)
+                    has_moved = np.uint32(has_moved | steps[reached[i]].left ^ reached[i])
+                    reached[i] = _take_step(trees.nodes, steps, reached[i], buckets, row)
             for k in range(logits.shape[1]):
                 total = logits[row, k]
                 for i in range(len(weights)):

@@ -10,7 +10,7 @@ import numpy as np
 
 from gbtrees.ops.buckets import Array, Buckets, bucket_at, prefetch_bucket
 from gbtrees.ops.compiler import piece
-from gbtrees.ops.ensemble import FEATURE, HIGH, LEFT, LOW, RIGHT, goes_left
+from gbtrees.ops.ensemble import FEATURE, HIGH, LEFT, LOW, RIGHT, SET, goes_left, in_range
 from gbtrees.ops.simd import load, permute, store, view_lanes
 
 LOOKAHEAD = 24  # rows between a prefetch and its use; `order` has this many spare items
@@ -46,15 +46,23 @@ def partition(
     rows, first_row = shards.order[start:stop], shards.starts[shard]
     feature, low, high = nodes[node, FEATURE], nodes[node, LOW], nodes[node, HIGH]
     is_scattered = 16 * len(rows) < shards.starts[shard + 1] - first_row
+    has_set = False
+    for word in range(SET, nodes.shape[1]):
+        has_set |= nodes[node, word] != 0
     # Both sides are written every time: a branch here would be mispredicted on half the rows.
     n_left, n_whole = 0, len(rows) & ~7
     for i in range(0, n_whole, 8):
         for ahead in range(i + 32, i + 40 if is_scattered and i + 40 <= len(rows) else 0):
             prefetch_bucket(buckets, feature, first_row + rows[np.uintp(ahead)])
         mask = 0
-        for lane in range(7, -1, -1):
-            bucket = bucket_at(buckets, feature, first_row + rows[np.uintp(i + lane)])
-            mask = 2 * mask + goes_left(bucket, low, high)
+        if has_set:
+            for lane in range(7, -1, -1):
+                bucket = bucket_at(buckets, feature, first_row + rows[np.uintp(i + lane)])
+                mask = 2 * mask + goes_left(nodes, node, bucket)
+        else:  # the same test, on values that stay in registers
+            for lane in range(7, -1, -1):
+                bucket = bucket_at(buckets, feature, first_row + rows[np.uintp(i + lane)])
+                mask = 2 * mask + in_range(bucket, low, high)
         eight = view_lanes(load(rows, i, 8), np.uint8)
         store(rows, n_left, view_lanes(permute(eight, load(_PICKS, 16 * mask, 16)), np.uint16))
         others = permute(eight, load(_PICKS, 16 * (255 - mask), 16))
@@ -62,7 +70,7 @@ def partition(
         n_left += _N_PICKED[np.uintp(mask)]
     for i in range(n_whole, len(rows)):
         row = rows[np.uintp(n_left)] = spare[np.uintp(i - n_left)] = rows[np.uintp(i)]
-        n_left += goes_left(bucket_at(buckets, feature, first_row + row), low, high)
+        n_left += goes_left(nodes, node, bucket_at(buckets, feature, first_row + row))
     right_rows = rows[n_left:]
     for i in range(len(right_rows)):
         right_rows[i] = spare[i]

@@ -230,6 +230,21 @@ def largest(typing: Any, vector: Any) -> Any:
 
 
 @intrinsic
+def total(typing: Any, vector: Any) -> Any:
+    """The sum of the float lanes, added in a fixed order."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        value, lanes = args[0], vector.lanes
+        while lanes > 1:
+            low = _shuffle(builder, value, list(range(lanes // 2)))
+            value = builder.fadd(low, _shuffle(builder, value, list(range(lanes // 2, lanes))))
+            lanes //= 2
+        return builder.extract_element(value, _INT32(0))
+
+    return vector.dtype(vector), build
+
+
+@intrinsic
 def count_true(typing: Any, mask: Any) -> Any:
     """How many lanes of a mask hold."""
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from gbtrees.ops.buckets import LANES, MAX_BUCKETS, Array
 from gbtrees.ops.compiler import piece
+from gbtrees.ops.ensemble import SET_WORDS, in_set
 from gbtrees.ops.simd import convert, largest, load, splat, square_root, store, where
 
 Record = Any  # one item of a structured array
@@ -26,6 +27,8 @@ RULE = np.dtype(
         ("l2", np.float32),
         ("threshold_noise", np.float32),  # standard deviations added to a gain's square root
         ("feature_noise", np.float32),
+        ("level_prior", np.float32),  # these two are explained in `gbtrees.ops.sets`
+        ("level_cost", np.float32),
         ("step_bound", np.float32),  # the root's bounds under monotone constraints
     ],
     align=True,
@@ -40,6 +43,7 @@ SPLIT = np.dtype(
         ("high", np.int32),
         ("saw_missing", np.int32),
         ("middle", np.float32),  # between its sides' values, on a monotone feature
+        ("set", np.int32, SET_WORDS),  # as a wide node has it
     ]
 )
 
@@ -149,13 +153,23 @@ def keep_best(gains: Array, least: float, rule: Record, noise: Array, best: Reco
 
 
 @piece
-def has_two_sides(planes: Array, rule: Record, low: int, high: int) -> bool:
+def left_sum(plane: Array, split: Record, is_set: bool) -> float:
+    """The sum over the left side of `split`, from one plane of its feature's histogram."""
+    total = np.float64(plane[split.high]) - split.low * plane[0]
+    for bucket in range(1, split.high + 1 if is_set else 0):
+        total -= (plane[bucket] - plane[bucket - 1]) * in_set(split.set, 0, bucket)
+    return total
+
+
+@piece
+def has_two_sides(planes: Array, rule: Record, split: Record, is_set: bool) -> bool:
     """Whether a split chosen for a whole level leaves enough rows on both sides of this node."""
     n_cells = len(planes) // (2 * rule.n_words)
+    left = whole = 0.0
+    for first in range(0, 2 * rule.n_logits * n_cells if rule.min_hessian > 0 else 0, 2 * n_cells):
+        left += left_sum(planes[first:], split, is_set)
+        whole += planes[first + n_cells - 1]
     counts = planes[rule.count_plane * n_cells :]
-    n_left = counts[high] - low * counts[0]
-    if rule.min_hessian > 0:
-        first, last = _heavy_sides(planes, rule, np.int64(low), n_cells)
-        if not first <= high <= last:
-            return False
-    return rule.min_count <= n_left <= counts[n_cells - 1] - rule.min_count
+    n_left = left_sum(counts, split, is_set)
+    has_rows = rule.min_count <= n_left <= counts[n_cells - 1] - rule.min_count
+    return has_rows and rule.min_hessian <= left <= whole - rule.min_hessian

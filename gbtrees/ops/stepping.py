@@ -15,6 +15,7 @@ from gbtrees.ops.growth import (
     start_tree,
     subtract_build,
 )
+from gbtrees.ops.split import left_sum
 
 
 @kernel
@@ -31,7 +32,7 @@ def plan_step(growth: Growth, is_first: bool) -> None:
         if note.slot >= 0:
             planes = planes_of(growth, parent, np.int64(note.feature), note.feature + 1)
             total = planes[len(planes) // (2 * growth.rule[0].n_words) - 1]
-            is_left_larger = 2 * (planes[note.high] - note.low * planes[0]) > total
+            is_left_larger = 2 * left_sum(planes, note, growth.set_sizes[note.feature] > 0) > total
         growth.notes[growth.nodes[parent, LEFT]].count = note.count + is_left_larger
         growth.notes[growth.nodes[parent, RIGHT]].count = note.count
     plan_builds(growth)

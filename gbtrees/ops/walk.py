@@ -14,9 +14,7 @@ from gbtrees.ops.checks import as_int32, check_dimension
 from gbtrees.ops.compiler import Scalar, kernel, piece
 from gbtrees.ops.ensemble import (
     FEATURE,
-    HIGH,
     LEFT,
-    LOW,
     RIGHT,
     Pruning,
     TreeEnsemble,
@@ -32,14 +30,13 @@ _BLOCK = 512
 
 @piece
 def _field_of(nodes: Array, node: int, field: int) -> int:
-    return flat(nodes)[np.uintp(5 * np.int64(node) + field)]
+    return flat(nodes)[np.uintp(nodes.shape[1] * np.int64(node) + field)]
 
 
 @piece
 def _child_of(nodes: Array, node: int, feature: int, buckets: Buckets, row: int) -> int:
     """Where a split sends a row. An index, since a branch would be mispredicted on half of them."""
-    bucket = bucket_at(buckets, feature, row)
-    left = goes_left(bucket, _field_of(nodes, node, LOW), _field_of(nodes, node, HIGH))
+    left = goes_left(nodes, node, bucket_at(buckets, feature, row))
     return _field_of(nodes, node, RIGHT - left)
 
 

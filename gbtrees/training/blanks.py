@@ -76,8 +76,10 @@ def _spread_over_splits(model: Model, is_complete: Array, is_known: Array) -> Ar
     An indicator is also blank for an unseen level, so every level of its column must be known.
     """
     kind, column, _ = model.features.definitions.T
-    is_direct = np.isin(kind, (kinds.VALUE, kinds.INDICATOR, kinds.CALENDAR, kinds.TEXT))
-    is_direct &= (kind != kinds.INDICATOR) | is_known[column * is_direct]
+    is_direct = np.isin(
+        kind, (kinds.VALUE, kinds.INDICATOR, kinds.CALENDAR, kinds.TEXT, kinds.RANK)
+    )
+    is_direct &= ~np.isin(kind, (kinds.INDICATOR, kinds.RANK)) | is_known[column * is_direct]
     is_spread = np.append(is_direct & is_complete[column * is_direct], False)
     nodes, starts = model.trees.nodes.copy(), model.trees.starts
     splits = np.flatnonzero(is_spread[nodes[:, FEATURE]])

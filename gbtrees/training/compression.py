@@ -114,7 +114,7 @@ def _shrink_pair(sweep: _Sweep, first: int, node: int, l1: float) -> None:
     sweep.levels[first + node] = level
     if level <= l1:
         sweep.is_kept[first + pair[0]] = sweep.is_kept[first + pair[1]] = False
-        for field in range(5):
+        for field in range(sweep.nodes.shape[1]):
             sweep.nodes[first + node, field] = -1 if field in (FEATURE, LEFT, RIGHT) else 0
 
 

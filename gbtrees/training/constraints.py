@@ -14,7 +14,7 @@ from gbtrees.data.features import Features
 from gbtrees.data.matching import column_positions
 from gbtrees.data.schema import Schema
 from gbtrees.ops.buckets import Array
-from gbtrees.ops.features import VALUE
+from gbtrees.ops.features import RANK, VALUE
 
 _GROUP_SIZES = {"no_interactions": 1, "pairwise": 2}
 _MAX_GROUP_BITS = 1 << 29  # groups times columns
@@ -37,7 +37,7 @@ class Constraints:
             return np.empty(0, np.int8)
         kinds, columns, _ = features.definitions.T
         directions = np.take(self.directions, columns, mode="clip")
-        return np.where(kinds == VALUE, directions, 0).astype(np.int8)
+        return np.where(np.isin(kinds, (VALUE, RANK)), directions, 0).astype(np.int8)
 
     def feature_groups(self, features: Features) -> Array:
         """`Growth.groups`: a feature is in the groups that hold all of its source columns."""
@@ -88,10 +88,10 @@ def _read_directions(given: Any, schema: Schema) -> list[int]:
             raise ValueError(
                 f"monotonic_cst must be -1, 0 or 1, but is {value!r} for {column.name!r}."
             )
-        if value and column.kind == "category":
+        if value and column.kind == "category" and not column.order:
             raise ValueError(
                 f"monotonic_cst constrains {column.name!r}, but that is a category, whose levels "
-                "have no order. Convert it to numbers."
+                "have no order. Make it an ordered pandas Categorical, or convert it to numbers."
             )
     return [int(value) for value in values]
 

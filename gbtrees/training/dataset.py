@@ -28,6 +28,7 @@ class Dataset:
     groups: Array | None = None
     offsets: Array | None = None  # float64 [n_rows, 1 or logits_dimension], in raw units
     is_repeat: Array | None = None  # bool: whether a row is a copy of an earlier one
+    residuals: Array | None = None  # see `gbtrees.training.residuals`
 
     def __len__(self) -> int:
         return self.table.n_rows
@@ -36,7 +37,9 @@ class Dataset:
     def joined(parts: Sequence["Dataset"]) -> "Dataset":
         if len(parts) == 1:
             return parts[0]
-        per_row = zip(*((*part.per_row, part.is_repeat) for part in parts), strict=True)
+        per_row = zip(
+            *((*part.per_row, part.is_repeat, part.residuals) for part in parts), strict=True
+        )
         arrays: list[Any] = [None if a[0] is None else np.concatenate(a) for a in per_row]
         return Dataset(Table.joined([part.table for part in parts]), *arrays)
 
@@ -65,7 +68,7 @@ class Dataset:
         """The given rows. A slice stands for all of them."""
         if isinstance(rows, slice):
             return self
-        per_row = self.weights, self.groups, self.offsets, self.is_repeat
+        per_row = self.weights, self.groups, self.offsets, self.is_repeat, self.residuals
         optional = (None if array is None else array[rows] for array in per_row)
         return Dataset(self.table.take(rows), self.y[rows], *optional)
 

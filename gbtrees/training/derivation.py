@@ -40,6 +40,7 @@ _PROBE: dict[str, Any] = {
     "validation_fraction": 0.25,
     "n_iter_no_change": 6,
 }
+_LARGE_PROBE: dict[str, Any] = {"grow_policy": "leafwise", "max_depth": None, "max_leaf_nodes": 63}
 _PROBE_NOISE = 0.5  # times the root of the rows: the gain that chance alone often shows
 _LEAST_GAIN = 0.005  # of the held-out loss
 
@@ -89,6 +90,15 @@ def derive(trainer: Trainer, features: Features) -> Features:
             best, probed = trial, larger
             features = larger if n_probed == n_rows else extend(featurizer, features)
     return featurizer.add_scores(features) if has_scores else features
+
+
+def gain_of_large_trees(trainer: Trainer, features: Features) -> float:
+    """Return the share of a probe's held-out loss that larger trees save. It may be negative."""
+    if (prober := _prober(trainer)) is None:
+        return -np.inf
+    larger = replace(prober, parameters=replace(prober.parameters, **_LARGE_PROBE))
+    usual = _probe(prober, features).loss
+    return (usual - _probe(larger, features).loss) / (abs(usual) or 1)
 
 
 def _first_probes(prober: Trainer, features: Features, least_gain: float) -> tuple[Probe, Probe]:
@@ -179,7 +189,8 @@ def _arithmetic(prober: Trainer, features: Features, ranked: list[int]) -> Exten
 
 def _combinations(prober: Trainer, features: Features, ranked: list[int]) -> Extension | None:
     """Statistics of pairs and triples of categories."""
-    top = [j for j in ranked if features.schema.columns[j].kind == "category"]
+    columns = features.schema.columns
+    top = [j for j in ranked if columns[j].kind == "category" and not columns[j].order]
     candidates = [*combinations(top[:_TOP_FOR_PAIRS], 2), *combinations(top[:_TOP_FOR_TRIPLES], 3)]
     candidates = [one for one in candidates if key_factors(features.schema, one)[-1] < MAX_KEYS]
     candidates = list(filter(prober.featurizer.constraints.may_combine, candidates))

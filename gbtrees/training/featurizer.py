@@ -2,8 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property, partial
 from operator import getitem
+from typing import Any
 
 import numpy as np
 
@@ -11,7 +12,9 @@ from gbtrees.data import encoders, ridge
 from gbtrees.data.bucketizer import Bucketizer
 from gbtrees.data.edges import SAMPLE_ROWS, edges_of
 from gbtrees.data.encoders import COUNT, Encoder, Levels, LevelTargets
-from gbtrees.data.features import Definition, Features, append_features, formulas_of
+from gbtrees.data.features import Definition, Features, append_features, formulas_of, no_features
+from gbtrees.data.level_tables import with_pages, with_rank
+from gbtrees.data.reductions import totals_over
 from gbtrees.data.schema import MISSING, UNSEEN, Schema
 from gbtrees.data.slices import Slices
 from gbtrees.data.sparse import sparse_buckets, sparse_edges
@@ -54,20 +57,36 @@ class Featurizer:
     is_frozen: bool = False  # the features were learned from other rows, and stay as they are
 
     def of_columns(self) -> Features:
-        """A column's value, an indicator for each of a few levels, or statistics for many."""
+        """Return `of_small_columns`, and the statistics and pages of each large category."""
+        large = large_categories(self.data.schema)
+        features = self.extend(self.of_small_columns(), [], [(j,) for j in large])
+        if self.data.has_residuals and not self._has_residuals_only:
+            features = self.extend(features, [], [(j,) for j in large], of_residuals=True)
+        for j in large:
+            features = with_pages(features, j, self._count_codes(j), self.max_bins)
+        return features
+
+    def of_small_columns(self) -> Features:
+        """A column's value, its rank if it is ordered, or an indicator for each of a few levels."""
         definitions: list[Definition] = []
-        combinations: list[Combination] = []
-        for j, column in enumerate(self.data.schema.columns):
-            if column.is_id:
+        schema = self.data.schema
+        for j, column in enumerate(schema.columns):
+            if column.is_id or column.order:
                 continue
             if column.kind != "category":
                 definitions.append((VALUE, j, 0))
             elif len(column.levels) <= _MAX_INDICATED_LEVELS:
                 definitions += [(INDICATOR, j, code) for code in self._indicated_codes(j)]
-            else:
-                combinations.append((j,))
-            definitions += [(TEXT, j, place) for place in self.data.schema.text_places.get(j, ())]
-        return self.extend(_no_features(self.data.schema), definitions, combinations)
+            definitions += [(TEXT, j, place) for place in schema.text_places.get(j, ())]
+        features = self.extend(no_features(schema), definitions)
+        for j, column in enumerate(schema.columns):
+            if column.order:
+                features = with_rank(features, j, self._count_codes(j), self.max_bins)
+        return features
+
+    def _count_codes(self, j: int) -> Array:
+        n_codes = len(self.data.schema.columns[j].levels) - int(UNSEEN)
+        return totals_over(self.data.tables.map(_places, j), None, n_codes)
 
     def _indicated_codes(self, j: int) -> range:
         """Return the codes that get an indicator. Where all rows have one of two, one will do."""
@@ -81,11 +100,14 @@ class Featurizer:
         features: Features,
         definitions: Sequence[Definition],
         combinations: Sequence[Combination] = (),
+        of_residuals: bool = False,
     ) -> Features:
         """Add features, and an encoder with its features for each combination of categories."""
         all_definitions, all_encoders = list(definitions), list(features.encoders)
         edges = self._learn_edges(definitions)
-        for encoder, slot_edges in self._learn_encoders(combinations):
+        for encoder, slot_edges in self._learn_encoders(
+            combinations, of_residuals or self._has_residuals_only
+        ):
             all_definitions += [
                 (LOOKUP, len(all_encoders), slot) for slot in range(len(slot_edges))
             ]
@@ -131,6 +153,14 @@ class Featurizer:
         return tables.map(_buckets_of, features, is_sparse, tables.threads(self.n_threads))
 
     @cached_property
+    def _has_residuals_only(self) -> bool:
+        """Whether raw mean targets are left out, as each output would double their cost."""
+        return (
+            self.data.has_residuals
+            and self.data.parts.collect(lambda part: part.residuals.shape[1] > 2)[0]
+        )
+
+    @cached_property
     def _sampled_rows(self) -> Selection:
         return self.data.sample_rows(SAMPLE_ROWS, derive_key(self.key, "edges"))
 
@@ -146,12 +176,14 @@ class Featurizer:
         bucketizers = data.parts.map(lambda _, sent: Bucketizer(sent), features)
         buckets = data.tables.map(_plain_buckets, features, data.tables.threads(self.n_threads))
         if features.encoders:
-            own, targets = [], self._level_targets(data)
+            own, targets = [], cache(partial(self._level_targets, data))
             stages = data.parts.map(_stages_of, data.spans, derive_key(key, "stages"))
             for i, encoder in enumerate(features.encoders):
                 keys, places = self.data.levels(encoder.columns).among(encoder.keys)
                 levels = Levels(keys, data.parts.map(lambda _, at, own: at[own], places, rows))
-                theirs, means = encoders.encode_in_stages(encoder, levels, targets, stages)
+                theirs, means = encoders.encode_in_stages(
+                    encoder, levels, targets(encoder.of_residuals), stages
+                )
                 shares, unseen = encoder.statistics[COUNT], encoder.statistics[:, -1]
                 # Held-out rows must learn no more from a single row than new rows will.
                 if features.schema.columns[encoder.columns[0]].vocabulary != "exact":
@@ -179,9 +211,10 @@ class Featurizer:
         rows = data.sample_rows(ridge.SAMPLE_ROWS, derive_key(self.key, "ridge"))
         y, weights, _ = data.take(rows).gather_arrays()
         inputs = buckets.join(lambda own, chosen: own[:n_inputs, chosen], rows, axis=1)
-        directions = self.constraints.feature_directions(features)
-        if directions.any():  # an input that is always missing gets no terms
-            inputs = inputs * (directions[:n_inputs, None] == 0)
+        is_read = ~features.are_sets[:n_inputs]  # an input that is always missing gets no terms
+        if (directions := self.constraints.feature_directions(features)).any():
+            is_read &= directions[:n_inputs] == 0
+        inputs = inputs if is_read.all() else inputs * is_read[:, None]
         return ridge.fit_terms(features, inputs, self.loss.level_targets(y), weights), inputs
 
     def _learn_edges(self, definitions: Sequence[Definition]) -> list[Array]:
@@ -196,7 +229,7 @@ class Featurizer:
         )
 
     def _learn_encoders(
-        self, combinations: Sequence[Combination]
+        self, combinations: Sequence[Combination], of_residuals: bool
     ) -> list[tuple[Encoder, list[Array]]]:
         """Each combination's encoder, and the edges of its slots.
 
@@ -205,7 +238,7 @@ class Featurizer:
         """
         if not combinations:
             return []
-        targets, rows = self._level_targets(self.data), self._weighted_sample
+        targets, rows = self._level_targets(self.data, of_residuals), self._weighted_sample
         max_bins, weights = min(self.max_bins, _COARSE_BINS), self.data.support_weights
 
         def learn(columns: Combination) -> tuple[Encoder, list[Array]]:
@@ -217,11 +250,26 @@ class Featurizer:
 
         return parallel_map(learn, combinations, self._threads_for(len(combinations)))
 
-    def _level_targets(self, data: Sliced) -> LevelTargets:
+    def _level_targets(self, data: Sliced, of_residuals: bool) -> LevelTargets:
+        if of_residuals:
+            residuals = data.parts.map(lambda part: np.ascontiguousarray(part.residuals[:, :-1].T))
+            return encoders.level_targets(residuals, data.parts.map(_residual_weights), True)
         return encoders.level_targets(data.y.map(self.loss.level_targets), data.weights)
 
     def _threads_for(self, n_columns: int) -> int:
         return self.n_threads if len(self.data) > 4000 and n_columns > 1 else 1
+
+
+def large_categories(schema: Schema) -> list[int]:
+    """Return the columns that have too many levels for indicators, and no order."""
+    columns = enumerate(schema.columns)
+    return [j for j, c in columns if len(c.levels) > _MAX_INDICATED_LEVELS and not c.order]
+
+
+def _residual_weights(part: Any) -> Array:
+    return np.asarray(
+        part.residuals[:, -1] * (1 if part.weights is None else part.weights), np.float32
+    )
 
 
 def keeps_sparse(features: Features, data: Sliced) -> bool:
@@ -271,6 +319,10 @@ def _stages_of(part: Dataset, span: range, key: int) -> encoders.Stages:
     return encoders.deal_stages(span, part.groups, key)
 
 
+def _places(table: Table, j: int) -> Array:
+    return (table.column(j) - UNSEEN).astype(np.int32)
+
+
 def _has_missing_and_unseen(table: Table, j: int) -> tuple[bool, bool]:
     codes = table.column(j)
     return bool((codes == MISSING).any()), bool((codes == UNSEEN).any())
@@ -288,16 +340,3 @@ def values_of(table: Table, definition: Definition, rows: Array | slice) -> Arra
     values = np.empty((1, block.shape[1]))
     compute_features(formulas_of(schema, local, ()), np.zeros(1, np.int64), block, values)
     return values[0]
-
-
-def _no_features(schema: Schema) -> Features:
-    none = np.zeros(1, np.int64)
-    return Features(
-        schema,
-        np.empty((0, 3), np.int32),
-        (),
-        np.empty(0),
-        none,
-        none,
-        np.empty((0, 0), np.float32),
-    )

@@ -8,6 +8,7 @@ from operator import getitem
 import numpy as np
 
 from gbtrees.backends.rows import Backend
+from gbtrees.data import profile
 from gbtrees.data.edges import SAMPLE_ROWS
 from gbtrees.data.features import Features
 from gbtrees.data.reductions import extremes_over
@@ -22,7 +23,7 @@ from gbtrees.training.booster import Member
 from gbtrees.training.constraints import Constraints
 from gbtrees.training.copies import are_many, find_originals, with_copies_marked
 from gbtrees.training.dataset import TINY_ROWS, Dataset
-from gbtrees.training.derivation import derive
+from gbtrees.training.derivation import derive, gain_of_large_trees
 from gbtrees.training.featurizer import Featurizer
 from gbtrees.training.folds import Deal, deal
 from gbtrees.training.forecasting import add_forecast
@@ -30,11 +31,13 @@ from gbtrees.training.held_out import HeldOut, predict_folds, predict_validation
 from gbtrees.training.members import join_members, split_members, stack_curves
 from gbtrees.training.online import ready_for_updates
 from gbtrees.training.parameters import AUTO, MAX_OBLIVIOUS_DEPTH, Parameters
+from gbtrees.training.pilot import with_residuals
 from gbtrees.training.record import Fit, Listener, hook_for
 from gbtrees.training.replay import require_same_functions
 from gbtrees.training.sliced import Sliced, normalize_weights, summarize_target
 from gbtrees.training.totals import balance_totals
 from gbtrees.training.trainer import Scorer, Trainer
+from gbtrees.training.trust import with_trust
 from gbtrees.training.wild_targets import (
     tame_wild_targets,
 )
@@ -87,10 +90,17 @@ def fit(
     data, groups_copies = _with_copies_found(data, job)
     earlier = job.resumed or job.previous
     link = _fit_link(data, job) if earlier is None else earlier.training_link or earlier.model.link
-    trainer, fingerprint = _trainer(given, data, validation, mean_weight, link, job)
+    trainer, facts, fingerprint = _trainer(given, data, validation, mean_weight, link, job)
     if job.resumed is not None and job.resumed.fingerprint != fingerprint:
         raise RuntimeError(_CHANGED_ROWS)
+    if earlier is None or any(one.of_residuals for one in earlier.model.features.encoders):
+        trainer = with_residuals(trainer)
     features, members = _starting_point(trainer, job)
+    may_choose = earlier is None and recipe.may_grow_large_trees(job.parameters, len(data))
+    if may_choose and recipe.wants_large_trees(gain_of_large_trees(trainer, features), len(data)):
+        parameters = recipe.resolve(job.parameters, facts._replace(needs_large_trees=True))
+        trainer = replace(trainer, parameters=parameters, style=recipe.style_of(parameters, facts))
+        members = [Member() for _ in range(parameters.n_bags)]
     if job.resumed is not None and job.has_own_functions:
         require_same_functions(trainer, members, features)
     has_offset = data.has_offsets and any(data.parts.collect(lambda part: np.any(part.offsets)))
@@ -125,11 +135,18 @@ def fit(
         held_out = predict_validation(result.model, validation, key, job.n_threads)
     elif has_unseen_folds:
         held_out = predict_folds(trainer, data, members, own_features, key)
-    held_out = held_out and held_out._replace(future=future)
+    if held_out is not None:
+        model = with_trust(result.model, held_out, trainer.featurizer.loss, job.n_threads)
+        result, held_out = (
+            replace(result, model=model),
+            held_out._replace(future=future, predictors=()),
+        )
+    some = data.sample(profile.SAMPLE_ROWS, key).gather().table
+    result = replace(result, profile=profile.learn_profile(some, result.model.column_gains()))
     sample = held_out
     if sample is None and job.loss.is_of_rows:
-        some = data.sample(max(len(data) // 10, _FEWEST_SAMPLED_ROWS), job.seed)
-        sample = predict_validation(result.model, some, key, job.n_threads)
+        rows = data.sample(max(len(data) // 10, _FEWEST_SAMPLED_ROWS), job.seed)
+        sample = predict_validation(result.model, rows, key, job.n_threads)
     result = result if sample is None else ready_for_updates(result, sample, job.loss)
     if job.parameters.preset == AUTO and isinstance(job.loss, Tweedie):
         return balance_totals(result, data, held_out, job.n_threads)
@@ -165,23 +182,23 @@ def _fit_link(data: Sliced, job: Job) -> Link:
 
 def _trainer(
     given: Sliced, data: Sliced, validation: Sliced | None, mean_weight: float, link: Link, job: Job
-) -> tuple[Trainer, int]:
-    """The trainer, and the fingerprint of the rows that the features come from.
+) -> tuple[Trainer, recipe.Facts, int]:
+    """The trainer, its facts, and the fingerprint of the rows that the features come from.
 
     `data` is the rows `given`, perhaps in another order and with other groups.
     """
     loss, is_as_given = job.loss.linked(link), data is given
     data = data.map(Dataset.with_targets, loss, link)
     validation = None if validation is None else validation.map(Dataset.with_targets, loss, link)
-    parameters, style, places = _plan(
+    parameters, facts, places = _plan(
         data, validation is not None, mean_weight, len(link.base), job
     )
     own = (data if is_as_given else given.map(Dataset.with_targets, loss, link)).fingerprint()
     fingerprint = own if job.previous is None else job.previous.fingerprint
     settings = parameters.max_bins, job.seed, job.n_threads, job.constraints
     featurizer = Featurizer(data, loss, *settings, is_frozen=fingerprint != own)
-    plan = parameters, style, max(mean_weight, 1), places, validation
-    return Trainer(featurizer, link, *plan, job.backend, job.scorer), fingerprint
+    plan = parameters, recipe.style_of(parameters, facts), max(mean_weight, 1), places, validation
+    return Trainer(featurizer, link, *plan, job.backend, job.scorer), facts, fingerprint
 
 
 def _tames_targets(data: Sliced, job: Job) -> bool:
@@ -218,7 +235,7 @@ def _holds_out_seen_rows(trainer: Trainer, job: Job) -> bool:
 
 def _plan(
     data: Sliced, has_validation: bool, mean_weight: float, n_logits: int, job: Job
-) -> tuple[Parameters, recipe.Style, Deal | None]:
+) -> tuple[Parameters, recipe.Facts, Deal | None]:
     """The resolved parameters, and the deal of the rows if members hold some out."""
     asked = job.parameters if job.previous is None else _continued(job.parameters, job.previous)
     if job.resumed is not None:  # the recipe may have changed since
@@ -231,6 +248,8 @@ def _plan(
     if asked.preset == AUTO and job.previous is None and not data.has_offsets:
         least, most = extremes_over(data.y)
         facts = facts._replace(has_constant_target=np.array_equal(least, most))
+    if job.previous is not None and recipe.may_grow_large_trees(asked, len(data)):
+        facts = facts._replace(needs_large_trees=job.previous.parameters.grow_policy == "leafwise")
     places = None
     if recipe.resolve(asked, facts).early_stopping and not has_validation:
         places = deal(data, derive_key(job.seed, "folds"))
@@ -249,7 +268,7 @@ def _plan(
         )
     return (
         parameters,
-        recipe.style_of(parameters, facts),
+        facts,
         places if parameters.early_stopping else None,
     )
 

@@ -33,7 +33,8 @@ from gbtrees.training.time_order import FEWEST_TIMES, YEAR, forward_splits
 from gbtrees.training.trainer import Trainer
 from gbtrees.training.trends import Chains, Series, find_series, fit_chains
 
-_MOST_ROWS, _PROBE_ROWS, _CALIBRATION_ROWS = 500_000, 50_000, 10_000
+_MOST_ROWS, _TRIAL_ROWS, _PROBE_ROWS, _CALIBRATION_ROWS = 500_000, 100_000, 50_000, 10_000
+_PROBE_LEAVES = 31
 _PROBE: dict[str, Any] = {"n_estimators": 120, "learning_rate": 0.25, "n_iter_no_change": 10}
 _MOST_MEMBERS = 4
 _LEAST_GAIN = 0.004  # of the forward loss
@@ -100,7 +101,8 @@ def add_forecast(
     wider, first = insert_features(past, definitions, edges)
     search = _Search(trainer, wider.features, range(first, first + len(edges)), column, rows)
     plan = search.sampled(_PROBE_ROWS, key).choose()
-    trial = search.attempt(plan, {})
+    tried = search.sampled(_TRIAL_ROWS, key)
+    trial = tried.attempt(plan, {})
     future, chains = search.train(plan, trial)
     trend = None if chains is None else _ending_at(chains.carried(*trial.slope), end - times.max())
     forecast = Forecast(
@@ -110,9 +112,11 @@ def add_forecast(
         search.added,
         trend,
         plan._asdict(),
-        search.drift(plan, trial, chains),
+        tried.drift(plan, trial, chains),
     )
-    return join_eras(wider, future, forecast), search.held_out(trial, given_rows)
+    return join_eras(wider, future, forecast), tried.held_out(
+        trial, Sliced.of(given_rows).sample(_TRIAL_ROWS, key).gather()
+    )
 
 
 def _last(times: Array) -> float:
@@ -179,6 +183,8 @@ class _Search:
             and self.trainer.parameters.n_estimators < changes["n_estimators"]
         ):
             changes = {}
+        if changes and (self.trainer.parameters.max_leaf_nodes or 0) > _PROBE_LEAVES:
+            changes = changes | {"max_leaf_nodes": _PROBE_LEAVES}
         splits, n_threads = list(forward_splits(self._times)), self.trainer.featurizer.n_threads
         n_at_once = n_threads if self.trainer.backend.for_probes().trains_members_at_once else 1
         folds = parallel_map(lambda split: self._fold(plan, changes, *split), splits, n_at_once)

@@ -9,6 +9,7 @@ import numpy as np
 from gbtrees.backends.rows import Draw, Measure, Pools, Rows
 from gbtrees.ops import growth as steps
 from gbtrees.ops.buckets import Array, cell_starts_of
+from gbtrees.ops.ensemble import NARROW, WIDE
 from gbtrees.ops.gradients import DROPPED_BITS, N_POOLS, SHARD_ROWS, fine_scale
 from gbtrees.ops.growth import Growth
 from gbtrees.ops.leaves import finish_tree
@@ -23,6 +24,7 @@ _HISTOGRAM_BYTES = 256 << 20
 _LEVEL_BYTES = 1 << 30  # for an oblivious tree, which holds a whole level's histograms at once
 _MAX_SLOTS = 512
 _NOISE_HALVED_AT = 50  # rounds; lasting noise on the choice of feature underfits
+_LEVEL_PRIOR_ROWS = 10  # a level is ordered as if it had so many more rows of its node's mean
 _BLOCK_FEATURES = 32  # narrower blocks fit the nearest cache better, yet measured slower
 _COARSE_ONE = fine_scale(1.0) / 2**DROPPED_BITS  # a Hessian of 1, when it is the largest
 
@@ -53,6 +55,7 @@ class TreeRule:
     min_hessian: float = 0.0
     min_gain: float = 0.0
     tree_feature_fraction: float = 1.0
+    level_cost: float = 0.0  # of a set of levels, in what chance would gain: `gbtrees.ops.sets`
     has_gaps: bool = False  # a row may have no Hessian for some logit
 
 
@@ -66,8 +69,10 @@ class Tree(NamedTuple):
     gains: Array
 
 
-def new_growth(rule: TreeRule, n_rows: int, n_buckets: Array, is_sparse: bool) -> Growth:
-    """Room to grow any tree that `rule` allows."""
+def new_growth(
+    rule: TreeRule, n_rows: int, n_buckets: Array, is_set: Array, is_sparse: bool
+) -> Growth:
+    """Room to grow any tree that `rule` allows. `is_set` marks the features with no order."""
     max_depth = min(rule.max_depth or MAX_LEAVES, MAX_LEAVES)
     max_leaves = min(rule.max_leaves or MAX_LEAVES, 2 ** min(max_depth, 17), max(n_rows, 2))
     n_logits = N_POOLS if rule.pools_logits else rule.n_logits
@@ -97,7 +102,7 @@ def new_growth(rule: TreeRule, n_rows: int, n_buckets: Array, is_sparse: bool) -
     return Growth(
         state=state,
         rule=split_rule,
-        nodes=np.empty((2 * max_leaves - 1, 5), np.int32),
+        nodes=np.empty((2 * max_leaves - 1, WIDE if is_set.any() else NARROW), np.int32),
         notes=np.zeros(2 * max_leaves - 1, steps.NOTE),
         queue=np.empty(2 * max_leaves - 1, np.int32),
         splits=np.empty(max_splits, np.int32),
@@ -108,6 +113,7 @@ def new_growth(rule: TreeRule, n_rows: int, n_buckets: Array, is_sparse: bool) -
         cell_starts=cell_starts,
         block_starts=block_starts,
         ranks=np.arange(len(n_buckets)),
+        set_sizes=n_buckets * is_set,
         noise=normal_table(NOISE_SIZE),
         directions=rule.directions,
         groups=rule.groups,
@@ -174,6 +180,10 @@ def grow_tree(
     deviation = (squares / hessians) ** 0.5
     split_rule["threshold_noise"] = rule.threshold_noise * deviation
     split_rule["feature_noise"] = rule.feature_noise * deviation / (1 + tree_id / _NOISE_HALVED_AT)
+    split_rule["level_prior"] = (
+        _LEVEL_PRIOR_ROWS * hessians / rows.total_weight / split_rule["n_logits"]
+    )
+    split_rule["level_cost"] = rule.level_cost * deviation**2
     rows.grow(growth)
 
     nodes, notes = growth.nodes[: state["n_nodes"]].copy(), growth.notes[: state["n_nodes"]]

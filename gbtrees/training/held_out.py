@@ -26,12 +26,15 @@ class HeldOut(NamedTuple):
     raw: Array  # float64 [n_rows, logits_dimension], offsets included
     horizons: Array | None = None  # for a forecast: how far each row was past the training rows
     future: "HeldOut | None" = None  # the rows that a model's forecast was validated on
+    predictors: Sequence[tuple[Model, Array]] = ()  # each with the rows that it predicted
 
 
 def predict_validation(model: Model, validation: Sliced, key: int, n_threads: int) -> HeldOut:
     data = validation.sample(_most_rows(model.link), key).gather()
     logits = model.predictor.logits(data.table, n_threads)
-    return HeldOut(data, model.link.raw(logits, data.offsets))
+    return HeldOut(
+        data, model.link.raw(logits, data.offsets), predictors=[(model, np.arange(len(data)))]
+    )
 
 
 def predict_folds(
@@ -51,11 +54,13 @@ def predict_folds(
     sample = held.take(rows).gather()
     sampled_holders = rows.join(lambda chosen, own: own[own >= 0][chosen], holders)
     logits = np.empty((len(sample), len(link.base)), np.float32)
+    predictors = []
     for i in np.unique(sampled_holders):
         own = np.flatnonzero(sampled_holders == i)
-        predictor = join_members([members[i]], own_features[i], link).predictor
-        logits[own] = predictor.logits(sample.table.take(own), trainer.featurizer.n_threads)
-    return HeldOut(sample, link.raw(logits, sample.offsets))
+        model = join_members([members[i]], own_features[i], link)
+        predictors.append((model, own))
+        logits[own] = model.predictor.logits(sample.table.take(own), trainer.featurizer.n_threads)
+    return HeldOut(sample, link.raw(logits, sample.offsets), predictors=predictors)
 
 
 def _first_holders(_: Dataset, members: list[int], *is_held: Array) -> Array:

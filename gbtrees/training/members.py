@@ -8,7 +8,7 @@ from gbtrees.data.features import Features
 from gbtrees.losses.base import Link
 from gbtrees.model.model import Model
 from gbtrees.ops.buckets import Array
-from gbtrees.ops.ensemble import Trees
+from gbtrees.ops.ensemble import Trees, join_nodes
 from gbtrees.training.booster import CURVES, TRAIN, Member
 from gbtrees.training.grower import Tree
 
@@ -18,7 +18,8 @@ def join_members(members: Sequence[Member], features: Features, link: Link) -> M
     ids = sorted((r, m) for m, member in enumerate(members) for r in range(len(member.trees)))
     trees = [members[m].trees[r] for r, m in ids]
     rates = np.array([members[m].rates[r] for r, m in ids], np.float64)
-    nodes, values, accumulators, covers, gains = map(np.concatenate, zip(*trees, strict=True))
+    nodes = join_nodes([tree.nodes for tree in trees])
+    values, accumulators, covers, gains = map(np.concatenate, [*zip(*trees, strict=True)][1:])
     starts = np.cumsum([0, *(len(tree.nodes) for tree in trees)], dtype=np.int64)
     weights = rates / sum(bool(member.trees) for member in members)
     flat = Trees(starts, weights.astype(np.float32), nodes, values)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gbtrees.data.encoders import COUNT, PRIOR_WEIGHT, Encoder, levels_of
+from gbtrees.data.encoders import COUNT, Encoder, levels_of
 from gbtrees.data.features import Features
 from gbtrees.data.relevelling import with_keys
 from gbtrees.data.schema import Schema
@@ -19,9 +19,10 @@ from gbtrees.losses.base import Loss
 from gbtrees.model.model import Model
 from gbtrees.model.surgery import append_trees, insert_features
 from gbtrees.ops.buckets import Array
-from gbtrees.ops.ensemble import FEATURE
+from gbtrees.ops.ensemble import FEATURE, LEAF
 from gbtrees.ops.features import INDICATOR
 from gbtrees.training.dataset import Dataset
+from gbtrees.training.residuals import derivatives_for_levels, residuals_of
 
 _ENOUGH_ROWS = 8  # with as many, a row barely sees its own target in its level's statistics
 _MAX_INDICATORS = 32  # of a column that has statistics
@@ -29,7 +30,6 @@ _MAX_LONE_INDICATORS = 256  # of one that has nothing else to learn its levels w
 _LONG_TAIL = 0.05  # levels per row; above it, a level needs `_ENOUGH_ROWS` at once to get a stump
 _SETTLING_ROWS = 30  # until its stump has seen about this many, a level's errors are its own
 _NEWTON_STEPS = 4
-_LEAF = (-1, 0, 0, -1, -1)
 
 
 class Stump(NamedTuple):
@@ -62,25 +62,36 @@ def for_leaves(model: Model, stumps: list[Stump], data: Dataset) -> Dataset:
 
 
 def absorb_statistics(
-    features: Features, stumps: list[Stump], data: Dataset, loss: Loss
+    model: Model, stumps: list[Stump], data: Dataset, loss: Loss, n_threads: int
 ) -> tuple[Features, Features]:
     """The features to train on `data` with, and those that have taken in all of its rows."""
-    if not features.encoders:
+    if not (features := model.features).encoders:
         return features, features
-    targets, pairs = loss.level_targets(data.y), []
+    averaged, pairs = {False: np.vstack([loss.level_targets(data.y), np.ones(len(data))])}, []
+    if any(encoder.of_residuals for encoder in features.encoders):
+        derivatives = replace(data, weights=None).derivatives(loss, data.logits(model, n_threads))
+        gradients, hessians = derivatives_for_levels(*derivatives[:2], loss)
+        averaged[True] = residuals_of(gradients, hessians, float(hessians.mean())).T
     for encoder in features.encoders:
         is_counted = np.ones(len(data), bool)
         for stump in stumps:
             is_counted[stump.rows] &= stump.column not in encoder.columns
         rows = np.flatnonzero(is_counted)
         pairs.append(
-            _absorb(encoder, data.take(rows), targets[:, rows]) if len(rows) else (encoder,) * 2
+            _absorb(encoder, data.take(rows), averaged[encoder.of_residuals][:, rows])
+            if len(rows)
+            else (encoder,) * 2
         )
     first, later = (replace(features, encoders=encoders) for encoders in zip(*pairs, strict=True))
     return first, later
 
 
-def _absorb(encoder: Encoder, data: Dataset, targets: Array) -> tuple[Encoder, Encoder]:
+def _absorb(encoder: Encoder, data: Dataset, averaged: Array) -> tuple[Encoder, Encoder]:
+    """`averaged` has a row for each statistic, and then one of factors on the weights.
+
+    A residual is taken at the whole model, which already has the level's statistic. So it is
+    what to add to that.
+    """
     keys, places = levels_of(data.table, encoder.columns)
     assert data.weights is not None and data.support_weights is not None
     # A key that has no rows yet must not get its statistics from a single one.
@@ -89,11 +100,14 @@ def _absorb(encoder: Encoder, data: Dataset, targets: Array) -> tuple[Encoder, E
     encoder = with_keys(encoder, keys[is_taken])
     size = len(encoder.keys)
     places = np.append(np.where(is_taken, encoder.keys.searchsorted(keys), size), size)[places]
-    added = np.bincount(places, data.weights, size + 1)[:-1]
+    weights = data.weights * averaged[-1]
+    added = np.bincount(places, weights, size + 1)[:-1]
     counts, statistics = encoder.counts + added, encoder.statistics.copy()
-    for means, target in zip(statistics[COUNT + 1 :], targets, strict=True):
-        sums = np.bincount(places, data.weights * target, size + 1)[:-1]
-        means[:-1] += (sums - added * means[:-1]) / (counts + PRIOR_WEIGHT)
+    for means, target in zip(statistics[COUNT + 1 :], averaged[:-1], strict=True):
+        sums = np.bincount(places, weights * target, size + 1)[:-1]
+        means[:-1] += (sums - (not encoder.of_residuals) * added * means[:-1]) / (
+            counts + encoder.prior_weight
+        )
     # Trees also tell levels apart by their shares of the rows, so those move only when far off.
     old = statistics[COUNT, :-1]  # they leave out the rows of pooled levels, as the counts do
     shares = counts / (counts.sum() or 1) * min(old.sum(), 1)
@@ -128,7 +142,7 @@ def add_level_stumps(model: Model, old_schema: Schema, data: Dataset) -> Model:
     values, n_rows = np.zeros((3, len(model.link.base))), model.covers[0]
     rest = values, values + model.accumulators[0], np.array([n_rows, n_rows, 0]), np.zeros(3)
     roots = ((first + i, 0, 1, 1, 2) for i in range(len(indicators)))
-    return append_trees(model, [(np.array([root, _LEAF, _LEAF]), *rest) for root in roots], 1.0)
+    return append_trees(model, [(np.array([root, LEAF, LEAF]), *rest) for root in roots], 1.0)
 
 
 def train_stumps(

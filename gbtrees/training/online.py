@@ -66,7 +66,7 @@ def update(
     loss = loss.linked(fit.model.link)
     data = in_model_units(data, fit, loss)
     stumps = find_stumps(fit.model, data)
-    features, later = absorb_statistics(fit.model.features, stumps, data, loss)
+    features, later = absorb_statistics(fit.model, stumps, data, loss, n_threads)
     model = train_stumps(fit.model.with_features(features), stumps, data, loss, n_threads)
     settled = for_leaves(model, stumps, data)
     fit = _train_leaves(replace(fit, model=model), settled, loss, backend, n_threads, pace)

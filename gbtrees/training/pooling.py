@@ -14,7 +14,7 @@ import pandas as pd
 from scipy import stats
 
 from gbtrees.data.reductions import totals_over
-from gbtrees.data.schema import MISSING, UNSEEN, Column, Schema
+from gbtrees.data.schema import LONGEST_SCALE, MISSING, UNSEEN, Column, Schema
 from gbtrees.data.support import supported
 from gbtrees.data.table import Table
 from gbtrees.data.text import Text
@@ -66,7 +66,7 @@ def _pooled_column(data: Sliced, j: int, text: Text | None) -> Column:
     counts = totals_over(counted, None, n_places)[2:]
     if (
         data.schema.columns[j].source == "numbers"
-        and text is None
+        and not (text or column.order)
         and _holds_measurements(data, j, counts)
     ):
         raise ValueError(
@@ -75,14 +75,21 @@ def _pooled_column(data: Sliced, j: int, text: Text | None) -> Column:
             "categorical_features, or give it a numeric dtype. If they are codes, make them text."
         )
     if _holds_ids(counts):
-        return replace(column, levels=(), is_id=text is None and not _blanks_matter(data, j))
+        return replace(
+            column, levels=(), order=(), is_id=text is None and not _blanks_matter(data, j)
+        )
+    if 0 < len(column.order) <= LONGEST_SCALE:
+        return replace(column, vocabulary="complete")
     is_kept = supported(places, data.support_weights, n_places)[2:]
     if text is not None:  # which speaks for the others, and keeps the model's size bounded
         is_kept &= np.fromiter(map(len, column.levels), int) <= _LONGEST_TEXT_LEVEL
         is_kept[np.argsort(-counts * is_kept, kind="stable")[_MOST_TEXT_LEVELS:]] = False
         return replace(column, levels=tuple(compress(column.levels, is_kept)))
     levels = tuple(compress(column.levels, is_kept))
-    return replace(column, levels=levels, vocabulary="complete" if is_kept.all() else "open")
+    order = tuple(filter(set(levels).__contains__, column.order))
+    return replace(
+        column, levels=levels, order=order, vocabulary="complete" if is_kept.all() else "open"
+    )
 
 
 def _places(table: Table, j: int) -> Array:

@@ -24,6 +24,7 @@ class Facts(NamedTuple):
     is_mostly_zeros: bool
     has_validation: bool
     has_constant_target: bool = False
+    needs_large_trees: bool = False  # as a probe found
 
 
 class Style(NamedTuple):
@@ -34,6 +35,7 @@ class Style(NamedTuple):
     feature_noise: float = 0.0  # it fades as the rounds go by
     # An average overfits later than its members do, so each keeps this multiple of its best round.
     overshoot: float = 1.0
+    level_cost: float = 0.8  # what a set of levels pays, in what chance would gain by it
     max_unpooled_logits: int = 8  # with more, splits are searched on four random pools of them
     breaks_ties: bool = False  # see `gbtrees.training.booster.Schedule`
     stops_outputs_apart: bool = False
@@ -73,6 +75,7 @@ class _Size(NamedTuple):
     l2_regularization: float
     max_features: float
     n_iter_no_change: int
+    max_leaf_nodes: int | None = None
 
 
 # Small tables gain most from averaging, and large ones from spending the time on rounds.
@@ -84,6 +87,26 @@ _SIZES = (
     _Size(400_000, 2, 0.1, 1_000, 0.1, 10.0, 0.4, 30),
     _Size(float("inf"), 1, 0.02, 850, 0.2, 200.0, 1.0, 100),
 )
+
+
+# The same for large, leafwise trees, which are for tables whose signal has many interactions.
+_LARGE_SIZES = (
+    _Size(400_000, 1, 0.05, 400, 0.15, 3.0, 0.6, 40, max_leaf_nodes=127),
+    _Size(float("inf"), 1, 0.02, 400, 0.15, 3.0, 0.6, 40, max_leaf_nodes=255),
+)
+_FEWEST_FOR_LARGE_TREES = 100_000
+_CLEAR_GAIN = 0.005  # of a probe's loss
+
+
+def may_grow_large_trees(asked: Parameters, n_rows: int) -> bool:
+    """Return whether a probe gets to choose the size of the trees."""
+    is_open = asked.preset == asked.grow_policy == asked.max_depth == asked.max_leaf_nodes == AUTO
+    return is_open and n_rows > _FEWEST_FOR_LARGE_TREES
+
+
+def wants_large_trees(gain: float, n_rows: int) -> bool:
+    """A probe sees few of the largest tables' rows, so there a tie goes to large trees."""
+    return gain > (_CLEAR_GAIN if n_rows <= _LARGE_SIZES[0].max_rows else -_CLEAR_GAIN)
 
 
 def resolve(asked: Parameters, facts: Facts) -> Parameters:
@@ -113,7 +136,11 @@ def style_of(parameters: Parameters, facts: Facts) -> Style:
 
 
 def _accurate(given: dict[str, Any], facts: Facts) -> dict[str, Any]:
-    size = next(size for size in _SIZES if facts.n_rows <= size.max_rows)
+    size = next(
+        size
+        for size in (_LARGE_SIZES if facts.needs_large_trees else _SIZES)
+        if facts.n_rows <= size.max_rows
+    )
     can_hold_out = facts.n_places > 1 and facts.n_rows >= _FEWEST_HELD_FROM
     stops = given.get("early_stopping", facts.has_validation or can_hold_out)
     holds_out = stops and not facts.has_validation
@@ -131,6 +158,7 @@ def _accurate(given: dict[str, Any], facts: Facts) -> dict[str, Any]:
     depth = given.get("max_depth", _SMALL_DEPTH if is_small else PLAIN["max_depth"])
     policy = "mixed" if n_bags > 1 else "oblivious" if size.n_bags == 1 else "depthwise"
     policy = "oblivious" if is_small else policy
+    large = {"grow_policy": "leafwise", "max_depth": None, "max_leaf_nodes": size.max_leaf_nodes}
     return {
         "early_stopping": stops,
         "n_bags": n_bags,
@@ -143,4 +171,4 @@ def _accurate(given: dict[str, Any], facts: Facts) -> dict[str, Any]:
         "l2_regularization": size.l2_regularization * min(facts.median_weight, 1e300),
         "max_features": size.max_features,
         "derived_features": not facts.is_mostly_zeros,
-    }
+    } | (large if size.max_leaf_nodes else {})

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gbtrees.data.profile import Profile
 from gbtrees.losses.base import Link
 from gbtrees.model.model import Model
 from gbtrees.ops.buckets import Array
@@ -61,6 +62,7 @@ class Fit:
     stream: Stream | None = None
     groups_copies: bool = False  # copies of a row were kept together, as a warm start must too
     training_link: Link | None = None  # that a warm start goes on under, if totals were balanced
+    profile: Profile | None = None  # of the training rows
 
 
 class Round(NamedTuple):

@@ -30,11 +30,13 @@ _MOST_ROWS_FOR_KEPT_LEVELS = 400_000  # with more, the default recipe has only o
 class _Shape(NamedTuple):
     n_rows: int
     has_classes: bool
-    present: tuple[bool, ...]  # which of weights, groups, offsets and marks of repeats
+    present: tuple[bool, ...]  # which of weights, groups, offsets, marks of repeats and residuals
 
 
 def _shape_of(part: Dataset) -> _Shape:
-    present = tuple(array is not None for array in (*part.per_row[1:], part.is_repeat))
+    present = tuple(
+        array is not None for array in (*part.per_row[1:], part.is_repeat, part.residuals)
+    )
     return _Shape(len(part), part.y.dtype.kind == "i", present)
 
 
@@ -51,7 +53,10 @@ class Sliced:
         starts = accumulate(compress(sizes, sizes), initial=0)
         self.spans = self.parts.each(range(*ends) for ends in pairwise(starts))
         self.has_classes = shapes[0].has_classes
-        self.has_weights, self.has_groups, self.has_offsets, self._has_repeats = shapes[0].present
+        self.has_weights, self.has_groups, self.has_offsets, self._has_repeats = shapes[0].present[
+            :4
+        ]
+        self.has_residuals = shapes[0].present[4]
         self._levels: dict[tuple[int, ...], Levels] = {}
 
     @staticmethod

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from gbtrees.data.accepts import BOOLEAN, PENALTY, POSITIVE, check, integer
+from gbtrees.data.profile import Profile
 from gbtrees.losses.base import Link
 from gbtrees.model.storage import link_from_data, link_to_data, model_from_data, model_to_data, take
 from gbtrees.ops.buckets import Array
@@ -38,6 +39,7 @@ def fit_to_data(fit: Fit) -> tuple[dict[str, Any], dict[str, Array]]:
         "training_link": fit.training_link and link_to_data(fit.training_link),
         "model": model_header,
     }
+    arrays |= {} if fit.profile is None else fit.profile.to_arrays()
     return header, arrays | {f"history/{name}": curve for name, curve in fit.curves.items()}
 
 
@@ -73,6 +75,9 @@ def fit_from_data(header: Mapping[str, Any], arrays: Mapping[str, Array]) -> Fit
         stream=None if header["stream"] is None else _read_stream(*header["stream"]),
         groups_copies=check("groups_copies", header["groups_copies"], BOOLEAN),
         training_link=_read_training_link(header["training_link"], model.link),
+        profile=Profile.from_arrays(arrays, model.features.schema)
+        if "profile/columns" in arrays
+        else None,
         progress=_read_progress(header["progress"], np.bincount(model.members, None, n_bags)),
     )
 

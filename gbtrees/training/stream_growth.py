@@ -20,7 +20,7 @@ from gbtrees.losses.base import Loss
 from gbtrees.model.model import Model
 from gbtrees.model.surgery import append_trees, insert_features
 from gbtrees.ops.buckets import Array
-from gbtrees.ops.ensemble import FEATURE, LEFT, RIGHT
+from gbtrees.ops.ensemble import FEATURE, LEAF, LEFT, RIGHT, widened
 from gbtrees.ops.features import CALENDAR, CALENDAR_PARTS, LOOKUP, SCORE, VALUE
 from gbtrees.training.batches import RecentRows
 from gbtrees.training.dataset import Dataset
@@ -201,7 +201,9 @@ def _gated(tree: Tree, feature: int, high: int, n_old_rows: int) -> Tree:
     nodes, values, accumulators, covers, gains = (array[order] for array in tree)
     nodes[:, [LEFT, RIGHT]] += 2 * (nodes[:, [LEFT]] >= 0)
     leaf = 1 if high > 0 else 2
-    nodes[0], nodes[leaf] = (feature, int(high < 0), abs(high), 1, 2), (-1, 0, 0, -1, -1)
+    nodes[0], nodes[leaf] = widened(
+        [(feature, int(high < 0), abs(high), 1, 2), LEAF], nodes.shape[1]
+    )
     values[[0, leaf]], gains[[0, leaf]] = 0, 0
     covers[[0, leaf]] = covers[0] + n_old_rows, n_old_rows
     return Tree(nodes, values, accumulators, covers, gains)

@@ -137,7 +137,7 @@ class Trainer:
             return own, None
 
         rule, is_sparse = self._rule(number, features), keeps_sparse(features, training)
-        growth = new_growth(rule, len(training), features.n_buckets, is_sparse)
+        growth = new_growth(rule, len(training), features.n_buckets, features.are_sets, is_sparse)
         rows, held_rows = self._hold(training, buckets, n_threads, growth), None
         if held_out is not None:
             held_rows = self._hold(held_out, featurizer.buckets(own, held_out), n_threads)
@@ -225,6 +225,7 @@ class Trainer:
             tree_feature_fraction=parameters.colsample_bytree,
             min_hessian=parameters.min_child_weight / self.weight_unit,
             min_gain=parameters.min_split_gain / self.weight_unit / self.link.square_unit,
+            level_cost=self.style.level_cost,
             has_gaps=data.has_gaps,
             threshold_noise=self.style.threshold_noise,
             feature_noise=self.style.feature_noise,

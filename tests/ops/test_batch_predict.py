@@ -4,7 +4,19 @@ from numpy.testing import assert_array_equal
 
 from gbtrees import TreeEnsemble
 from gbtrees.ops import training_predict
-from gbtrees.ops.ensemble import FEATURE, HIGH, LEFT, LOW, RIGHT, append_tree, trees_of
+from gbtrees.ops.ensemble import (
+    FEATURE,
+    HIGH,
+    LEFT,
+    LOW,
+    RIGHT,
+    SET,
+    WIDE,
+    append_tree,
+    set_words,
+    trees_of,
+    widened,
+)
 from gbtrees.ops.predict import (
     BATCH_ROWS,
     compile_program,
@@ -13,51 +25,59 @@ from gbtrees.ops.predict import (
     predict_rows,
 )
 
-N_FEATURES = 12
+N_FEATURES, N_ROWS = 12, 2 * BATCH_ROWS + 77
+NO_CACHE = [0] * N_ROWS, [-1] * N_ROWS
 
 
-def random_ensemble(rng, buckets, leaf_counts, dimension):
+def random_ensemble(rng, buckets, leaf_counts, dimension, share_of_sets):
     """Each split divides rows of `buckets`, so that every leaf is reached."""
     ensemble = TreeEnsemble(dimension)
     for n_leaves in leaf_counts:
         nodes = np.tile(np.array([-1, 0, 0, -1, -1], np.int32), (2 * n_leaves - 1, 1))
+        nodes = widened(nodes, WIDE * bool(share_of_sets and len(ensemble)))
         leaves, n_nodes = {0: np.arange(buckets.shape[1])}, 1
         while n_nodes < len(nodes):
             node, feature = list(leaves)[rng.integers(len(leaves))], rng.integers(N_FEATURES)
             column, low = buckets[feature, leaves[node]], rng.integers(2)
             high = max(rng.choice(column), low)
             is_left = (low <= column) & (column <= high)
+            members = rng.random(256) < 0.3 * (
+                nodes.shape[1] == WIDE and rng.random() < share_of_sets
+            )
+            is_left &= ~members[column]
             if is_left.any() and not is_left.all():
                 fields = feature, low, high, n_nodes, n_nodes + 1
                 nodes[node, [FEATURE, LOW, HIGH, LEFT, RIGHT]], rows = fields, leaves.pop(node)
+                nodes[node, SET:] = set_words(members)[: nodes.shape[1] - SET]
                 leaves |= {n_nodes: rows[is_left], n_nodes + 1: rows[~is_left]}
                 n_nodes += 2
         append_tree(ensemble, nodes, rng.normal(size=(len(nodes), dimension)), rng.random())
+        reached = training_predict(ensemble, *NO_CACHE, list(buckets), dimension)[2]
+        assert all((reached[rows] == leaf).all() for leaf, rows in leaves.items())
     return ensemble
 
 
-@pytest.mark.parametrize("dimension", [1, 2, 5])
+@pytest.mark.parametrize(("dimension", "share_of_sets"), [(1, 0), (2, 0), (5, 0), (1, 0.5), (3, 1)])
 @pytest.mark.parametrize(
     "leaf_counts",
     [[1], [2, 1, 9, 64], [127, 128, 129, 255, 256, 3], [257, 4], [3] * 300],
     ids=["no split", "small", "up to 256 leaves", "257 leaves", "300 trees"],
 )
-def test_batches_and_single_rows_equal_training_predict_bit_for_bit(leaf_counts, dimension):
-    rng, n_rows = np.random.default_rng(0), 2 * BATCH_ROWS + 77
+def test_batches_and_single_rows_equal_training_predict_bit_for_bit(
+    leaf_counts, dimension, share_of_sets
+):
+    rng, n_rows = np.random.default_rng(0), N_ROWS
     padded = rng.integers(0, 256, (N_FEATURES, 3 * BATCH_ROWS), np.uint8)
     padded[::3] = rng.choice([0, 1, 127, 128, 254, 255], padded[::3].shape)
     buckets = padded[:, :n_rows].copy()
-    ensemble = random_ensemble(rng, buckets, leaf_counts, dimension)
-    no_cache = [0] * n_rows, [-1] * n_rows
-    expected = training_predict(ensemble, *no_cache, list(buckets), dimension)[0]
+    ensemble = random_ensemble(rng, buckets, leaf_counts, dimension, share_of_sets)
+    expected = training_predict(ensemble, *NO_CACHE, list(buckets), dimension)[0]
 
     by_row, by_batch = np.zeros((2, n_rows, dimension), np.float32)
     predict_rows(trees_of(ensemble), compile_steps(trees_of(ensemble)), buckets, by_row)
     assert_array_equal(by_row, expected)
-    program = compile_program(trees_of(ensemble))
+    program = compile_program(trees_of(ensemble), N_FEATURES)
     assert (program is None) == (max(leaf_counts) > 256)
     if program is not None:
-        predict_batch(
-            program, padded.view(np.int8), np.empty((N_FEATURES, 2, BATCH_ROWS), np.int8), by_batch
-        )
+        predict_batch(program, padded.view(np.int8), program.scratch(), by_batch)
         assert_array_equal(by_batch, expected)

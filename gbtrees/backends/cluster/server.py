@@ -1,7 +1,7 @@
 """A parameter server's slice of the features: it adds the workers' histograms, and searches them.
 
 The coordinator keeps the decisions about a tree, and a server keeps only histograms. With each
-best split go three cells of its feature, which are all that the decisions ever read.
+best split go the cells of its feature that the decisions read: three for a range, or all for a set.
 """
 
 import weakref
@@ -15,7 +15,7 @@ import numpy as np
 from gbtrees.backends.cluster.errors import LostError
 from gbtrees.backends.cluster.wire import SESSIONS, Call, Kept, Lines
 from gbtrees.backends.cluster.worker import WorkerRows, with_histograms
-from gbtrees.ops.buckets import Array
+from gbtrees.ops.buckets import MAX_BUCKETS, Array
 from gbtrees.ops.growth import OBLIVIOUS, Growth
 from gbtrees.ops.stepping import search_step
 
@@ -43,7 +43,12 @@ def decisions_of(growth: Growth) -> dict[str, Array]:
     state = growth.state[0]
     by_node = {name: getattr(growth, name)[: state["n_nodes"]] for name in _BY_NODE}
     builds = growth.builds[: state["n_builds"]]
-    return by_node | {"state": growth.state, "rule": growth.rule, "builds": builds}
+    return by_node | {
+        "state": growth.state,
+        "rule": growth.rule,
+        "ranks": growth.ranks,
+        "builds": builds,
+    }
 
 
 def even_runs(starts: Array, n_servers: int) -> list[range]:
@@ -60,9 +65,11 @@ def split_cells(growth: Growth, nodes: Array, splits: Array) -> tuple[Array, Arr
     n_planes, features = 2 * int(growth.rule[0]["n_words"]), splits["feature"]
     starts = growth.cell_starts[features]
     sizes = growth.cell_starts[features + 1] - starts
-    planes = n_planes * starts[:, None] + sizes[:, None] * np.arange(n_planes)
-    cells = np.column_stack([np.zeros_like(sizes), splits["high"], sizes - 1])
-    return growth.notes["slot"][nodes, None, None], planes[:, :, None] + cells[:, None, :]
+    cells = np.arange(MAX_BUCKETS)
+    is_read = (cells == 0) | (cells == splits["high"][:, None]) | (cells == sizes[:, None] - 1)
+    owners, read = np.nonzero(is_read | (cells < growth.set_sizes[features, None]))
+    planes = n_planes * starts[owners, None] + sizes[owners, None] * np.arange(n_planes)
+    return growth.notes["slot"][nodes[owners], None], planes + read[:, None]
 
 
 def candidate_rows(growth: Growth, nodes: Array) -> Array:

@@ -28,7 +28,7 @@ class Replica:
     tree_ids: DeviceArray  # int32 [2]: the first tree's id, and the id after the last
     starts: DeviceArray  # int32 [tree]
     weights: DeviceArray  # float32 [tree]
-    nodes: DeviceArray  # int32 [5, node]
+    nodes: DeviceArray  # int32 [field, node]
     values: DeviceArray  # float32 [logit, node]
     pruning: Renumbering | None
     tree_room: int = static()  # no tree has more nodes, and as many can be read from any root
@@ -52,7 +52,7 @@ def replica_of(trees: Trees, first: int = 0, pruning: Pruning | None = None) -> 
 
 
 def node_table(nodes: Array, room: int) -> Array:
-    """``[5, room]``, padded with leaves."""
+    """``[field, room]``, padded with leaves."""
     return padded(nodes.T, room, fill=-1)
 
 

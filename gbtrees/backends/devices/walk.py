@@ -9,7 +9,7 @@ from jax import lax
 from gbtrees.backends.devices.shapes import RowLayout
 from gbtrees.backends.devices.state import BY_ROW, SPLIT, DeviceArray, DeviceState, program
 from gbtrees.ops.buckets import Array
-from gbtrees.ops.ensemble import FEATURE
+from gbtrees.ops.ensemble import FEATURE, SET
 
 NOWHERE = -1  # the node of a row that takes no part
 
@@ -61,9 +61,13 @@ def step_down(
     state: DeviceState, tree: DeviceArray, buckets: DeviceArray, nodes: DeviceArray
 ) -> DeviceArray:
     """The next node on each row's path. A row at a leaf, or `NOWHERE`, stays."""
-    feature, low, high, left, right = look_up(state, tree, nodes)
+    fields = look_up(state, tree, nodes)
+    feature, low, high, left, right = fields[:SET]
     bucket = _buckets_at(state, buckets, feature)
-    child = jnp.where((low <= bucket) & (bucket <= high), left, right)
+    is_left = (low <= bucket) & (bucket <= high)
+    if len(tree) > SET:
+        is_left &= _select(fields[SET:], bucket >> 5) >> (bucket & 31) & 1 == 0
+    child = jnp.where(is_left, left, right)
     return jnp.where((feature < 0) | (nodes == NOWHERE), nodes, child)
 
 

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from gbtrees.explain.attribution import Pick, shap_values
+from gbtrees.explain.curves import sample_rows
 from gbtrees.explain.plots.canvas import (
     DOWN,
     MOST_SERIES,
@@ -17,7 +18,6 @@ from gbtrees.explain.plots.canvas import (
     label,
     listing_axes,
     matplotlib,
-    sample_rows,
 )
 from gbtrees.explain.subject import Subject, check_position
 from gbtrees.explain.units import as_numbers, number_text, value_text

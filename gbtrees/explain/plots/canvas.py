@@ -2,11 +2,8 @@
 
 from typing import Any
 
-import numpy as np
-
 from gbtrees.data.accepts import check, integer
 from gbtrees.explain.units import shortened
-from gbtrees.ops.buckets import Array
 from gbtrees.ops.extras import require
 
 Axes = Any  # matplotlib's
@@ -41,13 +38,6 @@ def listing_axes(ax: Axes | None, names: list[str]) -> Axes:
 def label(text: Any, most: int = 32) -> str:
     """The user's text, as matplotlib must get it: it reads a pair of dollar signs as TeX."""
     return shortened(str(text), most).replace("$", r"\$")
-
-
-def sample_rows(n_rows: int, most: int) -> Array:
-    """All rows, or a random `most` of them: the same ones every time."""
-    if n_rows <= most:
-        return np.arange(n_rows)
-    return np.sort(np.random.default_rng(0).choice(n_rows, most, replace=False))
 
 
 def check_top(top: Any) -> int:

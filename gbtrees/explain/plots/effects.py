@@ -1,13 +1,14 @@
 """A column's effect: the mean prediction as that column alone is set to one value after another."""
 
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from gbtrees.data.schema import MISSING, Column
-from gbtrees.data.table import MatrixStore, Table
+from gbtrees.data.schema import Column
+from gbtrees.explain.curves import grid_of, predict_over, sample_rows
 from gbtrees.explain.plots.canvas import (
     MOST_SERIES,
     NEUTRAL,
@@ -17,7 +18,6 @@ from gbtrees.explain.plots.canvas import (
     label,
     listing_axes,
     matplotlib,
-    sample_rows,
 )
 from gbtrees.explain.subject import Subject
 from gbtrees.explain.units import decode, value_text
@@ -26,6 +26,7 @@ from gbtrees.ops.buckets import Array
 
 _MOST_ROWS, _MOST_WORD_ROWS = 500, 2_000
 _MOST_POINTS = 50
+_MOST_CELLS, _MOST_PAIR_ROWS = 15, 200
 _MOST_LEVELS = 20
 _SPREAD = (0.1, 0.9)
 _SPREAD_TEXT = "shape for 80% of rows"
@@ -33,6 +34,8 @@ _DURATION_UNITS = {"days": 86400, "hours": 3600, "minutes": 60, "seconds": 1}
 
 
 def plot_effect(subject: Subject, X: Any, column: Any, ax: Axes | None) -> Axes:
+    if isinstance(column, list | tuple):
+        return _plot_pair(subject, X, column, ax)
     j, table, task = subject.find_column(column), subject.read(X), subject.task
     outputs = subject.pick_outputs(MOST_SERIES)
     found, values = subject.schema.columns[j], table.column(j)
@@ -41,10 +44,10 @@ def plot_effect(subject: Subject, X: Any, column: Any, ax: Axes | None) -> Axes:
     if found.text:
         return _plot_word_effects(subject, X, found, outputs, ax)
     is_category = found.kind == "category"
-    grid = _level_grid(values) if is_category else _number_grid(values)
-    if not len(grid):
-        raise ValueError(f"Column {found.name!r} of X has no value that the model knows to plot.")
-    curves = _predict_over(subject, table, j, grid)[:, :, outputs]  # [point, row, output]
+    grid = grid_of(found, values, _MOST_POINTS, _MOST_LEVELS)
+    curves = predict_over(subject, table, [j], grid[:, None], _MOST_ROWS)[
+        :, :, outputs
+    ]  # [point, row, output]
     means = curves.mean(axis=1)
     spread = _spread(curves[..., 0]) if len(outputs) == 1 and not task.has_link else None
     name = (
@@ -90,35 +93,50 @@ def _spread(curves: Array) -> Array:
     return np.quantile(curves - curves.mean(axis=0), _SPREAD, axis=1) + curves.mean()
 
 
-def _level_grid(values: Array) -> Array:
-    codes, counts = np.unique(values[values >= MISSING], return_counts=True)
-    return codes[np.argsort(-counts, kind="stable")[:_MOST_LEVELS]]
-
-
-def _number_grid(values: Array) -> Array:
-    """Values that occur, from the 1st to the 99th percentile; then NaN, if it occurs."""
-    finite = values[np.isfinite(values)]
-    grid = np.unique(finite)
-    if len(grid) > _MOST_POINTS:
-        inner = np.quantile(finite, np.linspace(0.01, 0.99, _MOST_POINTS), method="nearest")
-        grid = np.unique(inner if inner[0] < inner[-1] else grid[:: len(grid) // _MOST_POINTS])
-    return np.append(grid, [np.nan] * bool(len(grid) and np.isnan(values).any()))
-
-
-def _predict_over(subject: Subject, table: Table, j: int, grid: Array) -> Array:
-    rows = table.block(sample_rows(table.n_rows, _MOST_ROWS))
-
-    def predict(value: float) -> Array:
-        rows[j] = value
-        return subject.predict(Table(table.schema, MatrixStore(rows.T), rows.shape[1]))
-
-    return np.array([predict(value) for value in grid])
+def _plot_pair(subject: Subject, X: Any, pair: Sequence[Any], ax: Axes | None) -> Axes:
+    """Draw the mean prediction as a colour, over a grid of both columns' values."""
+    columns, table, (k,) = (
+        [*map(subject.find_column, pair)],
+        subject.read(X),
+        subject.pick_outputs(1),
+    )
+    if len(columns) != 2 or columns[0] == columns[1]:
+        raise ValueError(f"column must be one column, or two different ones; found {pair!r}.")
+    found = [subject.schema.columns[j] for j in columns]
+    for column in (column for column in found if column.is_id or column.text):
+        raise ValueError(
+            f"Column {column.name!r} holds {column.role}s, which have no grid of values."
+        )
+    grids = [
+        grid_of(column, table.column(j), _MOST_CELLS, _MOST_CELLS)
+        for j, column in zip(columns, found, strict=True)
+    ]
+    points = np.stack(np.meshgrid(*grids), axis=-1)
+    means = predict_over(subject, table, columns, points.reshape(-1, 2), _MOST_PAIR_ROWS)[
+        :, :, k
+    ].mean(axis=1)
+    ax = axes_for(ax, 6.8, 5.2)
+    image = ax.imshow(means.reshape(points.shape[:2]), origin="lower", aspect="auto")
+    for axis, column, grid in zip((ax.xaxis, ax.yaxis), found, grids, strict=True):
+        axis.set_ticks(
+            range(len(grid)),
+            [label(value_text(x), 16) for x in decode(column, grid)],
+            fontsize="small",
+        )
+        axis.set_label_text(label(column.name, 48))
+    matplotlib("artist").setp(ax.get_xticklabels(), rotation=45, ha="right", rotation_mode="anchor")
+    name = subject.task.qualified(subject.task.predicted_name, k)
+    ax.figure.colorbar(image, ax=ax, label=label(name, 48))
+    return ax
 
 
 def _draw_levels(
     ax: Axes | None, column: Column, values: Array, grid: Array, means: Array, spread: Array | None
 ) -> tuple[Axes, list[Any], list[str]]:
-    order, heights = np.argsort(-means[:, 0], kind="stable"), range(len(grid))
+    order, heights = (
+        np.argsort(decode(column, grid).codes if column.order else -means[:, 0], kind="stable"),
+        range(len(grid)),
+    )
     ax = listing_axes(ax, [label(value_text(level)) for level in decode(column, grid[order])])
     handles = [ax.plot(mean[order], heights, "o")[0] for mean in means.T]
     n_levels = len(np.unique(values))

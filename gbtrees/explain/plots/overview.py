@@ -20,6 +20,8 @@ from gbtrees.explain.units import number_text
 
 
 def plot_learning_curve(subject: Subject, ax: Axes | None) -> Axes:
+    if not subject.history:
+        raise ValueError("This model was imported, so it has no learning curve.")
     course, ax = course_of(subject), axes_for(ax)
     for name, losses in course.losses.items():
         ax.plot(np.arange(len(losses)) + 1, losses, "o" if len(losses) == 1 else "-", label=name)

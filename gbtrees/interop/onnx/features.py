@@ -35,6 +35,10 @@ def compute_inputs(columns: Tensor, features: Features, tested: Array) -> Inputs
 
 
 def _imputed(columns: Tensor, features: Features) -> Tensor:
+    if (ranges := features.blank_ranges) is not None:
+        from_least = columns.apply("GreaterOrEqual", ranges[:, 0], dtype=bool)
+        is_blank = from_least.apply("And", columns.apply("LessOrEqual", ranges[:, 1], dtype=bool))
+        columns = columns.put(is_blank, np.nan)
     if not len(features.imputed_columns):
         return columns
     donors, slopes, intercepts = features.fills[:, [DONOR, SLOPE, INTERCEPT]].T
@@ -91,6 +95,13 @@ def _statistics(columns: Tensor, features: Features, firsts: Array, slots: Array
     return table.take(keys.put(least < 0, unlisted), axis=0).astype(np.float64)
 
 
+def _by_level(columns: Tensor, features: Features, firsts: Array, tables: Array) -> Tensor:
+    places = columns.take(firsts, axis=1).astype(np.int64) + (
+        features.formulas.table_starts[tables] + 2
+    )
+    return columns.graph.constant(features.formulas.tables).take(places, axis=0).astype(np.float64)
+
+
 def _calendar_parts(columns: Tensor, features: Features, firsts: Array, parts: Array) -> Tensor:
     seconds, origins = columns.take(firsts, axis=1), features.formulas.origins[firsts]
     is_missing = ((seconds + origins).apply("Abs") < 1e17).apply("Not")
@@ -130,6 +141,8 @@ _FORMULAS: dict[int, Callable[[Tensor, Features, Array, Array], Tensor]] = {
     kinds.INDICATOR: _indicators,
     kinds.LOOKUP: _statistics,
     kinds.TEXT: _text_values,
+    kinds.LEVELS: _by_level,
+    kinds.RANK: _by_level,
     kinds.CALENDAR: _calendar_parts,
     kinds.DIFFERENCE: partial(_pairs, "Sub"),
     kinds.PRODUCT: partial(_pairs, "Mul"),

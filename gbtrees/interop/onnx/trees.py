@@ -3,8 +3,12 @@
 ONNX's TreeEnsemble adds its trees in any order, and the float32 rounding of a few thousand of them
 reaches 1e-5 of the target's deviation. So here it only finds each tree's leaf, and CumSum adds the
 leaves' values in order. That also allows a leaf several values, which the operator does not.
+
+onnxruntime unrolls the operator's own test of membership into a copy of the subtree for each
+member. So each set of levels is tested beforehand, into a further input that holds 0 or 1.
 """
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -12,11 +16,22 @@ import numpy as np
 from gbtrees.data.features import Features
 from gbtrees.interop.onnx.graph import Tensor, concatenate
 from gbtrees.ops.buckets import Array
-from gbtrees.ops.ensemble import FEATURE, HIGH, LEFT, LOW, RIGHT, Trees, some_trees
-from gbtrees.ops.threads import slices
+from gbtrees.ops.ensemble import (
+    FEATURE,
+    HIGH,
+    LEFT,
+    LOW,
+    RIGHT,
+    Trees,
+    has_sets,
+    left_buckets,
+    set_words,
+    some_trees,
+)
 
 _VALUES_AT_ONCE = 128  # per row: this bounds the memory that a batch needs
 _MIN_TREES_AT_ONCE = 8
+_SETS_AT_ONCE = 512
 
 
 class Inputs(NamedTuple):
@@ -26,6 +41,10 @@ class Inputs(NamedTuple):
     places: Array
     features: Features
 
+    @property
+    def width(self) -> int:
+        return int(self.places.max()) + 1
+
 
 def add_trees(inputs: Inputs, trees: Trees, base: Array) -> Tensor:
     """`base` plus each tree in turn, ``[N, len(base)]``, with the dtype of `base`."""
@@ -34,7 +53,7 @@ def add_trees(inputs: Inputs, trees: Trees, base: Array) -> Tensor:
     # so it then searches and adds block by block, instead of holding all the leaves at once.
     blocks = [
         _leaf_values(inputs, some_trees(trees, block.start, block.stop), base.dtype)
-        for block in slices(len(trees.weights), size)
+        for block in _blocks(trees, size)
     ]
     graph = inputs.values.graph
     n_rows = inputs.values.apply("Shape", dtype=np.int64, end=1)
@@ -44,6 +63,15 @@ def add_trees(inputs: Inputs, trees: Trees, base: Array) -> Tensor:
     for values in blocks:
         total = concatenate([total, values], axis=0).along("CumSum", 0).take([-1], axis=0)
     return total.along("Squeeze", [0])
+
+
+def _blocks(trees: Trees, most_trees: int) -> Iterator[slice]:
+    n_sets, start = np.flatnonzero(has_sets(trees.nodes)).searchsorted(trees.starts), 0
+    while start < len(trees.weights):
+        stop = n_sets.searchsorted(n_sets[start] + _SETS_AT_ONCE, "right") - 1
+        stop = min(max(int(stop), start + 1), start + most_trees)
+        yield slice(start, stop)
+        start = stop
 
 
 def search_trees(features: Features, terms: Array) -> Trees:
@@ -97,11 +125,16 @@ def _find_leaves(inputs: Inputs, trees: Trees, labels: Array) -> Tensor:
     sides = np.where(is_swapped[:, None], children[:, ::-1], children)
     roots, side_ids, are_leaves = split_ids[trees.starts[:-1]], ids[sides], is_leaf[sides]
     leaves = _part_roots(roots, side_ids, are_leaves, len(labels))
-    return inputs.values.apply(
+    values, places = inputs.values, inputs.places[splits[:, FEATURE]]
+    if (is_set := has_sets(nodes[is_split])).any():
+        results, order = _test_sets(inputs, nodes[is_split][is_set])
+        values, thresholds[is_set] = concatenate([values, results], axis=1), 0.5
+        places[is_set] = inputs.width + order
+    return values.apply(
         "TreeEnsemble",
         n_targets=len(sizes),
         tree_roots=roots.tolist(),
-        nodes_featureids=inputs.places[splits[:, FEATURE]].tolist(),
+        nodes_featureids=places.tolist(),
         nodes_modes=np.zeros(len(splits), np.uint8),  # true if value <= threshold
         nodes_splits=thresholds,
         nodes_missing_value_tracks_true=takes_missing.astype(int).tolist(),
@@ -112,6 +145,18 @@ def _find_leaves(inputs: Inputs, trees: Trees, labels: Array) -> Tensor:
         leaf_targetids=tree_ids[is_leaf][leaves].tolist(),
         leaf_weights=labels[leaves].astype(np.float64),
     )
+
+
+def _test_sets(inputs: Inputs, splits: Array) -> tuple[Tensor, Array]:
+    """Values that are positive for the rows that go right, and the place of each split's."""
+    graph, tested, parts = inputs.values.graph, splits[:, FEATURE], []
+    for feature in np.unique(tested):
+        groups = inputs.values.take(inputs.places[feature], axis=1)  # a group is its own bucket
+        buckets = groups.put(groups.apply("IsNaN", dtype=bool), 0).astype(np.int64)
+        table = set_words(~left_buckets(splits[tested == feature])).view(np.uint8).T
+        bits = graph.constant(1 << np.arange(8)[:, None], np.uint8).take(buckets % 8, axis=0)
+        parts.append(graph.constant(table).take(buckets // 8, axis=0).apply("BitwiseAnd", bits))
+    return concatenate(parts, axis=1).astype(np.float64), tested.argsort(kind="stable").argsort()
 
 
 def _part_roots(roots: Array, side_ids: Array, are_leaves: Array, n_leaves: int) -> Array:

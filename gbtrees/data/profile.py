@@ -1,0 +1,112 @@
+"""How the training rows were spread over each column, for comparing new rows with them.
+
+A column has up to 22 *bins*: one for blanks, and then ranges of numbers, or its commonest levels
+and one for all the others. A text is binned by its length.
+"""
+
+import zlib
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from gbtrees.data.schema import MISSING, Column, Schema
+from gbtrees.data.table import Table
+from gbtrees.ops.buckets import Array
+
+SAMPLE_ROWS = 4_000
+N_MARKS = 20
+
+_MOST_COLUMNS = 500
+_N_RANGES = 10
+_FEWEST_ROWS = 5  # of a level that has a bin to itself
+
+
+class Profile(NamedTuple):
+    columns: Array  # int32: those that gained the most, if there are too many
+    marks: Array  # float64 [column, N_MARKS]: edges, or checksums of levels; then NaN
+    counts: Array  # int32 [column, N_MARKS + 2]: the sampled rows in each bin
+
+    def to_arrays(self) -> dict[str, Array]:
+        return {f"profile/{name}": array for name, array in self._asdict().items()}
+
+    @staticmethod
+    def from_arrays(arrays: Mapping[str, Array], schema: Schema) -> "Profile":
+        columns, marks, counts = (arrays[f"profile/{name}"] for name in Profile._fields)
+        n = columns.size
+        shapes = [columns.shape, marks.shape, counts.shape] == [
+            (n,),
+            (n, N_MARKS),
+            (n, N_MARKS + 2),
+        ]
+        is_known = columns.dtype == np.int32 and np.isin(columns, range(len(schema.columns))).all()
+        if not (shapes and is_known and counts.dtype == np.int32 and (counts >= 0).all()):
+            raise ValueError("its profile does not fit its columns")
+        return Profile(columns, marks, counts)
+
+
+def learn_profile(table: Table, gains: Array) -> Profile:
+    """Return the profile of at most `SAMPLE_ROWS` of the rows, evenly spaced."""
+    table = table.take(np.arange(0, table.n_rows, -(-table.n_rows // (2 * SAMPLE_ROWS)))).copy()
+    ranked = np.argsort(-gains, kind="stable")[:_MOST_COLUMNS].tolist()
+    columns = np.array(sorted(j for j in ranked if not table.schema.columns[j].is_id), np.int32)
+    marks, counts = (
+        np.full((len(columns), N_MARKS), np.nan),
+        np.zeros((len(columns), N_MARKS + 2), np.int32),
+    )
+    for i, j in enumerate(columns.tolist()):
+        values, column = binned_values(table, j), table.schema.columns[j]
+        own = _common_levels(values, column) if has_levels(column) else _edges(values)
+        marks[i, : len(own)] = own
+        counts[i] = count_bins(values, column, marks[i])
+    return Profile(columns, marks, counts)
+
+
+def has_levels(column: Column) -> bool:
+    return column.kind == "category" and column.text is None
+
+
+def binned_values(table: Table, j: int) -> Array:
+    return table.column(table.schema.text_places[j][-2] if j in table.schema.texts else j)
+
+
+def count_bins(values: Array, column: Column, marks: Array) -> Array:
+    """Return the number of `values` in each bin."""
+    if not has_levels(column):
+        bins = np.where(np.isnan(values), 0, 1 + marks.searchsorted(values))
+        return np.bincount(bins, minlength=N_MARKS + 2)
+    codes, counts = np.unique(values.astype(np.int64), return_counts=True)
+    places = {mark: i for i, mark in enumerate(marks.tolist(), 1)}
+    own = [
+        0
+        if code == MISSING
+        else places.get(checksum(column.levels[code]) if code >= 0 else -1, N_MARKS + 1)
+        for code in codes.tolist()
+    ]
+    return np.bincount(own, counts, N_MARKS + 2).astype(np.int64)
+
+
+def checksum(level: str) -> int:
+    """A level is known by this, since its code moves when a stream adds levels."""
+    return zlib.crc32(level.encode("utf-8", "surrogatepass"))
+
+
+def _common_levels(values: Array, column: Column) -> Array:
+    counts = np.bincount(values[values >= 0].astype(np.intp), minlength=1)
+    common = np.argsort(-counts, kind="stable")[:N_MARKS]
+    return np.array(
+        [checksum(column.levels[code]) for code in common if counts[code] >= _FEWEST_ROWS]
+    )
+
+
+def _edges(values: Array) -> Array:
+    """Return edges at the deciles, each halfway to the next value, so that none is a row's own."""
+    values = np.sort(values[np.isfinite(values)])
+    if not len(values):
+        return values
+    lows = np.unique(values[np.arange(1, _N_RANGES) * len(values) // _N_RANGES])
+    nexts = values.searchsorted(lows, "right")
+    if nexts[-1] == len(values):  # the top value is common, so the edge goes below it
+        nexts[-1] = values.searchsorted(lows[-1])
+    nexts = np.unique(nexts[nexts > 0])
+    return np.asarray(values[nexts - 1] / 2 + values[nexts] / 2)

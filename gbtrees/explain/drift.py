@@ -1,0 +1,90 @@
+"""How far new rows have moved from those of `fit`, column by column."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from gbtrees.data.profile import (
+    N_MARKS,
+    Profile,
+    binned_values,
+    checksum,
+    count_bins,
+    has_levels,
+    learn_profile,
+)
+from gbtrees.data.schema import UNSEEN, Column
+from gbtrees.data.table import Table
+from gbtrees.explain.subject import Subject
+from gbtrees.explain.units import decode, shortened, value_text
+from gbtrees.ops.buckets import Array
+
+_MOST_ROWS = 100_000
+_FIELDS = ("drift", "blank_in_fit", "blank_now", "unseen_now", "largest_change")
+
+
+def drift(subject: Subject, X: Any, reference: Any) -> pd.DataFrame:
+    profile = subject.profile
+    if reference is not None:
+        profile = learn_profile(subject.read(reference), subject.model.column_gains())
+    if profile is None:
+        raise ValueError(
+            "This model does not know what its training rows were like, as it was imported or "
+            "comes "
+            "from an earlier release. Pass some of them as reference."
+        )
+    return drift_of(subject, subject.read(X), profile)
+
+
+def drift_of(subject: Subject, table: Table, profile: Profile) -> pd.DataFrame:
+    table = table.take(np.arange(0, table.n_rows, -(-table.n_rows // _MOST_ROWS))).copy()
+    columns, gains, rows = subject.schema.columns, subject.model.column_gains(), {}
+    for j, marks, before in zip(profile.columns.tolist(), *profile[1:], strict=True):
+        values = binned_values(table, j)
+        now = count_bins(values, columns[j], marks)
+        old, new = before / max(before.sum(), 1), now / now.sum()
+        unseen = float(np.mean(values == UNSEEN)) if has_levels(columns[j]) else np.nan
+        moved = int(abs(new - old).argmax())
+        change = f"{_bin_text(columns[j], marks, moved)}: {old[moved]:.0%} to {new[moved]:.0%}"
+        rows[j] = _stability_index(before, now), old[0], new[0], unseen, change
+    frame = pd.DataFrame(list(rows.values()), list(rows), _FIELDS).reindex(range(len(columns)))
+    frame.insert(0, "kind", [column.role for column in columns])
+    frame.insert(2, "importance", gains / (gains.sum() or 1))
+    frame.insert(3, "weighted_drift", frame["drift"].astype(float) * frame["importance"])
+    frame.index = pd.Index(subject.schema.names, name="column")
+    return frame.sort_values(["weighted_drift", "drift"], ascending=False, kind="stable")
+
+
+def _stability_index(before: Array, now: Array) -> float:
+    """Return the population stability index, less what two samples of one source would show."""
+    is_used = before + now > 0
+    sizes = max(before.sum(), 1), now.sum()
+    pooled = (before + now)[is_used] / sum(sizes)
+    # A row or so in the common proportions keeps an empty bin finite.
+    old, new = (
+        (own[is_used] + pooled * 2) / (n + 2) for own, n in zip((before, now), sizes, strict=True)
+    )
+    chance = (is_used.sum() - 1) * (1 / sizes[0] + 1 / sizes[1])
+    return max(float(((new - old) * np.log(new / old)).sum() - chance), 0.0)
+
+
+def _bin_text(column: Column, marks: Array, place: int) -> str:
+    if place == 0:
+        return "blank"
+    if has_levels(column):
+        named = (x for x in column.levels if place <= N_MARKS and checksum(x) == marks[place - 1])
+        return shortened(next(named, "other levels"))
+    unit = Column("", "number") if column.text else column
+    ends = [None, *map(value_text, decode(unit, marks[~np.isnan(marks)])), None]
+    low, high = ends[place - 1], ends[min(place, len(ends) - 1)]
+    text = (
+        f"{low} to {high}"
+        if low and high
+        else f"above {low}"
+        if low
+        else f"up to {high}"
+        if high
+        else "filled"
+    )
+    return "length " * bool(column.text) + text

@@ -1,0 +1,281 @@
+"""What each library calls its parameters and losses, and what its defaults are."""
+
+from typing import Any, NamedTuple
+
+CLASSIFIER, REGRESSOR, RANKER, SURVIVAL = (
+    f"GBTrees{kind}" for kind in ("Classifier", "Regressor", "Ranker", "Survival")
+)
+
+
+class Dialect(NamedTuple):
+    """Lists of names are separated by spaces."""
+
+    # By our name: theirs, and their default. Of several that are given, the first listed wins.
+    # A key that is not one of our parameters is taken up by `gbtrees.interop.importers.parameters`.
+    names: dict[str, tuple[str, Any]]
+    objectives: dict[str, tuple[str, str]]  # their names: our estimator and loss
+    near_objectives: dict[str, tuple[str, str]]  # the same link, but another loss
+    idle: dict[str, Any]  # with no counterpart, but doing nothing at this value
+    harmless: str  # that do not shape the model
+
+
+_OF_FIT = "is an argument of fit: pass {}"
+ADVICE = {
+    "eval_set valid_sets evals": _OF_FIT.format("X_val and y_val"),
+    "base_score": "the starting value is learned from y",
+    "booster boosting boost boosting_type": "there is no DART, ordered, forest or linear boosting",
+    "max_cat_threshold max_cat_to_onehot cat_smooth cat_l2 min_data_per_group "
+    "one_hot_max_size": "categories are regularised from the data",
+    "random_strength": 'the "auto" preset adds its own noise to the choice of splits',
+    "max_delta_step": 'leaf_update="adagrad" bounds each step instead',
+    "bagging_temperature bootstrap_type": "subsample draws rows evenly",
+}
+
+LIGHTGBM = Dialect(
+    names={
+        "objective": ("objective objective_type app application loss", None),
+        "n_estimators": (
+            "num_iterations num_iteration n_iter num_tree num_trees num_round num_rounds nrounds "
+            "num_boost_round max_iter n_estimators",
+            100,
+        ),
+        "learning_rate": ("learning_rate shrinkage_rate eta", 0.1),
+        "max_leaf_nodes": ("num_leaves num_leaf max_leaves max_leaf max_leaf_nodes", 31),
+        "max_depth": ("max_depth", -1),
+        "min_samples_leaf": (
+            "min_data_in_leaf min_data_per_leaf min_data min_samples_leaf min_child_samples",
+            20,
+        ),
+        "min_child_weight": (
+            "min_sum_hessian_in_leaf min_sum_hessian_per_leaf min_sum_hessian min_hessian "
+            "min_child_weight",
+            1e-3,
+        ),
+        "min_split_gain": ("min_gain_to_split min_split_gain", 0.0),
+        "l1_regularization": ("lambda_l1 l1_regularization reg_alpha", 0.0),
+        "l2_regularization": ("lambda_l2 lambda l2_regularization reg_lambda", 0.0),
+        "subsample": ("bagging_fraction sub_row bagging subsample", 1.0),
+        "bagging_freq": ("bagging_freq subsample_freq", 0),
+        "colsample_bytree": ("feature_fraction sub_feature colsample_bytree", 1.0),
+        "max_features": ("feature_fraction_bynode sub_feature_bynode colsample_bynode", 1.0),
+        "max_bins": ("max_bin max_bins", 255),
+        "monotonic_cst": ("monotone_constraints monotone_constraint mc monotonic_cst", None),
+        "interaction_cst": ("interaction_constraints", None),
+        "categorical_features": (
+            "categorical_feature cat_feature categorical_column cat_column categorical_features",
+            None,
+        ),
+        "n_iter_no_change": (
+            "early_stopping_round early_stopping_rounds early_stopping n_iter_no_change",
+            None,
+        ),
+        "scoring": ("metric metrics metric_types eval_metric", None),
+        "alpha": ("alpha", 0.9),
+        "tweedie_power": ("tweedie_variance_power", 1.5),
+        "class_weight": ("class_weight", None),
+        "scale_pos_weight": ("scale_pos_weight", None),
+        "is_unbalance": ("is_unbalance unbalance unbalanced_sets", None),
+        "num_class": ("num_class num_classes", None),
+        "ndcg_at": ("eval_at ndcg_eval_at ndcg_at map_eval_at map_at", None),
+        "gain": ("label_gain", None),
+        "random_state": ("seed random_seed random_state", None),
+        "n_jobs": ("num_threads num_thread nthread nthreads n_jobs", None),
+    },
+    objectives={
+        "binary multiclass softmax": (CLASSIFIER, "log_loss"),
+        "regression regression_l2 l2 mean_squared_error mse l2_root root_mean_squared_error rmse": (
+            REGRESSOR,
+            "squared_error",
+        ),
+        "regression_l1 l1 mean_absolute_error mae": (REGRESSOR, "absolute_error"),
+        **{
+            name: (REGRESSOR, name) for name in ("huber", "quantile", "poisson", "gamma", "tweedie")
+        },
+        "cross_entropy xentropy": (REGRESSOR, "log_loss"),
+        "lambdarank": (RANKER, "lambdamart"),
+    },
+    near_objectives={
+        "fair mape mean_absolute_percentage_error": (REGRESSOR, "absolute_error"),
+        "rank_xendcg xendcg xe_ndcg xe_ndcg_mart xendcg_mart": (RANKER, "lambdamart"),
+    },
+    idle={
+        **dict.fromkeys(("boosting", "boosting_type", "boost"), "gbdt"),
+        **dict.fromkeys(("max_delta_step", "path_smooth", "extra_trees", "linear_tree"), 0),
+        **dict.fromkeys(("zero_as_missing", "use_quantized_grad", "reg_sqrt"), 0),
+        **dict.fromkeys(("boost_from_average", "use_missing", "sigmoid"), 1),
+        **dict.fromkeys(("device", "device_type"), "cpu"),
+        "data_sample_strategy": "bagging",
+    },
+    harmless="verbose verbosity silent importance_type force_row_wise force_col_wise deterministic "
+    "subsample_for_bin bin_construct_sample_cnt feature_pre_filter first_metric_only task "
+    "bagging_seed feature_fraction_seed data_random_seed histogram_pool_size metric_freq",
+)
+
+XGBOOST = Dialect(
+    names={
+        "objective": ("objective", None),
+        "n_estimators": ("n_estimators num_boost_round num_round", 100),
+        "learning_rate": ("learning_rate eta", 0.3),
+        "max_depth": ("max_depth", 6),
+        "max_leaf_nodes": ("max_leaves", 0),
+        "grow_policy": ("grow_policy", "depthwise"),
+        "min_child_weight": ("min_child_weight", 1.0),
+        "min_split_gain": ("gamma min_split_loss", 0.0),
+        "l1_regularization": ("reg_alpha alpha", 0.0),
+        "l2_regularization": ("reg_lambda lambda", 1.0),
+        "subsample": ("subsample", 1.0),
+        "colsample_bytree": ("colsample_bytree", 1.0),
+        "max_features": ("colsample_bynode", 1.0),
+        "colsample_bylevel": ("colsample_bylevel", 1.0),
+        "max_bins": ("max_bin", 255),
+        "monotonic_cst": ("monotone_constraints", None),
+        "interaction_cst": ("interaction_constraints", None),
+        "n_iter_no_change": ("early_stopping_rounds", None),
+        "scoring": ("eval_metric", None),
+        "quantile": ("quantile_alpha", 0.5),
+        "huber_delta": ("huber_slope", 1.0),
+        "tweedie_power": ("tweedie_variance_power", 1.5),
+        "scale_pos_weight": ("scale_pos_weight", None),
+        "num_class": ("num_class", None),
+        "ndcg_exp_gain": ("ndcg_exp_gain", None),
+        "random_state": ("random_state seed", None),
+        "n_jobs": ("n_jobs nthread", None),
+    },
+    objectives={
+        "binary:logistic binary:logitraw multi:softprob multi:softmax": (CLASSIFIER, "log_loss"),
+        "reg:squarederror reg:linear": (REGRESSOR, "squared_error"),
+        "reg:absoluteerror": (REGRESSOR, "absolute_error"),
+        "reg:pseudohubererror": (REGRESSOR, "huber"),
+        "reg:quantileerror": (REGRESSOR, "quantile"),
+        "count:poisson": (REGRESSOR, "poisson"),
+        "reg:gamma": (REGRESSOR, "gamma"),
+        "reg:tweedie": (REGRESSOR, "tweedie"),
+        "reg:logistic": (REGRESSOR, "log_loss"),
+        "rank:ndcg": (RANKER, "lambdamart"),
+        "survival:cox": (SURVIVAL, "cox"),
+        "survival:aft": (SURVIVAL, "aft"),
+    },
+    near_objectives={
+        "reg:squaredlogerror": (REGRESSOR, "squared_error"),
+        "rank:pairwise rank:map": (RANKER, "lambdamart"),
+    },
+    idle={
+        "booster": "gbtree",
+        "max_delta_step": 0,
+        "num_parallel_tree": 1,
+        "device": "cpu",
+        "sampling_method": "uniform",
+    },
+    harmless="verbosity silent importance_type validate_parameters tree_method enable_categorical "
+    "use_label_encoder multi_strategy predictor disable_default_eval_metric",
+)
+
+CATBOOST = Dialect(
+    names={
+        "objective": ("loss_function objective", None),
+        "n_estimators": ("iterations n_estimators num_boost_round num_trees", 1000),
+        "learning_rate": ("learning_rate eta", 0.03),
+        "max_depth": ("depth max_depth", 6),
+        "max_leaf_nodes": ("max_leaves num_leaves", 31),
+        "grow_policy": ("grow_policy", "SymmetricTree"),
+        "min_samples_leaf": ("min_data_in_leaf min_child_samples", 1),
+        "l2_regularization": ("l2_leaf_reg reg_lambda", 3.0),
+        "subsample": ("subsample", 1.0),
+        "max_features": ("rsm colsample_bylevel", 1.0),
+        "max_bins": ("border_count max_bin", 254),
+        "monotonic_cst": ("monotone_constraints", None),
+        "categorical_features": ("cat_features", None),
+        "text_features": ("text_features", None),
+        "n_iter_no_change": ("early_stopping_rounds od_wait", None),
+        "scoring": ("eval_metric", None),
+        "class_weight": ("class_weights", None),
+        "scale_pos_weight": ("scale_pos_weight", None),
+        "is_unbalance": ("auto_class_weights", None),
+        "num_class": ("classes_count", None),
+        "random_state": ("random_seed random_state", None),
+        "n_jobs": ("thread_count", None),
+    },
+    objectives={
+        "Logloss CrossEntropy MultiClass MultiLogloss MultiCrossEntropy": (CLASSIFIER, "log_loss"),
+        "RMSE MultiRMSE MultiRMSEWithMissingValues": (REGRESSOR, "squared_error"),
+        "MAE": (REGRESSOR, "absolute_error"),
+        "Huber": (REGRESSOR, "huber"),
+        "Quantile MultiQuantile": (REGRESSOR, "quantile"),
+        "Poisson": (REGRESSOR, "poisson"),
+        "Tweedie": (REGRESSOR, "tweedie"),
+        "LambdaMart": (RANKER, "lambdamart"),
+        "Cox": (SURVIVAL, "cox"),
+        "SurvivalAft": (SURVIVAL, "aft"),
+    },
+    near_objectives={
+        "MAPE LogCosh": (REGRESSOR, "absolute_error"),
+        "Lq Expectile": (REGRESSOR, "squared_error"),
+        "YetiRank YetiRankPairwise PairLogit QueryRMSE QuerySoftMax": (RANKER, "lambdamart"),
+    },
+    idle={
+        "boosting_type": "Plain",
+        "random_strength": 0,
+        "task_type": "CPU",
+        "leaf_estimation_method": "Newton",
+        "od_type": "Iter",
+    },
+    harmless="verbose silent logging_level allow_writing_files train_dir metric_period "
+    "use_best_model custom_metric custom_loss used_ram_limit",
+)
+
+SKLEARN = Dialect(
+    names={
+        "objective": ("loss", None),
+        "n_estimators": ("max_iter", 100),
+        "learning_rate": ("learning_rate", 0.1),
+        "max_leaf_nodes": ("max_leaf_nodes", 31),
+        "max_depth": ("max_depth", None),
+        "min_samples_leaf": ("min_samples_leaf", 20),
+        "l2_regularization": ("l2_regularization", 0.0),
+        "max_features": ("max_features", 1.0),
+        "max_bins": ("max_bins", 255),
+        "quantile": ("quantile", 0.5),
+        "class_weight": ("class_weight", None),
+        **{
+            name: (name, None)
+            for name in (
+                "monotonic_cst",
+                "interaction_cst",
+                "categorical_features",
+                "scoring",
+                "early_stopping",
+                "validation_fraction",
+                "n_iter_no_change",
+                "random_state",
+                "warm_start",
+            )
+        },
+    },
+    objectives={
+        "log_loss": (CLASSIFIER, "log_loss"),
+        **{
+            name: (REGRESSOR, name)
+            for name in ("squared_error", "absolute_error", "quantile", "poisson", "gamma")
+        },
+    },
+    near_objectives={},
+    idle={"tol": 1e-7},
+    harmless="verbose",
+)
+
+DIALECTS = {"LightGBM": LIGHTGBM, "XGBoost": XGBOOST, "CatBoost": CATBOOST, "scikit-learn": SKLEARN}
+
+# Their metrics, in lower case, as our `scoring`. Those of the loss itself stop as the loss does.
+SCORERS = {
+    "auc": "roc_auc",
+    "aucpr prauc average_precision": "average_precision",
+    "error merror binary_error multi_error accuracy": "accuracy",
+    "f1": "f1",
+    "r2": "r2",
+    "l1 mae mean_absolute_error": "neg_mean_absolute_error",
+    "l2 mse mean_squared_error rmse l2_root regression": "neg_root_mean_squared_error",
+    "mape": "neg_mean_absolute_percentage_error",
+    "rmsle": "neg_root_mean_squared_log_error",
+    "logloss mlogloss binary_logloss multi_logloss binary multiclass cross_entropy ndcg loss none "
+    "huber quantile poisson gamma tweedie poisson-nloglik gamma-nloglik tweedie-nloglik": "loss",
+}

@@ -1,0 +1,61 @@
+"""scikit-learn's HistGradientBoosting models. It has no public view of their trees."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from gbtrees.interop.importers.foreign import Foreign, ForeignTree, LevelSplit, refuse
+from gbtrees.interop.importers.parameters import of_model
+from gbtrees.ops.buckets import Array
+
+LIBRARY = "scikit-learn"
+
+
+def from_object(model: Any, X: Any) -> Foreign:
+    if not isinstance(model.loss, str):
+        raise refuse(LIBRARY, "its loss is an object, whose link is not known")
+    classes = getattr(model, "classes_", None)
+    estimator, parameters = of_model(model.get_params(), LIBRARY, classes)
+    columns, categories = np.arange(model.n_features_in_), {}
+    if model.is_categorical_ is not None:  # it trains with those columns first
+        columns = np.argsort(~model.is_categorical_, kind="stable")
+        found = model._preprocessor.named_transformers_["encoder"].categories_
+        categories = {
+            int(j): own[~pd.isna(own)].tolist() for j, own in zip(columns, found, strict=False)
+        }
+    names = getattr(model, "feature_names_in_", None)
+    return Foreign(
+        library=LIBRARY,
+        estimator=estimator,
+        parameters=parameters,
+        n_columns=len(columns),
+        names=None if names is None else names.tolist(),
+        categories=categories,
+        trees=[
+            _tree(one, k, columns) for round_ in model._predictors for k, one in enumerate(round_)
+        ],
+        base=model._baseline_prediction.ravel(),
+        classes=classes,
+    )
+
+
+def _tree(predictor: Any, output: int, columns: Array) -> ForeignTree:
+    nodes, level_splits = predictor.nodes, {}
+    is_leaf = nodes["is_leaf"].astype(bool)
+    for node in np.flatnonzero(nodes["is_categorical"] & ~is_leaf).tolist():
+        words = predictor.raw_left_cat_bitsets[nodes["bitset_idx"][node]].astype("<u4")
+        codes = np.flatnonzero(np.unpackbits(words.view(np.uint8), bitorder="little"))
+        level_splits[node] = LevelSplit(codes, True, bool(nodes["missing_go_to_left"][node]))
+    return ForeignTree(
+        left=np.where(is_leaf, -1, nodes["left"].astype(np.int64)),
+        right=nodes["right"],
+        columns=columns[nodes["feature_idx"]],
+        thresholds=nodes["num_threshold"],
+        blanks_left=nodes["missing_go_to_left"],
+        values=(nodes["value"] * is_leaf)[:, None],
+        covers=nodes["count"],
+        gains=nodes["gain"],
+        output=output,
+        level_splits=level_splits,
+    )

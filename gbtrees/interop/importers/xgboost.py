@@ -1,0 +1,179 @@
+"""XGBoost's models, from the JSON that its files hold."""
+
+import json
+from collections.abc import Mapping
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from gbtrees.interop.importers.foreign import (
+    Foreign,
+    ForeignTree,
+    LevelSplit,
+    below_in_float32,
+    declared_categories,
+    refuse,
+    up_to_in_float32,
+)
+from gbtrees.interop.importers.parameters import of_model
+from gbtrees.ops.buckets import Array
+
+LIBRARY = "XGBoost"
+
+
+def from_object(model: Any, X: Any) -> Foreign:
+    is_wrapper = hasattr(model, "get_params")
+    booster = model.get_booster() if is_wrapper else model
+    if is_wrapper and callable(model.objective) and hasattr(model, "classes_"):
+        raise refuse(LIBRARY, "its objective is a function, whose link is not known")
+    trainer = json.loads(booster.save_config())["learner"]["gradient_booster"]
+    settings = trainer.get("gbtree", trainer).get("tree_train_param", {})
+    data = json.loads(booster.save_raw("json"))
+    if is_wrapper:
+        data["learner"]["attributes"].setdefault("scikit_learn", "{}")
+    missing = getattr(model, "missing", None)
+    return from_json(data, X, settings, np.nan if missing is None else missing)
+
+
+def from_json(
+    data: Mapping[str, Any],
+    X: Any,
+    settings: Mapping[str, str] | None = None,
+    missing: float = np.nan,
+) -> Foreign:
+    learner = data["learner"]
+    booster, shape, objective = (
+        learner[k] for k in ("gradient_booster", "learner_model_param", "objective")
+    )
+    if booster["name"] == "gblinear":
+        raise refuse(LIBRARY, "its booster is gblinear, which has no trees")
+    given = dict(settings or {})
+    for group in objective.values():
+        given |= group if isinstance(group, dict) else {}
+    given = {name: _value(text) for name, text in given.items() if text}
+    estimator, parameters = of_model(given | {"objective": objective["name"]}, LIBRARY, None)
+    if np.size(parameters.get("quantile", 0)) > 1:
+        raise refuse(LIBRARY, "its several quantiles may cross, and those of gbtrees never do")
+    model = booster.get("gbtree", booster)["model"]
+    n_trees = len(model["trees"])
+    if {"scikit_learn", "best_iteration"} <= learner["attributes"].keys():  # as its `predict` does
+        n_trees = model["iteration_indptr"][int(learner["attributes"]["best_iteration"]) + 1]
+    weights = booster.get("weight_drop", [1.0] * n_trees)
+    trees = [
+        _tree(*one)
+        for one in zip(model["trees"][:n_trees], model["tree_info"], weights, strict=False)
+    ]
+    n_outputs = max(int(shape["num_class"]), int(shape.get("num_target", 1)))
+    base = np.broadcast_to(np.array(_value(shape["base_score"]), np.float32), n_outputs).astype(
+        float
+    )
+    # The base score is a prediction, except where the objective's output is not one number's link.
+    hessian = 2 / n_outputs * (1 - 1 / n_outputs) if objective["name"].startswith("multi") else 1.0
+    if objective["name"] in ("binary:logistic", "reg:logistic"):
+        base, hessian = special.logit(base), float(np.mean(base * (1 - base)))
+    elif parameters["loss"] in ("poisson", "gamma", "tweedie"):
+        base, hessian = np.log(base), float(base.mean()) ** (parameters["loss"] == "poisson")
+    n_columns, categories = int(shape["num_feature"]), _categories(learner, model, trees, X)
+    span = float(np.nextafter(below_in_float32(missing), np.inf)), float(up_to_in_float32(missing))
+    if not np.isnan(missing) and any(0 <= missing < len(levels) for levels in categories.values()):
+        raise refuse(LIBRARY, f"missing={missing} is also the code of a level")
+    return Foreign(
+        library=LIBRARY,
+        estimator=estimator,
+        parameters=parameters,
+        n_columns=n_columns,
+        names=learner.get("feature_names") or None,
+        categories=categories,
+        trees=trees,
+        base=base,
+        is_multilabel=int(shape.get("num_target", 1)) > 1,
+        n_rows=max(float(trees[0].covers[0]) / max(hessian, 1e-6), 1) if trees else None,
+        blanks={}
+        if np.isnan(missing)
+        else {j: span for j in range(n_columns) if j not in categories},
+        absent_is_blank=True,
+    )
+
+
+def _value(text: str) -> Any:
+    try:
+        return json.loads(text.replace("(", "[").replace(",)", ")").replace(")", "]"))
+    except ValueError:
+        return text
+
+
+def _tree(tree: Mapping[str, Any], output: int, weight: float) -> ForeignTree:
+    left, conditions = (
+        np.array(tree["left_children"]),
+        np.array(tree["split_conditions"], np.float32),
+    )
+    values = conditions[:, None]
+    if (width := int(tree["tree_param"]["size_leaf_vector"])) > 1:
+        values = np.array(tree["base_weights"], np.float32).reshape(-1, width)
+        if "leaf_weights" in tree:  # a leaf's right child is then its number
+            leaves = np.array(tree["leaf_weights"], np.float32).reshape(-1, width)
+            values = leaves[np.where(left < 0, tree["right_children"], 0)]
+    codes = np.array(tree.get("categories", ()), np.int64)
+    parts = zip(
+        *(tree.get(f"categories_{k}", ()) for k in ("nodes", "segments", "sizes")), strict=True
+    )
+    return ForeignTree(
+        left=left,
+        right=np.array(tree["right_children"]),
+        columns=np.array(tree["split_indices"]),
+        thresholds=below_in_float32(conditions),
+        blanks_left=np.array(tree["default_left"]),
+        values=values.astype(np.float64) * weight * (left < 0)[:, None],
+        covers=np.array(tree.get("sum_hessian") or np.ones(len(left))),
+        gains=np.array(tree["loss_changes"]) if tree.get("loss_changes") else None,
+        output=output,
+        level_splits={
+            node: LevelSplit(codes[first : first + size], listed_left=False, unseen_left=True)
+            for node, first, size in parts
+        },
+    )
+
+
+def _categories(
+    learner: Mapping[str, Any], model: Mapping[str, Any], trees: list[ForeignTree], X: Any
+) -> dict[int, list[Any]]:
+    stored, declared, categories = model.get("cats", {}).get("enc"), declared_categories(X), {}
+    for j in (j for j, kind in enumerate(learner.get("feature_types", ())) if kind == "c"):
+        levels = _levels(stored[j]) if stored else None
+        if levels is None and j in declared:
+            levels = declared[j]
+            if stored and len(levels) != len(stored[j]["offsets"]) - 1:
+                raise ValueError(
+                    f"Column {j} of X has other categories than the model was fitted on."
+                )
+        elif levels is None and (stored or (X is None and learner.get("feature_names"))):
+            raise refuse(
+                LIBRARY,
+                f"it does not hold the whole names of the levels of column {j}. Call "
+                "import_model(model, X) with a few rows of the training frame",
+            )
+        categories[j] = list(range(_count_codes(trees, j))) if levels is None else levels
+    return categories
+
+
+def _levels(entry: Mapping[str, Any]) -> list[Any] | None:
+    """None for text that is not ASCII, whose bytes XGBoost cuts short."""
+    if "offsets" not in entry:
+        return list(entry["values"])
+    letters: Array = np.array(entry["values"], np.int64)
+    if ((letters < 0) | (letters > 127)).any():
+        return None
+    text = letters.astype(np.uint8).tobytes().decode()
+    return [text[start:stop] for start, stop in pairwise(entry["offsets"])]
+
+
+def _count_codes(trees: list[ForeignTree], j: int) -> int:
+    splits = (
+        split
+        for tree in trees
+        for node, split in tree.level_splits.items()
+        if tree.columns[node] == j
+    )
+    return max((int(split.codes.max(initial=-1)) + 1 for split in splits), default=0)

@@ -1,0 +1,281 @@
+"""Each library is asked for its own predictions, which the imported model must give too."""
+
+import pickle
+
+import catboost
+import lightgbm
+import numpy as np
+import onnxruntime
+import pandas as pd
+import pytest
+import xgboost
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse, special
+from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
+from sklearn.exceptions import NotFittedError
+
+import gbtrees
+from gbtrees import import_model
+
+RNG, N = np.random.default_rng(0), 3000
+NUMBERS = pd.DataFrame(
+    {"a": RNG.normal(size=N), "b c": RNG.normal(size=N).round(1), "full": RNG.random(N)}
+)
+NUMBERS.loc[RNG.random(N) < 0.1, ["a", "b c"]] = np.nan
+SHOPS, TOWNS = RNG.integers(0, 400, N), RNG.integers(0, 9, N)
+FRAME = NUMBERS.assign(
+    shop=pd.Categorical(SHOPS * 7),
+    town=pd.Categorical.from_codes(TOWNS - 1, list("hgfedcba")),
+)
+SIGNAL = NUMBERS.fillna(1).prod(axis=1) + np.sin(SHOPS) + TOWNS % 3 + RNG.normal(size=N) / 3
+Y = SIGNAL.to_numpy()
+TARGETS = {
+    "amount": 1e6 + 1e4 * Y,
+    "count": RNG.poisson(np.exp(Y / 2)),
+    "flag": np.where(Y > 1, "yes", "no"),
+    "class": np.array(["low", "mid", "high"])[np.digitize(Y, [0, 2])],
+}
+
+
+def lgb(kind, **settings):
+    small = {"n_estimators": 25, "min_data_per_group": 3, "cat_smooth": 1, "min_child_samples": 5}
+    return getattr(lightgbm, f"LGBM{kind}")(**small | settings, verbose=-1, n_jobs=1)
+
+
+def xgb(kind, **settings):
+    return getattr(xgboost, f"XGB{kind}")(
+        **{"n_estimators": 25} | settings, enable_categorical=True, n_jobs=1
+    )
+
+
+def cat(kind, **settings):
+    quiet = {"verbose": 0, "allow_writing_files": False, "thread_count": 1}
+    return getattr(catboost, f"CatBoost{kind}")(iterations=25, **settings, **quiet)
+
+
+def answers(model, X):
+    return getattr(model, "predict_proba", model.predict)(X)
+
+
+def hard_rows(X):
+    """Blanks where training had none, and values that float32 cannot tell from training's."""
+    rows = X[:600].copy()
+    rows["b c"] *= 1 + 3e-8 * RNG.integers(-2, 3, len(rows))
+    rows.loc[rows.index[::7], "full"] = np.nan
+    return rows
+
+
+def assert_same(ours, theirs, X):
+    expected = answers(theirs, X)
+    assert_allclose(answers(ours, X), expected, rtol=1e-5, atol=1e-5)
+    assert_allclose(answers(ours, X[:3]), expected[:3], rtol=1e-5, atol=1e-5)
+
+
+CODES = np.digitize(Y, [0, 2])
+CASES = {
+    "lightgbm": (lgb("Regressor"), FRAME, "amount"),
+    "lightgbm, two classes": (lgb("Classifier", sigmoid=0.7, scale_pos_weight=2), FRAME, "flag"),
+    "lightgbm, classes": (lgb("Classifier"), FRAME, "class"),
+    "lightgbm, Tweedie": (lgb("Regressor", objective="tweedie"), FRAME, "count"),
+    "lightgbm, Huber": (
+        lgb("Regressor", objective="huber", monotone_constraints=[0, 0, 1]),
+        NUMBERS,
+        Y,
+    ),
+    "lightgbm, shares": (lgb("Regressor", objective="xentropy"), FRAME, special.expit(Y)),
+    "lightgbm, forest": (
+        lgb("Regressor", boosting_type="rf", subsample=0.5, subsample_freq=1),
+        FRAME,
+        Y,
+    ),
+    "lightgbm, zero as missing": (lgb("Regressor", zero_as_missing=True), FRAME, Y),
+    "lightgbm, many thresholds": (lgb("Regressor", max_bin=2000, num_leaves=300), NUMBERS, Y),
+    "lightgbm, ordered": (lgb("Regressor"), FRAME.assign(town=FRAME.town.cat.as_ordered()), Y),
+    "xgboost": (xgb("Regressor"), FRAME, "amount"),
+    "xgboost, two classes": (xgb("Classifier"), FRAME, Y > 1),
+    "xgboost, classes": (xgb("Classifier"), FRAME, CODES),
+    "xgboost, labels": (xgb("Classifier"), NUMBERS, np.c_[Y > 1, Y > 2].astype(int)),
+    "xgboost, Poisson": (xgb("Regressor", objective="count:poisson"), FRAME, "count"),
+    "xgboost, quantile": (
+        xgb("Regressor", objective="reg:quantileerror", quantile_alpha=0.8),
+        FRAME,
+        Y,
+    ),
+    "xgboost, DART": (xgb("Regressor", booster="dart", rate_drop=0.3), FRAME, Y),
+    "xgboost, pruned": (
+        xgboost.XGBRegressor(n_estimators=9, tree_method="exact", gamma=5),
+        NUMBERS,
+        Y,
+    ),
+    "xgboost, a code for blanks": (xgb("Regressor", missing=0.3), NUMBERS, Y),
+    "xgboost, vector leaves": (
+        xgb("Regressor", multi_strategy="multi_output_tree"),
+        NUMBERS,
+        np.c_[Y, -(Y**2)],
+    ),
+    "catboost": (cat("Regressor", nan_mode="Max"), NUMBERS, "amount"),
+    "catboost, two classes": (cat("Classifier", class_names=["yes", "no"]), NUMBERS, "flag"),
+    "catboost, classes": (cat("Classifier", grow_policy="Depthwise"), NUMBERS, "class"),
+    "catboost, Poisson": (cat("Regressor", loss_function="Poisson"), NUMBERS, "count"),
+    "scikit-learn": (
+        HistGradientBoostingRegressor(max_iter=25, loss="poisson"),
+        FRAME.drop(columns="shop"),
+        "count",
+    ),
+    "scikit-learn, classes": (
+        HistGradientBoostingClassifier(max_iter=9),
+        FRAME.drop(columns="shop"),
+        "class",
+    ),
+}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_an_imported_model_predicts_the_same_saves_explains_and_learns(name, tmp_path):
+    theirs, X, y = CASES[name]
+    y = TARGETS[y] if isinstance(y, str) else y
+    import_model(theirs.fit(X, y)).save(tmp_path / "m.gbt")
+    ours, rows = gbtrees.load(tmp_path / "m.gbt"), hard_rows(X)
+    if name == "catboost, two classes":
+        assert_allclose(answers(ours, rows), answers(theirs, rows)[:, ::-1], atol=1e-5)
+    else:
+        assert_same(ours, theirs, rows)
+    assert np.mean(ours.predict(rows) == theirs.predict(rows).squeeze()) > 0.99 or not hasattr(
+        ours, "classes_"
+    )
+    shap, raw = ours.shap_values(rows[:20]), ours._raw(rows[:20], ours._fitted).squeeze()
+    assert_allclose(shap.base_values + shap.values.sum(axis=1), raw, rtol=1e-5, atol=1e-5)
+    assert "imported" in ours._repr_html_()
+    before, score = answers(ours, rows), ours.score(X, y)
+    assert ours.partial_fit(X[:1000], y[:1000]).score(X, y) > score - 0.06
+    assert (answers(ours, rows) != before).any()
+
+
+@pytest.mark.parametrize("name", ["lightgbm", "lightgbm, zero as missing", "xgboost"])
+def test_an_imported_model_exports(name):
+    theirs, X, _ = CASES[name]
+    ours = import_model(theirs.fit(X, Y), X)
+    session = onnxruntime.InferenceSession(ours.to_onnx().SerializeToString())
+    inputs = {c: X[[c]].to_numpy(float) for c in NUMBERS}
+    inputs |= {c: np.array([[str(x)] for x in X[c].tolist()], object) for c in ("shop", "town")}
+    assert_array_equal(session.run(None, inputs)[0][:, 0], ours.predict(X))
+
+
+@pytest.mark.parametrize(
+    ("name", "suffix"),
+    [
+        ("lightgbm", "txt"),
+        ("xgboost", "json"),
+        ("xgboost", "ubj"),
+        ("catboost", "cbm"),
+        ("catboost", "json"),
+    ],
+)
+def test_a_native_file_is_imported_and_a_cut_one_is_refused(name, suffix, tmp_path):
+    theirs, X, _ = CASES[name]
+    path, options = tmp_path / f"model.{suffix}", {"format": suffix} if name == "catboost" else {}
+    getattr(theirs.fit(X, Y), "booster_", theirs).save_model(str(path), **options)
+    assert_same(import_model(path), theirs, hard_rows(X))
+    path.write_bytes(path.read_bytes()[:2000])
+    with pytest.raises(ValueError, match="cut short"):
+        import_model(path)
+
+
+@pytest.mark.parametrize("theirs", [lgb("Regressor"), HistGradientBoostingRegressor(max_iter=9)])
+def test_an_unseen_level_goes_where_its_library_sends_it(theirs):
+    X = FRAME.drop(columns="shop")
+    rows = X[:50].assign(town=pd.Categorical(["new", "a"] * 25))
+    assert_same(import_model(theirs.fit(X, Y)), theirs, rows)
+
+
+def test_categories_held_as_numbers_in_an_array():
+    X = np.c_[TOWNS, NUMBERS]
+    rows = np.r_[X[:99], [[77, 0, 0, 0], [np.nan, 0, 0, 0]]]
+    for theirs in (
+        lgb("Regressor").fit(X, Y, categorical_feature=[0]),
+        xgb("Regressor", feature_types=list("cqqq")).fit(X, Y),
+    ):
+        assert_same(import_model(theirs), theirs, rows)
+
+
+@pytest.mark.parametrize("theirs", [lgb("Regressor"), xgb("Regressor")])
+def test_an_absent_entry_means_what_it_does_in_its_library(theirs):
+    X = sparse.random(N, 6, 0.3, "csr", random_state=0)
+    ours = import_model(theirs.fit(X, X @ np.arange(6) + (X[:, 0].toarray()[:, 0] == 0)))
+    assert_same(ours, theirs, X)
+    assert_same(ours, theirs, X.toarray())
+
+
+def test_early_stopping_counts_as_it_does_in_its_library():
+    stop = {"eval_set": [(NUMBERS[2000:], Y[2000:])], "verbose": False}
+    theirs = xgb("Regressor", early_stopping_rounds=9).fit(NUMBERS[:2000], Y[:2000], **stop)
+    assert_same(ours := import_model(theirs), theirs, NUMBERS)
+    assert ours.n_trees_ < import_model(theirs.get_booster()).n_trees_
+
+
+def test_a_ranker_is_a_ranker():
+    theirs = lgb("Ranker").fit(FRAME, CODES, group=[30] * 100)
+    ours = import_model(theirs)
+    assert isinstance(ours, gbtrees.GBTreesRanker)
+    assert_same(ours, theirs, FRAME)
+
+
+def test_levels_that_xgboost_cuts_short_are_asked_for():
+    X = FRAME.assign(town=FRAME.town.cat.rename_categories(lambda name: f"{name}é"))
+    theirs = xgb("Regressor").fit(X, Y)
+    with pytest.raises(ValueError, match=r"import_model\(model, X\)"):
+        import_model(theirs)
+    # Given the frame, XGBoost itself confuses such levels. The codes are what it was trained on.
+    codes = np.c_[NUMBERS, X.shop.cat.codes, np.where(TOWNS, TOWNS - 1, np.nan)]
+    assert_allclose(import_model(theirs, X[:5]).predict(X), theirs.predict(codes), atol=1e-5)
+
+
+def test_an_imported_model_follows_a_shift_and_knows_drift_from_given_rows():
+    ours = import_model(lgb("Regressor").fit(FRAME, Y), FRAME)
+    later = Y + 2 * (TOWNS % 3 == 0)
+    before = ours.score(FRAME[2000:], later[2000:])
+    for rows in np.array_split(np.arange(2000), 10):
+        ours.partial_fit(FRAME.iloc[rows], later[rows])
+    assert ours.score(FRAME[2000:], later[2000:]) > max(before + 0.3, 0.6)
+    assert ours.drift(FRAME.assign(a=FRAME.a + 1)).index[0] == "a"
+    with pytest.raises(ValueError, match="reference"):
+        import_model(lgb("Regressor").fit(FRAME, Y)).drift(FRAME)
+
+
+@pytest.mark.parametrize(
+    ("theirs", "y", "cause"),
+    [
+        (lgb("Regressor", linear_tree=True), Y, "linear_tree"),
+        (lgb("Regressor", reg_sqrt=True), Y, "reg_sqrt"),
+        (lgb("Classifier", objective="multiclassova"), CODES, "multiclassova"),
+        (lgb("Regressor", objective=lambda y, p: (p - y, p * 0 + 1)), Y, "custom"),
+        (xgboost.XGBRegressor(booster="gblinear"), Y, "gblinear"),
+        (xgb("Regressor", objective="survival:cox"), Y, "survival:cox"),
+        (
+            xgb("Regressor", objective="reg:quantileerror", quantile_alpha=[0.1, 0.9]),
+            Y,
+            "quantiles",
+        ),
+        (cat("Regressor", cat_features=[1]), Y, "categorical"),
+    ],
+)
+def test_what_cannot_be_imported_exactly_is_refused_by_name(theirs, y, cause):
+    X = pd.DataFrame({"x": NUMBERS.full, "town": TOWNS})
+    with pytest.raises(ValueError, match=f"cannot be imported exactly.*{cause}"):
+        import_model(theirs.fit(X, y))
+
+
+def test_a_loss_that_we_lack_is_named():
+    theirs = lgb("Regressor", objective="fair").fit(NUMBERS, Y)
+    with pytest.warns(UserWarning, match="'fair'.*absolute_error"):
+        assert_same(import_model(theirs), theirs, NUMBERS)
+
+
+def test_other_things_are_refused(tmp_path):
+    (tmp_path / "m.pkl").write_bytes(pickle.dumps(1))
+    with pytest.raises(ValueError, match="pickle"):
+        import_model(tmp_path / "m.pkl")
+    with pytest.raises(TypeError, match="found dict"):
+        import_model({})
+    with pytest.raises(NotFittedError):
+        import_model(lgb("Regressor"))
