@@ -17,7 +17,7 @@ from sklearn.utils.fixes import parse_version
 from tasks import task
 
 import gbtrees
-from gbtrees.training import booster
+from gbtrees.training import booster, pilot
 
 X, Y = numbers(1000)
 needs_callbacks = pytest.mark.skipif(
@@ -188,7 +188,7 @@ def test_a_killed_process_leaves_a_checkpoint_that_predicts_and_resumes(tmp_path
     assert partial.score(X, y) > 0.8
     grown = interrupting(10**6)
     model.fit(X, y)
-    assert len(grown) == 6 * 8 - 14
+    assert len(grown) == pilot._PILOT["n_estimators"] + 6 * 8 - 14
     seed = partial._fitted.fit.seed
     assert_same_model(model, task("binary", preset="auto", random_state=seed)[0].fit(X, y))
 

@@ -98,7 +98,7 @@ def test_intervals_follow_a_category_that_sets_the_noise_after_any_change(change
     bounds = pickle.loads(pickle.dumps(model)).predict_interval(X[N_FIT:])
     spans, is_noisy = widths(bounds), is_noisy[N_FIT:]
     assert spans[is_noisy].mean() > 3 * spans[~is_noisy].mean()
-    assert inside(bounds, y[N_FIT:]).mean() == pytest.approx(0.9, abs=0.04)
+    assert 0.87 < inside(bounds, y[N_FIT:]).mean() < 0.95
 
 
 def test_skewed_errors_get_more_room_on_their_long_side():

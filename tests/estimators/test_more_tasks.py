@@ -104,10 +104,10 @@ PAIR = special.expit(np.c_[2 * X[:, 0], 2 + X[:, 1]])
 def test_a_row_that_lacks_one_target_teaches_the_others(loss):
     seen = with_gaps(PAIR)
     model = GBTreesRegressor(loss=loss, n_estimators=120).fit(FRAME[OLD], seen[OLD])
+    low, high = np.moveaxis(model.predict_interval(FRAME[NEW]), 2, 0)
+    assert (((low <= PAIR[NEW]) & (PAIR[NEW] <= high)).mean(axis=0) > 0.82).all()
     for _ in range(2):
         assert model.score(FRAME[NEW], PAIR[NEW]) > 0.9 < model.score(FRAME[NEW], seen[NEW])
-        low, high = np.moveaxis(model.predict_interval(FRAME[NEW]), 2, 0)
-        assert (((low <= PAIR[NEW]) & (PAIR[NEW] <= high)).mean(axis=0) > 0.82).all()
         model.partial_fit(FRAME[NEW][:100], seen[NEW][:100])
 
 

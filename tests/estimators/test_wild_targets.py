@@ -95,5 +95,5 @@ def test_a_far_group_and_a_heavy_row_are_taken_as_they_are():
     X, y = shops(1000, 0)
     X.loc[:19, "a"], y[:20] = 50, 1e4
     assert GBTreesRegressor().fit(X, y).predict(X[:20]).min() > 9000
-    weights = np.r_[500, np.ones(980)]
+    X, weights = X[["a"]], np.r_[500, np.ones(980)]
     assert GBTreesRegressor().fit(X[19:], y[19:], weights).predict(X[19:20])[0] > 5000

@@ -8,6 +8,7 @@ from inside import model_of, tree_slices
 
 from gbtrees.data.bucketizer import Bucketizer
 from gbtrees.data.reading import read_table
+from gbtrees.ops.ensemble import left_buckets
 
 
 def worths(estimator, X):
@@ -16,14 +17,15 @@ def worths(estimator, X):
     schema = model.features.schema
     buckets = Bucketizer(model.features).bucketize(read_table(X, schema), 1)
     columns = model.features.source_shares().toarray().argmax(axis=1)
+    goes_left = left_buckets(model.trees.nodes)
 
     def expected(root, node, known):
-        feature, low, high, left, right = model.trees.nodes[root + node]
+        feature, _, _, left, right = model.trees.nodes[root + node, :5]
         if left < 0:
             return np.tile(model.trees.values[root + node].astype(float), (buckets.shape[1], 1))
         covers = model.covers[[root + left, root + right]]
         if columns[feature] in known:
-            chance = ((low <= buckets[feature]) & (buckets[feature] <= high))[:, None]
+            chance = goes_left[root + node, buckets[feature]][:, None]
         else:
             chance = covers[0] / covers.sum() if covers.any() else 0.5
         return chance * expected(root, left, known) + (1 - chance) * expected(root, right, known)

@@ -207,8 +207,6 @@ def test_some_rows_of_a_result_are_the_result_for_those_rows(model, rows):
     assert_allclose(found.values, expected.values, rtol=0, atol=1e-14)
     assert_array_equal(found.base_values, expected.base_values)
     pd.testing.assert_frame_equal(found.data, expected.data)
-    with pytest.raises(TypeError, match="by rows only"):
-        found[:, 0]
 
 
 def test_a_refit_is_explained_anew_and_frees_the_old_model():

@@ -147,7 +147,7 @@ def test_every_kind_of_feature_has_the_kernels_value():
     more += [(kinds.LOOKUP, len(features.encoders), slot) for slot in (0, 1)]
     features = replace(features, encoders=(*features.encoders, combined))
     features = append_features(features, more, [np.empty(0)] * len(more))
-    assert set(features.definitions[:, 0]) == set(range(kinds.RATIO + 1)) - {kinds.SCORE}
+    assert set(features.definitions[:, 0]) == {*range(kinds.RATIO + 1), kinds.LEVELS} - {kinds.SCORE}
     X.loc[::13, "d"] = X.loc[::17, "c"] = "new"
 
     graph, wanted = Graph(input_names(features.schema)), Bucketizer(features).wanted

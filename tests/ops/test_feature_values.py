@@ -62,7 +62,7 @@ def test_lookups_give_each_levels_share_and_smoothed_mean(columns):
     known = (encoded(table, columns, y),)
     definitions = [(kinds.LOOKUP, 0, encoders.COUNT), (kinds.LOOKUP, 0, encoders.COUNT + 1)]
     levels = pd.Series(y).groupby([frame[j].fillna("blank") for j in columns])
-    sizes, prior = levels.transform("size"), encoders.PRIOR_WEIGHT
+    sizes, prior = levels.transform("size"), known[0].prior_weight
     means = (levels.transform("sum") + prior * y.mean()) / (sizes + prior)
     assert_allclose(computed(table, definitions, known), [sizes / 700, means], atol=1e-5)
     unseen = read_table([["new"] * 3], table.schema)
