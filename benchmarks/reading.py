@@ -16,7 +16,7 @@ import pandas as pd
 
 from benchmarks.report import print_table
 from gbtrees import GBTreesRegressor
-from gbtrees.cli.tables import open_sheet
+from gbtrees.cli.reading.tables import open_sheet
 
 _TABLES = ("adult", "california_housing", "hard/rossmann_sales", "hard/clothing_reviews")
 _FILE_ROWS = 400_000

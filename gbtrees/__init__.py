@@ -1,20 +1,20 @@
 """Gradient-boosted trees that fit a raw data frame, fast and with no tuning."""
 
 from gbtrees import embedding, mlflow, ops
-from gbtrees.backends.cluster.spec import ClusterSpec
+from gbtrees.backends.dask.spec import ClusterSpec
 from gbtrees.estimators.classifier import GBTreesClassifier
 from gbtrees.estimators.cross_fitting import cross_fit
 from gbtrees.estimators.fold_models import CrossFit
 from gbtrees.estimators.importing import import_model
 from gbtrees.estimators.loading import load
+from gbtrees.estimators.precompile import warm_up
 from gbtrees.estimators.ranker import GBTreesRanker
 from gbtrees.estimators.regressor import GBTreesRegressor
 from gbtrees.estimators.survival import GBTreesSurvival
 from gbtrees.estimators.tuning import search_space
-from gbtrees.estimators.warming import warm_up
-from gbtrees.explain.values import ShapValues
+from gbtrees.explain.shap.values import ShapValues
 from gbtrees.interop.importers.parameters import import_params
-from gbtrees.ops.ensemble import TreeEnsemble
+from gbtrees.ops.trees.ensemble import TreeEnsemble
 
 __version__ = "0.1.0"
 

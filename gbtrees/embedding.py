@@ -12,9 +12,9 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
-from gbtrees.backends.devices.config import Config, TableConfig, read_config
-from gbtrees.ops.buckets import Array
-from gbtrees.ops.extras import require
+from gbtrees.backends.jax.config import Config, TableConfig, read_config
+from gbtrees.ops.arrays import Array
+from gbtrees.ops.runtime.extras import require
 
 __all__ = [
     "TableConfig",
@@ -40,6 +40,11 @@ def configure(config: Config, *, devices: Sequence[Any] | None = None) -> None:
     """Declare the tables, numbered from 0, on `devices` or on all that JAX sees.
 
     Declaring the same again changes nothing. Anything else is a ValueError until `reset`.
+
+    Parameters
+    ----------
+    config : TableConfig, or a list of them
+    devices : list of JAX devices, optional
     """
     with _configured(read_config(config), devices):
         pass
@@ -93,13 +98,26 @@ def retrieve_proximal_adagrad_parameters(
     table_name: str = "",
     config: Config | None = None,
 ) -> tuple[Array, Array]:
-    """A shard's ``(parameters, accumulators)``, for any `num_shards`."""
+    """Return a copy of one shard's ``(parameters, accumulators)``.
+
+    Parameters
+    ----------
+    num_shards, shard_id : int
+        `num_shards` need not be the number that the table was loaded with.
+    table_id, table_name, config : as for `load_proximal_adagrad_parameters`
+    """
     with _configured(config) as tables:
         return tables.find(table_id, table_name).retrieve(num_shards, shard_id)
 
 
 def lookup(ids: ArrayLike, *, table_id: int = -1, table_name: str = "") -> Array:
-    """The parameters of the rows `ids`, float32 ``[len(ids), dimension]``."""
+    """Return the parameters of some rows, as float32 of shape (len(ids), dimension).
+
+    Parameters
+    ----------
+    ids : array-like of ints
+    table_id, table_name : as for `load_proximal_adagrad_parameters`
+    """
     with _configured() as tables:
         return tables.find(table_id, table_name).look_up(ids)
 
@@ -114,14 +132,20 @@ def sparse_apply_proximal_adagrad(
     table_id: int = -1,
     table_name: str = "",
 ) -> None:
-    """`gbtrees.ops.sparse_apply_proximal_adagrad`, on the devices. Every shard must be loaded."""
+    """Take proximal Adagrad steps on rows of a table. Every shard must be loaded.
+
+    Parameters
+    ----------
+    lr, l1, l2, grad, indices : as for `gbtrees.ops.sparse_apply_proximal_adagrad`
+    table_id, table_name : as for `load_proximal_adagrad_parameters`
+    """
     with _configured() as tables:
         rule = _on_jax().read_rule(lr, l1, l2)
         tables.find(table_id, table_name).sparse_apply(rule, grad, indices)
 
 
 def _on_jax() -> Any:
-    return require("gbtrees.backends.devices.tables", "jax")
+    return require("gbtrees.backends.jax.tables", "jax")
 
 
 @contextmanager

@@ -4,18 +4,19 @@ It needs the "mlflow" extra, which is imported only when one of these functions 
 """
 
 import os
+import sys
 import time
 from functools import cache
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-import gbtrees
-from gbtrees.estimators.base import GBTrees
+from gbtrees.estimators.base import GBTrees, model_of
 from gbtrees.estimators.loading import load
-from gbtrees.ops.extras import require
+from gbtrees.ops.runtime.extras import require
 
 __all__ = ["autolog", "load_model", "log_model", "save_model"]
 
@@ -45,7 +46,7 @@ def log_model(model: Any, name: str = "model", **options: Any) -> Any:
         Those of `save_model`, and of ``mlflow.models.Model.log``, such as `registered_model_name`.
     """
     return _mlflow("models").Model.log(
-        artifact_path=None, name=name, flavor=gbtrees.mlflow, model=model, **options
+        artifact_path=None, name=name, flavor=sys.modules[__name__], model=model, **options
     )
 
 
@@ -88,13 +89,13 @@ def save_model(
     if input_example is not None:
         _mlflow("models.utils")._save_example(described, input_example, str(folder))
     requirements = pip_requirements or [
-        f"gbtrees=={gbtrees.__version__}",
+        f"gbtrees=={version('gbtrees')}",
         f"mlflow=={_mlflow().__version__}",
     ]
     (folder / "requirements.txt").write_text("\n".join(requirements) + "\n", encoding="utf-8")
     _mlflow("utils.environment")._PythonEnv.current().to_yaml(folder / "python_env.yaml")
     described.metadata = metadata or described.metadata
-    described.add_flavor(FLAVOR_NAME, gbtrees_version=gbtrees.__version__, data=_FILE)
+    described.add_flavor(FLAVOR_NAME, gbtrees_version=version("gbtrees"), data=_FILE)
     _mlflow("pyfunc").add_to_model(
         described, loader_module=__name__, data=_FILE, python_env="python_env.yaml"
     )
@@ -102,7 +103,15 @@ def save_model(
 
 
 def load_model(model_uri: str, dst_path: str | None = None) -> Any:
-    """Return the estimator at a URI such as ``ModelInfo.model_uri`` or ``models:/name/1``."""
+    """Return an estimator that was logged or saved.
+
+    Parameters
+    ----------
+    model_uri : str
+        Such as ``ModelInfo.model_uri`` or ``models:/name/1``.
+    dst_path : str, optional
+        The folder to download it to.
+    """
     folder = _mlflow("artifacts").download_artifacts(
         artifact_uri=os.fspath(model_uri), dst_path=dst_path
     )
@@ -116,19 +125,19 @@ def _signature(model: GBTrees) -> Any:
 
     So the columns are of any type, and the model reads and checks them as `predict` does.
     """
-    types, fitted = _mlflow("types.schema"), model._fitted
-    schema, width = fitted.fit.model.features.schema, len(fitted.fit.model.link.base)
+    types, task = _mlflow("types.schema"), model_of(model).task
+    schema, width = model_of(model).schema, task.n_logits
     inputs = [types.ColSpec(types.AnyType(), c.name, required=not c.is_id) for c in schema.columns]
     if not schema.named:
         inputs = [types.ColSpec(types.AnyType()) for _ in schema.columns]
-    if fitted.classes is None or fitted.is_multilabel:
-        dtype = np.dtype(np.int64 if fitted.is_multilabel else np.float64)
+    if task.classes is None or task.is_multilabel:
+        dtype = np.dtype(np.int64 if task.is_multilabel else np.float64)
         output = types.TensorSpec(
-            dtype, (-1,) if width == 1 and fitted.output != "sorted" else (-1, width)
+            dtype, (-1,) if width == 1 and task.output != "sorted" else (-1, width)
         )
     else:
         kind = {"b": "boolean", "i": "long", "u": "long", "f": "double", "M": "datetime"}
-        output = types.ColSpec(kind.get(fitted.classes.dtype.kind, "string"))
+        output = types.ColSpec(kind.get(task.classes.dtype.kind, "string"))
     method = types.ParamSchema([types.ParamSpec("method", "string", "predict")])
     return _mlflow("models").ModelSignature(types.Schema(inputs), types.Schema([output]), method)
 

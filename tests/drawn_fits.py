@@ -5,8 +5,8 @@ from unittest.mock import patch
 import numpy as np
 from hypothesis import strategies as st
 from naive_rows import NaiveRows
+from sample_tasks import task
 from sklearn.base import clone
-from tasks import task
 
 from gbtrees.backends import threads
 

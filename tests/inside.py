@@ -5,12 +5,20 @@ from itertools import pairwise
 import numpy as np
 from numpy.testing import assert_allclose, assert_array_equal
 
-from gbtrees.model.storage import model_to_data
-from gbtrees.ops.ensemble import LEFT, RIGHT
+from gbtrees.estimators.base import adopt, model_of, settings_of
+from gbtrees.model.plain_data import model_to_data
+from gbtrees.ops.trees.ensemble import LEFT, RIGHT
+
+__all__ = ["adopt", "model_of", "settings_of"]
 
 
-def model_of(estimator):
-    return estimator._fitted.fit.model
+def table_of(estimator, X):
+    return settings_of(estimator).reader.read(X, model_of(estimator).schema)
+
+
+def calibration_of(estimator):
+    calibration = model_of(estimator).calibration
+    return {} if calibration is None else calibration.to_arrays()
 
 
 def tree_slices(estimator):

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from gbtrees.backends.rows import Measure, SteppedRows
-from gbtrees.ops.ensemble import FEATURE, HIGH, LEFT, LOW, RIGHT, trees_of
-from gbtrees.ops.gradients import COARSE_BITS, DROPPED_BITS, LOSS_UNIT
+from gbtrees.backends.protocol import Measure, SteppedRows
+from gbtrees.ops.grow.gradients import COARSE_BITS, DROPPED_BITS, LOSS_UNIT
 from gbtrees.ops.randomness import row_hashes
+from gbtrees.ops.trees.ensemble import FEATURE, HIGH, LEFT, LOW, RIGHT, trees_of
 
 OUT_OF_SAMPLE = -1
 

@@ -10,7 +10,8 @@ from typing import Any
 from unittest.mock import patch
 
 from benchmarks.accuracy.protocol import Contender
-from gbtrees.training import derivation, recipe
+from gbtrees.training import recipe
+from gbtrees.training.feature_search import derivation
 
 Patch = Callable[[], AbstractContextManager[Any]]
 

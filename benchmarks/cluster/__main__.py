@@ -15,7 +15,7 @@ from benchmarks.cluster import sections
 from benchmarks.cluster.data import Data
 from benchmarks.report import describe_machine, print_machine
 from gbtrees import ClusterSpec
-from gbtrees.backends.cluster.local import local_cluster
+from gbtrees.backends.dask.local import local_cluster
 
 PEERS = ["xgboost", "lightgbm"]
 SECTIONS = ["traffic", "speed", "memory"]

@@ -10,7 +10,7 @@ from benchmarks.libraries import Trees, like_for_like
 from benchmarks.measure import measure_fit
 from benchmarks.report import print_table, progress
 from gbtrees import ClusterSpec, GBTreesClassifier
-from gbtrees.backends.cluster.backend import Session
+from gbtrees.backends.dask.backend import Session
 
 _DEPTH = 6
 _FEW_ROWS = 100_000  # enough for the wide histograms of any large table

@@ -23,8 +23,8 @@ from jax.experimental import topologies
 from benchmarks.report import print_table, progress
 from datasets import make_dense
 from gbtrees import GBTreesClassifier, embedding
-from gbtrees.backends.devices.shapes import row_class
-from gbtrees.backends.devices.state import SHARED, DeviceState, Program
+from gbtrees.backends.jax.shapes import row_class
+from gbtrees.backends.jax.state import SHARED, DeviceState, Program
 
 _ENVIRONMENT = {
     "TPU_SKIP_MDS_QUERY": "1",  # or the library would ask a cloud metadata server
@@ -115,7 +115,7 @@ def estimates(launch: Launch, compiled: Any) -> dict[str, Any]:
 
 
 def faults(table: pd.DataFrame) -> Iterator[str]:
-    modules = [m for name, m in sys.modules.items() if name.startswith("gbtrees.backends.devices")]
+    modules = [m for name, m in sys.modules.items() if name.startswith("gbtrees.backends.jax")]
     programs = {x.name for m in modules for x in vars(m).values() if isinstance(x, Program)}
     for name in sorted(programs - set(table["program"])):
         yield f"{name} was never launched, so it was not compiled."

@@ -12,8 +12,8 @@ from scipy import special, stats
 from sklearn import metrics
 
 from benchmarks.suite import read_table
-from gbtrees.losses.ranking import ndcg
-from gbtrees.losses.survival import concordance
+from gbtrees.tasks.losses.ranking import ndcg
+from gbtrees.tasks.losses.survival import concordance
 
 Settings = dict[str, Any]
 
@@ -175,7 +175,9 @@ def _of_every_loss(name: str, X: pd.DataFrame, y: Any) -> Iterator[Problem]:
         ("tweedie", "tweedie", partial(metrics.mean_tweedie_deviance, power=1.5)),
         ("mape", "mape", metrics.mean_absolute_percentage_error),
     ):
-        yield Problem(f"{ours}, {name}", X, y, metric, _named({"loss": ours}, {"objective": theirs}, None))
+        yield Problem(
+            f"{ours}, {name}", X, y, metric, _named({"loss": ours}, {"objective": theirs}, None)
+        )
     huber = _named(
         {"loss": "huber", "huber_delta": 0.3}, {"objective": "huber", "alpha": 0.3}, None
     )

@@ -10,12 +10,12 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from gbtrees.ops.adagrad import descend
-from gbtrees.ops.buckets import Array
-from gbtrees.ops.compiler import Scalar, kernel, piece
-from gbtrees.ops.ensemble import Trees
-from gbtrees.ops.machine import flat
-from gbtrees.ops.simd import load, splat, store
-from gbtrees.ops.threads import parallel_map, slices
+from gbtrees.ops.arrays import Array
+from gbtrees.ops.runtime.compiler import Scalar, inlined, kernel
+from gbtrees.ops.runtime.machine import flat
+from gbtrees.ops.runtime.simd import load, splat, store
+from gbtrees.ops.runtime.threads import chunks_of, parallel_map
+from gbtrees.ops.trees.ensemble import Trees
 
 MINI_BATCH_ROWS = 64
 LOGIT_UNIT = 2.0**-32  # of the integer sums, which do not depend on how the trees are sharded
@@ -36,13 +36,13 @@ class LeafTable(Protocol):
     """`leaves` is int32 ``[n_trees, n_rows]``: nodes counted from each tree's root."""
 
     def partial_logits(self, leaves: Array) -> Array:
-        """float64 ``[n_rows, logits_dimension]``: the weighted sum of the rows' leaves."""
+        """Return float64 ``[n_rows, logits_dimension]``: the weighted sum of the rows' leaves."""
 
     def descend(self, leaves: Array, gradients: Array, hessians: Array, step: Step) -> None:
         """The derivatives are weighted, float32 ``[n_rows, logits_dimension]``."""
 
     def retrieve(self) -> tuple[Array, Array]:
-        """The values and the accumulators."""
+        """Return the values and the accumulators."""
 
 
 class LocalLeafTable:
@@ -53,7 +53,7 @@ class LocalLeafTable:
         self._accumulators = accumulators.copy()
         self._most_nodes = np.diff(trees.starts).max(initial=0)
         n_trees = len(trees.weights)
-        self._runs = slices(n_trees, max(-(-n_trees // n_threads), _FEWEST_TREES_OF_A_THREAD))
+        self._runs = chunks_of(n_trees, max(-(-n_trees // n_threads), _FEWEST_TREES_OF_A_THREAD))
 
     def partial_logits(self, leaves: Array) -> Array:
         def add(run: slice) -> Array:
@@ -97,7 +97,7 @@ def _add_leaves(trees: Trees, leaves: Array, sums: Array) -> None:
                 )
 
 
-@piece
+@inlined
 def _sum_by_leaf(leaves: Array, terms: Array, sums: Array, reached: Array) -> Scalar:
     """Add each row's `terms` to its leaf's `sums`, all four at once, and list those leaves."""
     n_reached = np.uintp(0)

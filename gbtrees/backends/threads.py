@@ -8,12 +8,11 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from gbtrees.backends.leaf_table import LocalLeafTable
-from gbtrees.backends.rows import Draw, Measure, RowData, Rows
-from gbtrees.losses.base import Loss
-from gbtrees.ops import crew, fused
-from gbtrees.ops.buckets import Array, SparseBuckets
-from gbtrees.ops.ensemble import TreeEnsemble, Trees, pruning_of, trees_of
-from gbtrees.ops.gradients import (
+from gbtrees.backends.protocol import Draw, Measure, RowData, Rows
+from gbtrees.ops.arrays import Array
+from gbtrees.ops.buckets import SparseBuckets
+from gbtrees.ops.grow import fused
+from gbtrees.ops.grow.gradients import (
     LOSS_UNIT,
     N_POOLS,
     SHARD_ROWS,
@@ -23,15 +22,18 @@ from gbtrees.ops.gradients import (
     sample_rows,
     weigh,
 )
-from gbtrees.ops.growth import Growth
-from gbtrees.ops.histogram import SPARE_WORDS, STRIDE, Scratch, Words, cell_width
-from gbtrees.ops.layout import fill_blocks
-from gbtrees.ops.leaves import sum_leaves
-from gbtrees.ops.machine import aligned_zeros
-from gbtrees.ops.shards import LOOKAHEAD, Shards
+from gbtrees.ops.grow.growth import Growth
+from gbtrees.ops.grow.histogram import SPARE_WORDS, STRIDE, Scratch, Words, cell_width
+from gbtrees.ops.grow.layout import fill_blocks
+from gbtrees.ops.grow.leaves import sum_leaves
+from gbtrees.ops.grow.shards import LOOKAHEAD, Shards
+from gbtrees.ops.runtime import job_board
+from gbtrees.ops.runtime.machine import aligned_zeros
+from gbtrees.ops.runtime.threads import parallel_map, submit
 from gbtrees.ops.sums import mean
-from gbtrees.ops.threads import parallel_map, submit
-from gbtrees.ops.walk import advance
+from gbtrees.ops.trees.ensemble import TreeEnsemble, Trees, pruning_of, trees_of
+from gbtrees.ops.trees.walk import advance
+from gbtrees.tasks.losses.base import Loss
 
 Result = TypeVar("Result")
 
@@ -183,7 +185,7 @@ class ThreadRows(Rows):
             n_threads = 1
         # Two neighbouring parts of a build hold over SHARD_ROWS rows. Each thread may add a few
         # smaller parts, for which the board has room beyond MAX_ITEMS.
-        if (n_builds + 2 * n_rows // SHARD_ROWS + 1) * n_blocks >= crew.MAX_ITEMS:
+        if (n_builds + 2 * n_rows // SHARD_ROWS + 1) * n_blocks >= job_board.MAX_ITEMS:
             raise ValueError(
                 f"{n_rows:,} rows of {len(growth.cell_starts) - 1:,} features are too many for one "
                 "process. Use fewer of either, or a cluster."
@@ -198,7 +200,7 @@ class ThreadRows(Rows):
         cells = aligned_zeros((n_threads, n_cells * cell_width(self._n_words)), np.int64)
         self._scratch = Scratch(cells, cells.view(np.int32), feature_starts)
         self._space = fused.Workspace(
-            board=crew.new_board(),
+            board=job_board.new_board(),
             parts=np.empty(n_builds * n_shards, fused.PART),
             n_parts=np.zeros(1, np.int64),
             locks=np.zeros((n_builds, n_blocks), np.int64),
@@ -207,7 +209,9 @@ class ThreadRows(Rows):
         )
 
     def _lay_out(self, growth: Growth) -> tuple[Array | SparseBuckets, Array, int]:
-        """The rows as histograms read them, each feature's first scratch cell, and their count."""
+        """Return the rows as histograms read them, each feature's first scratch cell, and their
+        count.
+        """
         buckets, block_starts = self._buckets, growth.block_starts
         if isinstance(buckets, SparseBuckets):
             return buckets, buckets.cell_starts, int(buckets.cell_starts[-1]) + 8

@@ -13,7 +13,7 @@ import chardet
 from xopen import xopen
 
 from gbtrees.cli.messages import listed
-from gbtrees.model.atomic_write import write_atomically
+from gbtrees.model.file.atomic_write import write_atomically
 
 STANDARD_STREAM = "-"
 
@@ -27,7 +27,7 @@ class OutputClosedError(Exception):
 
 
 def read_bytes(path: str) -> bytes:
-    """The content of a file or of standard input, unpacked if it is compressed."""
+    """Return the content of a file or of standard input, unpacked if it is compressed."""
     data = sys.stdin.buffer.read() if path == STANDARD_STREAM else Path(path).read_bytes()
     try:
         return _unpack(data)
@@ -57,7 +57,9 @@ def _only_member(data: bytes) -> bytes:
 
 
 def to_utf8(data: bytes, path: str, encoding: str | None = None) -> tuple[bytes, str]:
-    """The text in UTF-8 without a byte-order mark, and the name of the encoding that it had."""
+    """Return the text in UTF-8 without a byte-order mark, and the name of the encoding that
+    it had.
+    """
     if encoding is None and data.isascii() and b"\0" not in data[:100]:
         return data, "utf-8"
     if encoding is None:

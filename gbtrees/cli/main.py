@@ -7,14 +7,14 @@ import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
+from gbtrees.cli.commands.importing import import_file
+from gbtrees.cli.commands.info import info
+from gbtrees.cli.commands.manifest import write_manifest
+from gbtrees.cli.commands.predict import drift, evaluate, predict, report
+from gbtrees.cli.commands.train import train
 from gbtrees.cli.files import OutputClosedError
-from gbtrees.cli.importing import import_file
-from gbtrees.cli.info import info
-from gbtrees.cli.manifest import write_manifest
 from gbtrees.cli.messages import say
 from gbtrees.cli.options import UsageError, build_parser
-from gbtrees.cli.predict import drift, evaluate, predict, report
-from gbtrees.cli.train import train
 
 _COMMANDS = {
     "train": train,

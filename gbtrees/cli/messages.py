@@ -28,6 +28,6 @@ def counted(number: int, noun: str) -> str:
 
 
 def nearest(word: str, options: Collection[str]) -> str:
-    """The one of `options` that is most like `word`."""
+    """Return the one of `options` that is most like `word`."""
     folded = {option.casefold(): option for option in options}
     return folded[difflib.get_close_matches(word[:200].casefold(), folded, 1, cutoff=0)[0]]

@@ -1,9 +1,9 @@
 """The commands and their options."""
 
 import argparse
+from importlib.metadata import version
 from typing import Any, NoReturn
 
-import gbtrees
 from gbtrees.cli.files import STANDARD_STREAM
 from gbtrees.cli.tasks import TASKS
 
@@ -37,7 +37,7 @@ class _Parser(argparse.ArgumentParser):
 
 def build_parser() -> argparse.ArgumentParser:
     parser = _Parser(prog="gbtrees", description="Gradient-boosted trees on CSV and Parquet files.")
-    parser.add_argument("--version", action="version", version=f"gbtrees {gbtrees.__version__}")
+    parser.add_argument("--version", action="version", version=f"gbtrees {version('gbtrees')}")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
     for name, add_options, summary in [
         ("train", _train, "fit a model and save it"),

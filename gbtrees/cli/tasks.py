@@ -10,14 +10,15 @@ import pyarrow.compute as pc
 from sklearn import metrics
 
 from gbtrees.cli.messages import brief, counted, listed
-from gbtrees.cli.rows import Roles, read_quantity, require
-from gbtrees.cli.sheet import Sheet
+from gbtrees.cli.reading.roles import Roles, read_quantity, require
+from gbtrees.cli.reading.sheet import Sheet
 from gbtrees.data.cells import level_text
+from gbtrees.estimators.base import model_of, settings_of
 from gbtrees.estimators.classifier import GBTreesClassifier
 from gbtrees.estimators.ranker import GBTreesRanker
 from gbtrees.estimators.regressor import GBTreesRegressor
 from gbtrees.estimators.survival import GBTreesSurvival
-from gbtrees.estimators.targets import mean_over_targets
+from gbtrees.tasks.targets import mean_over_targets
 
 Columns = list[tuple[str, Any]]
 Scores = dict[str, Any]
@@ -39,13 +40,22 @@ class Scored(NamedTuple):
     offset: Any = None
 
 
-class Task:
+class CommandTask:
     name: ClassVar[str]
     estimator: ClassVar[Any]
     needs: ClassVar[tuple[str, ...]] = ()  # roles besides the target; then it has one target only
 
+    @property
+    def parameter_names(self) -> set[str]:
+        return set(self.estimator().get_params())
+
+    @property
+    def losses(self) -> dict[str, tuple[str, ...]]:
+        """The names of its losses, and the outputs that each may have."""
+        return settings_of(self.estimator()).problem.losses
+
     def check_exposure(self, roles: Roles, loss: str) -> None:
-        if "exposure" in roles and "exp" not in self.estimator._LOSSES.get(str(loss), ()):
+        if "exposure" in roles and "exp" not in self.losses.get(str(loss), ()):
             raise ValueError(
                 f"--exposure needs a loss with a log link, such as poisson, not {loss}."
             )
@@ -59,13 +69,13 @@ class Task:
                 raise ValueError(f"The task {self.name} needs one --target column and --{role}.")
 
     def read_target(self, sheet: Sheet, roles: Roles, classes: Any = None) -> np.ndarray:
-        """`y`. Labels must be among `classes`, if those are known."""
+        """Return `y`. Labels must be among `classes`, if those are known."""
         columns = [read_quantity(sheet, name, len(roles["target"]) > 1) for name in roles["target"]]
         return columns[0] if len(columns) == 1 else np.column_stack(columns)
 
     def headers(self, model: Any) -> list[str]:
-        """A name for each column of predictions, or one that stands for them all."""
-        return model._fitted.target_names or ["prediction"]
+        """Return a name for each column of predictions, or one that stands for them all."""
+        return model_of(model).task.target_names or ["prediction"]
 
     def predictions(self, model: Any, X: Any, offset: Any = None) -> Columns:
         return _named(model.predict(X, offset=offset), self.headers(model))
@@ -80,7 +90,7 @@ class Task:
         raise NotImplementedError
 
 
-class Classification(Task):
+class ClassificationTask(CommandTask):
     name, estimator = "classification", GBTreesClassifier
 
     def read_target(self, sheet: Sheet, roles: Roles, classes: Any = None) -> np.ndarray:
@@ -103,14 +113,16 @@ class Classification(Task):
 
     def probabilities(self, model: Any, X: Any, offset: Any = None) -> Columns:
         found = model.predict_proba(X, offset=offset)
-        if model._fitted.output == "softmax":
+        if model_of(model).task.output == "softmax":
             return _named(found, list(map(level_text, model.classes_)))
-        return _named(found if model._fitted.is_multilabel else found[:, 1], self.headers(model))
+        return _named(
+            found if model_of(model).task.is_multilabel else found[:, 1], self.headers(model)
+        )
 
     def scores(self, model: Any, rows: Scored) -> Scores:
         found, weights = model.predict_proba(rows.X, offset=rows.offset), rows.sample_weight
-        _require_targets(rows.y, found.shape[1] if model._fitted.is_multilabel else 1)
-        if model._fitted.is_multilabel:
+        _require_targets(rows.y, found.shape[1] if model_of(model).task.is_multilabel else 1)
+        if model_of(model).task.is_multilabel:
             is_right, of_truth = (found > 0.5) == rows.y, np.where(rows.y, found, 1 - found)
             is_right[np.isnan(rows.y)], of_truth[np.isnan(rows.y)] = True, 1
         else:
@@ -128,17 +140,20 @@ class Classification(Task):
         return scores
 
 
-class Regression(Task):
+class RegressionTask(CommandTask):
     name, estimator = "regression", GBTreesRegressor
 
     def headers(self, model: Any) -> list[str]:
         names = super().headers(model)
-        if model._fitted.output == "sorted":
-            return [f"{names[0]}_q{quantile:g}" for quantile in model._fitted.settings["quantile"]]
+        if model_of(model).task.output == "sorted":
+            return [
+                f"{names[0]}_q{quantile:g}"
+                for quantile in model_of(model).task.settings["quantile"]
+            ]
         return names
 
     def scores(self, model: Any, rows: Scored) -> Scores:
-        fitted, y = model._fitted, rows.y
+        fitted, y = model_of(model).task, rows.y
         found = model.predict(rows.X, offset=rows.offset).reshape(len(y), -1)
         is_sorted = fitted.output == "sorted"
         _require_targets(y, 1 if is_sorted else found.shape[1])
@@ -171,7 +186,7 @@ class Regression(Task):
         return scores
 
 
-class Ranking(Task):
+class RankingTask(CommandTask):
     name, estimator, needs = "ranking", GBTreesRanker, ("groups",)
 
     def headers(self, model: Any) -> list[str]:
@@ -183,7 +198,7 @@ class Ranking(Task):
         return {name: model.score(**rows._asdict())}
 
 
-class Survival(Task):
+class SurvivalTask(CommandTask):
     name, estimator, needs = "survival", GBTreesSurvival, ("event",)
 
     def read_target(self, sheet: Sheet, roles: Roles, classes: Any = None) -> np.ndarray:
@@ -191,7 +206,7 @@ class Survival(Task):
         return np.rec.fromarrays([_read_flags(sheet, roles["event"][0]) > 0, times])
 
     def headers(self, model: Any) -> list[str]:
-        return ["log_hazard_ratio" if model._fitted.loss == "cox" else "median_time"]
+        return ["log_hazard_ratio" if model_of(model).task.loss == "cox" else "median_time"]
 
     def survival(self, model: Any, X: Any, times: list[float], offset: Any = None) -> Columns:
         names = [f"survival_at_{level_text(time)}" for time in times]
@@ -201,12 +216,13 @@ class Survival(Task):
         return {"concordance": model.score(rows.X, rows.y, rows.sample_weight, offset=rows.offset)}
 
 
-TASKS: dict[str, Task] = {
-    task.name: task for task in (Classification(), Regression(), Ranking(), Survival())
+TASKS: dict[str, CommandTask] = {
+    task.name: task
+    for task in (ClassificationTask(), RegressionTask(), RankingTask(), SurvivalTask())
 }
 
 
-def task_of(model: Any) -> Task:
+def task_of(model: Any) -> CommandTask:
     return next(task for task in TASKS.values() if isinstance(model, task.estimator))
 
 

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet
 
 from gbtrees.cli.messages import brief
-from gbtrees.cli.sheet import is_text
+from gbtrees.cli.reading.sheet import is_text
 from gbtrees.cli.tasks import Columns
 
 # A spreadsheet computes a cell that starts so, even in quotes, unless it is a plain number.

@@ -41,7 +41,7 @@ FRACTION = number(lambda x: 0 < x < 1, "between 0 and 1")
 
 
 def check(name: str, value: Any, accepts: Accepts) -> Any:
-    """`value` as a plain Python value, or a ValueError that says what `name` accepts."""
+    """Return `value` as a plain Python value, or a ValueError that says what `name` accepts."""
     if not accepts.test(value):
         raise ValueError(f"{name} must be {accepts.words}; found {value!r}.")
     if isinstance(value, Real) and not isinstance(value, Integral):

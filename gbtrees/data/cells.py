@@ -16,6 +16,7 @@ import numpy as np
 import pandas as pd
 
 from gbtrees.data import times, zones
+from gbtrees.data.errors import Cell, DataError, DataTypeError
 from gbtrees.data.schema import MISSING, UNSEEN, Column, Kind
 from gbtrees.data.tokens import TAG_SEPARATOR
 
@@ -35,7 +36,7 @@ CONVERTERS = {"number": "to_numeric", "datetime": "to_datetime", "duration": "to
 
 
 def is_missing(value: Any) -> bool:
-    """Whether the value is None, NA, or any type's NaN or NaT. No text is missing."""
+    """Return whether the value is None, NA, or any type's NaN or NaT. No text is missing."""
     if type(value) in _BLANKS:
         return True
     if isinstance(value, Decimal):
@@ -44,7 +45,7 @@ def is_missing(value: Any) -> bool:
 
 
 def kind_of(value: Any) -> Kind | None:
-    """The kind of column that a value belongs in, or None if it cannot be read."""
+    """Return the kind of column that a value belongs in, or None if it cannot be read."""
     if type(value) is np.timedelta64 and not times.has_fixed_length(value.dtype):
         return None
     return _kind_of_type(value.__class__) or ("category" if is_tags(value) else None)
@@ -63,7 +64,9 @@ def _kind_of_type(cls: type) -> Kind | None:
 
 
 def level_text(value: Any) -> str:
-    """The canonical text of a readable value. Saved models hold these texts: never change them.
+    """Return the canonical text of a readable value.
+
+    Saved models hold these texts: never change them.
 
     Text is itself, and bytes are UTF-8. A whole number of any type is its decimal digits (True is
     "1"), and another number is the ``repr`` of its float64. Dates and durations are ISO 8601. An
@@ -94,7 +97,8 @@ def is_whole(number: Any) -> bool:
 
 
 def read_cell(column: Column, value: Any) -> float | None:
-    """The float that stands for ``value`` in ``column``, or None if it does not belong there.
+    """Return the float that stands for ``value`` in ``column``, or None if it does not belong
+    there.
 
     Text for another kind of column is left to `gbtrees.data.parsing`, unless it is an ISO date.
     """
@@ -132,7 +136,7 @@ def _read_level(column: Column, text: str) -> float | None:
 
 
 def _spelled_otherwise(column: Column, value: Any) -> str | None:
-    """The level, such as "0112" or "1.0", that turned into this number on its way here."""
+    """Return the level, such as "0112" or "1.0", that turned into this number on its way here."""
     level = column.levels_by_number.get(_to_float(value)) if kind_of(value) == "number" else None
     return None if level is None or _WHOLE.fullmatch(level) else level  # long ones share floats
 
@@ -144,47 +148,61 @@ def _to_float(number: Any) -> float:
         return math.inf if number > 0 else -math.inf
 
 
-def describe(value: Any, row: int) -> str:
-    """A value and its place, for a message: "'n/a' in row 17"."""
+def cell_of(value: Any, row: int) -> Cell:
+    """Return a value and its place, which a message shows as "'n/a' in row 17"."""
     if isinstance(value, np.generic) and value.dtype.kind not in "Mm":
         value = value.item()
-    text = str(value) if kind_of(value) in ("datetime", "duration") else reprlib.repr(value)
-    return f"{text} in row {row}"
+    return Cell(
+        row, str(value) if kind_of(value) in ("datetime", "duration") else reprlib.repr(value)
+    )
 
 
 def unreadable(name: str, value: Any, row: int) -> Exception:
-    """The error for a value that no column can hold."""
-    found = f"Column {name!r} holds {describe(value, row)}"
+    """Return the error for a value that no column can hold."""
+    found = f"Column {name!r} holds ", cell_of(value, row)
     if isinstance(value, np.timedelta64):
-        return ValueError(f"{found}, whose unit has no fixed length. Convert it to days.")
+        return DataError(
+            *found, ", whose unit has no fixed length.", remedy="Convert it to days.", column=name
+        )
     if isinstance(value, Complex):
-        return ValueError(f"Complex data not supported. {found}. Split it into its two parts.")
-    return TypeError(
-        f"{found}, of type {type(value).__name__}. Each cell of the X argument must be a string, "
-        "a number, a date, a duration or a list of tags. Convert the column, or drop it."
+        return DataError(
+            "Complex data not supported. ",
+            *found,
+            ".",
+            remedy="Split it into its two parts.",
+            column=name,
+        )
+    return DataTypeError(
+        *found,
+        f", of type {type(value).__name__}. Each cell of the X argument must be a string, "
+        "a number, a date, a duration or a list of tags.",
+        remedy="Convert the column, or drop it.",
+        column=name,
     )
 
 
 def mismatch(column: Column, value: Any, row: int) -> Exception:
-    """The error for a value that ``read_cell`` turned down."""
-    kind = kind_of(value)
+    """Return the error for a value that ``read_cell`` turned down."""
+    kind, ending = kind_of(value), "."
     if kind is None:
         return unreadable(column.name, value, row)
     if column.kind == "category" and (codes := column.candidates(level_text(value))):
         levels = " or ".join(reprlib.repr(column.levels[code]) for code in codes[:4])
-        return ValueError(
-            f"Column {column.name!r} holds {describe(value, row)}, which may mean {levels}. Those "
-            "were different levels in fit, so spell it as one of them, or make it missing."
+        fault, ending = "holds", f", which may mean {levels}."
+        remedy = (
+            "Those were different levels in fit, so spell it as one of them, or make it missing."
         )
-    if column.kind == "category":
+    elif column.kind == "category":
         level = _spelled_otherwise(column, value) or column.levels[0]
-        return ValueError(
-            f"Column {column.name!r} held text in fit, such as {level!r}, but holds numbers now, "
-            f"such as {describe(value, row)}. Give it the levels as they were written, not as "
-            "numbers or codes."
-        )
-    return ValueError(
-        f"Column {column.name!r} held {_HOLDS[column.kind]} in fit but holds {_HOLDS[kind]} now, "
-        f"such as {describe(value, row)}. "
-        f'Convert it with pandas.{CONVERTERS[column.kind]}(..., errors="coerce").'
+        fault = f"held text in fit, such as {level!r}, but holds numbers now, such as"
+        remedy = "Give it the levels as they were written, not as numbers or codes."
+    else:
+        fault = f"held {_HOLDS[column.kind]} in fit but holds {_HOLDS[kind]} now, such as"
+        remedy = f'Convert it with pandas.{CONVERTERS[column.kind]}(..., errors="coerce").'
+    return DataError(
+        f"Column {column.name!r} {fault} ",
+        cell_of(value, row),
+        ending,
+        remedy=remedy,
+        column=column.name,
     )

@@ -99,14 +99,17 @@ def _parse(vector: Coded, column: Column, codes: np.ndarray, strings: list[str])
 
 
 def _are_codes(values: list[Any], column: Column) -> bool:
-    """Whether several numbers, and nothing else, stand where no level is a number."""
+    """Return whether several numbers, and nothing else, stand where no level is a number."""
     present = [value for value in values if not cells.is_missing(value)]
     are_numbers = len(present) > 1 and all(cells.kind_of(value) == "number" for value in present)
     return are_numbers and bool(column.levels) and not (column.levels_by_number or column.text)
 
 
 def _subtract_integers(values: np.ndarray, origin: int) -> np.ndarray:
-    """``values - origin`` as float64, rounded once. Working in 32-bit halves cannot overflow."""
+    """Return ``values - origin`` as float64, rounded once.
+
+    Working in 32-bit halves cannot overflow.
+    """
     values = values.astype(np.uint64 if values.dtype.kind == "u" else np.int64, copy=False)
     high = (values >> 32).astype(np.float64) - (origin >> 32)
     low = (values & 0xFFFFFFFF).astype(np.float64) - (origin & 0xFFFFFFFF)

@@ -12,9 +12,9 @@ import numpy as np
 
 from gbtrees.data.schema import MISSING, Column, Schema
 from gbtrees.data.table import Table
-from gbtrees.ops.buckets import Array
+from gbtrees.ops.arrays import Array
 
-SAMPLE_ROWS = 4_000
+PROFILE_ROWS = 4_000
 N_MARKS = 20
 
 _MOST_COLUMNS = 500
@@ -46,8 +46,8 @@ class Profile(NamedTuple):
 
 
 def learn_profile(table: Table, gains: Array) -> Profile:
-    """Return the profile of at most `SAMPLE_ROWS` of the rows, evenly spaced."""
-    table = table.take(np.arange(0, table.n_rows, -(-table.n_rows // (2 * SAMPLE_ROWS)))).copy()
+    """Return the profile of at most `PROFILE_ROWS` of the rows, evenly spaced."""
+    table = table.take(np.arange(0, table.n_rows, -(-table.n_rows // (2 * PROFILE_ROWS)))).copy()
     ranked = np.argsort(-gains, kind="stable")[:_MOST_COLUMNS].tolist()
     columns = np.array(sorted(j for j in ranked if not table.schema.columns[j].is_id), np.int32)
     marks, counts = (

@@ -2,24 +2,29 @@
 
 Code that reduces over rows sends a function to the slices and merges the answers, so it is the same
 for data in memory, which is one slice, and for data on a cluster's workers.
+
+Reductions over sliced rows that give the very result that one slice of them all would.
 """
 
+import math
 from collections.abc import Callable, Iterable
+from fractions import Fraction
 from itertools import compress
 from typing import Any, ClassVar, Generic, TypeVar
 
 import numpy as np
 
-from gbtrees.ops.buckets import Array
+from gbtrees.ops.arrays import Array
+from gbtrees.ops.sums import SUM_BITS, exponent_of, integer_sum
 
 Item = TypeVar("Item", covariant=True)
 Result = TypeVar("Result")
 
 
-class Slices(Generic[Item]):
+class PerSlice(Generic[Item]):
     """Numbered slices in this process, in the order of their rows.
 
-    A function is called with a slice's item and `args`. An argument that is itself `Slices` gives
+    A function is called with a slice's item and `args`. An argument that is itself `PerSlice` gives
     each call its item of the same number. Whatever else a function refers to may be sent to another
     machine, so it should refer to little.
     """
@@ -30,37 +35,37 @@ class Slices(Generic[Item]):
         self.items: dict[int, Any] = items
 
     @staticmethod
-    def of(*items: Result) -> "Slices[Result]":
-        return Slices(dict(enumerate(items)))
+    def of(*items: Result) -> "PerSlice[Result]":
+        return PerSlice(dict(enumerate(items)))
 
     def __len__(self) -> int:
         return len(self.items)
 
     def collect(self, function: Callable[..., Result], *args: Any) -> list[Result]:
-        """Each slice's result, brought here."""
+        """Return each slice's result, brought here."""
         return [
-            function(item, *(arg.items[i] if isinstance(arg, Slices) else arg for arg in args))
+            function(item, *(arg.items[i] if isinstance(arg, PerSlice) else arg for arg in args))
             for i, item in self.items.items()
         ]
 
-    def map(self, function: Callable[..., Result], *args: Any) -> "Slices[Result]":
-        """Each slice's result, left where the slice is."""
+    def map(self, function: Callable[..., Result], *args: Any) -> "PerSlice[Result]":
+        """Return each slice's result, left where the slice is."""
         return self.each(self.collect(function, *args))
 
-    def only(self, chosen: Iterable[Any]) -> "Slices[Item]":
-        """The slices for which `chosen` is true."""
-        return Slices(dict(compress(self.items.items(), chosen)))
+    def only(self, chosen: Iterable[Any]) -> "PerSlice[Item]":
+        """Return the slices for which `chosen` is true."""
+        return PerSlice(dict(compress(self.items.items(), chosen)))
 
-    def threads(self, n_threads: int) -> "Slices[int]":
-        """The threads that each slice may use, given those that this process may."""
+    def threads(self, n_threads: int) -> "PerSlice[int]":
+        """Return the threads that each slice may use, given those that this process may."""
         return self.each([n_threads] * len(self))
 
-    def each(self, values: Iterable[Result]) -> "Slices[Result]":
-        """An argument that gives each of these slices its own value."""
-        return Slices(dict(zip(self.items, values, strict=True)))
+    def each(self, values: Iterable[Result]) -> "PerSlice[Result]":
+        """Return an argument that gives each of these slices its own value."""
+        return PerSlice(dict(zip(self.items, values, strict=True)))
 
     def join(self, function: Callable[..., Array], *args: Any, axis: int = 0) -> Array:
-        """The slices' arrays end to end. They should be of bounded size."""
+        """Return the slices' arrays end to end. They should be of bounded size."""
         arrays = self.collect(function, *args)
         return arrays[0] if len(arrays) == 1 else np.concatenate(arrays, axis)
 
@@ -71,3 +76,48 @@ class Slices(Generic[Item]):
                 function, value, *args
             )
         return value
+
+
+def extremes_over(values: PerSlice[Array]) -> Array:
+    """Two rows: the least of all the values in each column, and the greatest. NaN is none."""
+    return _extremes(values.join(_extremes))
+
+
+def _extremes(values: Array) -> Array:
+    return np.array([np.fmin.reduce(values, axis=0), np.fmax.reduce(values, axis=0)])
+
+
+def mean_over(values: PerSlice[Array], weights: PerSlice[Array] | None = None) -> float:
+    """As `gbtrees.ops.sums.mean`."""
+    exponent = exponent_of(extremes_over(values))
+    if weights is None:
+        divisor = sum(values.collect(len)) << SUM_BITS
+    else:
+        shift = -exponent_of(extremes_over(weights))
+        weights = weights.map(lambda own: np.ldexp(own, shift, dtype=np.float64))
+        divisor = sum(weights.collect(integer_sum, None, 0))
+    total = sum(values.collect(integer_sum, weights, exponent))
+    return math.ldexp(Fraction(total, divisor), exponent)
+
+
+def totals_over(
+    codes: PerSlice[Array], weights: PerSlice[Array] | None, n_codes: int | None = None
+) -> Array:
+    """Return the weight of each code from 0, in units of about the largest weight of a row."""
+    n_codes = n_codes or int(extremes_over(codes)[1]) + 1
+    if weights is None:
+        return np.array(codes.collect(np.bincount, None, n_codes), np.float64).sum(axis=0)
+    shift = -exponent_of(extremes_over(weights))
+    limbs = np.sum(codes.collect(_limb_totals, weights, shift, n_codes), axis=0)
+    return np.ldexp(limbs, -_LIMB_BITS * np.arange(1, _N_LIMBS + 1)[:, None]).sum(axis=0)
+
+
+_LIMB_BITS, _N_LIMBS = 21, 3  # 2**32 whole numbers of so many bits sum exactly in a float64
+
+
+def _limb_totals(codes: Array, weights: Array, shift: int, n_codes: int) -> Array:
+    rest, totals = np.ldexp(weights, shift, dtype=np.float64), []
+    for _ in range(_N_LIMBS):
+        rest, limb = np.modf(rest * 2**_LIMB_BITS)
+        totals.append(np.bincount(codes, limb, n_codes))
+    return np.array(totals)

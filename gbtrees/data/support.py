@@ -6,13 +6,13 @@ is *supported* only if it has a second row, and that row's weight is not negligi
 
 import numpy as np
 
-from gbtrees.data.slices import Slices
-from gbtrees.ops.buckets import Array
+from gbtrees.data.slices import PerSlice
+from gbtrees.ops.arrays import Array
 
 _HEAVIEST = 1024  # a level's heaviest row counts this much, and lighter rows are rounded down
 
 
-def supported(codes: Slices[Array], weights: Slices[Array] | None, n_codes: int) -> Array:
+def supported(codes: PerSlice[Array], weights: PerSlice[Array] | None, n_codes: int) -> Array:
     """Return, for each code from 0, whether it is supported. Slicing does not change the answer."""
     if weights is None:
         return np.sum(codes.collect(np.bincount, None, n_codes), axis=0) > 1

@@ -170,7 +170,7 @@ class Table:
 
     @staticmethod
     def joined(tables: Sequence["Table"]) -> "Table":
-        """One table with the rows of all."""
+        """Return one table with the rows of all."""
         if len(tables) == 1:
             return tables[0]
         origins = np.concatenate([table.origins for table in tables])
@@ -182,15 +182,15 @@ class Table:
         return Table(tables[0].schema, store, len(origins), None, origins)
 
     def block(self, rows: Rows) -> np.ndarray:
-        """A new C-contiguous float64 array ``[n_columns, k]`` of the given rows."""
+        """Return a new C-contiguous float64 array ``[n_columns, k]`` of the given rows."""
         return self._store.block(self._locate(rows), self.n_rows)
 
     def column(self, j: int, rows: Rows = _ALL) -> np.ndarray:
-        """A new float64 array ``[k]``, equal to ``block(rows)[j]``."""
+        """Return a new float64 array ``[k]``, equal to ``block(rows)[j]``."""
         return self._store.column(j, self._locate(rows))
 
     def take(self, rows: np.ndarray) -> "Table":
-        """The table of the given rows, which may repeat. No data is copied."""
+        """Return the table of the given rows, which may repeat. No data is copied."""
         selection = np.asarray(self._locate(rows))
         return Table(self.schema, self._store, len(selection), selection, self._origins)
 

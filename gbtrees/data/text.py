@@ -15,7 +15,7 @@ from typing import Any, Self, get_args
 import numpy as np
 
 from gbtrees.data import tokens
-from gbtrees.ops.buckets import Array
+from gbtrees.ops.arrays import Array
 
 NUMBER = r"-?[0-9]{1,15}(?:\.[0-9]{1,9})?"
 LARGEST = 2**31 - 1  # of a stored integer

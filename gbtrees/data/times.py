@@ -19,7 +19,7 @@ _EPOCH_UTC = _EPOCH.replace(tzinfo=dt.UTC)
 
 
 def has_fixed_length(dtype: np.dtype) -> bool:
-    """Whether a timedelta64 unit is a number of seconds, which months and years are not."""
+    """Return whether a timedelta64 unit is a number of seconds, which months and years are not."""
     return np.datetime_data(dtype)[0] not in ("Y", "M", "generic")
 
 

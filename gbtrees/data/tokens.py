@@ -13,7 +13,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from gbtrees.ops.buckets import Array
+from gbtrees.ops.arrays import Array
 
 # A text's tokens: its words and their pairs, those and its runs of characters, or its tags.
 Style = Literal["words", "characters", "tags"]

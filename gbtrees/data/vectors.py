@@ -39,7 +39,7 @@ class Coded:
         return None if self.codes[row] < 0 else self.distinct[self.codes[row]]
 
     def used(self, keep: np.ndarray | None = None) -> tuple[np.ndarray, list[Any]]:
-        """The codes that occur (in the rows of the mask ``keep``), and their values."""
+        """Return the codes that occur (in the rows of the mask ``keep``), and their values."""
         occurs = np.zeros(len(self.distinct) + 1, bool)
         for rows in _chunks(len(self)):
             codes = self.codes[rows] if keep is None else self.codes[rows][keep[rows]]
@@ -50,7 +50,7 @@ class Coded:
         return used, list(values) if values.dtype.kind in "Mm" else values.tolist()
 
     def recode(self, used: np.ndarray, new: Any, missing: float, dtype: Any) -> np.ndarray:
-        """A value per row: ``new[i]`` where the code is ``used[i]``, else ``missing``."""
+        """Return a value per row: ``new[i]`` where the code is ``used[i]``, else ``missing``."""
         lookup = np.full(len(self.distinct) + 1, missing, dtype)
         lookup[used] = new
         result = np.empty(len(self), dtype)
@@ -59,7 +59,7 @@ class Coded:
         return result
 
     def first_row(self, codes: Any) -> int:
-        """The first row that has one of ``codes``."""
+        """Return the first row that has one of ``codes``."""
         return int(np.isin(self.codes, codes).argmax())
 
 
@@ -89,7 +89,7 @@ class Typed:
         return None if self.missing is not None and self.missing[row] else self.values[row]
 
     def present(self, keep: np.ndarray | None = None) -> np.ndarray:
-        """The values that are not flagged missing (in the rows of the mask ``keep``)."""
+        """Return the values that are not flagged missing (in the rows of the mask ``keep``)."""
         if self.missing is not None:
             keep = ~self.missing if keep is None else keep & ~self.missing
         return self.values if keep is None else self.values[keep]

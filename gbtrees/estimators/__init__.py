@@ -1,0 +1,1 @@
+"""The scikit-learn contract. An estimator is its parameters and a `Model`."""

@@ -2,46 +2,65 @@
 
 import io
 import os
-from collections.abc import Iterator, Mapping
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack
 from dataclasses import asdict
+from functools import partial
 from typing import Any, ClassVar, Self
+from weakref import WeakKeyDictionary
 
 import numpy as np
+from sklearn.base import is_classifier
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags
 
-from gbtrees.data.accepts import Accepts, check, one_of
-from gbtrees.data.reading import read_table
-from gbtrees.data.row_order import require_same_order
-from gbtrees.data.schema import Schema
+from gbtrees.backends.dask.partitions import computed
+from gbtrees.backends.placement import count_threads, threads_for
+from gbtrees.data.accepts import BOOLEAN, FRACTION, PENALTY, check, integer, one_of
+from gbtrees.data.inputs.arguments import Reader, RowArguments
+from gbtrees.data.inputs.row_order import require_same_order
 from gbtrees.data.table import Table
-from gbtrees.estimators.arguments import Given, offsets_of
-from gbtrees.estimators.callbacks import CallbackSupportMixin, with_callbacks
-from gbtrees.estimators.cores import count_threads
+from gbtrees.estimators.callbacks import (
+    CallbackSupportMixin,
+    calling_back,
+    progress_bar,
+    pruning_listener,
+    with_callbacks,
+)
+from gbtrees.estimators.dask_input import lazy_on_dask
 from gbtrees.estimators.explaining import Explaining
-from gbtrees.estimators.exporting import Exporting
-from gbtrees.estimators.fitting import fit_estimator
 from gbtrees.estimators.foreign_names import naming_ours
-from gbtrees.estimators.parameters import Parameterized, estimator
-from gbtrees.estimators.placement import predict_logits
-from gbtrees.estimators.state import Fitted, Stored, blaming, from_file, to_bytes
-from gbtrees.estimators.targets import Target
-from gbtrees.estimators.updating import Updating
-from gbtrees.explain.forecasts import describe_forecast
-from gbtrees.losses.custom import CUSTOM
-from gbtrees.model.atomic_write import write_atomically
-from gbtrees.ops.buckets import Array
-from gbtrees.training.held_out import HeldOut
-from gbtrees.training.sliced import Sliced
+from gbtrees.estimators.parameters import Auto, Parameterized, estimator
+from gbtrees.estimators.scoring import scorer_of
+from gbtrees.explain.subject import Subject
+from gbtrees.explain.summary import describe_forecast
+from gbtrees.interop.onnx.export import export
+from gbtrees.model.file.atomic_write import write_atomically
+from gbtrees.model.file.format import Stored, blaming, from_file, to_bytes
+from gbtrees.model.file.migrations import migrate_arguments
+from gbtrees.model.model import Model
+from gbtrees.model.parameters import AUTO
+from gbtrees.ops.arrays import Array
+from gbtrees.tasks.problems import Problem
+from gbtrees.training.arguments import read_arguments
+from gbtrees.training.fitting import Hooks, fit_model
+from gbtrees.training.listeners import Listener
+from gbtrees.training.online.compression import compress
+from gbtrees.training.online.update import learn_batch
+from gbtrees.training.settings import Settings
+
+# Two threads that update one estimator take turns, so that neither's rows are lost.
+_LOCKS: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_LOCKS.clear)
 
 
 @estimator
-class GBTrees(Explaining, Exporting, Updating, CallbackSupportMixin, Parameterized):
-    _KIND: ClassVar[str]  # the name that a model file gives to this class and its subclasses
-    _LOSSES: ClassVar[dict[str, tuple[str, ...]]]  # and the outputs that each may have
-    _HAS_VECTOR_LEAVES: ClassVar[bool] = True
+class GBTrees(Explaining, CallbackSupportMixin, Parameterized):
+    """An estimator is its parameters and, once it is fitted, a `Model`."""
 
-    _keeps_zones: bool = True  # whether `fit` reads a time by its local clock
+    _PROBLEM: ClassVar[Problem]
 
     loss: Any = None
 
@@ -79,29 +98,177 @@ class GBTrees(Explaining, Exporting, Updating, CallbackSupportMixin, Parameteriz
             Rows to record the loss on and to stop on, instead of holding any of `X` out.
         trial : optuna.Trial, optional
             It is told the held-out loss every 10 rounds, and may end the fit with `TrialPruned`.
+
+        Returns
+        -------
+        This estimator.
+
+        Examples
+        --------
+        >>> import gbtrees, pandas as pd
+        >>> X = pd.DataFrame({"town": ["Oslo", "Lima"] * 50, "rooms": [1, 2, 3, None] * 25})
+        >>> y = 100 + 50 * (X["town"] == "Oslo")
+        >>> model = gbtrees.GBTreesRegressor().fit(X, y)
+        >>> model.predict({"town": "Oslo", "rooms": 3}).round(-1)
+        array([150.])
         """
-        held = Given(X_val, y_val, sample_weight_val, groups_val, offset_val, "_val")
-        fit_estimator(self, Given(X, y, sample_weight, groups, offset), held, trial=trial)
+        held = RowArguments(X_val, y_val, sample_weight_val, groups_val, offset_val, "_val")
+        self._fit(RowArguments(X, y, sample_weight, groups, offset), held, trial=trial)
         return self
 
+    @naming_ours
+    @with_callbacks
+    def partial_fit(
+        self,
+        X: Any,
+        y: Any,
+        classes: Any = None,
+        sample_weight: Any = None,
+        *,
+        groups: Any = None,
+        offset: Any = None,
+        n_new_trees: int | Auto = "auto",
+        pace: float = 1.0,
+    ) -> Self:
+        """Learn from new rows, with none of the old. An unfitted estimator is fitted.
+
+        The leaves take Adagrad steps from their stored accumulators, and new category levels are
+        learned. Intervals, sets and survival curves follow the stream. The model changes in one
+        step, or not at all.
+
+        Parameters
+        ----------
+        X, y, sample_weight, groups, offset : as for `fit`
+        classes : array-like, optional
+            Every label of a classifier, if its first rows may lack some.
+        n_new_trees : int, default="auto"
+            Trees to grow on these rows afterwards, for a pattern that no old tree can express.
+            Under the "auto" preset, "auto" grows the buckets and trees that the stream calls for,
+            up to 2,000 trees in all. Under "plain" it grows none.
+        pace : float, default=1.0
+            A factor on the size of the steps. More follows a drift sooner, but is noisier.
+
+        Returns
+        -------
+        This estimator.
+
+        Examples
+        --------
+        >>> import gbtrees
+        >>> from sklearn.datasets import load_diabetes
+        >>> X, y = load_diabetes(return_X_y=True, as_frame=True)
+        >>> model = gbtrees.GBTreesRegressor(n_estimators=30).fit(X, y)
+        >>> before = model.predict(X).mean()
+        >>> bool(model.partial_fit(X, y + 50).predict(X).mean() > before + 10)
+        True
+        """
+        n_new_trees = check("n_new_trees", n_new_trees, integer(0) | one_of(AUTO))
+        if classes is not None and not is_classifier(self):
+            raise ValueError("classes is only for a classifier. Pass sample_weight by name.")
+        pace, given = (
+            check("pace", pace, PENALTY),
+            RowArguments(X, y, sample_weight, groups, offset),
+        )
+        with _LOCKS.setdefault(self, threading.RLock()):
+            if not self.__sklearn_is_fitted__():
+                self._fit(given, RowArguments(None, None, suffix="_val"), classes)
+                return self
+            self._fitted_state: Model = learn_batch(
+                self._model,
+                self._settings(),
+                RowArguments(*computed(*given)),
+                classes,
+                n_new_trees,
+                pace,
+            )
+        return self
+
+    def compress(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        groups: Any = None,
+        offset: Any = None,
+        size: float = 0.5,
+    ) -> Self:
+        """Shrink the model in place, keeping its predictions on rows like these as well as it can.
+
+        Parameters
+        ----------
+        X, y, sample_weight, groups, offset : as for `fit`
+            The training rows will do. The more there are, the less is lost.
+        size : float, default=0.5
+            The share of the nodes to keep, at most.
+
+        Returns
+        -------
+        This estimator.
+
+        Examples
+        --------
+        >>> import gbtrees
+        >>> from sklearn.datasets import load_diabetes
+        >>> X, y = load_diabetes(return_X_y=True, as_frame=True)
+        >>> model = gbtrees.GBTreesRegressor(n_estimators=30).fit(X, y)
+        >>> before = len(model.trees_to_dataframe())
+        >>> len(model.compress(X, y, size=0.25).trees_to_dataframe()) <= before / 4
+        True
+        """
+        size, given = (
+            check("size", size, FRACTION),
+            RowArguments(X, y, sample_weight, groups, offset),
+        )
+        with _LOCKS.setdefault(self, threading.RLock()):
+            model, settings = self._model.with_record(training_link=None), self._settings()
+            reading = read_arguments(settings, given, previous=model)
+            self._fitted_state = compress(
+                model, reading.data.gather(), reading.target.loss, size, settings.n_threads
+            )
+        return self
+
+    def to_onnx(self, *, offset: bool = False) -> Any:
+        """Return the whole model, from raw columns to predictions, as an ``onnx.ModelProto``.
+
+        It has an input of shape [N, 1] under each column's name: strings for a category, and
+        doubles for numbers, booleans, and dates or durations in seconds. A model fitted on a
+        matrix has the one input "X". Each input's ``doc_string`` says how to write a missing value.
+        A column of ids that the model left out has no input of its own.
+
+        A classifier's outputs are "label" and "probabilities". Any other model's is "prediction".
+
+        Parameters
+        ----------
+        offset : bool, default=False
+            Whether to add a last input, "offset", which is added to the raw prediction.
+        """
+        return export(self._model, check("offset", offset, BOOLEAN), type(self).__name__)
+
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the fitted estimator to one file of plain data, for `gbtrees.load`."""
-        write_atomically(path, to_bytes(self._stored(self._fitted)))
+        """Write the fitted estimator to one file of plain data, for `gbtrees.load`.
+
+        Parameters
+        ----------
+        path : str or path
+            A file that is there is replaced in one step.
+        """
+        write_atomically(path, to_bytes(self._settings().stored(self._model)))
 
     @property
     def params_(self) -> dict[str, Any]:
         """The parameters that shaped the model, with every "auto" resolved."""
-        return asdict(self._fitted.fit.parameters)
+        return asdict(self._model.record.parameters)
 
     @property
     def n_iter_(self) -> int:
         """The rounds kept: those of the longest bag member."""
-        return self._fitted.fit.model.n_rounds
+        return self._model.n_rounds
 
     @property
     def n_trees_(self) -> int:
         """The trees of all bag members together."""
-        return len(self._fitted.fit.model.rounds)
+        return len(self._model.rounds)
 
     @property
     def history_(self) -> dict[str, Array]:
@@ -110,14 +277,12 @@ class GBTrees(Explaining, Exporting, Updating, CallbackSupportMixin, Parameteriz
         Each is averaged over the bag members, and includes the rounds that early stopping tried and
         dropped. There is a "score" only if `scoring` is set.
         """
-        curves = {name: curve for name, curve in self._fitted.fit.curves.items() if curve.size}
-        started = np.unique(self._fitted.fit.model.members % self._fitted.fit.parameters.n_bags)
-        return {name: curve[started].mean(axis=0) for name, curve in curves.items()}
+        return self._model.history
 
     @property
     def time_column_(self) -> str | None:
         """The name of the column that was taken to order the rows, or None."""
-        model = self._fitted.fit.model
+        model = self._model
         return (
             None if model.forecast is None else model.features.schema.names[model.forecast.column]
         )
@@ -128,21 +293,23 @@ class GBTrees(Explaining, Exporting, Updating, CallbackSupportMixin, Parameteriz
 
         docs/time.md describes the keys.
         """
-        return describe_forecast(self._fitted.fit.model)
+        return describe_forecast(self._model)
 
     @property
     def feature_importances_(self) -> Array:
         """Each input column's share of the total gain of the splits."""
-        gains = self._fitted.fit.model.column_gains()
+        gains = self._model.column_gains()
         return gains / (gains.sum() or 1)
 
     @property
     def n_features_in_(self) -> int:
-        return len(self._fitted.fit.model.features.schema.columns)
+        """The number of columns of `X` in `fit`."""
+        return len(self._model.features.schema.columns)
 
     @property
     def feature_names_in_(self) -> Array:
-        schema = self._fitted.fit.model.features.schema
+        """The names of the columns of `X` in `fit`, if they were all text."""
+        schema = self._model.features.schema
         if not schema.named:
             raise AttributeError(
                 "feature_names_in_ exists only if the columns of X had text names."
@@ -165,104 +332,134 @@ class GBTrees(Explaining, Exporting, Updating, CallbackSupportMixin, Parameteriz
     def __getstate__(self) -> dict[str, Any]:
         state = dict(vars(self))
         if self.__sklearn_is_fitted__():
-            state["_fitted_state"] = to_bytes(Stored(self._KIND, {}, self._fitted))
+            state["_fitted_state"] = to_bytes(Stored(self._PROBLEM.estimator, {}, self._model))
         return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         # Not scikit-learn's, which would warn of its own version. A parameter that is newer than
         # the pickle gets its default.
-        self.__dict__.update(self._DEFAULTS | state)
+        self.__dict__.update(self._DEFAULTS | migrate_arguments(state))
         if "_fitted_state" in state:
             stored = from_file(io.BytesIO(state["_fitted_state"]), "The pickled model")
-            self._adopt(stored.fitted, "The pickled model")
-
-    def _stored(self, fitted: Fitted) -> Stored:
-        arguments = {name: getattr(self, name) for name in self._DEFAULTS}
-        return Stored(self._KIND, arguments, fitted)
-
-    def _adopt(self, fitted: Fitted, name: str) -> None:
-        """Take on the state that was read from the file `name`."""
-        with blaming(name):
-            is_wide = len(fitted.fit.model.link.base) > 1 and not self._HAS_VECTOR_LEAVES
-            if is_wide or fitted.output not in self._LOSSES[fitted.loss]:
-                raise ValueError(f"its classes or link do not fit a {self._KIND}")
-            self._check_extras(fitted)
-        self._fitted_state = fitted
+            adopt(self, stored.model, "The pickled model")
 
     @property
-    def _fitted(self) -> Fitted:
+    def _model(self) -> Model:
         try:
             return self._fitted_state
         except AttributeError:
             name = type(self).__name__
             raise NotFittedError(f"This {name} is not fitted yet. Call 'fit' first.") from None
 
-    def _read(self, X: Any, fitted: Fitted | None = None) -> Table:
-        return self._read_as(X, (fitted or self._fitted).fit.model.features.schema)
+    def _reader(self) -> Reader:
+        return Reader(type(self).__name__, self.on_unseen)
 
-    def _read_as(self, X: Any, schema: Schema) -> Table:
-        return read_table(X, schema, self.on_unseen, owner=type(self).__name__)
+    def _settings(self) -> Settings:
+        values = {name: getattr(self, name) for name in self._DEFAULTS}
+        return Settings(self._PROBLEM, values, self._reader())
 
-    def _raw(self, X: Any, fitted: Fitted, offset: Any = None) -> Array:
-        """Predictions before the link, float64 ``[n_rows, logits_dimension]``."""
-        model, table = fitted.fit.model, self._read(X, fitted)
-        offsets = None if offset is None else _offsets(offset, X, table, fitted)
-        return model.link.raw(predict_logits(self, model, table), offsets)
+    def _subject(self) -> Subject:
+        model, more = self._model, {"ndcg_at": self.ndcg_at} if hasattr(self, "ndcg_at") else {}
+        return Subject(model, model.task, self._reader(), self.n_jobs, more)
 
-    def _staged_raw(self, X: Any, fitted: Fitted, offset: Any = None) -> Iterator[Array]:
-        model, table = fitted.fit.model, self._read(X, fitted)
-        stages, offsets = np.cumsum(np.bincount(model.rounds)), _offsets(offset, X, table, fitted)
-        staged = model.predictor.staged_logits(table, stages, self._count_threads())
+    def _fit(
+        self, given: RowArguments, held: RowArguments, classes: Any = None, trial: Any = None
+    ) -> None:
+        """`held` is the validation rows, or all None. The estimator changes once, at the end."""
+        is_verbose = check("verbose", self.verbose, integer(-1) | BOOLEAN) > 0
+        is_warm = check("warm_start", self.warm_start, BOOLEAN) and self.__sklearn_is_fitted__()
+        pruning = pruning_listener(trial)
+
+        def open_listeners(stack: ExitStack) -> list[Listener]:
+            callbacks = stack.enter_context(calling_back(self, given, held))
+            bar = stack.enter_context(progress_bar(is_verbose))
+            return [listener for listener in (callbacks, bar, pruning) if listener is not None]
+
+        hooks = Hooks(open_listeners, partial(scorer_of, self, given, held))
+        previous = self._model if is_warm else None
+        self._fitted_state = fit_model(self._settings(), given, held, hooks, previous, classes)
+
+    def _raw(self, X: Any, model: Model, offset: Any = None) -> Array:
+        """Return the predictions before the link, float64 ``[n_rows, logits_dimension]``."""
+        return self._read_and_predict(X, model, offset)[1]
+
+    def _read_and_predict(self, X: Any, model: Model, offset: Any) -> tuple[Table, Array]:
+        table = self._reader().read(X, model.features.schema)
+        offsets = None if offset is None else _offsets(offset, X, table, model)
+        n_threads = threads_for(table.n_rows, self.n_jobs)
+        if self.backend == "jax":
+            return table, model.link.raw(
+                self._settings().placement.logits(model, table, n_threads), offsets
+            )
+        return table, model.raw(table, offsets, n_threads)
+
+    def _staged_raw(self, X: Any, model: Model, offset: Any = None) -> Iterator[Array]:
+        table = self._reader().read(X, model.schema)
+        stages, offsets = np.cumsum(np.bincount(model.rounds)), _offsets(offset, X, table, model)
+        staged = model.predictor.staged_logits(table, stages, count_threads(self.n_jobs))
         return (model.link.raw(logits, offsets) for logits in staged)
 
-    def _check_scored(self, given: Given) -> None:
-        """Check rows whose targets will be compared with their predictions."""
+    def _scored_rows(self, given: RowArguments) -> RowArguments:
+        """Return rows whose targets will be compared with their predictions, after checks."""
         given.require_same_order()
-        self._require_offset(given.offset)
-
-    def _require_offset(self, offset: Any) -> None:
-        if offset is None and self._fitted.fit.has_offset:
-            raise ValueError(
-                "The model was fitted with an offset, so rows that it is scored or trained on need "
-                "theirs. Pass offset, or offset=0 if they have none. In a search or in "
-                "cross_val_score, route it with set_score_request(offset=True)."
-            )
-
-    def _count_threads(self) -> int:
-        return count_threads(self.n_jobs)
-
-    def _loss_name(self) -> str:
-        if isinstance(self.loss, str) and self.loss == CUSTOM in self._LOSSES:
-            raise ValueError("A model file holds no code. Set loss to your function again.")
-        accepts = one_of(*(name for name in self._LOSSES if name != CUSTOM))
-        accepts = accepts | Accepts(callable, "a function") if CUSTOM in self._LOSSES else accepts
-        return CUSTOM if callable(check("loss", self.loss, accepts)) else self.loss
-
-    def _read_target(
-        self, y: Any, n_rows: int, weights: Array | None, previous: Fitted | None, classes: Any
-    ) -> tuple[Target, Array]:
-        """How to read targets like `y`, and `y` so read."""
-        raise NotImplementedError
-
-    def _with_groups(self, given: Given) -> Given:
+        self._model.require_offset(given.offset)
         return given
 
-    def _learn_extras(
-        self, fitted: Fitted, rows: Sliced, held_out: HeldOut | None, n_threads: int
-    ) -> dict[str, Array]:
-        return {}
 
-    def _follow_extras(
-        self, before: Fitted, after: Fitted, batch: HeldOut, n_threads: int
-    ) -> Mapping[str, Array]:
-        """Return the extras for `after`, given a stream's `batch` as `before` predicted it."""
-        return before.extras
+class PredictsNumbers(GBTrees):
+    """The base of the estimators whose answer is a number."""
 
-    @classmethod
-    def _check_extras(cls, fitted: Fitted) -> None:
-        """Raise ValueError unless extras that came from a file are sound."""
+    @lazy_on_dask
+    def predict(self, X: Any, *, offset: Any = None) -> Array:
+        """Predict a number for each row.
+
+        Parameters
+        ----------
+        X : frame, array, sparse matrix, dict or list of dicts
+            Rows with the columns of `fit`. A dict is one row.
+        offset : array-like, optional
+            Added to each row's prediction before the link, as in `fit`.
+
+        Returns
+        -------
+        An array of shape (n_rows,), or with a column for each target or quantile.
+        """
+        model = self._model
+        return model.task.predictions(self._raw(X, model, offset))
+
+    def staged_predict(self, X: Any, *, offset: Any = None) -> Iterator[Array]:
+        """Predict after each round of boosting.
+
+        Parameters
+        ----------
+        X, offset : as for `predict`
+
+        Returns
+        -------
+        An iterator over the results of `predict`, with one more round of trees in each.
+        """
+        model = self._model
+        return (model.task.predictions(raw) for raw in self._staged_raw(X, model, offset))
 
 
-def _offsets(offset: Any, X: Any, table: Table, fitted: Fitted) -> Array | None:
+def model_of(estimator: GBTrees) -> Model:
+    """Return what a fitted estimator has learned."""
+    return estimator._model
+
+
+def settings_of(estimator: GBTrees) -> Settings:
+    """Return an estimator's parameters as they are now."""
+    return estimator._settings()
+
+
+def adopt(estimator: GBTrees, model: Model, name: str = "The model") -> None:
+    """Make `model` what the estimator has learned. An error calls it `name`."""
+    with blaming(name):
+        if not estimator._PROBLEM.allows(model.task):
+            raise ValueError(f"its classes or link do not fit a {estimator._PROBLEM.estimator}")
+    estimator._fitted_state = model
+
+
+def _offsets(offset: Any, X: Any, table: Table, model: Model) -> Array | None:
     require_same_order(X=X, offset=offset)
-    return offsets_of(offset, table.n_rows, len(fitted.fit.model.link.base), fitted.output)
+    return model.task.read_offsets(offset, table.n_rows)

@@ -1,12 +1,23 @@
-"""scikit-learn's callback protocol. The tasks nest as "fit", "member" and "round"."""
+"""Following a fit: scikit-learn's callbacks, the progress bar, and an Optuna trial.
 
+The callbacks' tasks nest as "fit", "member" and "round".
+"""
+
+import io
+import math
+import sys
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from html import escape
 from typing import Any
 
-from gbtrees.estimators.arguments import Given
-from gbtrees.estimators.state import Fitted
-from gbtrees.training.record import Fit, Listener, Round
+from tqdm import tqdm
+
+from gbtrees.data.inputs.arguments import RowArguments
+from gbtrees.training.listeners import Listener, Round
+
+_ROUNDS_PER_REPORT = 10  # a report costs about as much as a small table's round
 
 try:
     from sklearn.callback import CallbackSupportMixin, with_callbacks
@@ -21,7 +32,7 @@ except ImportError:  # before scikit-learn 1.9
 
 @contextmanager
 def calling_back(
-    estimator: Any, given: Given, held: Given, state_of: Callable[[Fit], Fitted]
+    estimator: Any, given: RowArguments, held: RowArguments
 ) -> Iterator[Listener | None]:
     """Use it inside a method that has `with_callbacks`, which tears the callbacks down."""
     if not {"_skl_callbacks", "_parent_callback_ctx"} & vars(estimator).keys():
@@ -37,8 +48,8 @@ def calling_back(
 
     def listen(event: Round) -> bool:
         def attributes() -> dict[str, Any] | None:
-            record = event.snapshot()
-            return None if record is None else {"_fitted_state": state_of(record)}
+            model = event.snapshot()
+            return None if model is None else {"_fitted_state": model}
 
         if event.stage == "member begins":
             root.max_subtasks = event.n_members
@@ -56,14 +67,101 @@ def calling_back(
     root.call_on_fit_task_end(**ends, reconstruction_attributes={})
 
 
-def _metadata_by_hook(root: Any, given: Given, held: Given) -> Iterator[dict[str, Any]]:
+def _metadata_by_hook(
+    root: Any, given: RowArguments, held: RowArguments
+) -> Iterator[dict[str, Any]]:
     """For the beginning of a task, and for its end."""
-    named = {
-        n + rows.suffix: getattr(rows, n) for rows in (given, held) for n in Given._fields[:-1]
-    }
+    named = given.by_name() | held.by_name()
     names = {name for name, values in named.items() if values is not None} - {"X", "y"}
     router = getattr(root, "_callbacks_routing", None)  # from scikit-learn 1.10, if routing is on
     for hook in ("on_fit_task_begin", "on_fit_task_end"):
         # Anything more would be refused, by the router or by a callback's scorer.
         wanted = names & {"sample_weight"} if router is None else router.consumes(hook, names)
         yield {name: named[name] for name in wanted}
+
+
+@contextmanager
+def progress_bar(verbose: int) -> Iterator[Callable[[Round], None] | None]:
+    """Yield a listener that counts the trees of all bag members, or None if not `verbose`."""
+    if not verbose or sys.stderr is None:
+        yield None
+        return
+    lock = threading.Lock()
+    done: dict[int, int] = {}
+    with _open_bar() as bar:
+
+        def on_round(event: Round) -> None:
+            if event.stage != "round ends":
+                return
+            known = {"train": event.training_loss, "validation": event.held_out_loss}
+            losses = ", ".join(f"{name}={x:.5g}" for name, x in known.items() if x is not None)
+            with lock:
+                bar.total = event.n_members * event.max_rounds
+                bar.set_postfix_str(losses, refresh=False)
+                bar.update(event.n_rounds - done.get(event.member, 0))
+                done[event.member] = event.n_rounds
+
+        yield on_round
+        bar.total = bar.n  # early stopping leaves most of the budget unused
+
+
+def _open_bar() -> tqdm:
+    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+    if hasattr(shell, "kernel"):
+        return _NotebookBar(desc="gbtrees", unit=" trees", file=io.StringIO(), mininterval=0.25)
+    return tqdm(desc="gbtrees", unit=" trees")
+
+
+class _NotebookBar(tqdm):
+    """One output that is rewritten in place, from whichever thread trains.
+
+    Unlike tqdm's widget, it needs no ipywidgets, and a saved notebook shows how the fit ended.
+    """
+
+    _output: Any = None
+
+    def display(self, msg: str | None = None, pos: int | None = None) -> bool:
+        from IPython.display import display
+
+        counts = "{n_fmt}/{total_fmt} trees [{elapsed}{postfix}]" if self.total else "preparing"
+        text = self.format_meter(**self.format_dict | {"bar_format": counts, "ncols": None})
+        filled = f' value="{self.n}" max="{self.total}"' if self.total else ""
+        bar = f'<progress{filled} style="width:240px;vertical-align:middle"></progress>'
+        views = {"text/plain": f"gbtrees: {text}", "text/html": f"gbtrees {bar} {escape(text)}"}
+        if self._output is None:
+            self._output = display(views, raw=True, display_id=True)
+        else:
+            self._output.update(views, raw=True)
+        return True
+
+
+def pruning_listener(trial: Any) -> Listener | None:
+    """Return a listener that reports the first member's least held-out loss so far.
+
+    In a study that maximises, the loss is negated. The listener raises ``optuna.TrialPruned``.
+    """
+    if trial is None:
+        return None
+    if not hasattr(trial, "should_prune"):
+        raise TypeError(f"trial must be an Optuna trial; found {type(trial).__name__}.")
+    import optuna
+
+    study, least = getattr(trial, "study", None), math.inf
+    sign = -1 if study is not None and study.direction.name == "MAXIMIZE" else 1
+
+    def listen(event: Round) -> None:
+        nonlocal least
+        if event.member or event.stage != "round ends":
+            return
+        if event.held_out_loss is None:
+            raise ValueError(
+                "A trial is pruned by its held-out loss, but this fit holds no rows out. Pass "
+                "X_val and y_val, or set early_stopping=True."
+            )
+        least = min(least, event.held_out_loss)
+        if event.n_rounds % _ROUNDS_PER_REPORT == 0:
+            trial.report(sign * least, event.n_rounds)
+            if trial.should_prune():
+                raise optuna.TrialPruned(f"Pruned in round {event.n_rounds}.")
+
+    return listen

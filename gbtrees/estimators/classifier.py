@@ -1,6 +1,6 @@
 """Gradient-boosted trees for classes."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, ClassVar, Literal
 
 import numpy as np
@@ -8,32 +8,21 @@ from sklearn.base import ClassifierMixin
 from sklearn.metrics import accuracy_score
 from sklearn.utils import Tags
 
-from gbtrees.backends.cluster.partitions import computed
-from gbtrees.data.slices import Slices
-from gbtrees.data.targets import has_columns, learn_labels, read_columns, read_labels, read_weights
-from gbtrees.estimators.arguments import Given
+from gbtrees.backends.dask.partitions import computed, in_memory
+from gbtrees.data.accepts import BOOLEAN, FRACTION, check
+from gbtrees.data.inputs.arguments import RowArguments
+from gbtrees.data.inputs.targets import read_columns, read_labels, read_weights
 from gbtrees.estimators.base import GBTrees
-from gbtrees.estimators.intervals import Sets
-from gbtrees.estimators.lazy import lazy_on_dask
+from gbtrees.estimators.dask_input import lazy_on_dask
 from gbtrees.estimators.parameters import DESCRIPTION, estimator
-from gbtrees.estimators.state import Fitted
-from gbtrees.estimators.targets import (
-    Columns,
-    Labels,
-    Target,
-    check_classes,
-    check_labels_repeat,
-    names_of,
-)
-from gbtrees.losses.base import Loss
-from gbtrees.losses.classification import LogLoss, MultilabelLogLoss
-from gbtrees.losses.custom import CUSTOM, Custom
-from gbtrees.losses.outputs import outputs, squeezed
-from gbtrees.ops.buckets import Array
+from gbtrees.model.calibration.conformal import conformal_of
+from gbtrees.ops.arrays import Array
+from gbtrees.tasks.losses.outputs import outputs, squeezed
+from gbtrees.tasks.problems import Classification, Problem
 
 
 @estimator
-class GBTreesClassifier(Sets, ClassifierMixin, GBTrees):
+class GBTreesClassifier(ClassifierMixin, GBTrees):
     __doc__ = f"""Gradient-boosted trees for two or more classes, with labels of any type.
 
     A `y` with several columns of 0 and 1 is multilabel. Each leaf holds a logit for every label, or
@@ -47,10 +36,7 @@ class GBTreesClassifier(Sets, ClassifierMixin, GBTrees):
         A factor on the weight of each class's rows, held-out ones too. Further training keeps
         the factors that "balanced" first gave.{DESCRIPTION}"""
 
-    _KIND: ClassVar[str] = "GBTreesClassifier"
-    _LOSSES: ClassVar[dict[str, tuple[str, ...]]] = dict.fromkeys(
-        ("log_loss", CUSTOM), ("sigmoid", "softmax")
-    )
+    _PROBLEM: ClassVar[Problem] = Classification()
 
     loss: str | Callable[[Array, Array], Any] = "log_loss"
     class_weight: Mapping[Any, float] | Literal["balanced"] | None = None
@@ -58,102 +44,179 @@ class GBTreesClassifier(Sets, ClassifierMixin, GBTrees):
     @property
     def classes_(self) -> Array:
         """The labels, sorted. For a multilabel target, the positions of its columns."""
-        return _classes(self._fitted).copy()
+        return np.array(self._model.task.classes)
 
     @lazy_on_dask
     def predict(self, X: Any, *, offset: Any = None) -> Array:
-        """The most probable label of each row of `X`, which may be a dict or a list of dicts."""
-        fitted = self._fitted
-        return _labels(self._raw(X, fitted, offset), fitted)
+        """Predict the most probable label of each row.
+
+        Parameters
+        ----------
+        X : frame, array, sparse matrix, dict or list of dicts
+            Rows with the columns of `fit`. A dict is one row.
+        offset : array-like, optional
+            Added to each row's prediction before the link, as in `fit`.
+
+        Returns
+        -------
+        An array of shape (n_rows,), or for a multilabel target a column of 0 and 1 for each label.
+
+        Examples
+        --------
+        >>> import gbtrees
+        >>> from sklearn.datasets import load_iris
+        >>> X, y = load_iris(return_X_y=True)
+        >>> model = gbtrees.GBTreesClassifier(n_estimators=30).fit(X, y)
+        >>> model.predict(X[[0, -1]])
+        array([0, 2])
+        """
+        model = self._model
+        return model.task.predictions(self._raw(X, model, offset))
 
     @lazy_on_dask
     def predict_proba(self, X: Any, *, offset: Any = None) -> Array:
-        """The probability of each of `classes_`, with shape (n_rows, n_classes)."""
-        fitted = self._fitted
-        return outputs(self._raw(X, fitted, offset), fitted.output)
+        """Predict the probability of each class.
+
+        Parameters
+        ----------
+        X, offset : as for `predict`
+
+        Returns
+        -------
+        An array of shape (n_rows, n_classes), in the order of `classes_`.
+
+        Examples
+        --------
+        >>> import gbtrees
+        >>> from sklearn.datasets import load_iris
+        >>> X, y = load_iris(return_X_y=True)
+        >>> model = gbtrees.GBTreesClassifier(n_estimators=30).fit(X, y)
+        >>> model.predict_proba(X[:1]).round()
+        array([[1., 0., 0.]])
+        """
+        model = self._model
+        return outputs(self._raw(X, model, offset), model.task.output)
 
     @lazy_on_dask
     def decision_function(self, X: Any, *, offset: Any = None) -> Array:
-        """The logits: of shape (n_rows,) for two classes, else (n_rows, n_classes)."""
-        return squeezed(self._raw(X, self._fitted, offset))
+        """Predict the logits, from which the probabilities come.
+
+        Parameters
+        ----------
+        X, offset : as for `predict`
+
+        Returns
+        -------
+        An array of shape (n_rows,) for two classes, and otherwise (n_rows, n_classes).
+        """
+        return squeezed(self._raw(X, self._model, offset))
 
     def staged_predict(self, X: Any, *, offset: Any = None) -> Iterator[Array]:
-        """`predict` after each round."""
-        fitted = self._fitted
-        return (_labels(raw, fitted) for raw in self._staged_raw(X, fitted, offset))
+        """Do `predict` after each round of boosting.
+
+        Parameters
+        ----------
+        X, offset : as for `predict`
+
+        Returns
+        -------
+        An iterator over the results of `predict`, with one more round of trees in each.
+        """
+        model = self._model
+        return (model.task.predictions(raw) for raw in self._staged_raw(X, model, offset))
 
     def staged_predict_proba(self, X: Any, *, offset: Any = None) -> Iterator[Array]:
-        """`predict_proba` after each round."""
-        fitted = self._fitted
-        return (outputs(raw, fitted.output) for raw in self._staged_raw(X, fitted, offset))
+        """Do `predict_proba` after each round of boosting.
+
+        Parameters
+        ----------
+        X, offset : as for `predict`
+
+        Returns
+        -------
+        An iterator over the results of `predict_proba`, with one more round of trees in each.
+        """
+        model = self._model
+        return (outputs(raw, model.task.output) for raw in self._staged_raw(X, model, offset))
 
     def staged_decision_function(self, X: Any, *, offset: Any = None) -> Iterator[Array]:
-        """`decision_function` after each round."""
-        return map(squeezed, self._staged_raw(X, self._fitted, offset))
+        """Do `decision_function` after each round of boosting.
+
+        Parameters
+        ----------
+        X, offset : as for `predict`
+
+        Returns
+        -------
+        An iterator over the results of `decision_function`, with one more round of trees in each.
+        """
+        return map(squeezed, self._staged_raw(X, self._model, offset))
+
+    def predict_set(
+        self,
+        X: Any,
+        coverage: float = 0.9,
+        *,
+        allow_empty: bool = True,
+        by_class: bool = False,
+        offset: Any = None,
+    ) -> Array:
+        """Predict which classes each row may have.
+
+        The sets hold the true class, or all the true labels, of about `coverage` of the rows that
+        are like those held out in `fit`, or like the latest of a stream.
+
+        Parameters
+        ----------
+        X, offset : as for `predict`
+        coverage : float, default=0.9
+            The share of the rows for which the answer should hold the truth.
+        allow_empty : bool, default=True
+            If False, every set holds at least the most probable class.
+        by_class : bool, default=False
+            Whether to reach `coverage` within each class, which matters for a rare one.
+
+        Returns
+        -------
+        Booleans of shape (n_rows, n_classes), in the order of `classes_`.
+
+        Examples
+        --------
+        >>> import gbtrees
+        >>> from sklearn.datasets import load_iris
+        >>> X, y = load_iris(return_X_y=True)
+        >>> model = gbtrees.GBTreesClassifier(n_estimators=30).fit(X, y)
+        >>> model.predict_set(X[:1], allow_empty=False)
+        array([[ True, False, False]])
+        """
+        model, coverage = self._model, check("coverage", coverage, FRACTION)
+        calibration, by_class = conformal_of(model), check("by_class", by_class, BOOLEAN)
+        table, raw = self._read_and_predict(in_memory(X), model, offset)
+        probabilities = model.task.centres(raw)
+        sets = calibration.sets(model, table, probabilities, coverage, by_class)
+        if not check("allow_empty", allow_empty, BOOLEAN):
+            sets[np.arange(len(sets)), probabilities.argmax(axis=1)] = True
+        return sets
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> float:
-        """The share of the rows whose label, or whole set of labels, is predicted."""
-        self._check_scored(Given(X, y, sample_weight, offset=offset))
+        """Return the share of the rows whose label, or whole set of labels, is predicted.
+
+        Parameters
+        ----------
+        X, y, sample_weight, offset : as for `fit`
+        """
+        self._scored_rows(RowArguments(X, y, sample_weight, offset=offset))
         predictions, y, sample_weight = computed(self.predict(X, offset=offset), y, sample_weight)
-        fitted, n_rows = self._fitted, len(predictions)
+        task, n_rows = self._model.task, len(predictions)
         if predictions.ndim > 1:
-            y = read_columns(y, n_rows, "y", fitted.target_names)
+            y = read_columns(y, n_rows, "y", task.target_names)
             y = np.where(np.isnan(y), predictions, y) if y.shape == predictions.shape else y
         else:  # as codes, since scikit-learn reads fewer containers and kinds of label
-            y = read_labels(y, _classes(fitted), n_rows, "y", allows_others=True)
-            predictions = _classes(fitted).searchsorted(predictions)
+            y = read_labels(y, self.classes_, n_rows, "y", allows_others=True)
+            predictions = self.classes_.searchsorted(predictions)
         return accuracy_score(y, predictions, sample_weight=read_weights(sample_weight, n_rows))
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.classifier_tags.multi_label = True
         return tags
-
-    def _read_target(
-        self, y: Any, n_rows: int, weights: Array | None, previous: Fitted | None, classes: Any
-    ) -> tuple[Target, Array]:
-        self._loss_name()
-        if has_columns(y) if previous is None else previous.is_multilabel:
-            return self._read_multilabel(y, n_rows, names_of(y, previous))
-        if classes is not None:
-            classes = learn_labels(classes, len(classes))[0]
-        if previous is not None:
-            if classes is not None and not np.array_equal(classes, _classes(previous)):
-                raise ValueError(
-                    f"classes={classes.tolist()} is not the same as on the first call, "
-                    f"{_classes(previous).tolist()}."
-                )
-            classes = _classes(previous)
-        if classes is None:
-            classes, codes = learn_labels(y, n_rows)
-            check_labels_repeat(classes, n_rows)
-        else:
-            codes = read_labels(y, classes, n_rows, "y")
-        check_classes(classes)
-        rows = Slices.of(codes), None if weights is None else Slices.of(weights)
-        target = Labels(self._own_or(LogLoss(len(classes))), classes=classes)
-        kept = previous and previous.settings.get("class_weight")
-        return target.with_class_weights(self.class_weight, *rows, kept), codes
-
-    def _read_multilabel(self, y: Any, n_rows: int, names: Sequence[str]) -> tuple[Target, Array]:
-        if self.class_weight is not None:
-            raise ValueError("class_weight does not apply to a multilabel y. Use sample_weight.")
-        flags, loss = read_columns(y, n_rows, "y", names), MultilabelLogLoss()
-        loss.check(flags, "y")
-        classes = np.arange(loss.n_logits(flags))
-        return Columns(self._own_or(loss), classes=classes, names=names), flags
-
-    def _own_or(self, loss: Loss) -> Loss:
-        return Custom(self.loss, loss) if callable(self.loss) else loss
-
-
-def _classes(fitted: Fitted) -> Array:
-    assert fitted.classes is not None
-    return fitted.classes
-
-
-def _labels(raw: Array, fitted: Fitted) -> Array:
-    if fitted.output == "softmax":
-        return _classes(fitted)[raw.argmax(axis=1)]
-    is_likely = (raw > 0).astype(np.int64)
-    return is_likely if raw.shape[1] > 1 else _classes(fitted)[is_likely[:, 0]]

@@ -12,22 +12,27 @@ from sklearn.base import clone, is_classifier
 from sklearn.metrics import check_scoring, log_loss
 from sklearn.utils import _safe_indexing
 
-from gbtrees.data.containers import split_column
-from gbtrees.data.reading import learn_table
-from gbtrees.data.table import Table
-from gbtrees.data.targets import has_columns, learn_labels, read_columns, read_groups, read_weights
-from gbtrees.estimators.arguments import Given, time_column_of
-from gbtrees.estimators.base import GBTrees
+from gbtrees.data.inputs.arguments import RowArguments
+from gbtrees.data.inputs.containers import split_column
+from gbtrees.data.inputs.reading import learn_table
+from gbtrees.data.inputs.targets import (
+    has_columns,
+    learn_labels,
+    read_columns,
+    read_groups,
+    read_weights,
+)
+from gbtrees.estimators.base import GBTrees, settings_of
 from gbtrees.estimators.fold_models import CrossFit
-from gbtrees.estimators.parameters import draw_seed
 from gbtrees.estimators.scoring import apply_scorer
 from gbtrees.estimators.wrappers import bound_to, final_step, predict_all, transforms_target
-from gbtrees.ops.buckets import Array
-from gbtrees.training.constraints import Constraints
-from gbtrees.training.copies import are_many, find_originals
+from gbtrees.features.constraints import Constraints
+from gbtrees.ops.arrays import Array
+from gbtrees.tasks.problems import RawTarget
 from gbtrees.training.dataset import Dataset
-from gbtrees.training.sliced import Sliced
-from gbtrees.training.time_order import forward_folds
+from gbtrees.training.folds import Splitter
+from gbtrees.training.settings import draw_seed
+from gbtrees.training.sliced_dataset import SlicedDataset
 
 
 @config_context(enable_metadata_routing=False)  # the arguments reach the last step unrequested
@@ -61,11 +66,24 @@ def cross_fit(
         A scikit-learn scorer. The default is the model's `score`.
     trial : optuna.Trial, optional
         As for `fit`. It follows the first fold, so a poor trial ends within that one.
+
+    Returns
+    -------
+    A `CrossFit`.
+
+    Examples
+    --------
+    >>> import gbtrees
+    >>> from sklearn.datasets import load_diabetes
+    >>> X, y = load_diabetes(return_X_y=True, as_frame=True)
+    >>> result = gbtrees.cross_fit(gbtrees.GBTreesRegressor(n_estimators=30), X, y, cv=3)
+    >>> result.oof_predictions.shape, len(result.models)
+    ((442,), 3)
     """
     estimator = final_step(model)[1]
     if not (scoring is None or isinstance(scoring, str) or callable(scoring)):
         raise ValueError(f"scoring must be one scorer or its name; found {scoring!r}.")
-    Given(X, y, sample_weight, groups, offset).require_same_order()
+    RowArguments(X, y, sample_weight, groups, offset).require_same_order()
     scorer, rows = check_scoring(model, scoring), _read(model, X, y, groups, sample_weight, offset)
     has_kinds, together = rows.kinds is not None, rows.groups
     if together is None and (cv is None or isinstance(cv, Integral)):
@@ -73,7 +91,7 @@ def cross_fit(
         if data is not None and n_folds > 1 and (folds := _forward_folds(model, data, n_folds)):
             cv = folds
         elif data is not None:
-            together = _groups_of_copies(data, n_folds)
+            together = Splitter(data).copies_for_folds(n_folds)
     splitter = _splitter(cv, has_kinds, together is not None, estimator.random_state)
     models: list[Any] = []
     scores = []
@@ -137,18 +155,20 @@ def _read(model: Any, X: Any, y: Any, groups: Any, sample_weight: Any, offset: A
 def _read_target(
     estimator: GBTrees, y: Any, n_rows: int, is_transformed: bool
 ) -> tuple[Any, Array, Any]:
-    """The classes, `y` as an array that `fit` and scorers take, and what to stratify by."""
+    """Return the classes, `y` as an array that `fit` and scorers take, and what to stratify by."""
     if is_classifier(estimator) and not has_columns(y):
         classes, codes = learn_labels(y, n_rows)
         return classes, classes[codes], codes
-    target, values = estimator._read_target(y, n_rows, None, None, None)
+    settings = settings_of(estimator)
+    target, parts = settings.problem.read_target(settings.values, RawTarget.of(y, n_rows))
+    values = parts.join(np.asarray)
     if not is_transformed:
         target.loss.check(values, "y")  # while an error can still name the row
     y = target.as_given(values)
     return target.classes, y, y["event"] if y.dtype.names else None
 
 
-def _as_dataset(model: Any, rows: _Rows) -> Sliced | None:
+def _as_dataset(model: Any, rows: _Rows) -> SlicedDataset | None:
     declared = model.categorical_features if isinstance(model, GBTrees) else "auto"
     try:
         with warnings.catch_warnings(action="ignore"):  # each fit gives them
@@ -156,26 +176,18 @@ def _as_dataset(model: Any, rows: _Rows) -> Sliced | None:
     except (TypeError, ValueError):  # only a pipeline's earlier steps can read this X
         return None
     y = structured_to_unstructured(rows.y, np.float64) if rows.y.dtype.names else rows.y
-    return Sliced.of(
+    return SlicedDataset.of(
         Dataset(table, y if rows.classes is None or rows.kinds is None else rows.kinds)
     )
 
 
-def _forward_folds(model: Any, data: Sliced, n_folds: int) -> list[tuple[Array, Array]]:
+def _forward_folds(model: Any, data: SlicedDataset, n_folds: int) -> list[tuple[Array, Array]]:
     estimator = final_step(model)[1]
     asked = estimator.time_column
     if estimator is not model and asked != "auto" and asked not in data.schema.names:
         return []  # a pipeline's earlier steps make or move that column
-    column = time_column_of(estimator, data, Constraints())
-    return [] if column is None else forward_folds(data.tables.join(Table.column, column), n_folds)
-
-
-def _groups_of_copies(data: Sliced, n_folds: int) -> Array | None:
-    """Return a number for each row that its copies share, if many rows have copies."""
-    originals = find_originals(data)
-    if originals is None or not are_many(data, originals) or len(set(originals)) < n_folds:
-        return None
-    return originals
+    column = settings_of(estimator).time_column(data, Constraints())
+    return [] if column is None else Splitter(data).forward_folds(column, n_folds)
 
 
 def _fit(model: Any, rows: _Rows, trial: Any) -> Any:

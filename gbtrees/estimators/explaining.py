@@ -9,31 +9,35 @@ from sklearn import get_config
 from sklearn.utils import estimator_html_repr
 
 from gbtrees.data.accepts import check, one_of
-from gbtrees.estimators.subjects import subject_of
-from gbtrees.explain.attribution import shap_values
 from gbtrees.explain.drift import drift
 from gbtrees.explain.importances import importances
 from gbtrees.explain.plots import attributions, checks, effects, overview
 from gbtrees.explain.plots.canvas import Axes
 from gbtrees.explain.plots.tree import plot_tree
 from gbtrees.explain.report.page import Report, report
-from gbtrees.explain.shap_explainer import ShapExplainer
-from gbtrees.explain.terms import linear_terms
-from gbtrees.explain.trees import trees_frame
-from gbtrees.explain.values import ShapValues
+from gbtrees.explain.shap.attribution import shap_values
+from gbtrees.explain.shap.drop_in import ShapExplainer
+from gbtrees.explain.shap.values import ShapValues
+from gbtrees.explain.shap.words import shap_words
+from gbtrees.explain.subject import Subject
+from gbtrees.explain.tree_table import linear_terms, trees_frame
 from gbtrees.explain.view import model_html
-from gbtrees.explain.words import shap_words
-from gbtrees.ops.buckets import Array
+from gbtrees.ops.arrays import Array
 
 Importance = Literal["gain", "split", "shap"]
 Units = Literal["raw", "probability"]
 
 
 class Explaining:
+    """The explaining methods of every estimator."""
+
+    def _subject(self) -> Subject:
+        raise NotImplementedError
+
     def shap_values(
         self, X: Any, *, background: Any = None, output: Units = "raw", offset: Any = None
     ) -> ShapValues:
-        """How much each column of `X` adds to each row's prediction, by TreeSHAP.
+        """Return how much each column of `X` adds to each row's prediction, by TreeSHAP.
 
         ``result.base_values + result.values.sum(axis=1)`` is the prediction.
 
@@ -47,56 +51,116 @@ class Explaining:
             "raw" is the prediction before any link: a classifier's `decision_function`, or the
             logarithm of `predict` under a log link. For two classes, "probability" is the second's.
         offset : as for `predict`
+
+        Returns
+        -------
+        A `ShapValues`.
+
+        Examples
+        --------
+        >>> import gbtrees
+        >>> from sklearn.datasets import load_diabetes
+        >>> X, y = load_diabetes(return_X_y=True, as_frame=True)
+        >>> model = gbtrees.GBTreesRegressor(n_estimators=30).fit(X, y)
+        >>> result = model.shap_values(X)
+        >>> totals = result.base_values + result.values.sum(axis=1)
+        >>> bool(abs(totals - model.predict(X)).max() < 1e-3)
+        True
         """
-        return shap_values(subject_of(self), X, offset, background=background, output=output)
+        return shap_values(self._subject(), X, offset, background=background, output=output)
 
     def shap_explainer(self, background: Any = None, *, output: Units = "raw") -> ShapExplainer:
-        """An object that is called and used like a ``shap.TreeExplainer``, for shap's own plots.
+        """Return an object that is used like a ``shap.TreeExplainer``, for shap's own plots.
 
-        The arguments are as for `shap_values`.
+        Parameters
+        ----------
+        background, output : as for `shap_values`
         """
         return ShapExplainer(
-            subject_of(self), background, check("output", output, one_of("raw", "probability"))
+            self._subject(), background, check("output", output, one_of("raw", "probability"))
         )
 
     def shap_interaction_values(self, X: Any, *, offset: Any = None) -> ShapValues:
-        """`shap_values`, split into a symmetric matrix for each row: main effects and pairs."""
-        return shap_values(subject_of(self), X, offset, with_interactions=True)
+        """Split the SHAP values into the effects of single columns and of pairs.
+
+        Parameters
+        ----------
+        X, offset : as for `predict`
+
+        Returns
+        -------
+        A `ShapValues` with a symmetric matrix for each row, whose rows add up to `shap_values`.
+        """
+        return shap_values(self._subject(), X, offset, with_interactions=True)
 
     def shap_words(self, X: Any) -> pd.DataFrame:
-        """The words that moved each row: the SHAP value of each text column, shared among them.
+        """Return the words that moved each row: a text column's SHAP value, shared among them.
 
         The frame has a line for each word, with its "row" (a position in `X`), "column", "word" and
         "value". With several outputs, each has a column of values under its own name.
+
+        Parameters
+        ----------
+        X : rows, as for `predict`
         """
-        return shap_words(subject_of(self), X)
+        return shap_words(self._subject(), X)
 
     def importances(self, kind: Importance = "gain", X: Any = None) -> pd.Series:
-        """Each column's share of the gain, its splits, or its mean absolute SHAP value over `X`."""
-        return importances(subject_of(self), kind, X)
+        """Return how much each column matters to the model.
+
+        Parameters
+        ----------
+        kind : {"gain", "split", "shap"}, default="gain"
+            A column's share of the gain, its number of splits, or its mean absolute SHAP value.
+        X : rows, optional
+            For "shap": the rows to average over.
+
+        Returns
+        -------
+        A pandas Series by the columns' names.
+
+        Examples
+        --------
+        >>> import gbtrees
+        >>> from sklearn.datasets import load_diabetes
+        >>> X, y = load_diabetes(return_X_y=True, as_frame=True)
+        >>> model = gbtrees.GBTreesRegressor(n_estimators=30).fit(X, y)
+        >>> sorted(model.importances().nlargest(2).index)
+        ['bmi', 's5']
+        """
+        return importances(self._subject(), kind, X)
 
     def apply(self, X: Any) -> Array:
-        """The leaf that each row reaches in each tree, with shape (n_rows, n_trees_).
+        """Return the leaf that each row reaches in each tree, with shape (n_rows, n_trees_).
 
         A leaf's id is its "node" in `trees_to_dataframe`.
+
+        Parameters
+        ----------
+        X : rows, as for `predict`
         """
-        subject = subject_of(self)
+        subject = self._subject()
         return subject.model.predictor.leaves(subject.read(X), subject.count_threads()).T
 
     def trees_to_dataframe(self, tree: int | None = None) -> pd.DataFrame:
-        """A row for each node of every tree, or of one, in the columns' own names and units.
+        """Return a frame with a row for each node, in the columns' own names and units.
 
         The raw prediction is ``frame.attrs["base"]`` plus the value of one leaf of each tree.
+
+        Parameters
+        ----------
+        tree : int, optional
+            The one tree to list. The default is all of them.
         """
-        return trees_frame(subject_of(self), tree)
+        return trees_frame(self._subject(), tree)
 
     def linear_terms(self) -> pd.DataFrame:
-        """The terms of the linear scores that the trees split on. It is empty if there are none.
+        """Return a frame of the terms of the linear scores that the trees split on, if any.
 
         A score is the sum of one "term" for each "feature" and "part" of it: that of the first line
         whose "up_to" the row's value does not pass, or whose "levels" hold the row's level.
         """
-        return linear_terms(subject_of(self).model)
+        return linear_terms(self._subject().model)
 
     def report(
         self,
@@ -107,37 +171,79 @@ class Explaining:
         groups: Any = None,
         offset: Any = None,
     ) -> Report:
-        """One self-contained HTML page about the model and some rows, for a reviewer.
+        """Return one self-contained HTML page about the model and some rows, for a reviewer.
 
         It shows how each column was read, importances, effects and drift. With `y` it adds scores
         and their uncertainty, calibration and the weakest segments, so give it rows that the model
-        was not trained on. The other arguments are as for `fit`.
+        was not trained on.
+
+        Parameters
+        ----------
+        X, y, sample_weight, groups, offset : as for `fit`
 
         Returns
         -------
         An object with ``save(path)`` and the page's text as ``html``. A notebook shows it.
         """
-        return report(subject_of(self), X, y, sample_weight, groups, offset)
+        return report(self._subject(), X, y, sample_weight, groups, offset)
 
     def drift(self, X: Any, *, reference: Any = None) -> pd.DataFrame:
-        """How far each column of `X` is from the rows of `fit`, or from the rows `reference`.
+        """Measure how far each column of `X` has moved.
+
+        Parameters
+        ----------
+        X : rows, as for `predict`
+        reference : rows, optional
+            What to compare with. The default is the rows of `fit`.
 
         Returns
         -------
         A frame with a row for each column, sorted by "weighted_drift". That is "importance" times
         "drift", the population stability index: under 0.1 is little, and over 0.25 is much.
+
+        Examples
+        --------
+        >>> import gbtrees
+        >>> from sklearn.datasets import load_diabetes
+        >>> X, y = load_diabetes(return_X_y=True, as_frame=True)
+        >>> model = gbtrees.GBTreesRegressor(n_estimators=30).fit(X, y)
+        >>> model.drift(X.assign(bmi=X["bmi"] + 0.05))["drift"].idxmax()
+        'bmi'
         """
-        return drift(subject_of(self), X, reference)
+        return drift(self._subject(), X, reference)
 
     def plot_learning_curve(self, *, ax: Axes = None) -> Axes:
-        """Draw `history_`, and the round at which early stopping cut the model off."""
-        return overview.plot_learning_curve(subject_of(self), ax)
+        """Draw `history_`, and the round at which early stopping cut the model off.
+
+        Parameters
+        ----------
+        ax : matplotlib Axes, optional
+            Where to draw. The default is a new figure.
+
+        Returns
+        -------
+        The matplotlib Axes.
+        """
+        return overview.plot_learning_curve(self._subject(), ax)
 
     def plot_importances(
         self, kind: Importance = "gain", X: Any = None, *, top: int = 15, ax: Axes = None
     ) -> Axes:
-        """Draw the `top` columns of `importances`."""
-        return overview.plot_importances(subject_of(self), kind, X, top, ax)
+        """Draw the `top` columns of `importances`.
+
+        Parameters
+        ----------
+        kind, X : as for `importances`
+        top : int
+            The most columns to show.
+        ax : matplotlib Axes, optional
+            Where to draw. The default is a new figure.
+
+        Returns
+        -------
+        The matplotlib Axes.
+        """
+        return overview.plot_importances(self._subject(), kind, X, top, ax)
 
     def plot_shap_summary(
         self, X: Any, *, output: Any = None, top: int = 15, ax: Axes = None
@@ -145,8 +251,22 @@ class Explaining:
         """Draw a dot for each SHAP value of up to 1,000 rows. `X` may be their `shap_values`.
 
         With several outputs, draw stacked bars of the mean sizes, unless `output` names one.
+
+        Parameters
+        ----------
+        X : rows, as for `predict`
+        output : optional
+            The class, quantile or position of the target to show.
+        top : int
+            The most columns to show.
+        ax : matplotlib Axes, optional
+            Where to draw. The default is a new figure.
+
+        Returns
+        -------
+        The matplotlib Axes.
         """
-        return attributions.plot_shap_summary(subject_of(self).showing(output), X, top, ax)
+        return attributions.plot_shap_summary(self._subject().showing(output), X, top, ax)
 
     def plot_waterfall(
         self,
@@ -161,10 +281,23 @@ class Explaining:
         """Draw how the SHAP values of the row at position `row` lead to its prediction.
 
         `X` may be `shap_values`. `output` defaults to the predicted class, or the middle output.
+
+        Parameters
+        ----------
+        X, offset : as for `predict`
+        row : int, default=0
+        output : optional
+            The class, quantile or position of the target to show.
+        top : int
+            The most columns to show.
+        ax : matplotlib Axes, optional
+            Where to draw. The default is a new figure.
+
+        Returns
+        -------
+        The matplotlib Axes.
         """
-        return attributions.plot_waterfall(
-            subject_of(self).showing(output), X, row, offset, top, ax
-        )
+        return attributions.plot_waterfall(self._subject().showing(output), X, row, offset, top, ax)
 
     def plot_effect(
         self,
@@ -177,15 +310,41 @@ class Explaining:
         """Draw the partial dependence of the prediction on a column of any kind, over `X`.
 
         A pair of columns gives a heat map.
-        `output` names a class, a quantile or a target's position, here and in the other plots.
+
+        Parameters
+        ----------
+        X : rows, as for `predict`
+        column : name or position, or a pair of them
+        output : optional
+            The class, quantile or position of the target to show.
+        ax : matplotlib Axes, optional
+            Where to draw. The default is a new figure.
+
+        Returns
+        -------
+        The matplotlib Axes.
         """
-        return effects.plot_effect(subject_of(self).showing(output), X, column, ax)
+        return effects.plot_effect(self._subject().showing(output), X, column, ax)
 
     def plot_tree(
         self, tree: int = 0, *, max_depth: int | None = 3, output: Any = None, ax: Axes = None
     ) -> Axes:
-        """Draw one tree, down to `max_depth`. A leaf shows `output`, or its largest value."""
-        return plot_tree(subject_of(self).showing(output), tree, max_depth, ax)
+        """Draw one tree, down to `max_depth`. A leaf shows `output`, or its largest value.
+
+        Parameters
+        ----------
+        tree : int, default=0
+        max_depth : int or None, default=3
+        output : optional
+            The class, quantile or position of the target to show.
+        ax : matplotlib Axes, optional
+            Where to draw. The default is a new figure.
+
+        Returns
+        -------
+        The matplotlib Axes.
+        """
+        return plot_tree(self._subject().showing(output), tree, max_depth, ax)
 
     def plot_calibration(
         self,
@@ -198,16 +357,43 @@ class Explaining:
         n_bins: int = 10,
         ax: Axes = None,
     ) -> Axes:
-        """Draw the observed mean against the predicted one, in bins of the prediction."""
+        """Draw the observed mean against the predicted one, in bins of the prediction.
+
+        Parameters
+        ----------
+        X, y, sample_weight, offset : as for `fit`
+        output : optional
+            The class, quantile or position of the target to show.
+        n_bins : int, default=10
+        ax : matplotlib Axes, optional
+            Where to draw. The default is a new figure.
+
+        Returns
+        -------
+        The matplotlib Axes.
+        """
         return checks.plot_calibration(
-            subject_of(self).showing(output), X, y, sample_weight, offset, n_bins, ax
+            self._subject().showing(output), X, y, sample_weight, offset, n_bins, ax
         )
 
     def plot_residuals(
         self, X: Any, y: Any, *, output: Any = None, offset: Any = None, ax: Axes = None
     ) -> Axes:
-        """Draw each row's error against its prediction, and the mean error along the way."""
-        return checks.plot_residuals(subject_of(self).showing(output), X, y, offset, ax)
+        """Draw each row's error against its prediction, and the mean error along the way.
+
+        Parameters
+        ----------
+        X, y, offset : as for `fit`
+        output : optional
+            The class, quantile or position of the target to show.
+        ax : matplotlib Axes, optional
+            Where to draw. The default is a new figure.
+
+        Returns
+        -------
+        The matplotlib Axes.
+        """
+        return checks.plot_residuals(self._subject().showing(output), X, y, offset, ax)
 
     @property
     def _repr_html_(self) -> Callable[[], str]:
@@ -222,4 +408,4 @@ class Explaining:
 
 def _html_of(estimator: Any) -> str:
     is_fitted = estimator.__sklearn_is_fitted__()
-    return model_html(subject_of(estimator)) if is_fitted else estimator_html_repr(estimator)
+    return model_html(estimator._subject()) if is_fitted else estimator_html_repr(estimator)

@@ -14,15 +14,15 @@ from sklearn.dummy import DummyRegressor
 from sklearn.utils.metaestimators import available_if
 
 from gbtrees.data.labels import labels_from_dict, labels_to_dict
-from gbtrees.estimators.base import GBTrees
+from gbtrees.data.stored import take
+from gbtrees.estimators.base import GBTrees, model_of, settings_of
 from gbtrees.estimators.explaining import Importance, Units
-from gbtrees.estimators.state import to_bytes
 from gbtrees.estimators.wrappers import as_final_step_sees, bound_to, final_step, predict_all
-from gbtrees.explain.values import ShapValues
-from gbtrees.model import container
-from gbtrees.model.atomic_write import write_atomically
-from gbtrees.model.storage import take
-from gbtrees.ops.buckets import Array
+from gbtrees.explain.shap.values import ShapValues
+from gbtrees.model.file import container
+from gbtrees.model.file.atomic_write import write_atomically
+from gbtrees.model.file.format import to_bytes
+from gbtrees.ops.arrays import Array
 
 KIND = "CrossFit"
 
@@ -68,21 +68,36 @@ class CrossFit:
     classes: Array | None
 
     def predict(self, X: Any, *, offset: Any = None) -> Array:
-        """The mean prediction, or the labels that the mean probabilities favour."""
+        """Return the mean prediction, or the labels that the mean probabilities favour.
+
+        Parameters
+        ----------
+        X, offset : as for an estimator's `predict`
+        """
         mean = self._mean(X, offset)
         if self.classes is None:
             return mean
-        if final_step(self.models[0])[1]._fitted.is_multilabel:
+        if model_of(final_step(self.models[0])[1]).task.is_multilabel:
             return (mean > 0.5).astype(np.int64)
         return self.classes[mean.argmax(axis=1)]
 
     @available_if(lambda self: self.classes is not None)
     def predict_proba(self, X: Any, *, offset: Any = None) -> Array:
-        """The mean probability of each of `classes`."""
+        """Return the mean probability of each of `classes`.
+
+        Parameters
+        ----------
+        X, offset : as for an estimator's `predict`
+        """
         return self._mean(X, offset)
 
     def importances(self, kind: Importance = "gain", X: Any = None) -> pd.Series:
-        """The mean of the models' `importances`, by the columns that reach the estimator."""
+        """Return the mean of the models' importances, by the columns that reach the estimator.
+
+        Parameters
+        ----------
+        kind, X : as for an estimator's `importances`
+        """
         each = [final_step(m)[1].importances(kind, as_final_step_sees(m, X)) for m in self.models]
         means = pd.concat(each, axis=1).fillna(0).mean(axis=1).rename(kind)
         return means.sort_values(ascending=False, kind="stable")
@@ -90,15 +105,19 @@ class CrossFit:
     @property
     def feature_importances_(self) -> Array:
         """The mean of the models' shares of the gain, in the order of the first one's columns."""
-        names = final_step(self.models[0])[1]._fitted.fit.model.features.schema.names
+        names = model_of(final_step(self.models[0])[1]).schema.names
         return np.asarray(self.importances()[list(names)].to_numpy())
 
     def shap_values(
         self, X: Any, *, background: Any = None, output: Units = "raw", offset: Any = None
     ) -> ShapValues:
-        """The mean of the models' `shap_values`, which add up to the mean of their predictions.
+        """Return the mean of the models' SHAP values, which add up to their mean prediction.
 
         Under a TransformedTargetRegressor, they are in the units of the transformed target.
+
+        Parameters
+        ----------
+        X, background, output, offset : as for an estimator's `shap_values`
         """
         each = [
             final_step(model)[1].shap_values(
@@ -128,12 +147,17 @@ class CrossFit:
 
         The file holds no code. So a Pipeline is refused, and a TransformedTargetRegressor unless
         its functions are NumPy's own, such as ``log1p`` and ``expm1``.
+
+        Parameters
+        ----------
+        path : str or path
+            A file that is there is replaced in one step.
         """
         functions, estimators = (
             _function_names(self.models[0]),
             [final_step(m)[1] for m in self.models],
         )
-        files = [to_bytes(one._stored(one._fitted)) for one in estimators]
+        files = [to_bytes(settings_of(one).stored(model_of(one))) for one in estimators]
         header = {
             "estimator": KIND,
             "sizes": list(map(len, files)),
@@ -192,7 +216,7 @@ def _transformed(estimator: GBTrees, function: str, inverse: str) -> Transformed
     wrapper = TransformedTargetRegressor(
         DummyRegressor(), func=_FUNCTIONS[function], inverse_func=_FUNCTIONS[inverse]
     )
-    width = len(estimator._fitted.fit.model.link.base)
+    width = model_of(estimator).task.n_logits
     wrapper.fit([[0], [0]], np.ones((2, width)).squeeze())
     wrapper.regressor, wrapper.regressor_ = clone(estimator), estimator
     return wrapper

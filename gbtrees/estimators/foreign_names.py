@@ -84,7 +84,7 @@ _OF_FIT = ("X_val", "sample_weight", "groups", "offset")
 
 
 def translation(name: str) -> str | None:
-    """What to use in place of `name`, if it is another library's."""
+    """Return what to use in place of `name`, if it is another library's."""
     if ours := _OUR_NAMES.get(name):
         place = "an argument of fit" if ours.startswith(_OF_FIT) else "a parameter of the model"
         place = "a method" if ours == "set_callbacks" else place
@@ -97,7 +97,7 @@ def translation(name: str) -> str | None:
 
 
 def advice(names: Iterable[str], known: Collection[str]) -> str | None:
-    """What is wrong with the first of `names` that is not `known`, if anything."""
+    """Return what is wrong with the first of `names` that is not `known`, if anything."""
     for name in (name for name in names if name not in known):
         nearest = difflib.get_close_matches(name, known, 1)
         guess = f" Did you mean {nearest[0]}?" if nearest else ""

@@ -5,23 +5,21 @@ from typing import Any
 
 import numpy as np
 
+from gbtrees.data.inputs.targets import learn_labels
 from gbtrees.data.profile import learn_profile
-from gbtrees.data.targets import learn_labels
-from gbtrees.estimators.base import GBTrees
+from gbtrees.estimators.base import GBTrees, adopt, settings_of
 from gbtrees.estimators.loading import ESTIMATORS
-from gbtrees.estimators.state import Fitted
-from gbtrees.estimators.targets import Target
+from gbtrees.features.constraints import read_constraints
 from gbtrees.interop.importers.assembly import assemble
 from gbtrees.interop.importers.dialects import CLASSIFIER
 from gbtrees.interop.importers.foreign import Foreign, refuse
 from gbtrees.interop.importers.sources import read_foreign
-from gbtrees.ops.buckets import Array
-from gbtrees.training.booster import CURVES
-from gbtrees.training.constraints import read_constraints
-from gbtrees.training.grower import MAX_LEAVES
-from gbtrees.training.parameters import read_parameters
-from gbtrees.training.recipe import PLAIN
-from gbtrees.training.record import Fit
+from gbtrees.model.parameters import PLAIN, read_parameters
+from gbtrees.model.record import CURVES, TrainingRecord
+from gbtrees.ops.arrays import Array
+from gbtrees.ops.grow.growth import MAX_LEAVES
+from gbtrees.tasks.problems import RawTarget
+from gbtrees.tasks.targets import Target
 
 
 def import_model(model_or_path: Any, X: Any = None) -> Any:
@@ -63,8 +61,7 @@ def import_model(model_or_path: Any, X: Any = None) -> Any:
     schema = model.features.schema
     if isinstance(directions := estimator.monotonic_cst, list):  # the last ones may be left out
         estimator.monotonic_cst = directions + [0] * (len(schema.columns) - len(directions))
-    record = Fit(
-        model=model,
+    record = TrainingRecord(
         parameters=read_parameters(PLAIN | parameters),
         constraints=read_constraints(
             estimator.monotonic_cst, estimator.interaction_cst, schema, len(foreign.base)
@@ -74,12 +71,13 @@ def import_model(model_or_path: Any, X: Any = None) -> Any:
         has_unseen_folds=False,
         mean_weight=1.0,
         curves={name: np.empty((1, 0)) for name in CURVES},
-        profile=None
-        if X is None
-        else learn_profile(estimator._read_as(X, schema), model.column_gains()),
     )
-    estimator._fitted_state = Fitted(
-        record, target.loss.name, target.classes, target.loss.output, target.settings
+    profile = None
+    if X is not None:
+        profile = learn_profile(settings_of(estimator).reader.read(X, schema), model.column_gains())
+    adopt(
+        estimator,
+        model.annotated(task=target.task(len(foreign.base)), training=record, profile=profile),
     )
     return estimator
 
@@ -120,6 +118,9 @@ def _target_of(estimator: GBTrees, classes: Array | None, n_outputs: int) -> Tar
     """Return the target that `fit` would have read, from a small `y` of the same kind."""
     y = np.ones((2, n_outputs)) if classes is None or not len(classes) else classes
     y = y[:, 0] if y.shape[1:] == (1,) else y
-    return estimator._read_target(
-        y, len(y), None, None, None if classes is None else classes if len(classes) else None
-    )[0]
+    settings, listed = (
+        settings_of(estimator),
+        classes if classes is not None and len(classes) else None,
+    )
+    raw = RawTarget.of(y, len(y))
+    return settings.problem.read_target(settings.values, raw, classes=listed)[0]

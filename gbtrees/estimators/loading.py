@@ -4,25 +4,41 @@ import os
 from pathlib import Path
 from typing import Any
 
+from gbtrees.estimators.base import adopt
 from gbtrees.estimators.classifier import GBTreesClassifier
 from gbtrees.estimators.fold_models import KIND, CrossFit, read_cross_fit
 from gbtrees.estimators.ranker import GBTreesRanker
 from gbtrees.estimators.regressor import GBTreesRegressor
-from gbtrees.estimators.state import Stored, blaming, from_file, from_parts
 from gbtrees.estimators.survival import GBTreesSurvival
-from gbtrees.model import container
+from gbtrees.model.file import container
+from gbtrees.model.file.format import Stored, blaming, from_file, from_parts
 
 ESTIMATORS: dict[str, Any] = {
-    cls._KIND: cls for cls in (GBTreesClassifier, GBTreesRegressor, GBTreesRanker, GBTreesSurvival)
+    cls._PROBLEM.estimator: cls
+    for cls in (GBTreesClassifier, GBTreesRegressor, GBTreesRanker, GBTreesSurvival)
 }
 
 
 def load(path: str | os.PathLike[str]) -> Any:
-    """The fitted estimator, or the result of `cross_fit`, that `save` wrote to `path`.
+    """Return the fitted estimator, or the result of `cross_fit`, that `save` wrote.
 
     The file is checked in full and no code in it is run. One that is truncated, damaged, of
     another kind or from a newer release raises ValueError. Its `cluster` and `checkpoint_dir` are
     None, since a file does not choose where to connect or write.
+
+    Parameters
+    ----------
+    path : str or path
+
+    Examples
+    --------
+    >>> import gbtrees
+    >>> from sklearn.datasets import load_diabetes
+    >>> X, y = load_diabetes(return_X_y=True, as_frame=True)
+    >>> model = gbtrees.GBTreesRegressor(n_estimators=30).fit(X, y)
+    >>> model.save("diabetes.gbt")
+    >>> bool((gbtrees.load("diabetes.gbt").predict(X) == model.predict(X)).all())
+    True
     """
     name = repr(os.fspath(path))
     with Path(path).open("rb") as file, blaming(name):
@@ -43,15 +59,15 @@ def load_estimator(path: str) -> Any:
 
 
 def _estimator(stored: Stored, name: str) -> Any:
-    kind, arguments, fitted = stored[:3]
+    kind, arguments, model = stored[:3]
     cls = ESTIMATORS.get(kind)
     if cls is None:
         unknown = {kind}
     else:
         unknown = arguments.keys() - cls._DEFAULTS.keys()
-        unknown |= {fitted.loss} - set(cls._LOSSES)
+        unknown |= {model.task.loss} - set(cls._PROBLEM.losses)
     if cls is None or unknown:
         raise ValueError(f"{name} uses {sorted(unknown)}, so it may need a newer gbtrees.")
-    model = cls(**arguments)
-    model._adopt(fitted, name)
-    return model
+    estimator = cls(**arguments)
+    adopt(estimator, model, name)
+    return estimator

@@ -2,14 +2,12 @@
 
 import inspect
 import os
-import secrets
 from dataclasses import make_dataclass
 from typing import Any, ClassVar, Literal, Self, TypeVar, dataclass_transform
 
 import numpy as np
 from sklearn.base import BaseEstimator
 
-from gbtrees.data.accepts import Accepts, check, integer, one_of
 from gbtrees.estimators.foreign_names import advice, naming_ours
 
 Auto = Literal["auto"]
@@ -165,16 +163,3 @@ class Parameterized(BaseEstimator):
         if fault := advice(parameters, self._get_param_names()):
             raise ValueError(f"{type(self).__name__}: {fault}")
         return super().set_params(**parameters)
-
-
-_GENERATORS = (np.random.RandomState, np.random.Generator)
-_SEEDS = integer(0, 2**32 - 1) | one_of(None)
-_SEEDS |= Accepts(lambda x: isinstance(x, _GENERATORS), "a NumPy RandomState or Generator")
-
-
-def draw_seed(random_state: Any) -> int:
-    """NumPy's global generator is never touched."""
-    random_state = check("random_state", random_state, _SEEDS)
-    if isinstance(random_state, _GENERATORS):
-        return int.from_bytes(random_state.bytes(4), "little")
-    return secrets.randbits(32) if random_state is None else int(random_state)

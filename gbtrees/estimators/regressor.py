@@ -1,7 +1,6 @@
 """Gradient-boosted trees for a quantity."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -9,38 +8,21 @@ from sklearn.base import RegressorMixin
 from sklearn.metrics import d2_pinball_score, r2_score
 from sklearn.utils import Tags
 
-from gbtrees.backends.cluster.partitions import computed
-from gbtrees.data.accepts import FRACTION, POSITIVE, check, is_listing, number, one_of
-from gbtrees.data.targets import read_columns, read_weights
-from gbtrees.estimators.arguments import Given
-from gbtrees.estimators.intervals import Intervals
-from gbtrees.estimators.numeric import PredictsNumbers
+from gbtrees.backends.dask.partitions import computed, in_memory
+from gbtrees.backends.placement import count_threads
+from gbtrees.data.accepts import FRACTION, check
+from gbtrees.data.inputs.arguments import RowArguments
+from gbtrees.data.inputs.targets import read_columns, read_weights
+from gbtrees.estimators.base import PredictsNumbers
 from gbtrees.estimators.parameters import DESCRIPTION, Auto, estimator
-from gbtrees.estimators.state import Fitted
-from gbtrees.estimators.targets import Columns, Target, mean_over_targets, names_of
-from gbtrees.losses.base import Loss
-from gbtrees.losses.classification import ShareLogLoss
-from gbtrees.losses.custom import CUSTOM, Custom
-from gbtrees.losses.regression import (
-    AbsoluteError,
-    Huber,
-    LogError,
-    PercentageError,
-    Quantile,
-    SquaredError,
-)
-from gbtrees.losses.tweedie import Tweedie
-from gbtrees.ops.buckets import Array
-from gbtrees.training.parameters import AUTO
-
-_WITHOUT_SETTINGS: dict[str, Callable[[], Loss]] = {
-    loss.name: loss
-    for loss in (SquaredError, AbsoluteError, LogError, PercentageError, ShareLogLoss)
-}
+from gbtrees.model.calibration.conformal import conformal_of
+from gbtrees.ops.arrays import Array
+from gbtrees.tasks.problems import Problem, Regression
+from gbtrees.tasks.targets import mean_over_targets
 
 
 @estimator
-class GBTreesRegressor(Intervals, RegressorMixin, PredictsNumbers):
+class GBTreesRegressor(RegressorMixin, PredictsNumbers):
     __doc__ = f"""Gradient-boosted trees for a numeric target of any scale, or for several at once.
 
     Parameters
@@ -57,29 +39,59 @@ class GBTreesRegressor(Intervals, RegressorMixin, PredictsNumbers):
     tweedie_power : float, default=1.5
         For "tweedie": from 1 (Poisson) to 2 (gamma).{DESCRIPTION}"""
 
-    _KIND: ClassVar[str] = "GBTreesRegressor"
-    _LOSSES: ClassVar[dict[str, tuple[str, ...]]] = {
-        **dict.fromkeys(("squared_error", "absolute_error", "huber", CUSTOM), ("identity",)),
-        "quantile": ("identity", "sorted"),
-        **dict.fromkeys(("poisson", "gamma", "tweedie", "mape"), ("exp",)),
-        "rmsle": ("expm1",),
-        "log_loss": ("share",),
-    }
+    _PROBLEM: ClassVar[Problem] = Regression()
 
     loss: str | Callable[[Array, Array], Any] = "squared_error"
     quantile: float | Sequence[float] = 0.5
     huber_delta: float | Auto = "auto"
     tweedie_power: float = 1.5
 
+    def predict_interval(self, X: Any, coverage: float = 0.9, *, offset: Any = None) -> Array:
+        """Predict bounds on each row's target, which are wider where errors tend to be larger.
+
+        They hold the targets of about `coverage` of the rows that are like those held out in `fit`,
+        or like the latest of a stream, among low and high predictions alike.
+
+        Parameters
+        ----------
+        X, offset : as for `predict`
+        coverage : float, default=0.9
+            The share of the rows for which the answer should hold the truth.
+
+        Returns
+        -------
+        The lower and upper bounds, of shape (n_rows, 2) or (n_rows, n_targets, 2).
+
+        Examples
+        --------
+        >>> import gbtrees
+        >>> from sklearn.datasets import load_diabetes
+        >>> X, y = load_diabetes(return_X_y=True, as_frame=True)
+        >>> model = gbtrees.GBTreesRegressor(n_estimators=30).fit(X, y)
+        >>> low, high = model.predict_interval(X, coverage=0.8).T
+        >>> bool(y.between(low, high).mean() > 0.8)
+        True
+        """
+        model, coverage = self._model, check("coverage", coverage, FRACTION)
+        calibration, n_threads = conformal_of(model), count_threads(self.n_jobs)
+        table, raw = self._read_and_predict(in_memory(X), model, offset)
+        bounds = calibration.intervals(model, table, model.task.centres(raw), coverage, n_threads)
+        return bounds[:, 0] if bounds.shape[1] == 1 else bounds
+
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> float:
-        """R²; for several quantiles, the mean share of their pinball loss that is explained."""
-        self._check_scored(Given(X, y, sample_weight, offset=offset))
+        """Return R², or for several quantiles the mean share of pinball loss that is explained.
+
+        Parameters
+        ----------
+        X, y, sample_weight, offset : as for `fit`
+        """
+        self._scored_rows(RowArguments(X, y, sample_weight, offset=offset))
         predictions, y, sample_weight = computed(self.predict(X, offset=offset), y, sample_weight)
-        y = read_columns(y, len(predictions), "y", self._fitted.target_names)
+        y = read_columns(y, len(predictions), "y", self._model.task.target_names)
         sample_weight = read_weights(sample_weight, len(y))
-        if self._fitted.output != "sorted":
+        if self._model.task.output != "sorted":
             return mean_over_targets(r2_score, y, predictions, sample_weight)
-        columns = zip(predictions.T, self._fitted.settings["quantile"], strict=True)
+        columns = zip(predictions.T, self._model.task.settings["quantile"], strict=True)
         shares = [d2_pinball_score(y, p, sample_weight=sample_weight, alpha=q) for p, q in columns]
         return float(np.mean(shares))
 
@@ -94,35 +106,3 @@ class GBTreesRegressor(Intervals, RegressorMixin, PredictsNumbers):
             "rmsle",
         )
         return tags
-
-    def _read_target(
-        self, y: Any, n_rows: int, weights: Array | None, previous: Fitted | None, classes: Any
-    ) -> tuple[Target, Array]:
-        target = replace(self._target(self._loss_name()), names=names_of(y, previous))
-        return target, target.read(y, n_rows, "y")
-
-    def _target(self, name: str) -> Target:
-        if callable(self.loss):
-            return Columns(Custom(self.loss, SquaredError()))
-        if name == "quantile":
-            quantile = _read_quantiles(self.quantile)
-            return Columns(Quantile(quantile), {"quantile": quantile})
-        if name == "huber":
-            delta = check("huber_delta", self.huber_delta, POSITIVE | one_of(AUTO))
-            return Columns(Huber(None if delta == AUTO else delta), {"huber_delta": delta})
-        if name == "tweedie":
-            accepts = number(lambda x: 1 <= x <= 2, "from 1 to 2")
-            power = check("tweedie_power", self.tweedie_power, accepts)
-            return Columns(Tweedie(name, power), {"tweedie_power": power})
-        if name in ("poisson", "gamma"):
-            return Columns(Tweedie(name, 1 if name == "poisson" else 2))
-        return Columns(_WITHOUT_SETTINGS[name]())
-
-
-def _read_quantiles(given: Any) -> float | list[float]:
-    if not is_listing(given):
-        return check("quantile", given, FRACTION)
-    quantiles = [check("Each quantile", value, FRACTION) for value in given]
-    if not quantiles or quantiles != sorted(set(quantiles)):
-        raise ValueError(f"quantile must list one or more, each above the last; found {given!r}.")
-    return quantiles

@@ -5,7 +5,8 @@ import inspect
 import math
 from collections.abc import Callable
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from types import SimpleNamespace
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -13,29 +14,22 @@ from sklearn.base import is_regressor
 from sklearn.metrics import check_scoring
 from sklearn.utils import _safe_indexing
 
-from gbtrees.estimators.arguments import Given
-from gbtrees.estimators.state import Fitted
-from gbtrees.estimators.targets import Labels, Target
-from gbtrees.losses.base import Link
-from gbtrees.losses.custom import CUSTOM
-from gbtrees.ops.buckets import Array
+from gbtrees.data.inputs.arguments import RowArguments
+from gbtrees.ops.arrays import Array
+from gbtrees.tasks.losses.base import Link
+from gbtrees.tasks.losses.custom import CUSTOM
+from gbtrees.tasks.targets import Labels, Target
+from gbtrees.training.arguments import Reading
+from gbtrees.training.bag import Scorer
 from gbtrees.training.dataset import Dataset
-from gbtrees.training.trainer import Scorer
-
-if TYPE_CHECKING:
-    from gbtrees.estimators.base import GBTrees
 
 
 def scorer_of(
-    estimator: "GBTrees",
-    state_of: Callable[[Any], Fitted],
-    target: Target,
-    given: Given,
-    data: Dataset,
+    estimator: Any, training: RowArguments, held: RowArguments, reading: Reading
 ) -> Scorer | None:
-    """Held-out rows come from `data`, which was read from `given`.
+    """Return what scores held-out rows, if the estimator has a `scoring`.
 
-    The scorer gets a stand-in for the model, which answers from the logits that the rows keep.
+    The scorer gets a stand-in for the estimator, which answers from the logits that the rows keep.
     """
     scoring = estimator.scoring
     if not (scoring is None or isinstance(scoring, str) or callable(scoring)):
@@ -44,6 +38,10 @@ def scorer_of(
         return None
     if scoring == CUSTOM:
         raise ValueError("A model file holds no code. Set scoring to your function again.")
+    given, parts = (
+        (training, reading.data) if reading.validation is None else (held, reading.validation)
+    )
+    data, target = parts.gather(), reading.target
     metric = check_scoring(estimator, scoring)
     takes_weights = scoring is None or _takes_weights(metric)
     source = given.X.tocsr() if sparse.issparse(given.X) else given.X
@@ -56,9 +54,9 @@ def scorer_of(
         is_subtracted = data.offsets is not None and held_out.offsets is None
         offsets = data.offsets[rows] if data.offsets is not None and is_subtracted else None
         stand_in: Any = copy.copy(estimator)
-        stand_in._fitted_state = state_of(None)
-        stand_in._require_offset = lambda _: None  # the logits have them
-        stand_in._with_groups = lambda given: given._replace(groups=held_out.groups)
+        stand_in._fitted_state = SimpleNamespace(task=reading.task)
+        # The logits already have their offsets.
+        stand_in._scored_rows = lambda given: given._replace(groups=held_out.groups)
 
         n_added, absent = 0, _absent_classes(target, data.y[rows])
 

@@ -4,16 +4,31 @@ from typing import Any
 
 from scipy import stats
 
-from gbtrees.estimators.cross_fitting import final_step
-from gbtrees.training.parameters import AUTO
+from gbtrees.estimators.wrappers import final_step
+from gbtrees.model.parameters import AUTO
 
 
 def search_space(model: Any) -> dict[str, Any]:
-    """Sound `param_distributions` for `RandomizedSearchCV`: SciPy distributions and lists.
+    """Return sound `param_distributions` for `RandomizedSearchCV`.
 
     Only parameters that are still "auto" are included, so whatever is set on `model` stays fixed.
     The number of rounds is searched only if the model does not stop early. For a Pipeline, the
     names carry the prefix of its last step.
+
+    Parameters
+    ----------
+    model : a gbtrees estimator, alone or in a Pipeline
+
+    Returns
+    -------
+    A dict of SciPy distributions and lists, by parameter.
+
+    Examples
+    --------
+    >>> import gbtrees
+    >>> space = gbtrees.search_space(gbtrees.GBTreesRegressor(max_depth=4))
+    >>> "learning_rate" in space, "max_depth" in space
+    (True, False)
     """
     prefix, estimator = final_step(model)
     stops = (

@@ -8,7 +8,7 @@ from sklearn.compose import TransformedTargetRegressor
 from sklearn.pipeline import Pipeline
 
 from gbtrees.estimators.base import GBTrees
-from gbtrees.ops.buckets import Array
+from gbtrees.ops.arrays import Array
 
 
 def _inner(model: Any) -> Any:
@@ -23,7 +23,7 @@ def _inner(model: Any) -> Any:
 
 
 def final_step(model: Any) -> tuple[str, GBTrees]:
-    """The gbtrees estimator, and the prefix by which the arguments of `fit` reach it."""
+    """Return the gbtrees estimator, and the prefix by which the arguments of `fit` reach it."""
     if isinstance(model, GBTrees):
         return "", model
     prefix, estimator = final_step(_inner(model))
@@ -45,7 +45,9 @@ def as_final_step_sees(model: Any, X: Any) -> Any:
 
 
 def bound_to(model: Any, offset: Any, groups: Array | None = None) -> Any:
-    """A stand-in for `model` that knows its rows' offsets and groups, as scorers pass neither."""
+    """Return a stand-in for `model` that knows its rows' offsets and groups, as scorers pass
+    neither.
+    """
     bound = copy.copy(model)
     if isinstance(model, Pipeline):
         bound.steps = [
@@ -54,12 +56,12 @@ def bound_to(model: Any, offset: Any, groups: Array | None = None) -> Any:
         ]
     elif isinstance(model, TransformedTargetRegressor):
         bound.regressor_ = bound_to(_inner(model), offset, groups)
-    else:
-        if offset is not None:
-            bound._raw = lambda X, fitted, _=None: model._raw(X, fitted, offset)
-            bound._require_offset = lambda _: None
-        if groups is not None:
-            bound._with_groups = lambda given: given._replace(groups=groups)
+    elif offset is not None or groups is not None:
+        known = {
+            name: one for name, one in (("offset", offset), ("groups", groups)) if one is not None
+        }
+        bound._scored_rows = lambda given: model._scored_rows(given._replace(**known))
+        bound._raw = lambda X, own, asked=None: model._raw(X, own, known.get("offset", asked))
     return bound
 
 

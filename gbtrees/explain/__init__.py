@@ -1,0 +1,1 @@
+"""Explanations of a `Model`: SHAP values, plots, tables and the report."""

@@ -1,29 +1,17 @@
 """A split in the user's terms: which rows go left."""
 
-import calendar
-import datetime as dt
 from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 
-from gbtrees.data.features import Features
-from gbtrees.data.schema import Column
-from gbtrees.explain.origins import buckets_of, codes_of, edges_of
-from gbtrees.explain.units import MISSING_TEXT, decode, number_text, value_text
+from gbtrees.data.units import MISSING_TEXT
+from gbtrees.features.catalog import kind_of_feature, source_shares
+from gbtrees.features.feature_set import Features
 from gbtrees.ops import features as kinds
-from gbtrees.ops.buckets import Array
-from gbtrees.ops.ensemble import FEATURE, HIGH, LOW, left_buckets
+from gbtrees.ops.arrays import Array
+from gbtrees.ops.trees.ensemble import FEATURE, HIGH, LOW, left_buckets
 
-_SIGNS = {kinds.DIFFERENCE: "-", kinds.PRODUCT: "*", kinds.RATIO: "/"}
-_PARTS = {
-    kinds.TIME_OF_DAY: "time of day",
-    kinds.WEEKDAY: "weekday",
-    kinds.DAY_OF_MONTH: "day of month",
-    kinds.MONTH_AND_DAY: "month and day",
-}
 _LEVELS_SHOWN, _LEVELS_LENGTH = 4, 24
-_COLUMNS_SHOWN = 3
 
 
 class Condition(NamedTuple):
@@ -41,88 +29,40 @@ class Conditions:
     def __init__(self, features: Features) -> None:
         self._features, self._columns = features, features.schema.columns
         self._levels: dict[int, tuple[Array, Array]] = {}
-        self._shares = features.source_shares()
+        self._shares = source_shares(features)
 
     def describe(self, split: Array) -> Condition:
-        """The condition of one node."""
+        """Return the condition of one node."""
         feature, low, high = split[[FEATURE, LOW, HIGH]].tolist()
-        name, edges = self.name(feature), edges_of(self._features, feature)
-        kind = self._features.definitions[feature, 0]
-        if kind in (kinds.INDICATOR, kinds.LOOKUP, *kinds.BY_LEVEL):
+        features, name = self._features, self.name(feature)
+        kind, edges = kind_of_feature(features, feature), features.edges_of(feature)
+        if kind.is_of_levels:
             condition = self._of_levels(name, feature, left_buckets(split[None])[0])
-            return self._in_order(condition, feature) if kind == kinds.RANK else condition
+            return self._in_order(condition, feature) if kind.keeps_order else condition
         if not 0 < high <= len(edges):
             text = f"{name} is {'not ' * low}{MISSING_TEXT}"
             return Condition(name, None, None, not low, None, text)
-        threshold, text = self._threshold(feature, float(edges[high - 1]))
-        missing_left = None if kind == kinds.SCORE else not low
-        if self._is_flag(feature):
-            return Condition(name, threshold, None, missing_left, None, f"not {name}")
-        return Condition(name, threshold, None, missing_left, None, f"{name} ≤ {text}")
+        threshold, text = kind.threshold(features, feature, float(edges[high - 1]))
+        missing_left = None if kind.code == kinds.SCORE else not low
+        return Condition(
+            name, threshold, None, missing_left, None, kind.condition(features, feature, name, text)
+        )
 
     def buckets(self, feature: int) -> dict[int, tuple[Any, tuple[Any, ...] | None]]:
         """Return the greatest value of each bucket, or its levels. A blank is the level None."""
-        if self._features.definitions[feature, 0] in (
-            kinds.INDICATOR,
-            kinds.LOOKUP,
-            *kinds.BY_LEVEL,
-        ):
+        features, kind = self._features, kind_of_feature(self._features, feature)
+        if kind.is_of_levels:
             levels, buckets = self._bucket_levels(feature)
             return {
                 b: (None, tuple(levels[buckets[:-1] == b])) for b in np.unique(buckets).tolist()
             }
-        ends = [
-            self._threshold(feature, edge)[0] for edge in edges_of(self._features, feature).tolist()
-        ]
+        edges = features.edges_of(feature).tolist()
+        ends = [kind.threshold(features, feature, edge)[0] for edge in edges]
         return {0: (None, (None,))} | {b: (end, None) for b, end in enumerate([*ends, np.inf], 1)}
 
-    def _is_flag(self, feature: int) -> bool:
-        kind, j, place = self._features.definitions[feature].tolist()
-        schema = self._features.schema
-        return (
-            kind == kinds.TEXT and place in schema.text_places[j][len(schema.texts[j].weights) : -2]
-        )
-
     def name(self, feature: int) -> str:
-        kind, first, second = self._features.definitions[feature].tolist()
-        if kind == kinds.LOOKUP:
-            names = [self._columns[j].name for j in self._features.encoders[first].columns]
-            return names[0] if len(names) == 1 else f"({', '.join(names)})"
-        if kind == kinds.SCORE:
-            return self._score_name(feature, first)
-        column = self._columns[first]
-        if kind == kinds.TEXT:
-            schema = self._features.schema
-            return schema.texts[first].names(column.name)[schema.text_places[first].index(second)]
-        if kind == kinds.DIFFERENCE:
-            return f"{column.name} - {self._columns[second].name}"
-        if kind in _SIGNS:
-            return f"{_operand(column)} {_SIGNS[kind]} {_operand(self._columns[second])}"
-        return f"{_PARTS[second]} of {column.name}" if kind == kinds.CALENDAR else column.name
-
-    def _score_name(self, feature: int, score: int) -> str:
-        shares = self._shares[[feature]].toarray()[0]
-        largest = np.argsort(-shares, kind="stable")[: np.count_nonzero(shares)]
-        names = [self._columns[j].name for j in largest[:_COLUMNS_SHOWN]]
-        number = f" {score + 1}" * (len(self._features.terms) > 1)
-        return f"linear score{number} of {', '.join(names)}{', …' * (len(largest) > len(names))}"
-
-    def _threshold(self, feature: int, edge: float) -> tuple[Any, str]:
-        kind, first, second = self._features.definitions[feature].tolist()
-        if kind == kinds.CALENDAR:
-            return _calendar_threshold(second, int(edge))
-        unit = self._columns[first] if kind == kinds.VALUE else Column("", "number")
-        if kind == kinds.DIFFERENCE:
-            left, right = self._columns[first], self._columns[second]
-            is_number = left.kind == "number"
-            unit = Column("", "number" if is_number else "duration", left.origin - right.origin)
-        if unit.kind != "number":
-            time = pd.Index(decode(unit, np.array([edge])))[0]
-            return time, value_text(time)
-        if unit.origin and np.isfinite(edge):  # too large for a float
-            whole = unit.origin + int(np.floor(edge))
-            return whole, str(whole)
-        return edge, _edge_text(edge, edges_of(self._features, feature))
+        """Return the name of a feature, in the user's terms."""
+        return kind_of_feature(self._features, feature).name(self._features, feature, self._shares)
 
     def _in_order(self, condition: Condition, feature: int) -> Condition:
         left = set(condition.levels or ())
@@ -146,53 +86,12 @@ class Conditions:
         return Condition(name, None, tuple(left), missing_left, bool(is_left[-1]), text)
 
     def _bucket_levels(self, feature: int) -> tuple[Array, Array]:
-        """The levels that a feature tells apart, and their buckets, followed by an unseen one's."""
-        kind, first, second = self._features.definitions[feature].tolist()
-        if kind == kinds.INDICATOR:
-            levels = np.array([None, *self._columns[first].levels], object)
-            values = np.append(np.arange(-1, len(levels) - 1) == second, np.nan)
-            values[0] = 1.0 if second < 0 else np.nan
-            return levels, buckets_of(self._features, feature, values)
-        if kind in kinds.BY_LEVEL:
-            values = np.roll(self._features.level_tables[second], -1)
-            return np.array([None, *self._columns[first].levels], object), buckets_of(
-                self._features, feature, values
-            )
-        encoder = self._features.encoders[first]
-        parts = [
-            np.array([None, *self._columns[j].levels], object)[codes + 1]
-            for j, codes in zip(encoder.columns, codes_of(self._features, encoder), strict=True)
-        ]
-        levels = parts[0] if len(parts) == 1 else np.fromiter(zip(*parts, strict=True), object)
-        return levels, buckets_of(self._features, feature, encoder.statistics[second])
-
-
-def _operand(column: Column) -> str:
-    name = f"seconds of {column.name}" if column.kind == "duration" else column.name
-    return f"({name} - {column.origin})" if column.origin else name
-
-
-def _edge_text(edge: float, edges: Array) -> str:
-    """With enough digits to tell it from its neighbours."""
-    others = edges[np.isfinite(edges) & (edges != edge)]
-    gap = np.abs(others / 2 - edge / 2).min(initial=abs(edge))
-    digits = np.log10(abs(edge)) - np.log10(gap) + 2 if np.isfinite(edge) and edge and gap else 0
-    return number_text(edge, min(max(int(digits), 4), 17))
-
-
-def _calendar_threshold(part: int, last: int) -> tuple[Any, str]:
-    if part == kinds.TIME_OF_DAY:
-        time = dt.time(last // 3600, last // 60 % 60, last % 60)
-        return time, str(time)
-    if part == kinds.WEEKDAY:
-        return calendar.day_name[last], calendar.day_name[last]
-    if part == kinds.DAY_OF_MONTH:
-        return last, str(last)
-    month, day = divmod(last, 100)  # an edge between two months is on no day of either
-    if day == 0:
-        month, day = month - 1, 31
-    day = min(day, calendar.monthrange(2000, month)[1])
-    return f"{month:02}-{day:02}", f"{day} {calendar.month_name[month]}"
+        """Return the levels that a feature tells apart, and their buckets, followed by an unseen
+        one's.
+        """
+        features, (_, first, second) = self._features, self._features.definitions[feature].tolist()
+        levels, values = kind_of_feature(features, feature).level_values(features, first, second)
+        return levels, features.buckets_of(feature, values)
 
 
 def _membership(name: str, levels: Array, is_in: bool) -> str:

@@ -7,7 +7,7 @@ import numpy as np
 from gbtrees.data.schema import MISSING, Column
 from gbtrees.data.table import MatrixStore, Table
 from gbtrees.explain.subject import Subject
-from gbtrees.ops.buckets import Array
+from gbtrees.ops.arrays import Array
 
 
 def sample_rows(n_rows: int, most: int) -> Array:

@@ -16,16 +16,16 @@ from gbtrees.data.profile import (
 )
 from gbtrees.data.schema import UNSEEN, Column
 from gbtrees.data.table import Table
+from gbtrees.data.units import decode, shortened, value_text
 from gbtrees.explain.subject import Subject
-from gbtrees.explain.units import decode, shortened, value_text
-from gbtrees.ops.buckets import Array
+from gbtrees.ops.arrays import Array
 
 _MOST_ROWS = 100_000
 _FIELDS = ("drift", "blank_in_fit", "blank_now", "unseen_now", "largest_change")
 
 
 def drift(subject: Subject, X: Any, reference: Any) -> pd.DataFrame:
-    profile = subject.profile
+    profile = subject.model.profile
     if reference is not None:
         profile = learn_profile(subject.read(reference), subject.model.column_gains())
     if profile is None:

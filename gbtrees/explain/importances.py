@@ -6,9 +6,10 @@ import numpy as np
 import pandas as pd
 
 from gbtrees.data.accepts import check, one_of
-from gbtrees.explain.explainer import explainer_of
+from gbtrees.explain.shap.explainer import explainer_of
 from gbtrees.explain.subject import Subject
-from gbtrees.ops.ensemble import FEATURE
+from gbtrees.features.catalog import source_shares
+from gbtrees.ops.trees.ensemble import FEATURE
 
 
 def importances(subject: Subject, kind: str, X: Any = None) -> pd.Series:
@@ -24,6 +25,6 @@ def importances(subject: Subject, kind: str, X: Any = None) -> pd.Series:
     else:
         tested = model.trees.nodes[:, FEATURE]
         counts = np.bincount(tested[tested >= 0], minlength=len(model.features))
-        values = counts @ model.features.source_shares(model.column_gains())
+        values = counts @ source_shares(model.features, model.column_gains())
     series = pd.Series(values, pd.Index(subject.schema.names, name="column"), float, name=kind)
     return series.sort_values(ascending=False, kind="stable")

@@ -1,37 +1,58 @@
-"""What an explanation needs to know of a fitted estimator."""
+"""What every explanation starts from."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from typing import Any, Self
 
 import numpy as np
 
-from gbtrees.data.profile import Profile
+from gbtrees.backends.dask.partitions import in_memory
+from gbtrees.backends.placement import count_threads
+from gbtrees.data.inputs.arguments import Reader, RowArguments
 from gbtrees.data.schema import Schema
 from gbtrees.data.table import Table
-from gbtrees.explain.tasks import Task
 from gbtrees.model.model import Model
-from gbtrees.ops.buckets import Array
+from gbtrees.ops.arrays import Array
+from gbtrees.tasks.task import Task
 
 
 @dataclass(frozen=True)
 class Subject:
-    """One state of an estimator, which a later fit or update does not change."""
+    """A model, and the settings by which its estimator reads rows."""
 
-    name: str
-    task: Task
     model: Model
-    parameters: dict[str, Any]  # resolved
-    history: dict[str, Array]
-    read: Callable[[Any], Table]
-    read_offsets: Callable[[Any, int], Array | None]  # from the argument and the number of rows
-    check_scored: Callable[[Any, Any, Any], None]  # X, y and offset, before they are compared
-    group_position: int | None  # of a column that X may have besides the model's
-    count_threads: Callable[[], int]
-    profile: Profile | None
-    read_groups: Callable[[Any, Any], Any]  # from X and the argument, since X may hold them
+    task: Task  # the model's, but perhaps turned to the first of two classes
+    reader: Reader
+    n_jobs: Any
+    more_parameters: dict[str, Any]  # that do not shape the model, but its scores
     chosen: int | None = None  # the place among `outputs` of the one that the user named
+
+    @property
+    def name(self) -> str:
+        return self.reader.owner
+
+    @property
+    def parameters(self) -> dict[str, Any]:
+        """The parameters, with every "auto" resolved."""
+        return {**self.task.settings, **vars(self.model.record.parameters), **self.more_parameters}
+
+    @property
+    def group_position(self) -> int | None:
+        """The position of a column of groups that `X` may have besides the model's."""
+        column = self.reader.group_column
+        return int(column) if isinstance(column, int | np.integer) else None
+
+    def count_threads(self) -> int:
+        return count_threads(self.n_jobs)
+
+    def read(self, X: Any) -> Table:
+        return self.reader.read(in_memory(X), self.schema)
+
+    def check_scored(self, X: Any, y: Any, offset: Any) -> None:
+        """Check rows whose targets will be compared with their predictions."""
+        RowArguments(X, y, offset=offset).require_same_order()
+        self.model.require_offset(offset)
 
     @property
     def schema(self) -> Schema:
@@ -42,13 +63,13 @@ class Subject:
         return self.task.outputs
 
     def predict(self, table: Table, offset: Any = None) -> Array:
-        """``[row, output]``."""
-        offsets = self.read_offsets(offset, table.n_rows)
+        """Return ``[row, output]``."""
+        offsets = self.task.read_offsets(offset, table.n_rows)
         logits = self.model.predictor.logits(table, self.count_threads())
         return self.task.respond(self.task.sign * self.model.link.raw(logits, offsets))
 
     def compare(self, X: Any, y: Any, offset: Any) -> tuple[Array, Array]:
-        """What is predicted and what was observed, both ``[row, output]``."""
+        """Return what is predicted and what was observed, both ``[row, output]``."""
         self.check_scored(X, y, offset)
         table = self.read(X)
         return self.predict(table, offset), self.task.observe(y, table.n_rows)
@@ -63,7 +84,7 @@ class Subject:
         return replace(self, task=task, chosen=task.outputs.index(output))
 
     def pick_outputs(self, most: int) -> list[int]:
-        """The chosen one, or else all, if a picture has room for them."""
+        """Return the chosen one, or else all, if a picture has room for them."""
         if self.chosen is not None:
             return [self.chosen]
         if len(self.outputs) > most:
@@ -85,7 +106,7 @@ class Subject:
 
 
 def check_position(name: str, value: Any, length: int) -> int:
-    """`value` as an index from the start. A negative one counts from the end."""
+    """Return `value` as an index from the start. A negative one counts from the end."""
     if isinstance(value, bool) or not isinstance(value, int | np.integer):
         raise TypeError(f"{name} must be a position from 0 to {length - 1}; found {value!r}.")
     if not -length <= value < length:

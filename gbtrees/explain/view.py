@@ -9,12 +9,10 @@ from itertools import islice
 
 import numpy as np
 
-from gbtrees.explain.findings import findings_of
-from gbtrees.explain.forecasts import forecast_sentence
+from gbtrees.data.units import number_text, shortened
 from gbtrees.explain.importances import importances
-from gbtrees.explain.learning import Course, course_of
 from gbtrees.explain.subject import Subject
-from gbtrees.explain.units import number_text, shortened
+from gbtrees.explain.summary import Course, course_of, findings_of, forecast_sentence
 
 _TOP_COLUMNS = 8
 _MOST_FINDINGS = 8
@@ -68,7 +66,7 @@ def _summary(subject: Subject) -> str:
 
 
 def _curve_panel(subject: Subject) -> str:
-    if not subject.history:
+    if not subject.model.history:
         return '<div class="gb-head">Learning curve</div>None, as the model was imported.'
     course = course_of(subject)
     head = f'<div class="gb-head">Learning curve: {escape(subject.task.metric)}</div>'

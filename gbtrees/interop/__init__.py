@@ -1,0 +1,1 @@
+"""Models on their way to other tools, and from them."""

@@ -15,7 +15,7 @@ import numpy as np
 
 from gbtrees.data.schema import Column, Schema
 from gbtrees.data.table import Table
-from gbtrees.ops.buckets import Array
+from gbtrees.ops.arrays import Array
 
 Level = str | float  # of a category, or of a column of whole numbers
 

@@ -6,15 +6,17 @@ from functools import cached_property
 
 import numpy as np
 
-from gbtrees.data.bucketizer import Bucketizer
-from gbtrees.data.features import Features
-from gbtrees.data.sparse import cell_places, sparse_buckets, stays_sparse
 from gbtrees.data.table import Table
+from gbtrees.features.bucketizer import Bucketizer
+from gbtrees.features.feature_set import Features
+from gbtrees.features.sparse import cell_places, sparse_buckets, stays_sparse
 from gbtrees.model.forecast import Forecast
-from gbtrees.ops.buckets import Array, Buckets, cell_starts_of
-from gbtrees.ops.ensemble import FEATURE, NARROW, SET, Trees, no_pruning, roots_of, some_trees
-from gbtrees.ops.layout import spread_entries
-from gbtrees.ops.predict import (
+from gbtrees.ops.arrays import Array
+from gbtrees.ops.buckets import Buckets, cell_starts_of
+from gbtrees.ops.grow.layout import spread_entries
+from gbtrees.ops.runtime.threads import chunks_of, parallel_map
+from gbtrees.ops.trees.ensemble import FEATURE, NARROW, SET, Trees, no_pruning, roots_of, some_trees
+from gbtrees.ops.trees.predict import (
     BATCH_ROWS,
     Program,
     compile_program,
@@ -24,8 +26,7 @@ from gbtrees.ops.predict import (
     predict_batch,
     predict_rows,
 )
-from gbtrees.ops.threads import parallel_map, slices
-from gbtrees.ops.walk import advance
+from gbtrees.ops.trees.walk import advance
 
 _FEW_ROWS = 12  # up to here, walking each row is quicker than testing every split
 _SPARSE_CHUNK_ROWS = 1024
@@ -46,7 +47,7 @@ class Predictor:
         self.trees = trees._replace(nodes=nodes)
 
     def logits(self, table: Table, n_threads: int) -> Array:
-        """float32 ``[n_rows, logits_dimension]``."""
+        """Return float32 ``[n_rows, logits_dimension]``."""
         logits, n_features = self.start(table), len(self._bucketizer.wanted)
         if table.n_rows <= _FEW_ROWS:
             buckets = np.empty((n_features, table.n_rows), np.uint8)
@@ -72,7 +73,9 @@ class Predictor:
         return logits
 
     def leaves(self, table: Table, n_threads: int) -> Array:
-        """int32 ``[n_trees, n_rows]``: the leaf that each row reaches, counted from its root."""
+        """Return int32 ``[n_trees, n_rows]``: the leaf that each row reaches, counted from its
+        root.
+        """
         starts, program = self.trees.starts, self._leaf_program
         leaves = np.empty((len(starts) - 1, table.n_rows), np.int32)
 
@@ -89,7 +92,9 @@ class Predictor:
         return leaves
 
     def updated(self, features: Features, values: Array) -> "Predictor":
-        """The predictor of the same splits, with other leaf values or category statistics."""
+        """Return the predictor of the same splits, with other leaf values or category
+        statistics.
+        """
         other = copy.copy(self)
         other.trees = self.trees._replace(values=values)
         other._all_trees = self._all_trees._replace(values=values)
@@ -102,7 +107,9 @@ class Predictor:
         return other
 
     def staged_logits(self, table: Table, stages: Iterable[int], n_threads: int) -> Iterator[Array]:
-        """The logits after each number of trees in `stages`, as one array that keeps changing."""
+        """Return the logits after each number of trees in `stages`, as one array that keeps
+        changing.
+        """
         if self._is_sparse(table):
             trees = self._all_trees
             buckets: Buckets = sparse_buckets(self._features, table.sparse, n_threads)
@@ -117,7 +124,7 @@ class Predictor:
     ) -> None:
         """Call `function` with each chunk of rows and its buckets, padded to whole batches."""
         is_sparse, wanted = self._is_sparse(table), self._bucketizer.wanted
-        chunks = slices(
+        chunks = chunks_of(
             table.n_rows, _SPARSE_CHUNK_ROWS if is_sparse else self._bucketizer.chunk_rows
         )
         sparse = sparse_buckets(self._features, table.sparse, n_threads) if is_sparse else None
@@ -135,7 +142,7 @@ class Predictor:
         parallel_map(call, chunks, n_threads)
 
     def start(self, table: Table) -> Array:
-        """Each row's logits before the first tree: the base, and any trend."""
+        """Return each row's logits before the first tree: the base, and any trend."""
         logits = np.empty((table.n_rows, len(self._base)), np.float32)
         logits[:] = (
             self._base

@@ -6,7 +6,7 @@ from gbtrees.ops.adagrad import (
     sparse_apply_adagrad,
     sparse_apply_proximal_adagrad,
 )
-from gbtrees.ops.walk import training_predict
+from gbtrees.ops.trees.walk import training_predict
 
 __all__ = [
     "apply_adagrad",

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from gbtrees.ops.compiler import kernel, piece
+from gbtrees.ops.runtime.compiler import inlined, kernel
 
 Floats = NDArray[np.floating[Any]]
 Indices = NDArray[np.int64]
@@ -35,7 +35,7 @@ class _Rule(NamedTuple):
     update_slots: bool
 
 
-@piece
+@inlined
 def descend(var: float, accum: float, lr: float, l1: float, l2: float, grad: float) -> float:
     """Return `var` after a step of rate ``lr / sqrt(accum)`` and both penalties."""
     rate = lr / np.sqrt(accum)
@@ -49,7 +49,7 @@ def descend(var: float, accum: float, lr: float, l1: float, l2: float, grad: flo
     return var
 
 
-@piece
+@inlined
 def proximal_step(
     var: float, accum: float, lr: float, l1: float, l2: float, grad: float
 ) -> tuple[float, float]:
@@ -93,6 +93,16 @@ def apply_adagrad(
     There is no epsilon: start `accum` above zero, or a zero gradient turns `var` into NaN.
     Updates with `use_locking` never overlap each other within a process.
 
+    Parameters
+    ----------
+    var, accum : float arrays of one shape
+        The values to train, and their sums of squared gradients. Both change in place.
+    lr : float
+        The learning rate.
+    grad : array-like of that shape
+
+    Examples
+    --------
     >>> apply_adagrad(np.array([1.0]), np.array([9.0]), 0.5, [4.0])
     array([0.6])
     """
@@ -121,6 +131,12 @@ def apply_proximal_adagrad(
         var = sign(moved) * max(abs(moved) - rate * l1, 0) / (1 + rate * l2)
 
     The penalties act even where the gradient is zero. Otherwise as `apply_adagrad`.
+
+    Parameters
+    ----------
+    var, accum, lr, grad, use_locking : as for `apply_adagrad`
+    l1, l2 : float
+        The strengths of the penalties.
     """
     _check_state(var, accum)
     _apply_dense(var, accum, _proximal_rule(var, lr, l1, l2), grad, use_locking)
@@ -140,6 +156,12 @@ def sparse_apply_adagrad(
     """Do `apply_adagrad` on row ``indices[i]`` with ``grad[i]``, in order, and return `var`.
 
     A repeated index is updated once per occurrence: its gradients are not summed first.
+
+    Parameters
+    ----------
+    var, accum, lr, update_slots, use_locking : as for `apply_adagrad`
+    grad : array-like, with a row for each of `indices`
+    indices : array-like of ints
     """
     _check_state(var, accum)
     _apply_sparse(var, accum, _adagrad_rule(var, lr, update_slots), grad, indices, use_locking)
@@ -160,6 +182,12 @@ def sparse_apply_proximal_adagrad(
     """Do `apply_proximal_adagrad` on row ``indices[i]`` with ``grad[i]``, in order; return `var`.
 
     A repeated index is updated, and penalised, once per occurrence.
+
+    Parameters
+    ----------
+    var, accum, lr, l1, l2, use_locking : as for `apply_proximal_adagrad`
+    grad : array-like, with a row for each of `indices`
+    indices : array-like of ints
     """
     _check_state(var, accum)
     _apply_sparse(var, accum, _proximal_rule(var, lr, l1, l2), grad, indices, use_locking)
@@ -220,7 +248,7 @@ def _check_state(var: Floats, accum: Floats) -> None:
 
 
 def _overlaps_itself(array: Floats) -> bool:
-    """Whether some axis steps by less than the axes with shorter strides cover."""
+    """Return whether some axis steps by less than the axes with shorter strides cover."""
     if array.flags.forc:
         return False
     covered = array.itemsize

@@ -9,12 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba import types
 from numba.extending import overload
-from numpy.typing import NDArray
 
-from gbtrees.ops.compiler import PIECE_OPTIONS, Compiled
-from gbtrees.ops.machine import prefetch
-
-Array = NDArray[Any]
+from gbtrees.ops.arrays import Array
+from gbtrees.ops.runtime.compiler import INLINE_OPTIONS, Compiled
+from gbtrees.ops.runtime.machine import prefetch
 
 MAX_BUCKETS = 256
 LANES = 8  # histogram cells searched at once; each feature's cells are padded to a multiple
@@ -33,17 +31,17 @@ Buckets = Array | SparseBuckets
 
 
 def cell_starts_of(n_buckets: Array) -> Array:
-    """Where each feature's cells begin in a histogram, and where the last ones end."""
+    """Return where each feature's cells begin in a histogram, and where the last ones end."""
     return np.concatenate([[0], np.cumsum(-(-n_buckets // LANES) * LANES)]).astype(np.int64)
 
 
 def by_storage(dense: Compiled, sparse: Compiled) -> Compiled:
-    """A piece that is `dense` if its first argument is an array, and `sparse` if it is not."""
+    """Return a function that is `dense` if its first argument is an array, and else `sparse`."""
 
     def stand_in(*args: Any) -> Any:
         raise NotImplementedError("This exists only in compiled code.")
 
-    @overload(stand_in, jit_options=PIECE_OPTIONS, strict=False)
+    @overload(stand_in, jit_options=INLINE_OPTIONS, strict=False)
     def choose(table: Any, *args: Any) -> Compiled:
         return dense if isinstance(table, types.Array) else sparse
 

@@ -8,15 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from gbtrees.ops.buckets import Array
-from gbtrees.ops.compiler import kernel, piece
-from gbtrees.ops.simd import count_true, load, splat
+from gbtrees.ops.arrays import Array
+from gbtrees.ops.runtime.compiler import inlined, kernel
+from gbtrees.ops.runtime.simd import count_true, load, splat
 
 GROUP = 16  # a search compares a value with the last edge of each group, then with one group
 _FINEST = 16  # no bucket of a many-valued feature is made smaller than 1/16 of an even share
 
 
-@piece
+@inlined
 def _cut(ends: Array, size: int, cuts: Array) -> int:
     """Cut runs of equal values into buckets of about `size` rows; return how many cuts it takes.
 
@@ -85,12 +85,12 @@ def search_table(edges: Array, edge_starts: Array) -> tuple[Array, Array]:
     return table, starts
 
 
-@piece
+@inlined
 def _group_of(last_edges: Any, value: float) -> int:
     return count_true(splat(value, GROUP) > last_edges)
 
 
-@piece
+@inlined
 def _bucket_in_group(table: Array, start: int, group: int, value: float) -> int:
     within = count_true(splat(value, GROUP) > load(table, start + GROUP * (group + 1), GROUP))
     return GROUP * group + within + (value == value)

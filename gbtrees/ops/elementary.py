@@ -6,8 +6,8 @@ same bits on every machine. Both are within a few units in the last place.
 
 import numpy as np
 
-from gbtrees.ops.compiler import Scalar, piece
-from gbtrees.ops.machine import reinterpret
+from gbtrees.ops.runtime.compiler import Scalar, inlined
+from gbtrees.ops.runtime.machine import reinterpret
 
 _f = np.float32
 _LOG2_E = _f(1.4426950408889634)
@@ -15,9 +15,9 @@ _LN2_HIGH, _LN2_LOW = _f(0.693359375), _f(-2.1219444005469057e-4)
 _ROUNDER = _f(1.5 * 2**23)  # adding it rounds to a whole number, left in the low bits
 
 
-@piece
+@inlined
 def exp(x: Scalar) -> Scalar:
-    """``e**x``, with `x` clipped to [-60, 60] so that later products stay normal numbers."""
+    """Return ``e**x``, with `x` clipped to [-60, 60] so that later products stay normal numbers."""
     x = _f(-60) if x < _f(-60) else x
     x = _f(60) if x > _f(60) else x
     shifted = x * _LOG2_E + _ROUNDER
@@ -28,9 +28,9 @@ def exp(x: Scalar) -> Scalar:
     return series * reinterpret(np.int32(reinterpret(shifted, np.int32) + 127 << 23), np.float32)
 
 
-@piece
+@inlined
 def log1p_unit(x: Scalar) -> Scalar:
-    """``log(1 + x)`` for `x` in [0, 1]."""
+    """Return ``log(1 + x)`` for `x` in [0, 1]."""
     s = x / (_f(2) + x)
     t = s * s
     tail = _f(1 / 7) + t * (_f(1 / 9) + t * (_f(1 / 11) + t * _f(1 / 13)))

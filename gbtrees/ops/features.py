@@ -7,7 +7,7 @@ VALUE       column `first` as it is
 INDICATOR   whether category column `first` has code `second`; missing for an unseen level, and
             for a blank unless `second` is the code for blanks
 LOOKUP      slot `second` of encoder `first`: a statistic of a level or combination of levels
-CALENDAR    part `second` of the UTC date in column `first`
+CALENDAR    part `second` of the date in column `first`
 SCORE       the sum, over the leading features, of score `first`'s term for the row's bucket
 DIFFERENCE  column `first` less column `second`; likewise PRODUCT and RATIO
 TEXT        row `second` of the block, which the text model of column `first` has filled
@@ -21,13 +21,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gbtrees.ops.buckets import Array
-from gbtrees.ops.compiler import Scalar, kernel, piece
-from gbtrees.ops.machine import stack_array
+from gbtrees.ops.arrays import Array
+from gbtrees.ops.runtime.compiler import Scalar, inlined, kernel
+from gbtrees.ops.runtime.machine import stack_array
 
-VALUE, INDICATOR, LOOKUP, CALENDAR, SCORE, DIFFERENCE, PRODUCT, RATIO, TEXT, LEVELS, RANK = range(
-    11
-)
+VALUE, INDICATOR, LOOKUP, CALENDAR, SCORE, DIFFERENCE, PRODUCT, RATIO = range(8)
+TEXT, LEVELS, RANK = range(8, 11)
 BY_LEVEL = LEVELS, RANK
 ARITHMETIC = DIFFERENCE, PRODUCT, RATIO
 TIME_OF_DAY, WEEKDAY, DAY_OF_MONTH, MONTH_AND_DAY = CALENDAR_PARTS = range(4)
@@ -47,10 +46,6 @@ ENCODER = np.dtype(
 )
 
 
-def has_two_columns(kind: int) -> bool:
-    return kind in ARITHMETIC
-
-
 class Formulas(NamedTuple):
     """All that is needed to compute the features other than scores."""
 
@@ -64,7 +59,7 @@ class Formulas(NamedTuple):
     tables: Array  # float32: a value for the unseen, for blanks, and for each level
 
 
-@piece
+@inlined
 def _find_keys(formulas: Formulas, encoder: int, block: Array, start: int, places: Array) -> None:
     spec = formulas.encoders[encoder]
     keys = formulas.keys[spec.first_key : spec.first_key + spec.n_keys]
@@ -83,7 +78,7 @@ def _find_keys(formulas: Formulas, encoder: int, block: Array, start: int, place
         places[i] = place if is_known and keys[place] == key else len(keys)
 
 
-@piece
+@inlined
 def _calendar_part(seconds: float, origin: float, part: int) -> Scalar:
     if not abs(seconds + origin) < 1e17:
         return np.nan
@@ -103,14 +98,14 @@ def _calendar_part(seconds: float, origin: float, part: int) -> Scalar:
     return day if part == DAY_OF_MONTH else ((month + 2) % 12 + 1) * 100 + day
 
 
-@piece
+@inlined
 def _combine(kind: int, left: float, right: float) -> float:
     if kind == DIFFERENCE:
         return left - right
     return left * right if kind == PRODUCT else left / (right + 0.0)  # -0.0 is zero too
 
 
-@piece
+@inlined
 def _look_up(formulas: Formulas, wanted: Array, block: Array, start: int, values: Array) -> None:
     places = stack_array(_GROUP_ROWS, np.uint64)
     found: Scalar = -1  # the encoder whose `places` are at hand
@@ -142,7 +137,7 @@ def compute_features(formulas: Formulas, wanted: Array, block: Array, values: Ar
             value = block[np.uintp(second if kind == TEXT else first), i]
             if kind == INDICATOR:
                 value = np.nan if value < min(second, 0) else np.float64(value == second)
-            elif kind >= LEVELS:
+            elif LEVELS <= kind <= RANK:
                 value = formulas.tables[
                     np.uintp(formulas.table_starts[second] + np.int64(value) + 2)
                 ]

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import ndtri
 
-from gbtrees.ops.compiler import piece
+from gbtrees.ops.runtime.compiler import inlined
 
 
 def _scramble(key: Any, position: Any) -> Any:
@@ -18,11 +18,11 @@ def _scramble(key: Any, position: Any) -> Any:
     return np.uint32(bits ^ (bits >> np.uint32(15)))
 
 
-random_bits = piece(_scramble)
+random_bits = inlined(_scramble)
 
 
 def derive_key(key: int, purpose: str | int) -> int:
-    """An unrelated 32-bit key for each purpose, such as a round's number or "folds"."""
+    """Return an unrelated 32-bit key for each purpose, such as a round's number or "folds"."""
     number = zlib.crc32(purpose.encode()) if isinstance(purpose, str) else purpose
     bits = ((key << 32 | number) + 1) * 0x9E3779B97F4A7C15 % 2**64
     return (bits ^ bits >> 31) * 0xBF58476D1CE4E5B9 % 2**64 >> 32

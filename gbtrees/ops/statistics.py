@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from gbtrees.ops.buckets import Array
-from gbtrees.ops.compiler import kernel
+from gbtrees.ops.arrays import Array
+from gbtrees.ops.runtime.compiler import kernel
 
 UNIT = 2.0**-20  # of the integer sums
 

@@ -5,8 +5,8 @@ from fractions import Fraction
 
 import numpy as np
 
-from gbtrees.ops.buckets import Array
-from gbtrees.ops.threads import slices
+from gbtrees.ops.arrays import Array
+from gbtrees.ops.runtime.threads import chunks_of
 
 SUM_BITS = 62
 
@@ -16,9 +16,9 @@ def exponent_of(values: Array) -> int:
 
 
 def integer_sum(values: Array, weights: Array | None, exponent: int) -> int:
-    """The sum of the (weighted) values in units of ``2**(exponent - SUM_BITS)``."""
+    """Return the sum of the (weighted) values in units of ``2**(exponent - SUM_BITS)``."""
     total = 0
-    for rows in slices(len(values), 1 << 16):
+    for rows in chunks_of(len(values), 1 << 16):
         terms = np.ldexp(values[rows], SUM_BITS - exponent, dtype=np.float64)
         whole = (terms if weights is None else terms * weights[rows]).astype(np.int64)
         total += (int((whole >> 31).sum()) << 31) + int((whole & (1 << 31) - 1).sum())
@@ -26,7 +26,7 @@ def integer_sum(values: Array, weights: Array | None, exponent: int) -> int:
 
 
 def mean(values: Array, weights: Array | None = None) -> float:
-    """The weighted mean of finite values."""
+    """Return the weighted mean of finite values."""
     exponent, divisor = exponent_of(values), len(values) << SUM_BITS
     if weights is not None:
         weights = np.ldexp(weights, -exponent_of(weights), dtype=np.float64)
@@ -35,7 +35,7 @@ def mean(values: Array, weights: Array | None = None) -> float:
 
 
 def mean_and_deviation(values: Array, weights: Array | None = None) -> tuple[float, float]:
-    """The weighted mean and standard deviation, free of overflow at any scale."""
+    """Return the weighted mean and standard deviation, free of overflow at any scale."""
     if values.min() == values.max():
         return float(values[0]), 0.0
     exponent = exponent_of(values)

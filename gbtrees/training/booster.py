@@ -3,31 +3,21 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 import numpy as np
 
-from gbtrees.backends.rows import Measure, Rows
-from gbtrees.ops.buckets import Array
-from gbtrees.ops.ensemble import TreeEnsemble, append_tree, trees_of
-from gbtrees.ops.gradients import LOSS_UNIT
-from gbtrees.ops.growth import Growth
+from gbtrees.backends.protocol import Measure, Rows
+from gbtrees.model.record import CURVES, SCORE, TRAIN, VALIDATION, Progress
+from gbtrees.ops.arrays import Array
+from gbtrees.ops.grow.gradients import LOSS_UNIT
+from gbtrees.ops.grow.growth import Growth
 from gbtrees.ops.randomness import derive_key
+from gbtrees.ops.trees.ensemble import TreeEnsemble, append_tree, trees_of
 from gbtrees.training.grower import Tree, TreeRule, grow_tree
 from gbtrees.training.output_stopping import OutputStopping
 
-TRAIN, VALIDATION, SCORE = CURVES = ("train", "validation", "score")
-
 Stage = Literal["member begins", "round begins", "round ends", "member ends"]
-
-
-class Progress(NamedTuple):
-    """Where a member stands in early stopping."""
-
-    n_fixed: int  # trees of an earlier fit, which are kept in any case
-    best: int  # the trees so far that did best on the held-out rows
-    least: float  # their loss there, or their score negated
-    is_done: bool = False
 
 
 @dataclass
@@ -199,7 +189,7 @@ def _cut_outputs(member: Member, n_kept: Array) -> None:
 def _restore(
     member: Member, rows: Rows, held_out: Rows | None, rule: TreeRule, schedule: Schedule
 ) -> TreeEnsemble:
-    """The ensemble of the trees that `member` already has."""
+    """Return the ensemble of the trees that `member` already has."""
     ensemble = TreeEnsemble(rule.n_logits)
     holders = [rows] if held_out is None else [rows, held_out]
     for tree, rate in zip(member.trees, member.rates, strict=True):

@@ -13,11 +13,14 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from gbtrees.data.edges import SAMPLE_ROWS
 from gbtrees.data.table import Table
-from gbtrees.ops.buckets import Array
+from gbtrees.features.edges import SAMPLE_ROWS
+from gbtrees.ops.arrays import Array
 from gbtrees.training.dataset import Dataset
-from gbtrees.training.sliced import Sliced
+from gbtrees.training.sliced_dataset import SlicedDataset
+
+_MOST_DISTINCT_TWINS = 0.9  # of the rows
+
 
 _MOST_ROWS = 2_000_000  # a few numbers for each row are held in one process
 _MOST_CHANCE = 0.05  # the expected number of a row's equals, for each that it has
@@ -27,7 +30,7 @@ _MOST_DISAGREEMENT = 0.1
 _LEAST_SHARE, _LEAST_SHARE_OF_A_CLASS = 0.01, 0.1  # of the rows, for copies to shape hold-outs
 
 
-def find_originals(data: Sliced) -> Array | None:
+def find_originals(data: SlicedDataset) -> Array | None:
     """Return the position of the first of each row's copies, or None if no row has any."""
     if not 1 < len(data) <= _MOST_ROWS:
         return None
@@ -58,7 +61,7 @@ def find_originals(data: Sliced) -> Array | None:
     return originals
 
 
-def are_many(data: Sliced, originals: Array) -> bool:
+def are_many(data: SlicedDataset, originals: Array) -> bool:
     """Return whether enough of the rows, or of one class's, are copies to mislead a hold-out."""
     is_repeat = originals != np.arange(len(data))
     if is_repeat.mean() >= _LEAST_SHARE or not data.has_classes:
@@ -68,12 +71,35 @@ def are_many(data: Sliced, originals: Array) -> bool:
     return bool(shares.max() >= _LEAST_SHARE_OF_A_CLASS)
 
 
-def with_copies_marked(data: Sliced, originals: Array, makes_groups: bool = False) -> Sliced:
+def with_copies_marked(
+    data: SlicedDataset, originals: Array, makes_groups: bool = False
+) -> SlicedDataset:
     """Return rows that know which of them repeat an earlier one, and may group the copies."""
     is_repeat, groups = originals != np.arange(len(data)), _codes(originals)
     own = data.spans.map(lambda span: slice(span.start, span.stop))
     marks = own.map(lambda rows: (is_repeat[rows], groups[rows] if makes_groups else None))
     return data.map(_marked, marks)
+
+
+def with_twins_grouped(data: SlicedDataset) -> SlicedDataset:
+    """Return the rows grouped by their cells, if each cell has one row for each of its classes.
+
+    That is how counts of successes and failures are written as weighted rows. Such *twins* must
+    stay together, or each would be held out against its opposite, and described by it.
+    """
+    if data.parts.is_remote and len(data) > _MOST_ROWS:
+        return data
+    groups = np.zeros(len(data), np.int64)
+    for column in _columns(data):
+        own, distinct = pd.factorize(column, use_na_sentinel=False)
+        groups, found = pd.factorize(groups * len(distinct) + own)
+        if len(found) > _MOST_DISTINCT_TWINS * len(data):
+            return data
+    codes = data.y.join(np.asarray)
+    if len(pd.unique(groups * (int(codes.max()) + 1) + codes)) < len(data):
+        return data
+    own_groups = data.spans.map(lambda span: groups[span.start : span.stop].astype(np.int64))
+    return data.map(lambda part, own: replace(part, groups=own), own_groups)
 
 
 def _marked(part: Dataset, marks: tuple[Array, Array | None]) -> Dataset:
@@ -82,7 +108,7 @@ def _marked(part: Dataset, marks: tuple[Array, Array | None]) -> Dataset:
     return replace(part, is_repeat=is_repeat, groups=part.groups if groups is None else groups)
 
 
-def _shared_cells(data: Sliced) -> tuple[Array, Array]:
+def _shared_cells(data: SlicedDataset) -> tuple[Array, Array]:
     """Return the rows that share their cell with another, and a number for each one's cell."""
     rows, cells = np.arange(len(data)), np.zeros(len(data), np.int64)
     for column in _columns(data):
@@ -97,7 +123,7 @@ def _shared_cells(data: Sliced) -> tuple[Array, Array]:
     return rows, cells
 
 
-def _expected_equals(data: Sliced, rows: Array) -> Array:
+def _expected_equals(data: SlicedDataset, rows: Array) -> Array:
     """Return how many rows would equal each of `rows` if the columns were independent."""
     if data.stays_sparse:  # zeros are so common that only the other values count
         shares = sum(data.tables.collect(_count_entries)) / len(data)
@@ -113,7 +139,7 @@ def _expected_equals(data: Sliced, rows: Array) -> Array:
     return expected
 
 
-def _columns(data: Sliced) -> Iterator[Array]:
+def _columns(data: SlicedDataset) -> Iterator[Array]:
     width = len(data.schema.columns)
     if data.stays_sparse:  # too wide to go through, so one sum stands for them all
         yield data.tables.join(_mixture, np.random.default_rng(0).random(width))

@@ -6,13 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from gbtrees.backends.rows import RowData
+from gbtrees.backends.protocol import RowData
 from gbtrees.data.schema import Schema
 from gbtrees.data.table import Table
-from gbtrees.losses.base import Link, Loss
 from gbtrees.model.model import Model
-from gbtrees.ops.buckets import Array, Buckets
-from gbtrees.ops.threads import slices
+from gbtrees.ops.arrays import Array
+from gbtrees.ops.buckets import Buckets
+from gbtrees.ops.runtime.threads import chunks_of
+from gbtrees.tasks.losses.base import Link, Loss
 
 TINY_ROWS = 100  # below this a weight of k means k copies, and the rows' order changes nothing
 
@@ -28,7 +29,7 @@ class Dataset:
     groups: Array | None = None
     offsets: Array | None = None  # float64 [n_rows, 1 or logits_dimension], in raw units
     is_repeat: Array | None = None  # bool: whether a row is a copy of an earlier one
-    residuals: Array | None = None  # see `gbtrees.training.residuals`
+    residuals: Array | None = None  # see `gbtrees.training.feature_search.residuals`
 
     def __len__(self) -> int:
         return self.table.n_rows
@@ -48,9 +49,12 @@ class Dataset:
         return self.y, self.weights, self.groups, self.offsets
 
     def checksum(self, first_row: int = 0) -> int:
-        """Of every value. It is a sum over the rows, so it merges across slices of them."""
+        """Return a checksum of every value.
+
+        It is a sum over the rows, so it merges across slices.
+        """
         total, width = 0, len(self.table.schema.columns)
-        for rows in slices(len(self), max(_CHUNK_VALUES // width, 1)):
+        for rows in chunks_of(len(self), max(_CHUNK_VALUES // width, 1)):
             others = (
                 a[rows].reshape(rows.stop - rows.start, -1).T for a in self.per_row if a is not None
             )
@@ -65,7 +69,7 @@ class Dataset:
         return total % 2**64
 
     def take(self, rows: Array | slice) -> "Dataset":
-        """The given rows. A slice stands for all of them."""
+        """Return the given rows. A slice stands for all of them."""
         if isinstance(rows, slice):
             return self
         per_row = self.weights, self.groups, self.offsets, self.is_repeat, self.residuals
@@ -106,7 +110,7 @@ class Dataset:
         return replace(data, y=loss.targets(data.y, link))
 
     def logits(self, model: Model, n_threads: int) -> Array:
-        """The model's logits for these rows, with their offsets."""
+        """Return the model's logits for these rows, with their offsets."""
         logits = model.predictor.logits(self.table, n_threads)
         logits += model.link.start(len(self), self.offsets) - model.link.base
         return logits

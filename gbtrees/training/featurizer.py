@@ -8,37 +8,38 @@ from typing import Any
 
 import numpy as np
 
-from gbtrees.data import encoders, ridge
-from gbtrees.data.bucketizer import Bucketizer
-from gbtrees.data.edges import SAMPLE_ROWS, edges_of
-from gbtrees.data.encoders import COUNT, Encoder, Levels, LevelTargets
-from gbtrees.data.features import Definition, Features, append_features, formulas_of, no_features
-from gbtrees.data.level_tables import with_pages, with_rank
-from gbtrees.data.reductions import totals_over
-from gbtrees.data.schema import MISSING, UNSEEN, Schema
-from gbtrees.data.slices import Slices
-from gbtrees.data.sparse import sparse_buckets, sparse_edges
+from gbtrees.data.schema import UNSEEN, Schema
+from gbtrees.data.slices import PerSlice, totals_over
 from gbtrees.data.table import Table
-from gbtrees.losses.base import Loss
-from gbtrees.ops.buckets import Array, Buckets
-from gbtrees.ops.features import (
-    INDICATOR,
-    LOOKUP,
-    SCORE,
-    TEXT,
-    VALUE,
-    compute_features,
-    has_two_columns,
+from gbtrees.features.bucketizer import Bucketizer
+from gbtrees.features.catalog import ALL_KINDS
+from gbtrees.features.constraints import Constraints
+from gbtrees.features.edges import SAMPLE_ROWS, edges_of
+from gbtrees.features.feature_set import (
+    Definition,
+    Encoder,
+    Features,
+    append_features,
+    formulas_of,
+    no_features,
 )
+from gbtrees.features.kinds import score as ridge
+from gbtrees.features.kinds import statistic
+from gbtrees.features.kinds.indicator import MAX_INDICATED_LEVELS
+from gbtrees.features.kinds.kind import KINDS
+from gbtrees.features.kinds.levels import with_pages, with_rank
+from gbtrees.features.kinds.statistic import COUNT, Levels, LevelTargets
+from gbtrees.features.sparse import sparse_buckets, sparse_edges
+from gbtrees.ops.arrays import Array
+from gbtrees.ops.buckets import Buckets
+from gbtrees.ops.features import LOOKUP, SCORE, TEXT, VALUE, compute_features
 from gbtrees.ops.randomness import derive_key
-from gbtrees.ops.threads import parallel_map
-from gbtrees.training.constraints import Constraints
-from gbtrees.training.dataset import Dataset
-from gbtrees.training.sliced import Selection, Sliced
+from gbtrees.ops.runtime.threads import parallel_map
+from gbtrees.tasks.losses.base import Loss
+from gbtrees.training.folds import Splitter
+from gbtrees.training.sliced_dataset import Selection, SlicedDataset
 
 Combination = tuple[int, ...]  # of category columns
-
-_MAX_INDICATED_LEVELS = 6
 _RARE_ROWS = 4
 _MOST_ROWS_PER_SCORE = 10
 _COARSE_BINS = 63  # for statistics, and for the scores of many classes: more only cost time
@@ -48,7 +49,7 @@ _COARSE_BINS = 63  # for statistics, and for the scores of many classes: more on
 class Featurizer:
     """`data.y` holds the targets as the loss takes them."""
 
-    data: Sliced
+    data: SlicedDataset
     loss: Loss
     max_bins: int
     key: int
@@ -67,17 +68,17 @@ class Featurizer:
         return features
 
     def of_small_columns(self) -> Features:
-        """A column's value, its rank if it is ordered, or an indicator for each of a few levels."""
-        definitions: list[Definition] = []
-        schema = self.data.schema
-        for j, column in enumerate(schema.columns):
-            if column.is_id or column.order:
-                continue
-            if column.kind != "category":
-                definitions.append((VALUE, j, 0))
-            elif len(column.levels) <= _MAX_INDICATED_LEVELS:
-                definitions += [(INDICATOR, j, code) for code in self._indicated_codes(j)]
-            definitions += [(TEXT, j, place) for place in schema.text_places.get(j, ())]
+        """Return a column's value, its rank if it is ordered, or an indicator for each of a few
+        levels.
+        """
+        schema, tables = self.data.schema, self.data.tables
+        unordered = (j for j, one in enumerate(schema.columns) if not (one.is_id or one.order))
+        definitions = [
+            one
+            for j in unordered
+            for kind in ALL_KINDS
+            for one in kind.of_column(schema, tables, j)
+        ]
         features = self.extend(no_features(schema), definitions)
         for j, column in enumerate(schema.columns):
             if column.order:
@@ -87,13 +88,6 @@ class Featurizer:
     def _count_codes(self, j: int) -> Array:
         n_codes = len(self.data.schema.columns[j].levels) - int(UNSEEN)
         return totals_over(self.data.tables.map(_places, j), None, n_codes)
-
-    def _indicated_codes(self, j: int) -> range:
-        """Return the codes that get an indicator. Where all rows have one of two, one will do."""
-        n_levels = len(self.data.schema.columns[j].levels)
-        has_missing, has_unseen = np.any(self.data.tables.collect(_has_missing_and_unseen, j), 0)
-        codes = range(int(MISSING) if has_missing or not n_levels else 0, n_levels)
-        return codes[1:] if len(codes) == 2 and not has_unseen else codes
 
     def extend(
         self,
@@ -138,9 +132,10 @@ class Featurizer:
         )
 
     def member_buckets(
-        self, features: Features, training: Sliced, rows: Selection, key: int
-    ) -> tuple[Slices[Buckets], Features]:
-        """The buckets of `training`, which is `rows` of the data, and the features of those rows.
+        self, features: Features, training: SlicedDataset, rows: Selection, key: int
+    ) -> tuple[PerSlice[Buckets], Features]:
+        """Return the buckets of `training`, which is `rows` of the data, and the features of those
+        rows.
 
         Their statistics and scores come from `training` alone.
         """
@@ -148,7 +143,7 @@ class Featurizer:
             return self._training_buckets(features, training, rows, key)
         return self.buckets(features, training), features
 
-    def buckets(self, features: Features, data: Sliced) -> Slices[Buckets]:
+    def buckets(self, features: Features, data: SlicedDataset) -> PerSlice[Buckets]:
         is_sparse, tables = keeps_sparse(features, data), data.tables
         return tables.map(_buckets_of, features, is_sparse, tables.threads(self.n_threads))
 
@@ -169,19 +164,19 @@ class Featurizer:
         return self.data.sample_by_weight(SAMPLE_ROWS, derive_key(self.key, "edges"))
 
     def _training_buckets(
-        self, features: Features, data: Sliced, rows: Selection, key: int
-    ) -> tuple[Slices[Array], Features]:
+        self, features: Features, data: SlicedDataset, rows: Selection, key: int
+    ) -> tuple[PerSlice[Array], Features]:
         """Buckets in which no statistic has seen its own row, and the features of these rows."""
         # Sent once, since encoders may be large.
         bucketizers = data.parts.map(lambda _, sent: Bucketizer(sent), features)
         buckets = data.tables.map(_plain_buckets, features, data.tables.threads(self.n_threads))
         if features.encoders:
             own, targets = [], cache(partial(self._level_targets, data))
-            stages = data.parts.map(_stages_of, data.spans, derive_key(key, "stages"))
+            stages = Splitter(data).stages(derive_key(key, "stages"))
             for i, encoder in enumerate(features.encoders):
                 keys, places = self.data.levels(encoder.columns).among(encoder.keys)
                 levels = Levels(keys, data.parts.map(lambda _, at, own: at[own], places, rows))
-                theirs, means = encoders.encode_in_stages(
+                theirs, means = statistic.encode_in_stages(
                     encoder, levels, targets(encoder.of_residuals), stages
                 )
                 shares, unseen = encoder.statistics[COUNT], encoder.statistics[:, -1]
@@ -191,7 +186,7 @@ class Featurizer:
                     if len(data) < len(self.data):  # the shares count the held-out rows too
                         theirs.statistics[COUNT] = shares
                     is_supported = levels.supported(data.support_weights)
-                    theirs = encoders.pool_unsupported(theirs, is_supported, unseen)
+                    theirs = statistic.pool_unsupported(theirs, is_supported, unseen)
                 own.append(theirs)
                 first = int((features.definitions == (LOOKUP, i, COUNT)).all(axis=1).argmax())
                 buckets.collect(
@@ -205,9 +200,9 @@ class Featurizer:
         return buckets, features
 
     def _fit_terms(
-        self, features: Features, data: Sliced, buckets: Slices[Array], n_inputs: int
+        self, features: Features, data: SlicedDataset, buckets: PerSlice[Array], n_inputs: int
     ) -> tuple[Array, Array]:
-        """The terms, and the sample of the buckets that they were fitted on."""
+        """Return the terms, and the sample of the buckets that they were fitted on."""
         rows = data.sample_rows(ridge.SAMPLE_ROWS, derive_key(self.key, "ridge"))
         y, weights, _ = data.take(rows).gather_arrays()
         inputs = buckets.join(lambda own, chosen: own[:n_inputs, chosen], rows, axis=1)
@@ -231,7 +226,7 @@ class Featurizer:
     def _learn_encoders(
         self, combinations: Sequence[Combination], of_residuals: bool
     ) -> list[tuple[Encoder, list[Array]]]:
-        """Each combination's encoder, and the edges of its slots.
+        """Return each combination's encoder, and the edges of its slots.
 
         Edges lie between the levels' final statistics. Finer ones would only let trees split on
         the noise in training rows' statistics.
@@ -243,18 +238,18 @@ class Featurizer:
 
         def learn(columns: Combination) -> tuple[Encoder, list[Array]]:
             levels = self.data.levels(columns).pooled(weights, lists_every_key=len(columns) == 1)
-            encoder = encoders.encode(columns, levels, targets)
+            encoder = statistic.encode(columns, levels, targets)
             places = levels.places.join(getitem, rows)
             slots = (slot[places].astype(np.float64) for slot in encoder.statistics)
             return encoder, [edges_of(values, max_bins) for values in slots]
 
         return parallel_map(learn, combinations, self._threads_for(len(combinations)))
 
-    def _level_targets(self, data: Sliced, of_residuals: bool) -> LevelTargets:
+    def _level_targets(self, data: SlicedDataset, of_residuals: bool) -> LevelTargets:
         if of_residuals:
             residuals = data.parts.map(lambda part: np.ascontiguousarray(part.residuals[:, :-1].T))
-            return encoders.level_targets(residuals, data.parts.map(_residual_weights), True)
-        return encoders.level_targets(data.y.map(self.loss.level_targets), data.weights)
+            return statistic.level_targets(residuals, data.parts.map(_residual_weights), True)
+        return statistic.level_targets(data.y.map(self.loss.level_targets), data.weights)
 
     def _threads_for(self, n_columns: int) -> int:
         return self.n_threads if len(self.data) > 4000 and n_columns > 1 else 1
@@ -263,7 +258,7 @@ class Featurizer:
 def large_categories(schema: Schema) -> list[int]:
     """Return the columns that have too many levels for indicators, and no order."""
     columns = enumerate(schema.columns)
-    return [j for j, c in columns if len(c.levels) > _MAX_INDICATED_LEVELS and not c.order]
+    return [j for j, c in columns if len(c.levels) > MAX_INDICATED_LEVELS and not c.order]
 
 
 def _residual_weights(part: Any) -> Array:
@@ -272,7 +267,7 @@ def _residual_weights(part: Any) -> Array:
     )
 
 
-def keeps_sparse(features: Features, data: Sliced) -> bool:
+def keeps_sparse(features: Features, data: SlicedDataset) -> bool:
     return features.are_the_columns and data.stays_sparse
 
 
@@ -315,27 +310,20 @@ def _without_own_row(encoder: Encoder, n_rows: int) -> Array:
     return np.where(counts <= _RARE_ROWS, (counts - 1).clip(0) / n_rows, shares).astype(np.float32)
 
 
-def _stages_of(part: Dataset, span: range, key: int) -> encoders.Stages:
-    return encoders.deal_stages(span, part.groups, key)
-
-
 def _places(table: Table, j: int) -> Array:
     return (table.column(j) - UNSEEN).astype(np.int32)
 
 
-def _has_missing_and_unseen(table: Table, j: int) -> tuple[bool, bool]:
-    codes = table.column(j)
-    return bool((codes == MISSING).any()), bool((codes == UNSEEN).any())
-
-
 def values_of(table: Table, definition: Definition, rows: Array | slice) -> Array:
-    """The values of a feature that needs no encoder or score, reading only its own columns."""
+    """Return the values of a feature that needs no encoder or score, reading only its own
+    columns.
+    """
     kind, first, second = definition
     if kind in (VALUE, TEXT):
         return table.column(first if kind == VALUE else second, rows)
-    columns = (first, second) if has_two_columns(kind) else (first,)
+    columns = KINDS[kind].sources(no_features(table.schema), first, second)
     schema = Schema(tuple(table.schema.columns[j] for j in columns), named=False)
-    local = np.array([(kind, 0, 1 if has_two_columns(kind) else second)], np.int32)
+    local = np.array([(kind, 0, 1 if len(columns) == 2 else second)], np.int32)
     block = np.stack([table.column(j, rows) for j in columns])
     values = np.empty((1, block.shape[1]))
     compute_features(formulas_of(schema, local, ()), np.zeros(1, np.int64), block, values)

@@ -2,45 +2,43 @@
 
 import warnings
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from operator import getitem
 
 import numpy as np
 
-from gbtrees.backends.rows import Backend
-from gbtrees.data import profile
-from gbtrees.data.edges import SAMPLE_ROWS
-from gbtrees.data.features import Features
-from gbtrees.data.reductions import extremes_over
-from gbtrees.data.sparse import mostly_zeros
-from gbtrees.losses.base import Link, Loss
-from gbtrees.losses.regression import SquaredError
-from gbtrees.losses.tweedie import Tweedie
+from gbtrees.backends.protocol import Backend
+from gbtrees.data.profile import PROFILE_ROWS, learn_profile
+from gbtrees.data.slices import extremes_over
+from gbtrees.features.constraints import Constraints
+from gbtrees.features.edges import SAMPLE_ROWS
+from gbtrees.features.feature_set import Features
+from gbtrees.features.sparse import mostly_zeros
+from gbtrees.model.model import Model
+from gbtrees.model.parameters import AUTO, MAX_OBLIVIOUS_DEPTH, Parameters
+from gbtrees.model.record import TrainingRecord
 from gbtrees.ops.randomness import derive_key
+from gbtrees.tasks.losses.base import Link, Loss
+from gbtrees.tasks.losses.regression import SquaredError
+from gbtrees.tasks.losses.tweedie import Tweedie
+from gbtrees.tasks.task import Task
 from gbtrees.training import recipe
-from gbtrees.training.blanks import expect_blanks
+from gbtrees.training.bag import Scorer, Trainer, join_members, split_members, stack_curves
 from gbtrees.training.booster import Member
-from gbtrees.training.constraints import Constraints
-from gbtrees.training.copies import are_many, find_originals, with_copies_marked
 from gbtrees.training.dataset import TINY_ROWS, Dataset
-from gbtrees.training.derivation import derive, gain_of_large_trees
+from gbtrees.training.feature_search.blanks import expect_blanks
+from gbtrees.training.feature_search.derivation import derive, gain_of_large_trees
+from gbtrees.training.feature_search.residuals import with_residuals
 from gbtrees.training.featurizer import Featurizer
-from gbtrees.training.folds import Deal, deal
-from gbtrees.training.forecasting import add_forecast
-from gbtrees.training.held_out import HeldOut, predict_folds, predict_validation
-from gbtrees.training.members import join_members, split_members, stack_curves
-from gbtrees.training.online import ready_for_updates
-from gbtrees.training.parameters import AUTO, MAX_OBLIVIOUS_DEPTH, Parameters
-from gbtrees.training.pilot import with_residuals
-from gbtrees.training.record import Fit, Listener, hook_for
+from gbtrees.training.folds import Folds, Splitter
+from gbtrees.training.forecasting.future import add_forecast
+from gbtrees.training.held_out import HeldOut, predict_folds, predict_validation, ready_for_updates
+from gbtrees.training.listeners import Listener, hook_for
 from gbtrees.training.replay import require_same_functions
-from gbtrees.training.sliced import Sliced, normalize_weights, summarize_target
+from gbtrees.training.sliced_dataset import SlicedDataset, normalize_weights, summarize_target
 from gbtrees.training.totals import balance_totals
-from gbtrees.training.trainer import Scorer, Trainer
 from gbtrees.training.trust import with_trust
-from gbtrees.training.wild_targets import (
-    tame_wild_targets,
-)
+from gbtrees.training.wild_targets import tame_wild_targets
 
 _FEWEST_SAMPLED_ROWS = 2_000  # of the training rows, to stand in for held-out ones
 _MOST_SORTED_COLUMNS = 1_000
@@ -67,33 +65,35 @@ class Job:
     seed: int
     n_threads: int
     backend: Backend
+    task: Task = field(default_factory=Task)
     scorer: Scorer | None = None
     listeners: Sequence[Listener] = ()
-    previous: Fit | None = None  # a finished fit to add rounds to
-    resumed: Fit | None = None  # a snapshot of this very job
+    previous: Model | None = None  # a finished one to add rounds to
+    resumed: Model | None = None  # a snapshot of this very job
     time_column: int | None = None  # that orders the rows, if the model is to have a forecast
     has_own_functions: bool = False  # the user's code may have been edited since that snapshot
 
 
 def fit(
-    data: Dataset | Sliced, validation: Dataset | Sliced | None, job: Job
-) -> tuple[Fit, HeldOut | None]:
-    given, mean_weight = normalize_weights(Sliced.of(data))
-    validation = None if validation is None else normalize_weights(Sliced.of(validation))[0]
+    data: Dataset | SlicedDataset, validation: Dataset | SlicedDataset | None, job: Job
+) -> tuple[Model, HeldOut | None]:
+    """Return the model, and what it predicted for rows that it did not train on, if any."""
+    given, mean_weight = normalize_weights(SlicedDataset.of(data))
+    validation = None if validation is None else normalize_weights(SlicedDataset.of(validation))[0]
     given = tame_wild_targets(given) if _tames_targets(given, job) else given
     if job.parameters.preset == AUTO and len(given) < TINY_ROWS:
-        validation = None if validation is None else Sliced.of(validation.gather())
+        validation = None if validation is None else SlicedDataset.of(validation.gather())
         job = replace(job, backend=job.backend.for_probes()) if given.parts.is_remote else job
         data = _in_one_order(given)
     else:
         data = given
     data, groups_copies = _with_copies_found(data, job)
     earlier = job.resumed or job.previous
-    link = _fit_link(data, job) if earlier is None else earlier.training_link or earlier.model.link
+    link = _fit_link(data, job) if earlier is None else earlier.record.training_link or earlier.link
     trainer, facts, fingerprint = _trainer(given, data, validation, mean_weight, link, job)
-    if job.resumed is not None and job.resumed.fingerprint != fingerprint:
+    if job.resumed is not None and job.resumed.record.fingerprint != fingerprint:
         raise RuntimeError(_CHANGED_ROWS)
-    if earlier is None or any(one.of_residuals for one in earlier.model.features.encoders):
+    if earlier is None or any(one.of_residuals for one in earlier.features.encoders):
         trainer = with_residuals(trainer)
     features, members = _starting_point(trainer, job)
     may_choose = earlier is None and recipe.may_grow_large_trees(job.parameters, len(data))
@@ -104,86 +104,100 @@ def fit(
     if job.resumed is not None and job.has_own_functions:
         require_same_functions(trainer, members, features)
     has_offset = data.has_offsets and any(data.parts.collect(lambda part: np.any(part.offsets)))
-    has_offset |= job.previous is not None and job.previous.has_offset
-    has_unseen_folds = trainer.deal is not None and not _holds_out_seen_rows(trainer, job)
+    has_offset |= job.previous is not None and job.previous.record.has_offset
+    has_unseen_folds = trainer.folds is not None and not _holds_out_seen_rows(trainer, job)
 
-    def join(members: Sequence[Member]) -> Fit:
-        return Fit(
-            model=join_members(members, features, link),
+    def join(members: Sequence[Member]) -> Model:
+        record = TrainingRecord(
             parameters=trainer.parameters,
             constraints=job.constraints,
             seed=job.seed,
             fingerprint=fingerprint,
             has_unseen_folds=has_unseen_folds,
-            mean_weight=mean_weight if job.previous is None else job.previous.mean_weight,
+            mean_weight=mean_weight if job.previous is None else job.previous.record.mean_weight,
             curves=stack_curves(members),
+            style=trainer.style,
             has_offset=has_offset,
             groups_copies=groups_copies,
         )
+        return join_members(members, features, link).annotated(task=job.task, training=record)
 
     hook = hook_for(job.listeners, members, trainer.parameters.n_estimators, join)
     own_features = trainer.train_bag(members, features, hook)
-    result, key, held_out = join(members), derive_key(job.seed, "held out"), None
-    if job.parameters.preset == AUTO and not trainer.featurizer.is_frozen:
-        derives = trainer.parameters.derived_features and not data.stays_sparse
-        result = replace(result, model=expect_blanks(result.model, data, job.constraints, derives))
-    future = None
-    if job.time_column is not None and not trainer.featurizer.is_frozen:
-        model, future = add_forecast(result.model, trainer, data, job.time_column)
-        result = replace(result, model=model)
+    model, future = _completed(join(members), trainer, data, job)
+    key, held_out = derive_key(job.seed, "held out"), None
     if validation is not None:
-        held_out = predict_validation(result.model, validation, key, job.n_threads)
+        held_out = predict_validation(model, validation, key, job.n_threads)
     elif has_unseen_folds:
         held_out = predict_folds(trainer, data, members, own_features, key)
     if held_out is not None:
-        model = with_trust(result.model, held_out, trainer.featurizer.loss, job.n_threads)
-        result, held_out = (
-            replace(result, model=model),
-            held_out._replace(future=future, predictors=()),
-        )
-    some = data.sample(profile.SAMPLE_ROWS, key).gather().table
-    result = replace(result, profile=profile.learn_profile(some, result.model.column_gains()))
-    sample = held_out
-    if sample is None and job.loss.is_of_rows:
-        rows = data.sample(max(len(data) // 10, _FEWEST_SAMPLED_ROWS), job.seed)
-        sample = predict_validation(result.model, rows, key, job.n_threads)
-    result = result if sample is None else ready_for_updates(result, sample, job.loss)
+        model = with_trust(model, held_out, trainer.featurizer.loss, job.n_threads)
+        held_out = held_out._replace(future=future, predictors=())
+    model = _with_what_rows_are_like(model, data, held_out, key, job)
     if job.parameters.preset == AUTO and isinstance(job.loss, Tweedie):
-        return balance_totals(result, data, held_out, job.n_threads)
-    return result, held_out
+        return balance_totals(model, data, held_out, job.n_threads)
+    return model, held_out
 
 
-def _in_one_order(data: Sliced) -> Sliced:
+def _completed(
+    model: Model, trainer: Trainer, data: SlicedDataset, job: Job
+) -> tuple[Model, HeldOut | None]:
+    """Return the model prepared for blanks and for later rows, and how its forecast did."""
+    if trainer.featurizer.is_frozen:
+        return model, None
+    if job.parameters.preset == AUTO:
+        derives = trainer.parameters.derived_features and not data.stays_sparse
+        model = expect_blanks(model, data, job.constraints, derives)
+    if job.time_column is None:
+        return model, None
+    return add_forecast(model, trainer, data, job.time_column)
+
+
+def _with_what_rows_are_like(
+    model: Model, data: SlicedDataset, held_out: HeldOut | None, key: int, job: Job
+) -> Model:
+    """Return the model, knowing its rows' spread for `drift`, and their errors for updates."""
+    table = data.sample(PROFILE_ROWS, key).gather().table
+    model = model.annotated(profile=learn_profile(table, model.column_gains()))
+    if held_out is None and job.loss.is_of_rows:
+        rows = data.sample(max(len(data) // 10, _FEWEST_SAMPLED_ROWS), job.seed)
+        held_out = predict_validation(model, rows, key, job.n_threads)
+    return model if held_out is None else ready_for_updates(model, held_out, job.loss)
+
+
+def _in_one_order(data: SlicedDataset) -> SlicedDataset:
     """Return a tiny table in this process, sorted so that its order cannot change the model."""
     rows = data.gather()
     others = (a.reshape(len(rows), -1).T for a in rows.per_row if a is not None)
     keys = np.vstack([rows.table.block(slice(None))[:_MOST_SORTED_COLUMNS], *others])
-    return Sliced.of(rows.take(np.lexsort(keys)))
+    return SlicedDataset.of(rows.take(np.lexsort(keys)))
 
 
-def _with_copies_found(data: Sliced, job: Job) -> tuple[Sliced, bool]:
+def _with_copies_found(data: SlicedDataset, job: Job) -> tuple[SlicedDataset, bool]:
     """Return rows that know their copies, and whether those now form the groups."""
     asked, earlier = job.parameters, job.resumed or job.previous
     has_levels = any(column.levels for column in data.schema.columns)
     if not (asked.preset == AUTO or asked.early_stopping is True or has_levels):
         return data, False
-    if (originals := find_originals(data)) is None:
-        return data, False
-    makes_groups = not data.has_groups and are_many(data, originals)
     # On the rows of an earlier fit, the hold-outs must stay where they were.
-    makes_groups &= earlier is None or earlier.groups_copies
-    return with_copies_marked(data, originals, makes_groups), makes_groups
+    splitter = Splitter(data).with_copies_found(earlier is None or earlier.record.groups_copies)
+    return splitter.data, splitter.groups_copies
 
 
-def _fit_link(data: Sliced, job: Job) -> Link:
+def _fit_link(data: SlicedDataset, job: Job) -> Link:
     data = data.map(Dataset.for_loss, job.loss)
     return job.loss.fit_link(*summarize_target(data, derive_key(job.seed, "link")))
 
 
 def _trainer(
-    given: Sliced, data: Sliced, validation: Sliced | None, mean_weight: float, link: Link, job: Job
+    given: SlicedDataset,
+    data: SlicedDataset,
+    validation: SlicedDataset | None,
+    mean_weight: float,
+    link: Link,
+    job: Job,
 ) -> tuple[Trainer, recipe.Facts, int]:
-    """The trainer, its facts, and the fingerprint of the rows that the features come from.
+    """Return the trainer, its facts, and the fingerprint of the rows that the features come from.
 
     `data` is the rows `given`, perhaps in another order and with other groups.
     """
@@ -194,14 +208,15 @@ def _trainer(
         data, validation is not None, mean_weight, len(link.base), job
     )
     own = (data if is_as_given else given.map(Dataset.with_targets, loss, link)).fingerprint()
-    fingerprint = own if job.previous is None else job.previous.fingerprint
+    fingerprint = own if job.previous is None else job.previous.record.fingerprint
     settings = parameters.max_bins, job.seed, job.n_threads, job.constraints
     featurizer = Featurizer(data, loss, *settings, is_frozen=fingerprint != own)
-    plan = parameters, recipe.style_of(parameters, facts), max(mean_weight, 1), places, validation
+    style = (job.resumed and job.resumed.record.style) or recipe.style_of(parameters, facts)
+    plan = parameters, style, max(mean_weight, 1), places, validation
     return Trainer(featurizer, link, *plan, job.backend, job.scorer), facts, fingerprint
 
 
-def _tames_targets(data: Sliced, job: Job) -> bool:
+def _tames_targets(data: SlicedDataset, job: Job) -> bool:
     """Return whether this is a fit of squared error that stops on held-out rows."""
     asked = job.parameters
     stops = asked.preset == AUTO if asked.early_stopping == AUTO else asked.early_stopping
@@ -215,31 +230,33 @@ def _starting_point(trainer: Trainer, job: Job) -> tuple[Features, list[Member]]
         if trainer.parameters.derived_features:
             features = derive(trainer, features)
         return features, [Member() for _ in range(trainer.parameters.n_bags)]
-    features, members = start.model.features, split_members(start.model, start.curves)
-    if trainer.featurizer.is_frozen and (features.encoders or trainer.deal is not None):
+    features, members = start.features, split_members(start, start.record.curves)
+    if trainer.featurizer.is_frozen and (features.encoders or trainer.folds is not None):
         warnings.warn(_OTHER_ROWS, stacklevel=9)
     if _holds_out_seen_rows(trainer, job):
         warnings.warn(_SEEN_ROWS, stacklevel=9)
-    for member, progress in zip(members, start.progress if job.resumed else (), strict=False):
+    for member, progress in zip(
+        members, start.record.progress if job.resumed else (), strict=False
+    ):
         member.progress = progress
     return features, members
 
 
 def _holds_out_seen_rows(trainer: Trainer, job: Job) -> bool:
-    if job.previous is None or trainer.deal is None or trainer.featurizer.is_frozen:
+    if job.previous is None or trainer.folds is None or trainer.featurizer.is_frozen:
         return False
-    old, fraction = job.previous, trainer.parameters.validation_fraction
-    is_same_deal = (old.seed, old.parameters.validation_fraction) == (job.seed, fraction)
-    return not (old.has_unseen_folds and is_same_deal)
+    old, fraction = job.previous.record, trainer.parameters.validation_fraction
+    are_same_folds = (old.seed, old.parameters.validation_fraction) == (job.seed, fraction)
+    return not (old.has_unseen_folds and are_same_folds)
 
 
 def _plan(
-    data: Sliced, has_validation: bool, mean_weight: float, n_logits: int, job: Job
-) -> tuple[Parameters, recipe.Facts, Deal | None]:
-    """The resolved parameters, and the deal of the rows if members hold some out."""
+    data: SlicedDataset, has_validation: bool, mean_weight: float, n_logits: int, job: Job
+) -> tuple[Parameters, recipe.Facts, Folds | None]:
+    """Return the resolved parameters, and the folds if members hold some out."""
     asked = job.parameters if job.previous is None else _continued(job.parameters, job.previous)
     if job.resumed is not None:  # the recipe may have changed since
-        asked = _resumed(asked, job.resumed)
+        asked = _resumed(asked, job.resumed.record)
     is_mostly_zeros = asked.preset == AUTO and _is_mostly_zeros(data)
     typical_weight = max(mean_weight, 1) * _median_weight(data, derive_key(job.seed, "weights"))
     facts = recipe.Facts(
@@ -249,10 +266,12 @@ def _plan(
         least, most = extremes_over(data.y)
         facts = facts._replace(has_constant_target=np.array_equal(least, most))
     if job.previous is not None and recipe.may_grow_large_trees(asked, len(data)):
-        facts = facts._replace(needs_large_trees=job.previous.parameters.grow_policy == "leafwise")
+        facts = facts._replace(
+            needs_large_trees=job.previous.record.parameters.grow_policy == "leafwise"
+        )
     places = None
     if recipe.resolve(asked, facts).early_stopping and not has_validation:
-        places = deal(data, derive_key(job.seed, "folds"))
+        places = Splitter(data).hold_outs(derive_key(job.seed, "folds"))
         facts = facts._replace(n_places=places.n_places)
     parameters = recipe.resolve(asked, facts)
     if parameters.early_stopping and places is not None and places.n_places < 2:
@@ -273,17 +292,17 @@ def _plan(
     )
 
 
-def _is_mostly_zeros(data: Sliced) -> bool:
+def _is_mostly_zeros(data: SlicedDataset) -> bool:
     return data.stays_sparse or mostly_zeros(data.sample(512, key=0).gather().table)
 
 
-def _median_weight(data: Sliced, key: int) -> float:
+def _median_weight(data: SlicedDataset, key: int) -> float:
     if data.weights is None:
         return 1.0
     return float(np.median(data.weights.join(getitem, data.sample_rows(SAMPLE_ROWS, key))))
 
 
-def _resumed(asked: Parameters, snapshot: Fit) -> Parameters:
+def _resumed(asked: Parameters, snapshot: TrainingRecord) -> Parameters:
     stored = asdict(snapshot.parameters)
     if any(value not in (AUTO, stored[name]) for name, value in asdict(asked).items()):
         raise ValueError(
@@ -292,17 +311,17 @@ def _resumed(asked: Parameters, snapshot: Fit) -> Parameters:
     return snapshot.parameters
 
 
-def _continued(asked: Parameters, previous: Fit) -> Parameters:
+def _continued(asked: Parameters, previous: Model) -> Parameters:
     """A warm start keeps the bag, and any automatic value that depended on the round budget."""
-    kept = {name: getattr(previous.parameters, name) for name in _KEPT_BY_WARM_STARTS}
+    kept = {name: getattr(previous.record.parameters, name) for name in _KEPT_BY_WARM_STARTS}
     for name, old in kept.items():
         if (new := getattr(asked, name)) not in (AUTO, old):
             raise ValueError(f"warm_start cannot change {name} from {old} to {new}.")
-    if asked.n_estimators != AUTO and asked.n_estimators < previous.model.n_rounds:
+    if asked.n_estimators != AUTO and asked.n_estimators < previous.n_rounds:
         raise ValueError(
             f"With warm_start, n_estimators={asked.n_estimators} must be at least the "
-            f"{previous.model.n_rounds} rounds already fitted."
+            f"{previous.n_rounds} rounds already fitted."
         )
     if asked.learning_rate == AUTO:
-        kept["learning_rate"] = previous.parameters.learning_rate
+        kept["learning_rate"] = previous.record.parameters.learning_rate
     return replace(asked, **kept)

@@ -6,19 +6,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gbtrees.backends.rows import Draw, Measure, Pools, Rows
-from gbtrees.ops import growth as steps
-from gbtrees.ops.buckets import Array, cell_starts_of
-from gbtrees.ops.ensemble import NARROW, WIDE
-from gbtrees.ops.gradients import DROPPED_BITS, N_POOLS, SHARD_ROWS, fine_scale
-from gbtrees.ops.growth import Growth
-from gbtrees.ops.leaves import finish_tree
-from gbtrees.ops.machine import CACHE_LINE, aligned_zeros
+from gbtrees.backends.protocol import Draw, Measure, Pools, Rows
+from gbtrees.ops.arrays import Array
+from gbtrees.ops.buckets import cell_starts_of
+from gbtrees.ops.grow import growth as steps
+from gbtrees.ops.grow.gradients import DROPPED_BITS, N_POOLS, SHARD_ROWS, fine_scale
+from gbtrees.ops.grow.growth import MAX_LEAVES, POLICIES, Growth
+from gbtrees.ops.grow.leaves import finish_tree
+from gbtrees.ops.grow.split import NOISE_SIZE, RULE, SPLIT
 from gbtrees.ops.randomness import derive_key, normal_table, row_hashes
-from gbtrees.ops.split import NOISE_SIZE, RULE, SPLIT
-
-POLICIES = {"depthwise": steps.DEPTHWISE, "leafwise": steps.LEAFWISE, "oblivious": steps.OBLIVIOUS}
-MAX_LEAVES = 1 << 17
+from gbtrees.ops.runtime.machine import CACHE_LINE, aligned_zeros
+from gbtrees.ops.trees.ensemble import NARROW, WIDE
 
 _HISTOGRAM_BYTES = 256 << 20
 _LEVEL_BYTES = 1 << 30  # for an oblivious tree, which holds a whole level's histograms at once
@@ -49,13 +47,17 @@ class TreeRule:
     rounds_to_nearest: bool
     hessians_count_rows: bool  # every row's Hessian is 1
     hessians_fade: bool  # as the error grows
-    directions: Array  # these two are the constraints, as `gbtrees.ops.growth.Growth` holds them
+    directions: (
+        Array  # these two are the constraints, as `gbtrees.ops.grow.growth.Growth` holds them
+    )
     groups: Array
     active_logits: Array | None = None  # the others stay zero, and do not count in any pool
     min_hessian: float = 0.0
     min_gain: float = 0.0
     tree_feature_fraction: float = 1.0
-    level_cost: float = 0.0  # of a set of levels, in what chance would gain: `gbtrees.ops.sets`
+    level_cost: float = (
+        0.0  # of a set of levels, in what chance would gain: `gbtrees.ops.grow.sets`
+    )
     has_gaps: bool = False  # a row may have no Hessian for some logit
 
 
@@ -145,7 +147,7 @@ def _policy_that_fits(policy: str, level_bytes: int) -> str:
     return "depthwise"
 
 
-def _deal_pools(active: Array, key: int) -> Pools:
+def _draw_pools(active: Array, key: int) -> Pools:
     """Deal the logits into pools with random signs, scaled so that no sum outgrows its terms."""
     n_logits = len(active)
     size, hashes = -(-n_logits // N_POOLS), row_hashes(key, n_logits)
@@ -162,7 +164,7 @@ def grow_tree(
     scales = fine_scale(measure.largest_gradient), fine_scale(measure.largest_hessian)
     rounding_key = -1 if rule.rounds_to_nearest else derive_key(key, 0)
     active = np.arange(rule.n_logits) if rule.active_logits is None else rule.active_logits
-    pools = _deal_pools(active, derive_key(key, 3)) if rule.pools_logits else None
+    pools = _draw_pools(active, derive_key(key, 3)) if rule.pools_logits else None
     draw = Draw(*scales, rounding_key, rule.subsample, derive_key(key, 1), pools)
     squares, hessians = rows.start_tree(draw)
 

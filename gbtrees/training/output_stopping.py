@@ -7,11 +7,12 @@ are not. Common classes would likewise end that of a rare one, which has further
 import numpy as np
 from scipy import special
 
-from gbtrees.losses.base import Link, Loss
-from gbtrees.losses.elementwise import Elementwise
 from gbtrees.model.predictor import WalkedRows
-from gbtrees.ops.buckets import Array, Buckets
-from gbtrees.ops.ensemble import Trees, some_trees
+from gbtrees.ops.arrays import Array
+from gbtrees.ops.buckets import Buckets
+from gbtrees.ops.trees.ensemble import Trees, some_trees
+from gbtrees.tasks.losses.base import Link, Loss
+from gbtrees.tasks.losses.elementwise import Elementwise
 from gbtrees.training.dataset import Dataset
 
 MOST_VALUES = 200_000  # held-out rows times outputs

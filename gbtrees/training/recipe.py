@@ -6,7 +6,7 @@ The rules look only at `Facts`. Their constants are few, and round on purpose.
 from dataclasses import asdict, replace
 from typing import Any, NamedTuple
 
-from gbtrees.training.parameters import AUTO, MAX_OBLIVIOUS_DEPTH, Parameters
+from gbtrees.model.parameters import AUTO, MAX_OBLIVIOUS_DEPTH, PLAIN, BoostingOptions, Parameters
 
 TREE_BUDGET = 10_000  # for all bag members together; less when a leaf holds over 10 logits
 _SMALL_ROWS, _SMALL_DEPTH = 400, 4
@@ -25,45 +25,6 @@ class Facts(NamedTuple):
     has_validation: bool
     has_constant_target: bool = False
     needs_large_trees: bool = False  # as a probe found
-
-
-class Style(NamedTuple):
-    """The parts of the recipe that are not parameters."""
-
-    # Noise on the square root of each split's gain, in standard deviations of one row's step.
-    threshold_noise: float = 0.0
-    feature_noise: float = 0.0  # it fades as the rounds go by
-    # An average overfits later than its members do, so each keeps this multiple of its best round.
-    overshoot: float = 1.0
-    level_cost: float = 0.8  # what a set of levels pays, in what chance would gain by it
-    max_unpooled_logits: int = 8  # with more, splits are searched on four random pools of them
-    breaks_ties: bool = False  # see `gbtrees.training.booster.Schedule`
-    stops_outputs_apart: bool = False
-    stops_together: bool = False  # the members stop at one round, chosen on all their hold-outs
-
-
-PLAIN: dict[str, Any] = {
-    "n_estimators": 100,
-    "learning_rate": 0.1,
-    "max_depth": 6,
-    "max_leaf_nodes": None,
-    "grow_policy": "depthwise",
-    "min_samples_leaf": 1,
-    "min_child_weight": 0.0,
-    "min_split_gain": 0.0,
-    "l1_regularization": 0.0,
-    "l2_regularization": 1.0,
-    "leaf_update": "adagrad",
-    "subsample": 1.0,
-    "max_features": 1.0,
-    "colsample_bytree": 1.0,
-    "max_bins": 255,
-    "derived_features": False,
-    "n_bags": 1,
-    "early_stopping": False,
-    "validation_fraction": 0.1,
-    "n_iter_no_change": 50,
-}
 
 
 class _Size(NamedTuple):
@@ -120,11 +81,11 @@ def resolve(asked: Parameters, facts: Facts) -> Parameters:
     return replace(asked, **defaults | given)
 
 
-def style_of(parameters: Parameters, facts: Facts) -> Style:
+def style_of(parameters: Parameters, facts: Facts) -> BoostingOptions:
     if parameters.preset != AUTO:
-        return Style()
+        return BoostingOptions()
     overshoot, is_small = 1.25 if parameters.n_bags > 1 else 1.0, facts.n_rows <= _SMALL_ROWS
-    return Style(
+    return BoostingOptions(
         threshold_noise=1.5,
         feature_noise=2.0 if is_small else 1.0,
         overshoot=overshoot,

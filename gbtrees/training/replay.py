@@ -11,9 +11,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from gbtrees.data.features import Features
-from gbtrees.training.booster import SCORE, TRAIN, Member, Progress
-from gbtrees.training.trainer import Trainer
+from gbtrees.features.feature_set import Features
+from gbtrees.model.record import SCORE, TRAIN, Progress
+from gbtrees.training.bag import Trainer
+from gbtrees.training.booster import Member
 
 _TOLERANCE = 1e-5  # another machine may round a function's results otherwise
 

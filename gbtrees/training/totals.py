@@ -9,21 +9,21 @@ from dataclasses import replace
 import numpy as np
 from scipy import special
 
-from gbtrees.data.reductions import mean_over
-from gbtrees.ops.buckets import Array
+from gbtrees.data.slices import mean_over
+from gbtrees.model.model import Model
+from gbtrees.ops.arrays import Array
 from gbtrees.training.held_out import HeldOut
-from gbtrees.training.record import Fit
-from gbtrees.training.sliced import Sliced
+from gbtrees.training.sliced_dataset import SlicedDataset
 
 _SAMPLE_ROWS = 200_000
 _STEPS = 4096  # a shift is rounded, which hides the last bits that differ between machines
 
 
 def balance_totals(
-    fit: Fit, data: Sliced, held_out: HeldOut | None, n_threads: int
-) -> tuple[Fit, HeldOut | None]:
-    """Return `fit`, balanced on its training rows, and `held_out` as it is then predicted."""
-    model, link, sample = fit.model, fit.model.link, data.sample(_SAMPLE_ROWS, fit.seed).gather()
+    model: Model, data: SlicedDataset, held_out: HeldOut | None, n_threads: int
+) -> tuple[Model, HeldOut | None]:
+    """Return `model`, balanced on its training rows, and `held_out` as it is then predicted."""
+    link, sample = model.link, data.sample(_SAMPLE_ROWS, model.record.seed).gather()
     raw = link.raw(model.predictor.logits(sample.table, n_threads), sample.offsets)
     weights = None if sample.weights is None else sample.weights[:, None] / sample.weights.mean()
     known = ~np.isnan(sample.y.reshape(raw.shape))
@@ -34,7 +34,7 @@ def balance_totals(
     shifts = np.where(is_known, np.log(np.where(is_known, actual, 1)) - predicted, 0)
     shifts = np.rint(shifts * _STEPS) / _STEPS
     model = replace(model, link=link._replace(base=(link.base + shifts).astype(np.float32)))
-    return replace(fit, model=model, training_link=link), _shifted(held_out, shifts)
+    return model.with_record(training_link=link), _shifted(held_out, shifts)
 
 
 def _shifted(rows: HeldOut | None, shifts: Array) -> HeldOut | None:

@@ -10,9 +10,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from gbtrees.losses.base import Loss
 from gbtrees.model.model import Model
 from gbtrees.ops.randomness import row_hashes
+from gbtrees.tasks.losses.base import Loss
 from gbtrees.training.dataset import Dataset
 from gbtrees.training.featurizer import large_categories
 from gbtrees.training.held_out import HeldOut
@@ -40,7 +40,7 @@ def with_trust(model: Model, held_out: HeldOut, loss: Loss, n_threads: int) -> M
     found, trust = (2 * slopes - 1).clip(_LEAST_TRUST, 1), np.ones(len(schema.columns), np.float32)
     trust[large] = np.median(found) if tested else 1
     trust[tested] = found
-    return replace(model, trust=trust)
+    return model.annotated(trust=trust)
 
 
 def _rises(

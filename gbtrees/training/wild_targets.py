@@ -11,17 +11,17 @@ import warnings
 from dataclasses import replace
 from itertools import chain
 from operator import itemgetter
-from typing import NamedTuple
 
 import numpy as np
 
-from gbtrees.data.reductions import mean_over
-from gbtrees.losses.base import Link, Loss
-from gbtrees.losses.outputs import outputs
-from gbtrees.losses.survival import EVENT, TIME, AcceleratedFailureTime
-from gbtrees.ops.buckets import Array
+from gbtrees.data.slices import mean_over
+from gbtrees.model.record import ErrorLimits
+from gbtrees.ops.arrays import Array
+from gbtrees.tasks.losses.base import Link, Loss
+from gbtrees.tasks.losses.outputs import outputs
+from gbtrees.tasks.losses.survival import EVENT, TIME, AcceleratedFailureTime
 from gbtrees.training.dataset import Dataset
-from gbtrees.training.sliced import Sliced
+from gbtrees.training.sliced_dataset import SlicedDataset
 
 _MOST_WILD = 3  # targets of a fit, at each end. More are taken to be real
 _WILD_SHARE = 0.95  # of the squared error
@@ -37,7 +37,7 @@ _HALF_LIFE_ROWS = 500  # of a raised limit
 _LARGEST = 2.0**1000
 
 
-def tame_wild_targets(data: Sliced) -> Sliced:
+def tame_wild_targets(data: SlicedDataset) -> SlicedDataset:
     """Return rows for squared error, whose weights have a mean of 1, without wild targets."""
     errors = data.parts.map(_less_offsets)
     ends = np.sort(_ends(errors.join(_ends)), axis=0)
@@ -53,7 +53,7 @@ def tame_wild_targets(data: Sliced) -> Sliced:
         tamed = data.parts.map(_tamed, k, sane, (low[k], high[k]))
         for row, value, moved in chain.from_iterable(tamed.collect(itemgetter(1))):
             warnings.warn(_WARNING.format(value=value, row=row, moved=moved), stacklevel=9)
-        data = Sliced(tamed.map(itemgetter(0)), data.schema)
+        data = SlicedDataset(tamed.map(itemgetter(0)), data.schema)
     return data
 
 
@@ -94,13 +94,6 @@ def _tamed(
     new[rows, k] = values[rows].clip(*inner) + offsets
     changes = zip(part.table.origins[rows].tolist(), old[rows, k], new[rows, k], strict=True)
     return replace(part, y=new.reshape(part.y.shape)), list(changes)
-
-
-class ErrorLimits(NamedTuple):
-    """For each target, in its own units. A survival time counts by its logarithm."""
-
-    least: tuple[float, ...]
-    present: tuple[float, ...]
 
 
 def has_error_limits(loss: Loss) -> bool:

@@ -15,9 +15,9 @@ from commanding import write
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gbtrees.cli.delimited import read_cells
-from gbtrees.cli.tables import open_sheet
-from gbtrees.data.reading import learn_table
+from gbtrees.cli.reading.delimited import read_cells
+from gbtrees.cli.reading.tables import open_sheet
+from gbtrees.data.inputs.reading import learn_table
 
 pytestmark = pytest.mark.usefixtures("in_empty_folder")
 

@@ -11,8 +11,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import gbtrees
-from gbtrees.backends.cluster.spec import ClusterSpec
-from gbtrees.cli.job import Job, read_job
+from gbtrees.backends.dask.spec import ClusterSpec
+from gbtrees.cli.job_file import Job, read_job
 from gbtrees.cli.options import build_parser
 
 pytestmark = pytest.mark.usefixtures("in_empty_folder")
@@ -96,8 +96,8 @@ REFUSED = [
     ("training_input: {}", "one is 'trainingInput'"),
     ("params: {}", "one is 'parameters'"),
     ("parameters: {eta: 0.1}", "use learning_rate"),
-    ("parameters: {min_child_weight: 9}", "It counts rows, not Hessians"),
-    ("parameters: {gamma: 1}", "no counterpart"),
+    ("parameters: {gamma: 1}", "use min_split_gain"),
+    ("parameters: {colsample_bylevel: 1}", "another library's name"),
     ("parameters: {warm_start: true}", "unknown key 'warm_start'"),
     ("scaleTier: BASIC", "belongs in trainingInput"),
     ("trainingInput: {scaleTier: BASIC, workerCount: 2}", "workerCount, use the scale tier CUSTOM"),

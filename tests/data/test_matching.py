@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
 
-from gbtrees.data.reading import learn_table, read_table
+from gbtrees.data.inputs.reading import learn_table, read_table
 from gbtrees.data.schema import UNSEEN
 
 FRAME = pd.DataFrame({"a": [1.0, 2], "b c": [3.0, 4], "d": [5.0, 6]})

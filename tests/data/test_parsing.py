@@ -11,7 +11,7 @@ from numpy.testing import assert_array_equal
 
 from gbtrees import GBTreesClassifier, GBTreesRegressor, load
 from gbtrees.cli.main import main
-from gbtrees.data.reading import learn_table, read_table
+from gbtrees.data.inputs.reading import learn_table, read_table
 
 AMOUNTS = np.random.default_rng(0).uniform(-900, 3_000_000, 60).round(2)
 DAYS = pd.date_range("2023-11-20", periods=60)

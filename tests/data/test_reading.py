@@ -14,7 +14,7 @@ import pytest
 from numpy.testing import assert_array_equal
 from scipy import sparse
 
-from gbtrees.data.reading import learn_table, read_table
+from gbtrees.data.inputs.reading import learn_table, read_table
 from gbtrees.data.schema import MISSING, UNSEEN, Column, Schema
 
 NAN = np.nan
@@ -349,7 +349,7 @@ def test_polars_input_needs_no_pyarrow():
     code = """if True:
         import sys; sys.modules["pyarrow"] = None
         import datetime, polars as pl
-        from gbtrees.data.reading import learn_table
+        from gbtrees.data.inputs.reading import learn_table
         X = pl.DataFrame({"a": ["v", "u"], "b": [2, None], "c": [datetime.date.min] * 2})
         X = X.with_columns(d=pl.col("a").cast(pl.Categorical))
         assert learn_table(X).block(slice(1)).ravel().tolist() == [1, 2, 0, 1]

@@ -9,7 +9,7 @@ import pytest
 from numpy.testing import assert_array_equal
 from scipy import sparse
 
-from gbtrees.data.reading import learn_table, read_table
+from gbtrees.data.inputs.reading import learn_table, read_table
 
 DENSE = np.array([[0, 1, 5], [2, 0, 0], [0, 0, 7], [3, 4, 0], [0, 0, 0]], float)
 FORMS = {

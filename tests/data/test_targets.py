@@ -12,14 +12,14 @@ import pytest
 from numpy.testing import assert_array_equal
 from sklearn.exceptions import DataConversionWarning
 
-from gbtrees.data.labels import labels_from_dict, labels_to_dict
-from gbtrees.data.targets import (
+from gbtrees.data.inputs.targets import (
     learn_labels,
     read_groups,
     read_labels,
     read_numbers,
     read_weights,
 )
+from gbtrees.data.labels import labels_from_dict, labels_to_dict
 
 CONTAINERS = [
     list,

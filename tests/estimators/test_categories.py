@@ -4,11 +4,12 @@ import numpy as np
 import onnxruntime
 import pandas as pd
 import pytest
+from inside import model_of
 from numpy.testing import assert_allclose, assert_array_equal
 
 import gbtrees
 from gbtrees import GBTreesClassifier, GBTreesRegressor
-from gbtrees.ops.ensemble import has_sets
+from gbtrees.ops.trees.ensemble import has_sets
 from gbtrees.training import recipe
 
 RNG, N = np.random.default_rng(0), 9000
@@ -20,7 +21,7 @@ OLD, NEW = slice(8000), slice(8000, None)
 
 
 def trees_of(model):
-    return model._fitted.fit.model.trees
+    return model_of(model).trees
 
 
 @pytest.fixture(scope="module")
@@ -44,7 +45,7 @@ def test_noise_seldom_wins_a_set():
     model = GBTreesRegressor(preset="plain", n_estimators=20, max_depth=3).fit(
         FRAME, PRICE + RNG.normal(size=N)
     )
-    gains = model._fitted.fit.model.gains
+    gains = model_of(model).gains
     assert gains[has_sets(trees_of(model).nodes)].sum() < 0.05 * gains.sum()
 
 
@@ -108,15 +109,13 @@ def test_a_levels_statistic_is_what_the_offset_and_the_other_columns_leave():
     size, offset = usual[region] + random.normal(size=4000), random.normal(size=400)[region]
     X = pd.DataFrame({"region": pd.Categorical(region), "size": size})
     y = random.poisson(np.exp(2 + 0.4 * own[region] + size / 2 + offset))
-    fitted = (
-        GBTreesRegressor(loss="poisson", preset="plain", n_estimators=1)
-        .fit(X, y, offset=offset)
-        ._fitted
+    fitted = GBTreesRegressor(loss="poisson", preset="plain", n_estimators=1).fit(
+        X, y, offset=offset
     )
-    order = np.array(fitted.fit.model.features.schema.columns[0].levels, int)
+    order = np.array(model_of(fitted).features.schema.columns[0].levels, int)
     raw, left = (
         np.corrcoef(e.statistics[1, 1:-1], own[order])[0, 1]
-        for e in fitted.fit.model.features.encoders
+        for e in model_of(fitted).features.encoders
     )
     assert raw < 0.4 and left > 0.8
 
@@ -124,8 +123,8 @@ def test_a_levels_statistic_is_what_the_offset_and_the_other_columns_leave():
 @pytest.mark.parametrize(("noise", "least", "most"), [(0.01, 0, 0.02), (2, 2.5, 6)])
 def test_smoothing_is_the_noise_over_the_spread_of_the_levels(noise, least, most):
     y = RNG.normal(size=300)[SHOP] + noise * RNG.normal(size=N)
-    fitted = GBTreesRegressor(preset="plain", n_estimators=1).fit(FRAME[["shop"]], y)._fitted
-    assert least < fitted.fit.model.features.encoders[0].prior_weight < most
+    fitted = GBTreesRegressor(preset="plain", n_estimators=1).fit(FRAME[["shop"]], y)
+    assert least < model_of(fitted).features.encoders[0].prior_weight < most
 
 
 def test_a_level_fixes_one_of_many_classes():

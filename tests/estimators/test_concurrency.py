@@ -19,8 +19,8 @@ from numpy.testing import assert_array_equal
 from samples import PRESETS, TASKS, fitted, mixed_frame, numbers, raw, weights_for
 
 import gbtrees
-from gbtrees.estimators.cores import count_threads
-from gbtrees.ops import threads
+from gbtrees.backends.placement import count_threads
+from gbtrees.ops.runtime import threads
 from gbtrees.training import booster
 
 
@@ -157,7 +157,7 @@ def test_a_thread_that_outlives_the_main_one_still_gets_its_work_done(tmp_path):
     script = """
 import threading
 import time
-from gbtrees.ops.threads import parallel_map
+from gbtrees.ops.runtime.threads import parallel_map
 
 def work():
     threading.main_thread().join()

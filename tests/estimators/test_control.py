@@ -8,16 +8,18 @@ from pathlib import Path
 import numpy as np
 import pytest
 import sklearn
-from inside import assert_same_model
+from inside import assert_same_model, calibration_of, model_of
 from numpy.testing import assert_allclose, assert_array_equal
+from sample_tasks import task
 from samples import PRESETS, estimator_for, numbers
 from sklearn import metrics
 from sklearn.model_selection import GroupKFold, cross_validate
 from sklearn.utils.fixes import parse_version
-from tasks import task
 
 import gbtrees
-from gbtrees.training import booster, pilot
+from gbtrees.model.parameters import BoostingOptions
+from gbtrees.training import booster, recipe
+from gbtrees.training.feature_search import residuals
 
 X, Y = numbers(1000)
 needs_callbacks = pytest.mark.skipif(
@@ -164,14 +166,28 @@ def test_an_often_interrupted_fit_ends_as_an_unbroken_one(
     interrupting(10**6)
     model.fit(X, y, **extra)
     assert_same_model(model, unbroken)
-    np.testing.assert_equal(dict(model._fitted.extras), dict(unbroken._fitted.extras))
+    np.testing.assert_equal(dict(calibration_of(model)), dict(calibration_of(unbroken)))
+
+
+def test_a_checkpoint_resumes_after_the_defaults_have_changed(interrupting, tmp_path, monkeypatch):
+    unbroken, X, y, _ = task("binary", preset="auto", derived_features=False)
+    model = sklearn.clone(unbroken).set_params(checkpoint_dir=tmp_path)
+    unbroken.fit(X, y)
+    interrupting(45)
+    with pytest.raises(KeyboardInterrupt):
+        model.fit(X, y)
+    sizes = [size._replace(n_bags=3, l2_regularization=50.0) for size in recipe._SIZES]
+    monkeypatch.setattr(recipe, "_SIZES", sizes)
+    monkeypatch.setattr(recipe, "style_of", lambda *_: BoostingOptions(threshold_noise=9.0))
+    interrupting(10**6)
+    assert_same_model(model.fit(X, y), unbroken)
+    assert sklearn.clone(unbroken).fit(X, y).params_["n_bags"] == 3
 
 
 KILLED = """
 import os, signal, sys
-from sklearn.utils.fixes import parse_version
-from tasks import task
-from gbtrees.estimators import checkpoints
+from sample_tasks import task
+from gbtrees.training import checkpoints
 checkpoints._LEAST_INTERVAL = checkpoints._INTERVAL_PER_WRITE = 0
 writes = [checkpoints.write_atomically] * 14 + [lambda *_: os.kill(os.getpid(), signal.SIGKILL)]
 checkpoints.write_atomically = lambda *arguments: writes.pop(0)(*arguments)
@@ -188,8 +204,8 @@ def test_a_killed_process_leaves_a_checkpoint_that_predicts_and_resumes(tmp_path
     assert partial.score(X, y) > 0.8
     grown = interrupting(10**6)
     model.fit(X, y)
-    assert len(grown) == pilot._PILOT["n_estimators"] + 6 * 8 - 14
-    seed = partial._fitted.fit.seed
+    assert len(grown) == residuals._PILOT["n_estimators"] + 6 * 8 - 14
+    seed = model_of(partial).record.seed
     assert_same_model(model, task("binary", preset="auto", random_state=seed)[0].fit(X, y))
 
 

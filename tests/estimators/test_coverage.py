@@ -4,6 +4,7 @@ import pickle
 
 import numpy as np
 import pytest
+from inside import calibration_of
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import special
 
@@ -77,8 +78,8 @@ def test_another_epoch_on_the_fits_own_rows_does_not_narrow_the_intervals():
     X = rng(5).normal(size=(600, 3))
     y = X[:, 0] + rng(6).normal(size=600)
     model = GBTreesRegressor().partial_fit(X, y)
-    before = model._fitted.extras["calibration/scores"]
-    assert_array_equal(model.partial_fit(X, y)._fitted.extras["calibration/scores"], before)
+    before = calibration_of(model)["calibration/scores"]
+    assert_array_equal(calibration_of(model.partial_fit(X, y))["calibration/scores"], before)
 
 
 @pytest.mark.parametrize("loss", ["cox", "aft"])
@@ -94,4 +95,4 @@ def test_survival_curves_follow_a_stream(loss):
         model.partial_fit(X[start : start + 500], y[start : start + 500])
     curve = model.predict_survival(X[-3000:], [1, 3, 8]).mean(axis=0)
     assert_allclose(curve, [np.mean(times[1000:] > t) for t in (1, 3, 8)], atol=0.05)
-    assert len(model._fitted.extras["survival/times"]) <= 4096
+    assert len(calibration_of(model)["survival/times"]) <= 4096

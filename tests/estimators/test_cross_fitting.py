@@ -3,6 +3,7 @@ import pickle
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from sample_tasks import KINDS, task
 from samples import estimator_for, mixed_frame, numbers, target_for, weights_for
 from scipy import sparse
 from sklearn import config_context
@@ -19,7 +20,6 @@ from sklearn.model_selection import (
 )
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
-from tasks import KINDS, task
 
 from gbtrees import GBTreesRegressor, cross_fit, search_space
 

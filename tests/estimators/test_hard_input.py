@@ -12,10 +12,10 @@ import pyarrow as pa
 import pytest
 from inside import assert_same_model
 from numpy.testing import assert_allclose, assert_array_equal
+from sample_tasks import KINDS, task
 from samples import numbers, raw, weights_for
 from scipy import sparse
 from sklearn.base import clone
-from tasks import KINDS, task
 
 from gbtrees import GBTreesRegressor
 

@@ -11,8 +11,8 @@ from sklearn.exceptions import NotFittedError
 
 import gbtrees
 from gbtrees import GBTreesClassifier, GBTreesRegressor
-from gbtrees.model import container
-from gbtrees.training.conformal import Scores
+from gbtrees.model.calibration.scores import Scores
+from gbtrees.model.file import container
 
 N_FIT = 4000
 

@@ -14,8 +14,8 @@ from samples import PRESETS, estimator_for, numbers
 
 import gbtrees
 from gbtrees import ClusterSpec
-from gbtrees.estimators import checkpoints
-from gbtrees.model import container
+from gbtrees.model.file import container
+from gbtrees.training import checkpoints
 
 
 def test_a_file_neither_keeps_nor_sets_a_cluster_or_a_folder(tmp_path):

@@ -11,7 +11,7 @@ from sklearn import metrics
 
 import gbtrees
 from gbtrees import GBTreesClassifier, GBTreesRanker, GBTreesRegressor
-from gbtrees.data.reading import learn_table
+from gbtrees.data.inputs.reading import learn_table
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(1500, 4))

@@ -5,10 +5,10 @@ import threading
 import numpy as np
 import pandas as pd
 import pytest
-from inside import assert_same_model, model_of
+from inside import assert_same_model, model_of, table_of
 from numpy.testing import assert_allclose, assert_array_equal
+from sample_tasks import KINDS, task
 from samples import PRESETS, estimator_for, mixed_frame, numbers, raw, rmse
-from tasks import KINDS, task
 
 import gbtrees
 from gbtrees import ops
@@ -26,7 +26,7 @@ def stream(model, X, y, size=100, **options):
 def test_a_step_is_the_public_proximal_adagrad_op_on_the_leaf_table():
     estimator = estimator_for().fit(X, Y)
     model, gradients = model_of(estimator), np.float32([[0.7]])
-    leaves = model.predictor.leaves(estimator._read(X[:1]), 1)
+    leaves = model.predictor.leaves(table_of(estimator, X[:1]), 1)
     table = LocalLeafTable(model.trees, model.accumulators)
     table.descend(leaves, gradients, 0 * gradients, Step(0.1, 0.5, np.inf, 0.02, 0.3))
     expected = model.trees.values.copy(), model.accumulators.copy()

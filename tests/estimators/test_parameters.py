@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from samples import PRESETS, TASKS, estimator_for, fitted, mixed_frame, numbers, rmse, weights_for
 
 from gbtrees import GBTreesClassifier, GBTreesRegressor
-from gbtrees.ops.ensemble import FEATURE, HIGH, LEFT
+from gbtrees.ops.trees.ensemble import FEATURE, HIGH, LEFT
 
 X, Y = numbers()
 VOTES = np.sign(X).sum(axis=1)  # needs every column, so that each level divides every node

@@ -6,13 +6,12 @@ import numpy as np
 import onnxruntime
 import pandas as pd
 import pytest
-from inside import model_of
+from inside import model_of, table_of
 from numpy.testing import assert_allclose, assert_array_equal
 from samples import PRESETS, estimator_for, rmse
 
 import gbtrees
 from gbtrees import GBTreesClassifier, GBTreesRegressor
-from gbtrees.explain.origins import codes_of
 
 
 def people(n_rows=600, seed=0):
@@ -73,9 +72,9 @@ def test_every_stored_statistic_has_two_rows_also_after_updates():
         model.partial_fit(X[start : start + 30], y[start : start + 30])
     features = model_of(model).features
     assert (0, 1) in [tuple(sorted(encoder.columns)) for encoder in features.encoders]
-    table = model._read(X).block(slice(None))
+    table = table_of(model, X).block(slice(None))
     for encoder in features.encoders:
-        keys = codes_of(features, encoder).T
+        keys = features.codes_of(encoder).T
         rows = table[list(encoder.columns)].T
         # The key of a blank that was never seen stands for all of that column's levels.
         covers = (keys == -1) & ~(rows == -1).any(axis=0)
@@ -151,7 +150,7 @@ def test_a_stream_of_ids_does_not_grow_the_model():
     for seed in range(1, 9):
         model.partial_fit(*people(2000, seed))
     assert model.n_trees_ == n_trees and abs(len(pickle.dumps(model)) - size) < 200
-    assert sum(map(len, model._fitted.waiting.values())) == 1000
+    assert sum(map(len, model_of(model).record.stream_rows.waiting.values())) == 1000
 
 
 @pytest.mark.parametrize("extra", [{}, {"groups": [7], "sample_weight": [2.0], "offset": 0}])

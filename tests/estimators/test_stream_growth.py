@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.metrics import roc_auc_score
 
 from gbtrees import GBTreesClassifier, GBTreesRegressor
-from gbtrees.training import stream_growth
+from gbtrees.training.online import growth
 
 rng = np.random.default_rng
 
@@ -81,7 +81,7 @@ def test_a_column_that_starts_to_vary_is_learned():
 
 def test_growth_keeps_to_its_limit_and_can_be_turned_off(monkeypatch):
     X, y = varying_later()
-    monkeypatch.setattr(stream_growth, "MOST_TREES", 3)
+    monkeypatch.setattr(growth, "MOST_TREES", 3)
     for options, n_new_trees, n_grown in [
         ({}, "auto", 3),
         ({}, 0, 0),

@@ -7,11 +7,11 @@ import pandas as pd
 import pytest
 from inside import assert_same_model
 from numpy.testing import assert_allclose, assert_array_equal
+from sample_tasks import KINDS, task
 from samples import PRESETS, estimator_for, mixed_frame, numbers, rmse
 from scipy import special
 from sklearn import metrics
 from sklearn.model_selection import GridSearchCV, GroupKFold
-from tasks import KINDS, task
 
 import gbtrees
 from gbtrees import GBTreesRanker, GBTreesSurvival

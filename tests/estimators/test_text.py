@@ -9,6 +9,7 @@ import onnxruntime
 import pandas as pd
 import polars as pl
 import pytest
+from inside import model_of
 from numpy.testing import assert_allclose, assert_array_equal
 
 import gbtrees
@@ -45,7 +46,7 @@ def fitted(style):
 
 
 def texts_of(model):
-    return model._fitted.fit.model.features.schema.texts
+    return model_of(model).features.schema.texts
 
 
 every_style = pytest.mark.parametrize("style", ["words", "characters", "tags"])
@@ -184,7 +185,7 @@ def test_a_stream_follows_a_shift_and_stores_no_text():
     for start in range(0, 1200, 200):
         model.partial_fit(X[start : start + 200], y[start : start + 200] * 1.5)
     assert model.score(X[1200:], y[1200:] * 1.5) > 0.9
-    assert not model._fitted.fit.model.features.schema.columns[1].levels
+    assert not model_of(model).features.schema.columns[1].levels
 
 
 def test_dask_and_jax_give_the_model_of_one_process():

@@ -1,11 +1,11 @@
 """One mistyped target spoils neither a fit nor an update, and a lasting shift is followed."""
 
 import copy
-from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import pytest
+from inside import adopt, model_of
 from numpy.testing import assert_allclose
 from samples import PRESETS, rmse
 from sklearn.metrics import log_loss
@@ -46,7 +46,7 @@ def test_a_wrong_class_as_the_first_row_of_a_stream_does_little_harm():
 
 def test_a_model_that_recorded_no_limit_has_one_too():
     model, (X, y) = GBTreesRegressor(n_estimators=60).fit(*shops(2000, 0)), shops(1000, 1)
-    model._fitted_state = model._fitted._replace(fit=replace(model._fitted.fit, error_limits=None))
+    adopt(model, model_of(model).with_record(error_limits=None))
     assert rmse(model.partial_fit(X[:32], np.r_[-1e7, y[1:32]]).predict(X), y) < 0.45
 
 
@@ -78,7 +78,7 @@ def test_the_rare_large_amounts_of_the_fit_are_not_taken_for_slips():
     rng = np.random.default_rng(0)
     X, y = rng.normal(size=(40_000, 2)), 1000.0 * (rng.random(40_000) < 0.003)
     model = GBTreesRegressor(n_estimators=20).fit(X[:10_000], y[:10_000])
-    assert model._fitted.fit.error_limits.least[0] >= 1000
+    assert model_of(model).record.error_limits.least[0] >= 1000
 
 
 @pytest.mark.parametrize("wild", [[1e6], [-1e200], [1e6, -3e5]])

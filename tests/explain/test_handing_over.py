@@ -10,13 +10,14 @@ import numpy as np
 import pandas as pd
 import pytest
 import shap
+from inside import model_of, table_of
 from matplotlib import pyplot as plt
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import metrics
 
 import gbtrees
 from gbtrees import GBTreesClassifier, GBTreesRanker, GBTreesRegressor, GBTreesSurvival
-from gbtrees.data.bucketizer import Bucketizer
+from gbtrees.features.bucketizer import Bucketizer
 
 matplotlib.use("Agg")
 RNG, N = np.random.default_rng(0), 1500
@@ -156,8 +157,8 @@ def test_the_terms_add_up_to_the_linear_score():
     model = GBTreesRegressor(n_estimators=20, n_bags=1).fit(numbers, numbers @ np.arange(1, 10))
     terms, row = model.linear_terms().dropna(subset="up_to"), numbers.iloc[0]
     own = terms[row[terms.feature].to_numpy() <= terms.up_to].groupby("feature").term.first()
-    features = model._fitted.fit.model.features
-    buckets = Bucketizer(features).bucketize(model._read(numbers[:1]), 1)[:9, 0]
+    features = model_of(model).features
+    buckets = Bucketizer(features).bucketize(table_of(model, numbers[:1]), 1)[:9, 0]
     assert own.sum() == pytest.approx(
         features.terms[0, features.term_starts[:-1] + buckets].sum(), abs=1e-5
     )

@@ -2,12 +2,14 @@
 
 import pickle
 import sys
+from dataclasses import replace
 from html.parser import HTMLParser
 
 import numpy as np
 import pandas as pd
 import pytest
 import sklearn
+from inside import adopt, model_of
 from samples import estimator_for, fitted, mixed_frame
 
 X, Y = mixed_frame()
@@ -51,7 +53,10 @@ def test_names_and_labels_are_escaped():
 
 def test_names_of_settings_in_a_model_file_are_escaped():
     model = fitted("regression", X, Y, n_estimators=1)
-    model._fitted_state = model._fitted._replace(settings={"<script>": 1})
+    adopt(
+        model,
+        replace(model_of(model), task=model_of(model).task._replace(settings={"<script>": 1})),
+    )
     assert "script" not in Page(pickle.loads(pickle.dumps(model))).tags
 
 

@@ -9,9 +9,9 @@ import pytest
 from matplotlib import pyplot as plt
 from matplotlib.figure import Figure
 from numpy.testing import assert_allclose, assert_array_equal
+from sample_tasks import task as make_task
 from samples import TASKS, estimator_for, fitted, mixed_frame, numbers, target_for
 from scipy import sparse, special
-from tasks import task as make_task
 
 matplotlib.use("agg")
 

@@ -10,13 +10,13 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
-from inside import depths_of, model_of, nodes_by_tree
+from inside import adopt, depths_of, model_of, nodes_by_tree
 from numpy.testing import assert_allclose, assert_array_equal
+from sample_tasks import KINDS
+from sample_tasks import task as make_task
 from samples import TASKS, estimator_for, fitted, mixed_frame, numbers, raw
 from scipy import sparse
 from sklearn.exceptions import NotFittedError
-from tasks import KINDS
-from tasks import task as make_task
 
 import gbtrees
 
@@ -61,8 +61,7 @@ def test_calendar_parts_play_as_their_column():
 def test_nodes_that_no_training_row_reached_are_exact():
     model = fitted("regression", X, Y, n_estimators=2)
     covers = model_of(model).covers * (np.arange(len(model_of(model).covers)) % 5 > 2)
-    fit = replace(model._fitted.fit, model=replace(model_of(model), covers=covers))
-    model._fitted_state = model._fitted._replace(fit=fit)
+    adopt(model, replace(model_of(model), covers=covers))
     assert_exact(model, X[:20])
 
 

@@ -9,6 +9,7 @@ import onnxruntime
 import pandas as pd
 import pytest
 import xgboost
+from inside import model_of, table_of
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse, special
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
@@ -143,7 +144,7 @@ def test_an_imported_model_predicts_the_same_saves_explains_and_learns(name, tmp
     assert np.mean(ours.predict(rows) == theirs.predict(rows).squeeze()) > 0.99 or not hasattr(
         ours, "classes_"
     )
-    shap, raw = ours.shap_values(rows[:20]), ours._raw(rows[:20], ours._fitted).squeeze()
+    shap, raw = ours.shap_values(rows[:20]), model_of(ours).raw(table_of(ours, rows[:20])).squeeze()
     assert_allclose(shap.base_values + shap.values.sum(axis=1), raw, rtol=1e-5, atol=1e-5)
     assert "imported" in ours._repr_html_()
     before, score = answers(ours, rows), ours.score(X, y)

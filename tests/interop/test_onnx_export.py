@@ -9,21 +9,21 @@ import onnx
 import onnxruntime
 import pandas as pd
 import pytest
-from inside import model_of
+from inside import model_of, table_of
 from numpy.testing import assert_allclose, assert_array_equal
+from sample_tasks import KINDS, task
 from samples import TASKS, estimator_for, fitted, mixed_frame, numbers
 from scipy import sparse
 from sklearn.exceptions import NotFittedError
-from tasks import KINDS, task
 
 from gbtrees import GBTreesClassifier, GBTreesRegressor
-from gbtrees.data.bucketizer import Bucketizer
-from gbtrees.data.features import append_features
+from gbtrees.features.bucketizer import Bucketizer
+from gbtrees.features.feature_set import append_features
 from gbtrees.interop.onnx.features import compute_inputs
 from gbtrees.interop.onnx.graph import Graph
 from gbtrees.interop.onnx.inputs import input_names, read_columns
 from gbtrees.ops import features as kinds
-from gbtrees.ops.ensemble import FEATURE, HIGH, LOW
+from gbtrees.ops.trees.ensemble import FEATURE, HIGH, LOW
 
 
 def session_of(proto, threads=1):
@@ -109,7 +109,7 @@ def test_a_target_of_any_scale_agrees_to_the_bit(scale, shift):
 def test_quantiles_that_cross_are_sorted():
     model, X, y, _ = task("quantiles", n_estimators=30, learning_rate=0.5)
     model.set_params(quantile=[0.49, 0.5, 0.51]).fit(X, y)
-    assert (np.diff(model._raw(X, model._fitted)) < 0).any()
+    assert (np.diff(model_of(model).raw(table_of(model, X))) < 0).any()
     assert_array_equal(run(model.to_onnx(), X)[0], model.predict(X))
 
 
@@ -147,14 +147,18 @@ def test_every_kind_of_feature_has_the_kernels_value():
     more += [(kinds.LOOKUP, len(features.encoders), slot) for slot in (0, 1)]
     features = replace(features, encoders=(*features.encoders, combined))
     features = append_features(features, more, [np.empty(0)] * len(more))
-    assert set(features.definitions[:, 0]) == {*range(kinds.RATIO + 1), kinds.LEVELS} - {kinds.SCORE}
+    assert set(features.definitions[:, 0]) == {*range(kinds.RATIO + 1), kinds.LEVELS} - {
+        kinds.SCORE
+    }
     X.loc[::13, "d"] = X.loc[::17, "c"] = "new"
 
     graph, wanted = Graph(input_names(features.schema)), Bucketizer(features).wanted
     inputs = compute_inputs(read_columns(graph, features.schema), features, wanted)
     graph.output("values", inputs.values.take(inputs.places, axis=1), [len(features)])
     expected = np.empty((len(features), len(X)))
-    kinds.compute_features(features.formulas, wanted, model._read(X).block(slice(None)), expected)
+    kinds.compute_features(
+        features.formulas, wanted, table_of(model, X).block(slice(None)), expected
+    )
     assert_array_equal(run(graph.finish("features", {}), X)[0], expected.T)
 
 

@@ -10,7 +10,7 @@ from inside import assert_same_model
 from samples import estimator_for, fitted, numbers
 
 from benchmarks.limits.__main__ import main
-from gbtrees.ops import crew
+from gbtrees.ops.runtime import job_board
 from gbtrees.training import grower
 
 
@@ -48,9 +48,9 @@ def test_an_oblivious_level_too_large_to_hold_is_grown_depthwise(monkeypatch):
 @pytest.mark.parametrize("n_jobs", [1, 8])
 def test_the_limit_on_cells_is_the_same_for_any_thread_count(monkeypatch, n_jobs):
     X, y = numbers(20_000, 3)
-    monkeypatch.setattr(crew, "MAX_ITEMS", 66)
+    monkeypatch.setattr(job_board, "MAX_ITEMS", 66)
     assert fitted("regression", X, y, n_estimators=1, n_jobs=n_jobs).n_trees_ == 1
-    monkeypatch.setattr(crew, "MAX_ITEMS", 65)
+    monkeypatch.setattr(job_board, "MAX_ITEMS", 65)
     with pytest.raises(ValueError, match="too many for one process"):
         fitted("regression", X, y, n_estimators=1, n_jobs=n_jobs)
 

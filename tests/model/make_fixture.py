@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from gbtrees import GBTreesClassifier, GBTreesRegressor
-from gbtrees.model.container import VERSION
+from gbtrees.model.file.container import VERSION
 
 FIXTURES = Path(__file__).parent / "fixtures"
 

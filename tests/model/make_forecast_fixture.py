@@ -10,7 +10,7 @@ import pandas as pd
 from make_fixture import FIXTURES
 
 import gbtrees
-from gbtrees.model.container import VERSION
+from gbtrees.model.file.container import VERSION
 
 
 def raw_rows():

@@ -11,7 +11,7 @@ import pandas as pd
 from make_fixture import FIXTURES
 
 import gbtrees
-from gbtrees.model.container import VERSION
+from gbtrees.model.file.container import VERSION
 
 X = np.c_[np.arange(40.0), np.arange(40) % 3]
 STUMP = {

@@ -12,7 +12,7 @@ import numpy as np
 from make_fixture import FIXTURES, make_table, outputs, read_rows
 
 import gbtrees
-from gbtrees.model.container import VERSION
+from gbtrees.model.file.container import VERSION
 
 NAMES = ("quantiles", "targets", "labels", "updated", "ranker", "cox", "aft", "checkpoint")
 OPTIONS = {"n_estimators": 3, "max_depth": 2, "max_bins": 8, "n_bags": 2, "derived_features": False}

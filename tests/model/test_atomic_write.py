@@ -6,7 +6,7 @@ from unittest import mock
 
 import pytest
 
-from gbtrees.model.atomic_write import write_atomically
+from gbtrees.model.file.atomic_write import write_atomically
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="needs POSIX permissions")
 

@@ -9,9 +9,9 @@ from make_fixture import FIXTURES, read_rows
 from numpy.testing import assert_array_equal
 
 import gbtrees
-from gbtrees.model import container
+from gbtrees.model.file import container
 from gbtrees.ops import features as kinds
-from gbtrees.ops.ensemble import FEATURE, HIGH, LEFT, LOW, RIGHT
+from gbtrees.ops.trees.ensemble import FEATURE, HIGH, LEFT, LOW, RIGHT
 
 FOLDER = FIXTURES / f"v{container.VERSION}"
 

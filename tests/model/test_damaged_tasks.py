@@ -8,17 +8,17 @@ from functools import cache
 
 import numpy as np
 import pytest
-from inside import model_of
+from inside import model_of, settings_of
 from numpy.testing import assert_array_equal
+from sample_tasks import task
 from sklearn.base import clone
-from tasks import task
 from test_damaged_files import entries_of, paths_in, unpacked, with_header
 
 import gbtrees
-from gbtrees.estimators.checkpoints import FILE_NAME
-from gbtrees.estimators.state import from_file, to_bytes
-from gbtrees.model import container
+from gbtrees.model.file import container
+from gbtrees.model.file.format import from_file, to_bytes
 from gbtrees.ops import features as kinds
+from gbtrees.training.checkpoints import FILE_NAME
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning", "ignore:warm_start got other")
 
@@ -33,7 +33,7 @@ def sound(kind):
     if kind in ("poisson", "cox"):
         model.set_params(monotonic_cst={"income": 1}, interaction_cst=[[0, 1], [1, 2]])
     model.fit(X, y, **more).partial_fit(X.replace("oslo", "agra"), y, **more)
-    return to_bytes(model._stored(model._fitted)), X, y, more
+    return to_bytes(settings_of(model).stored(model_of(model))), X, y, more
 
 
 def assert_refused_or_safe(load, data, X, y, more):
@@ -58,8 +58,8 @@ def assert_refused_or_safe(load, data, X, y, more):
         own = copy.copy(model)
         with suppress(ValueError):
             use(own)
-        if own._fitted is not model._fitted:
-            from_file(io.BytesIO(to_bytes(own._stored(own._fitted))), "The result")
+        if model_of(own) is not model_of(model):
+            from_file(io.BytesIO(to_bytes(settings_of(own).stored(model_of(own)))), "The result")
 
 
 def damaged_arrays(data, rng, n_files):

@@ -11,7 +11,7 @@ from make_forecast_fixture import answers, raw_rows
 from numpy.testing import assert_allclose
 
 import gbtrees
-from gbtrees.model import container
+from gbtrees.model.file import container
 
 FILES = sorted(FIXTURES.glob("v*/forecast.gbt"))
 

@@ -9,7 +9,7 @@ from make_pickle_fixture import X, public_objects
 from numpy.testing import assert_allclose
 
 import gbtrees
-from gbtrees.model.container import VERSION
+from gbtrees.model.file.container import VERSION
 
 
 @pytest.mark.parametrize("version", range(1, VERSION + 1))

@@ -9,7 +9,7 @@ from inside import assert_same_model
 from samples import estimator_for, numbers
 
 import gbtrees
-from gbtrees.estimators.checkpoints import FILE_NAME
+from gbtrees.training.checkpoints import FILE_NAME
 
 resource = pytest.importorskip("resource")
 

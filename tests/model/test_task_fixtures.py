@@ -6,7 +6,7 @@ from make_task_fixture import NAMES, all_outputs
 from numpy.testing import assert_allclose
 
 import gbtrees
-from gbtrees.model.container import VERSION
+from gbtrees.model.file.container import VERSION
 
 FOLDERS = [FIXTURES / f"v{version}" for version in range(1, VERSION + 1)]
 

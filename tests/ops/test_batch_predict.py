@@ -4,7 +4,7 @@ from numpy.testing import assert_array_equal
 
 from gbtrees import TreeEnsemble
 from gbtrees.ops import training_predict
-from gbtrees.ops.ensemble import (
+from gbtrees.ops.trees.ensemble import (
     FEATURE,
     HIGH,
     LEFT,
@@ -17,7 +17,7 @@ from gbtrees.ops.ensemble import (
     trees_of,
     widened,
 )
-from gbtrees.ops.predict import (
+from gbtrees.ops.trees.predict import (
     BATCH_ROWS,
     compile_program,
     compile_steps,

@@ -6,10 +6,11 @@ import runpy
 from pathlib import Path
 
 import pytest
+from inside import settings_of
 
 import gbtrees
 from gbtrees.estimators.foreign_names import NO_COUNTERPART, THEIR_NAMES
-from gbtrees.losses.custom import CUSTOM
+from gbtrees.tasks.losses.custom import CUSTOM
 
 DOCS = Path(__file__).parents[2] / "docs"
 WRITER = runpy.run_path(str(DOCS / "write_parameters.py"))
@@ -88,7 +89,11 @@ def test_a_name_with_no_counterpart_gets_the_guides_advice():
 
 def test_the_guide_lists_every_loss():
     listed = {tuple(code_in(*row[:2])) for row in rows_under("switching.md", "Losses")}
-    losses = {(one.__name__, f'"{loss}"') for one in ESTIMATORS for loss in one._LOSSES}
+    losses = {
+        (one.__name__, f'"{loss}"')
+        for one in ESTIMATORS
+        for loss in settings_of(one()).problem.losses
+    }
     assert listed == {pair for pair in losses if pair[1] != f'"{CUSTOM}"'}
 
 

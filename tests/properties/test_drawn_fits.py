@@ -7,9 +7,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from inside import assert_same_model
 from numpy.testing import assert_array_equal
+from sample_tasks import KINDS
 from samples import raw
 from sklearn.base import clone
-from tasks import KINDS
 
 import gbtrees
 

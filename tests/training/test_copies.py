@@ -5,7 +5,7 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
-from inside import assert_same_model
+from inside import assert_same_model, model_of
 from scipy import sparse
 from sklearn.metrics import log_loss
 
@@ -24,7 +24,7 @@ def coverage(model, X, y):
 
 
 def groups_copies(model):
-    return model._fitted.fit.groups_copies
+    return model_of(model).record.groups_copies
 
 
 @pytest.mark.parametrize("rows", [TWICE, RNG.integers(400, size=1600)])

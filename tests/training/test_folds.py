@@ -2,16 +2,17 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from gbtrees.data.reading import learn_table
-from gbtrees.training import folds
+from gbtrees.data.inputs.reading import learn_table
 from gbtrees.training.dataset import Dataset
-from gbtrees.training.sliced import Sliced
+from gbtrees.training.folds import Splitter
+from gbtrees.training.sliced_dataset import SlicedDataset
 
 
 def split(n_rows, classes, groups, *member):
     y = np.zeros(n_rows) if classes is None else classes
-    deal = folds.deal(Sliced.of(Dataset(learn_table(np.zeros((n_rows, 1))), y, None, groups)), 0)
-    return [rows.items[0] for rows in deal.split(*member)]
+    data = SlicedDataset.of(Dataset(learn_table(np.zeros((n_rows, 1))), y, None, groups))
+    folds = Splitter(data).hold_outs(0)
+    return [rows.items[0] for rows in folds.split(*member)]
 
 
 def test_members_hold_out_every_row_exactly_once():

@@ -6,9 +6,9 @@ from numpy.testing import assert_array_equal
 from samples import fitted, numbers, rmse
 
 from gbtrees import GBTreesClassifier, GBTreesRegressor
+from gbtrees.model.parameters import read_parameters
 from gbtrees.ops import features as kinds
 from gbtrees.training import recipe
-from gbtrees.training.parameters import read_parameters
 
 
 def kinds_in(model):

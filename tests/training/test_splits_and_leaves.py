@@ -8,7 +8,7 @@ from inside import depths_of, model_of, nodes_by_tree
 from numpy.testing import assert_allclose, assert_array_equal
 from samples import TASKS, estimator_for, raw, target_for, weights_for
 
-from gbtrees.ops.ensemble import FEATURE, LEFT
+from gbtrees.ops.trees.ensemble import FEATURE, LEFT
 
 N_VALUES = 9
 

@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 import pyarrow as pa
 
 from gbtrees.data.cells import CONVERTERS
+from gbtrees.data.errors import Cell, DataError
 from gbtrees.data.parsing.columns import Parser, TextError
 from gbtrees.data.parsing.texts import as_texts
 from gbtrees.data.schema import Column
@@ -27,7 +28,7 @@ def find_values(columns: Mapping[int, Column], n_rows: int) -> dict[int, tuple[C
                 found[j] = parsed.column, _as_vector(parsed.values)
         except TextError as error:
             if error.meanings:
-                raise _worded(error, "", ", or list it in categorical_features") from None
+                raise _worded(error, None, ", or list it in categorical_features") from None
             if len(column.levels) > _FEWEST_FOR_A_WARNING:
                 warnings.warn(
                     f"Column {column.name!r} is read as text. It looks like {error.expected}, but "
@@ -44,7 +45,7 @@ def read_values(column: Column, strings: Sequence[str], row_of: Callable[[int], 
     try:
         return _as_vector(Parser().read(column, texts).values)
     except TextError as error:
-        raise _worded(error, f" in row {row_of(texts.to_pylist().index(error.text))}", "") from None
+        raise _worded(error, row_of(texts.to_pylist().index(error.text)), "") from None
 
 
 def _as_vector(values: pa.Array) -> Typed:
@@ -53,10 +54,14 @@ def _as_vector(values: pa.Array) -> Typed:
     return Typed(values.to_numpy(zero_copy_only=False))
 
 
-def _worded(error: TextError, place: str, remedy: str) -> ValueError:
-    found, column = repr(error.text[:60]) + place, error.column
+def _worded(error: TextError, row: int | None, remedy: str) -> DataError:
+    shown, column = repr(error.text[:60]), error.column
     meanings = " or ".join(dict.fromkeys(map(str, error.meanings.values())))
-    fault = f"is ambiguous: {found} may be {meanings}"
-    fault = fault if meanings else f"held {error.expected} in fit, but holds {found}"
-    remedy = f"Convert it, as with pandas.{CONVERTERS[column.kind]}{remedy}"
-    return ValueError(f"Column {column.name!r} {fault}. {remedy}.")
+    fault = "is ambiguous:" if meanings else f"held {error.expected} in fit, but holds"
+    return DataError(
+        f"Column {column.name!r} {fault} ",
+        shown if row is None else Cell(row, shown),
+        f" may be {meanings}." if meanings else ".",
+        remedy=f"Convert it, as with pandas.{CONVERTERS[column.kind]}{remedy}.",
+        column=column.name,
+    )

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gbtrees.explain.attribution import Pick, shap_values
+from gbtrees.data.units import as_numbers, number_text, value_text
 from gbtrees.explain.curves import sample_rows
 from gbtrees.explain.plots.canvas import (
     DOWN,
@@ -19,10 +19,10 @@ from gbtrees.explain.plots.canvas import (
     listing_axes,
     matplotlib,
 )
+from gbtrees.explain.shap.attribution import Pick, shap_values
+from gbtrees.explain.shap.values import ShapValues
 from gbtrees.explain.subject import Subject, check_position
-from gbtrees.explain.units import as_numbers, number_text, value_text
-from gbtrees.explain.values import ShapValues
-from gbtrees.ops.buckets import Array
+from gbtrees.ops.arrays import Array
 
 _MOST_DOTS = 1000
 _SWARM_BINS = 80
@@ -79,7 +79,9 @@ def plot_waterfall(
 
 
 def _explained(subject: Subject, X: Any, pick: Pick, offset: Any) -> tuple[Array, Array, Any]:
-    """``[row, column, output]``, the bases and the data of the rows that `pick` takes from X."""
+    """Return ``[row, column, output]``, the bases and the data of the rows that `pick` takes from
+    X.
+    """
     names = set(subject.schema.names)
     if isinstance(X, ShapValues):
         is_ours = X.base_values[:1].size == len(subject.outputs) and names <= set(X.feature_names)

@@ -3,8 +3,8 @@
 from typing import Any
 
 from gbtrees.data.accepts import check, integer
-from gbtrees.explain.units import shortened
-from gbtrees.ops.extras import require
+from gbtrees.data.units import shortened
+from gbtrees.ops.runtime.extras import require
 
 Axes = Any  # matplotlib's
 
@@ -17,7 +17,7 @@ def matplotlib(module: str) -> Any:
 
 
 def axes_for(ax: Axes | None, width: float = 6.4, height: float = 4.0) -> Axes:
-    """`ax`, or else those of a new figure."""
+    """Return `ax`, or else those of a new figure."""
     if ax is None:
         ax = matplotlib("pyplot").subplots(figsize=(width, height), layout="constrained")[1]
         ax.spines[["top", "right"]].set_visible(False)
@@ -36,7 +36,7 @@ def listing_axes(ax: Axes | None, names: list[str]) -> Axes:
 
 
 def label(text: Any, most: int = 32) -> str:
-    """The user's text, as matplotlib must get it: it reads a pair of dollar signs as TeX."""
+    """Return the user's text, as matplotlib must get it: it reads a pair of dollar signs as TeX."""
     return shortened(str(text), most).replace("$", r"\$")
 
 

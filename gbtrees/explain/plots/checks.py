@@ -5,21 +5,14 @@ from typing import Any
 import numpy as np
 
 from gbtrees.data.accepts import check, integer
-from gbtrees.data.row_order import require_same_order
-from gbtrees.data.targets import read_weights
+from gbtrees.data.inputs.row_order import require_same_order
+from gbtrees.data.inputs.targets import read_weights
+from gbtrees.data.units import number_text
 from gbtrees.explain.curves import bin_means, sample_rows
-from gbtrees.explain.plots.canvas import (
-    MOST_SERIES,
-    NEUTRAL,
-    Axes,
-    add_legend,
-    axes_for,
-    label,
-)
+from gbtrees.explain.plots.canvas import MOST_SERIES, NEUTRAL, Axes, add_legend, axes_for, label
 from gbtrees.explain.subject import Subject
-from gbtrees.explain.tasks import PROBABILITY
-from gbtrees.explain.units import number_text
-from gbtrees.ops.buckets import Array
+from gbtrees.ops.arrays import Array
+from gbtrees.tasks.task import PROBABILITY
 
 _MOST_DOTS = 5000
 _RESIDUAL_BINS = 20

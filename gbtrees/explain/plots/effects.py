@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from gbtrees.data.schema import Column
+from gbtrees.data.units import decode, value_text
 from gbtrees.explain.curves import grid_of, predict_over, sample_rows
 from gbtrees.explain.plots.canvas import (
     MOST_SERIES,
@@ -19,10 +20,9 @@ from gbtrees.explain.plots.canvas import (
     listing_axes,
     matplotlib,
 )
+from gbtrees.explain.shap.words import word_values
 from gbtrees.explain.subject import Subject
-from gbtrees.explain.units import decode, value_text
-from gbtrees.explain.words import word_values
-from gbtrees.ops.buckets import Array
+from gbtrees.ops.arrays import Array
 
 _MOST_ROWS, _MOST_WORD_ROWS = 500, 2_000
 _MOST_POINTS = 50
@@ -89,7 +89,7 @@ def _plot_word_effects(
 
 
 def _spread(curves: Array) -> Array:
-    """Of the rows' curves, each moved to the mean level: what is left is interaction."""
+    """Return the spread of the rows' curves, each moved to the mean level, which is interaction."""
     return np.quantile(curves - curves.mean(axis=0), _SPREAD, axis=1) + curves.mean()
 
 
@@ -179,7 +179,7 @@ def _draw_numbers(
 
 
 def _positions(column: Column, values: Array) -> tuple[Array, str]:
-    """What matplotlib can put on an axis, and a note on its unit."""
+    """Return what matplotlib can put on an axis, and a note on its unit."""
     if column.kind == "datetime":
         return decode(column, values), ""
     if column.kind == "number":

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from gbtrees.data.units import number_text
 from gbtrees.explain.importances import importances
-from gbtrees.explain.learning import course_of
 from gbtrees.explain.plots.canvas import (
     NEUTRAL,
     Axes,
@@ -16,11 +16,11 @@ from gbtrees.explain.plots.canvas import (
     matplotlib,
 )
 from gbtrees.explain.subject import Subject
-from gbtrees.explain.units import number_text
+from gbtrees.explain.summary import course_of
 
 
 def plot_learning_curve(subject: Subject, ax: Axes | None) -> Axes:
-    if not subject.history:
+    if not subject.model.history:
         raise ValueError("This model was imported, so it has no learning curve.")
     course, ax = course_of(subject), axes_for(ax)
     for name, losses in course.losses.items():

@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 
 from gbtrees.data.accepts import check, integer, one_of
+from gbtrees.data.units import number_text
 from gbtrees.explain.plots.canvas import DOWN, NEUTRAL, UP, Axes, axes_for, label, matplotlib
 from gbtrees.explain.subject import Subject, check_position
-from gbtrees.explain.trees import trees_frame
-from gbtrees.explain.units import number_text
+from gbtrees.explain.tree_table import trees_frame
 
 _LINE_LENGTH = 24
 _COLUMN_INCHES, _ROW_INCHES, _MOST_INCHES = 2.3, 0.55, 100
@@ -50,7 +50,7 @@ def plot_tree(subject: Subject, tree: Any, max_depth: Any, ax: Axes | None) -> A
 
 
 def _mean_values(frame: pd.DataFrame) -> Any:
-    """``[node, output]``: a leaf's value, or the mean over a split's training rows."""
+    """Return ``[node, output]``: a leaf's value, or the mean over a split's training rows."""
     values = frame.loc[:, frame.columns.str.startswith("value")].to_numpy(copy=True)
     covers = frame["cover"].to_numpy()
     for node, *children in frame.loc[frame["left"] >= 0, ["node", "left", "right"]].values[::-1]:
@@ -60,7 +60,7 @@ def _mean_values(frame: pd.DataFrame) -> Any:
 
 
 def _place(frame: pd.DataFrame, max_depth: int | None) -> tuple[dict[int, float], list[int]]:
-    """The height of each node that is shown, and those at which the picture ends."""
+    """Return the height of each node that is shown, and those at which the picture ends."""
     left, right, depth = (frame[name].tolist() for name in ("left", "right", "depth"))
     tips: list[int] = []
     splits, waiting = [], [0]

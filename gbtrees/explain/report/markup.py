@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from gbtrees.explain.units import number_text, shortened
-from gbtrees.ops.buckets import Array
+from gbtrees.data.units import number_text, shortened
+from gbtrees.ops.arrays import Array
 
 _BLUE, _WIDTH, _HEIGHT, _LEFT, _TOP = "#3987e5", 236, 130, 56, 8
 _ROW = 17  # the height of one level in a chart of levels

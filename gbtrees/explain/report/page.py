@@ -6,22 +6,23 @@ from typing import Any
 
 import numpy as np
 
-from gbtrees.data.row_order import require_same_order
+from gbtrees.data.inputs.arguments import RowArguments
+from gbtrees.data.inputs.row_order import require_same_order
+from gbtrees.data.inputs.targets import read_groups, read_weights
 from gbtrees.data.schema import MISSING, UNSEEN, Column
 from gbtrees.data.table import Table
-from gbtrees.data.targets import read_groups, read_weights
+from gbtrees.data.units import decode, number_text, value_text
 from gbtrees.explain.curves import bin_means, grid_of, predict_over, sample_rows
 from gbtrees.explain.drift import drift_of
-from gbtrees.explain.explainer import explainer_of
-from gbtrees.explain.findings import findings_of
 from gbtrees.explain.report import markup, scores
 from gbtrees.explain.report.scores import Rows
+from gbtrees.explain.shap.explainer import explainer_of
 from gbtrees.explain.subject import Subject
-from gbtrees.explain.tasks import PROBABILITY
-from gbtrees.explain.units import decode, number_text, value_text
+from gbtrees.explain.summary import findings_of
 from gbtrees.explain.view import model_html
-from gbtrees.model.atomic_write import write_atomically
-from gbtrees.ops.buckets import Array
+from gbtrees.model.file.atomic_write import write_atomically
+from gbtrees.ops.arrays import Array
+from gbtrees.tasks.task import PROBABILITY
 
 _MOST_ROWS, _SHAP_ROWS, _EFFECT_ROWS = 50_000, 300, 200
 _MOST_COLUMNS, _MOST_SEGMENTED, _MOST_LISTED, _MOST_CHARTS = 200, 50, 12, 6
@@ -60,7 +61,13 @@ class Report:
         return f"{_HEAD}<body>{self._body}</body></html>\n"
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the page to one file, which needs nothing else to be shown."""
+        """Write the page to one file, which needs nothing else to be shown.
+
+        Parameters
+        ----------
+        path : str or path
+            A file that is there is replaced in one step.
+        """
         write_atomically(path, self.html.encode("utf-8", "replace"))
 
     def _repr_html_(self) -> str:
@@ -105,7 +112,7 @@ def _scored_rows(
     n_rows = table.n_rows
     weights, groups = (
         read_weights(sample_weight, n_rows),
-        read_groups(subject.read_groups(X, groups), n_rows),
+        read_groups(subject.reader.with_groups(RowArguments(X, y, groups=groups)).groups, n_rows),
     )
     weights = np.ones(n_rows) if weights is None else weights / weights.max()
     units = np.arange(n_rows) if groups is None else groups
@@ -285,9 +292,9 @@ def _effects(subject: Subject, table: Table, used: list[int]) -> str:
 
 
 def _drift(subject: Subject, table: Table) -> str:
-    if subject.profile is None:
+    if subject.model.profile is None:
         return ""
-    frame = drift_of(subject, table, subject.profile).query("drift >= 0.05")[:_MOST_LISTED]
+    frame = drift_of(subject, table, subject.model.profile).query("drift >= 0.05")[:_MOST_LISTED]
     if frame.empty:
         return markup.section(
             "Drift", "No column is spread clearly otherwise than in the training rows."

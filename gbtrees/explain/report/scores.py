@@ -7,14 +7,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import special
 
+from gbtrees.data.inputs.targets import read_numbers, read_survival
 from gbtrees.data.schema import MISSING
 from gbtrees.data.table import Table
-from gbtrees.data.targets import read_numbers, read_survival
+from gbtrees.data.units import decode, value_text
 from gbtrees.explain.subject import Subject
-from gbtrees.explain.units import decode, value_text
-from gbtrees.losses.ranking import ndcg
-from gbtrees.losses.survival import concordance
-from gbtrees.ops.buckets import Array
+from gbtrees.ops.arrays import Array
+from gbtrees.tasks.losses.ranking import ndcg
+from gbtrees.tasks.losses.survival import concordance
 
 N_RESAMPLES = 200
 CLEAR_EXCESS = 3.0  # standard errors

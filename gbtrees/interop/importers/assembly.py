@@ -8,14 +8,16 @@ from typing import NamedTuple
 import numpy as np
 
 from gbtrees.data.cells import level_text
-from gbtrees.data.features import Features, append_features, append_level_tables, no_features
-from gbtrees.data.level_tables import group_edges
 from gbtrees.data.schema import Column, Schema
+from gbtrees.features.feature_set import Features, append_features, append_level_tables, no_features
+from gbtrees.features.kinds.levels import group_edges
 from gbtrees.interop.importers.foreign import Foreign, ForeignTree, LevelSplit, refuse
-from gbtrees.losses.base import Link, Loss
 from gbtrees.model.model import Model
-from gbtrees.ops.buckets import MAX_BUCKETS, Array
-from gbtrees.ops.ensemble import (
+from gbtrees.ops.arrays import Array
+from gbtrees.ops.buckets import MAX_BUCKETS
+from gbtrees.ops.features import LEVELS, VALUE
+from gbtrees.ops.grow.leaves import PRIOR_ROWS
+from gbtrees.ops.trees.ensemble import (
     FEATURE,
     HIGH,
     LEAF,
@@ -29,8 +31,7 @@ from gbtrees.ops.ensemble import (
     set_words,
     widened,
 )
-from gbtrees.ops.features import LEVELS, VALUE
-from gbtrees.ops.leaves import PRIOR_ROWS
+from gbtrees.tasks.losses.base import Link, Loss
 
 _MOST_EDGES = MAX_BUCKETS - 2
 _OPEN_GROUPINGS = 4  # the latest, in which a set of levels looks for room

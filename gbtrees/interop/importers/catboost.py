@@ -10,7 +10,7 @@ import numpy as np
 
 from gbtrees.interop.importers.foreign import Foreign, ForeignTree, refuse, up_to_in_float32
 from gbtrees.interop.importers.parameters import of_model
-from gbtrees.ops.buckets import Array
+from gbtrees.ops.arrays import Array
 
 LIBRARY = "CatBoost"
 

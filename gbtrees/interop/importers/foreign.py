@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gbtrees.ops.buckets import Array
+from gbtrees.ops.arrays import Array
 
 
 class LevelSplit(NamedTuple):

@@ -16,7 +16,7 @@ from gbtrees.interop.importers.foreign import (
     refuse,
 )
 from gbtrees.interop.importers.parameters import of_model
-from gbtrees.ops.buckets import Array
+from gbtrees.ops.arrays import Array
 
 LIBRARY = "LightGBM"
 

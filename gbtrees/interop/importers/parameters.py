@@ -19,8 +19,8 @@ from gbtrees.interop.importers.dialects import (
     Dialect,
 )
 from gbtrees.interop.importers.foreign import refuse
-from gbtrees.training.grower import MAX_LEAVES
-from gbtrees.training.parameters import MAX_OBLIVIOUS_DEPTH
+from gbtrees.model.parameters import MAX_OBLIVIOUS_DEPTH
+from gbtrees.ops.grow.growth import MAX_LEAVES
 
 Value = TypeVar("Value")
 

@@ -7,7 +7,7 @@ import pandas as pd
 
 from gbtrees.interop.importers.foreign import Foreign, ForeignTree, LevelSplit, refuse
 from gbtrees.interop.importers.parameters import of_model
-from gbtrees.ops.buckets import Array
+from gbtrees.ops.arrays import Array
 
 LIBRARY = "scikit-learn"
 

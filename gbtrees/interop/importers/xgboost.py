@@ -18,7 +18,7 @@ from gbtrees.interop.importers.foreign import (
     up_to_in_float32,
 )
 from gbtrees.interop.importers.parameters import of_model
-from gbtrees.ops.buckets import Array
+from gbtrees.ops.arrays import Array
 
 LIBRARY = "XGBoost"
 

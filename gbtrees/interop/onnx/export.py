@@ -11,15 +11,16 @@ from gbtrees.interop.onnx.features import compute_inputs
 from gbtrees.interop.onnx.graph import Graph, Tensor, concatenate
 from gbtrees.interop.onnx.inputs import input_names, read_columns
 from gbtrees.interop.onnx.trees import add_trees
-from gbtrees.losses.base import Output
 from gbtrees.model.forecast import Forecast, Trend
 from gbtrees.model.model import Model
-from gbtrees.ops.buckets import Array
-from gbtrees.ops.ensemble import FEATURE
+from gbtrees.ops.arrays import Array
+from gbtrees.ops.trees.ensemble import FEATURE
+from gbtrees.tasks.losses.base import Output
 
 
-def export(model: Model, output: Output, classes: Array | None, has_offset: bool, name: str) -> Any:
-    """The ``onnx.ModelProto``. Without `classes`, its one output is the prediction."""
+def export(model: Model, has_offset: bool, name: str) -> Any:
+    """Return the ``onnx.ModelProto``. Without classes, its one output is the prediction."""
+    output, classes = model.task.output, model.task.classes
     graph, width = Graph(input_names(model.features.schema)), len(model.link.base)
     raw = _raw(graph, model)
     if has_offset:

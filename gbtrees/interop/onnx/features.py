@@ -6,18 +6,17 @@ from functools import partial
 
 import numpy as np
 
-from gbtrees.data.encoders import key_factors
-from gbtrees.data.features import DONOR, INTERCEPT, SLOPE, Features
+from gbtrees.features.feature_set import DONOR, INTERCEPT, SLOPE, Features, key_factors
 from gbtrees.interop.onnx.graph import Tensor, concatenate
 from gbtrees.interop.onnx.trees import Inputs, add_trees, search_trees
 from gbtrees.ops import features as kinds
-from gbtrees.ops.buckets import Array
+from gbtrees.ops.arrays import Array
 
 _DAY = 86400
 
 
 def compute_inputs(columns: Tensor, features: Features, tested: Array) -> Inputs:
-    """The `tested` features, and those that their scores read, from `columns`."""
+    """Return the `tested` features, and those that their scores read, from `columns`."""
     is_score = features.definitions[tested, 0] == kinds.SCORE
     scores, direct = tested[is_score], tested[~is_score]
     if len(scores):
@@ -55,7 +54,7 @@ def _filled(values: Tensor, fills: Tensor | Array) -> Tensor:
 
 
 def _group(features: Features, wanted: Array) -> list[list[int]]:
-    """The features that one expression can compute together."""
+    """Return the features that one expression can compute together."""
     groups = defaultdict(list)
     for feature in wanted.tolist():
         kind, first, second = features.definitions[feature].tolist()

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from gbtrees.ops.extras import require
+from gbtrees.ops.runtime.extras import require
 
 _ML = "ai.onnx.ml"
 _OPSETS = {"": 20, _ML: 5}
@@ -81,7 +81,7 @@ class Graph:
         return int(self._onnx.helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
 
     def finish(self, name: str, metadata: Mapping[str, str]) -> Any:
-        """The ``onnx.ModelProto``."""
+        """Return the ``onnx.ModelProto``."""
         self._graph.name = name
         for domain, version in _OPSETS.items():
             self._model.opset_import.add(domain=domain, version=version)
@@ -109,7 +109,10 @@ class Tensor:
     def apply(
         self, operator: str, *others: Any, dtype: DTypeLike | None = None, **attributes: Any
     ) -> "Tensor":
-        """The operator on this tensor and `others`. The result has this dtype, or `dtype`."""
+        """Return the operator on this tensor and `others`.
+
+        The result has this dtype, or `dtype`.
+        """
         inputs = [self, *map(self.like, others)]
         return self.graph.apply(operator, inputs, dtype or self.dtype, attributes)
 
@@ -164,11 +167,11 @@ class Tensor:
         return self.along("Reshape", [-1])
 
     def between(self, start: int, stop: int = np.iinfo(np.int64).max) -> "Tensor":
-        """``self[start:stop]``."""
+        """Return ``self[start:stop]``."""
         return self.apply("Slice", self._integers([start]), self._integers([stop]))
 
     def where(self, mask: "Tensor") -> "Tensor":
-        """``self[mask]``, for a vector."""
+        """Return ``self[mask]``, for a vector."""
         return self.apply("Compress", mask)
 
     def added(self, places: "Tensor", values: "Tensor") -> "Tensor":
@@ -176,7 +179,7 @@ class Tensor:
         return self.apply("ScatterElements", places, values, reduction="add")
 
     def look_up(self, keys: np.ndarray, values: np.ndarray, default: Any) -> "Tensor":
-        """The value of each element's key, else `default`."""
+        """Return the value of each element's key, else `default`."""
         return self.apply(
             "LabelEncoder",
             dtype=values.dtype,

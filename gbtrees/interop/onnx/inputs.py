@@ -53,7 +53,7 @@ def read_columns(graph: Graph, schema: Schema) -> Tensor:
 
 
 def _takes_matrix(schema: Schema) -> bool:
-    """Whether the columns have no names, and doubles can stand for all their values."""
+    """Return whether the columns have no names, and doubles can stand for all their values."""
     return not (schema.named or schema.texts) and all(
         column.is_plain or (column.kind == "category" and _numbers_of(column) is not None)
         for column in schema.columns
@@ -61,7 +61,7 @@ def _takes_matrix(schema: Schema) -> bool:
 
 
 def _numbers_of(column: Column) -> np.ndarray | None:
-    """A category's levels as float64, if that is what they all are."""
+    """Return a category's levels as float64, if that is what they all are."""
     with suppress(ValueError):
         numbers = [float(level) for level in column.levels]
         if tuple(map(level_text, numbers)) == column.levels and "nan" not in column.levels:
@@ -113,7 +113,10 @@ def _look_up(text: Tensor, codes: Mapping[str, float]) -> Tensor:
 
 
 def _loose_spellings(column: Column) -> dict[str, float]:
-    """The usual cases and Unicode forms of the levels. ONNX cannot convert text to one of each."""
+    """Return the usual cases and Unicode forms of the levels.
+
+    ONNX cannot convert text to one of each.
+    """
     cases = (str, str.lower, str.upper, str.title, str.capitalize, str.casefold)
     texts = dict.fromkeys(
         unicodedata.normalize(form, case(text))
@@ -138,7 +141,7 @@ def _stripped(text: Tensor) -> Tensor:
 
 
 def _blanks_of(column: Column) -> list[str]:
-    """The texts that stand for a missing value: at least one, and none of them a level."""
+    """Return the texts that stand for a missing value: at least one, and none of them a level."""
     spare = "<missing>"
     while spare in column.level_codes:
         spare += "_"
@@ -147,7 +150,9 @@ def _blanks_of(column: Column) -> list[str]:
 
 
 def _other_spellings(column: Column) -> dict[str, int]:
-    """What `str` makes of levels that are floats or booleans: "3.0" for "3", "True" for "1"."""
+    """Return what `str` makes of levels that are floats or booleans: "3.0" for "3", "True"
+    for "1".
+    """
     if _numbers_of(column) is None:
         return {}
     codes = column.level_codes
@@ -169,7 +174,7 @@ def _zone_offsets(seconds: Tensor, zone: str) -> Tensor:
 
 
 def _read_large_integers(graph: Graph, column: Column) -> Tensor:
-    """The distance from the origin, in 32-bit halves so that it cannot overflow."""
+    """Return the distance from the origin, in 32-bit halves so that it cannot overflow."""
     values = graph.input(column.name, np.int64, 1, f"An integer; {_LEAST_INT64} is missing.")
     low = values % _HALF
     high = ((values - low) // _HALF).astype(np.float64) - column.origin // _HALF

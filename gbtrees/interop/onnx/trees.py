@@ -13,10 +13,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gbtrees.data.features import Features
+from gbtrees.features.feature_set import Features
 from gbtrees.interop.onnx.graph import Tensor, concatenate
-from gbtrees.ops.buckets import Array
-from gbtrees.ops.ensemble import (
+from gbtrees.ops.arrays import Array
+from gbtrees.ops.trees.ensemble import (
     FEATURE,
     HIGH,
     LEFT,
@@ -47,7 +47,7 @@ class Inputs(NamedTuple):
 
 
 def add_trees(inputs: Inputs, trees: Trees, base: Array) -> Tensor:
-    """`base` plus each tree in turn, ``[N, len(base)]``, with the dtype of `base`."""
+    """Return `base` plus each tree in turn, ``[N, len(base)]``, with the dtype of `base`."""
     size = max(_VALUES_AT_ONCE // len(base), _MIN_TREES_AT_ONCE)
     # Every search is written before any sum. onnxruntime works back from the node written last,
     # so it then searches and adds block by block, instead of holding all the leaves at once.
@@ -75,7 +75,9 @@ def _blocks(trees: Trees, most_trees: int) -> Iterator[slice]:
 
 
 def search_trees(features: Features, terms: Array) -> Trees:
-    """A balanced tree for each input of the scores, whose leaves are its buckets' `terms`."""
+    """Return a balanced tree for each input of the scores, whose leaves are its buckets'
+    `terms`.
+    """
     nodes, values = [], []
     for feature, first in enumerate(features.term_starts[:-1].tolist()):
         tree, buckets = _search_tree(feature, int(features.term_starts[feature + 1]) - first)
@@ -86,7 +88,7 @@ def search_trees(features: Features, terms: Array) -> Trees:
 
 
 def _search_tree(feature: int, n_buckets: int) -> tuple[Array, Array]:
-    """The nodes of a binary search, and the first bucket that reaches each."""
+    """Return the nodes of a binary search, and the first bucket that reaches each."""
     nodes, spans = [], [(0, n_buckets - 1)]
     for first, last in spans:
         if first == last:
@@ -99,7 +101,7 @@ def _search_tree(feature: int, n_buckets: int) -> tuple[Array, Array]:
 
 
 def _leaf_values(inputs: Inputs, trees: Trees, dtype: np.dtype) -> Tensor:
-    """The weighted value of the leaf that each row reaches: ``[n_trees, N, n_values]``."""
+    """Return the weighted value of the leaf that each row reaches: ``[n_trees, N, n_values]``."""
     is_leaf = trees.nodes[:, LEFT] < 0
     values = (np.repeat(trees.weights, np.diff(trees.starts))[:, None] * trees.values)[is_leaf]
     if values.shape[1] == 1:
@@ -111,7 +113,7 @@ def _leaf_values(inputs: Inputs, trees: Trees, dtype: np.dtype) -> Tensor:
 
 
 def _find_leaves(inputs: Inputs, trees: Trees, labels: Array) -> Tensor:
-    """The label of the leaf that each row reaches, float64 ``[N, n_trees]``."""
+    """Return the label of the leaf that each row reaches, float64 ``[N, n_trees]``."""
     nodes, sizes = trees.nodes, np.diff(trees.starts)
     tree_ids = np.repeat(np.arange(len(sizes)), sizes)
     is_leaf = nodes[:, LEFT] < 0
@@ -172,7 +174,9 @@ def _part_roots(roots: Array, side_ids: Array, are_leaves: Array, n_leaves: int)
 
 
 def _tests(features: Features, splits: Array) -> tuple[Array, Array, Array]:
-    """Each split's threshold, whether missing values pass it, and whether passing leads right."""
+    """Return each split's threshold, whether missing values pass it, and whether passing leads
+    right.
+    """
     feature, high = splits[:, FEATURE], splits[:, HIGH]
     has_edge = (high > 0) & (high < features.n_buckets[feature] - 1)
     thresholds = np.full(len(splits), np.inf)

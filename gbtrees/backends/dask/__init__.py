@@ -1,0 +1,1 @@
+"""Training on Dask workers, and reading Dask collections."""

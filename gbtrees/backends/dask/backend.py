@@ -1,0 +1,148 @@
+"""A Dask cluster as a place to keep rows: opening it, and outlasting the loss of its processes."""
+
+import logging
+import time
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
+from functools import partial
+from typing import Any, TypeVar
+
+import dask
+from dask.utils import parse_timedelta
+from distributed import Client, get_client
+
+from gbtrees.backends.dask.coordinator import ClusterRows, ServedRows
+from gbtrees.backends.dask.errors import ClusterError, LostError
+from gbtrees.backends.dask.leaves import ServedLeafTable
+from gbtrees.backends.dask.local import local_cluster
+from gbtrees.backends.dask.remote import RemoteSlices
+from gbtrees.backends.dask.roles import Roles, assign_roles, require_alive
+from gbtrees.backends.dask.spec import CUSTOM, ClusterSpec
+from gbtrees.backends.dask.wire import Lines
+from gbtrees.backends.leaf_table import LeafTable, LocalLeafTable
+from gbtrees.backends.protocol import Backend, RowData, Rows
+from gbtrees.backends.threads import ThreadBackend
+from gbtrees.ops.arrays import Array
+from gbtrees.ops.grow.growth import Growth
+from gbtrees.ops.trees.ensemble import Trees
+from gbtrees.tasks.losses.base import Loss
+
+Result = TypeVar("Result")
+
+_MAX_FRUITLESS_ATTEMPTS = 3
+_SECONDS_TO_NOTICE = 0.3  # for the scheduler, that a process has gone
+
+
+class Session:
+    """The `Backend` of one attempt. All that it keeps on the cluster goes when it is closed."""
+
+    trains_members_at_once = False
+
+    def __init__(self, client: Any, roles: Roles) -> None:
+        self.client, self.check = client, partial(require_alive, client, roles.addresses)
+        self.lines = Lines(client, roles.addresses, uuid.uuid4().hex, self.check)
+        # The items of these two are the Dask workers themselves.
+        self.workers: RemoteSlices[Any] = RemoteSlices(self.lines, dict(enumerate(roles.workers)))
+        self.servers: RemoteSlices[Any] = RemoteSlices(self.lines, dict(enumerate(roles.servers)))
+
+    def rows(self, data: Any, loss: Loss, n_threads: int, growth: Growth | None = None) -> Rows:
+        """`data` is slices on the workers, or else an update's rows, which stay here."""
+        if isinstance(data, RowData):
+            return ThreadBackend().rows(data, loss, n_threads, growth)
+        if growth is None or not len(self.servers):
+            return ClusterRows(data, loss, growth)
+        return ServedRows(data, loss, growth, self.servers)
+
+    def leaf_table(self, trees: Trees, accumulators: Array, n_threads: int) -> LeafTable:
+        if not len(self.servers):
+            return LocalLeafTable(trees, accumulators, n_threads)
+        return ServedLeafTable(self.servers, trees, accumulators)
+
+    def for_probes(self) -> Backend:
+        return ThreadBackend()
+
+    def close(self) -> None:
+        self.lines.close()
+
+
+class Cluster:
+    def __init__(self, client: Any, spec: ClusterSpec | None) -> None:
+        self._client, self._spec = client, spec
+
+    def run_with_retries(
+        self, attempt: Callable[[Session], Result], progress: Callable[[], int] = lambda: 0
+    ) -> Result:
+        """Call `attempt` again, with the processes that are then there, whenever one is lost.
+
+        This ends when several attempts in a row have not added to `progress`.
+        """
+        patience = parse_timedelta(dask.config.get("gbtrees.worker-timeout", "20s"))
+        n_fruitless, loss = 0, None
+        while True:
+            before = progress()
+            try:
+                roles = assign_roles(self._client, self._spec, patience)
+                with closing(Session(self._client, roles)) as session:
+                    return attempt(session)
+            except LostError as error:
+                loss = error
+                n_fruitless = 0 if progress() > before else n_fruitless + 1
+                if n_fruitless == _MAX_FRUITLESS_ATTEMPTS:
+                    raise ClusterError(
+                        f"The cluster failed {n_fruitless} times in a row; the last time, {error}. "
+                        "Its workers may be short of memory, or out of this process's reach."
+                    ) from error
+                logging.getLogger("gbtrees").warning("gbtrees is recovering, since %s.", error)
+            except Exception as error:
+                if loss is None or isinstance(error, ClusterError):
+                    raise
+                raise ClusterError(
+                    f"The fit could not recover after {loss}. {type(error).__name__}: {error}"
+                ) from error
+            time.sleep(_SECONDS_TO_NOTICE)
+
+
+@contextmanager
+def open_cluster(spec: ClusterSpec | None) -> Iterator[Cluster]:
+    """Return the scheduler at the address of `spec`, or in Dask's settings; else a local cluster.
+
+    With no `spec`, Dask's current client comes first.
+    """
+    client, address = _current_client(), spec and spec.address
+    address = address or dask.config.get("scheduler-address", None)
+    is_usable = client is not None and (spec is None or client.scheduler.address == address)
+    with ExitStack() as stack:
+        if not is_usable:
+            security = None
+            if not address:
+                address, security = stack.enter_context(local_cluster(spec or _whole_machine()))
+            client = _Client(address, security=security, set_as_default=False)
+            stack.callback(client.close)
+        elif client.asynchronous:
+            raise ValueError(
+                "A fit would block the event loop of Dask's current client, which is asynchronous. "
+                "Call fit through asyncio.to_thread, or use a client that is not."
+            )
+        yield Cluster(client, spec)
+
+
+class _Client(Client):
+    def start(self, **options: Any) -> None:
+        try:
+            super().start(**options)
+        except BaseException:
+            self.close()
+            self._loop_runner.stop()  # or one that cannot connect leaves a thread and two sockets
+            raise
+
+
+def _current_client() -> Any:
+    with suppress(ValueError):
+        if (client := get_client()).status == "running":
+            return client
+    return None
+
+
+def _whole_machine() -> ClusterSpec:
+    return ClusterSpec(CUSTOM, worker_type=f"custom-{1 << 10}-{1 << 30}")  # capped by the host

@@ -1,0 +1,128 @@
+"""A parameter server's slice of the features: it adds the workers' histograms, and searches them.
+
+The coordinator keeps the decisions about a tree, and a server keeps only histograms. With each
+best split go the cells of its feature that the decisions read: three for a range, or all for a set.
+"""
+
+import weakref
+from collections.abc import Sequence
+from functools import partial
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gbtrees.backends.dask.errors import LostError
+from gbtrees.backends.dask.wire import SESSIONS, Call, Kept, Lines
+from gbtrees.backends.dask.worker import WorkerRows, with_histograms
+from gbtrees.ops.arrays import Array
+from gbtrees.ops.buckets import MAX_BUCKETS
+from gbtrees.ops.grow.growth import OBLIVIOUS, Growth
+from gbtrees.ops.grow.stepping import search_step
+
+_BY_NODE = ("nodes", "notes", "queue", "open_groups")
+
+
+class Workers(NamedTuple):
+    """Where the `WorkerRows` are kept."""
+
+    addresses: Sequence[str]
+    session: str
+    kept: Kept
+
+
+class Bests(NamedTuple):
+    """A server's answer to one step."""
+
+    candidates: Array  # SPLIT, in the order of `Growth.candidates`
+    nodes: Array  # those that one of them would split
+    cells: Array  # the values at `split_cells`
+
+
+def decisions_of(growth: Growth) -> dict[str, Array]:
+    """Return the part of `growth` that changes from step to step, except for the histograms."""
+    state = growth.state[0]
+    by_node = {name: getattr(growth, name)[: state["n_nodes"]] for name in _BY_NODE}
+    builds = growth.builds[: state["n_builds"]]
+    return by_node | {
+        "state": growth.state,
+        "rule": growth.rule,
+        "ranks": growth.ranks,
+        "builds": builds,
+    }
+
+
+def even_runs(starts: Array, n_servers: int) -> list[range]:
+    """Share out the items that begin at `starts` by their size, leaving no server without one."""
+    n_items = len(starts) - 1
+    numbers = np.arange(min(n_servers, n_items) + 1)
+    even = np.searchsorted(starts, numbers * starts[-1] / numbers[-1])
+    firsts = numbers + np.maximum.accumulate(even - numbers).clip(0, n_items - numbers[-1])
+    return [range(*ends) for ends in pairwise(firsts.tolist())]
+
+
+def split_cells(growth: Growth, nodes: Array, splits: Array) -> tuple[Array, Array]:
+    """Return the index into the histograms of each split's missing rows, left side and
+    whole node.
+    """
+    n_planes, features = 2 * int(growth.rule[0]["n_words"]), splits["feature"]
+    starts = growth.cell_starts[features]
+    sizes = growth.cell_starts[features + 1] - starts
+    cells = np.arange(MAX_BUCKETS)
+    is_read = (cells == 0) | (cells == splits["high"][:, None]) | (cells == sizes[:, None] - 1)
+    owners, read = np.nonzero(is_read | (cells < growth.set_sizes[features, None]))
+    planes = n_planes * starts[owners, None] + sizes[owners, None] * np.arange(n_planes)
+    return growth.notes["slot"][nodes[owners], None], planes + read[:, None]
+
+
+def candidate_rows(growth: Growth, nodes: Array) -> Array:
+    """Return the row of `Growth.candidates` for each of a step's new nodes."""
+    state = growth.state[0]
+    return np.zeros_like(nodes) if state["policy"] == OBLIVIOUS else nodes - state["first_new"]
+
+
+class SplitServer:
+    """Searches `features`. `growth` has no cells. `host` is the Dask worker that runs this."""
+
+    def __init__(self, host: Any, growth: Growth, features: range, workers: Workers) -> None:
+        first, stop = growth.cell_starts[[features.start, features.stop]].tolist()
+        n_planes = 2 * int(growth.rule[0]["n_words"])
+        # Other servers' features keep their numbers, on which sampling depends, but have no cells.
+        self._growth = with_histograms(
+            growth._replace(
+                cell_starts=growth.cell_starts.clip(first, stop) - first,
+                block_starts=np.array([features.start, features.stop], np.int64),
+                candidates=np.zeros((len(growth.candidates), 1), growth.candidates.dtype),
+            )
+        )
+        cells = slice(n_planes * first, n_planes * stop)
+        fetch = Call(WorkerRows.histograms, (workers.kept, cells), is_plain=True)
+        self._fetches = dict.fromkeys(range(len(workers.addresses)), fetch)
+        self._lines = Lines(
+            host, workers.addresses, workers.session, partial(_check, workers, host)
+        )
+        weakref.finalize(self, self._lines.close).atexit = False
+
+    def search(self, decisions: dict[str, Array]) -> Bests:
+        growth, builds = self._growth, decisions["builds"]
+        for name, array in decisions.items():
+            getattr(growth, name)[: len(array)] = array
+        first, *rest = self._lines.call(self._fetches)
+        growth.histograms[growth.notes["slot"][builds["node"]]] = sum(rest, first)
+
+        search_step(growth)
+        state = growth.state[0]
+        if state["policy"] == OBLIVIOUS:
+            nodes, n_new = growth.queue[: state["tail"]], 1
+        else:
+            nodes = np.concatenate([builds["node"], builds["sibling"][builds["sibling"] >= 0]])
+            n_new = state["n_nodes"] - state["first_new"]
+        splits = growth.candidates[candidate_rows(growth, nodes), 0]
+        nodes, splits = nodes[splits["gain"] > 0], splits[splits["gain"] > 0]
+        cells = growth.histograms[split_cells(growth, nodes, splits)]
+        return Bests(growth.candidates[:n_new, 0], nodes, cells)
+
+
+def _check(workers: Workers, host: Any) -> None:
+    if (workers.session, host.address) not in SESSIONS:
+        raise LostError("the coordinator has left")

@@ -1,0 +1,198 @@
+"""Calling functions on Dask workers, over connections that stay open.
+
+A task or an actor's method takes milliseconds, and a tree needs about ten calls in turn. So each
+process gets one of Dask's own connections, with its TLS settings, to a handler that runs one call
+after another. What the calls keep on a worker lasts as long as the connection that opened the
+*session*, so a client that dies leaves nothing behind.
+"""
+
+import asyncio
+import pickle
+import threading
+import traceback
+from collections import deque
+from collections.abc import Callable, Coroutine, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
+from typing import Any, NamedTuple, TypeVar
+
+import cloudpickle
+import numpy as np
+from distributed.comm import connect
+from distributed.core import Status
+from distributed.protocol import to_serialize
+
+from gbtrees.backends.dask.errors import LostError
+
+Result = TypeVar("Result")
+Message = Sequence[Any]  # a pickle, then the bytes of its large arrays
+
+_OPERATION = "gbtrees"
+_SECONDS_BETWEEN_CHECKS = 1.0
+_INLINE_BYTES = 1 << 15  # more are sent as a frame of their own, which saves copies
+
+# What each open session keeps, by key, on each Dask worker of this process.
+SESSIONS: dict[tuple[str, str], dict[int, Any]] = {}
+HOST = 0  # the key of the Dask worker itself
+
+
+class Kept(NamedTuple):
+    """As an argument of a call, the value that the worker keeps under `key`."""
+
+    key: int
+
+
+class Call(NamedTuple):
+    function: Callable[..., Any]
+    args: tuple[Any, ...]
+    key: int | None = None  # to keep the result under, instead of returning it
+    is_plain: bool = False  # the standard pickle will do, both ways
+
+
+class Lines:
+    """Connections to some processes. `check` is called while waiting, to raise if one has gone."""
+
+    def __init__(
+        self, host: Any, addresses: Sequence[str], session: str, check: Callable[[], None]
+    ) -> None:
+        self.addresses, self.session = list(addresses), session
+        self.n_round_trips = self.n_bytes = 0
+        self._host, self._check = host, check  # the host is a Dask client or worker
+        self._comms: list[Any] = []
+        self._unwanted: list[deque[int]] = [deque() for _ in addresses]
+        self._lock = threading.Lock()
+        try:
+            self.wait_for(self._connect())
+        except BaseException:
+            self.close()
+            raise
+
+    def call(self, calls: dict[int, Call]) -> list[Any]:
+        """Make a call on each of the numbered lines at once, and return the results in order."""
+        distinct = {id(call): call for call in calls.values()}
+        pickles = {same: _pack(call, call.is_plain) for same, call in distinct.items()}
+        requests = {line: pickles[id(call)] for line, call in calls.items()}
+        with self._lock:
+            replies = self.wait_for(self._exchange(requests))
+            self.n_round_trips += 1
+            self.n_bytes += sum(len(part) for one in (*requests.values(), *replies) for part in one)
+        results = []
+        for has_failed, result in map(_unpack, replies):
+            if has_failed:
+                raise result
+            results.append(result)
+        return results
+
+    def release(self, lines: Sequence[int], key: int) -> None:
+        """Drop a kept value with the next call. A finalizer may call this, on any thread."""
+        for line in lines:
+            self._unwanted[line].append(key)
+
+    def close(self) -> None:
+        for comm in self._comms:
+            self._host.loop.add_callback(comm.abort)
+
+    def wait_for(self, coroutine: Coroutine[Any, Any, Result]) -> Result:
+        return wait_for(self._host, coroutine, self._check)
+
+    async def _connect(self) -> None:
+        for address in self.addresses:
+            comm = await connect(address, **self._host.connection_args)
+            self._comms.append(comm)
+            comm.allow_offload = False  # messages are pickled already
+            await comm.write({"op": _OPERATION, "session": self.session})
+            await comm.read()
+
+    async def _exchange(self, requests: dict[int, Message]) -> list[Message]:
+        try:
+            for line, request in requests.items():
+                unwanted = self._unwanted[line]
+                keys = [unwanted.popleft() for _ in range(len(unwanted))]
+                await self._comms[line].write((keys, _framed(request, self._comms[line])))
+            return [await self._comms[line].read() for line in requests]
+        except BaseException:
+            self.close()  # a reply that is left unread would be taken for the next call's
+            raise
+
+
+def wait_for(
+    host: Any, coroutine: Coroutine[Any, Any, Result], check: Callable[[], None]
+) -> Result:
+    """Run `coroutine` on the event loop of a Dask client or worker, calling `check` meanwhile."""
+    future = asyncio.run_coroutine_threadsafe(coroutine, host.loop.asyncio_loop)
+    try:
+        while not wait([future], _SECONDS_BETWEEN_CHECKS).done:
+            check()
+        return future.result()
+    except OSError as error:
+        raise LostError(f"a connection broke ({error})") from error
+    finally:
+        future.cancel()
+
+
+def listen(dask_worker: Any) -> None:
+    """Let a Dask worker take `Lines`."""
+
+    async def serve(comm: Any, session: str) -> Any:
+        await _serve(comm, session, dask_worker)
+        return Status.dont_reply
+
+    dask_worker.handlers[_OPERATION] = serve
+
+
+async def _serve(comm: Any, session: str, dask_worker: Any) -> None:
+    place = session, dask_worker.address
+    comm.allow_offload, is_owner = False, place not in SESSIONS
+    kept = SESSIONS.setdefault(place, {HOST: dask_worker})
+    thread, loop = ThreadPoolExecutor(1, "gbtrees"), asyncio.get_running_loop()
+    try:
+        await comm.write("ready")
+        while True:
+            reply = await loop.run_in_executor(thread, _answer, kept, *await comm.read())
+            await comm.write(_framed(reply, comm))
+    except OSError:
+        comm.abort()
+    finally:
+        thread.shutdown(wait=False)
+        if is_owner:
+            SESSIONS.pop(place).clear()
+
+
+def _answer(kept: dict[int, Any], unwanted: Sequence[int], request: Message) -> Message:
+    try:
+        for key in unwanted:
+            kept.pop(key, None)
+        function, args, new_key, is_plain = _unpack(request)
+        result = function(*(kept[arg.key] if isinstance(arg, Kept) else arg for arg in args))
+        if new_key is not None:
+            kept[new_key], result = result, None
+        return _pack((False, result), is_plain)
+    except Exception as error:
+        error.add_note("On a worker:\n" + "".join(traceback.format_tb(error.__traceback__)))
+        return _pack((True, error), is_plain=False)
+
+
+def _pack(value: Any, is_plain: bool) -> Message:
+    buffers = []
+
+    def is_inline(buffer: pickle.PickleBuffer) -> bool:
+        if buffer.raw().nbytes > _INLINE_BYTES:
+            buffers.append(buffer.raw())
+        return buffer.raw().nbytes <= _INLINE_BYTES
+
+    pickled = (pickle if is_plain else cloudpickle).dumps(value, 5, buffer_callback=is_inline)
+    return [pickled, *buffers]
+
+
+def _unpack(message: Message) -> Any:
+    """A frame may start at any address, but kernels count on the alignment of their items."""
+    arrays = [np.frombuffer(buffer, np.uint8) for buffer in message[1:]]
+    sound = (a if a.flags.writeable and a.ctypes.data % 8 == 0 else a.copy() for a in arrays)
+    return pickle.loads(message[0], buffers=sound)
+
+
+def _framed(message: Message, comm: Any) -> list[Any]:
+    if comm.peer_address.startswith("inproc:"):  # which would let both ends share the arrays
+        return list(map(bytearray, message))
+    return [
+        part if len(part) <= _INLINE_BYTES else to_serialize(memoryview(part)) for part in message
+    ]

@@ -1,0 +1,137 @@
+"""A worker's slice of the rows, which grows its share of a tree one step at a time."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gbtrees.backends.protocol import Draw, Measure, RowData
+from gbtrees.backends.threads import ThreadRows
+from gbtrees.ops.arrays import Array
+from gbtrees.ops.buckets import Buckets, SparseBuckets
+from gbtrees.ops.grow.fused import Workspace, build_part, plan_parts
+from gbtrees.ops.grow.growth import Growth
+from gbtrees.ops.grow.histogram import Scratch, Words
+from gbtrees.ops.grow.shards import Shards, partition
+from gbtrees.ops.runtime import job_board
+from gbtrees.ops.runtime.compiler import kernel
+from gbtrees.ops.runtime.machine import aligned_zeros
+from gbtrees.ops.runtime.threads import parallel_map
+from gbtrees.ops.trees.ensemble import TreeEnsemble, append_tree
+from gbtrees.tasks.losses.base import Loss
+
+NewTree = tuple[Array, Array, float]  # nodes, values and weight
+
+
+class Step(NamedTuple):
+    """The arguments of `gbtrees.backends.protocol.SteppedRows.step`."""
+
+    tree: Array
+    splits: Array
+    nodes: Array
+
+
+@kernel
+def _partition(
+    buckets: Buckets, shards: Shards, tree: Array, splits: Array, spare_rows: Array, thread: int
+) -> None:
+    for shard in range(thread, len(shards.ranges), len(spare_rows)):
+        for i in range(len(splits)):
+            partition(buckets, shards, shard, tree, splits[i], spare_rows[thread])
+
+
+@kernel
+def _post_builds(growth: Growth, shards: Shards, space: Workspace) -> None:
+    n_items = plan_parts(growth, shards, space) * (len(growth.block_starts) - 1)
+    job_board.post(space.board, np.int64(1), n_items)
+
+
+@kernel
+def _build(
+    growth: Growth,
+    table: Array | SparseBuckets,
+    words: Words,
+    shards: Shards,
+    scratch: Scratch,
+    space: Workspace,
+    thread: int,
+) -> None:
+    while True:
+        job, item = job_board.claim(space.board, thread)
+        if job == job_board.NO_JOB:
+            return
+        block, part = divmod(item, space.n_parts[0])
+        build_part(growth, table, words, shards, scratch, space, thread, part, block)
+
+
+def without_cells(growth: Growth) -> Growth:
+    """Return `growth` to be sent: its histograms keep their number and type, but have no cells."""
+    return growth._replace(histograms=growth.histograms[:, :0].copy())
+
+
+def with_histograms(growth: Growth) -> Growth:
+    """Return a growth that came `without_cells`, with room for the cells of its `cell_starts`."""
+    size = 2 * int(growth.rule[0]["n_words"]) * int(growth.cell_starts[-1])
+    slots = growth.histograms
+    return growth._replace(histograms=aligned_zeros((len(slots), size), slots.dtype))
+
+
+class WorkerRows(ThreadRows):
+    """The rows from `first_row` on. `growth` is `without_cells`, and only lends its shapes."""
+
+    def __init__(
+        self, data: RowData, loss: Loss, n_threads: int, growth: Growth | None, first_row: int
+    ) -> None:
+        super().__init__(data, loss, n_threads, growth, first_row)
+        self._ensemble = TreeEnsemble(data.logits.shape[1])
+        if growth is not None:
+            self._growth = with_histograms(growth)
+
+    def add_trees(self, trees: list[NewTree]) -> Measure:
+        for tree in trees:
+            append_tree(self._ensemble, *tree)
+        return self.advance(self._ensemble)
+
+    def start_at_root(self, draw: Draw, fetches: bool) -> tuple[int, int, tuple[Array, Array]]:
+        """Do `start_tree`, and then the first `step`."""
+        none, root = np.empty(0, np.int32), np.zeros(1, np.int64)
+        return *self.start_tree(draw), self.step(
+            [Step(self._growth.nodes[:1], none, root)], fetches
+        )
+
+    def step(self, steps: list[Step], fetches: bool) -> tuple[Array, Array]:
+        """Return every node's count of rows after `steps`, and the last one's histograms if
+        `fetches`.
+        """
+        growth, space, (tree, _, nodes) = self._growth, self._space, steps[-1]
+        counts = growth.notes["count"][: len(tree)] = self._partition(steps, len(tree))
+        growth.state["n_builds"], growth.builds["node"][: len(nodes)] = len(nodes), nodes
+        growth.notes["slot"][nodes] = np.arange(len(nodes))
+        _post_builds(growth, self._order, space)
+        self._on_threads(
+            _build, growth, self._table, self._words, self._order, self._scratch, space
+        )
+        return counts, self.histograms(slice(None if fetches else 0))
+
+    def finish_tree(
+        self, steps: list[Step], nodes: Array, draw: Draw, tree_id: int
+    ) -> tuple[Array, Array]:
+        """Return every node's count of rows after `steps`, and `leaf_sums`."""
+        return self._partition(steps, len(nodes)), self.leaf_sums(nodes, draw, tree_id)
+
+    def histograms(self, cells: slice) -> Array:
+        """Return the given cells of the histograms of the last step's nodes."""
+        return self._growth.histograms[: self._growth.state[0]["n_builds"], cells]
+
+    def _partition(self, steps: list[Step], n_nodes: int) -> Array:
+        for tree, splits, _ in steps:
+            self._on_threads(
+                _partition, self._buckets, self._order, tree, splits, self._space.spare_rows
+            )
+        starts, stops = self._order.ranges[:, :n_nodes].sum(axis=0).T
+        return stops - starts
+
+    def _on_threads(self, function: Callable[..., None], *args: Any) -> None:
+        n_threads = len(self._space.spare_rows)
+        parallel_map(partial(function, *args), range(n_threads), n_threads)

@@ -1,0 +1,160 @@
+"""The pointwise losses in JAX, which follow the formulas of `gbtrees.tasks.losses`."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from gbtrees.backends.jax.state import DeviceArray
+from gbtrees.tasks.losses.base import Loss
+from gbtrees.tasks.losses.classification import LogLoss, MultilabelLogLoss, ShareLogLoss
+from gbtrees.tasks.losses.regression import (
+    CENTRAL_SOFTENING,
+    LARGEST_POWER,
+    MEDIAN_SOFTENING,
+    SOFTENING,
+    AbsoluteError,
+    Huber,
+    LogError,
+    PercentageError,
+    Quantile,
+    SquaredError,
+)
+from gbtrees.tasks.losses.survival import EVENT, TIME, AcceleratedFailureTime
+from gbtrees.tasks.losses.tweedie import Tweedie
+
+Result = tuple[DeviceArray, DeviceArray, DeviceArray]
+
+_LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
+_FAR_TAIL = 3.0  # standard deviations, past which a hazard comes from its continued fraction
+_FRACTION_TERMS = 16
+
+
+@dataclass(frozen=True)
+class DeviceLoss:
+    """A loss as the devices compute it. Equal ones share a compiled program."""
+
+    formula: Callable[..., Result]
+    constants: tuple[float, ...] = ()
+
+    def __call__(self, logits: DeviceArray, targets: DeviceArray) -> Result:
+        """From ``logits[logit, row]`` and ``targets[target, row]``, as `Loss.derivatives`."""
+        gradients, hessians, losses = self.formula(logits, targets, *self.constants)
+        if 1 < len(logits) <= len(targets):
+            is_gap = jnp.isnan(targets[:: len(targets) // len(logits)])
+            gradients, hessians, losses = (
+                jnp.where(is_gap, 0, part) for part in (gradients, hessians, losses)
+            )
+        return gradients, hessians, losses.mean(axis=0)
+
+
+def to_device_loss(loss: Loss) -> DeviceLoss:
+    if type(loss) in _FORMULAS:
+        return DeviceLoss(_FORMULAS[type(loss)])
+    if type(loss) is LogLoss:
+        return DeviceLoss(_logistic if loss.n_classes == 2 else _softmax)
+    if type(loss) is Quantile or type(loss) is AbsoluteError:
+        return DeviceLoss(_pinball, tuple(loss.quantiles.tolist()))
+    if type(loss) is Tweedie:
+        return DeviceLoss(_tweedie, (float(loss.power),))
+    raise ValueError(
+        f'backend="jax" cannot train the {loss.name} loss, only the built-in losses that take '
+        'each row alone. Use backend="numba".'
+    )
+
+
+def _exp(x: DeviceArray) -> DeviceArray:
+    return jnp.exp(jnp.clip(x, -60, 60))
+
+
+def _squared_error(logits: DeviceArray, targets: DeviceArray) -> Result:
+    errors = logits - targets
+    return errors, jnp.ones_like(errors), errors * errors
+
+
+def _huber(logits: DeviceArray, targets: DeviceArray) -> Result:
+    errors = logits - targets
+    hessians = 1 / jnp.maximum(abs(errors), 1)
+    gradients = errors * hessians
+    return gradients, hessians, gradients * (errors - 0.5 * gradients)
+
+
+def _pinball(logits: DeviceArray, targets: DeviceArray, *quantiles: float) -> Result:
+    errors, shares = logits - targets, np.array(quantiles, np.float32)[:, None]
+    slopes = jnp.where(errors > 0, 1 - shares, -shares)
+    softening = SOFTENING + CENTRAL_SOFTENING * (0.5 - abs(shares - 0.5))
+    hessians = abs(slopes) / (abs(errors) + softening)
+    return jnp.where(errors != 0, slopes, 0), hessians, slopes * errors
+
+
+def _tweedie(logits: DeviceArray, targets: DeviceArray, power: float) -> Result:
+    low, high = np.float32(power) - np.float32(1), np.float32(2) - np.float32(power)
+    pull, push = targets[::2] * _exp(-low * logits), _exp(high * logits)
+    losses = (pull / low if low else -pull * logits) + (push / high if high else logits)
+    return push - pull, high * push + low * pull, losses - targets[1::2]
+
+
+def _logistic(logits: DeviceArray, targets: DeviceArray) -> Result:
+    signs = 1 - 2 * targets
+    margins = signs * logits
+    odds = _exp(-abs(margins))
+    larger = 1 / (1 + odds)
+    smaller = odds * larger
+    losses = jnp.log1p(odds) + jnp.maximum(margins, 0)
+    return signs * jnp.where(margins > 0, larger, smaller), smaller * larger, losses
+
+
+def _soft_logistic(logits: DeviceArray, targets: DeviceArray) -> Result:
+    odds = _exp(-abs(logits))
+    larger = 1 / (1 + odds)
+    smaller, rest = odds * larger, 1 - targets
+    losses = jnp.log1p(odds) + abs(logits) * jnp.where(logits > 0, rest, targets)
+    return jnp.where(logits > 0, rest - smaller, smaller - targets), smaller * larger, losses
+
+
+def _percentage_error(logits: DeviceArray, targets: DeviceArray) -> Result:
+    errors = logits - targets[::2]
+    ratios = _exp(jnp.minimum(errors * targets[1::2], LARGEST_POWER))
+    return jnp.sign(errors) * ratios, ratios / (abs(errors) + MEDIAN_SOFTENING), abs(ratios - 1)
+
+
+def _softmax(logits: DeviceArray, targets: DeviceArray) -> Result:
+    is_target = targets == jnp.arange(len(logits), dtype=jnp.float32)[:, None]
+    shifted = logits - logits.max(axis=0)
+    odds = _exp(shifted)
+    totals = odds.sum(axis=0, keepdims=True)
+    probabilities = odds * (1 / totals)
+    losses = jnp.log(totals) - jnp.where(is_target, shifted, 0).sum(axis=0)
+    return probabilities - is_target, probabilities * (1 - probabilities), losses
+
+
+def _log_normal(logits: DeviceArray, targets: DeviceArray) -> Result:
+    z, is_seen = targets[TIME] - logits, targets[EVENT] > 0
+    surprise = 0.5 * z * z + _LOG_ROOT_TWO_PI
+    # In float32 the chance to survive underflows early, and `hazard - z` cancels before that.
+    far = jnp.zeros_like(z)
+    for k in range(_FRACTION_TERMS, 0, -1):
+        far = k / (jnp.maximum(z, _FAR_TAIL) + far)
+    survival, is_far = 0.5 * lax.erfc(z / math.sqrt(2)), z > _FAR_TAIL
+    hazards = jnp.where(is_far, z + far, jnp.exp(-surprise) / survival)
+    hessians = hazards * jnp.where(is_far, far, hazards - z)
+    losses = jnp.where(is_far, surprise + jnp.log(hazards), -jnp.log(survival))
+    return (
+        -jnp.where(is_seen, z, hazards),
+        jnp.where(is_seen, 1, hessians),
+        jnp.where(is_seen, surprise, losses),
+    )
+
+
+_FORMULAS: dict[type[Loss], Callable[..., Result]] = {
+    SquaredError: _squared_error,
+    LogError: _squared_error,
+    PercentageError: _percentage_error,
+    ShareLogLoss: _soft_logistic,
+    Huber: _huber,
+    MultilabelLogLoss: _logistic,
+    AcceleratedFailureTime: _log_normal,
+}

@@ -1,0 +1,117 @@
+"""Sizes are rounded up to a few classes, so that programs are seldom compiled again."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+
+from gbtrees.backends.jax.state import BY_ROW, SPLIT, DeviceArray, DeviceState
+from gbtrees.features.sparse import cell_places
+from gbtrees.ops.arrays import Array
+from gbtrees.ops.buckets import Buckets, SparseBuckets
+from gbtrees.ops.grow.gradients import SHARD_ROWS
+from gbtrees.ops.grow.layout import spread_entries
+
+FEATURE_BLOCK = 32  # the height of a TPU's tile of bytes
+
+_FEWEST_ROWS = 1024
+_MAX_ROWS = 1 << 30  # with padding, still numbered by an int32
+_MAX_DENSIFIED_BYTES = 4 << 30  # on each device
+
+
+def size_class(size: int, least: int, factor: int = 2) -> int:
+    """Return the first of ``least * factor**k`` that holds `size`."""
+    while least < size:
+        least *= factor
+    return least
+
+
+def _close_class(size: int, least: int, grain: int) -> int:
+    """Return a power of two up to `grain`; then a multiple of it, with at most a quarter wasted."""
+    power = size_class(size, least)
+    step = min(power, max(grain, power // 8))
+    return -(-max(size, 1) // step) * step
+
+
+def node_class(n_nodes: int) -> int:
+    return size_class(n_nodes, 128, factor=4)
+
+
+def feature_class(n_features: int) -> int:
+    return _close_class(n_features, FEATURE_BLOCK, FEATURE_BLOCK)
+
+
+def row_class(n_rows: int, n_devices: int) -> int:
+    """Return the room on each device for its share of the rows."""
+    return _close_class(-(-n_rows // n_devices), _FEWEST_ROWS, SHARD_ROWS)
+
+
+def padded(array: Array, length: int, fill: float = 0) -> Array:
+    """Return a copy whose last axis is `length` long."""
+    longer = np.full((*array.shape[:-1], length), fill, array.dtype)
+    longer[..., : array.shape[-1]] = array
+    return longer
+
+
+class RowLayout:
+    """Device ``d`` holds rows ``d * share`` to ``(d + 1) * share``, then padding up to `room`."""
+
+    def __init__(self, state: DeviceState, n_rows: int) -> None:
+        if n_rows > _MAX_ROWS:
+            raise ValueError(f'backend="jax" takes at most {_MAX_ROWS} rows; found {n_rows}.')
+        self._state, self.n_rows = state, n_rows
+        self.share = -(-n_rows // len(state.devices))
+        self.room = row_class(n_rows, len(state.devices))
+
+    def place(self, array: Array, fill: float = 0) -> DeviceArray:
+        """Send ``array[row]`` or ``array[plane, row]`` to the devices."""
+        spec = SPLIT if array.ndim == 1 else BY_ROW
+        return self._join(lambda rows: padded(array[..., rows], self.room, fill), spec)
+
+    def place_buckets(self, buckets: Buckets) -> DeviceArray:
+        """Return ``[feature, row]``, dense whatever the form of `buckets`, with padding
+        features.
+        """
+        if isinstance(buckets, SparseBuckets):
+            return self._place_sparse(buckets)
+
+        def block(rows: slice) -> Array:
+            dense = np.zeros((feature_class(len(buckets)), self.room), buckets.dtype)
+            dense[: len(buckets), : rows.stop - rows.start] = buckets[:, rows]
+            return dense
+
+        return self._join(block, BY_ROW)
+
+    def collect(self, array: DeviceArray) -> Array:
+        """Return what `place` took."""
+        planes = array.shape[:-1]
+        blocks = np.asarray(array).reshape(*planes, -1, self.room)[..., : self.share]
+        return blocks.reshape(*planes, -1)[..., : self.n_rows]
+
+    def _place_sparse(self, sparse: SparseBuckets) -> DeviceArray:
+        n_features = len(sparse.zero_buckets)
+        if (size := feature_class(n_features) * self.room) > _MAX_DENSIFIED_BYTES:
+            raise ValueError(
+                f'backend="jax" holds sparse input as a byte per row and column, which would take '
+                f"{size / 2**30:.1f} GiB of each device for {self.n_rows} rows of {n_features} "
+                f'columns; the limit is {_MAX_DENSIFIED_BYTES >> 30}. Use backend="numba".'
+            )
+        places = cell_places(sparse.cell_starts, np.arange(n_features))
+
+        def block(rows: slice) -> Array:
+            dense = np.zeros((feature_class(n_features), self.room), np.uint8)
+            dense[:n_features] = sparse.zero_buckets[:, None]
+            spread_entries(sparse, places, rows.start, rows.stop, dense)
+            return dense
+
+        return self._join(block, BY_ROW)
+
+    def _join(self, block: Callable[[slice], Array], spec: Any) -> DeviceArray:
+        ends = [min(d * self.share, self.n_rows) for d in range(len(self._state.devices) + 1)]
+        return self._state.join([block(rows) for rows in map(slice, ends, ends[1:])], spec)
+
+
+def row_numbers(state: DeviceState, share: DeviceArray, room: int) -> DeviceArray:
+    """In a program: each of the device's rows' place in the whole table, as uint32."""
+    return (state.id * share + jnp.arange(room, dtype=jnp.int32)).astype(jnp.uint32)

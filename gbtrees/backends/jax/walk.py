@@ -1,0 +1,127 @@
+"""`training_predict` on the devices, with the semantics of `gbtrees.ops.trees.walk`."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from gbtrees.backends.jax.shapes import RowLayout
+from gbtrees.backends.jax.state import BY_ROW, SPLIT, DeviceArray, DeviceState, program
+from gbtrees.ops.arrays import Array
+from gbtrees.ops.trees.ensemble import FEATURE, SET
+
+NOWHERE = -1  # the node of a row that takes no part
+
+_PAST_ALL_TREES = np.iinfo(np.int32).max  # the cached tree of padding, which so never walks
+_MAX_SELECTED = 2048
+
+
+class Cache(NamedTuple):
+    tree_ids: DeviceArray  # int32 [row]
+    node_ids: DeviceArray  # int32 [row]
+    logits: DeviceArray  # float32 [logit, row]
+
+
+CACHE = Cache(SPLIT, SPLIT, BY_ROW)
+
+
+def new_cache(layout: RowLayout, logits: Array) -> Cache:
+    """Return the cache of rows that have walked no tree, and start from ``logits[row, logit]``."""
+    return Cache(
+        layout.place(np.zeros(layout.n_rows, np.int32), fill=_PAST_ALL_TREES),
+        layout.place(np.full(layout.n_rows, -1, np.int32)),
+        layout.place(logits.T),
+    )
+
+
+def _select(options: DeviceArray, ids: DeviceArray) -> DeviceArray:
+    """Return ``options[..., ids[row], row]`` by comparing with every id: a TPU gathers item by
+    item.
+    """
+    # At full shape: a mask that several fields shared would be written out to memory.
+    shape = *options.shape[:-1], len(ids)
+    is_chosen = lax.broadcasted_iota(jnp.int32, shape, len(shape) - 2) == ids
+    dtype = jnp.int32 if options.dtype == jnp.uint8 else options.dtype
+    return jnp.where(is_chosen, options, 0).sum(axis=-2, dtype=dtype)
+
+
+def look_up(state: DeviceState, table: DeviceArray, ids: DeviceArray) -> DeviceArray:
+    """Return ``table[:, ids]``, and anything where an id is out of range."""
+    if state.has_matrix_unit and table.shape[1] <= _MAX_SELECTED:
+        return _select(table[:, :, None], ids)
+    return jnp.take(table, ids, axis=1, mode="clip")
+
+
+def _buckets_at(state: DeviceState, buckets: DeviceArray, features: DeviceArray) -> DeviceArray:
+    if state.has_matrix_unit:
+        return _select(buckets, features)
+    return jnp.take_along_axis(buckets, features[None], axis=0, mode="clip")[0].astype(jnp.int32)
+
+
+def step_down(
+    state: DeviceState, tree: DeviceArray, buckets: DeviceArray, nodes: DeviceArray
+) -> DeviceArray:
+    """Return the next node on each row's path. A row at a leaf, or `NOWHERE`, stays."""
+    fields = look_up(state, tree, nodes)
+    feature, low, high, left, right = fields[:SET]
+    bucket = _buckets_at(state, buckets, feature)
+    is_left = (low <= bucket) & (bucket <= high)
+    if len(tree) > SET:
+        is_left &= _select(fields[SET:], bucket >> 5) >> (bucket & 31) & 1 == 0
+    child = jnp.where(is_left, left, right)
+    return jnp.where((feature < 0) | (nodes == NOWHERE), nodes, child)
+
+
+def _to_leaves(
+    state: DeviceState, tree: DeviceArray, buckets: DeviceArray, nodes: DeviceArray
+) -> DeviceArray:
+    def any_at_split(nodes: DeviceArray) -> DeviceArray:
+        return ((look_up(state, tree[FEATURE, None], nodes)[0] >= 0) & (nodes != NOWHERE)).any()
+
+    return lax.while_loop(any_at_split, lambda nodes: step_down(state, tree, buckets, nodes), nodes)
+
+
+def _after_pruning(
+    state: DeviceState, i: DeviceArray, nodes: DeviceArray
+) -> tuple[DeviceArray, DeviceArray]:
+    """Return the present ids of cached nodes of the replica's tree `i`, and the change in their
+    values.
+    """
+    if state.model.pruning is None:
+        return nodes, 0
+    starts, new_ids, changes = state.model.pruning
+    is_pruned, old = starts[i + 1] > starts[i], starts[i] + nodes
+    return (
+        jnp.where(is_pruned, look_up(state, new_ids[None], old)[0], nodes),
+        jnp.where(is_pruned, look_up(state, changes, old), 0),
+    )
+
+
+def add_tree(state: DeviceState, buckets: DeviceArray, i: DeviceArray, cache: Cache) -> Cache:
+    """Walk the replica's tree `i`, on from the cached node where a row has one in it."""
+    model, tree_id = state.model, state.model.tree_ids[0] + i
+    tree, values = (
+        lax.dynamic_slice_in_dim(table, model.starts[i], model.tree_room, axis=1)
+        for table in (model.nodes, model.values)
+    )
+    walks = cache.tree_ids <= tree_id
+    resumes = (cache.tree_ids == tree_id) & (cache.node_ids >= 0)
+    origins, changes = _after_pruning(state, i, cache.node_ids)
+    offsets = jnp.where(resumes, changes - look_up(state, values, origins), 0)
+    origins = jnp.where(resumes, origins, jnp.where(walks, 0, NOWHERE))
+    leaves = _to_leaves(state, tree, buckets, origins)
+    partial_logits = model.weights[i] * (offsets + look_up(state, values, leaves))
+    return Cache(
+        jnp.maximum(cache.tree_ids, tree_id),
+        jnp.where(walks, leaves, cache.node_ids),
+        cache.logits + jnp.where(walks, partial_logits, 0),
+    )
+
+
+@program(BY_ROW, CACHE, gives=CACHE)
+def training_predict(state: DeviceState, buckets: DeviceArray, cache: Cache) -> Cache:
+    """Add the partial logits of the state's replica, in tree order, and move the cache on."""
+    first, stop = state.model.tree_ids
+    cache = lax.fori_loop(0, stop - first, lambda i, c: add_tree(state, buckets, i, c), cache)
+    return cache._replace(node_ids=jnp.where(stop == 0, 0, cache.node_ids))

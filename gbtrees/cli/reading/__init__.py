@@ -1,0 +1,1 @@
+"""From a data file to the arguments of an estimator's methods."""

@@ -1,0 +1,1 @@
+"""From the user's own containers to tables, targets, weights and groups."""

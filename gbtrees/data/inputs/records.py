@@ -1,0 +1,135 @@
+"""Rows of Python values, as dicts or lists, read without building a frame."""
+
+from collections.abc import Mapping, Sequence
+from itertools import chain
+from typing import Any
+
+import numpy as np
+
+from gbtrees.data.cells import is_missing, level_text, read_cell
+from gbtrees.data.conversion import convert
+from gbtrees.data.schema import Schema
+from gbtrees.data.vectors import from_objects
+
+# NumPy converts these to float64 as read_cell would. It would also parse text, hence the list.
+_PLAIN_TYPES = frozenset({float, int, bool, type(None), np.float64, np.float32, np.int64, np.int32})
+
+
+def is_row(value: Any) -> bool:
+    if isinstance(value, list | tuple):
+        return True
+    sized = isinstance(value, Sequence) or getattr(value, "ndim", 0) > 0
+    return sized and not isinstance(value, str | bytes)
+
+
+def as_one_row(record: Mapping[Any, Any], has_tags: bool = False) -> list[Any]:
+    if record and not has_tags and all(map(is_row, record.values())):
+        raise ValueError(
+            "X is a dict of columns, but a dict stands for one row. Pass pandas.DataFrame(X)."
+        )
+    return [record]
+
+
+def split_rows(rows: Sequence[Any]) -> tuple[list[Any] | None, list[Sequence[Any]]]:
+    """Return the labels that dicts, series or named tuples carry, if any, and each row's values."""
+    if len(rows) and (isinstance(rows[0], Mapping) or _are_labelled(rows)):
+        return _split_dicts(list(map(_as_dict, rows)))
+    return None, _checked_rows(rows)
+
+
+def _labels_of(row: Any) -> list[Any]:
+    if isinstance(row, tuple):
+        return list(getattr(row, "_fields", ()))
+    return list(row.keys()) if hasattr(row, "keys") else []
+
+
+def _are_labelled(rows: Sequence[Any]) -> bool:
+    """Windows of one series are not: their labels are rows' numbers, or dates."""
+    labels = _labels_of(rows[0])
+    if not 0 < len(labels) == len(set(labels)):
+        return False
+    are_names = all(isinstance(label, str) for label in labels)
+    return are_names or all(set(_labels_of(row)) == set(labels) for row in rows)
+
+
+def _as_dict(row: Any) -> Any:
+    labels = [] if isinstance(row, Mapping) else _labels_of(row)
+    return dict(zip(labels, row, strict=True)) if labels else row
+
+
+def in_order(
+    rows: Sequence[Sequence[Any]], positions: Sequence[int | None]
+) -> Sequence[Sequence[Any]]:
+    if isinstance(positions, range):
+        return rows
+    return [[None if j is None else row[j] for j in positions] for row in rows]
+
+
+def _checked_rows(rows: Sequence[Any]) -> list[Any]:
+    """Return the rows, each indexable by position, after checking that they are equally long."""
+    for index, row in enumerate(rows):
+        if not is_row(row) or len(row) != len(rows[0]):
+            found = f"has {len(row)}" if is_row(row) else f"is a {type(row).__name__}"
+            raise ValueError(
+                f"Row 0 of X has {len(rows[0])} values but row {index} {found}. "
+                "Give every row the same length, with None for a missing value."
+            )
+    return [row if isinstance(row, list | tuple | np.ndarray) else list(row) for row in rows]
+
+
+def _split_dicts(dicts: Sequence[Any]) -> tuple[list[Any], list[Sequence[Any]]]:
+    """Return the keys in order of appearance, and each dict's values in that order."""
+    keys = list(dict.fromkeys(chain.from_iterable(d for d in dicts if isinstance(d, Mapping))))
+    _require_keys(dicts, keys)
+    return keys, [[record[key] for key in keys] for record in dicts]
+
+
+def pick_from_dicts(dicts: Sequence[Any], schema: Schema) -> list[Sequence[Any]]:
+    """Return each dict's values for the schema's columns; other keys are ignored."""
+    if schema.id_names:
+        blanks = dict.fromkeys(schema.id_names)
+        dicts = [{**blanks, **one} if isinstance(one, Mapping) else one for one in dicts]
+    if any(type(record) is not dict for record in dicts):  # a defaultdict would make a value up
+        _require_keys(dicts, schema.names)
+    try:
+        rows = list(map(schema.pick, dicts))
+    except (LookupError, TypeError):
+        _require_keys(dicts, schema.names)
+        raise
+    return rows if len(schema.columns) > 1 else [(value,) for value in rows]
+
+
+def _require_keys(dicts: Sequence[Any], keys: Sequence[Any]) -> None:
+    for index, record in enumerate(dicts):
+        if not isinstance(record, Mapping):
+            raise TypeError(f"Row 0 of X has labels but row {index} is a {type(record).__name__}.")
+        if absent := [key for key in keys if key not in record]:
+            raise ValueError(
+                f"Row {index} of X lacks the columns {absent}. "
+                "Give every row every column, with None for a missing value."
+            ) from None
+
+
+def read_rows(rows: Sequence[Sequence[Any]], schema: Schema) -> np.ndarray:
+    """Return the float64 matrix of a table, from rows in the schema's column order."""
+    if schema.is_plain and _PLAIN_TYPES.issuperset(map(type, chain.from_iterable(rows))):
+        try:
+            return np.array(rows, np.float64)
+        except OverflowError:
+            pass
+    matrix, unread = np.empty((len(rows), len(schema.columns))), set[int]()
+    for index, row in enumerate(rows):
+        cells = list(map(read_cell, schema.columns, row))
+        if None in cells:
+            unread.update(j for j, cell in enumerate(cells) if cell is None)
+        matrix[index] = cells
+    for j in sorted(unread):  # it is text to parse, or else an error
+        matrix[:, j] = convert(from_objects(row[j] for row in rows), schema.columns[j])[:]
+    blocks = [matrix]
+    for j, text in schema.texts.items():
+        is_blank = [is_missing(row[j]) for row in rows]
+        texts = [
+            "" if blank else level_text(row[j]) for row, blank in zip(rows, is_blank, strict=True)
+        ]
+        blocks.append(np.where(is_blank, np.nan, text.values(texts)).T)
+    return np.hstack(blocks) if schema.texts else matrix

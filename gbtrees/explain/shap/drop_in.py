@@ -1,0 +1,55 @@
+"""A stand-in for ``shap.TreeExplainer``, for code that was written around one."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from gbtrees.explain.shap.attribution import probabilities, shap_values
+from gbtrees.explain.shap.explainer import explainer_of
+from gbtrees.explain.shap.values import ShapValues
+from gbtrees.explain.subject import Subject
+from gbtrees.ops.arrays import Array
+
+
+class ShapExplainer:
+    """What an estimator's `shap_explainer` returns. It explains the model as it was then."""
+
+    def __init__(self, subject: Subject, background: Any, output: str) -> None:
+        self._subject, self._background, self._output = subject, background, output
+
+    def __call__(
+        self, X: Any, y: Any = None, interactions: bool = False, check_additivity: bool = True
+    ) -> Any:
+        """Return a ``shap.Explanation``. The values always add up, and `y` is not used."""
+        return self._explain(X, interactions).to_explanation()
+
+    def shap_values(self, X: Any, y: Any = None, check_additivity: bool = True) -> Array:
+        """Return the values alone: ``[row, column]``, with a last axis for several outputs."""
+        return self._explain(X, False).values
+
+    def shap_interaction_values(self, X: Any) -> Array:
+        """Return ``[row, column, column]``, with a last axis for several outputs."""
+        return self._explain(X, True).values
+
+    @cached_property
+    def expected_value(self) -> Any:
+        """The base value: a number, or an array with one for each output."""
+        subject, model = self._subject, self._subject.model
+        raw = explainer_of(model).base_values[None]
+        if self._background is not None:
+            raw = model.link.raw(model.predictor.logits(subject.read(self._background), 1))
+        bases = raw if self._output == "raw" else probabilities(raw, subject.task.picks_one_class)
+        return np.squeeze(bases.mean(axis=0))[()]
+
+    def _explain(self, X: Any, with_interactions: bool) -> ShapValues:
+        if with_interactions and (self._background is not None or self._output != "raw"):
+            raise ValueError('Interaction values need output="raw" and no background.')
+        return shap_values(
+            self._subject,
+            X,
+            None,
+            with_interactions,
+            background=self._background,
+            output=self._output,
+        )

@@ -1,0 +1,239 @@
+"""From a table to the SHAP values of its columns."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import TypeVar
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from gbtrees.data.schema import UNSEEN
+from gbtrees.data.table import Table
+from gbtrees.explain.shap.contrasts import Contrasts
+from gbtrees.explain.shap.paths import flow_of, lone_effects, paths_of
+from gbtrees.explain.shap.sharing import Reallocation, plan_reallocations
+from gbtrees.explain.shap.treeshap import LANES, TreeShap
+from gbtrees.features.bucketizer import Bucketizer
+from gbtrees.features.catalog import Sources, sources_of
+from gbtrees.model.model import Model
+from gbtrees.ops.arrays import Array
+from gbtrees.ops.runtime.threads import chunks_of, parallel_map
+from gbtrees.ops.trees.ensemble import FEATURE
+
+Result = TypeVar("Result")
+Threads = Callable[[], int]  # counting them takes as long as a small model's one row
+Transfer = tuple[int, Array, Array, Array]
+Conversion = Callable[[Array, slice, int], Array]  # of the values of some rows against one other
+
+_CHUNK_VALUES = 1 << 20
+_CHUNK_WORK = 1 << 27  # rows times leaf values: a second or so, which is how long Ctrl-C waits
+_MOST_BATCHES = 32
+
+
+class Explainer:
+    """A model prepared for SHAP. Results are in the units of its raw predictions."""
+
+    def __init__(self, model: Model) -> None:
+        features, trees, link = model.features, model.trees, model.link
+        sources, flow = sources_of(features), flow_of(trees, model.covers)
+        tested = np.unique(trees.nodes[:, FEATURE])
+        tested = tested[tested >= 0].tolist()
+        derived = [f for f in tested if len(sources[f]) != 1]
+        expected, effects = lone_effects(trees, flow, np.array(derived, np.int64))
+        self.base_values: Array = link.shift + link.scale * (link.base + expected)
+        self._scale, self._size, self._forecast = link.scale, trees.values.size, model.forecast
+        self._reallocations = plan_reallocations(
+            features, trees, flow, dict(zip(derived, effects, strict=True))
+        )
+        owns = [own for reallocation in self._reallocations for own in reallocation.own_effects]
+        wanted = [0, *tested, *(own.source for own in owns if not own.is_by_level)]
+        self._bucketizer = Bucketizer(features, np.unique(wanted))
+        self._places = np.searchsorted(self._bucketizer.wanted, np.arange(len(features)))
+
+        players = sorted({sources[f] for f in tested} | {own.taker for own in owns})
+        players.sort(key=lambda player: len(player) != 1)
+        self._players = {player: i for i, player in enumerate(players)}
+        self._columns = np.array([player[0] for player in players if len(player) == 1], np.int64)
+        owners = np.array([self._players.get(player, 0) for player in sources], np.int64)
+        paths = paths_of(trees, flow, self._places, owners)
+        self._shap = TreeShap(trees, paths, len(players))
+        self._contrasts = Contrasts(
+            trees, self._places, owners, len(players), int(paths.n_players.max())
+        )
+
+    def values(self, table: Table, places: Array, out: Array, threads: Threads) -> None:
+        """Write to zeros, ``out[row, places[column], logit]``."""
+
+        def explain(rows: slice) -> None:
+            out[rows, places[self._columns]] = self._values(table.block(rows))
+            for j, effects in self._trend_effects(table, rows).items():
+                out[rows, places[j]] += effects
+
+        self._map(explain, table, len(self._players), threads)
+
+    def interactions(self, table: Table, places: Array, out: Array, threads: Threads) -> None:
+        """Write to zeros, ``out[row, places[column], places[column], logit]``."""
+        used = places[self._columns]
+
+        def explain(rows: slice) -> None:
+            out[rows, used[:, None], used] = self._interactions(table.block(rows))
+            for j, effects in self._trend_effects(table, rows).items():
+                out[rows, places[j], places[j]] += effects
+
+        self._map(explain, table, len(self._players) ** 2, threads)
+
+    def against(
+        self,
+        table: Table,
+        background: Table,
+        places: Array,
+        out: Array,
+        threads: Threads,
+        convert: Conversion,
+    ) -> None:
+        """As `values`, but the mean of those against each row of `background`."""
+        theirs, their_owns, their_trends = self._prepared(background, slice(0, background.n_rows))
+
+        def explain(rows: slice) -> None:
+            buckets, owns, trends = self._prepared(table, rows)
+            columns = np.union1d(self._columns, list(trends)).astype(np.int64)
+            total = np.zeros((len(buckets), len(columns), out.shape[-1]))
+            for i, reference in enumerate(theirs):
+                values = self._contrasts.values(buckets, reference)
+                for (giver, takers, shares, own), their in zip(owns, their_owns, strict=True):
+                    _hand_over(values, giver, takers, shares, own - their[3][i])
+                found = np.zeros_like(total)
+                found[:, columns.searchsorted(self._columns)] = (
+                    values[:, : len(self._columns)] * self._scale
+                )
+                for j, effects in trends.items():
+                    found[:, columns.searchsorted(j)] += effects - their_trends[j][i]
+                total += convert(found, rows, i)
+            out[rows, places[columns]] = total / len(theirs)
+
+        self._map(explain, table, len(self._players), threads)
+
+    def _prepared(
+        self, table: Table, rows: slice
+    ) -> tuple[Array, list[Transfer], dict[int, Array]]:
+        block = table.block(rows)
+        buckets = self._buckets(block)
+        by_row = np.ascontiguousarray(buckets.T[: block.shape[1]])
+        return by_row, list(self._transfers(block, buckets)), self._trend_effects(table, rows)
+
+    def mean_sizes(self, table: Table, threads: Threads) -> Array:
+        """Return each column's mean absolute value over the rows and the logits.
+
+        No value is kept.
+        """
+
+        def total(rows: slice) -> Array:
+            values = self._values(table.block(rows))
+            effects = dict(zip(self._columns.tolist(), values.swapaxes(0, 1), strict=True))
+            for j, own in self._trend_effects(table, rows).items():
+                effects[j] = effects.get(j, 0) + own
+            sizes = np.zeros(len(table.schema.columns))
+            sizes[list(effects)] = [np.abs(own).mean(axis=1).sum() for own in effects.values()]
+            return sizes
+
+        return np.sum(self._map(total, table, len(self._players), threads), axis=0) / table.n_rows
+
+    def _trend_effects(self, table: Table, rows: slice) -> dict[int, Array]:
+        """The overall trend goes to the time, and how a series differs from it to its columns."""
+        if self._forecast is None or (trend := self._forecast.trend) is None:
+            return {}
+        table = table.take(np.arange(rows.start, rows.stop))
+        overall = replace(
+            trend, columns=(), series=(), levels=trend.levels[-1:], slopes=trend.slopes[-1:]
+        )
+        whole, shared = (
+            np.zeros((table.n_rows, 1))
+            + replace(self._forecast, trend=one).trend_logits(table) * self._scale
+            for one in (trend, overall)
+        )
+        own = (whole - shared) / max(len(trend.columns), 1)
+        return dict.fromkeys(trend.columns, own) | {self._forecast.column: shared}
+
+    def _map(
+        self, function: Callable[[slice], Result], table: Table, width: int, threads: Threads
+    ) -> list[Result]:
+        width = max(width * len(self.base_values), len(table.schema.columns))
+        n_rows = min(_CHUNK_VALUES // width, _CHUNK_WORK // self._size, table.n_rows // 8)
+        n_batches = min(max(n_rows // LANES, 1), _MOST_BATCHES)
+        chunks = chunks_of(table.n_rows, n_batches * LANES)
+        return parallel_map(function, chunks, threads() if len(chunks) > 1 else 1)
+
+    def _values(self, block: Array) -> Array:
+        buckets = self._buckets(block)
+        values = self._shap.values(buckets)[: block.shape[1]]
+        for transfer in self._transfers(block, buckets):
+            _hand_over(values, *transfer)
+        return values[:, : len(self._columns)] * self._scale
+
+    def _interactions(self, block: Array) -> Array:
+        buckets = self._buckets(block)
+        pairs = self._shap.interactions(buckets)[: block.shape[1]]
+        for giver, takers, shares, owns in self._transfers(block, buckets):
+            rest = pairs[:, giver, giver] - owns.sum(axis=1)
+            pairs[:, giver, giver] = 0
+            with_others = shares[:, None, None] * pairs[:, giver, None]
+            pairs[:, giver] = pairs[:, :, giver] = 0
+            pairs[:, takers] += with_others
+            pairs[:, :, takers] += with_others.swapaxes(1, 2)
+            pairs[:, takers[:, None], takers] += _among(shares)[..., None] * rest[:, None, None]
+            pairs[:, takers, takers] += owns
+        return pairs[:, : len(self._columns), : len(self._columns)] * self._scale
+
+    def _buckets(self, block: Array) -> Array:
+        width = -(-block.shape[1] // LANES) * LANES
+        buckets = np.zeros((len(self._bucketizer.wanted), width), np.uint8)
+        self._bucketizer.fill(block, buckets, 0)
+        return buckets
+
+    def _transfers(self, block: Array, buckets: Array) -> Iterator[Transfer]:
+        """Return each giver, its takers, their shares, and their own effects ``[row, taker,
+        logit]``.
+        """
+        for reallocation in self._reallocations:
+            shares = reallocation.shares()
+            takers = np.array([self._players[taker] for taker in shares])
+            owns = self._own_effects(
+                reallocation, list(shares), block, buckets[:, : block.shape[1]]
+            )
+            yield self._players[reallocation.giver], takers, np.array([*shares.values()]), owns
+
+    def _own_effects(
+        self, reallocation: Reallocation, takers: list[Sources], block: Array, buckets: Array
+    ) -> Array:
+        owns = np.zeros((block.shape[1], len(takers), len(self.base_values)))
+        for own in reallocation.own_effects:
+            if own.is_by_level:
+                cells = (block[own.source] - UNSEEN).astype(np.intp)
+            else:
+                cells = buckets[self._places[own.source]]
+            owns[:, takers.index(own.taker)] += own.table[cells]
+        return owns
+
+
+def _hand_over(values: Array, giver: int, takers: Array, shares: Array, owns: Array) -> None:
+    rest = values[:, giver] - owns.sum(axis=1)
+    values[:, takers] += owns + shares[:, None] * rest[:, None]
+
+
+def _among(shares: Array) -> Array:
+    """Return a symmetric matrix whose rows add up to `shares`.
+
+    Equal shares leave its diagonal empty.
+    """
+    pairs = np.outer(shares, shares) * len(shares) / max(len(shares) - 1, 1)
+    return pairs + np.diag(shares - pairs.sum(axis=1))
+
+
+_PREPARED: WeakKeyDictionary[Model, Explainer] = WeakKeyDictionary()
+
+
+def explainer_of(model: Model) -> Explainer:
+    """Prepared once, for as long as the model lives."""
+    if model not in _PREPARED:
+        _PREPARED[model] = Explainer(model)
+    return _PREPARED[model]

@@ -1,0 +1,120 @@
+"""A fitted model in brief: its forecast, the course of its fit, and warnings about its columns."""
+
+import re
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from gbtrees.data.schema import Column
+from gbtrees.data.units import decode, value_text
+from gbtrees.explain.subject import Subject
+from gbtrees.features.catalog import sources_of
+from gbtrees.model.model import Model
+from gbtrees.ops.arrays import Array
+from gbtrees.ops.features import VALUE
+from gbtrees.ops.trees.ensemble import FEATURE
+
+_DAY = 86_400
+
+_FEWEST_ROWS = 30  # among fewer, any column may have a value for each row
+_FEWEST_EDGES = 20
+ID_NAME = re.compile(r"(?i:(^|[\W_])id$|^id[\W_])|[a-z](Id|ID)$")
+
+
+def describe_forecast(model: Model) -> dict[str, Any] | None:
+    if (forecast := model.forecast) is None:
+        return None
+    schema, trend = model.features.schema, forecast.trend
+    column = schema.columns[forecast.column]
+    slope = np.zeros(len(model.link.base)) if trend is None else trend.slopes[-1] * model.link.scale
+    return {
+        "column": column.name,
+        "end": pd.Index(decode(column, np.array([forecast.end])))[0],
+        **forecast.choices,
+        "slope": (slope * (1 if column.kind == "number" else _DAY)).squeeze().tolist(),
+        "series": [] if trend is None else [schema.names[j] for j in trend.columns],
+        "trees": int((model.members >= forecast.first_member).sum()),
+    }
+
+
+def forecast_sentence(model: Model) -> str:
+    """Return what the model does about time, or "" if nothing."""
+    if (facts := describe_forecast(model)) is None:
+        return ""
+    each = f" for each {' and '.join(map(repr, facts['series']))}" * bool(facts["series"])
+    trend = f", with a trend{each}" * (facts["trend"] != "none")
+    return (
+        f"Column {facts['column']!r} orders the rows. Those after {value_text(facts['end'])} get "
+        f"trees that were validated on later rows{trend}."
+    )
+
+
+class Course(NamedTuple):
+    losses: dict[str, Array]  # "train", and "validation" if there is one: by round, from round 1
+    kept: Array  # the rounds that each bag member kept
+    stopped: bool  # whether early stopping chose them
+
+    @property
+    def stop_text(self) -> str:
+        first, last = self.kept.min(), self.kept.max()
+        if first == last:
+            return f"stopped at round {last:,}"
+        return f"members stopped at rounds {first:,} to {last:,}"
+
+
+def course_of(subject: Subject) -> Course:
+    losses = {name: curve for name, curve in subject.model.history.items() if name != "score"}
+    members, kept = np.unique(subject.model.members, return_counts=True)
+    kept = kept[members < subject.parameters["n_bags"]]  # a forecast's members have no curves
+    return Course(losses, kept, bool(subject.parameters["early_stopping"]))
+
+
+def findings_of(model: Model, max_bins: int) -> dict[str, str]:
+    """Return what is suspect about a column, by its name."""
+    features, nodes = model.features, model.trees.nodes
+    sources, definitions = sources_of(features), features.definitions.tolist()
+    tested = {sources[f] for f in np.unique(nodes[nodes[:, FEATURE] >= 0, FEATURE])}
+    plain = {first: f for f, (kind, first, _) in enumerate(definitions) if kind == VALUE}
+    n_rows, findings = int(model.covers.max()), {}  # the most that a tree was grown on
+    for j, column in enumerate(features.schema.columns):
+        edges = features.edges_of(plain[j]) if j in plain else np.empty(0)
+        if column.text:
+            continue
+        if column.is_id:
+            findings[column.name] = "looks like an id, and was left out"
+        elif column.kind == "number" and j not in plain:
+            findings[column.name] = "looks like an id or noise, and was left out: it told nothing"
+        elif len(column.levels) <= 1 and not len(edges):
+            if (j,) not in tested:  # or else its blanks tell rows apart
+                findings[column.name] = (
+                    "is constant or blank, or never repeats, so it tells the model nothing"
+                    if column.kind == "category" and column.vocabulary == "open"
+                    else "is constant or blank, so it tells the model nothing"
+                )
+        elif len(column.levels) >= max(0.8 * n_rows, _FEWEST_ROWS):
+            findings[column.name] = (
+                f"looks like an id: it has {len(column.levels):,} levels, about one for each row"
+            )
+        elif _counts_rows(column, edges, n_rows, max_bins):
+            findings[column.name] = (
+                "looks like an id: its whole numbers are evenly spread, about one for each row"
+            )
+        elif len(edges) >= _FEWEST_EDGES and _are_whole(edges) and ID_NAME.search(column.name):
+            findings[column.name] = "is named like an id, but is read as a quantity"
+    return findings
+
+
+def _are_whole(edges: Array) -> bool:
+    """Return whether the edges lie halfway between whole numbers."""
+    return bool(np.isfinite(edges).all() and (edges % 0.5 == 0).all())
+
+
+def _counts_rows(column: Column, edges: Array, n_rows: int, max_bins: int) -> bool:
+    """Buckets are equally full, so those of row numbers are about as wide as they are full."""
+    if column.kind != "number" or len(edges) < _FEWEST_EDGES or not _are_whole(edges):
+        return False
+    if n_rows < _FEWEST_ROWS or not 0.9 <= edges[-1] / n_rows - edges[0] / n_rows <= 2.5:
+        return False
+    gaps, is_full = np.diff(edges), len(edges) >= min(n_rows, max_bins) / 2 - 1
+    return bool(is_full and gaps.std() < max(0.1 * gaps.mean(), gaps.mean() ** 0.5))

@@ -1,0 +1,1 @@
+"""What trees split on: how features are computed from columns, and cut into buckets."""

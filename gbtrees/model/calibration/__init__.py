@@ -1,0 +1,1 @@
+"""What turns predictions into intervals, sets and survival curves."""

@@ -1,0 +1,207 @@
+"""From a survival model's raw predictions to each row's chance of outlasting a time.
+
+`Hazards` is Breslow's estimate: at each time, the events over the summed risks of the rows still
+there. It is the chance of an event at that time for a row of risk 1. Where many rows share a time,
+that chance is large, so a curve multiplies by its complement instead of taking an exponential.
+
+A log-normal curve is smooth. If times are heavily tied, each is moved to where the mean curve meets
+the Kaplan-Meier estimate.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from scipy import special
+
+from gbtrees.data.stored import arrays_under, prefixed, take
+from gbtrees.ops.arrays import Array
+from gbtrees.tasks.losses.survival import EVENT, TIME, fit_censored_normal
+
+_LARGE_STEP, _MOST_LARGE_STEPS = 0.01, 256
+_REMEMBERED_ROWS = 4_000  # of a stream
+_MOST_TIMES = 4_096  # that a stream keeps
+_FARTHEST = 8.0  # widths, that one error of a stream counts for at most
+_TIED_EVENTS, _TIED_SHARE = 10, 0.05  # at one time, for log-normal curves to follow the steps
+
+
+class Hazards(NamedTuple):
+    times: Array  # of events, ascending
+    hazards: Array  # the sum of the steps up to each
+    at_risk: Array  # the summed risks at each; none in a file of version 1
+
+    @staticmethod
+    def of(y: Array, risks: Array, weights: Array) -> "Hazards":
+        return Hazards(*np.empty((3, 0))).updated(y, risks, weights, 0, np.inf)
+
+    def updated(
+        self, y: Array, risks: Array, weights: Array, fading: float, size: float = _MOST_TIMES
+    ) -> "Hazards":
+        """Return the estimate from these rows and, at `fading` times their weight, the earlier."""
+        is_event, order = y[:, EVENT] > 0, np.argsort(y[:, TIME])
+        times = np.union1d(self.times, y[is_event, TIME])
+        old = self.at_risk if len(self.at_risk) else _REMEMBERED_ROWS * np.exp(-self.hazards)
+        old = np.maximum(old * fading, 1e-100)
+        events = np.bincount(times.searchsorted(y[is_event, TIME]), weights[is_event], len(times))
+        events = events.astype(np.float64)
+        events[times.searchsorted(self.times)] += np.diff(self.hazards, prepend=0) * old
+        later = np.append(np.cumsum((weights * risks)[order][::-1])[::-1], 0)
+        at_risk = later[y[order, TIME].searchsorted(times)]
+        at_risk += np.append(old, 0)[self.times.searchsorted(times)]
+        merged = Hazards(times, np.cumsum(events / at_risk), at_risk)
+        if len(times) <= size:
+            return merged
+        # Keep the times at which the survival of a row of risk 1 passes another even mark.
+        marks = np.ceil(-np.expm1(-merged.hazards) * size / 2)
+        kept = np.diff(marks, prepend=0) > 0
+        kept[-1] = True
+        return Hazards(*(array[kept] for array in merged))
+
+    def survival(self, risks: Array, times: Array) -> Array:
+        """Return ``[row, time]``: the chance of each row of these risks to outlast each time."""
+        steps, n_passed = np.diff(self.hazards, prepend=0), self.times.searchsorted(times, "right")
+        large = np.argsort(-steps, kind="stable")[: _MOST_LARGE_STEPS * bool(len(self.at_risk))]
+        large = np.sort(large[steps[large] > _LARGE_STEP])
+        hazards = self.hazards
+        if len(large):
+            hazards = np.cumsum(np.where(np.isin(np.arange(len(steps)), large), 0, steps))
+        curves, outlasting = np.exp(-risks[:, None] * np.append(0, hazards)[n_passed]), 1.0
+        n_large = large.searchsorted(n_passed)
+        for i, step in enumerate(steps[large[: n_large.max(initial=0)]], 1):
+            outlasting = outlasting * (1 - step * risks).clip(0)
+            curves[:, n_large == i] *= outlasting[:, None]
+        return curves
+
+    def to_arrays(self) -> dict[str, Array]:
+        return self._asdict()
+
+    @staticmethod
+    def from_arrays(arrays: Mapping[str, Array]) -> "Hazards":
+        times = take(arrays, "times", "float64", (None,))
+        hazards = take(arrays, "hazards", "float64", times.shape)
+        at_risk, both = (
+            take(arrays, "at_risk", "float64", (None,)),
+            np.pad([times, hazards], (1, 0)),
+        )
+        is_sound = len(at_risk) in (0, len(times)) and ((at_risk > 0) & (at_risk < np.inf)).all()
+        if not (is_sound and (both[:, 1:] >= both[:, :-1]).all() and np.isfinite(both).all()):
+            raise ValueError("its survival baseline is negative or out of order")
+        return Hazards(times, hazards, at_risk)
+
+
+@dataclass(frozen=True, eq=False)
+class CoxCurves:
+    baseline: Hazards
+    center: float  # the raw prediction whose risk is 1
+    n_rows: float  # the weight behind the baseline
+
+    @classmethod
+    def of(cls, y: Array, raw: Array, weights: Array) -> Self:
+        center = float(np.median(raw))
+        return cls(Hazards.of(y, _risks(raw, center), weights), center, float(weights.sum()))
+
+    def updated(self, y: Array, raw: Array, weights: Array) -> Self:
+        fading = _fading(self.n_rows, weights)
+        baseline = self.baseline.updated(y, _risks(raw, self.center), weights, fading)
+        return replace(self, baseline=baseline, n_rows=self.n_rows * fading + weights.sum())
+
+    def survival(self, raw: Array, times: Array) -> Array:
+        return self.baseline.survival(_risks(raw, self.center), times)
+
+    def to_arrays(self) -> dict[str, Array]:
+        own = {"center": np.array([self.center]), "rows": np.array([self.n_rows], float)}
+        return self.baseline.to_arrays() | own
+
+    @classmethod
+    def from_arrays(cls, arrays: Mapping[str, Array]) -> Self:
+        center = take(arrays, "center", "float64", (1,))[0]
+        if not np.isfinite(center):
+            raise ValueError("its survival baseline has no finite center")
+        return cls(Hazards.from_arrays(arrays), center, _positive(arrays, "rows"))
+
+
+@dataclass(frozen=True, eq=False)
+class LogNormalCurves:
+    width: float  # of the log time about its prediction
+    n_rows: float
+    steps: Hazards  # of all rows alike, if times are heavily tied; else none
+    moments: Array  # the mean of the raw predictions, and of their squares
+
+    @classmethod
+    def of(cls, y: Array, raw: Array, weights: Array) -> Self:
+        width = fit_censored_normal(np.log(y[:, TIME]) - raw, y[:, EVENT], weights)[1]
+        ties = np.unique(y[y[:, EVENT] > 0, TIME], return_counts=True)[1]
+        n_used = len(y) * (ties.max(initial=0) >= max(_TIED_EVENTS, _TIED_SHARE * ties.sum()))
+        steps = Hazards.of(y[:n_used], np.ones(n_used), weights[:n_used])
+        return cls(width, float(weights.sum()), steps, np.average([raw, raw**2], 1, weights))
+
+    def updated(self, y: Array, raw: Array, weights: Array) -> Self:
+        """A censored row counts with the squared error that is expected of it."""
+        z = ((np.log(y[:, TIME]) - raw) / self.width).clip(-_FARTHEST, _FARTHEST)
+        hazards = np.exp(-0.5 * z * z - special.log_ndtr(-z)) / np.sqrt(2 * np.pi)
+        squares = np.where(y[:, EVENT] > 0, z * z, 1 + z * hazards)
+        fading = _fading(self.n_rows, weights)
+        old, n_rows = self.n_rows * fading, self.n_rows * fading + weights.sum()
+        steps = self.steps
+        return replace(
+            self,
+            width=max(self.width * np.sqrt((old + weights @ squares) / n_rows), 1e-12),
+            n_rows=n_rows,
+            steps=steps.updated(y, np.ones(len(y)), weights, fading) if len(steps.times) else steps,
+            moments=(old * self.moments + np.array([raw, raw**2]) @ weights) / n_rows,
+        )
+
+    def survival(self, raw: Array, times: Array) -> Array:
+        with np.errstate(divide="ignore"):
+            logs = np.log(times.clip(0))
+        if len(self.steps.times):
+            mean, square = self.moments
+            shares = self.steps.survival(np.ones(1), times)[0]
+            overall = np.sqrt(self.width**2 + max(square - mean**2, 0))
+            beyond = (logs - np.log(self.steps.times[-1])).clip(0)
+            logs = mean - special.ndtri(shares) * overall + beyond
+        return special.ndtr((raw[:, None] - logs) / self.width)
+
+    def to_arrays(self) -> dict[str, Array]:
+        own = {"width": np.array([self.width]), "rows": np.array([self.n_rows], float)}
+        return self.steps.to_arrays() | own | {"moments": self.moments}
+
+    @classmethod
+    def from_arrays(cls, arrays: Mapping[str, Array]) -> Self:
+        width, n_rows = _positive(arrays, "width"), _positive(arrays, "rows")
+        return cls(
+            width, n_rows, Hazards.from_arrays(arrays), take(arrays, "moments", "float64", (2,))
+        )
+
+
+def _risks(raw: Array, center: float) -> Array:
+    return np.exp((raw - center).clip(-200, 200))
+
+
+def _fading(n_rows: float, weights: Array) -> float:
+    """Return the factor on what was seen so far that leaves room for a batch of these weights."""
+    return min(_REMEMBERED_ROWS / n_rows, 1) * _REMEMBERED_ROWS / (_REMEMBERED_ROWS + weights.sum())
+
+
+def _positive(arrays: Mapping[str, Array], name: str) -> float:
+    if not 0 < (value := take(arrays, name, "float64", (1,))[0]) < np.inf:
+        raise ValueError(f"its survival baseline has a {name} that is not positive")
+    return float(value)
+
+
+SURVIVAL_CURVES: dict[str, Any] = {"cox": CoxCurves, "aft": LogNormalCurves}  # by loss
+
+
+class Baseline(NamedTuple):
+    """The calibration of a survival model."""
+
+    curves: CoxCurves | LogNormalCurves
+
+    def to_arrays(self) -> dict[str, Array]:
+        return prefixed("survival/", self.curves.to_arrays())
+
+    @staticmethod
+    def from_arrays(arrays: Mapping[str, Array], loss: str) -> "Baseline | None":
+        own = arrays_under(arrays, "survival/")
+        return Baseline(SURVIVAL_CURVES[loss].from_arrays(own)) if own else None

@@ -1,0 +1,1 @@
+"""The whole file format, with its checks and migrations."""

@@ -1,0 +1,113 @@
+"""The parameters that shape a model, and the values that each accepts."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from typing import Any, NamedTuple
+
+from gbtrees.data.accepts import BOOLEAN, FRACTION, PENALTY, check, integer, number, one_of
+from gbtrees.ops.grow.growth import MAX_LEAVES, POLICIES
+
+AUTO = "auto"
+MAX_OBLIVIOUS_DEPTH = 10  # a whole level's histograms are held at once
+
+
+@dataclass(frozen=True)
+class Parameters:
+    """Each may be `AUTO` until `gbtrees.training.recipe.resolve` has seen the data."""
+
+    preset: str
+    n_estimators: Any
+    learning_rate: Any
+    max_depth: Any
+    max_leaf_nodes: Any
+    grow_policy: Any
+    min_samples_leaf: Any
+    min_child_weight: Any
+    min_split_gain: Any
+    l1_regularization: Any
+    l2_regularization: Any
+    leaf_update: Any
+    subsample: Any
+    max_features: Any
+    colsample_bytree: Any
+    max_bins: Any
+    derived_features: Any
+    n_bags: Any
+    early_stopping: Any
+    validation_fraction: Any
+    n_iter_no_change: Any
+
+
+_SHARE = number(lambda x: 0 < x <= 1, "above 0 and at most 1")
+
+_ACCEPTED = {
+    name: accepts | one_of(AUTO)
+    for name, accepts in {
+        "preset": one_of("plain"),
+        "n_estimators": integer(1),
+        "learning_rate": number(lambda x: 1e-30 <= x <= 1e30, "from 1e-30 to 1e30"),
+        "max_depth": integer(1) | one_of(None),
+        "max_leaf_nodes": integer(2, MAX_LEAVES) | one_of(None),
+        "grow_policy": one_of(*POLICIES, "mixed"),
+        "min_samples_leaf": integer(1),
+        "min_child_weight": PENALTY,
+        "min_split_gain": PENALTY,
+        "l1_regularization": PENALTY,
+        "l2_regularization": PENALTY,
+        "leaf_update": one_of("adagrad", "newton"),
+        "subsample": _SHARE,
+        "max_features": _SHARE,
+        "colsample_bytree": _SHARE,
+        "max_bins": integer(2, 255),
+        "derived_features": BOOLEAN,
+        "n_bags": integer(1, 1000),
+        "early_stopping": BOOLEAN,
+        "validation_fraction": FRACTION,
+        "n_iter_no_change": integer(1),
+    }.items()
+}
+
+
+def read_parameters(values: Mapping[str, Any]) -> Parameters:
+    """Return those among `values`, after checking each."""
+    names = (field.name for field in fields(Parameters))
+    return Parameters(**{name: check(name, values[name], _ACCEPTED[name]) for name in names})
+
+
+class BoostingOptions(NamedTuple):
+    """The parts of the recipe that are not parameters."""
+
+    # Noise on the square root of each split's gain, in standard deviations of one row's step.
+    threshold_noise: float = 0.0
+    feature_noise: float = 0.0  # it fades as the rounds go by
+    # An average overfits later than its members do, so each keeps this multiple of its best round.
+    overshoot: float = 1.0
+    level_cost: float = 0.8  # what a set of levels pays, in what chance would gain by it
+    max_unpooled_logits: int = 8  # with more, splits are searched on four random pools of them
+    breaks_ties: bool = False  # see `gbtrees.training.booster.Schedule`
+    stops_outputs_apart: bool = False
+    stops_together: bool = False  # the members stop at one round, chosen on all their hold-outs
+
+
+PLAIN: dict[str, Any] = {
+    "n_estimators": 100,
+    "learning_rate": 0.1,
+    "max_depth": 6,
+    "max_leaf_nodes": None,
+    "grow_policy": "depthwise",
+    "min_samples_leaf": 1,
+    "min_child_weight": 0.0,
+    "min_split_gain": 0.0,
+    "l1_regularization": 0.0,
+    "l2_regularization": 1.0,
+    "leaf_update": "adagrad",
+    "subsample": 1.0,
+    "max_features": 1.0,
+    "colsample_bytree": 1.0,
+    "max_bins": 255,
+    "derived_features": False,
+    "n_bags": 1,
+    "early_stopping": False,
+    "validation_fraction": 0.1,
+    "n_iter_no_change": 50,
+}

@@ -1,0 +1,177 @@
+"""One kernel that grows a whole tree from rows in this process, on any number of threads.
+
+It runs the steps of `gbtrees.ops.grow.growth` as jobs on a `job_board`. A build's rows
+are cut into *parts* of whole shards; the item that flushes the last part of a feature block also
+subtracts and searches that block, while it is still in the cache.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gbtrees.ops.arrays import Array
+from gbtrees.ops.buckets import Buckets, SparseBuckets
+from gbtrees.ops.grow.gradients import SHARD_ROWS
+from gbtrees.ops.grow.growth import (
+    OBLIVIOUS,
+    Growth,
+    choose_splits,
+    gather_level,
+    plan_builds,
+    planes_of,
+    search_build,
+    start_tree,
+    subtract_build,
+)
+from gbtrees.ops.grow.histogram import Run, Scratch, Words, accumulate, complete, flush
+from gbtrees.ops.grow.shards import Shards, count_in_node, partition
+from gbtrees.ops.runtime import job_board
+from gbtrees.ops.runtime.compiler import inlined, kernel
+
+_PARTITION, _BUILD, _SEARCH_LEVEL = 1, 2, 3
+_MIN_PART_ROWS = 2048  # fewer would not pay for the part's flush
+
+PART = np.dtype(
+    [
+        ("build", np.int64),
+        ("first_shard", np.int64),
+        ("stop_shard", np.int64),
+        ("n_parts", np.int64),
+    ]
+)
+
+
+class Workspace(NamedTuple):
+    board: Array
+    parts: Array  # PART [max_builds * n_shards]
+    n_parts: Array  # int64 [1]
+    locks: Array  # int64 [max_builds, n_blocks]
+    n_flushed: Array  # int64 [max_builds, n_blocks]; zero between steps
+    spare_rows: Array  # uint16 [n_threads, rows in a shard]
+
+
+@inlined
+def plan_parts(growth: Growth, shards: Shards, space: Workspace) -> int:
+    state, n_threads = growth.state[0], len(space.spare_rows)
+    n_rows = 0
+    for build in range(state.n_builds):
+        n_rows += growth.notes[growth.builds[build].node].count
+    share = n_rows * (len(growth.block_starts) - 1) // n_threads
+    target = SHARD_ROWS if n_threads == 1 else max(share * 9 // 16, _MIN_PART_ROWS)
+    target, n_parts = min(target, SHARD_ROWS), 0
+    for build in range(state.n_builds):
+        node, first_part, size = growth.builds[build].node, n_parts, 0
+        for shard in range(len(shards.ranges)):
+            count = shards.ranges[shard, node, 1] - shards.ranges[shard, node, 0]
+            if shard == 0 or (size > 0 and size + count > target):
+                space.parts[n_parts].build, space.parts[n_parts].first_shard = build, shard
+                n_parts, size = n_parts + 1, 0
+            space.parts[n_parts - 1].stop_shard = shard + 1
+            size += count
+        for part in range(first_part, n_parts):
+            space.parts[part].n_parts = n_parts - first_part
+    space.n_parts[0] = n_parts
+    return n_parts
+
+
+@inlined
+def build_part(
+    growth: Growth,
+    table: Array | SparseBuckets,
+    words: Words,
+    shards: Shards,
+    scratch: Scratch,
+    space: Workspace,
+    thread: int,
+    index: int,
+    block: int,
+) -> bool:
+    """Add one part's rows to one block of its build. Returns whether that block is now full."""
+    part, n_words = space.parts[index], growth.rule[0].n_words
+    node, cells = growth.builds[part.build].node, scratch.whole[thread]
+    first, stop = growth.block_starts[block], growth.block_starts[block + 1]
+    for shard in range(part.first_shard, part.stop_shard):
+        start = shards.ranges[shard, node, 0]
+        n_rows = shards.ranges[shard, node, 1] - start
+        run = Run(shards.starts[shard], shards.order[start:], n_rows, block, stop - first)
+        accumulate(table, run, n_words, words, scratch, thread)
+    complete(table, n_words, cells)
+
+    is_shared, n_flushed = part.n_parts > 1, 0
+    if is_shared:
+        job_board.lock(space.locks[part.build], block)
+        n_flushed = space.n_flushed[part.build, block]
+    for feature in range(first, stop):
+        planes = planes_of(growth, node, feature, feature + 1)
+        flush(cells, scratch.feature_starts[feature], n_words, planes, n_flushed > 0)
+    if is_shared:
+        space.n_flushed[part.build, block] = (n_flushed + 1) % part.n_parts
+        job_board.unlock(space.locks[part.build], block)
+    return n_flushed + 1 == part.n_parts
+
+
+@inlined
+def _next_job(growth: Growth, shards: Shards, space: Workspace, finished: int) -> tuple[int, int]:
+    """Return the job that follows the one just `finished`, and its number of items."""
+    state, n_blocks = growth.state[0], len(growth.block_starts) - 1
+    if finished == job_board.NO_JOB:
+        start_tree(growth)
+    if finished == job_board.NO_JOB or finished == _PARTITION:
+        for node in range(state.first_new, state.n_nodes):
+            growth.notes[node].count = count_in_node(shards, node)
+        plan_builds(growth)
+        if state.n_builds:
+            return _BUILD, plan_parts(growth, shards, space) * n_blocks
+    if finished == _BUILD and state.policy == OBLIVIOUS:
+        gather_level(growth)
+        return _SEARCH_LEVEL, n_blocks
+    choose_splits(growth)
+    return _PARTITION if state.n_splits else job_board.NO_JOB, len(shards.ranges)
+
+
+@kernel
+def grow(
+    growth: Growth,
+    buckets: Buckets,
+    table: Array | SparseBuckets,
+    words: Words,
+    shards: Shards,
+    scratch: Scratch,
+    space: Workspace,
+    thread: int,
+    patience: int,
+) -> None:
+    """Grow a tree from the rows in node 0 of `shards` (thread 0), or help to (any other thread).
+
+    A helper stays for the next tree if that starts within its `patience`.
+    """
+    state, board, posted = growth.state[0], space.board, job_board.NO_JOB
+    if thread == 0:
+        job_board.set_open(board, np.int64(1))
+    while True:
+        job, item = job_board.claim(board, thread)
+        if job == job_board.NO_JOB:
+            if thread > 0:
+                if job_board.await_job(board, patience):
+                    continue
+                return
+            job_board.await_finish(board)
+            posted, n_items = _next_job(growth, shards, space, posted)
+            if posted == job_board.NO_JOB:
+                job_board.set_open(board, np.int64(0))
+                return
+            job_board.post(board, posted, n_items)
+            continue
+        build, block, searches = 0, item, job == _SEARCH_LEVEL
+        if job == _PARTITION:
+            for i in range(state.n_splits):
+                node = growth.splits[i]
+                partition(buckets, shards, item, growth.nodes, node, space.spare_rows[thread])
+        elif job == _BUILD:
+            block, part = divmod(item, space.n_parts[0])
+            if build_part(growth, table, words, shards, scratch, space, thread, part, block):
+                build, searches = space.parts[part].build, state.policy != OBLIVIOUS
+                subtract_build(growth, build, block)
+        if searches:
+            search_build(growth, build, block)
+        job_board.finish_item(board)

@@ -1,0 +1,194 @@
+"""Sums of gradients and Hessians by feature and bucket.
+
+Rows are added into a small *scratch* histogram of packed cells. A cell has one int64 word per
+logit, Hessian in the low half and gradient in the high, and one more word if rows are counted. The
+halves cannot overflow within 65,536 rows, after which the scratch is flushed.
+
+A flushed *histogram* is flat, ``[feature][plane][cell]``. Planes ``2w`` and ``2w + 1`` hold the two
+halves of word ``w``, as running sums over the buckets: cell ``b`` is the left side of the split at
+``b``, and the last cell is the node's total. It is int32 for a table of at most 65,536 rows, and
+otherwise float64, which holds the same integers exactly.
+
+Features are handled in *blocks* whose scratch fits the processor's nearest caches.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gbtrees.ops.arrays import Array
+from gbtrees.ops.buckets import LANES, MAX_BUCKETS, SparseBuckets, by_storage
+from gbtrees.ops.grow.shards import LOOKAHEAD
+from gbtrees.ops.runtime.compiler import Scalar, inlined
+from gbtrees.ops.runtime.machine import CACHE_LINE, prefetch, reinterpret, stack_array
+from gbtrees.ops.runtime.simd import convert, load, store, unpack
+
+# Scratch cells per feature. Not a power of two, or all features would compete for a few cache sets.
+STRIDE = MAX_BUCKETS + 9
+SPARE_WORDS = 3  # a vector load may read this far past a row's last word
+
+
+class Words(NamedTuple):
+    """Every row's coarse gradients and Hessians, seen in two widths."""
+
+    whole: Array  # int32 [n_rows * n_words + SPARE_WORDS]
+    halves: Array  # the same memory as int16
+
+
+class Scratch(NamedTuple):
+    """Each thread's packed cells, seen in two widths. All zero between a flush and the next use."""
+
+    whole: Array  # int64 [n_threads, n_cells * cell_width]
+    halves: Array  # the same memory as int32
+    feature_starts: Array  # int64 [n_features]: each feature's first cell
+
+
+class Run(NamedTuple):
+    """Some rows of one shard, ``first_row + rows[:n_rows]``, and the block of features to sum."""
+
+    first_row: int
+    rows: Array  # uint16, with at least `LOOKAHEAD` items after the run
+    n_rows: int
+    block: int
+    n_features: int
+
+
+def cell_width(n_words: int) -> int:
+    """Words per scratch cell: a whole number of the vectors that add to it."""
+    return n_words if n_words <= 2 else (n_words + 3) // 4 * 4
+
+
+_compiled_cell_width = inlined(cell_width)
+
+
+@inlined
+def _packed(word: int) -> Scalar:
+    return (np.int64(word) >> 16 << 32) + (word & 0xFFFF)
+
+
+@inlined
+def _add_single_words(block: Array, run: Run, words: Array, cells: Array) -> None:
+    rows, n_rows, n_features = run.rows, run.n_rows, run.n_features
+    n_quads = (n_features + 3) >> 2
+    for i in range(n_rows):
+        ahead = rows[i + LOOKAHEAD]
+        prefetch(block, ahead * block.shape[1])
+        prefetch(words, ahead)
+        first, packed = rows[i] * block.shape[1], _packed(words[rows[i]])
+        # Four buckets per load, one load ahead: a load that follows the stores has to wait.
+        following = reinterpret(load(block, first, 4), np.uint32)
+        for quad in range(n_quads):
+            buckets = following
+            following = reinterpret(load(block, first + 4 * quad + 4, 4), np.uint32)
+            for j in range(4):
+                cells[np.uintp((4 * quad + j) * STRIDE + (buckets >> 8 * j & 255))] += packed
+    for j in range(n_features, 4 * n_quads):  # the padding of each row counted as features
+        cells[j * STRIDE] = 0
+
+
+@inlined
+def _add_word_vectors(block: Array, run: Run, n_words: int, halves: Array, cells: Array) -> None:
+    rows, n_rows, n_features = run.rows, run.n_rows, run.n_features
+    width = 2 * _compiled_cell_width(n_words)
+    offsets = stack_array(CACHE_LINE, np.int64)  # no block has more features
+    for i in range(n_rows):
+        ahead = rows[i + LOOKAHEAD]
+        prefetch(block, ahead * block.shape[1])
+        prefetch(halves, ahead * 2 * n_words)
+        row = rows[i]
+        first = row * 2 * n_words
+        if n_words == 2:
+            pair = convert(load(halves, first, 4), np.int32)
+            for j in range(n_features):
+                cell = (j * STRIDE + block[row, j]) * 4
+                store(cells, cell, load(cells, cell, 4) + pair)
+            continue
+        quad = convert(load(halves, first, 8), np.int32)
+        for j in range(n_features):
+            cell = offsets[j] = (j * STRIDE + block[row, j]) * width
+            store(cells, cell, load(cells, cell, 8) + quad)
+        for lane in range(8, width, 8):
+            quad = convert(load(halves, first + lane, 8), np.int32)
+            for j in range(n_features):
+                store(cells, offsets[j] + lane, load(cells, offsets[j] + lane, 8) + quad)
+
+
+def _accumulate_dense(
+    table: Array, run: Run, n_words: int, words: Words, scratch: Scratch, thread: int
+) -> None:
+    buckets = table[run.block, run.first_row :]
+    for i in range(min(run.n_rows, LOOKAHEAD)):
+        prefetch(buckets, run.rows[i] * buckets.shape[1])
+        prefetch(words.whole, (run.first_row + run.rows[i]) * n_words)
+    if n_words == 1:
+        _add_single_words(buckets, run, words.whole[run.first_row :], scratch.whole[thread])
+    else:
+        halves = words.halves[2 * n_words * run.first_row :]
+        _add_word_vectors(buckets, run, n_words, halves, scratch.halves[thread])
+
+
+def _accumulate_sparse(
+    table: SparseBuckets, run: Run, n_words: int, words: Words, scratch: Scratch, thread: int
+) -> None:
+    cells, width = scratch.whole[thread], _compiled_cell_width(n_words)
+    for k in range(n_words):
+        for i in range(run.n_rows):
+            row = run.first_row + run.rows[i]
+            packed = _packed(words.whole[row * n_words + k])
+            cells[len(cells) - width + k] += packed  # the node's total, for `_complete_sparse`
+            entries = table.cells[table.row_starts[row] : table.row_starts[row + 1]]
+            for entry in range(len(entries)):
+                cells[np.uintp(entries[entry] * width + k)] += packed
+
+
+def _complete_dense(table: Array, n_words: int, cells: Array) -> None:
+    pass
+
+
+def _complete_sparse(table: SparseBuckets, n_words: int, cells: Array) -> None:
+    """Credit the rows that have no entry to the bucket for zero."""
+    width = _compiled_cell_width(n_words)
+    for k in range(n_words):
+        total, cells[len(cells) - width + k] = cells[len(cells) - width + k], 0
+        for feature in range(len(table.zero_buckets)):
+            start, absent = table.cell_starts[feature], total
+            for cell in range(start, table.cell_starts[feature + 1]):
+                absent -= cells[np.uintp(cell * width + k)]
+            cells[(start + table.zero_buckets[feature]) * width + k] += absent
+
+
+# `accumulate` adds a run of rows to a thread's scratch, and `complete` readies it for the flush.
+# A dense table is uint8 [block, row, feature in block], with one spare row, and rows padded with
+# zeros to a multiple of 4. A sparse one is a single block.
+accumulate = by_storage(_accumulate_dense, _accumulate_sparse)
+complete = by_storage(_complete_dense, _complete_sparse)
+
+
+@inlined
+def flush(cells: Array, first_cell: int, n_words: int, planes: Array, adds: bool) -> None:
+    """Move one feature's scratch cells into its `planes`, adding to them or overwriting them."""
+    n_cells, width = len(planes) // (2 * n_words), _compiled_cell_width(n_words)
+    running = stack_array(MAX_BUCKETS, np.int64)
+    for word in range(n_words):
+        total, position = 0, np.uintp(first_cell * width + word)
+        for group in range(n_cells // LANES):
+            for lane in range(LANES):
+                total += cells[position]
+                cells[position] = 0
+                running[group * LANES + lane] = total
+                position += np.uintp(width)
+        for cell in range(2 * word * n_cells, (2 * word + 1) * n_cells, LANES):
+            low, high = unpack(load(running, cell - 2 * word * n_cells, LANES))
+            hessians, gradients = convert(low, planes.dtype), convert(high, planes.dtype)
+            if adds:
+                hessians = hessians + load(planes, cell, LANES)
+                gradients = gradients + load(planes, cell + n_cells, LANES)
+            store(planes, cell, hessians)
+            store(planes, cell + n_cells, gradients)
+
+
+@inlined
+def subtract(parent: Array, child: Array) -> None:
+    """Turn (part of) a parent's histogram into that of the other child."""
+    for cell in range(0, len(parent), LANES):
+        store(parent, cell, load(parent, cell, LANES) - load(child, cell, LANES))

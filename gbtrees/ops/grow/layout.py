@@ -1,0 +1,32 @@
+"""Kernels that move buckets between the forms in which they are stored."""
+
+from gbtrees.ops.arrays import Array
+from gbtrees.ops.buckets import SparseBuckets
+from gbtrees.ops.runtime.compiler import kernel
+
+
+@kernel
+def fill_blocks(buckets: Array, block_starts: Array, start: int, stop: int, blocks: Array) -> None:
+    """Copy some rows of ``buckets[feature, row]`` to ``blocks[block, row, feature in block]``."""
+    for block in range(len(blocks)):
+        for first in range(start, stop, 512):
+            rows = blocks[block, first : min(first + 512, stop)]
+            for j in range(block_starts[block + 1] - block_starts[block]):
+                column = buckets[block_starts[block] + j, first:]
+                for row in range(len(rows)):
+                    rows[row, j] = column[row]
+
+
+@kernel
+def spread_entries(
+    sparse: SparseBuckets, places: Array, start: int, stop: int, buckets: Array
+) -> None:
+    """Write some rows' entries into ``buckets[place, row - start]``, which holds zero's buckets.
+
+    ``places[cell]`` is ``place * 256 + bucket``, or negative for a feature that is not needed.
+    """
+    for row in range(start, stop):
+        for entry in range(sparse.row_starts[row], sparse.row_starts[row + 1]):
+            place = places[sparse.cells[entry]]
+            if place >= 0:
+                buckets[place >> 8, row - start] = place & 255

@@ -1,0 +1,80 @@
+"""Which rows lie in which node of the tree being grown.
+
+Rows are cut into consecutive shards of at most 65,536. Each shard lists its rows grouped by node,
+as 16-bit offsets, so shards are partitioned independently and with little memory traffic.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gbtrees.ops.arrays import Array
+from gbtrees.ops.buckets import Buckets, bucket_at, prefetch_bucket
+from gbtrees.ops.runtime.compiler import inlined
+from gbtrees.ops.runtime.simd import load, permute, store, view_lanes
+from gbtrees.ops.trees.ensemble import FEATURE, HIGH, LEFT, LOW, RIGHT, SET, goes_left, in_range
+
+LOOKAHEAD = 24  # rows between a prefetch and its use; `order` has this many spare items
+
+# For each 8-bit mask, the byte shuffle that brings its rows to the front, and how many they are.
+_BITS = np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], axis=1, bitorder="little")
+_PICKS = (
+    (2 * np.argsort(1 - _BITS, axis=1, kind="stable")[..., None] + [0, 1]).astype(np.uint8).ravel()
+)
+_N_PICKED = _BITS.sum(axis=1, dtype=np.uint8)
+
+
+class Shards(NamedTuple):
+    starts: Array  # int64 [n_shards + 1]: each shard's first row
+    order: Array  # uint16 [n_rows + LOOKAHEAD]: offsets from the shard's first row
+    ranges: Array  # int64 [n_shards, max_nodes, 2]: a node's rows are order[start:stop]
+
+
+@inlined
+def count_in_node(shards: Shards, node: int) -> int:
+    count = 0
+    for shard in range(len(shards.ranges)):
+        count += shards.ranges[shard, node, 1] - shards.ranges[shard, node, 0]
+    return count
+
+
+@inlined
+def partition(
+    buckets: Buckets, shards: Shards, shard: int, nodes: Array, node: int, spare: Array
+) -> None:
+    """Hand one shard's rows of a split node to its two children, keeping their order."""
+    start, stop = shards.ranges[shard, node, 0], shards.ranges[shard, node, 1]
+    rows, first_row = shards.order[start:stop], shards.starts[shard]
+    feature, low, high = nodes[node, FEATURE], nodes[node, LOW], nodes[node, HIGH]
+    is_scattered = 16 * len(rows) < shards.starts[shard + 1] - first_row
+    has_set = False
+    for word in range(SET, nodes.shape[1]):
+        has_set |= nodes[node, word] != 0
+    # Both sides are written every time: a branch here would be mispredicted on half the rows.
+    n_left, n_whole = 0, len(rows) & ~7
+    for i in range(0, n_whole, 8):
+        for ahead in range(i + 32, i + 40 if is_scattered and i + 40 <= len(rows) else 0):
+            prefetch_bucket(buckets, feature, first_row + rows[np.uintp(ahead)])
+        mask = 0
+        if has_set:
+            for lane in range(7, -1, -1):
+                bucket = bucket_at(buckets, feature, first_row + rows[np.uintp(i + lane)])
+                mask = 2 * mask + goes_left(nodes, node, bucket)
+        else:  # the same test, on values that stay in registers
+            for lane in range(7, -1, -1):
+                bucket = bucket_at(buckets, feature, first_row + rows[np.uintp(i + lane)])
+                mask = 2 * mask + in_range(bucket, low, high)
+        eight = view_lanes(load(rows, i, 8), np.uint8)
+        store(rows, n_left, view_lanes(permute(eight, load(_PICKS, 16 * mask, 16)), np.uint16))
+        others = permute(eight, load(_PICKS, 16 * (255 - mask), 16))
+        store(spare, i - n_left, view_lanes(others, np.uint16))
+        n_left += _N_PICKED[np.uintp(mask)]
+    for i in range(n_whole, len(rows)):
+        row = rows[np.uintp(n_left)] = spare[np.uintp(i - n_left)] = rows[np.uintp(i)]
+        n_left += goes_left(nodes, node, bucket_at(buckets, feature, first_row + row))
+    right_rows = rows[n_left:]
+    for i in range(len(right_rows)):
+        right_rows[i] = spare[i]
+    ranges, left, right = shards.ranges[shard], nodes[node, LEFT], nodes[node, RIGHT]
+    ranges[left, 0], ranges[left, 1] = start, start + n_left
+    ranges[right, 0], ranges[right, 1] = start + n_left, stop

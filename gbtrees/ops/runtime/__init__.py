@@ -1,0 +1,1 @@
+"""What kernels run on: the compiler and its cache, vectors and threads."""

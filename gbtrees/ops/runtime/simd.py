@@ -1,0 +1,257 @@
+"""Short vectors as a Numba type, for loops that LLVM does not vectorise well by itself.
+
+They lower to LLVM's portable vector types, so one source serves AVX2, AVX-512 and NEON. The
+operators ``+ - * / & > >= <= ==`` work lane by lane, and a scalar on the right is spread over
+the lanes. Lane counts must be compile-time constants.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+_INT32 = ir.IntType(32)
+
+
+class Vector(types.Type):
+    """`lanes` values of one scalar type, held in registers."""
+
+    def __init__(self, dtype: Any, lanes: int) -> None:
+        self.dtype, self.lanes = dtype, lanes
+        self.bitwidth = lanes * getattr(dtype, "bitwidth", 1)
+        super().__init__(f"Vector({dtype}, {lanes})")
+
+
+@register_model(Vector)
+class _VectorModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, vector: Vector) -> None:
+        lane = manager.lookup(vector.dtype).get_value_type()
+        super().__init__(manager, vector, ir.VectorType(lane, vector.lanes))
+
+
+def _shuffle(builder: Any, value: Any, lanes: list[int]) -> Any:
+    return builder.shuffle_vector(value, value, ir.VectorType(_INT32, len(lanes))(lanes))
+
+
+def _spread(context: Any, builder: Any, value: Any, found: Any, vector: Vector) -> Any:
+    if isinstance(found, Vector):
+        return value
+    lane = context.cast(builder, value, found, vector.dtype)
+    single = builder.insert_element(ir.VectorType(lane.type, 1)(ir.Undefined), lane, _INT32(0))
+    return _shuffle(builder, single, [0] * vector.lanes)
+
+
+def _compare(builder: Any, dtype: Any, symbol: str, left: Any, right: Any) -> Any:
+    if isinstance(dtype, types.Float):
+        return builder.fcmp_ordered(symbol, left, right)
+    return (builder.icmp_signed if dtype.signed else builder.icmp_unsigned)(symbol, left, right)
+
+
+def _define_operator(function: Callable[..., Any], instruction: str) -> None:
+    compares = not instruction[0].isalpha()
+
+    @type_callable(function)
+    def typing(context: Any) -> Any:
+        def typer(left: Any, right: Any) -> Any:
+            if isinstance(left, Vector) and (right == left or isinstance(right, types.Number)):
+                return Vector(types.boolean, left.lanes) if compares else left
+            return None
+
+        return typer
+
+    @lower_builtin(function, Vector, types.Any)
+    def lowering(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        vector = signature.args[0]
+        right = _spread(context, builder, args[1], signature.args[1], vector)
+        if compares:
+            return _compare(builder, vector.dtype, instruction, args[0], right)
+        prefix = "f" if isinstance(vector.dtype, types.Float) else ""
+        return getattr(builder, prefix + instruction)(args[0], right)
+
+
+for _function, _instruction in {
+    operator.add: "add",
+    operator.sub: "sub",
+    operator.mul: "mul",
+    operator.truediv: "div",
+    operator.and_: "and_",
+    operator.gt: ">",
+    operator.ge: ">=",
+    operator.le: "<=",
+    operator.eq: "==",
+}.items():
+    _define_operator(_function, _instruction)
+
+
+def _address(context: Any, builder: Any, signature: Any, args: Any, vector: Vector) -> Any:
+    array = context.make_array(signature.args[0])(context, builder, args[0])
+    index = context.cast(builder, args[1], signature.args[1], types.intp)
+    if context.enable_boundscheck:
+        for lane in (0, vector.lanes - 1):
+            cgutils.do_boundscheck(
+                context, builder, builder.add(index, index.type(lane)), array.nitems
+            )
+    pointer = builder.gep(array.data, [index])
+    return builder.bitcast(pointer, context.get_value_type(vector).as_pointer())
+
+
+@intrinsic(prefer_literal=True)
+def load(typing: Any, array: Any, index: Any, lanes: Any) -> Any:
+    """Read `lanes` items of a C-contiguous array, from the flat position `index`."""
+    vector = Vector(array.dtype, lanes.literal_value)
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        address = _address(context, builder, signature, args, vector)
+        return builder.load(address, align=1, typ=context.get_value_type(vector))
+
+    return vector(array, index, lanes), build
+
+
+@intrinsic
+def store(typing: Any, array: Any, index: Any, vector: Any) -> Any:
+    """Write the lanes to a C-contiguous array of their type, from the flat position `index`."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        builder.store(args[2], _address(context, builder, signature, args, vector), align=1)
+
+    return (types.void(array, index, vector), build) if vector.dtype == array.dtype else None
+
+
+@intrinsic(prefer_literal=True)
+def splat(typing: Any, value: Any, lanes: Any) -> Any:
+    """Return the same value in every lane."""
+    vector = Vector(types.unliteral(value), lanes.literal_value)
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return _spread(context, builder, args[0], value, vector)
+
+    return vector(value, lanes), build
+
+
+@intrinsic
+def where(typing: Any, mask: Any, chosen: Any, other: Any) -> Any:
+    """Return `chosen` in the lanes where `mask` holds, and `other` (a vector or a scalar)
+    elsewhere.
+    """
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.select(args[0], args[1], _spread(context, builder, args[2], other, chosen))
+
+    return chosen(mask, chosen, other), build
+
+
+@intrinsic
+def convert(typing: Any, vector: Any, dtype: Any) -> Any:
+    """Convert each lane: a signed integer to a wider one or to a float, or float64 to float32."""
+    result = Vector(dtype.dtype, vector.lanes)
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        if result == vector:
+            return args[0]
+        target = context.get_value_type(result)
+        if isinstance(vector.dtype, types.Float):
+            return builder.fptrunc(args[0], target)
+        widen = builder.sitofp if isinstance(result.dtype, types.Float) else builder.sext
+        return widen(args[0], target)
+
+    return result(vector, dtype), build
+
+
+@intrinsic
+def unpack(typing: Any, vector: Any) -> Any:
+    """Split int64 lanes into their low and their high int32 halves."""
+    halves = types.UniTuple(Vector(types.int32, vector.lanes), 2)
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        words = builder.bitcast(args[0], ir.VectorType(_INT32, 2 * vector.lanes))
+        parts = [_shuffle(builder, words, list(range(i, 2 * vector.lanes, 2))) for i in (0, 1)]
+        return context.make_tuple(builder, halves, parts)
+
+    return halves(vector), build
+
+
+@intrinsic
+def permute(typing: Any, vector: Any, order: Any) -> Any:
+    """Return ``vector[order]``, for lane numbers in range that are known only at run time."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        # LLVM turns this pattern into one byte shuffle on x86 and on Arm.
+        result = args[0]
+        for lane in map(_INT32, range(vector.lanes)):
+            item = builder.extract_element(args[0], builder.extract_element(args[1], lane))
+            result = builder.insert_element(result, item, lane)
+        return result
+
+    return vector(vector, order), build
+
+
+@intrinsic
+def view_lanes(typing: Any, vector: Any, dtype: Any) -> Any:
+    """Return the same bits as lanes of another type."""
+    result = Vector(dtype.dtype, vector.bitwidth // dtype.dtype.bitwidth)
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.bitcast(args[0], context.get_value_type(result))
+
+    return result(vector, dtype), build
+
+
+@intrinsic
+def square_root(typing: Any, vector: Any) -> Any:
+    """Return the square root of each float lane."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        kind = args[0].type
+        name = f"llvm.sqrt.v{vector.lanes}f{vector.dtype.bitwidth}"
+        function = cgutils.get_or_insert_function(
+            builder.module, ir.FunctionType(kind, [kind]), name
+        )
+        return builder.call(function, args)
+
+    return vector(vector), build
+
+
+@intrinsic
+def largest(typing: Any, vector: Any) -> Any:
+    """Return the largest lane."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        value, lanes = args[0], vector.lanes
+        while lanes > 1:
+            low = _shuffle(builder, value, list(range(lanes // 2)))
+            high = _shuffle(builder, value, list(range(lanes // 2, lanes)))
+            value = builder.select(_compare(builder, vector.dtype, ">", low, high), low, high)
+            lanes //= 2
+        return builder.extract_element(value, _INT32(0))
+
+    return vector.dtype(vector), build
+
+
+@intrinsic
+def total(typing: Any, vector: Any) -> Any:
+    """Return the sum of the float lanes, added in a fixed order."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        value, lanes = args[0], vector.lanes
+        while lanes > 1:
+            low = _shuffle(builder, value, list(range(lanes // 2)))
+            value = builder.fadd(low, _shuffle(builder, value, list(range(lanes // 2, lanes))))
+            lanes //= 2
+        return builder.extract_element(value, _INT32(0))
+
+    return vector.dtype(vector), build
+
+
+@intrinsic
+def count_true(typing: Any, mask: Any) -> Any:
+    """Return how many lanes of a mask hold."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        bits = builder.ctpop(builder.bitcast(args[0], ir.IntType(mask.lanes)))
+        return builder.zext(bits, ir.IntType(64))
+
+    return types.int64(mask), build

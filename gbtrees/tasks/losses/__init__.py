@@ -1,0 +1,1 @@
+"""The losses: their derivatives, links and metrics."""

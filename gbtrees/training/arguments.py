@@ -1,0 +1,289 @@
+"""The one reader of the rows that a model trains on, whether they are in memory or on workers.
+
+The user's arguments are first cut into consecutive parts, and in memory there is only one. Each
+part is read where it is, and what all of them must agree on is merged in between.
+"""
+
+import threading
+import warnings
+from collections.abc import Callable
+from dataclasses import replace
+from operator import attrgetter, getitem
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gbtrees.data.errors import DataProblem, naming_argument
+from gbtrees.data.inputs.arguments import Reader, RowArguments
+from gbtrees.data.inputs.column_types import interpreted
+from gbtrees.data.inputs.matching import categorical_positions
+from gbtrees.data.inputs.merging import merge_groups, merge_schemas
+from gbtrees.data.inputs.reading import Survey, survey
+from gbtrees.data.inputs.targets import read_groups, read_weights
+from gbtrees.data.limits import MAX_CLASSES, MAX_OFFSET
+from gbtrees.data.schema import Schema
+from gbtrees.data.slices import PerSlice
+from gbtrees.data.table import Table
+from gbtrees.features.constraints import Constraints, read_constraints
+from gbtrees.model.model import Model
+from gbtrees.ops.arrays import Array
+from gbtrees.tasks.losses.base import Loss
+from gbtrees.tasks.losses.custom import CUSTOM
+from gbtrees.tasks.problems import RawTarget
+from gbtrees.tasks.targets import Labels, Target
+from gbtrees.tasks.task import Task
+from gbtrees.training.dataset import Dataset
+from gbtrees.training.settings import Settings
+from gbtrees.training.sliced_dataset import SlicedDataset
+
+# From the arguments to their parts, and the position of each part's first row.
+Loader = Callable[[RowArguments, Reader], tuple[PerSlice[RowArguments], PerSlice[int]]]
+
+_OWN_UNITS = CUSTOM, "identity"  # such a loss judges its offsets by the size of its steps
+# Two `catch_warnings` that overlap leave the process swallowing all warnings for good.
+_CATCHING = threading.Lock()
+
+
+class Reading(NamedTuple):
+    """The arguments of `fit`, read. No later stage sees the user's own objects."""
+
+    data: SlicedDataset
+    validation: SlicedDataset | None
+    target: Target
+    task: Task
+    constraints: Constraints
+
+
+def in_one_part(
+    given: RowArguments, reader: Reader
+) -> tuple[PerSlice[RowArguments], PerSlice[int]]:
+    """The `Loader` of arguments that are in memory."""
+    given.require_same_order()
+    return PerSlice.of(given), PerSlice.of(0)
+
+
+def read_arguments(
+    settings: Settings,
+    given: RowArguments,
+    held: RowArguments | None = None,
+    *,
+    previous: Model | None = None,
+    schema: Schema | None = None,
+    classes: Any = None,
+    load: Loader = in_one_part,
+) -> Reading:
+    """Read the training rows, and any `held` rows to validate on.
+
+    With `previous`, they and the settings must fit that model. They are then read under its schema,
+    unless another is given.
+    """
+    if previous is not None:
+        previous.require_offset(given.offset)
+    source = _Source(given, settings.reader, load)
+    tables = (
+        source.learn_tables(settings)
+        if previous is None
+        else source.read_tables(schema or previous.schema)
+    )
+    weights, old_task = source.read_weights(tables), None if previous is None else previous.task
+    target, y = settings.problem.read_target(
+        settings.values, source.raw_target(tables), old_task, classes
+    )
+    if isinstance(target, Labels):
+        kept = None if old_task is None else old_task.settings.get("class_weight")
+        target = target.with_class_weights(settings["class_weight"], y, weights, kept)
+    task = target.task(y.collect(target.loss.n_logits)[0])
+    data = source.dataset(tables, y, weights, target, task)
+    constraints = read_constraints(
+        settings["monotonic_cst"], settings["interaction_cst"], data.schema, task.n_logits
+    )
+    if previous is not None:
+        _check_continuity(previous, task, constraints)
+        _check_categories(settings["categorical_features"], data.schema)
+    validation = None
+    if held is not None and _has_validation(held, data.has_offsets):
+        validation = _Source(held, settings.reader, load).read_like(data, target, task)
+    return Reading(data, validation, target, task, constraints)
+
+
+class _Source:
+    """The parts of one set of arguments."""
+
+    def __init__(self, given: RowArguments, reader: Reader, load: Loader) -> None:
+        self._reader, self._suffix = reader, given.suffix
+        self._has_weights = given.sample_weight is not None
+        parts, self._starts = load(given, reader)
+        self._parts = self._map(parts, reader.with_groups)
+
+    def learn_tables(self, settings: Settings) -> PerSlice[Table]:
+        """Return `X` under the schema that all its rows call for."""
+        asked = settings["categorical_features"], settings["text_features"]
+        surveys = self._map(self._parts, _survey, *asked)
+        if not any(surveys.collect(lambda one: one.keep is None or one.keep.any())):
+            self._refuse_weights()
+        n_rows = sum(surveys.collect(lambda one: one.container.shape[0]))
+        schema = interpreted(merge_schemas(surveys), settings["text_features"], n_rows)
+        schema = schema if settings.keeps_zones else schema.without_zones()
+        return self._map(surveys, Survey.table, schema).map(Table.starting_at, self._starts)
+
+    def read_tables(self, schema: Schema) -> PerSlice[Table]:
+        tables = self._map(self._parts.map(attrgetter("X")), self._reader.read, schema)
+        if len(tables) > 1 and any(column.awaits_text for column in schema.columns):
+            tables = tables.map(Table.recoded, _with_all_texts(tables, schema))
+        return tables.map(Table.starting_at, self._starts)
+
+    def read_weights(self, tables: PerSlice[Table]) -> PerSlice[Array] | None:
+        if not self._has_weights:
+            return None
+        weights = self._map(self._parts, _weights_of, tables)
+        if not any(weights.collect(np.any)):
+            self._refuse_weights()
+        return weights
+
+    def raw_target(self, tables: PerSlice[Table]) -> RawTarget:
+        return RawTarget(
+            self._parts.map(attrgetter("y")), tables.map(attrgetter("n_rows")), self._map
+        )
+
+    def dataset(
+        self,
+        tables: PerSlice[Table],
+        y: PerSlice[Array],
+        weights: PerSlice[Array] | None,
+        target: Target,
+        task: Task,
+    ) -> SlicedDataset:
+        """Return the rows, with their groups and offsets, and any weights of their classes."""
+        if task.n_logits > MAX_CLASSES:
+            raise ValueError(f"y needs {task.n_logits} outputs, over the limit of {MAX_CLASSES}.")
+        parts = self._map(self._parts, _dataset, tables, y, weights, target.loss, task)
+        data = SlicedDataset(
+            parts, tables.only(i == 0 for i in range(len(tables))).collect(attrgetter("schema"))[0]
+        )
+        if data.has_groups and len(parts) > 1:
+            ranks = merge_groups(
+                self._parts.map(attrgetter("groups")), parts.map(attrgetter("groups"))
+            )
+            data = data.map(lambda part, own: replace(part, groups=own[part.groups]), ranks)
+        if isinstance(target, Labels) and target.class_weights is not None:
+            data = data.map(
+                lambda part: replace(part, weights=target.weighted(part.y, part.weights))
+            )
+            if not any(data.parts.collect(lambda part: np.any(part.weights))):
+                raise ValueError("class_weight leaves every row with a weight of zero.")
+        return data
+
+    def read_like(self, data: SlicedDataset, target: Target, task: Task) -> SlicedDataset:
+        """Return rows to validate on, which must have the columns and the target of `data`."""
+        with naming_argument(f"X{self._suffix}"):
+            tables = self.read_tables(data.schema)
+        y = self.raw_target(tables).read(target, f"y{self._suffix}")
+        found, expected = (one.collect(np.shape)[0][1:] for one in (y, data.y))
+        if found != expected:
+            shape = sum(y.collect(len)), *found
+            raise ValueError(
+                f"y_val has shape {shape}, which does not fit y's {(len(data), *expected)}."
+            )
+        return self.dataset(tables, y, self.read_weights(tables), target, task)
+
+    def _refuse_weights(self) -> None:
+        read_weights(0.0, 1, f"sample_weight{self._suffix}")  # which raises the usual error
+
+    def _map(self, parts: PerSlice[Any], function: Callable[..., Any], *args: Any) -> PerSlice[Any]:
+        """`PerSlice.map`, with warnings given here, and rows counted from the first of all."""
+        if not parts.is_remote:
+            return parts.map(function, *args)
+        outcomes = parts.map(_reporting, self._starts, function, *args)
+        found = {str(one): one for own in outcomes.collect(getitem, 1) for one in own}
+        for warning in found.values():
+            warnings.warn(warning, stacklevel=2)
+        return outcomes.map(getitem, 0)
+
+
+def _reporting(part: Any, first_row: int, function: Callable[..., Any], *args: Any) -> Any:
+    """Return the function's result on a worker, and the warnings that it gave."""
+    with _CATCHING, warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", UserWarning)
+        try:
+            result = function(part, *args)
+        except DataProblem as error:
+            error.count_from(first_row)
+            raise
+    for warning in caught:
+        if isinstance(warning.message, DataProblem):
+            warning.message.count_from(first_row)
+    return result, [warning.message for warning in caught]
+
+
+def _survey(given: RowArguments, categorical_features: Any, text_features: Any) -> Survey:
+    return survey(given.X, categorical_features, text_features, given.sample_weight)
+
+
+def _with_all_texts(tables: PerSlice[Table], schema: Schema) -> Schema:
+    """Return one schema for parts that have each listed their own texts as levels."""
+    awaiting = [j for j, column in enumerate(schema.columns) if column.awaits_text]
+    found = tables.collect(lambda table: [table.schema.columns[j].levels for j in awaiting])
+    return schema.with_columns(
+        {
+            j: replace(schema.columns[j], levels=tuple(sorted(set().union(*own))))
+            for j, *own in zip(awaiting, *found, strict=True)
+        }
+    )
+
+
+def _weights_of(given: RowArguments, table: Table) -> Array | None:
+    return read_weights(
+        given.sample_weight, table.n_rows, f"sample_weight{given.suffix}", is_whole=False
+    )
+
+
+def _dataset(
+    given: RowArguments, table: Table, y: Array, weights: Array | None, loss: Loss, task: Task
+) -> Dataset:
+    """Return one part, after checking its targets and offsets against the loss."""
+    loss.check(y, f"y{given.suffix}")
+    if loss.name == CUSTOM and np.isnan(y).any():
+        raise ValueError(f"y{given.suffix} has NaN (a gap), which only the built-in losses take.")
+    groups = read_groups(given.groups, table.n_rows, f"groups{given.suffix}")
+    offsets = task.read_offsets(given.offset, table.n_rows, given.suffix)
+    if offsets is not None and not (loss.is_of_errors or (loss.name, loss.output) == _OWN_UNITS):
+        is_sound, name = abs(offsets) <= MAX_OFFSET, f"offset{given.suffix}"
+        loss.require(is_sound, offsets, name, f"offsets within ±{MAX_OFFSET:g}")
+    return Dataset(table, y, weights, groups, offsets)
+
+
+def _check_continuity(previous: Model, task: Task, constraints: Constraints) -> None:
+    old, old_constraints = previous.task, previous.record.constraints
+    pairs = {
+        "loss": (old.loss, task.loss),
+        **{name: (old.settings.get(name), new) for name, new in task.settings.items()},
+        "gain": (old.settings.get("gain"), task.settings.get("gain")),
+        "the number of targets": (old.n_logits, task.n_logits),
+        "monotonic_cst": (old_constraints.directions, constraints.directions),
+        "interaction_cst": (old_constraints.groups, constraints.groups),
+    }
+    for name, (before, now) in pairs.items():
+        if before != now:
+            raise ValueError(
+                f"A fitted model cannot go on training after {name} changed, from {before!r:.80} "
+                f"to {now!r:.80}. Change it back, or fit a clone."
+            )
+
+
+def _has_validation(held: RowArguments, has_offsets: bool) -> bool:
+    if all(argument is None for argument in held[:-1]):
+        return False
+    if held.X is None or held.y is None:
+        raise ValueError("Validation needs both X_val and y_val, but one of them is None.")
+    if (held.offset is not None) != has_offsets:
+        raise ValueError("With X_val, give both offset and offset_val, or neither.")
+    return True
+
+
+def _check_categories(asked: Any, schema: Schema) -> None:
+    for j in sorted(categorical_positions(asked, schema.heading)):
+        if schema.columns[j].kind != "category":
+            raise ValueError(
+                "A fitted model cannot go on training after categorical_features changed: "
+                f"{schema.names[j]!r} was not a category. Change it back, or fit a clone."
+            )

@@ -1,0 +1,1 @@
+"""Choosing features by quick trial fits."""

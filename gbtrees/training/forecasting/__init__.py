@@ -1,0 +1,1 @@
+"""Training for the rows that come after the end of a dated table."""

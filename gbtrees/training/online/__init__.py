@@ -1,0 +1,1 @@
+"""Training a fitted model further on new rows, and making it smaller."""

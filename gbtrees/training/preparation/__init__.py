@@ -1,0 +1,1 @@
+"""What is learned before any tree: which levels are kept, and the models of text."""

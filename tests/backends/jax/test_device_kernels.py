@@ -1,0 +1,99 @@
+import json
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from simulated import state_on
+
+from gbtrees import TreeEnsemble
+from gbtrees.backends.jax import growing, shapes
+from gbtrees.backends.jax.replica import replica_of
+from gbtrees.backends.jax.shapes import RowLayout, feature_class, row_class
+from gbtrees.backends.jax.sums import count_spans, join_parts, widen
+from gbtrees.backends.jax.walk import new_cache, training_predict
+from gbtrees.ops.trees.ensemble import pruning_of, trees_of
+
+REFERENCE = Path(__file__).parents[2] / "reference/training_predict.json"
+CASES = json.loads(REFERENCE.read_text())["cases"]
+
+
+def walk_on_devices(state, case, tree_ids, node_ids):
+    ensemble, dimension = TreeEnsemble.from_dict(case["ensemble"]), case["logits_dimension"]
+    ensemble = ensemble if len(ensemble) else TreeEnsemble(dimension)
+    features = np.array(case["features"], np.int32).reshape(-1, case["num_features"]).T
+    layout = RowLayout(state, features.shape[1])
+    cache = new_cache(layout, np.zeros((layout.n_rows, dimension), np.float32))
+    if tree_ids is not None:
+        ids = (layout.place(np.array(each, np.int32)) for each in (tree_ids, node_ids))
+        cache = type(cache)(*ids, cache.logits)
+    state = replace(state, model=replica_of(trees_of(ensemble), 0, pruning_of(ensemble)))
+    cache = training_predict(state, layout.place_buckets(features), cache)
+    return [layout.collect(array).T for array in cache]
+
+
+def assert_like_tensorflow(state, case):
+    expected, cache = case["expected"], (case["cached_tree_ids"], case["cached_node_ids"])
+    tree_ids, node_ids, partial = walk_on_devices(state, case, *cache)
+    assert_array_equal(tree_ids, expected["tree_ids"])
+    assert_array_equal(node_ids, expected["node_ids"])
+    full = walk_on_devices(state, case, None, None)[2]
+    for found, name in (partial, "partial_logits"), (full, "full_logits"):
+        assert_allclose(found.ravel(), np.ravel(expected[name]), rtol=1e-5, atol=1e-5)
+
+
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case["name"])
+def test_training_predict_on_devices_matches_tensorflow(case):
+    assert_like_tensorflow(state_on(), case)
+
+
+@pytest.mark.parametrize("word", ["post_pruned", "equality"])
+def test_training_predict_without_gathers_matches_tensorflow(word):
+    case = next(case for case in CASES if word in case["name"])
+    assert_like_tensorflow(state_on(has_matrix_unit=True), case)
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.int16])
+@pytest.mark.parametrize(("n_devices", "has_matrix_unit"), [(4, False), (2, False), (2, True)])
+def test_histograms_are_exact_past_32_bits(n_devices, has_matrix_unit, dtype):
+    rng, n_rows, limits = np.random.default_rng(0), 180_001, np.iinfo(dtype)
+    buckets = rng.choice(3, (1, n_rows), p=[0.98, 0.01, 0.01]).astype(np.uint8)
+    reached = rng.choice([-1, 3, 4, 6], n_rows, p=[0.01, 0.01, 0.97, 0.01]).astype(np.int32)
+    extremes = np.repeat([[limits.min], [limits.max]], n_rows, axis=1)
+    planes = np.vstack([extremes, rng.integers(limits.min, limits.max, n_rows)]).astype(dtype)
+    state = state_on(n_devices, has_matrix_unit)
+    layout, nodes = RowLayout(state, n_rows), np.array([4, 3], np.int32)
+    per_row = layout.place(buckets), layout.place(planes), layout.place(reached, fill=-1)
+    wide = growing.node_histograms(state, *per_row, nodes, np.int32(1), n_buckets=4)
+    expected = [
+        [np.bincount(buckets[0], plane * (reached == node), 4) for plane in planes]
+        for node in nodes
+    ]
+    assert_array_equal(join_parts(np.asarray(wide))[0], expected)
+
+
+@pytest.mark.parametrize("n_devices", [1, 3, 256])
+@pytest.mark.parametrize("span_sum", [-(2**31), -1, 2**31 - 1])
+def test_wide_sums_hold_the_most_rows_that_are_taken(n_devices, span_sum):
+    n_spans = n_devices * count_spans(row_class(shapes._MAX_ROWS, n_devices))
+    wide = widen(np.full(n_spans, span_sum, np.int32), n_parts=2)
+    assert join_parts(np.asarray(wide)) == n_spans * span_sum
+
+
+def test_every_feature_block_is_summed_on_the_matrix_unit():
+    buckets = np.random.default_rng(0).integers(0, 4, (40, 700), np.uint8)
+    state = state_on(1, has_matrix_unit=True)
+    layout, ones = RowLayout(state, 700), np.ones((1, 700), np.int8)
+    per_row = layout.place(ones), layout.place(np.zeros(700, np.int32), fill=-1)
+    wide = growing.node_histograms(
+        state, layout.place_buckets(buckets), *per_row, np.zeros(1, np.int32), 40, n_buckets=4
+    )
+    assert_array_equal(np.asarray(wide)[0, :40, 0, 0], [np.bincount(row) for row in buckets])
+
+
+def test_large_shapes_fall_in_few_classes_with_little_padding():
+    sizes = np.arange(1_000_000, 2_000_000, 997)
+    for rooms in [row_class(n, 1) for n in sizes], [feature_class(n) for n in sizes]:
+        assert len(set(rooms)) <= 5
+        assert ((sizes <= rooms) & (rooms <= 1.25 * sizes)).all()

@@ -1,0 +1,95 @@
+import jax
+import numpy as np
+import pytest
+from inside import model_of
+from numpy.testing import assert_allclose, assert_array_equal
+from sample_tasks import task
+
+from gbtrees.backends.jax.losses import to_device_loss
+from gbtrees.tasks.losses.base import Link, Loss
+from gbtrees.tasks.losses.classification import LogLoss, MultilabelLogLoss, ShareLogLoss
+from gbtrees.tasks.losses.regression import (
+    AbsoluteError,
+    Huber,
+    LogError,
+    PercentageError,
+    Quantile,
+    SquaredError,
+)
+from gbtrees.tasks.losses.survival import AcceleratedFailureTime
+from gbtrees.tasks.losses.tweedie import Tweedie
+
+N = 400
+RNG = np.random.default_rng(0)
+NUMBERS, AMOUNTS = RNG.normal(size=(N, 3)), RNG.gamma(2, size=(N, 3))
+COUNTS, CLASSES = RNG.poisson(1, (N, 3)).astype(float), RNG.integers(0, 4, N, np.int32)
+LOSSES = {
+    "squared error": (SquaredError(), NUMBERS),
+    "huber": (Huber(1.0), NUMBERS),
+    "absolute error": (AbsoluteError(), NUMBERS),
+    "quantile": (Quantile(0.9), NUMBERS[:, 0]),
+    "quantiles": (Quantile([0.1, 0.6]), NUMBERS[:, 0]),
+    "poisson": (Tweedie("poisson", 1), COUNTS),
+    "tweedie": (Tweedie("tweedie", 1.4), COUNTS * AMOUNTS),
+    "gamma": (Tweedie("gamma", 2), AMOUNTS[:, 0]),
+    "rmsle": (LogError(), AMOUNTS),
+    "mape": (PercentageError(), AMOUNTS),
+    "shares": (ShareLogLoss(), AMOUNTS / (1 + AMOUNTS)),
+    "aft": (AcceleratedFailureTime(), np.c_[AMOUNTS[:, 0], CLASSES == 0]),
+    "binary": (LogLoss(2), CLASSES % 2),
+    "multiclass": (LogLoss(4), CLASSES),
+    "multilabel": (MultilabelLogLoss(), NUMBERS > 0),
+}
+SMALL = {"n_estimators": 3, "max_depth": 2, "max_bins": 15, "learning_rate": 0.5}
+
+
+@pytest.mark.parametrize("name", LOSSES)
+def test_a_device_loss_gives_the_same_derivatives_far_into_the_tails(name):
+    loss, y = LOSSES[name]
+    n_logits, spreads = loss.n_logits(y), np.geomspace(0.1, 10, N)[:, None]
+    logits = (spreads * np.random.default_rng(1).normal(size=(N, n_logits))).astype(np.float32)
+    targets = loss.targets(y, Link(np.zeros(n_logits, np.float32)))
+    expected = np.empty_like(logits), np.empty_like(logits), np.empty(N, np.float32)
+    loss.derivatives(logits.ravel(), targets, *(array.ravel() for array in expected))
+    found = jax.jit(to_device_loss(loss))(logits.T, targets.reshape(N, -1).T.astype(np.float32))
+    for ours, theirs in zip(found, expected, strict=True):
+        assert_allclose(ours.T, theirs, rtol=3e-5, atol=2e-6)
+
+
+def test_every_pointwise_loss_runs_on_the_devices():
+    def family(cls):
+        return {cls}.union(*map(family, cls.__subclasses__()))
+
+    built_in = {cls for cls in family(Loss) if cls.__module__.startswith("gbtrees.")}
+    pointwise = {cls for cls in built_in if cls.is_pointwise and not cls.__abstractmethods__}
+    assert pointwise == {type(loss) for loss, _ in LOSSES.values()}
+
+
+@pytest.mark.parametrize(
+    ("kind", "options"),
+    [
+        ("poisson", {"monotonic_cst": {"income": -1}}),
+        ("quantiles", {"interaction_cst": [["income", "joined"], ["town"]]}),
+        ("aft", {"early_stopping": True, "validation_fraction": 0.3}),
+        ("binary", {"early_stopping": True, "scoring": "roc_auc"}),
+    ],
+)
+def test_other_losses_with_offsets_constraints_and_scorers_grow_numbas_trees(kind, options):
+    models = []
+    for backend in "jax", "numba":
+        model, X, y, _ = task(kind, backend=backend, **SMALL, **options)
+        models.append(model.fit(X, y, offset=np.linspace(-0.2, 0.2, len(X))))
+    found, expected = (model_of(model).trees for model in models)
+    assert_array_equal(found.nodes, expected.nodes)
+    assert_allclose(found.values, expected.values, rtol=1e-4, atol=1e-5)
+    for name, curve in models[1].history_.items():
+        assert_allclose(models[0].history_[name], curve, rtol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("kind", "name"), [("ranking", "lambdamart"), ("cox", "cox"), ("own regression", "custom")]
+)
+def test_a_loss_that_needs_all_rows_at_once_is_refused_by_name(kind, name):
+    model, X, y, more = task(kind, backend="jax")
+    with pytest.raises(ValueError, match=f'backend="jax" cannot train the {name} loss'):
+        model.fit(X, y, **more)

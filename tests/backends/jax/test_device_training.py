@@ -1,0 +1,204 @@
+import pickle
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from unittest.mock import patch
+
+import jax
+import numpy as np
+import pytest
+from inside import assert_same_model, leaf_counts, model_of
+from numpy.testing import assert_allclose, assert_array_equal
+from samples import TASKS, estimator_for, fitted, mixed_frame, numbers, raw, target_for, weights_for
+from scipy import sparse
+from simulated import compilations, loading_of, on_devices
+
+import gbtrees
+from gbtrees.backends.jax import backend, shapes
+from gbtrees.backends.jax.device_rows import DeviceRows
+
+# Few shapes, so that few programs are compiled. 603 rows do not divide by four.
+X, Y = numbers(603, missing=0.1)
+SMALL = {"n_estimators": 4, "max_depth": 4, "max_bins": 15, "learning_rate": 0.5}
+
+
+def on_jax(task, *data, **options):
+    return fitted(task, *(data or (X, Y)), backend="jax", **SMALL | options)
+
+
+def assert_like_numba(task, *data, **options):
+    """The same splits. The leaves may differ in their last bits, as `exp` does."""
+    found = on_jax(task, *data, **options)
+    expected = fitted(task, *(data or (X, Y)), **SMALL | options)
+    assert max(leaf_counts(expected)) > 2
+    ours, theirs = model_of(found), model_of(expected)
+    assert_array_equal(ours.trees.nodes, theirs.trees.nodes)
+    assert_array_equal(ours.covers, theirs.covers)
+    assert_allclose(ours.trees.values, theirs.trees.values, rtol=1e-4, atol=1e-5)
+    assert_allclose(ours.accumulators, theirs.accumulators, rtol=1e-4)
+    assert found.history_.keys() == expected.history_.keys()
+    for name, losses in found.history_.items():
+        assert_allclose(losses, expected.history_[name], rtol=1e-5)
+
+
+@pytest.mark.parametrize("task", TASKS)
+@pytest.mark.parametrize("policy", ["depthwise", "leafwise", "oblivious"])
+def test_devices_grow_numbas_trees(task, policy):
+    assert_like_numba(task, grow_policy=policy, subsample=0.7, max_features=0.6)
+
+
+def test_weights_and_a_least_leaf_size_grow_numbas_trees():
+    assert_like_numba("binary", X, Y, weights_for(Y), min_samples_leaf=20)
+
+
+def test_pooled_logits_grow_numbas_trees():
+    assert_like_numba("labels", X, np.argsort(np.argsort(Y)) * 9 // len(Y), n_estimators=2)
+
+
+def test_deep_trees_grow_numbas_trees():
+    assert_like_numba("regression", *numbers(4000), max_depth=11, n_estimators=2)
+
+
+@pytest.mark.parametrize("n_rows", [5, 60])
+def test_tables_that_leave_a_device_empty_grow_numbas_trees(n_rows):
+    assert_like_numba("regression", *numbers(n_rows), l2_regularization=0)
+
+
+def test_the_default_recipe_with_categories_and_early_stopping_grows_numbas_trees():
+    options = {"preset": "auto", "n_bags": 2, "n_estimators": 20, "n_iter_no_change": 2}
+    assert_like_numba("regression", *mixed_frame(), **options, derived_features=False)
+
+
+def test_sparse_input_grows_numbas_trees():
+    matrix = sparse.random(603, 30, density=0.08, format="csr", random_state=0)
+    assert_like_numba("regression", matrix, matrix @ np.arange(30))
+
+
+def test_sparse_input_too_large_to_make_dense_is_refused(monkeypatch):
+    monkeypatch.setattr(shapes, "_MAX_DENSIFIED_BYTES", 1000)
+    with pytest.raises(ValueError, match="sparse input"):
+        on_jax("regression", sparse.random(603, 30, density=0.08, format="csr", random_state=0), Y)
+
+
+@pytest.mark.parametrize(("task", "is_mixed"), [("multiclass", False), ("regression", True)])
+def test_one_device_and_four_give_the_same_model(task, is_mixed):
+    with on_devices(1):
+        expected = on_jax(task, mixed_precision=is_mixed, subsample=0.8)
+    assert_same_model(on_jax(task, mixed_precision=is_mixed, subsample=0.8), expected)
+
+
+def test_the_matrix_unit_gives_the_same_model():
+    with on_devices(has_matrix_unit=True):
+        found = on_jax("binary", n_estimators=2, max_depth=3, subsample=0.8)
+    assert_same_model(found, on_jax("binary", n_estimators=2, max_depth=3, subsample=0.8))
+
+
+@pytest.mark.parametrize("task", ["regression", "binary"])
+def test_mixed_precision_finds_nearly_the_same_gains_and_the_very_same_leaves(task):
+    data, options = numbers(4000), {"n_estimators": 1, "max_depth": 2, "min_samples_leaf": 400}
+    narrow, wide = (
+        model_of(on_jax(task, *data, **options, mixed_precision=x)) for x in (True, False)
+    )
+    assert not np.array_equal(narrow.gains, wide.gains)
+    assert_allclose(narrow.gains, wide.gains, rtol=0.03)
+    assert_array_equal(narrow.trees.nodes, wide.trees.nodes)
+    assert_array_equal(narrow.trees.values, wide.trees.values, strict=True)
+    assert_array_equal(narrow.accumulators, wide.accumulators, strict=True)
+
+
+def test_derived_features_are_chosen_in_full_precision():
+    assert not backend.DeviceBackend(mixed_precision=True).for_probes()._state.mixed_precision
+
+
+def test_a_whole_bag_compiles_a_handful_of_programs_and_another_fit_none():
+    options = {"preset": "auto", "max_depth": 6, "n_estimators": 5, "derived_features": False}
+    with on_devices(3), compilations() as names:  # no other test has compiled for three
+        on_jax("regression", **options)
+    assert 6 <= len(names) <= 8, names
+    with on_devices(3), compilations() as names:
+        on_jax("regression", *numbers(900, 11), **options | {"n_estimators": 7, "random_state": 1})
+    assert names == []
+
+
+def test_nothing_that_grows_with_the_rows_comes_back_to_the_host():
+    def largest_fetched(n_rows):
+        with patch.object(jax, "device_get", wraps=jax.device_get) as fetch:
+            on_jax("regression", *numbers(n_rows), n_estimators=1)
+        arrays = [call.args[0] for call in fetch.call_args_list]
+        assert all(array.is_fully_replicated for array in arrays)
+        return max(array.size for array in arrays)
+
+    assert largest_fetched(600) == largest_fetched(6000)
+
+
+def test_a_saved_model_goes_on_with_other_devices_through_the_sharded_table(tmp_path):
+    with on_devices(1):
+        on_jax("multiclass", n_estimators=2).save(tmp_path / "model.gbt")
+    model = gbtrees.load(tmp_path / "model.gbt").set_params(warm_start=True, n_estimators=4)
+    with loading_of(model):
+        model.fit(X, target_for("multiclass", Y))
+    assert_same_model(model, on_jax("multiclass"))
+
+
+def test_a_checkpoint_resumes_through_the_sharded_table_to_the_unbroken_model(tmp_path):
+    start = DeviceRows.start_tree
+
+    def interrupted(rows, draw):
+        if starts.call_count == 3:
+            raise KeyboardInterrupt
+        return start(rows, draw)
+
+    watch = patch.object(DeviceRows, "start_tree", autospec=True, side_effect=interrupted)
+    with on_devices(1), watch as starts, pytest.raises(KeyboardInterrupt):
+        on_jax("multiclass", checkpoint_dir=tmp_path)
+    with loading_of(on_jax("multiclass", n_estimators=2)):
+        resumed = on_jax("multiclass", checkpoint_dir=tmp_path)
+    assert_same_model(resumed, on_jax("multiclass"))
+
+
+def test_a_batch_is_predicted_on_the_devices_as_on_the_host(monkeypatch):
+    model, batch = (
+        fitted("multiclass", X, Y, n_estimators=20),
+        numbers(5001, missing=0.1, seed=1)[0],
+    )
+    expected = raw(model, batch)
+    monkeypatch.setattr(backend, "_BATCH_BYTES", 20_000)
+    with patch.object(backend, "training_predict", wraps=backend.training_predict) as walk:
+        assert_allclose(raw(model.set_params(backend="jax"), batch), expected, atol=1e-5)
+    assert walk.call_count > 1
+
+
+def test_the_model_loads_and_predicts_without_jax(tmp_path):
+    model, batch = on_jax("regression"), numbers(5000)[0]
+    (tmp_path / "all").write_bytes(pickle.dumps((model, batch, model.predict(batch))))
+    script = """
+import pickle, sys, numpy, pytest
+sys.modules["jax"] = None
+model, batch, expected = pickle.load(open(sys.argv[1], "rb"))
+numpy.testing.assert_allclose(model.predict(batch), expected, atol=1e-5)
+from gbtrees import embedding
+with pytest.raises(ImportError, match='"jax" extra'):
+    embedding.configure(embedding.TableConfig("t", 1, 1))
+with pytest.raises(ImportError, match='"jax" extra'):
+    model.fit(batch, expected)
+"""
+    subprocess.run([sys.executable, "-c", script, tmp_path / "all"], check=True)
+
+
+def test_fits_on_several_threads_do_not_disturb_each_other():
+    with ThreadPoolExecutor(3) as pool:
+        models = list(pool.map(lambda _: on_jax("binary"), range(3)))
+    for model in models:
+        assert_same_model(model, on_jax("binary"))
+
+
+def test_jaxs_64_bit_mode_changes_nothing():
+    with (jax if hasattr(jax, "enable_x64") else jax.experimental).enable_x64(True):
+        found = on_jax("multiclass", max_depth=2)
+    assert_same_model(found, on_jax("multiclass", max_depth=2))
+
+
+def test_divergence_is_reported():
+    model = estimator_for(backend="jax", **SMALL | {"n_estimators": 50, "learning_rate": 1e30})
+    with pytest.raises(ValueError, match="diverged"):
+        model.set_params(leaf_update="newton").fit(X, Y)
