@@ -8,6 +8,7 @@ import hashlib
 import logging
 import os
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,8 @@ import numba
 from numba.core import event
 from numba.core.compiler import Compiler
 from numba.core.compiler_lock import global_compiler_lock
+
+from gbtrees.ops.runtime.cache import KernelCache
 
 Compiled = Callable[..., Any]
 Scalar = Any  # a number in compiled code whose exact width matters, which Python's types cannot say
@@ -52,10 +55,10 @@ if hasattr(os, "register_at_fork"):
 def kernel(function: Compiled) -> Compiled:
     """Compile `function` on its first call from Python, cached on disk where that is possible."""
     function.__qualname__ += f"_{_DIGEST}"  # the cache files are named after it
-    try:
-        return numba.njit(cache=True, **_OPTIONS)(function)
-    except RuntimeError:  # no cache folder is writable
-        return numba.njit(**_OPTIONS)(function)
+    compiled = numba.njit(**_OPTIONS)(function)
+    with suppress(RuntimeError):  # no cache folder is writable
+        compiled._cache = KernelCache(function)
+    return compiled
 
 
 class _InlinedOnly(Compiler):
