@@ -1,6 +1,8 @@
 """Where a model trains and predicts: on how many threads, on JAX's devices or on a cluster."""
 
+import multiprocessing
 import os
+import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar, cast
 
@@ -107,5 +109,18 @@ def threads_for(n_rows: int, n_jobs: int | str | None) -> int:
 
 def _available_cores() -> int:
     """Within the affinity mask, the cgroup quota, and the share that joblib gives its workers."""
-    limits = (os.environ.get(name, "") for name in ("OMP_NUM_THREADS", "NUMBA_NUM_THREADS"))
+    limits = os.environ.get("NUMBA_NUM_THREADS", ""), _openmp_limit()
     return min([joblib.cpu_count(), *(int(n) for n in limits if n.isdecimal() and int(n))])
+
+
+def _openmp_limit() -> str:
+    """Return OMP_NUM_THREADS, unless Dask has set it here for the sake of its workers.
+
+    To start a worker, Dask changes the environment of its own process, and never changes it back.
+    """
+    limit, dask = os.environ.get("OMP_NUM_THREADS", ""), sys.modules.get("dask")
+    if not limit or dask is None or multiprocessing.parent_process() is not None:
+        return limit
+    for_workers = dask.config.get("distributed.nanny.pre-spawn-environ", {})
+    is_dasks = all(os.environ.get(name) == str(value) for name, value in for_workers.items())
+    return "" if is_dasks and "OMP_NUM_THREADS" in for_workers else limit

@@ -1,6 +1,6 @@
 """The job file: `trainingInput` in Cloud ML Engine's words, and the model's `parameters`.
 
-A small YAML or JSON document as plain data, in bounded time and memory whatever it holds.
+It is YAML or JSON, and is read in bounded time and memory whatever it holds.
 """
 
 import json
@@ -41,6 +41,15 @@ _KEYS = {
     "trainingInput": tuple(key.partition(".")[0] for key in _SPEC_FIELDS),
     "trainingInput.masterConfig": ("imageUri",),
     "parameters": tuple(sorted(_PARAMETERS)),
+}
+_CLOUD_ONLY = {  # Cloud ML Engine's keys that mean nothing here, by what to do instead
+    "Set the model's own in parameters": "args hyperparameters",
+    "Name the model file with --model": "jobDir",
+    "Every process uses masterConfig.imageUri": "workerConfig parameterServerConfig",
+    "For an accelerator, set backend: jax in parameters": "acceleratorConfig tpuTfVersion",
+    "Remove it": "containerArgs containerCommand diskConfig enableWebAccess encryptionConfig "
+    "evaluatorConfig evaluatorCount evaluatorType jobId labels network packageUris pythonModule "
+    "pythonVersion region runtimeVersion scheduling serviceAccount useChiefInTfConfig",
 }
 
 
@@ -117,6 +126,9 @@ def _suggestion(key: str, path: str) -> str:
             return f"It belongs in {other or 'the top level'}"
     if path == "parameters" and (advice := translation(key)):
         return advice
+    for advice, names in _CLOUD_ONLY.items():
+        if path != "parameters" and key in names.split():
+            return f"Only Cloud ML Engine uses it. {advice}"
     meant = "parameters" if (path, key) == ("", "model") else nearest(key, _KEYS[path])
     return f"The nearest valid one is {meant!r}"
 
@@ -132,6 +144,9 @@ def _cluster(data: Any) -> ClusterSpec:
         if isinstance(value, list | dict) or len(str(value)) > 500:
             raise ValueError(f"{key} must be one short value; found {brief(value)}")
         arguments[_SPEC_FIELDS[key]] = value
+    if type(arguments.get("workers")) is int and arguments["workers"] == 0:
+        # In Cloud ML Engine, the master then trains alone.
+        arguments |= {"workers": 1, "worker_type": arguments.get("master_type")}
     try:
         return ClusterSpec(**arguments)
     except ValueError as error:

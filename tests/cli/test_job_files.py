@@ -95,6 +95,8 @@ REFUSED = [
     ("trainingInput: {masterConfig: {image: a}}", "one is 'imageUri'"),
     ("training_input: {}", "one is 'trainingInput'"),
     ("params: {}", "one is 'parameters'"),
+    ("trainingInput: {region: us-central1}", "Only Cloud ML Engine uses it. Remove it"),
+    ("trainingInput: {workerConfig: {}}", "uses masterConfig.imageUri"),
     ("parameters: {eta: 0.1}", "use learning_rate"),
     ("parameters: {gamma: 1}", "use min_split_gain"),
     ("parameters: {colsample_bylevel: 1}", "another library's name"),
@@ -199,3 +201,9 @@ def test_every_parameter_of_a_wrong_type_is_refused_by_name(value):
     for name in gbtrees.GBTreesClassifier().get_params().keys() - {"checkpoint_dir", "verbose"}:
         job = json.dumps({"parameters": {"preset": "plain", "verbose": 0, name: value}})
         assert name in refusal(f"{TRAIN} '{job}' -q"), name
+
+
+def test_no_workers_means_that_the_masters_machine_trains_alone():
+    keys = '"scaleTier": "CUSTOM", "workerCount": "0", "masterType": "n1-highmem-8"'
+    spec = read_job(f'{{"trainingInput": {{{keys}}}}}').cluster
+    assert (spec.workers, spec.worker_type) == (1, "n1-highmem-8")

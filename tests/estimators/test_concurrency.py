@@ -215,3 +215,16 @@ def test_a_child_forked_while_a_thread_compiles_can_compile():
 def test_progress_needs_no_standard_error(monkeypatch):
     monkeypatch.setattr(sys, "stderr", None)
     assert fitted("regression", *numbers(), verbose=1).n_iter_ == 10
+
+
+def test_the_limit_that_dask_sets_for_its_workers_does_not_bind_this_process(monkeypatch):
+    import dask
+    import distributed  # noqa: F401
+
+    monkeypatch.setattr("joblib.cpu_count", lambda: 8)
+    monkeypatch.delenv("NUMBA_NUM_THREADS", raising=False)
+    for name, value in dask.config.get("distributed.nanny.pre-spawn-environ").items():
+        monkeypatch.setenv(name, str(value))
+    assert count_threads(None) == 8
+    monkeypatch.delenv("MALLOC_TRIM_THRESHOLD_")  # so the limit is the user's own
+    assert count_threads(None) == 1

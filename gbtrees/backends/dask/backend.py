@@ -17,6 +17,7 @@ from gbtrees.backends.dask.errors import ClusterError, LostError
 from gbtrees.backends.dask.leaves import ServedLeafTable
 from gbtrees.backends.dask.local import local_cluster
 from gbtrees.backends.dask.remote import RemoteSlices
+from gbtrees.backends.dask.reservation import keeping_busy, reserve
 from gbtrees.backends.dask.roles import Roles, assign_roles, require_alive
 from gbtrees.backends.dask.spec import CUSTOM, ClusterSpec
 from gbtrees.backends.dask.wire import Lines
@@ -30,6 +31,7 @@ from gbtrees.tasks.losses.base import Loss
 
 Result = TypeVar("Result")
 
+_PATIENCE = "gbtrees.worker-timeout"  # a setting of Dask's
 _MAX_FRUITLESS_ATTEMPTS = 3
 _SECONDS_TO_NOTICE = 0.3  # for the scheduler, that a process has gone
 
@@ -42,6 +44,7 @@ class Session:
     def __init__(self, client: Any, roles: Roles) -> None:
         self.client, self.check = client, partial(require_alive, client, roles.addresses)
         self.lines = Lines(client, roles.addresses, uuid.uuid4().hex, self.check)
+        self._reservations = reserve(client, roles.addresses, self.lines.session)
         # The items of these two are the Dask workers themselves.
         self.workers: RemoteSlices[Any] = RemoteSlices(self.lines, dict(enumerate(roles.workers)))
         self.servers: RemoteSlices[Any] = RemoteSlices(self.lines, dict(enumerate(roles.servers)))
@@ -64,6 +67,8 @@ class Session:
 
     def close(self) -> None:
         self.lines.close()
+        for future in self._reservations:
+            future.release()
 
 
 class Cluster:
@@ -77,7 +82,7 @@ class Cluster:
 
         This ends when several attempts in a row have not added to `progress`.
         """
-        patience = parse_timedelta(dask.config.get("gbtrees.worker-timeout", "20s"))
+        patience = parse_timedelta(dask.config.get(_PATIENCE, "20s"))
         n_fruitless, loss = 0, None
         while True:
             before = progress()
@@ -117,13 +122,16 @@ def open_cluster(spec: ClusterSpec | None) -> Iterator[Cluster]:
             security = None
             if not address:
                 address, security = stack.enter_context(local_cluster(spec or _whole_machine()))
-            client = _Client(address, security=security, set_as_default=False)
+            client = _Client(
+                address, security=security, timeout=_patience_for_scheduler(), set_as_default=False
+            )
             stack.callback(client.close)
         elif client.asynchronous:
             raise ValueError(
                 "A fit would block the event loop of Dask's current client, which is asynchronous. "
                 "Call fit through asyncio.to_thread, or use a client that is not."
             )
+        stack.enter_context(keeping_busy(client))
         yield Cluster(client, spec)
 
 
@@ -135,6 +143,12 @@ class _Client(Client):
             self.close()
             self._loop_runner.stop()  # or one that cannot connect leaves a thread and two sockets
             raise
+
+
+def _patience_for_scheduler() -> float:
+    """Return the seconds to wait for it. Where workers may be slow to start, so may it."""
+    names = "distributed.comm.timeouts.connect", _PATIENCE
+    return float(max(parse_timedelta(dask.config.get(name, 0)) for name in names))
 
 
 def _current_client() -> Any:

@@ -103,12 +103,15 @@ class Lines:
             await comm.read()
 
     async def _exchange(self, requests: dict[int, Message]) -> list[Message]:
+        async def ask(line: int) -> Any:
+            comm, unwanted = self._comms[line], self._unwanted[line]
+            keys = [unwanted.popleft() for _ in range(len(unwanted))]
+            await comm.write((keys, _framed(requests[line], comm)))
+            return await comm.read()
+
         try:
-            for line, request in requests.items():
-                unwanted = self._unwanted[line]
-                keys = [unwanted.popleft() for _ in range(len(unwanted))]
-                await self._comms[line].write((keys, _framed(request, self._comms[line])))
-            return [await self._comms[line].read() for line in requests]
+            # All at once: Dask's TCP time-out breaks a connection whose reply is left waiting.
+            return await asyncio.gather(*map(ask, requests))
         except BaseException:
             self.close()  # a reply that is left unread would be taken for the next call's
             raise

@@ -113,7 +113,13 @@ class Program:
         return replace(state, id=SPLIT, model=SHARED, optimizer=SPLIT), *self._takes
 
     def __call__(self, state: DeviceState, *arrays: Any, **options: Any) -> Any:
-        with _LAUNCHING:
+        # The user's own mesh and rules of promotion are for the user's own programs.
+        with (
+            _LAUNCHING,
+            jax.set_mesh(state.sharding(SHARED).mesh),
+            jax.numpy_dtype_promotion("standard"),
+            jax.numpy_rank_promotion("allow"),
+        ):
             return self.compiled(state, *arrays, **options)
 
 

@@ -202,3 +202,16 @@ def test_divergence_is_reported():
     model = estimator_for(backend="jax", **SMALL | {"n_estimators": 50, "learning_rate": 1e30})
     with pytest.raises(ValueError, match="diverged"):
         model.set_params(leaf_update="newton").fit(X, Y)
+
+
+@pytest.mark.parametrize("n_devices", [2, 4])
+def test_the_users_own_mesh_and_strict_promotion_change_nothing(n_devices):
+    X, y = numbers(5000)
+
+    def predictions():
+        model = estimator_for(n_estimators=2, max_depth=2, backend="jax").fit(X, y)
+        return model.partial_fit(X[:64], y[:64]).predict(X)
+
+    expected, mesh = predictions(), jax.make_mesh((n_devices,), ("batch",))
+    with jax.set_mesh(mesh), jax.numpy_dtype_promotion("strict"), jax.numpy_rank_promotion("raise"):
+        assert_array_equal(predictions(), expected)
