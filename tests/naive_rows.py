@@ -5,7 +5,7 @@ import numpy as np
 from gbtrees.backends.protocol import Measure, SteppedRows
 from gbtrees.ops.grow.gradients import COARSE_BITS, DROPPED_BITS, LOSS_UNIT
 from gbtrees.ops.randomness import row_hashes
-from gbtrees.ops.trees.ensemble import FEATURE, HIGH, LEFT, LOW, RIGHT, trees_of
+from gbtrees.ops.trees.ensemble import FEATURE, LEFT, RIGHT, left_buckets, trees_of
 
 OUT_OF_SAMPLE = -1
 
@@ -83,7 +83,7 @@ class NaiveRows(SteppedRows):
         for node in splits:
             rows = np.flatnonzero(reached == node)
             buckets = self.buckets[tree[node, FEATURE], rows]
-            is_left = (tree[node, LOW] <= buckets) & (buckets <= tree[node, HIGH])
+            is_left = left_buckets(tree[[node]])[0, buckets]
             reached[rows] = np.where(is_left, tree[node, LEFT], tree[node, RIGHT])
 
     def histogram(self, rows):

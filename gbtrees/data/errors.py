@@ -22,12 +22,13 @@ class DataProblem(Exception):  # noqa: N818
     def __init__(
         self, *parts: str | Cell, remedy: str = "", column: str | None = None, argument: str = "X"
     ) -> None:
-        super().__init__(*parts)
         self.remedy, self.column, self.argument = remedy, column, argument
+        self.reword(*parts)
 
-    @property
-    def cells(self) -> list[Cell]:
-        return [part for part in self.args if isinstance(part, Cell)]
+    def reword(self, *parts: str | Cell) -> None:
+        """Replace the parts, and with them the message."""
+        self.parts = parts
+        self.args = (self.worded("row {}".format),)
 
     def worded(self, name_row: Callable[[int], str] | None) -> str:
         """Return the message, with each row called what `name_row` gives, or else left out."""
@@ -35,18 +36,17 @@ class DataProblem(Exception):  # noqa: N818
         def text(cell: Cell) -> str:
             return f"{cell.value} in {name_row(cell.row)}".lstrip() if name_row else cell.value
 
-        words = "".join(text(part) if isinstance(part, Cell) else part for part in self.args)
+        words = "".join(text(part) if isinstance(part, Cell) else part for part in self.parts)
         return f"{words} {self.remedy}".rstrip()
 
     def count_from(self, first_row: int) -> None:
         """Renumber the rows, which were counted within a part that starts at `first_row`."""
-        self.args = tuple(
-            part._replace(row=first_row + part.row) if isinstance(part, Cell) else part
-            for part in self.args
+        self.reword(
+            *(
+                part._replace(row=first_row + part.row) if isinstance(part, Cell) else part
+                for part in self.parts
+            )
         )
-
-    def __str__(self) -> str:
-        return self.worded("row {}".format)
 
 
 class DataError(DataProblem, ValueError):
@@ -67,7 +67,8 @@ def naming_argument(name: str) -> Iterator[None]:
     try:
         yield
     except DataError as error:
-        error.args, error.argument = (f"In {name}: ", *error.args), name
+        error.argument = name
+        error.reword(f"In {name}: ", *error.parts)
         raise
     except ValueError as error:
         raise ValueError(f"In {name}: {error}") from error

@@ -370,14 +370,15 @@ class GBTrees(Explaining, CallbackSupportMixin, Parameterized):
         is_warm = check("warm_start", self.warm_start, BOOLEAN) and self.__sklearn_is_fitted__()
         pruning = pruning_listener(trial)
 
-        def open_listeners(stack: ExitStack) -> list[Listener]:
+        def open_listeners() -> list[Listener]:
             callbacks = stack.enter_context(calling_back(self, given, held))
             bar = stack.enter_context(progress_bar(is_verbose))
             return [listener for listener in (callbacks, bar, pruning) if listener is not None]
 
         hooks = Hooks(open_listeners, partial(scorer_of, self, given, held))
         previous = self._model if is_warm else None
-        self._fitted_state = fit_model(self._settings(), given, held, hooks, previous, classes)
+        with ExitStack() as stack:  # the last callback must see the fitted estimator
+            self._fitted_state = fit_model(self._settings(), given, held, hooks, previous, classes)
 
     def _raw(self, X: Any, model: Model, offset: Any = None) -> Array:
         """Return the predictions before the link, float64 ``[n_rows, logits_dimension]``."""

@@ -22,8 +22,9 @@ from gbtrees.data.inputs.targets import (
     read_groups,
     read_weights,
 )
-from gbtrees.estimators.base import GBTrees, settings_of
+from gbtrees.estimators.base import GBTrees, model_of, settings_of
 from gbtrees.estimators.fold_models import CrossFit
+from gbtrees.estimators.regressor import regression_score
 from gbtrees.estimators.scoring import apply_scorer
 from gbtrees.estimators.wrappers import bound_to, final_step, predict_all, transforms_target
 from gbtrees.features.constraints import Constraints
@@ -107,6 +108,9 @@ def cross_fit(
             # Its scorer needs every class in each fold.
             labels = range(len(rows.classes))
             scores.append(-log_loss(held.kinds, predictions, labels=labels, **weights))
+        elif scoring is None and transforms_target(model):  # whose own `score` is always R²
+            task = model_of(final_step(bound)[1]).task
+            scores.append(regression_score(task, held.y, predictions, held.sample_weight))
         else:
             scores.append(apply_scorer(scorer, bound, held.X, held.y, weights))
         totals = np.zeros((len(counts), *predictions.shape[1:])) if totals is None else totals

@@ -19,6 +19,7 @@ from gbtrees.model.calibration.conformal import conformal_of
 from gbtrees.ops.arrays import Array
 from gbtrees.tasks.problems import Problem, Regression
 from gbtrees.tasks.targets import mean_over_targets
+from gbtrees.tasks.task import Task
 
 
 @estimator
@@ -87,13 +88,7 @@ class GBTreesRegressor(RegressorMixin, PredictsNumbers):
         """
         self._scored_rows(RowArguments(X, y, sample_weight, offset=offset))
         predictions, y, sample_weight = computed(self.predict(X, offset=offset), y, sample_weight)
-        y = read_columns(y, len(predictions), "y", self._model.task.target_names)
-        sample_weight = read_weights(sample_weight, len(y))
-        if self._model.task.output != "sorted":
-            return mean_over_targets(r2_score, y, predictions, sample_weight)
-        columns = zip(predictions.T, self._model.task.settings["quantile"], strict=True)
-        shares = [d2_pinball_score(y, p, sample_weight=sample_weight, alpha=q) for p, q in columns]
-        return float(np.mean(shares))
+        return regression_score(self._model.task, y, predictions, sample_weight)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -106,3 +101,14 @@ class GBTreesRegressor(RegressorMixin, PredictsNumbers):
             "rmsle",
         )
         return tags
+
+
+def regression_score(task: Task, y: Any, predictions: Array, sample_weight: Any) -> float:
+    """Return what `GBTreesRegressor.score` does, for predictions that are at hand."""
+    y = read_columns(y, len(predictions), "y", task.target_names)
+    sample_weight = read_weights(sample_weight, len(y))
+    if task.output != "sorted":
+        return mean_over_targets(r2_score, y, predictions, sample_weight)
+    columns = zip(predictions.T, task.quantiles, strict=True)
+    shares = [d2_pinball_score(y, p, sample_weight=sample_weight, alpha=q) for p, q in columns]
+    return float(np.mean(shares))

@@ -31,8 +31,7 @@ def drift(subject: Subject, X: Any, reference: Any) -> pd.DataFrame:
     if profile is None:
         raise ValueError(
             "This model does not know what its training rows were like, as it was imported or "
-            "comes "
-            "from an earlier release. Pass some of them as reference."
+            "comes from an earlier release. Pass some of them as reference."
         )
     return drift_of(subject, subject.read(X), profile)
 

@@ -50,7 +50,7 @@ _LOSES_UPDATES = (
 class Hooks(NamedTuple):
     """What only the estimator can make. Both are called once the rows have been read."""
 
-    open_listeners: Callable[[ExitStack], list[Listener]]
+    open_listeners: Callable[[], list[Listener]]
     make_scorer: Callable[[Reading], Scorer | None]
 
 
@@ -63,35 +63,34 @@ def fit_model(
     classes: Any = None,
 ) -> Model:
     """Return the model. `held` is the validation rows, or all None, and `previous` a warm start."""
-    with ExitStack() as stack:
-        fitting = _Fitting(settings, hooks, previous, stack)
-        schema = None if previous is None else awaiting_texts(previous.schema)
-        read = partial(
-            _read,
-            settings_for_resuming(settings),
-            given,
-            held,
-            previous=previous,
-            schema=schema,
-            classes=classes,
-        )
-        if any(map(is_collection, (*given, *held))):
-            settings.placement.check_cluster()
-            if not settings.is_set_to("scoring", "loss"):
-                raise ValueError(
-                    f"scoring={settings['scoring']!r} needs all the held-out rows in one process, "
-                    'so it cannot be used with Dask collections. Leave it at "loss".'
-                )
-            load = dask_module("loading").load_arguments
-            return fitting.train_on_cluster(lambda session: read(load=partial(load, session)), None)
-        scorer = hooks.make_scorer(reading := read())
-        if settings["cluster"] is None:
-            _check_memory(reading.data, reading.task.n_logits)
-            backend = settings.placement.local_backend()
-            return fitting.train(reading, scorer, backend, hooks.open_listeners(stack))
+    fitting = _Fitting(settings, hooks, previous)
+    schema = None if previous is None else awaiting_texts(previous.schema)
+    read = partial(
+        _read,
+        settings_for_resuming(settings),
+        given,
+        held,
+        previous=previous,
+        schema=schema,
+        classes=classes,
+    )
+    if any(map(is_collection, (*given, *held))):
         settings.placement.check_cluster()
-        _check_loss_for_cluster(reading.target.loss)
-        return fitting.train_on_cluster(partial(_send, reading), scorer)
+        if not settings.is_set_to("scoring", "loss"):
+            raise ValueError(
+                f"scoring={settings['scoring']!r} needs all the held-out rows in one process, "
+                'so it cannot be used with Dask collections. Leave it at "loss".'
+            )
+        load = dask_module("loading").load_arguments
+        return fitting.train_on_cluster(lambda session: read(load=partial(load, session)), None)
+    scorer = hooks.make_scorer(reading := read())
+    if settings["cluster"] is None:
+        _check_memory(reading.data, reading.task.n_logits)
+        backend = settings.placement.local_backend()
+        return fitting.train(reading, scorer, backend, hooks.open_listeners())
+    settings.placement.check_cluster()
+    _check_loss_for_cluster(reading.target.loss)
+    return fitting.train_on_cluster(partial(_send, reading), scorer)
 
 
 def _read(settings: Settings, given: RowArguments, held: RowArguments, **options: Any) -> Reading:
@@ -104,10 +103,8 @@ def _read(settings: Settings, given: RowArguments, held: RowArguments, **options
 class _Fitting:
     """One call of `fit`. On a cluster it may take several attempts, each resuming the last."""
 
-    def __init__(
-        self, settings: Settings, hooks: Hooks, previous: Model | None, stack: ExitStack
-    ) -> None:
-        self._settings, self._hooks, self._previous, self._stack = settings, hooks, previous, stack
+    def __init__(self, settings: Settings, hooks: Hooks, previous: Model | None) -> None:
+        self._settings, self._hooks, self._previous = settings, hooks, previous
         self._parameters, self._n_threads = settings.parameters, settings.n_threads
         check("on_unseen", settings["on_unseen"], one_of("ignore", "warn", "raise"))
         self._seed, self._journal = draw_seed(settings["random_state"]), Journal()
@@ -125,7 +122,7 @@ class _Fitting:
                 if data is not None and reading.target.loss.is_groupwise:
                     _require_whole_groups(data, suffix)
             if journal.listeners is None:
-                journal.listeners = self._hooks.open_listeners(self._stack)
+                journal.listeners = self._hooks.open_listeners()
             return self.train(reading, scorer, session, [journal])
 
         with rescuing(self._settings, journal), self._settings.placement.open_cluster() as cluster:

@@ -116,10 +116,10 @@ def test_an_event_column_means_survival(loss, name):
 
 
 def test_a_job_with_a_scale_tier_trains_the_same_model_on_a_cluster(monkeypatch):
-    from gbtrees.training import fitting
+    from gbtrees.backends.dask import backend
 
-    specs, open_cluster = [], fitting.open_cluster
-    monkeypatch.setattr(fitting, "open_cluster", lambda s: specs.append(s) or open_cluster(s))
+    specs, open_cluster = [], backend.open_cluster
+    monkeypatch.setattr(backend, "open_cluster", lambda s: specs.append(s) or open_cluster(s))
     save(y=QUANTITY)
     write("job.yaml", "trainingInput:\n  scaleTier: STANDARD_1\n")
     train("data.csv --target y --config job.yaml")

@@ -178,3 +178,14 @@ def test_the_data_of_a_large_table_sets_the_size_of_the_trees(monkeypatch):
         for y in (tangled, X[:, 0] + 3 * RNG.normal(size=N))
     ]
     assert policies == ["leafwise", "mixed"]
+
+
+def test_a_new_level_cannot_enter_an_order_that_is_held_monotone():
+    def grades(*levels):
+        return pd.DataFrame({"grade": pd.Categorical(levels * 50, levels, ordered=True)})
+
+    model = GBTreesRegressor(preset="plain", n_estimators=5, monotonic_cst={"grade": 1})
+    before = model_of(model.fit(grades("low", "high"), [0, 1] * 50))
+    with pytest.raises(ValueError, match="'top' has no place in the order"):
+        model.partial_fit(grades("low", "high", "top"), [0, 1, -5] * 50)
+    assert model_of(model) is before

@@ -74,3 +74,11 @@ def test_a_poor_trial_ends_within_the_first_fold():
     with pytest.raises(optuna.TrialPruned):
         cross_fit(logged(GBTreesRegressor()), X, Y, trial=(trial := Hopeless()))
     assert trial.n_reports == 1
+
+
+def test_several_quantiles_of_a_transformed_target_get_their_own_score():
+    x = np.linspace(0, 3, 300)[:, None]
+    inner = GBTreesRegressor(preset="plain", loss="quantile", quantile=[0.1, 0.9])
+    model = TransformedTargetRegressor(inner, func=np.log, inverse_func=np.exp)
+    result = cross_fit(model, x, np.exp(x[:, 0]), cv=2)
+    assert result.oof_predictions.shape == (300, 2) and result.scores.min() > 0.7

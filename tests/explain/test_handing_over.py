@@ -245,7 +245,8 @@ def test_the_report_takes_quantiles_and_gaps():
 def test_drift_finds_what_moved_and_weighs_it(regressor, tmp_path):
     regressor.save(tmp_path / "m.gbt")
     model, new = gbtrees.load(tmp_path / "m.gbt"), X[1000:]
-    assert model.drift(new).drift.max() < 0.1 and model.drift(new[:30]).drift.max() < 0.6
+    assert model.drift(new).drift.max() < 0.1
+    assert model.drift(new.sample(30, random_state=0)).drift.max() < 0.6
     moved = new.assign(
         size=new["size"] + 1, day=new.day + pd.Timedelta(days=900), note="bad", **{ATTACK: "z"}
     )

@@ -55,7 +55,8 @@ class Score(FeatureKind, code=SCORE):
         )
         has_inputs = 0 < len(starts) - 1 <= (~is_score).sum()
         require_sound(has_inputs or not is_score.any(), "the scores' inputs are bad")
-        are_in_turn = np.array_equal(features.definitions[is_score, 1], np.arange(len(terms)))
+        scores = features.definitions[is_score, 1]
+        are_in_turn = len(scores) == len(terms) and (scores == np.arange(len(scores))).all()
         require_sound(are_in_turn and np.isfinite(terms).all(), "the scores do not fit their terms")
         return replace(features, term_starts=starts, terms=terms)
 

@@ -113,5 +113,6 @@ def conformal_of(model: Model) -> Conformal:
     raise ValueError(
         "Intervals and sets are calibrated on rows that fit held out, and this model has no "
         'calibration. Nothing is held out under preset="plain", with early_stopping=False, or '
-        "below 10 rows. Fit with early_stopping=True, or pass X_val and y_val."
+        "below 10 rows, and an imported model has none. Fit with early_stopping=True, or pass "
+        "X_val and y_val."
     )

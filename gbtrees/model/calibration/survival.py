@@ -98,7 +98,7 @@ class CoxCurves:
 
     @classmethod
     def of(cls, y: Array, raw: Array, weights: Array) -> Self:
-        center = float(np.median(raw))
+        center = float(np.nan_to_num(np.median(raw)))
         return cls(Hazards.of(y, _risks(raw, center), weights), center, float(weights.sum()))
 
     def updated(self, y: Array, raw: Array, weights: Array) -> Self:

@@ -10,6 +10,7 @@ import numpy as np
 from gbtrees.data.accepts import FRACTION, POSITIVE, check
 from gbtrees.data.labels import labels_from_dict, labels_to_dict
 from gbtrees.data.profile import Profile
+from gbtrees.data.stored import arrays_under
 from gbtrees.features.kinds.score import count_scores
 from gbtrees.model.calibration.conformal import Conformal
 from gbtrees.model.calibration.survival import SURVIVAL_CURVES, Baseline
@@ -101,7 +102,9 @@ def _read(header: Mapping[str, Any], arrays: Mapping[str, Array]) -> Stored:
     _check_statistics(model, task.output)
     if any(len(limits) != task.n_targets for limits in record.error_limits or ()):
         raise ValueError("its limits on errors do not fit its target")
-    profile = Profile.from_arrays(arrays, model.schema) if "profile/columns" in arrays else None
+    profile = (
+        Profile.from_arrays(arrays, model.schema) if arrays_under(arrays, "profile/") else None
+    )
     model = model.annotated(task=task, training=record, profile=profile)
     model = model.annotated(calibration=_read_calibration(arrays, model))
     arguments = {name: _decode(value) for name, value in _portable(header["arguments"])}

@@ -129,6 +129,13 @@ def _read_with_new_levels(
     keep = None if data.weights is None else data.weights > 0
     if not (new_levels := unseen_levels(X, data.table, keep)):
         return model, data.recoded(model.schema), reading.target, waiting
+    directions = model.record.constraints.directions
+    for j in (j for j in new_levels if directions and directions[j]):
+        raise ValueError(
+            f"Column {model.schema.names[j]!r} has a monotone constraint, but {new_levels[j][0]!r} "
+            "has no place in the order that it had in fit. Declare every level in fit, even one "
+            "with no rows yet, or make this one missing."
+        )
     table = reader.read(X, with_levels(data.table.schema, new_levels))
     admitted, data, waiting = admit(replace(data, table=table), new_levels, waiting)
     model = model.with_features(features_with_levels(model.features, admitted))

@@ -28,7 +28,7 @@ import gbtrees
 from gbtrees import ClusterSpec
 from gbtrees.backends.dask import futures, leaves, wire
 from gbtrees.backends.dask.local import local_cluster
-from gbtrees.training import fitting, listeners
+from gbtrees.training import arguments, listeners
 
 N_PROCESSES = 5
 
@@ -215,7 +215,7 @@ def test_slices_that_are_read_at_once_leave_the_warning_filters_alone():
     first_began, second_began, filters = threading.Event(), threading.Event(), warnings.filters
 
     def read(function):
-        return pool.submit(fitting._reporting, None, range(1), function)
+        return pool.submit(arguments._reporting, None, 0, function)
 
     with ThreadPoolExecutor(2) as pool:
         first = read(lambda _: (first_began.set(), second_began.wait(0.1)))

@@ -43,9 +43,7 @@ COLUMNS = {
 
 def merged_schema(frame):
     parts = PerSlice.of(frame.iloc[: len(frame) // 2], frame.iloc[len(frame) // 2 :])
-    return merge_schemas(
-        parts.collect(survey, "auto", "auto", None), parts, parts.each([None, None])
-    )
+    return merge_schemas(parts.map(survey, "auto", "auto", None))
 
 
 @pytest.mark.parametrize("name", COLUMNS)
