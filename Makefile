@@ -4,7 +4,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 OLDEST := $(abspath $(VENV)-oldest)
 KERNEL_TESTS := tests/ops tests/features tests/tasks tests/properties tests/model/test_damaged_tasks.py \
-	tests/estimators/test_online.py tests/explain/test_shap_values.py
+	tests/explain/test_shap_values.py
 
 .PHONY: demo test test-bounds test-oldest lint format check-install bench bench-accuracy clean
 

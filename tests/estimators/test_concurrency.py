@@ -176,18 +176,17 @@ threading.Thread(target=work).start()
 def test_without_a_writable_cache_it_works_and_says_once_that_it_compiles(tmp_path):
     script = """
 import numpy as np
-from gbtrees import GBTreesRegressor
+from gbtrees.ops import apply_adagrad
 
-X = np.arange(20.0)[:, None]
-for _ in range(2):
-    print(GBTreesRegressor(preset="plain").fit(X, X[:, 0] > 9).predict([[0], [19]]).round(2))
+for dtype in (np.float32, np.float64):
+    print(apply_adagrad(np.ones(1, dtype), np.full(1, 9, dtype), 0.625, [4.0]))
 """
     blocked = tmp_path / "file"  # no folder can be made beneath a file, even by root
     blocked.touch()
     folders = dict.fromkeys(("NUMBA_CACHE_DIR", "HOME", "XDG_CACHE_HOME"), str(blocked / "cache"))
     only_that_folder = {"NUMBA_CACHE_LOCATOR_CLASSES": "UserProvidedCacheLocator"}
     result = run_python(script, tmp_path, **folders, **only_that_folder)
-    assert result.stdout.splitlines() == ["[0. 1.]"] * 2, result.stderr
+    assert result.stdout.splitlines() == ["[0.5]"] * 2, result.stderr
     assert result.stderr.count("compiling its kernels") == 1
     assert list(tmp_path.iterdir()) == [blocked]
 

@@ -12,6 +12,15 @@ each_notebook = pytest.mark.parametrize(
     "path", sorted((ROOT / "notebooks").glob("*.ipynb")), ids=lambda path: path.stem
 )
 
+# Run first, so that every step is taken but with few trees.
+FEW_ROUNDS = """
+from gbtrees.training import recipe
+from gbtrees.training.feature_search import derivation
+
+recipe._SIZES = [size._replace(n_estimators=30) for size in recipe._SIZES]
+derivation._PROBE["n_estimators"] = 4
+"""
+
 
 def code_cells(notebook):
     return [cell for cell in notebook.cells if cell.cell_type == "code"]
@@ -36,6 +45,7 @@ def test_notebook_runs_and_draws_its_pictures(path, tmp_path, monkeypatch):
     monkeypatch.delenv("MPLBACKEND", raising=False)
     notebook = nbformat.read(path, as_version=4)
     n_stored = count_pictures(notebook)
+    notebook.cells.insert(0, nbformat.v4.new_code_cell(FEW_ROUNDS))
     NotebookClient(notebook, timeout=600).execute()
     assert count_pictures(notebook) == n_stored > 0
 
