@@ -14,11 +14,16 @@ each_notebook = pytest.mark.parametrize(
 
 # Run first, so that every step is taken but with few trees.
 FEW_ROUNDS = """
+from functools import partial
+
+import catboost
 from gbtrees.training import recipe
 from gbtrees.training.feature_search import derivation
 
 recipe._SIZES = [size._replace(n_estimators=30) for size in recipe._SIZES]
 derivation._PROBE["n_estimators"] = 4
+for name in ("CatBoostClassifier", "CatBoostRegressor"):
+    setattr(catboost, name, partial(getattr(catboost, name), iterations=30))
 """
 
 
