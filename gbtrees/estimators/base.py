@@ -228,6 +228,47 @@ class GBTrees(Explaining, CallbackSupportMixin, Parameterized):
             )
         return self
 
+    @lazy_on_dask
+    def predict(self, X: Any, *, offset: Any = None) -> Array:
+        """Predict a number for each row, or for a classifier its most probable label.
+
+        Parameters
+        ----------
+        X : frame, array, sparse matrix, dict or list of dicts
+            Rows with the columns of `fit`. A dict is one row.
+        offset : array-like, optional
+            Added to each row's prediction before the link, as in `fit`.
+
+        Returns
+        -------
+        An array of shape (n_rows,), or with a column for each target, quantile or label.
+
+        Examples
+        --------
+        >>> import gbtrees
+        >>> from sklearn.datasets import load_iris
+        >>> X, y = load_iris(return_X_y=True)
+        >>> model = gbtrees.GBTreesClassifier(n_estimators=30).fit(X, y)
+        >>> model.predict(X[[0, -1]])
+        array([0, 2])
+        """
+        model = self._model
+        return model.task.predictions(self._raw(X, model, offset))
+
+    def staged_predict(self, X: Any, *, offset: Any = None) -> Iterator[Array]:
+        """Predict after each round of boosting.
+
+        Parameters
+        ----------
+        X, offset : as for `predict`
+
+        Returns
+        -------
+        An iterator over the results of `predict`, with one more round of trees in each.
+        """
+        model = self._model
+        return (model.task.predictions(raw) for raw in self._staged_raw(X, model, offset))
+
     def to_onnx(self, *, offset: bool = False) -> Any:
         """Return the whole model, from raw columns to predictions, as an ``onnx.ModelProto``.
 
@@ -405,42 +446,6 @@ class GBTrees(Explaining, CallbackSupportMixin, Parameterized):
         given.require_same_order()
         self._model.require_offset(given.offset)
         return given
-
-
-class PredictsNumbers(GBTrees):
-    """The base of the estimators whose answer is a number."""
-
-    @lazy_on_dask
-    def predict(self, X: Any, *, offset: Any = None) -> Array:
-        """Predict a number for each row.
-
-        Parameters
-        ----------
-        X : frame, array, sparse matrix, dict or list of dicts
-            Rows with the columns of `fit`. A dict is one row.
-        offset : array-like, optional
-            Added to each row's prediction before the link, as in `fit`.
-
-        Returns
-        -------
-        An array of shape (n_rows,), or with a column for each target or quantile.
-        """
-        model = self._model
-        return model.task.predictions(self._raw(X, model, offset))
-
-    def staged_predict(self, X: Any, *, offset: Any = None) -> Iterator[Array]:
-        """Predict after each round of boosting.
-
-        Parameters
-        ----------
-        X, offset : as for `predict`
-
-        Returns
-        -------
-        An iterator over the results of `predict`, with one more round of trees in each.
-        """
-        model = self._model
-        return (model.task.predictions(raw) for raw in self._staged_raw(X, model, offset))
 
 
 def model_of(estimator: GBTrees) -> Model:

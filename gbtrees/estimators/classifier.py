@@ -47,33 +47,6 @@ class GBTreesClassifier(ClassifierMixin, GBTrees):
         return np.array(self._model.task.classes)
 
     @lazy_on_dask
-    def predict(self, X: Any, *, offset: Any = None) -> Array:
-        """Predict the most probable label of each row.
-
-        Parameters
-        ----------
-        X : frame, array, sparse matrix, dict or list of dicts
-            Rows with the columns of `fit`. A dict is one row.
-        offset : array-like, optional
-            Added to each row's prediction before the link, as in `fit`.
-
-        Returns
-        -------
-        An array of shape (n_rows,), or for a multilabel target a column of 0 and 1 for each label.
-
-        Examples
-        --------
-        >>> import gbtrees
-        >>> from sklearn.datasets import load_iris
-        >>> X, y = load_iris(return_X_y=True)
-        >>> model = gbtrees.GBTreesClassifier(n_estimators=30).fit(X, y)
-        >>> model.predict(X[[0, -1]])
-        array([0, 2])
-        """
-        model = self._model
-        return model.task.predictions(self._raw(X, model, offset))
-
-    @lazy_on_dask
     def predict_proba(self, X: Any, *, offset: Any = None) -> Array:
         """Predict the probability of each class.
 
@@ -110,20 +83,6 @@ class GBTreesClassifier(ClassifierMixin, GBTrees):
         An array of shape (n_rows,) for two classes, and otherwise (n_rows, n_classes).
         """
         return squeezed(self._raw(X, self._model, offset))
-
-    def staged_predict(self, X: Any, *, offset: Any = None) -> Iterator[Array]:
-        """Do `predict` after each round of boosting.
-
-        Parameters
-        ----------
-        X, offset : as for `predict`
-
-        Returns
-        -------
-        An iterator over the results of `predict`, with one more round of trees in each.
-        """
-        model = self._model
-        return (model.task.predictions(raw) for raw in self._staged_raw(X, model, offset))
 
     def staged_predict_proba(self, X: Any, *, offset: Any = None) -> Iterator[Array]:
         """Do `predict_proba` after each round of boosting.

@@ -8,14 +8,14 @@ from sklearn.utils import Tags
 from gbtrees.backends.dask.partitions import computed
 from gbtrees.data.inputs.arguments import Reader, RowArguments
 from gbtrees.data.inputs.targets import read_groups, read_numbers, read_weights
-from gbtrees.estimators.base import PredictsNumbers
+from gbtrees.estimators.base import GBTrees
 from gbtrees.estimators.parameters import DESCRIPTION, estimator
 from gbtrees.tasks.losses.ranking import ndcg
 from gbtrees.tasks.problems import Problem, Ranking
 
 
 @estimator
-class GBTreesRanker(PredictsNumbers):
+class GBTreesRanker(GBTrees):
     __doc__ = f"""LambdaMART. `y` is each row's relevance, 0 or more, and `groups` its query.
 
     A query's rows need not be adjacent. Hold-outs keep queries whole, and stop on NDCG. Within a

@@ -13,7 +13,7 @@ from gbtrees.backends.placement import count_threads
 from gbtrees.data.accepts import FRACTION, check
 from gbtrees.data.inputs.arguments import RowArguments
 from gbtrees.data.inputs.targets import read_columns, read_weights
-from gbtrees.estimators.base import PredictsNumbers
+from gbtrees.estimators.base import GBTrees
 from gbtrees.estimators.parameters import DESCRIPTION, Auto, estimator
 from gbtrees.model.calibration.conformal import conformal_of
 from gbtrees.ops.arrays import Array
@@ -23,7 +23,7 @@ from gbtrees.tasks.task import Task
 
 
 @estimator
-class GBTreesRegressor(RegressorMixin, PredictsNumbers):
+class GBTreesRegressor(RegressorMixin, GBTrees):
     __doc__ = f"""Gradient-boosted trees for a numeric target of any scale, or for several at once.
 
     Parameters

@@ -8,7 +8,7 @@ from sklearn.utils import Tags
 from gbtrees.backends.dask.partitions import computed
 from gbtrees.data.inputs.arguments import RowArguments
 from gbtrees.data.inputs.targets import read_numbers, read_survival, read_weights
-from gbtrees.estimators.base import PredictsNumbers
+from gbtrees.estimators.base import GBTrees
 from gbtrees.estimators.parameters import DESCRIPTION, estimator
 from gbtrees.model.calibration.survival import Baseline
 from gbtrees.ops.arrays import Array
@@ -17,7 +17,7 @@ from gbtrees.tasks.problems import Problem, Survival
 
 
 @estimator
-class GBTreesSurvival(PredictsNumbers):
+class GBTreesSurvival(GBTrees):
     __doc__ = f"""Gradient-boosted trees for right-censored times.
 
     `y` has scikit-survival's form: records of whether the event was seen, then the time. A frame or

@@ -67,7 +67,7 @@ def fit_model(
     schema = None if previous is None else awaiting_texts(previous.schema)
     read = partial(
         _read,
-        settings_for_resuming(settings),
+        fitting.reading_settings,
         given,
         held,
         previous=previous,
@@ -105,6 +105,7 @@ class _Fitting:
 
     def __init__(self, settings: Settings, hooks: Hooks, previous: Model | None) -> None:
         self._settings, self._hooks, self._previous = settings, hooks, previous
+        self.reading_settings = settings_for_resuming(settings)
         self._parameters, self._n_threads = settings.parameters, settings.n_threads
         check("on_unseen", settings["on_unseen"], one_of("ignore", "warn", "raise"))
         self._seed, self._journal = draw_seed(settings["random_state"]), Journal()
@@ -143,7 +144,7 @@ class _Fitting:
             scorer=scorer,
             listeners=listeners,
             previous=self._previous and _without_forecast(self._previous),
-            time_column=settings_for_resuming(settings).time_column(data, reading.constraints),
+            time_column=self.reading_settings.time_column(data, reading.constraints),
         )
         with ExitStack() as stack:
             if settings["checkpoint_dir"] is not None:

@@ -130,7 +130,8 @@ def _read_with_new_levels(
     if not (new_levels := unseen_levels(X, data.table, keep)):
         return model, data.recoded(model.schema), reading.target, waiting
     directions = model.record.constraints.directions
-    for j in (j for j in new_levels if directions and directions[j]):
+    if constrained := [j for j in new_levels if directions and directions[j]]:
+        j = constrained[0]
         raise ValueError(
             f"Column {model.schema.names[j]!r} has a monotone constraint, but {new_levels[j][0]!r} "
             "has no place in the order that it had in fit. Declare every level in fit, even one "
