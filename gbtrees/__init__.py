@@ -1,20 +1,25 @@
 """Gradient-boosted trees that fit a raw data frame, fast and with no tuning."""
 
-from gbtrees import embedding, mlflow, ops
-from gbtrees.backends.dask.spec import ClusterSpec
-from gbtrees.estimators.classifier import GBTreesClassifier
-from gbtrees.estimators.cross_fitting import cross_fit
-from gbtrees.estimators.fold_models import CrossFit
-from gbtrees.estimators.importing import import_model
-from gbtrees.estimators.loading import load
-from gbtrees.estimators.precompile import warm_up
-from gbtrees.estimators.ranker import GBTreesRanker
-from gbtrees.estimators.regressor import GBTreesRegressor
-from gbtrees.estimators.survival import GBTreesSurvival
-from gbtrees.estimators.tuning import search_space
-from gbtrees.explain.shap.values import ShapValues
-from gbtrees.interop.importers.parameters import import_params
-from gbtrees.ops.trees.ensemble import TreeEnsemble
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from gbtrees import embedding, mlflow, ops
+    from gbtrees.backends.dask.spec import ClusterSpec
+    from gbtrees.estimators.classifier import GBTreesClassifier
+    from gbtrees.estimators.cross_fitting import cross_fit
+    from gbtrees.estimators.fold_models import CrossFit
+    from gbtrees.estimators.importing import import_model
+    from gbtrees.estimators.loading import load
+    from gbtrees.estimators.ranker import GBTreesRanker
+    from gbtrees.estimators.regressor import GBTreesRegressor
+    from gbtrees.estimators.survival import GBTreesSurvival
+    from gbtrees.estimators.tuning import search_space
+    from gbtrees.explain.shap.values import ShapValues
+    from gbtrees.interop.importers.parameters import import_params
+    from gbtrees.ops.runtime.kernels import warm_up
+    from gbtrees.ops.trees.ensemble import TreeEnsemble
+    from gbtrees.serving import Predictor, load_predictor
 
 __version__ = "0.1.0"
 
@@ -25,6 +30,7 @@ __all__ = [
     "GBTreesRanker",
     "GBTreesRegressor",
     "GBTreesSurvival",
+    "Predictor",
     "ShapValues",
     "TreeEnsemble",
     "cross_fit",
@@ -32,19 +38,41 @@ __all__ = [
     "import_model",
     "import_params",
     "load",
+    "load_predictor",
     "mlflow",
     "ops",
     "search_space",
     "warm_up",
 ]
 
+# Each name is imported when it is first used. Those that are not here are modules.
+_HOMES = {
+    "ClusterSpec": "backends.dask.spec",
+    "CrossFit": "estimators.fold_models",
+    "GBTreesClassifier": "estimators.classifier",
+    "GBTreesRanker": "estimators.ranker",
+    "GBTreesRegressor": "estimators.regressor",
+    "GBTreesSurvival": "estimators.survival",
+    "Predictor": "serving",
+    "ShapValues": "explain.shap.values",
+    "TreeEnsemble": "ops.trees.ensemble",
+    "cross_fit": "estimators.cross_fitting",
+    "import_model": "estimators.importing",
+    "import_params": "interop.importers.parameters",
+    "load": "estimators.loading",
+    "load_predictor": "serving",
+    "search_space": "estimators.tuning",
+    "warm_up": "ops.runtime.kernels",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module 'gbtrees' has no attribute {name!r}")
+    module = importlib.import_module(f"gbtrees.{_HOMES.get(name, name)}")
+    return globals().setdefault(name, getattr(module, name) if name in _HOMES else module)
+
 
 def __dir__() -> list[str]:
     """The subpackages are internal, so completion does not offer them."""
     return [*__all__, "__version__"]
-
-
-# Pickles name a class by its module, so they must name one that never moves.
-for _public in map(globals().get, __all__):
-    if isinstance(_public, type):
-        _public.__module__ = __name__

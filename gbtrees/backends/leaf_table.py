@@ -10,10 +10,9 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from gbtrees.ops.adagrad import descend
-from gbtrees.ops.arrays import Array
-from gbtrees.ops.runtime.compiler import Scalar, inlined, kernel
-from gbtrees.ops.runtime.machine import flat
-from gbtrees.ops.runtime.simd import load, splat, store
+from gbtrees.ops.arrays import Array, Array1, Array2, Array3
+from gbtrees.ops.runtime.intrinsics import flat, load, splat, store
+from gbtrees.ops.runtime.kernels import Scalar, inlined, kernel
 from gbtrees.ops.runtime.threads import chunks_of, parallel_map
 from gbtrees.ops.trees.ensemble import Trees
 
@@ -85,7 +84,7 @@ class LocalLeafTable:
 
 
 @kernel
-def _add_leaves(trees: Trees, leaves: Array, sums: Array) -> None:
+def _add_leaves(trees: Trees, leaves: Array2[np.int32], sums: Array2[np.int64]) -> None:
     width = np.uintp(sums.shape[1])
     for tree in range(len(leaves)):
         values, own = flat(trees.values[trees.starts[tree] :]), leaves[tree]
@@ -115,11 +114,11 @@ def _sum_by_leaf(leaves: Array, terms: Array, sums: Array, reached: Array) -> Sc
 @kernel
 def _descend(
     trees: Trees,
-    accumulators: Array,
-    sums: Array,
-    reached: Array,
-    leaves: Array,
-    terms: Array,
+    accumulators: Array2[np.float32],
+    sums: Array2[np.float32],
+    reached: Array1[np.uint32],
+    leaves: Array2[np.int32],
+    terms: Array3[np.float32],
     step: Step,
 ) -> None:
     """`terms` is ``[logit, row, term]``. `sums` is all zero before and after."""

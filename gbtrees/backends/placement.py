@@ -1,17 +1,12 @@
-"""Where a model trains and predicts: on how many threads, on JAX's devices or on a cluster."""
+"""Where a model trains and predicts: on threads, on JAX's devices or on a cluster."""
 
-import multiprocessing
-import os
-import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar, cast
-
-import joblib
 
 from gbtrees.backends.dask.spec import ClusterSpec, layout_of
 from gbtrees.backends.protocol import Backend
 from gbtrees.backends.threads import ThreadBackend
-from gbtrees.data.accepts import BOOLEAN, Accepts, check, integer, one_of
+from gbtrees.data.accepts import BOOLEAN, Accepts, check, one_of
 from gbtrees.data.table import Table
 from gbtrees.model.model import Model
 from gbtrees.ops.arrays import Array
@@ -20,11 +15,6 @@ from gbtrees.ops.runtime.extras import require
 Result = TypeVar("Result")
 
 _FEWEST_DEVICE_ROWS = 4096  # a smaller batch is done before it would reach a device
-
-MAX_THREADS = 256
-
-_ROWS_OF_ONE_THREAD = 256  # no chunk of a table is smaller
-_NOT_ZERO = Accepts(lambda x: integer(-(2**31)).test(x) and x != 0, "an integer other than 0")
 
 
 class Placement(NamedTuple):
@@ -92,35 +82,3 @@ class Placement(NamedTuple):
 def dask_module(name: str) -> Any:
     """Return a module of the Dask backend, or say which extra it needs."""
     return require(f"gbtrees.backends.dask.{name}", "dask")
-
-
-def count_threads(n_jobs: int | str | None) -> int:
-    """A negative number counts back from the available cores, as in joblib."""
-    n_jobs = check("n_jobs", n_jobs, _NOT_ZERO | one_of(None, "auto"))
-    if not isinstance(n_jobs, int):
-        n_jobs = -1
-    return min(n_jobs if n_jobs > 0 else max(_available_cores() + 1 + n_jobs, 1), MAX_THREADS)
-
-
-def threads_for(n_rows: int, n_jobs: int | str | None) -> int:
-    """To predict with. Counting the cores would take longer than a few rows do."""
-    return count_threads(n_jobs) if n_rows > _ROWS_OF_ONE_THREAD else 1
-
-
-def _available_cores() -> int:
-    """Within the affinity mask, the cgroup quota, and the share that joblib gives its workers."""
-    limits = os.environ.get("NUMBA_NUM_THREADS", ""), _openmp_limit()
-    return min([joblib.cpu_count(), *(int(n) for n in limits if n.isdecimal() and int(n))])
-
-
-def _openmp_limit() -> str:
-    """Return OMP_NUM_THREADS, unless Dask has set it here for the sake of its workers.
-
-    To start a worker, Dask changes the environment of its own process, and never changes it back.
-    """
-    limit, dask = os.environ.get("OMP_NUM_THREADS", ""), sys.modules.get("dask")
-    if not limit or dask is None or multiprocessing.parent_process() is not None:
-        return limit
-    for_workers = dask.config.get("distributed.nanny.pre-spawn-environ", {})
-    is_dasks = all(os.environ.get(name) == str(value) for name, value in for_workers.items())
-    return "" if is_dasks and "OMP_NUM_THREADS" in for_workers else limit

@@ -9,7 +9,7 @@ import numpy as np
 
 from gbtrees.backends.leaf_table import LocalLeafTable
 from gbtrees.backends.protocol import Draw, Measure, RowData, Rows
-from gbtrees.ops.arrays import Array
+from gbtrees.ops.arrays import Array, aligned_zeros
 from gbtrees.ops.buckets import SparseBuckets
 from gbtrees.ops.grow import fused
 from gbtrees.ops.grow.gradients import (
@@ -28,7 +28,6 @@ from gbtrees.ops.grow.layout import fill_blocks
 from gbtrees.ops.grow.leaves import sum_leaves
 from gbtrees.ops.grow.shards import LOOKAHEAD, Shards
 from gbtrees.ops.runtime import job_board
-from gbtrees.ops.runtime.machine import aligned_zeros
 from gbtrees.ops.runtime.threads import parallel_map, submit
 from gbtrees.ops.sums import mean
 from gbtrees.ops.trees.ensemble import TreeEnsemble, Trees, pruning_of, trees_of

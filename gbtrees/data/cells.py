@@ -13,21 +13,21 @@ from typing import Any
 from uuid import UUID
 
 import numpy as np
-import pandas as pd
 
 from gbtrees.data import times, zones
 from gbtrees.data.errors import Cell, DataError, DataTypeError
+from gbtrees.data.libraries import is_pandas, pandas_has
 from gbtrees.data.schema import MISSING, UNSEEN, Column, Kind
 from gbtrees.data.tokens import TAG_SEPARATOR
 
 # The first match wins: NumPy's timedelta64 is an integer, and an IntEnum is a number.
 _KINDS: tuple[tuple[Kind, Any], ...] = (
-    ("datetime", (dt.date, np.datetime64, pd.Period)),
+    ("datetime", (dt.date, np.datetime64)),
     ("duration", (dt.timedelta, dt.time, np.timedelta64)),
     ("number", (Real, Decimal, np.bool_)),
-    ("category", (str, bytes, Enum, UUID, pd.Interval)),
+    ("category", (str, bytes, Enum, UUID)),
 )
-_BLANKS = frozenset(map(type, (None, pd.NA, pd.NaT, np.ma.masked)))
+_PANDAS_KINDS: dict[str, Kind] = {"Period": "datetime", "Interval": "category"}
 _TAG_LISTS = (list, tuple, set, frozenset, np.ndarray)
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d[\d:.]*(Z|[+-]\d\d:\d\d)?)?")
 _WHOLE = re.compile(r"-?[1-9]\d*")
@@ -37,11 +37,17 @@ CONVERTERS = {"number": "to_numeric", "datetime": "to_datetime", "duration": "to
 
 def is_missing(value: Any) -> bool:
     """Return whether the value is None, NA, or any type's NaN or NaT. No text is missing."""
-    if type(value) in _BLANKS:
+    if _is_blank_type(value.__class__):
         return True
     if isinstance(value, Decimal):
         return value.is_nan()
     return isinstance(value, (float, np.generic)) and bool(value != value)
+
+
+@lru_cache(maxsize=256)
+def _is_blank_type(cls: type) -> bool:
+    is_masked = issubclass(cls, np.ndarray) and cls is type(np.ma.masked)
+    return is_masked or cls in map(type, (None, *pandas_has("NA", "NaT")))
 
 
 def kind_of(value: Any) -> Kind | None:
@@ -60,7 +66,8 @@ def is_tags(value: Any) -> bool:
 
 @lru_cache(maxsize=256)
 def _kind_of_type(cls: type) -> Kind | None:
-    return next((kind for kind, types in _KINDS if issubclass(cls, types)), None)
+    kinds = *_KINDS, *((kind, pandas_has(name)) for name, kind in _PANDAS_KINDS.items())
+    return next((kind for kind, types in kinds if issubclass(cls, types)), None)
 
 
 def level_text(value: Any) -> str:
@@ -81,7 +88,7 @@ def level_text(value: Any) -> str:
         return value.decode("utf-8", "backslashreplace")
     if isinstance(value, _TAG_LISTS):
         return TAG_SEPARATOR.join(sorted({str(tag).strip() for tag in value if tag is not None}))
-    if isinstance(value, pd.Interval):
+    if is_pandas(value, "Interval"):
         ends = f"{level_text(value.left)}, {level_text(value.right)}"
         return ("[" if value.closed_left else "(") + ends + ("]" if value.closed_right else ")")
     kind = kind_of(value)

@@ -13,14 +13,19 @@ from typing import Any, NamedTuple
 from uuid import UUID
 
 import numpy as np
-import pandas as pd
+
+from gbtrees.data.libraries import is_pandas, pd
 
 
 class _Codec(NamedTuple):
-    types: Any
+    types: Any  # or the name of a class of pandas
     stored_as: type
     encode: Callable[[Any], Any]
     decode: Callable[[Any], Any]
+
+    def takes(self, label: Any) -> bool:
+        is_named = isinstance(self.types, str)
+        return is_pandas(label, self.types) if is_named else isinstance(label, self.types)
 
 
 def _encode_interval(value: Any) -> list[Any]:
@@ -37,16 +42,18 @@ _CODECS = {
     "str": _Codec(str, str, str.__str__, str),
     "bytes": _Codec(bytes, str, lambda v: v.decode("latin-1"), lambda v: v.encode("latin-1")),
     "bool": _Codec((bool, np.bool_), bool, bool, bool),
-    "timestamp": _Codec(pd.Timestamp, str, pd.Timestamp.isoformat, pd.Timestamp),
+    "timestamp": _Codec("Timestamp", str, lambda v: v.isoformat(), lambda v: pd.Timestamp(v)),
     "datetime": _Codec(dt.datetime, str, dt.datetime.isoformat, dt.datetime.fromisoformat),
     "date": _Codec(dt.date, str, dt.date.isoformat, dt.date.fromisoformat),
     "time": _Codec(dt.time, str, dt.time.isoformat, dt.time.fromisoformat),
-    "timedelta": _Codec(dt.timedelta, int, lambda v: pd.Timedelta(v).value, pd.Timedelta),
+    "timedelta": _Codec(
+        dt.timedelta, int, lambda v: pd.Timedelta(v).value, lambda v: pd.Timedelta(v)
+    ),
     "int": _Codec((int, np.integer), int, int, int),
     "float": _Codec((float, np.floating), str, lambda v: repr(float(v)), float),
     "decimal": _Codec(Decimal, str, str, Decimal),
     "uuid": _Codec(UUID, str, str, UUID),
-    "interval": _Codec(pd.Interval, list, _encode_interval, _decode_interval),
+    "interval": _Codec("Interval", list, _encode_interval, _decode_interval),
 }
 _STORED_AS = {"b": bool, "i": int, "u": int, "f": float, "M": int, "m": int, "U": str, "S": str}
 _MOST_CHARACTERS = 1 << 26  # in an array of text, where every label is as wide as the widest
@@ -54,7 +61,7 @@ _DTYPE = re.compile(r"[OUS]|b1|[iu][1248]|f[248]|[Mm]8\[\w{1,12}\]")
 
 
 def is_storable(label: Any) -> bool:
-    return any(isinstance(label, codec.types) for codec in _CODECS.values())
+    return any(codec.takes(label) for codec in _CODECS.values())
 
 
 def labels_to_dict(classes: np.ndarray) -> dict[str, Any]:
@@ -95,7 +102,7 @@ def _decode_array(dtype: str, values: list[Any]) -> np.ndarray:
 
 def _encode_object(label: Any) -> list[Any]:
     for tag, codec in _CODECS.items():
-        if isinstance(label, codec.types):
+        if codec.takes(label):
             return [tag, codec.encode(label)]
     raise TypeError(f"Cannot store the label {label!r}, of type {type(label).__name__}.")
 

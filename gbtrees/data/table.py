@@ -6,9 +6,9 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from gbtrees.data.conversion import Converted
+from gbtrees.data.libraries import sparse
 from gbtrees.data.schema import MISSING, UNSEEN, Column, Schema
 
 Rows = slice | np.ndarray

@@ -8,7 +8,8 @@ import datetime as dt
 from typing import Any
 
 import numpy as np
-import pandas as pd
+
+from gbtrees.data.libraries import is_pandas
 
 BILLION = 10**9
 
@@ -36,9 +37,9 @@ def split_array(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def split_value(value: Any) -> tuple[int, int]:
     """Floor seconds and leftover nanoseconds of one date, time of day or duration."""
-    if isinstance(value, pd.Period):
+    if is_pandas(value, "Period"):
         value = value.start_time
-    if isinstance(value, pd.Timestamp | pd.Timedelta):
+    if is_pandas(value, "Timestamp", "Timedelta"):
         value = value.asm8
     if isinstance(value, np.generic):
         seconds, nanoseconds = split_array(np.array([value]))

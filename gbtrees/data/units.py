@@ -3,8 +3,8 @@
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
+from gbtrees.data.libraries import pd
 from gbtrees.data.schema import Column
 from gbtrees.ops.arrays import Array
 
@@ -40,7 +40,7 @@ def _times(column: Column, seconds: Array, unit: str, per_second: int) -> Array:
     return times
 
 
-def as_numbers(column: pd.Series) -> Array:
+def as_numbers(column: "pd.Series") -> Array:
     """Return a decoded column in its own order: levels by code, dates as years, durations as
     seconds.
     """

@@ -10,7 +10,8 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-import pandas as pd
+
+from gbtrees.data.libraries import pandas_has, pd
 
 _CHUNK = 1 << 16
 _FLOATS = frozenset({float, np.float64, np.float32})
@@ -133,10 +134,17 @@ def _from_object_array(values: np.ndarray) -> Vector:
             with suppress(OverflowError):
                 return Typed(values.astype(np.int64))
     try:
-        return Coded(*pd.factorize(values))
+        return Coded(*pd.factorize(values)) if pandas_has("factorize") else _factorized(values)
     except (TypeError, ValueError, ArithmeticError):
         # Something cannot be hashed. Whoever reads the values will say which, and where.
         return Coded(np.arange(len(values)), values)
+
+
+def _factorized(values: np.ndarray) -> Coded:
+    """As pandas does it, though more slowly, for a process that has not loaded pandas."""
+    places: dict[Any, int] = {}
+    codes = [-1 if v is None else places.setdefault(v, len(places)) for v in values.tolist()]
+    return Coded(np.array(codes, np.intp), np.fromiter(places, object))
 
 
 def _chunks(n_rows: int) -> Iterator[slice]:

@@ -17,14 +17,11 @@ from typing import Any
 from zoneinfo import ZoneInfo
 
 import numpy as np
-import pandas as pd
 
 _OFFSET = re.compile(r"([+-])([01]\d|2[0-3]):([0-5]\d)")
-_FIRST, _LAST = (
-    -2_208_988_800,
-    4_102_444_800,
-)  # 1900 and 2100, beyond which offsets stay as they are
-_HOUR = 3600
+_FIRST, _LAST = -2_208_988_800, 4_102_444_800  # 1900 and 2100; beyond, offsets stay as they are
+_HOUR, _DAY = 3600, 86_400
+_EPOCH = dt.datetime(1970, 1, 1, tzinfo=dt.UTC)
 
 
 def is_zone(name: Any) -> bool:
@@ -60,8 +57,19 @@ def zone_of_offset(seconds: int) -> str:
 
 def offsets_at(zone: str, instants: np.ndarray) -> np.ndarray:
     """Return the zone's offset at each of some seconds since 1970 in UTC."""
-    times = pd.DatetimeIndex(instants.clip(_FIRST, _LAST).astype("M8[s]"))
-    return times.tz_localize("UTC").tz_convert(_rules(zone)).tz_localize(None).asi8 - times.asi8
+    rules, instants = _rules(zone), instants.clip(_FIRST, _LAST)
+
+    def look_up(seconds: np.ndarray) -> np.ndarray:
+        times = (_EPOCH + dt.timedelta(seconds=one) for one in seconds.tolist())
+        offsets = (time.astimezone(rules).utcoffset() or dt.timedelta() for time in times)
+        return np.array([offset.total_seconds() for offset in offsets], np.int64)
+
+    # Only on the days when the clocks change is each instant looked up.
+    days, places = np.unique(instants // _DAY * _DAY, return_inverse=True)
+    first, last = look_up(days), look_up(days + _DAY)
+    offsets, changes = first[places], (first != last)[places]
+    offsets[changes] = look_up(instants[changes])
+    return offsets
 
 
 def to_clock(zone: str, instants: np.ndarray, own_offsets: Any) -> np.ndarray:
@@ -76,7 +84,7 @@ def to_clock(zone: str, instants: np.ndarray, own_offsets: Any) -> np.ndarray:
 
 def changes_of(zone: str) -> tuple[np.ndarray, np.ndarray]:
     """Return the instants at which the offset changes, and the offsets before and after each."""
-    days = np.arange(_FIRST, _LAST + 1, 24 * _HOUR)
+    days = np.arange(_FIRST, _LAST + 1, _DAY)
     offsets = offsets_at(zone, days)
     at = np.flatnonzero(np.diff(offsets))
     before, after = days[at], days[at + 1]

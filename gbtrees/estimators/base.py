@@ -15,11 +15,10 @@ from sklearn.base import is_classifier
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags
 
+from gbtrees.backends.cores import count_threads, threads_for
 from gbtrees.backends.dask.partitions import computed
-from gbtrees.backends.placement import count_threads, threads_for
 from gbtrees.data.accepts import BOOLEAN, FRACTION, PENALTY, check, integer, one_of
 from gbtrees.data.inputs.arguments import Reader, RowArguments
-from gbtrees.data.inputs.row_order import require_same_order
 from gbtrees.data.table import Table
 from gbtrees.estimators.callbacks import (
     CallbackSupportMixin,
@@ -36,6 +35,7 @@ from gbtrees.estimators.scoring import scorer_of
 from gbtrees.explain.subject import Subject
 from gbtrees.explain.summary import describe_forecast
 from gbtrees.interop.onnx.export import export
+from gbtrees.model import answers
 from gbtrees.model.file.atomic_write import write_atomically
 from gbtrees.model.file.format import Stored, blaming, from_file, to_bytes
 from gbtrees.model.file.migrations import migrate_arguments
@@ -427,7 +427,7 @@ class GBTrees(Explaining, CallbackSupportMixin, Parameterized):
 
     def _read_and_predict(self, X: Any, model: Model, offset: Any) -> tuple[Table, Array]:
         table = self._reader().read(X, model.features.schema)
-        offsets = None if offset is None else _offsets(offset, X, table, model)
+        offsets = answers.offsets_of(offset, X, table, model)
         n_threads = threads_for(table.n_rows, self.n_jobs)
         if self.backend == "jax":
             return table, model.link.raw(
@@ -437,7 +437,10 @@ class GBTrees(Explaining, CallbackSupportMixin, Parameterized):
 
     def _staged_raw(self, X: Any, model: Model, offset: Any = None) -> Iterator[Array]:
         table = self._reader().read(X, model.schema)
-        stages, offsets = np.cumsum(np.bincount(model.rounds)), _offsets(offset, X, table, model)
+        stages, offsets = (
+            np.cumsum(np.bincount(model.rounds)),
+            answers.offsets_of(offset, X, table, model),
+        )
         staged = model.predictor.staged_logits(table, stages, count_threads(self.n_jobs))
         return (model.link.raw(logits, offsets) for logits in staged)
 
@@ -464,8 +467,3 @@ def adopt(estimator: GBTrees, model: Model, name: str = "The model") -> None:
         if not estimator._PROBLEM.allows(model.task):
             raise ValueError(f"its classes or link do not fit a {estimator._PROBLEM.estimator}")
     estimator._fitted_state = model
-
-
-def _offsets(offset: Any, X: Any, table: Table, model: Model) -> Array | None:
-    require_same_order(X=X, offset=offset)
-    return model.task.read_offsets(offset, table.n_rows)

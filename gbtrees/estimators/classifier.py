@@ -9,18 +9,19 @@ from sklearn.metrics import accuracy_score
 from sklearn.utils import Tags
 
 from gbtrees.backends.dask.partitions import computed, in_memory
-from gbtrees.data.accepts import BOOLEAN, FRACTION, check
 from gbtrees.data.inputs.arguments import RowArguments
 from gbtrees.data.inputs.targets import read_columns, read_labels, read_weights
 from gbtrees.estimators.base import GBTrees
 from gbtrees.estimators.dask_input import lazy_on_dask
 from gbtrees.estimators.parameters import DESCRIPTION, estimator
-from gbtrees.model.calibration.conformal import conformal_of
+from gbtrees.model import answers
 from gbtrees.ops.arrays import Array
+from gbtrees.ops.runtime.names import public
 from gbtrees.tasks.losses.outputs import outputs, squeezed
 from gbtrees.tasks.problems import Classification, Problem
 
 
+@public
 @estimator
 class GBTreesClassifier(ClassifierMixin, GBTrees):
     __doc__ = f"""Gradient-boosted trees for two or more classes, with labels of any type.
@@ -148,14 +149,9 @@ class GBTreesClassifier(ClassifierMixin, GBTrees):
         >>> model.predict_set(X[:1], allow_empty=False)
         array([[ True, False, False]])
         """
-        model, coverage = self._model, check("coverage", coverage, FRACTION)
-        calibration, by_class = conformal_of(model), check("by_class", by_class, BOOLEAN)
+        model = self._model
         table, raw = self._read_and_predict(in_memory(X), model, offset)
-        probabilities = model.task.centres(raw)
-        sets = calibration.sets(model, table, probabilities, coverage, by_class)
-        if not check("allow_empty", allow_empty, BOOLEAN):
-            sets[np.arange(len(sets)), probabilities.argmax(axis=1)] = True
-        return sets
+        return answers.sets(model, table, raw, coverage, allow_empty, by_class)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> float:
         """Return the share of the rows whose label, or whole set of labels, is predicted.

@@ -21,10 +21,9 @@ from gbtrees.estimators.wrappers import as_final_step_sees, bound_to, final_step
 from gbtrees.explain.shap.values import ShapValues
 from gbtrees.model.file import container
 from gbtrees.model.file.atomic_write import write_atomically
-from gbtrees.model.file.format import to_bytes
+from gbtrees.model.file.format import CROSS_FIT, to_bytes
 from gbtrees.ops.arrays import Array
-
-KIND = "CrossFit"
+from gbtrees.ops.runtime.names import public
 
 # A file holds no code, so it can only name a target's transformation.
 _FUNCTIONS = {
@@ -45,6 +44,7 @@ _FUNCTIONS = {
 }
 
 
+@public
 @dataclass(frozen=True, eq=False, repr=False)
 class CrossFit:
     """What `gbtrees.cross_fit` returns. It predicts with the mean of the folds' models.
@@ -159,7 +159,7 @@ class CrossFit:
         )
         files = [to_bytes(settings_of(one).stored(model_of(one))) for one in estimators]
         header = {
-            "estimator": KIND,
+            "estimator": CROSS_FIT,
             "sizes": list(map(len, files)),
             "functions": functions,
             "classes": None if self.classes is None else labels_to_dict(self.classes),

@@ -6,12 +6,12 @@ from typing import Any
 
 from gbtrees.estimators.base import adopt
 from gbtrees.estimators.classifier import GBTreesClassifier
-from gbtrees.estimators.fold_models import KIND, CrossFit, read_cross_fit
+from gbtrees.estimators.fold_models import CrossFit, read_cross_fit
 from gbtrees.estimators.ranker import GBTreesRanker
 from gbtrees.estimators.regressor import GBTreesRegressor
 from gbtrees.estimators.survival import GBTreesSurvival
 from gbtrees.model.file import container
-from gbtrees.model.file.format import Stored, blaming, from_file, from_parts
+from gbtrees.model.file.format import CROSS_FIT, Stored, blaming, from_file, from_parts
 
 ESTIMATORS: dict[str, Any] = {
     cls._PROBLEM.estimator: cls
@@ -43,7 +43,7 @@ def load(path: str | os.PathLike[str]) -> Any:
     name = repr(os.fspath(path))
     with Path(path).open("rb") as file, blaming(name):
         header, arrays = container.unpack(file)
-        if header["estimator"] == KIND:
+        if header["estimator"] == CROSS_FIT:
             return read_cross_fit(
                 header, arrays, lambda one: _estimator(from_file(one, "a fold"), "a fold")
             )

@@ -10,10 +10,12 @@ from gbtrees.data.inputs.arguments import Reader, RowArguments
 from gbtrees.data.inputs.targets import read_groups, read_numbers, read_weights
 from gbtrees.estimators.base import GBTrees
 from gbtrees.estimators.parameters import DESCRIPTION, estimator
+from gbtrees.ops.runtime.names import public
 from gbtrees.tasks.losses.ranking import ndcg
 from gbtrees.tasks.problems import Problem, Ranking
 
 
+@public
 @estimator
 class GBTreesRanker(GBTrees):
     __doc__ = f"""LambdaMART. `y` is each row's relevance, 0 or more, and `groups` its query.

@@ -8,20 +8,21 @@ from sklearn.base import RegressorMixin
 from sklearn.metrics import d2_pinball_score, r2_score
 from sklearn.utils import Tags
 
+from gbtrees.backends.cores import threads_for
 from gbtrees.backends.dask.partitions import computed, in_memory
-from gbtrees.backends.placement import count_threads
-from gbtrees.data.accepts import FRACTION, check
 from gbtrees.data.inputs.arguments import RowArguments
 from gbtrees.data.inputs.targets import read_columns, read_weights
 from gbtrees.estimators.base import GBTrees
 from gbtrees.estimators.parameters import DESCRIPTION, Auto, estimator
-from gbtrees.model.calibration.conformal import conformal_of
+from gbtrees.model import answers
 from gbtrees.ops.arrays import Array
+from gbtrees.ops.runtime.names import public
 from gbtrees.tasks.problems import Problem, Regression
 from gbtrees.tasks.targets import mean_over_targets
 from gbtrees.tasks.task import Task
 
 
+@public
 @estimator
 class GBTreesRegressor(RegressorMixin, GBTrees):
     __doc__ = f"""Gradient-boosted trees for a numeric target of any scale, or for several at once.
@@ -73,11 +74,9 @@ class GBTreesRegressor(RegressorMixin, GBTrees):
         >>> bool(y.between(low, high).mean() > 0.8)
         True
         """
-        model, coverage = self._model, check("coverage", coverage, FRACTION)
-        calibration, n_threads = conformal_of(model), count_threads(self.n_jobs)
+        model = self._model
         table, raw = self._read_and_predict(in_memory(X), model, offset)
-        bounds = calibration.intervals(model, table, model.task.centres(raw), coverage, n_threads)
-        return bounds[:, 0] if bounds.shape[1] == 1 else bounds
+        return answers.intervals(model, table, raw, coverage, threads_for(len(raw), self.n_jobs))
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> float:
         """Return R², or for several quantiles the mean share of pinball loss that is explained.

@@ -2,20 +2,21 @@
 
 from typing import Any, ClassVar
 
-import numpy as np
 from sklearn.utils import Tags
 
 from gbtrees.backends.dask.partitions import computed
 from gbtrees.data.inputs.arguments import RowArguments
-from gbtrees.data.inputs.targets import read_numbers, read_survival, read_weights
+from gbtrees.data.inputs.targets import read_survival, read_weights
 from gbtrees.estimators.base import GBTrees
 from gbtrees.estimators.parameters import DESCRIPTION, estimator
-from gbtrees.model.calibration.survival import Baseline
+from gbtrees.model import answers
 from gbtrees.ops.arrays import Array
+from gbtrees.ops.runtime.names import public
 from gbtrees.tasks.losses import survival
 from gbtrees.tasks.problems import Problem, Survival
 
 
+@public
 @estimator
 class GBTreesSurvival(GBTrees):
     __doc__ = f"""Gradient-boosted trees for right-censored times.
@@ -55,11 +56,8 @@ class GBTreesSurvival(GBTrees):
         array([[0.],
                [1.]])
         """
-        model, times = self._model, np.atleast_1d(times)
-        raw, times = self._raw(X, model, offset), read_numbers(times, len(times), "times")
-        if not isinstance(model.calibration, Baseline):
-            raise ValueError("This model is from an unfinished fit, so it has no baseline yet.")
-        return model.calibration.curves.survival(raw[:, 0], times)
+        model = self._model
+        return answers.survival(model, self._raw(X, model, offset), times)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> float:
         """Return Harrell's concordance index: 0.5 by chance, and 1 for a perfect order.

@@ -7,8 +7,8 @@ from typing import Any, Self
 
 import numpy as np
 
+from gbtrees.backends.cores import count_threads
 from gbtrees.backends.dask.partitions import in_memory
-from gbtrees.backends.placement import count_threads
 from gbtrees.data.inputs.arguments import Reader, RowArguments
 from gbtrees.data.schema import Schema
 from gbtrees.data.table import Table

@@ -5,8 +5,8 @@ import pkgutil
 from collections.abc import Callable, Iterator
 
 import numpy as np
-from scipy import sparse
 
+from gbtrees.data.libraries import sparse
 from gbtrees.features import kinds
 from gbtrees.features.feature_set import Features
 from gbtrees.features.kinds.kind import KINDS, FeatureKind
@@ -36,7 +36,7 @@ def sources_of(features: Features) -> list[Sources]:
     return [tuple(sorted(set(columns))) for columns in _columns_of(features)]
 
 
-def source_shares(features: Features, strengths: Array | None = None) -> sparse.csr_array:
+def source_shares(features: Features, strengths: Array | None = None) -> "sparse.csr_array":
     """Return ``[feature, column]``: the share of each feature that is credited to each column.
 
     A feature's source columns share it by their `strengths`, or else equally. A score's inputs

@@ -3,8 +3,8 @@
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
+from gbtrees.data.libraries import sparse
 from gbtrees.data.table import Table
 from gbtrees.features.edges import edges_of
 from gbtrees.features.feature_set import Features

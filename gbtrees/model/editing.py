@@ -9,9 +9,9 @@ import numpy as np
 from gbtrees.features.feature_set import Definition, Features
 from gbtrees.model.forecast import Forecast
 from gbtrees.model.model import Model
-from gbtrees.ops.arrays import Array
+from gbtrees.ops.arrays import Array, Array1, Array2
 from gbtrees.ops.features import SCORE
-from gbtrees.ops.runtime.compiler import Scalar, inlined, kernel
+from gbtrees.ops.runtime.kernels import Scalar, inlined, kernel
 from gbtrees.ops.trees.ensemble import FEATURE, HIGH, LEAF, LEFT, RIGHT, Trees, join_nodes, widened
 
 _PER_NODE = ("accumulators", "covers", "gains")
@@ -153,7 +153,11 @@ def _part(
 
 @kernel
 def _restore_order(
-    trees: Trees, accumulators: Array, directions: Array, ranges: Array, listed: Array
+    trees: Trees,
+    accumulators: Array2[np.float32],
+    directions: Array1[np.int8],
+    ranges: Array2[np.float32],
+    listed: Array2[np.int32],
 ) -> None:
     """From the leaves up: clipping keeps the order that was restored beneath."""
     for tree in range(len(trees.weights)):

@@ -12,7 +12,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from gbtrees.ops.runtime.compiler import inlined, kernel
+from gbtrees.ops.arrays import Array1, Array2
+from gbtrees.ops.runtime.kernels import inlined, kernel
 
 Floats = NDArray[np.floating[Any]]
 Indices = NDArray[np.int64]
@@ -29,9 +30,9 @@ if hasattr(os, "register_at_fork"):
 class _Rule(NamedTuple):
     """The settings of one update. The numbers have the float type of `var`."""
 
-    lr: Any
-    l1: Any
-    l2: Any
+    lr: np.float32 | np.float64
+    l1: np.float32 | np.float64
+    l2: np.float32 | np.float64
     update_slots: bool
 
 
@@ -62,7 +63,13 @@ def proximal_step(
 
 
 @kernel
-def _update_rows(var: Floats, accum: Floats, grad: Floats, indices: Indices, rule: _Rule) -> None:
+def _update_rows(
+    var: Array2[np.float32] | Array2[np.float64],
+    accum: Array2[np.float32] | Array2[np.float64],
+    grad: Array2[np.float32] | Array2[np.float64],
+    indices: Array1[np.int64],
+    rule: _Rule,
+) -> None:
     """Apply ``grad[i]`` to row ``indices[i]``, in order. The float arrays are two-dimensional."""
     for i in range(len(indices)):
         row = np.uint64(indices[i])

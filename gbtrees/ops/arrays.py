@@ -1,15 +1,34 @@
-"""The type of an array, and the public ops' arguments as arrays that kernels can trust."""
+"""The types of arrays, and the public ops' arguments as arrays that kernels can trust."""
 
+import math
 from numbers import Integral
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike, DTypeLike, NDArray
+
+Item = TypeVar("Item", bound=np.generic)
 
 Array = NDArray[Any]
-
+# By the number of axes. In a kernel's signature they are C-contiguous too.
+Array1 = np.ndarray[tuple[int], np.dtype[Item]]
+Array2 = np.ndarray[tuple[int, int], np.dtype[Item]]
+Array3 = np.ndarray[tuple[int, int, int], np.dtype[Item]]
+Array4 = np.ndarray[tuple[int, int, int, int], np.dtype[Item]]
+Array5 = np.ndarray[tuple[int, int, int, int, int], np.dtype[Item]]
 
 Shape = tuple[int | None, ...]  # None stands for any length
+
+
+CACHE_LINE = 64
+
+
+def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
+    """Return `numpy.zeros`, starting on a cache line."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    memory = np.zeros(size + CACHE_LINE, np.uint8)
+    start = -memory.ctypes.data % CACHE_LINE
+    return memory[start : start + size].view(dtype).reshape(shape)
 
 
 def check_dimension(logits_dimension: int) -> None:

@@ -7,12 +7,10 @@ table of buckets is either a 2-D integer array ``[feature, row]`` or a `SparseBu
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import types
-from numba.extending import overload
 
-from gbtrees.ops.arrays import Array
-from gbtrees.ops.runtime.compiler import INLINE_OPTIONS, Compiled
-from gbtrees.ops.runtime.machine import prefetch
+from gbtrees.ops.arrays import Array, Array1, Array2
+from gbtrees.ops.runtime.intrinsics import prefetch
+from gbtrees.ops.runtime.kernels import by_storage
 
 MAX_BUCKETS = 256
 LANES = 8  # histogram cells searched at once; each feature's cells are padded to a multiple
@@ -21,31 +19,18 @@ LANES = 8  # histogram cells searched at once; each feature's cells are padded t
 class SparseBuckets(NamedTuple):
     """Compressed rows. An absent entry lies in its feature's bucket for zero."""
 
-    row_starts: Array  # int64 [n_rows + 1]
-    cells: Array  # uint32 [n_entries]: cell_starts[feature] + bucket, ascending within a row
-    cell_starts: Array  # int64 [n_features + 1]
-    zero_buckets: Array  # uint8 [n_features]
+    row_starts: Array1[np.int64]  # [n_rows + 1]
+    cells: Array1[np.uint32]  # [n_entries]: cell_starts[feature] + bucket, ascending within a row
+    cell_starts: Array1[np.int64]  # [n_features + 1]
+    zero_buckets: Array1[np.uint8]  # [n_features]
 
 
-Buckets = Array | SparseBuckets
+Buckets = Array2[np.uint8] | SparseBuckets
 
 
 def cell_starts_of(n_buckets: Array) -> Array:
     """Return where each feature's cells begin in a histogram, and where the last ones end."""
     return np.concatenate([[0], np.cumsum(-(-n_buckets // LANES) * LANES)]).astype(np.int64)
-
-
-def by_storage(dense: Compiled, sparse: Compiled) -> Compiled:
-    """Return a function that is `dense` if its first argument is an array, and else `sparse`."""
-
-    def stand_in(*args: Any) -> Any:
-        raise NotImplementedError("This exists only in compiled code.")
-
-    @overload(stand_in, jit_options=INLINE_OPTIONS, strict=False)
-    def choose(table: Any, *args: Any) -> Compiled:
-        return dense if isinstance(table, types.Array) else sparse
-
-    return stand_in
 
 
 def _dense_bucket_at(buckets: Any, feature: Any, row: Any) -> Any:

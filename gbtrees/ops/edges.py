@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from gbtrees.ops.arrays import Array
-from gbtrees.ops.runtime.compiler import inlined, kernel
-from gbtrees.ops.runtime.simd import count_true, load, splat
+from gbtrees.ops.arrays import Array, Array1, Array2
+from gbtrees.ops.runtime.intrinsics import count_true, load, splat
+from gbtrees.ops.runtime.kernels import inlined, kernel
 
 GROUP = 16  # a search compares a value with the last edge of each group, then with one group
 _FINEST = 16  # no bucket of a many-valued feature is made smaller than 1/16 of an even share
@@ -39,7 +39,13 @@ def _cut(ends: Array, size: int, cuts: Array) -> int:
 
 
 @kernel
-def find_edges(values: Array, n_more_zeros: int, ends: Array, cuts: Array, edges: Array) -> int:
+def find_edges(
+    values: Array1[np.float64],
+    n_more_zeros: int,
+    ends: Array1[np.int64],
+    cuts: Array1[np.int64],
+    edges: Array1[np.float64],
+) -> int:
     """Write up to ``len(edges)`` edges for the sorted `values`, and return how many.
 
     A 0 among `values` stands for `n_more_zeros` more. `values` is overwritten; `ends` (int64, as
@@ -98,11 +104,11 @@ def _bucket_in_group(table: Array, start: int, group: int, value: float) -> int:
 
 @kernel
 def bucketize(
-    table: Array,
-    starts: Array,
-    values: Array,
-    sources: Array,
-    buckets: Array,
+    table: Array1[np.float64],
+    starts: Array1[np.int64],
+    values: Array2[np.float64],
+    sources: Array1[np.int64],
+    buckets: Array2[np.uint8],
     first_row: int,
 ) -> None:
     """Write the buckets of ``values[sources[i]]`` to ``buckets[i, first_row:]``.
@@ -121,7 +127,11 @@ def bucketize(
 
 @kernel
 def bucketize_entries(
-    table: Array, starts: Array, features: Array, values: Array, buckets: Array
+    table: Array1[np.float64],
+    starts: Array1[np.int64],
+    features: Array1[np.int64],
+    values: Array1[np.float64],
+    buckets: Array1[np.uint8],
 ) -> None:
     """Write the bucket of each of `values` in its own feature."""
     for i in range(len(values)):

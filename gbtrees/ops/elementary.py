@@ -6,8 +6,8 @@ same bits on every machine. Both are within a few units in the last place.
 
 import numpy as np
 
-from gbtrees.ops.runtime.compiler import Scalar, inlined
-from gbtrees.ops.runtime.machine import reinterpret
+from gbtrees.ops.runtime.intrinsics import reinterpret
+from gbtrees.ops.runtime.kernels import Scalar, inlined
 
 _f = np.float32
 _LOG2_E = _f(1.4426950408889634)

@@ -17,13 +17,13 @@ RANK        the same, where the table gives each level's place in the column's o
 ==========  =================================================================================
 """
 
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
 
-from gbtrees.ops.arrays import Array
-from gbtrees.ops.runtime.compiler import Scalar, inlined, kernel
-from gbtrees.ops.runtime.machine import stack_array
+from gbtrees.ops.arrays import Array, Array1, Array2
+from gbtrees.ops.runtime.intrinsics import stack_array
+from gbtrees.ops.runtime.kernels import Scalar, inlined, kernel
 
 VALUE, INDICATOR, LOOKUP, CALENDAR, SCORE, DIFFERENCE, PRODUCT, RATIO = range(8)
 TEXT, LEVELS, RANK = range(8, 11)
@@ -49,14 +49,16 @@ ENCODER = np.dtype(
 class Formulas(NamedTuple):
     """All that is needed to compute the features other than scores."""
 
-    definitions: Array  # int32 [n_features, 3]
-    origins: Array  # float64 [n_columns]
-    encoders: Array  # ENCODER [n_encoders]
-    keys: Array  # int64, ascending within an encoder
-    statistics: Array  # float32
-    fills: Array  # float64 [n_columns, 2]: what a blank counts as in arithmetic, and as a divisor
-    table_starts: Array  # int64 [n_tables + 1]
-    tables: Array  # float32: a value for the unseen, for blanks, and for each level
+    definitions: Array2[np.int32]  # [n_features, 3]
+    origins: Array1[np.float64]  # [n_columns]
+    encoders: Annotated[Array1[np.void], ENCODER]  # [n_encoders]
+    keys: Array1[np.int64]  # ascending within an encoder
+    statistics: Array1[np.float32]
+    fills: Array2[
+        np.float64
+    ]  # [n_columns, 2]: what a blank counts as in arithmetic, and as a divisor
+    table_starts: Array1[np.int64]  # [n_tables + 1]
+    tables: Array1[np.float32]  # a value for the unseen, for blanks, and for each level
 
 
 @inlined
@@ -122,7 +124,12 @@ def _look_up(formulas: Formulas, wanted: Array, block: Array, start: int, values
 
 
 @kernel
-def compute_features(formulas: Formulas, wanted: Array, block: Array, values: Array) -> None:
+def compute_features(
+    formulas: Formulas,
+    wanted: Array1[np.int64],
+    block: Array2[np.float64],
+    values: Array2[np.float64],
+) -> None:
     """Write features `wanted` (no scores) of ``block[column, row]`` to ``values[i, row]``."""
     for start in range(0, block.shape[1], _GROUP_ROWS):
         _look_up(formulas, wanted, block, start, values)
@@ -155,7 +162,12 @@ def compute_features(formulas: Formulas, wanted: Array, block: Array, values: Ar
 
 @kernel
 def compute_scores(
-    term_starts: Array, terms: Array, scores: Array, buckets: Array, first_row: int, values: Array
+    term_starts: Array1[np.int64],
+    terms: Array2[np.float32],
+    scores: Array1[np.int64],
+    buckets: Array2[np.uint8],
+    first_row: int,
+    values: Array2[np.float64],
 ) -> None:
     """Write `scores` of the rows of ``buckets[feature, first_row:]`` to ``values[i, row]``.
 

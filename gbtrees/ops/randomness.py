@@ -1,13 +1,14 @@
 """Randomness as a hash of a key and a position, so that it does not depend on who asks, or when."""
 
 import zlib
+from functools import cache
+from statistics import NormalDist
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import ndtri
 
-from gbtrees.ops.runtime.compiler import inlined
+from gbtrees.ops.runtime.kernels import inlined
 
 
 def _scramble(key: Any, position: Any) -> Any:
@@ -33,7 +34,8 @@ def row_hashes(key: int, n_rows: int, first_row: int = 0) -> NDArray[np.uint32]:
     return _scramble(key, np.arange(first_row, first_row + n_rows, dtype=np.uint32))
 
 
+@cache
 def normal_table(size: int) -> NDArray[np.float32]:
     """Evenly spaced quantiles of the standard normal distribution, in a fixed random order."""
-    quantiles = ndtri((np.arange(size) + 0.5) / size).astype(np.float32)
+    quantiles = np.array([NormalDist().inv_cdf((i + 0.5) / size) for i in range(size)], np.float32)
     return quantiles[np.argsort(row_hashes(size, size))]

@@ -2,23 +2,23 @@
 
 import numpy as np
 
-from gbtrees.ops.arrays import Array
-from gbtrees.ops.runtime.compiler import kernel
+from gbtrees.ops.arrays import Array1, Array2
+from gbtrees.ops.runtime.kernels import kernel
 
 UNIT = 2.0**-20  # of the integer sums
 
 
 @kernel
 def ordered_means(
-    places: Array,
-    targets: Array,
-    weights: Array,
-    order: Array,
-    stage_ends: Array,
+    places: Array1[np.int32],
+    targets: Array1[np.float32],
+    weights: Array1[np.float32],
+    order: Array1[np.int64],
+    stage_ends: Array1[np.int64],
     prior: float,
     prior_weight: float,
-    sums: Array,
-    means: Array,
+    sums: Array2[np.int64],
+    means: Array1[np.float64],
 ) -> None:
     """Give each row the smoothed mean target of its level over the rows of all earlier stages.
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gbtrees.backends.protocol import Draw, Measure, Pools, Rows
-from gbtrees.ops.arrays import Array
+from gbtrees.ops.arrays import CACHE_LINE, Array, aligned_zeros
 from gbtrees.ops.buckets import cell_starts_of
 from gbtrees.ops.grow import growth as steps
 from gbtrees.ops.grow.gradients import DROPPED_BITS, N_POOLS, SHARD_ROWS, fine_scale
@@ -15,7 +15,6 @@ from gbtrees.ops.grow.growth import MAX_LEAVES, POLICIES, Growth
 from gbtrees.ops.grow.leaves import finish_tree
 from gbtrees.ops.grow.split import NOISE_SIZE, RULE, SPLIT
 from gbtrees.ops.randomness import derive_key, normal_table, row_hashes
-from gbtrees.ops.runtime.machine import CACHE_LINE, aligned_zeros
 from gbtrees.ops.trees.ensemble import NARROW, WIDE
 
 _HISTOGRAM_BYTES = 256 << 20

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from gbtrees.backends.placement import Placement, count_threads
+from gbtrees.backends.cores import count_threads
+from gbtrees.backends.placement import Placement
 from gbtrees.data.accepts import Accepts, check, integer, one_of
 from gbtrees.data.inputs.arguments import Reader
 from gbtrees.features.constraints import Constraints

@@ -5,7 +5,7 @@ import numba
 import pytest
 
 import gbtrees.ops
-from gbtrees.ops.runtime.compiler import kernel, source_digest
+from gbtrees.ops.runtime.kernels import kernel, source_digest
 from gbtrees.ops.statistics import ordered_means
 
 

@@ -5,6 +5,7 @@ from dataclasses import KW_ONLY, dataclass
 from typing import NamedTuple
 
 from gbtrees.data.accepts import check, integer
+from gbtrees.ops.runtime.names import public
 
 CUSTOM = "CUSTOM"
 
@@ -71,6 +72,7 @@ def _machine_of(machine_type: str, name: str) -> Machine:
     )
 
 
+@public
 @dataclass(frozen=True)
 class ClusterSpec:
     """The Dask cluster that an estimator trains on.

@@ -8,15 +8,14 @@ import numpy as np
 
 from gbtrees.backends.protocol import Draw, Measure, RowData
 from gbtrees.backends.threads import ThreadRows
-from gbtrees.ops.arrays import Array
+from gbtrees.ops.arrays import Array, Array1, Array2, Array3, aligned_zeros
 from gbtrees.ops.buckets import Buckets, SparseBuckets
 from gbtrees.ops.grow.fused import Workspace, build_part, plan_parts
 from gbtrees.ops.grow.growth import Growth
 from gbtrees.ops.grow.histogram import Scratch, Words
 from gbtrees.ops.grow.shards import Shards, partition
 from gbtrees.ops.runtime import job_board
-from gbtrees.ops.runtime.compiler import kernel
-from gbtrees.ops.runtime.machine import aligned_zeros
+from gbtrees.ops.runtime.kernels import kernel
 from gbtrees.ops.runtime.threads import parallel_map
 from gbtrees.ops.trees.ensemble import TreeEnsemble, append_tree
 from gbtrees.tasks.losses.base import Loss
@@ -34,7 +33,12 @@ class Step(NamedTuple):
 
 @kernel
 def _partition(
-    buckets: Buckets, shards: Shards, tree: Array, splits: Array, spare_rows: Array, thread: int
+    buckets: Buckets,
+    shards: Shards,
+    tree: Array2[np.int32],
+    splits: Array1[np.int32],
+    spare_rows: Array2[np.uint16],
+    thread: int,
 ) -> None:
     for shard in range(thread, len(shards.ranges), len(spare_rows)):
         for i in range(len(splits)):
@@ -50,7 +54,7 @@ def _post_builds(growth: Growth, shards: Shards, space: Workspace) -> None:
 @kernel
 def _build(
     growth: Growth,
-    table: Array | SparseBuckets,
+    table: Array3[np.uint8] | SparseBuckets,
     words: Words,
     shards: Shards,
     scratch: Scratch,

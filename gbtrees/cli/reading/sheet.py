@@ -14,7 +14,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gbtrees.backends.placement import count_threads
+from gbtrees.backends.cores import count_threads
 from gbtrees.cli.messages import brief, listed, nearest
 from gbtrees.cli.reading.levels import PANDAS_MARKERS, folded, match_levels, number_levels
 from gbtrees.data.errors import DataError

@@ -6,10 +6,9 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-import pandas as pd
-from scipy import sparse
 
 from gbtrees.data.inputs import frames, matching, records
+from gbtrees.data.libraries import is_pandas, is_sparse, pd
 from gbtrees.data.limits import check_shape
 from gbtrees.data.vectors import Typed, Vector, blank, from_array, from_objects
 
@@ -40,7 +39,7 @@ def open_container(X: Any, needed: Collection[str] = ()) -> Container:
 
     A stored pandas index is not one of its columns, unless it is among the `needed` names.
     """
-    if sparse.issparse(X) and X.ndim == 2:  # opening it may allocate by its shape
+    if is_sparse(X) and X.ndim == 2:  # opening it may allocate by its shape
         check_shape(*X.shape)
     container = _without_stored_index(_open(X), needed)
     check_shape(*container.shape)
@@ -78,9 +77,9 @@ def split_column(X: Any, column: Any, parameter: str) -> tuple[Any, Any]:
     others = [i for i in range(len(names)) if i != j]
     if container.rows is not None:
         X = pd.DataFrame(container.rows, columns=container.labels, dtype=object)
-    if isinstance(X, pd.DataFrame):
+    if is_pandas(X, "DataFrame"):
         return X.iloc[:, others], X.iloc[:, j]
-    if sparse.issparse(X):
+    if is_sparse(X):
         return container.matrix[:, others], container.matrix[:, [j]].toarray().ravel()
     if not isinstance(X, np.ndarray) and (frame := frames.to_narwhals(X)) is not None:
         return frame.drop(names[j]).to_native(), frame.get_column(names[j]).to_native()
@@ -93,16 +92,16 @@ def split_column(X: Any, column: Any, parameter: str) -> tuple[Any, Any]:
 def _open(X: Any) -> Container:
     if isinstance(X, np.ndarray):
         return _open_array(X)
-    if isinstance(X, pd.DataFrame):
+    if is_pandas(X, "DataFrame"):
         if (matrix := frames.as_sparse_matrix(X)) is not None:
             return replace(_open_sparse(matrix), labels=X.columns.tolist())
         columns = [series for _, series in X.items()]
         return Container(X.shape, X.columns.tolist(), lambda j: frames.from_pandas(columns[j]))
-    if isinstance(X, Mapping) and not sparse.issparse(X):  # a DOK matrix is a dict
+    if isinstance(X, Mapping) and not is_sparse(X):  # a DOK matrix is a dict
         return _open_rows(records.as_one_row(X))
     if isinstance(X, list | tuple):
         return _open_rows(X)
-    if sparse.issparse(X):
+    if is_sparse(X):
         return _open_sparse(X)
     frame = frames.to_narwhals(X)
     if frame is not None:

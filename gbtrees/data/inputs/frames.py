@@ -5,9 +5,8 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import pandas as pd
-from scipy import sparse
 
+from gbtrees.data.libraries import is_pandas, pd, sparse
 from gbtrees.data.vectors import Coded, Typed, Vector, as_category, from_array, from_objects
 from gbtrees.data.zones import zone_of
 
@@ -20,13 +19,13 @@ def from_pandas(series: Any) -> Vector:
     if isinstance(dtype, np.dtype | pd.SparseDtype):
         return from_array(np.asarray(series))
     array = getattr(series, "array", series)
-    if isinstance(dtype, pd.CategoricalDtype):
+    if is_pandas(dtype, "CategoricalDtype"):
         return Coded(
             array.codes, _distinct(dtype.categories), declared=True, ordered=bool(dtype.ordered)
         )
-    if isinstance(dtype, pd.DatetimeTZDtype):
+    if is_pandas(dtype, "DatetimeTZDtype"):
         return Typed(array.tz_convert(None).to_numpy(), zone=zone_of(dtype.tz))
-    if isinstance(dtype, pd.ArrowDtype):
+    if is_pandas(dtype, "ArrowDtype"):
         return from_narwhals(to_narwhals(array.__arrow_array__()))
     if dtype.kind in "biuf" and hasattr(dtype, "numpy_dtype"):
         return _from_nullable(array)
@@ -34,14 +33,14 @@ def from_pandas(series: Any) -> Vector:
     return Coded(codes, _distinct(distinct))
 
 
-def as_sparse_matrix(frame: pd.DataFrame) -> Any:
+def as_sparse_matrix(frame: "pd.DataFrame") -> Any:
     """Return a frame of numbers as a CSC matrix, if most of its columns are sparse around zero."""
     dtypes = frame.dtypes.tolist()
-    is_sparse = [isinstance(one, pd.SparseDtype) and one.fill_value == 0 for one in dtypes]
-    if 2 * sum(is_sparse) <= len(dtypes) or not len(frame):
+    are_sparse = [is_pandas(one, "SparseDtype") and one.fill_value == 0 for one in dtypes]
+    if 2 * sum(are_sparse) <= len(dtypes) or not len(frame):
         return None
     rows, values = [], []
-    for (_, series), stays in zip(frame.items(), is_sparse, strict=True):
+    for (_, series), stays in zip(frame.items(), are_sparse, strict=True):
         dtype = series.dtype.subtype if isinstance(series.dtype, pd.SparseDtype) else series.dtype
         if not (isinstance(dtype, np.dtype) and dtype.kind in "biuf"):
             return None

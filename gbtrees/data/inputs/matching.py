@@ -8,10 +8,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from gbtrees.data.accepts import is_listing
 from gbtrees.data.cells import kind_of, level_text
+from gbtrees.data.libraries import is_pandas
 from gbtrees.data.schema import Heading, Schema
 
 _RENAMED = re.compile(r"_\d+")  # a named tuple's field, if its column's name is not an identifier
@@ -66,7 +66,7 @@ def _chosen_by(mask: Any, heading: Heading, parameter: str) -> list[Any]:
             f"{parameter} is a mask of {len(mask)} booleans, "
             f"but X has {len(heading.names)} columns."
         )
-    if isinstance(mask, pd.Series) and set(mask.index) == set(heading.labels):
+    if is_pandas(mask, "Series") and set(mask.index) == set(heading.labels):
         return list(mask.index[mask.to_numpy(bool)])
     return [(heading.labels or range(len(mask)))[j] for j, chosen in enumerate(mask) if chosen]
 

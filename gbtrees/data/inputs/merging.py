@@ -6,7 +6,6 @@ from operator import attrgetter
 from typing import Any
 
 import numpy as np
-from sklearn.utils import _safe_indexing
 
 from gbtrees.data import cells, times
 from gbtrees.data.errors import DataError
@@ -106,5 +105,7 @@ def merge_groups(groups: PerSlice[Any], ranks: PerSlice[Array]) -> PerSlice[Arra
 
 
 def _one_of_each(groups: Any, ranks: Array) -> Array:
+    from sklearn.utils import _safe_indexing
+
     chosen = _safe_indexing(groups, np.unique(ranks, return_index=True)[1])
     return np.asarray(chosen, object if isinstance(chosen, list) else None).reshape(-1)

@@ -7,8 +7,6 @@ from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
-from scipy import sparse
 
 from gbtrees.data.cells import cell_of
 from gbtrees.data.conversion import convert, convert_words
@@ -17,6 +15,7 @@ from gbtrees.data.inputs import matching, records
 from gbtrees.data.inputs.column_types import has_large_integers, interpreted, learn_column
 from gbtrees.data.inputs.containers import Container, open_container
 from gbtrees.data.inputs.targets import read_weights
+from gbtrees.data.libraries import is_pandas, is_sparse
 from gbtrees.data.limits import check_cell_count
 from gbtrees.data.schema import UNSEEN, Column, Schema
 from gbtrees.data.table import ColumnStore, GappedStore, MatrixStore, SparseStore, Store, Table
@@ -43,7 +42,7 @@ class Survey(NamedTuple):
 def survey(X: Any, categorical_features: Any, text_features: Any, sample_weight: Any) -> Survey:
     """Look at the columns of `X`. Rows of weight 0 do not shape the schema."""
     container = open_container(X)
-    if not sparse.issparse(container.matrix):
+    if not is_sparse(container.matrix):
         check_cell_count(*container.shape)
     weights = read_weights(sample_weight, container.shape[0], is_whole=False)
     keep = None if weights is None or weights.all() else weights > 0
@@ -78,9 +77,7 @@ def learn_columns(
     """
     heading = matching.heading_of(container.labels, width := container.shape[1])
     names, declared = heading.names, matching.categorical_positions(categorical_features, heading)
-    if (texts := matching.text_positions(text_features, heading)) and sparse.issparse(
-        container.matrix
-    ):
+    if (texts := matching.text_positions(text_features, heading)) and is_sparse(container.matrix):
         raise ValueError("text_features lists a column, but a sparse X holds no text.")
     columns, declared = [Column(name, "number") for name in names], declared | texts
     vectors = {}
@@ -98,9 +95,14 @@ def read_table(
         raise ValueError(f'on_unseen must be "ignore", "warn" or "raise"; found {on_unseen!r}.')
     if type(X) is np.ndarray and schema.is_plain and _fits_as_it_is(X, schema):
         return Table(schema, MatrixStore(X), len(X))
-    if type(X) is pd.Series and schema.named and not set(schema.names).isdisjoint(X.index):
+    if (
+        type(X) is not dict
+        and is_pandas(X, "Series")
+        and schema.named
+        and not set(schema.names).isdisjoint(X.index)
+    ):
         X = X.to_dict()  # one row of a frame
-    if type(X) is dict or (isinstance(X, Mapping) and not sparse.issparse(X)):
+    if type(X) is dict or (isinstance(X, Mapping) and not is_sparse(X)):
         X = records.as_one_row(X, any(text.style == "tags" for text in schema.texts.values()))
     if not schema.is_plain and any(column.awaits_text for column in schema.columns):
         schema = _with_own_texts(X, schema, owner)
@@ -144,7 +146,7 @@ def _read_rows(rows: Sequence[Sequence[Any]], schema: Schema, on_unseen: str) ->
 
 def _is_plain_matrix(matrix: Any) -> bool:
     """Return whether only the declared categories need a look. Sparse columns keep the origin 0."""
-    return matrix is not None and (sparse.issparse(matrix) or not has_large_integers(matrix))
+    return matrix is not None and (is_sparse(matrix) or not has_large_integers(matrix))
 
 
 def prepared(vector: Vector, declared: bool) -> Vector:
@@ -158,11 +160,11 @@ def prepared(vector: Vector, declared: bool) -> Vector:
 
 def _store(container: Container, schema: Schema, vector: Callable[[int], Vector]) -> Store:
     columns = enumerate(schema.columns)
-    if schema.absent_is_blank and sparse.issparse(container.matrix) and container.labels is None:
+    if schema.absent_is_blank and is_sparse(container.matrix) and container.labels is None:
         if not schema.is_plain:
             raise ValueError("This model came from XGBoost with categories, so X cannot be sparse.")
         return GappedStore(container.matrix)
-    if sparse.issparse(container.matrix):
+    if is_sparse(container.matrix):
         converted = {j: convert(vector(j), column) for j, column in columns if not column.is_plain}
         return SparseStore(container.matrix, converted)
     if container.matrix is not None and schema.is_plain:

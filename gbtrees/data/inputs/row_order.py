@@ -9,7 +9,8 @@ from itertools import combinations
 from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
+
+from gbtrees.data.libraries import is_pandas, pd
 
 
 class IndexDigest(NamedTuple):
@@ -22,7 +23,7 @@ class IndexDigest(NamedTuple):
 
 def digest_of(value: Any) -> IndexDigest | None:
     """Return the digest of the index of a pandas frame or series, and None for anything else."""
-    if not isinstance(value, pd.DataFrame | pd.Series):
+    if not is_pandas(value, "DataFrame", "Series"):
         return None
     hashes = pd.util.hash_pandas_object(value.index, index=False).to_numpy()
     positions = np.arange(len(hashes), dtype=np.uint64)
@@ -42,7 +43,7 @@ def merge_digests(digests: Iterable[IndexDigest | None]) -> IndexDigest | None:
 
 def require_same_order(**arguments: Any) -> None:
     """Raise ValueError if two of the arguments have the same index labels in different orders."""
-    indexed = {n: a for n, a in arguments.items() if isinstance(a, pd.DataFrame | pd.Series)}
+    indexed = {n: a for n, a in arguments.items() if is_pandas(a, "DataFrame", "Series")}
     if not all(a.index.equals(b.index) for a, b in combinations(indexed.values(), 2)):
         compare_digests({name: digest_of(value) for name, value in indexed.items()})
 

@@ -9,9 +9,6 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
-import pandas as pd
-from scipy import sparse
-from sklearn.exceptions import DataConversionWarning
 
 from gbtrees.data import cells
 from gbtrees.data.conversion import convert
@@ -20,6 +17,11 @@ from gbtrees.data.inputs import frames
 from gbtrees.data.inputs.containers import open_container
 from gbtrees.data.inputs.records import is_row
 from gbtrees.data.labels import is_storable
+from gbtrees.data.libraries import (
+    is_extension_array,
+    is_pandas,
+    is_sparse,
+)
 from gbtrees.data.limits import MAX_CLASSES, check_class_count
 from gbtrees.data.schema import Column
 from gbtrees.data.vectors import Coded, Typed, Vector, from_array, from_objects
@@ -230,12 +232,12 @@ def _sized(vector: Vector, n_rows: int, name: str) -> Vector:
 
 
 def _open_any(data: Any, name: str) -> Vector:
-    if isinstance(data, pd.Series | pd.Index | pd.api.extensions.ExtensionArray):
+    if is_pandas(data, "Series", "Index") or is_extension_array(data):
         return frames.from_pandas(data)
-    if isinstance(data, pd.DataFrame):
+    if is_pandas(data, "DataFrame"):
         _require_one_column(data.shape, name)
         return frames.from_pandas(data.iloc[:, 0])
-    if sparse.issparse(data):
+    if is_sparse(data):
         raise TypeError(f"{name} is sparse, but must be dense. Convert it with toarray().")
     if isinstance(data, Sequence) and not isinstance(data, str | bytes):
         if not (data and is_row(data[0])):
@@ -253,6 +255,8 @@ def _open_any(data: Any, name: str) -> Vector:
 
 def _require_one_column(shape: tuple[int, ...], name: str) -> None:
     if shape[1:] == (1,):
+        from sklearn.exceptions import DataConversionWarning
+
         warnings.warn(
             f"A column-vector {name} was passed when a 1d array was expected. Please change the "
             f"shape of {name} to (n_samples,), for example using ravel().",

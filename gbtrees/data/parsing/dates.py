@@ -4,10 +4,10 @@ import datetime as dt
 from collections.abc import Sequence
 from functools import partial
 
-import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from gbtrees.data.libraries import pd
 from gbtrees.data.parsing.texts import (
     ANY,
     Readings,

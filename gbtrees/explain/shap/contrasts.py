@@ -7,10 +7,10 @@ two rows part, so it visits a small part of each tree.
 """
 
 import numpy as np
-from scipy import special
 
-from gbtrees.ops.arrays import Array
-from gbtrees.ops.runtime.compiler import kernel
+from gbtrees.data.libraries import special
+from gbtrees.ops.arrays import Array, Array1, Array2, Array3
+from gbtrees.ops.runtime.kernels import kernel
 from gbtrees.ops.trees.ensemble import FEATURE, RIGHT, Trees, goes_left
 
 _NODE, _N_BOUND, _PLAYER = range(3)  # of a fork that waits for its turn
@@ -41,15 +41,15 @@ class Contrasts:
 @kernel
 def _contrast(
     trees: Trees,
-    places: Array,
-    players: Array,
-    weights: Array,
-    buckets: Array,
-    reference: Array,
-    waiting: Array,
-    bound: Array,
-    is_present: Array,
-    values: Array,
+    places: Array1[np.int64],
+    players: Array1[np.int64],
+    weights: Array2[np.float64],
+    buckets: Array2[np.uint8],
+    reference: Array1[np.uint8],
+    waiting: Array2[np.int64],
+    bound: Array1[np.int64],
+    is_present: Array1[np.bool_],
+    values: Array3[np.float64],
 ) -> None:
     """`bound` lists the players that the path so far needs present or absent."""
     nodes = trees.nodes

@@ -4,12 +4,12 @@ Every split belongs to a *player*. A row follows the splits of the players that 
 other split it goes both ways, in the proportions in which the training rows did.
 """
 
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
 
-from gbtrees.ops.arrays import Array
-from gbtrees.ops.runtime.compiler import inlined, kernel
+from gbtrees.ops.arrays import Array, Array1, Array2, Array3
+from gbtrees.ops.runtime.kernels import inlined, kernel
 from gbtrees.ops.trees.ensemble import FEATURE, HIGH, LEFT, LOW, SET, Trees, parents_of
 
 EDGE = np.dtype(
@@ -37,16 +37,16 @@ _N_BUCKETS = 256
 class Flow(NamedTuple):
     """Where the training rows went."""
 
-    parents: Array  # int64 [n_nodes], counted over all trees; -1 for a root
-    fractions: Array  # float64 [n_nodes]: the node's share of its parent's rows
+    parents: Array1[np.int64]  # [n_nodes], counted over all trees; -1 for a root
+    fractions: Array1[np.float64]  # [n_nodes]: the node's share of its parent's rows
 
 
 class Paths(NamedTuple):
     """Every tree's edges, depth first and left first."""
 
-    edge_starts: Array  # int64 [n_trees + 1]
-    edges: Array  # EDGE
-    n_players: Array  # int64 [n_trees]: the most on any one path
+    edge_starts: Array1[np.int64]  # [n_trees + 1]
+    edges: Annotated[Array1[np.void], EDGE]
+    n_players: Array1[np.int64]  # [n_trees]: the most on any one path
 
 
 def flow_of(trees: Trees, covers: Array) -> Flow:
@@ -73,7 +73,12 @@ def paths_of(trees: Trees, flow: Flow, places: Array, players: Array) -> Paths:
 
 @kernel
 def _fill_paths(
-    trees: Trees, flow: Flow, places: Array, players: Array, scratch: Array, paths: Paths
+    trees: Trees,
+    flow: Flow,
+    places: Array1[np.int64],
+    players: Array1[np.int64],
+    scratch: Array2[np.int64],
+    paths: Paths,
 ) -> None:
     waiting, trail, n_met = scratch[0], scratch[1], scratch[2]  # the last two by level
     for tree in range(len(trees.weights)):
@@ -120,7 +125,12 @@ def lone_effects(trees: Trees, flow: Flow, features: Array) -> tuple[Array, Arra
 
 @kernel
 def _average_trees(
-    trees: Trees, flow: Flow, slots: Array, means: Array, expected: Array, steps: Array
+    trees: Trees,
+    flow: Flow,
+    slots: Array1[np.int64],
+    means: Array2[np.float64],
+    expected: Array1[np.float64],
+    steps: Array3[np.float64],
 ) -> None:
     for tree in range(len(trees.weights)):
         root = trees.starts[tree]

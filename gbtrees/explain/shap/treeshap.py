@@ -20,10 +20,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gbtrees.explain.shap.paths import Paths
-from gbtrees.ops.arrays import Array
-from gbtrees.ops.runtime.compiler import inlined, kernel
-from gbtrees.ops.runtime.machine import aligned_zeros, stack_array
-from gbtrees.ops.runtime.simd import load, splat, store, where
+from gbtrees.ops.arrays import Array, Array1, Array2, Array3, Array4, Array5, aligned_zeros
+from gbtrees.ops.runtime.intrinsics import load, splat, stack_array, store, where
+from gbtrees.ops.runtime.kernels import inlined, kernel
 from gbtrees.ops.trees.ensemble import Trees, goes_left
 
 LANES = 16  # rows in a batch
@@ -32,22 +31,22 @@ LANES = 16  # rows in a batch
 class Rules(NamedTuple):
     """Quadrature on (0, 1). Row ``n`` holds the rule of ``n`` points, if some tree needs it."""
 
-    points: Array
-    weights: Array
-    poles: Array  # 1 / (1 - points)
+    points: Array2[np.float64]
+    weights: Array2[np.float64]
+    poles: Array2[np.float64]  # 1 / (1 - points)
 
 
 class _Trail(NamedTuple):
     """The path from the root to the edge at hand. Level 0 is the root."""
 
-    players: Array  # [level]
-    slots: Array  # [level]
-    shares: Array  # [level]: z
-    inverses: Array  # [level, point]: 1 / (z + t (1 - z))
-    passed: Array  # [level, lane]: o
-    chances: Array  # [level, point, lane], times the point's weight
-    slopes: Array  # [level, point, lane]: the logarithmic derivative of the edge's factor
-    sums: Array  # [slot, logit, point, lane]: chance times value, over the leaves below an edge
+    players: Array1[np.int64]  # [level]
+    slots: Array1[np.int64]  # [level]
+    shares: Array1[np.float64]  # [level]: z
+    inverses: Array2[np.float64]  # [level, point]: 1 / (z + t (1 - z))
+    passed: Array2[np.float64]  # [level, lane]: o
+    chances: Array3[np.float64]  # [level, point, lane], times the point's weight
+    slopes: Array3[np.float64]  # [level, point, lane]: the derivative of the factor's logarithm
+    sums: Array4[np.float64]  # [slot, logit, point, lane]: chance times value, below an edge
 
 
 class TreeShap:
@@ -182,10 +181,10 @@ def _explain(
     trees: Trees,
     paths: Paths,
     rules: Rules,
-    buckets: Array,
+    buckets: Array2[np.uint8],
     trail: _Trail,
-    values: Array,
-    pairs: Array,
+    values: Array4[np.float64],
+    pairs: Array5[np.float64],
 ) -> None:
     """Add to ``values[batch, player, logit, lane]``, and to `pairs` unless it is empty."""
     sides = stack_array(LANES, np.uint8)

@@ -11,6 +11,7 @@ from gbtrees.data.schema import UNSEEN, Schema
 from gbtrees.data.units import MISSING_TEXT, as_numbers, decode, shortened, value_text
 from gbtrees.ops.arrays import Array
 from gbtrees.ops.runtime.extras import require
+from gbtrees.ops.runtime.names import public
 
 ABSENT = -1  # the place in X of a column of ids that it does not have
 _LONGEST_LABEL = 48
@@ -51,6 +52,7 @@ class KeptRows(NamedTuple):
         return pd.DataFrame(dict(enumerate(columns)), self.labels).set_axis(names, axis=1)
 
 
+@public
 @dataclass(frozen=True, eq=False, repr=False)
 class ShapValues:
     """How much each column moved each row's raw prediction away from `base_values`.

@@ -2,8 +2,7 @@
 
 from typing import Any, ClassVar
 
-from scipy import sparse
-
+from gbtrees.data.libraries import sparse
 from gbtrees.data.schema import Column, Schema
 from gbtrees.features.feature_set import Definition, Features
 from gbtrees.features.kinds.kind import FeatureKind, threshold_in
@@ -20,7 +19,7 @@ class _OfTwoColumns(FeatureKind):
     def is_sound(self, features: Features, first: int, second: int) -> bool:
         return {first, second} <= features.plain_columns  # which are checked in their turn
 
-    def name(self, features: Features, feature: int, shares: sparse.csr_array) -> str:
+    def name(self, features: Features, feature: int, shares: "sparse.csr_array") -> str:
         return f" {self.sign} ".join(map(self._operand, _operands(features, feature)))
 
     def _operand(self, column: Column) -> str:

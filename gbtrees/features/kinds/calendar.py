@@ -4,8 +4,7 @@ import calendar
 import datetime as dt
 from typing import Any
 
-from scipy import sparse
-
+from gbtrees.data.libraries import sparse
 from gbtrees.data.schema import Schema
 from gbtrees.features.feature_set import Definition, Features
 from gbtrees.features.kinds.kind import FeatureKind, column_kind
@@ -30,7 +29,7 @@ class CalendarPart(FeatureKind, code=kinds.CALENDAR):
     def is_sound(self, features: Features, first: int, second: int) -> bool:
         return column_kind(features, first) == "datetime" and second in kinds.CALENDAR_PARTS
 
-    def name(self, features: Features, feature: int, shares: sparse.csr_array) -> str:
+    def name(self, features: Features, feature: int, shares: "sparse.csr_array") -> str:
         part = _PARTS[features.definitions[feature, 2]]
         return f"{part} of {super().name(features, feature, shares)}"
 

@@ -4,9 +4,8 @@ from collections.abc import Mapping
 from typing import Any, ClassVar
 
 import numpy as np
-import pandas as pd
-from scipy import sparse
 
+from gbtrees.data.libraries import pd, sparse
 from gbtrees.data.schema import Column, Schema
 from gbtrees.data.slices import PerSlice
 from gbtrees.data.table import Table
@@ -58,7 +57,7 @@ class FeatureKind:
         """Return whether a feature from a file can be computed. Kernels check no bounds."""
         return column_kind(features, first) not in (None, "category")
 
-    def name(self, features: Features, feature: int, shares: sparse.csr_array) -> str:
+    def name(self, features: Features, feature: int, shares: "sparse.csr_array") -> str:
         """Return a feature's name in the user's terms. `shares` are the `source_shares`."""
         return features.schema.columns[features.definitions[feature, 1]].name
 

@@ -11,8 +11,8 @@ from itertools import combinations, pairwise
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
+from gbtrees.data.libraries import sparse
 from gbtrees.data.stored import require_sound, take
 from gbtrees.features.feature_set import Features
 from gbtrees.features.kinds.kind import FeatureKind
@@ -63,7 +63,7 @@ class Score(FeatureKind, code=SCORE):
     def is_sound(self, features: Features, first: int, second: int) -> bool:
         return True  # `restore` has matched each to its terms
 
-    def name(self, features: Features, feature: int, shares: sparse.csr_array) -> str:
+    def name(self, features: Features, feature: int, shares: "sparse.csr_array") -> str:
         own = shares[[feature]].toarray()[0]
         largest = np.argsort(-own, kind="stable")[: np.count_nonzero(own)]
         names = [features.schema.columns[j].name for j in largest[:_COLUMNS_SHOWN]]

@@ -11,9 +11,8 @@ from operator import attrgetter, getitem
 from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
-from scipy import sparse
 
+from gbtrees.data.libraries import pd, sparse
 from gbtrees.data.schema import Schema
 from gbtrees.data.slices import PerSlice, mean_over, totals_over
 from gbtrees.data.stored import prefixed, require_sound, take
@@ -70,7 +69,7 @@ class Statistic(FeatureKind, code=LOOKUP):
     def is_sound(self, features: Features, first: int, second: int) -> bool:
         return True  # `restore` has matched each to a slot
 
-    def name(self, features: Features, feature: int, shares: sparse.csr_array) -> str:
+    def name(self, features: Features, feature: int, shares: "sparse.csr_array") -> str:
         encoder = features.encoders[features.definitions[feature, 1]]
         names = [features.schema.columns[j].name for j in encoder.columns]
         return names[0] if len(names) == 1 else f"({', '.join(names)})"

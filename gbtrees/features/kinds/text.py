@@ -1,7 +1,6 @@
 """The numbers that a column's text model gives: its scores, its flags and its sizes."""
 
-from scipy import sparse
-
+from gbtrees.data.libraries import sparse
 from gbtrees.data.schema import Schema
 from gbtrees.data.slices import PerSlice
 from gbtrees.data.table import Table
@@ -19,7 +18,7 @@ class TextOutput(FeatureKind, code=TEXT):
     def is_sound(self, features: Features, first: int, second: int) -> bool:
         return second in features.schema.text_places.get(first, ())
 
-    def name(self, features: Features, feature: int, shares: sparse.csr_array) -> str:
+    def name(self, features: Features, feature: int, shares: "sparse.csr_array") -> str:
         schema, (_, j, place) = features.schema, features.definitions[feature].tolist()
         return schema.texts[j].names(schema.columns[j].name)[schema.text_places[j].index(place)]
 

@@ -8,15 +8,18 @@ A log-normal curve is smooth. If times are heavily tied, each is moved to where 
 the Kaplan-Meier estimate.
 """
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from statistics import NormalDist
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-from scipy import special
 
+from gbtrees.data.libraries import special
 from gbtrees.data.stored import arrays_under, prefixed, take
-from gbtrees.ops.arrays import Array
+from gbtrees.ops.arrays import Array, Array1
+from gbtrees.ops.runtime.kernels import kernel
 from gbtrees.tasks.losses.survival import EVENT, TIME, fit_censored_normal
 
 _LARGE_STEP, _MOST_LARGE_STEPS = 0.01, 256
@@ -160,8 +163,8 @@ class LogNormalCurves:
             shares = self.steps.survival(np.ones(1), times)[0]
             overall = np.sqrt(self.width**2 + max(square - mean**2, 0))
             beyond = (logs - np.log(self.steps.times[-1])).clip(0)
-            logs = mean - special.ndtri(shares) * overall + beyond
-        return special.ndtr((raw[:, None] - logs) / self.width)
+            logs = mean - _normal_quantiles(shares) * overall + beyond
+        return _normal_chances((raw[:, None] - logs) / self.width)
 
     def to_arrays(self) -> dict[str, Array]:
         own = {"width": np.array([self.width]), "rows": np.array([self.n_rows], float)}
@@ -173,6 +176,23 @@ class LogNormalCurves:
         return cls(
             width, n_rows, Hazards.from_arrays(arrays), take(arrays, "moments", "float64", (2,))
         )
+
+
+@kernel
+def _to_normal_chances(values: Array1[np.float64]) -> None:
+    for i in range(len(values)):
+        values[i] = 0.5 * math.erfc(-values[i] * 0.5**0.5)
+
+
+def _normal_chances(deviations: Array) -> Array:
+    chances = np.array(deviations, np.float64, order="C")
+    _to_normal_chances(chances.reshape(-1))
+    return chances
+
+
+def _normal_quantiles(shares: Array) -> Array:
+    ends = {0.0: -np.inf, 1.0: np.inf}
+    return np.array([ends.get(share) or NormalDist().inv_cdf(share) for share in shares.tolist()])
 
 
 def _risks(raw: Array, center: float) -> Array:

@@ -1,7 +1,8 @@
-"""The model file's container: a JSON header and raw arrays in an uncompressed zip archive.
+"""The model file's container: a JSON header and arrays in a zip archive.
 
-It holds no code, and nothing is allocated on the header's word: every array is read from bytes
-that are really in the file, under zip's checksum.
+It holds no code, and its entries can swell only so far, so a small file cannot fill the memory.
+An array is stored in *planes*: the first byte of all its items, then the second, and so on. High
+bytes are much alike, so that compresses far better.
 """
 
 import io
@@ -19,6 +20,7 @@ FORMAT = "gbtrees"
 VERSION = 2
 
 _HEADER = "header.json"
+_LEVEL = 3  # of compression: higher ones take several times as long, and save 2%
 _DTYPES = ("int32", "int64", "float32", "float64")
 
 
@@ -27,15 +29,32 @@ class FormatError(ValueError):
 
 
 def pack(header: Mapping[str, Any], arrays: Mapping[str, Array]) -> bytes:
-    layouts = {name: {"dtype": a.dtype.name, "shape": a.shape} for name, a in arrays.items()}
+    layouts = {
+        name: {"dtype": array.dtype.name, "shape": array.shape, "in_planes": True}
+        for name, array in arrays.items()
+    }
     text = json.dumps({"format": FORMAT, "version": VERSION, **header, "arrays": layouts})
+    entries = {_HEADER: text.encode()} | {name: _planes_of(a) for name, a in arrays.items()}
+    data = _zipped(entries, zipfile.ZIP_DEFLATED)
+    may_swell = sum(map(len, entries.values())) <= _most_bytes_from(len(data))
+    return data if may_swell else _zipped(entries, zipfile.ZIP_STORED)
+
+
+def _planes_of(array: Array) -> bytes:
+    items = np.ascontiguousarray(array, array.dtype.newbyteorder("<")).reshape(-1, 1)
+    return items.view(np.uint8).T.tobytes()
+
+
+def _zipped(entries: Mapping[str, bytes], method: int) -> bytes:
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:
-        archive.writestr(zipfile.ZipInfo(_HEADER), text)  # undated: equal models, equal bytes
-        for name, array in arrays.items():
-            little_endian = array.astype(array.dtype.newbyteorder("<"), copy=False)
-            archive.writestr(zipfile.ZipInfo(name), little_endian.tobytes())
+        for name, data in entries.items():  # undated, so that equal models give equal bytes
+            archive.writestr(zipfile.ZipInfo(name), data, method, _LEVEL)
     return buffer.getvalue()
+
+
+def _most_bytes_from(file_size: int) -> int:
+    return max(100 * file_size, 1 << 26)
 
 
 def unpack(file: BinaryIO) -> tuple[dict[str, Any], dict[str, Array]]:
@@ -48,7 +67,7 @@ def unpack(file: BinaryIO) -> tuple[dict[str, Any], dict[str, Array]]:
             header = _read_header(archive, size)
             layouts = header.pop("arrays").items()
             return header, {
-                name: _as_array(archive.read(name), **layout) for name, layout in layouts
+                name: _as_array(_read(archive, name), **layout) for name, layout in layouts
             }
     except FormatError:
         raise
@@ -60,12 +79,10 @@ def _read_header(archive: zipfile.ZipFile, size: int) -> dict[str, Any]:
     entries = archive.infolist()
     if _HEADER not in archive.namelist():
         raise FormatError("is not a gbtrees model file")
-    if (
-        any(entry.compress_type for entry in entries)
-        or sum(e.compress_size for e in entries) > size
-    ):
-        raise FormatError("is damaged (its entries are compressed, or larger than the file)")
-    header = json.loads(archive.read(_HEADER))
+    is_known = all(e.compress_type in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED) for e in entries)
+    if not is_known or sum(entry.file_size for entry in entries) > _most_bytes_from(size):
+        raise FormatError("is damaged (its entries are too large, or compressed in another way)")
+    header = json.loads(_read(archive, _HEADER))
     if not isinstance(header, dict) or header.get("format") != FORMAT:
         raise FormatError("is not a gbtrees model file")
     if header["version"] > VERSION:
@@ -78,7 +95,14 @@ def _read_header(archive: zipfile.ZipFile, size: int) -> dict[str, Any]:
     return header
 
 
-def _as_array(data: bytes, dtype: str, shape: list[int]) -> Array:
+def _read(archive: zipfile.ZipFile, name: str) -> bytes:
+    with archive.open(name) as entry:
+        return entry.read(archive.getinfo(name).file_size + 1)  # unbounded, it would inflate all
+
+
+def _as_array(data: bytes, dtype: str, shape: list[int], in_planes: bool = False) -> Array:
     if dtype not in _DTYPES or min(shape) < 0:
         raise ValueError(f"an array has dtype {dtype!r} and shape {shape}")
-    return np.frombuffer(data, np.dtype(dtype).newbyteorder("<")).reshape(shape).astype(dtype)
+    stored, items = np.dtype(dtype).newbyteorder("<"), np.frombuffer(data, np.uint8)
+    items = np.stack(items.reshape(stored.itemsize, -1), axis=1) if in_planes else items.copy()
+    return items.view(stored).reshape(shape).astype(dtype, copy=False)

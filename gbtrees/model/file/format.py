@@ -18,6 +18,7 @@ from gbtrees.model.file import container
 from gbtrees.model.file.container import FormatError
 from gbtrees.model.file.migrations import migrate
 from gbtrees.model.file.record import record_from_data, record_to_data
+from gbtrees.model.file.trees import pack_trees, unpack_trees
 from gbtrees.model.model import Calibration, Model
 from gbtrees.model.plain_data import model_from_data, model_to_data
 from gbtrees.ops.arrays import Array
@@ -25,6 +26,7 @@ from gbtrees.tasks.losses.base import MAX_STATISTICS, Output
 from gbtrees.tasks.losses.custom import CUSTOM
 from gbtrees.tasks.task import Task
 
+CROSS_FIT = "CrossFit"
 # Where to connect and where to write are for whoever runs a fit to choose, and never for a file.
 _PLACES = ("cluster", "checkpoint_dir")
 
@@ -62,7 +64,7 @@ def to_bytes(stored: Stored) -> bytes:
     }
     for part in (model.profile, model.calibration):
         arrays |= {} if part is None else part.to_arrays()
-    return container.pack(header, arrays | history)
+    return container.pack(header, pack_trees(arrays) | history)
 
 
 def from_file(file: BinaryIO, name: str) -> Stored:
@@ -74,6 +76,7 @@ def from_file(file: BinaryIO, name: str) -> Stored:
 def from_parts(header: dict[str, Any], arrays: dict[str, Array]) -> Stored:
     """Return what a container held, of any version."""
     migrate(header, arrays)
+    unpack_trees(arrays)
     return _read(header, arrays)
 
 

@@ -12,8 +12,8 @@ import numpy as np
 from gbtrees.ops.arrays import Array
 from gbtrees.ops.buckets import LANES
 from gbtrees.ops.grow.split import CELL_NUMBERS, Record, count_limits, shrunk
-from gbtrees.ops.runtime.compiler import inlined
-from gbtrees.ops.runtime.simd import convert, load, splat, store, where
+from gbtrees.ops.runtime.intrinsics import convert, load, splat, store, where
+from gbtrees.ops.runtime.kernels import inlined
 
 
 @inlined

@@ -5,11 +5,11 @@ are cut into *parts* of whole shards; the item that flushes the last part of a f
 subtracts and searches that block, while it is still in the cache.
 """
 
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
 
-from gbtrees.ops.arrays import Array
+from gbtrees.ops.arrays import Array, Array1, Array2, Array3
 from gbtrees.ops.buckets import Buckets, SparseBuckets
 from gbtrees.ops.grow.gradients import SHARD_ROWS
 from gbtrees.ops.grow.growth import (
@@ -26,7 +26,7 @@ from gbtrees.ops.grow.growth import (
 from gbtrees.ops.grow.histogram import Run, Scratch, Words, accumulate, complete, flush
 from gbtrees.ops.grow.shards import Shards, count_in_node, partition
 from gbtrees.ops.runtime import job_board
-from gbtrees.ops.runtime.compiler import inlined, kernel
+from gbtrees.ops.runtime.kernels import inlined, kernel
 
 _PARTITION, _BUILD, _SEARCH_LEVEL = 1, 2, 3
 _MIN_PART_ROWS = 2048  # fewer would not pay for the part's flush
@@ -42,12 +42,12 @@ PART = np.dtype(
 
 
 class Workspace(NamedTuple):
-    board: Array
-    parts: Array  # PART [max_builds * n_shards]
-    n_parts: Array  # int64 [1]
-    locks: Array  # int64 [max_builds, n_blocks]
-    n_flushed: Array  # int64 [max_builds, n_blocks]; zero between steps
-    spare_rows: Array  # uint16 [n_threads, rows in a shard]
+    board: Array1[np.int64]
+    parts: Annotated[Array1[np.void], PART]  # [max_builds * n_shards]
+    n_parts: Array1[np.int64]  # [1]
+    locks: Array2[np.int64]  # [max_builds, n_blocks]
+    n_flushed: Array2[np.int64]  # [max_builds, n_blocks]; zero between steps
+    spare_rows: Array2[np.uint16]  # [n_threads, rows in a shard]
 
 
 @inlined
@@ -133,7 +133,7 @@ def _next_job(growth: Growth, shards: Shards, space: Workspace, finished: int) -
 def grow(
     growth: Growth,
     buckets: Buckets,
-    table: Array | SparseBuckets,
+    table: Array3[np.uint8] | SparseBuckets,
     words: Words,
     shards: Shards,
     scratch: Scratch,

@@ -10,10 +10,10 @@ import math
 
 import numpy as np
 
-from gbtrees.ops.arrays import Array
+from gbtrees.ops.arrays import Array, Array1, Array2
 from gbtrees.ops.randomness import random_bits
-from gbtrees.ops.runtime.compiler import Scalar, inlined, kernel
-from gbtrees.ops.runtime.machine import reinterpret
+from gbtrees.ops.runtime.intrinsics import reinterpret
+from gbtrees.ops.runtime.kernels import Scalar, inlined, kernel
 
 FINE_BITS = 30
 COARSE_BITS = 15
@@ -42,7 +42,10 @@ def _largest_magnitude(values: Array) -> float:
 
 @kernel
 def weigh(
-    weights: Array, gradients: Array, hessians: Array, losses: Array
+    weights: Array1[np.float32],
+    gradients: Array1[np.float32],
+    hessians: Array1[np.float32],
+    losses: Array1[np.float32],
 ) -> tuple[float, float, int, int]:
     """Multiply a shard's flat gradients and Hessians by its row weights (empty for none).
 
@@ -66,13 +69,13 @@ def weigh(
 
 @kernel
 def quantize(
-    gradients: Array,
-    hessians: Array,
+    gradients: Array1[np.float32],
+    hessians: Array1[np.float32],
     gradient_scale: float,
     hessian_scale: float,
     key: int,
     first: int,
-    words: Array,
+    words: Array1[np.int32],
 ) -> tuple[int, int]:
     """Write each coarse gradient and Hessian as one int32 word, the Hessian in its low half.
 
@@ -103,7 +106,12 @@ def quantize(
 
 
 @kernel
-def pool(values: Array, logits: Array, factors: Array, pooled: Array) -> None:
+def pool(
+    values: Array2[np.float32],
+    logits: Array2[np.uint32],
+    factors: Array2[np.float32],
+    pooled: Array2[np.float32],
+) -> None:
     """``pooled[row, p] = sum(factors[:, p] * values[row, logits[:, p]])``, for `N_POOLS` pools."""
     for row in range(len(values)):
         a = b = c = d = np.float32(0)
@@ -116,7 +124,7 @@ def pool(values: Array, logits: Array, factors: Array, pooled: Array) -> None:
 
 
 @kernel
-def add_counts(words: Array, n_rows: int, n_logits: int) -> None:
+def add_counts(words: Array1[np.int32], n_rows: int, n_logits: int) -> None:
     """Spread rows of `n_logits` words out, in place, to put a word that counts 1 after each."""
     for row in range(n_rows - 1, -1, -1):
         words[row * (n_logits + 1) + n_logits] = 1
@@ -125,7 +133,7 @@ def add_counts(words: Array, n_rows: int, n_logits: int) -> None:
 
 
 @kernel
-def sample_rows(fraction: float, key: int, first_row: int, order: Array) -> int:
+def sample_rows(fraction: float, key: int, first_row: int, order: Array1[np.uint16]) -> int:
     """List in `order` the rows of a shard that take part in this round, and return how many."""
     if fraction >= 1:
         for row in range(len(order)):

@@ -9,21 +9,28 @@ rows; the larger takes over the parent's slot and is found by subtraction. When 
 waiting node gives its slot up, and both of its children are built from their rows.
 """
 
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
 
-from gbtrees.ops.arrays import Array
+from gbtrees.ops.arrays import Array, Array1, Array2
 from gbtrees.ops.buckets import LANES, MAX_BUCKETS
 from gbtrees.ops.grow import sets
 from gbtrees.ops.grow.bounds import add_bounded_gains, side_values
 from gbtrees.ops.grow.histogram import subtract
 from gbtrees.ops.grow.sets import N_RANKS, RANKED_SIZE, SUMS_SIZE
-from gbtrees.ops.grow.split import NOISE_OFFSETS, Record, add_gains, has_two_sides, keep_best
+from gbtrees.ops.grow.split import (
+    NOISE_OFFSETS,
+    RULE,
+    SPLIT,
+    Record,
+    add_gains,
+    has_two_sides,
+    keep_best,
+)
 from gbtrees.ops.randomness import random_bits
-from gbtrees.ops.runtime.compiler import Scalar, inlined, view
-from gbtrees.ops.runtime.machine import stack_array
-from gbtrees.ops.runtime.simd import splat, store
+from gbtrees.ops.runtime.intrinsics import splat, stack_array, store
+from gbtrees.ops.runtime.kernels import Scalar, inlined, view
 from gbtrees.ops.trees.ensemble import FEATURE, HIGH, LEFT, LOW, RIGHT, SET, SET_WORDS
 
 DEPTHWISE, LEAFWISE, OBLIVIOUS = range(3)
@@ -66,24 +73,24 @@ BUILD = np.dtype([("node", np.int64), ("sibling", np.int64)])  # sibling -1: non
 
 
 class Growth(NamedTuple):
-    state: Array  # STATE [1]
-    rule: Array  # RULE [1]
-    nodes: Array  # int32 [max_nodes, NARROW or WIDE], as in an ensemble
-    notes: Array  # NOTE [max_nodes]
-    queue: Array  # int32 [max_nodes]
-    splits: Array  # int32 [max_splits]
-    builds: Array  # BUILD [2 * max_splits]
-    candidates: Array  # SPLIT [2 * max_splits, n_blocks], by node - first_new
-    histograms: Array  # [n_slots, 2 * n_words * n_cells]
-    owners: Array  # int32 [n_slots]: the node in each slot, or -1
-    cell_starts: Array  # int64 [n_features + 1]
-    block_starts: Array  # int64 [n_blocks + 1]: each block's first feature
-    ranks: Array  # int64 [n_features]: its place among those drawn for this tree, or -1
-    set_sizes: Array  # int64 [n_features]: its buckets if they are split by sets, or else 0
-    noise: Array  # float32 [NOISE_SIZE], standard normal
-    directions: Array  # int8 [n_features]: monotone constraints; empty for none
-    groups: Array  # int64 [n_features, n_words]: a bit for each interaction group that holds it
-    open_groups: Array  # int64 [max_nodes, n_words]: those that hold a node's whole path
+    state: Annotated[Array1[np.void], STATE]  # [1]
+    rule: Annotated[Array1[np.void], RULE]  # [1]
+    nodes: Array2[np.int32]  # [max_nodes, NARROW or WIDE], as in an ensemble
+    notes: Annotated[Array1[np.void], NOTE]  # [max_nodes]
+    queue: Array1[np.int32]  # [max_nodes]
+    splits: Array1[np.int32]  # [max_splits]
+    builds: Annotated[Array1[np.void], BUILD]  # [2 * max_splits]
+    candidates: Annotated[Array2[np.void], SPLIT]  # [2 * max_splits, n_blocks], by node - first_new
+    histograms: Array2[np.float64] | Array2[np.int32]  # [n_slots, 2 * n_words * n_cells]
+    owners: Array1[np.int32]  # [n_slots]: the node in each slot, or -1
+    cell_starts: Array1[np.int64]  # [n_features + 1]
+    block_starts: Array1[np.int64]  # [n_blocks + 1]: each block's first feature
+    ranks: Array1[np.int64]  # [n_features]: its place among those drawn for this tree, or -1
+    set_sizes: Array1[np.int64]  # [n_features]: its buckets if they are split by sets, or else 0
+    noise: Array1[np.float32]  # [NOISE_SIZE], standard normal
+    directions: Array1[np.int8]  # [n_features]: monotone constraints; empty for none
+    groups: Array2[np.int64]  # [n_features, n_words]: a bit for each of its interaction groups
+    open_groups: Array2[np.int64]  # [max_nodes, n_words]: those that hold a node's whole path
 
 
 @view

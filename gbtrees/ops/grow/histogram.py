@@ -16,12 +16,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gbtrees.ops.arrays import Array
-from gbtrees.ops.buckets import LANES, MAX_BUCKETS, SparseBuckets, by_storage
+from gbtrees.ops.arrays import CACHE_LINE, Array, Array1, Array2
+from gbtrees.ops.buckets import LANES, MAX_BUCKETS, SparseBuckets
 from gbtrees.ops.grow.shards import LOOKAHEAD
-from gbtrees.ops.runtime.compiler import Scalar, inlined
-from gbtrees.ops.runtime.machine import CACHE_LINE, prefetch, reinterpret, stack_array
-from gbtrees.ops.runtime.simd import convert, load, store, unpack
+from gbtrees.ops.runtime.intrinsics import (
+    convert,
+    load,
+    prefetch,
+    reinterpret,
+    stack_array,
+    store,
+    unpack,
+)
+from gbtrees.ops.runtime.kernels import Scalar, by_storage, inlined
 
 # Scratch cells per feature. Not a power of two, or all features would compete for a few cache sets.
 STRIDE = MAX_BUCKETS + 9
@@ -31,16 +38,16 @@ SPARE_WORDS = 3  # a vector load may read this far past a row's last word
 class Words(NamedTuple):
     """Every row's coarse gradients and Hessians, seen in two widths."""
 
-    whole: Array  # int32 [n_rows * n_words + SPARE_WORDS]
-    halves: Array  # the same memory as int16
+    whole: Array1[np.int32]  # [n_rows * n_words + SPARE_WORDS]
+    halves: Array1[np.int16]  # the same memory as int16
 
 
 class Scratch(NamedTuple):
     """Each thread's packed cells, seen in two widths. All zero between a flush and the next use."""
 
-    whole: Array  # int64 [n_threads, n_cells * cell_width]
-    halves: Array  # the same memory as int32
-    feature_starts: Array  # int64 [n_features]: each feature's first cell
+    whole: Array2[np.int64]  # [n_threads, n_cells * cell_width]
+    halves: Array2[np.int32]  # the same memory as int32
+    feature_starts: Array1[np.int64]  # [n_features]: each feature's first cell
 
 
 class Run(NamedTuple):

@@ -1,12 +1,20 @@
 """Kernels that move buckets between the forms in which they are stored."""
 
-from gbtrees.ops.arrays import Array
+import numpy as np
+
+from gbtrees.ops.arrays import Array1, Array2, Array3
 from gbtrees.ops.buckets import SparseBuckets
-from gbtrees.ops.runtime.compiler import kernel
+from gbtrees.ops.runtime.kernels import kernel
 
 
 @kernel
-def fill_blocks(buckets: Array, block_starts: Array, start: int, stop: int, blocks: Array) -> None:
+def fill_blocks(
+    buckets: Array2[np.uint8],
+    block_starts: Array1[np.int64],
+    start: int,
+    stop: int,
+    blocks: Array3[np.uint8],
+) -> None:
     """Copy some rows of ``buckets[feature, row]`` to ``blocks[block, row, feature in block]``."""
     for block in range(len(blocks)):
         for first in range(start, stop, 512):
@@ -19,7 +27,11 @@ def fill_blocks(buckets: Array, block_starts: Array, start: int, stop: int, bloc
 
 @kernel
 def spread_entries(
-    sparse: SparseBuckets, places: Array, start: int, stop: int, buckets: Array
+    sparse: SparseBuckets,
+    places: Array1[np.int64],
+    start: int,
+    stop: int,
+    buckets: Array2[np.uint8],
 ) -> None:
     """Write some rows' entries into ``buckets[place, row - start]``, which holds zero's buckets.
 

@@ -1,13 +1,16 @@
 """Fine sums over each leaf's rows, and the leaf rule that turns them into a finished tree."""
 
+from typing import Annotated
+
 import numpy as np
 
 from gbtrees.ops.adagrad import proximal_step
-from gbtrees.ops.arrays import Array
+from gbtrees.ops.arrays import Array, Array1, Array2, Array3
 from gbtrees.ops.grow.gradients import DROPPED_BITS
+from gbtrees.ops.grow.growth import NOTE
 from gbtrees.ops.grow.shards import Shards
-from gbtrees.ops.runtime.compiler import inlined, kernel
-from gbtrees.ops.runtime.machine import flat
+from gbtrees.ops.runtime.intrinsics import flat
+from gbtrees.ops.runtime.kernels import inlined, kernel
 from gbtrees.ops.trees.ensemble import LEFT, LOW, RIGHT
 
 GRADIENT, HESSIAN, SQUARE = range(3)
@@ -27,18 +30,18 @@ def _add_fine(sums: Array, first: int, n_logits: int, gradient: float, hessian: 
 
 @kernel
 def sum_leaves(
-    nodes: Array,
+    nodes: Array2[np.int32],
     shards: Shards,
     shard: int,
-    gradients: Array,
-    hessians: Array,
+    gradients: Array2[np.float32],
+    hessians: Array2[np.float32],
     gradient_scale: float,
     hessian_scale: float,
     tree_id: int,
-    tree_ids: Array,
-    node_ids: Array,
-    sums: Array,
-    scratch: Array,
+    tree_ids: Array1[np.int32],
+    node_ids: Array1[np.int32],
+    sums: Array3[np.int64],
+    scratch: Array1[np.int32],
 ) -> None:
     """Add a shard's fine integers to `sums`, int64 ``[node, (GRADIENT, HESSIAN, SQUARE), logit]``.
 
@@ -91,9 +94,9 @@ def _share_of_l2(hessian: float, n_rows: int) -> float:
 
 @kernel
 def finish_tree(
-    nodes: Array,
-    notes: Array,
-    sums: Array,
+    nodes: Array2[np.int32],
+    notes: Annotated[Array1[np.void], NOTE],
+    sums: Array3[np.int64],
     gradient_scale: float,
     hessian_scale: float,
     l1: float,
@@ -102,9 +105,9 @@ def finish_tree(
     hessians_fade: bool,
     gain_unit: float,
     value_unit: float,
-    values: Array,
-    accumulators: Array,
-    gains: Array,
+    values: Array2[np.float32],
+    accumulators: Array2[np.float32],
+    gains: Array1[np.float32],
 ) -> None:
     """Write each node's value (0 at a split), accumulator and gain; settle unseen missing values.
 
@@ -130,7 +133,10 @@ def finish_tree(
                     _leaf_value(gradient, curvature, l1, bound), notes[node].lower * value_unit
                 )
                 values[node, k] = min(value, notes[node].upper * value_unit)
-    for node in range(len(nodes)):
+    for node in range(len(nodes) - 1, -1, -1):
+        left = nodes[node, LEFT]
         for k in range(values.shape[1]):
             prior = PRIOR_ROWS * sums[0, SQUARE, k] / max(notes[0].count, 1)
             accumulators[node, k] = max((sums[node, SQUARE, k] + prior) * square_unit, 1e-30)
+            if left >= 0:
+                accumulators[node, k] = accumulators[left, k] + accumulators[left + 1, k]

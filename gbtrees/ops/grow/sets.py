@@ -14,9 +14,8 @@ import numpy as np
 from gbtrees.ops.arrays import Array
 from gbtrees.ops.buckets import LANES, MAX_BUCKETS
 from gbtrees.ops.grow.split import Record
-from gbtrees.ops.runtime.compiler import inlined
-from gbtrees.ops.runtime.machine import stack_array
-from gbtrees.ops.runtime.simd import largest, load, splat, store, total, where
+from gbtrees.ops.runtime.intrinsics import largest, load, splat, stack_array, store, total, where
+from gbtrees.ops.runtime.kernels import inlined
 from gbtrees.ops.trees.ensemble import SET_WORDS
 
 N_RANKS = 32

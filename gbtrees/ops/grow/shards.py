@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gbtrees.ops.arrays import Array
+from gbtrees.ops.arrays import Array, Array1, Array3
 from gbtrees.ops.buckets import Buckets, bucket_at, prefetch_bucket
-from gbtrees.ops.runtime.compiler import inlined
-from gbtrees.ops.runtime.simd import load, permute, store, view_lanes
+from gbtrees.ops.runtime.intrinsics import load, permute, store, view_lanes
+from gbtrees.ops.runtime.kernels import inlined
 from gbtrees.ops.trees.ensemble import FEATURE, HIGH, LEFT, LOW, RIGHT, SET, goes_left, in_range
 
 LOOKAHEAD = 24  # rows between a prefetch and its use; `order` has this many spare items
@@ -25,9 +25,9 @@ _N_PICKED = _BITS.sum(axis=1, dtype=np.uint8)
 
 
 class Shards(NamedTuple):
-    starts: Array  # int64 [n_shards + 1]: each shard's first row
-    order: Array  # uint16 [n_rows + LOOKAHEAD]: offsets from the shard's first row
-    ranges: Array  # int64 [n_shards, max_nodes, 2]: a node's rows are order[start:stop]
+    starts: Array1[np.int64]  # [n_shards + 1]: each shard's first row
+    order: Array1[np.uint16]  # [n_rows + LOOKAHEAD]: offsets from the shard's first row
+    ranges: Array3[np.int64]  # [n_shards, max_nodes, 2]: a node's rows are order[start:stop]
 
 
 @inlined

@@ -10,8 +10,8 @@ import numpy as np
 
 from gbtrees.ops.arrays import Array
 from gbtrees.ops.buckets import LANES, MAX_BUCKETS
-from gbtrees.ops.runtime.compiler import inlined
-from gbtrees.ops.runtime.simd import convert, largest, load, splat, square_root, store, where
+from gbtrees.ops.runtime.intrinsics import convert, largest, load, splat, square_root, store, where
+from gbtrees.ops.runtime.kernels import inlined
 from gbtrees.ops.trees.ensemble import SET_WORDS, in_set
 
 Record = Any  # one item of a structured array

@@ -14,7 +14,7 @@ from gbtrees.ops.grow.growth import (
     subtract_build,
 )
 from gbtrees.ops.grow.split import left_sum
-from gbtrees.ops.runtime.compiler import kernel
+from gbtrees.ops.runtime.kernels import kernel
 from gbtrees.ops.trees.ensemble import LEFT, RIGHT
 
 

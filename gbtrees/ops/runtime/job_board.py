@@ -8,15 +8,9 @@ runs, delays nothing.
 
 import numpy as np
 
-from gbtrees.ops.arrays import Array
-from gbtrees.ops.runtime.compiler import inlined
-from gbtrees.ops.runtime.machine import (
-    aligned_zeros,
-    atomic_add,
-    atomic_read,
-    atomic_swap,
-    give_way,
-)
+from gbtrees.ops.arrays import Array, aligned_zeros
+from gbtrees.ops.runtime.intrinsics import atomic_add, atomic_read, atomic_swap, give_way
+from gbtrees.ops.runtime.kernels import inlined
 
 NO_JOB = 0
 MAX_ITEMS = 1 << 19

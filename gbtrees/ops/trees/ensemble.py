@@ -15,10 +15,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gbtrees.ops.arrays import Array, as_float32, as_int32, check_dimension
+from gbtrees.ops.arrays import Array, Array1, Array2, as_float32, as_int32, check_dimension
 from gbtrees.ops.buckets import MAX_BUCKETS
-from gbtrees.ops.runtime.compiler import Scalar, inlined
-from gbtrees.ops.runtime.machine import flat
+from gbtrees.ops.runtime.intrinsics import flat
+from gbtrees.ops.runtime.kernels import Scalar, inlined
+from gbtrees.ops.runtime.names import public
 
 FEATURE, LOW, HIGH, LEFT, RIGHT, SET = range(6)  # the set's words start at SET
 SET_WORDS = MAX_BUCKETS // 32
@@ -82,24 +83,27 @@ def join_nodes(parts: Sequence[Array]) -> Array:
 class Trees(NamedTuple):
     """The arrays of an ensemble, as kernels take them."""
 
-    starts: Array  # int64 [n_trees + 1]: each tree's first node
-    weights: Array  # float32 [n_trees]
-    nodes: Array  # int32 [n_nodes, NARROW or WIDE]
-    values: Array  # float32 [n_nodes, logits_dimension]; for a split, its value while it was a leaf
+    starts: Array1[np.int64]  # [n_trees + 1]: each tree's first node
+    weights: Array1[np.float32]  # [n_trees]
+    nodes: Array2[np.int32]  # [n_nodes, NARROW or WIDE]
+    values: Array2[
+        np.float32
+    ]  # [n_nodes, logits_dimension]; for a split, its value while it was a leaf
 
 
 class Pruning(NamedTuple):
     """Post-pruning tables, indexed by the node ids that a tree had before it was pruned."""
 
-    starts: Array  # int64 [n_trees + 1]; empty when no tree was pruned
-    new_ids: Array  # int32 [n_old_nodes]
-    changes: Array  # float32 [n_old_nodes, logits_dimension]
+    starts: Array1[np.int64]  # [n_trees + 1]; empty when no tree was pruned
+    new_ids: Array1[np.int32]  # [n_old_nodes]
+    changes: Array2[np.float32]  # [n_old_nodes, logits_dimension]
 
 
 def no_pruning(trees: Trees) -> Pruning:
     return Pruning(np.empty(0, np.int64), np.empty(0, np.int32), trees.values[:0])
 
 
+@public
 class TreeEnsemble:
     """Weighted trees over bucketized features, for `gbtrees.ops.training_predict`.
 

@@ -12,14 +12,22 @@ Both need trees as the booster makes them: `low` is 0 or 1, and a split's childr
 side by side.
 """
 
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 
-from gbtrees.ops.arrays import Array
-from gbtrees.ops.runtime.compiler import Scalar, inlined, kernel
-from gbtrees.ops.runtime.machine import aligned_zeros, flat, stack_array
-from gbtrees.ops.runtime.simd import load, permute, splat, store, view_lanes, where
+from gbtrees.ops.arrays import Array, Array1, Array2, aligned_zeros
+from gbtrees.ops.runtime.intrinsics import (
+    flat,
+    load,
+    permute,
+    splat,
+    stack_array,
+    store,
+    view_lanes,
+    where,
+)
+from gbtrees.ops.runtime.kernels import Scalar, inlined, kernel
 from gbtrees.ops.trees.ensemble import (
     FEATURE,
     HIGH,
@@ -76,12 +84,12 @@ STEP = np.dtype(
 class Program(NamedTuple):
     """An ensemble laid out for batches. Tree ``t`` has one more leaf than it has tests."""
 
-    test_starts: Array  # int64 [n_trees + 1]; its leaves start at test_starts[t] + t
-    tests: Array  # TEST [n_splits]
-    leaf_values: Array  # float32 [n_leaves, logits_dimension], times the tree's weight
-    set_starts: Array  # int64 [n_trees + 1]
-    set_tests: Array  # SET_TEST [n_splits on sets]
-    set_features: Array  # int64: those that they test
+    test_starts: Array1[np.int64]  # [n_trees + 1]; its leaves start at test_starts[t] + t
+    tests: Annotated[Array1[np.void], TEST]  # [n_splits]
+    leaf_values: Array2[np.float32]  # [n_leaves, logits_dimension], times the tree's weight
+    set_starts: Array1[np.int64]  # [n_trees + 1]
+    set_tests: Annotated[Array1[np.void], SET_TEST]  # [n_splits on sets]
+    set_features: Array1[np.int64]  # those that they test
     first_result: int  # where their results start among the shifted buckets
 
     def scratch(self) -> Array:
@@ -114,7 +122,7 @@ def compile_program(trees: Trees, n_features: int) -> Program | None:
 
 
 @kernel
-def _fill_program(trees: Trees, is_set: Array, program: Program) -> None:
+def _fill_program(trees: Trees, is_set: Array1[np.bool_], program: Program) -> None:
     leaves = stack_array(512, np.int64)
     for tree in range(len(trees.weights)):
         start, first_test, n_tests = trees.starts[tree], program.test_starts[tree], 0
@@ -211,7 +219,9 @@ def _shift_batch(program: Program, buckets: Array, start: int, shifted: Array) -
 
 
 @kernel
-def list_batch(program: Program, buckets: Array, shifted: Array, found: Array) -> None:
+def list_batch(
+    program: Program, buckets: Array2[np.int8], shifted: Array1[np.int8], found: Array2[np.int32]
+) -> None:
     """As `predict_batch`, but write each leaf's value, as an int32, to ``found[tree, row]``."""
     starts, leaves = program.test_starts, stack_array(BATCH_ROWS, np.int8)
     for start in range(0, found.shape[1], BATCH_ROWS):
@@ -224,7 +234,9 @@ def list_batch(program: Program, buckets: Array, shifted: Array, found: Array) -
 
 
 @kernel
-def predict_batch(program: Program, buckets: Array, shifted: Array, logits: Array) -> None:
+def predict_batch(
+    program: Program, buckets: Array2[np.int8], shifted: Array1[np.int8], logits: Array2[np.float32]
+) -> None:
     """Add every tree to `logits`; `buckets` is int8 ``[feature, row]``, padded to whole batches.
 
     `shifted` is the program's `scratch`.
@@ -263,7 +275,12 @@ def _take_step(nodes: Array, steps: Array, node: int, buckets: Array, row: int) 
 
 
 @kernel
-def find_leaves(trees: Trees, steps: Array, buckets: Array, leaves: Array) -> None:
+def find_leaves(
+    trees: Trees,
+    steps: Annotated[Array1[np.void], STEP],
+    buckets: Array2[np.uint8],
+    leaves: Array2[np.int32],
+) -> None:
     """Write the node that each row reaches in each tree, counted from the tree's root.
 
     `buckets` is uint8 ``[feature, row]``, and `leaves` is int32 ``[tree, row]``.
@@ -283,7 +300,12 @@ def find_leaves(trees: Trees, steps: Array, buckets: Array, leaves: Array) -> No
 
 
 @kernel
-def predict_rows(trees: Trees, steps: Array, buckets: Array, logits: Array) -> None:
+def predict_rows(
+    trees: Trees,
+    steps: Annotated[Array1[np.void], STEP],
+    buckets: Array2[np.uint8],
+    logits: Array2[np.float32],
+) -> None:
     """Add every tree to `logits`, a row at a time; `buckets` is uint8 ``[feature, row]``.
 
     Many trees take a step before any takes the next, so that their loads overlap.

@@ -9,10 +9,10 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gbtrees.ops.arrays import Array, as_int32, check_dimension
-from gbtrees.ops.buckets import Buckets, bucket_at
-from gbtrees.ops.runtime.compiler import Scalar, inlined, kernel
-from gbtrees.ops.runtime.machine import flat, stack_array
+from gbtrees.ops.arrays import Array, Array1, Array2, as_int32, check_dimension
+from gbtrees.ops.buckets import Buckets, SparseBuckets, bucket_at
+from gbtrees.ops.runtime.intrinsics import flat, stack_array
+from gbtrees.ops.runtime.kernels import Scalar, inlined, kernel
 from gbtrees.ops.trees.ensemble import (
     FEATURE,
     LEFT,
@@ -163,11 +163,11 @@ def _select(tree_ids: Array, node_ids: Array, tree: int, is_resumed: bool, rows:
 def advance(
     trees: Trees,
     pruning: Pruning,
-    buckets: Buckets,
+    buckets: Array2[np.int32] | Array2[np.uint8] | SparseBuckets,
     first_row: int,
-    tree_ids: Array,
-    node_ids: Array,
-    logits: Array,
+    tree_ids: Array1[np.int32],
+    node_ids: Array1[np.int32],
+    logits: Array2[np.float32],
 ) -> None:
     """Add the partial logits to `logits` in tree order and update the cache, all in place.
 

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from gbtrees.ops.arrays import Array
+from gbtrees.ops.arrays import Array, Array1
 from gbtrees.ops.elementary import exp, log1p_unit
-from gbtrees.ops.runtime.compiler import kernel
+from gbtrees.ops.runtime.kernels import kernel
 from gbtrees.ops.sums import mean
 from gbtrees.tasks.losses.base import MAX_STATISTICS, Link, Loss
 from gbtrees.tasks.losses.elementwise import Elementwise
@@ -16,7 +16,11 @@ _LEAST_MEAN = 1e-9
 
 @kernel
 def _logistic(
-    logits: Array, targets: Array, gradients: Array, hessians: Array, losses: Array
+    logits: Array1[np.float32],
+    targets: Array1[np.float32] | Array1[np.int32],
+    gradients: Array1[np.float32],
+    hessians: Array1[np.float32],
+    losses: Array1[np.float32],
 ) -> None:
     for row in range(len(targets)):
         # From the smaller probability, so that neither tail is lost to rounding.
@@ -32,7 +36,11 @@ def _logistic(
 
 @kernel
 def _softmax(
-    logits: Array, targets: Array, gradients: Array, hessians: Array, losses: Array
+    logits: Array1[np.float32],
+    targets: Array1[np.int32],
+    gradients: Array1[np.float32],
+    hessians: Array1[np.float32],
+    losses: Array1[np.float32],
 ) -> None:
     n_classes = len(logits) // len(targets)
     for row in range(len(targets)):
@@ -59,7 +67,11 @@ def _softmax(
 
 @kernel
 def _soft_logistic(
-    logits: Array, targets: Array, gradients: Array, hessians: Array, losses: Array
+    logits: Array1[np.float32],
+    targets: Array1[np.float32],
+    gradients: Array1[np.float32],
+    hessians: Array1[np.float32],
+    losses: Array1[np.float32],
 ) -> None:
     for i in range(len(targets)):
         logit = logits[i]

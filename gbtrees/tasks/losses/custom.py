@@ -6,10 +6,10 @@ from functools import cache
 from typing import Any
 
 import numpy as np
-from scipy import optimize
 
-from gbtrees.ops.arrays import Array
-from gbtrees.ops.runtime.compiler import kernel
+from gbtrees.data.libraries import optimize
+from gbtrees.ops.arrays import Array, Array1, Array2
+from gbtrees.ops.runtime.kernels import kernel
 from gbtrees.ops.sums import mean
 from gbtrees.tasks.losses.base import BoundLoss, Link, Loss
 from gbtrees.tasks.losses.elementwise import join_columns
@@ -29,7 +29,12 @@ _TO_THE_LAST_BITS = {"xtol": 1e-300, "rtol": 1e-14, "maxiter": 300, "disp": Fals
 
 @kernel
 def _integrate(
-    logits: Array, gradients: Array, half: float, last: Array, totals: Array, losses: Array
+    logits: Array1[np.float32],
+    gradients: Array1[np.float32],
+    half: float,
+    last: Array2[np.float32],
+    totals: Array1[np.float64],
+    losses: Array1[np.float32],
 ) -> None:
     """Add to `totals` a trapezoid from the `last` logits and gradients, and sum them by row."""
     for i in range(len(logits)):

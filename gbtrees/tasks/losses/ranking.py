@@ -11,12 +11,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gbtrees.ops.arrays import Array
+from gbtrees.ops.arrays import Array, Array1, Array2
 from gbtrees.ops.elementary import exp
 from gbtrees.ops.randomness import row_hashes
-from gbtrees.ops.runtime.compiler import inlined, kernel
-from gbtrees.ops.runtime.machine import reinterpret
-from gbtrees.ops.runtime.simd import load, splat, store, where
+from gbtrees.ops.runtime.intrinsics import load, reinterpret, splat, store, where
+from gbtrees.ops.runtime.kernels import inlined, kernel
 from gbtrees.ops.runtime.threads import parallel_map
 from gbtrees.tasks.losses.base import BoundLoss, Link, Loss
 
@@ -32,12 +31,12 @@ _LANE_NUMBERS = np.arange(_LANES, dtype=np.int32)
 
 
 class Queries(NamedTuple):
-    rows: Array  # query by query, shuffled within each so that ties favour no row
-    starts: Array  # int64 [n_queries + 1]
-    gains: Array  # float32, in the order of `rows`
-    discounts: Array  # float32, by rank
+    rows: Array1[np.int64]  # query by query, shuffled within each so that ties favour no row
+    starts: Array1[np.int64]  # [n_queries + 1]
+    gains: Array1[np.float32]  # in the order of `rows`
+    discounts: Array1[np.float32]  # by rank
     cutoff: int
-    keys: Array  # int64, in the order of `rows`: score and place, sorted as of the last call
+    keys: Array1[np.int64]  # in the order of `rows`: score and place, sorted as of the last call
 
 
 def _gains(relevance: Array, starts: Array, gain: Gain) -> Array:
@@ -121,15 +120,15 @@ def _add_pairs(ranked: Array, discounts: Array, top: int, n_rows: int, has_sprea
 @kernel
 def _lambdas(
     queries: Queries,
-    best_totals: Array,
+    best_totals: Array2[np.float64],
     mean_size: float,
     first: int,
     stop: int,
-    ranked: Array,
-    logits: Array,
-    gradients: Array,
-    hessians: Array,
-    losses: Array,
+    ranked: Array2[np.float32],
+    logits: Array1[np.float32],
+    gradients: Array1[np.float32],
+    hessians: Array1[np.float32],
+    losses: Array1[np.float32],
 ) -> None:
     """For queries `first` to `stop`. `best_totals` is ``[(cut-off, top ranks), query]``."""
     for query in range(first, stop):

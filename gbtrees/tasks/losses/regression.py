@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from gbtrees.ops.arrays import Array
+from gbtrees.ops.arrays import Array, Array1
 from gbtrees.ops.elementary import exp
-from gbtrees.ops.runtime.compiler import kernel
+from gbtrees.ops.runtime.kernels import kernel
 from gbtrees.ops.sums import mean, mean_and_deviation
 from gbtrees.tasks.losses.base import Link
 from gbtrees.tasks.losses.elementwise import Elementwise, join_columns
@@ -24,7 +24,11 @@ LARGEST_POWER = np.float32(7)  # a prediction over 1,000 times too high pulls no
 
 @kernel
 def _squared_error(
-    logits: Array, targets: Array, gradients: Array, hessians: Array, losses: Array
+    logits: Array1[np.float32],
+    targets: Array1[np.float32],
+    gradients: Array1[np.float32],
+    hessians: Array1[np.float32],
+    losses: Array1[np.float32],
 ) -> None:
     for i in range(len(targets)):
         error = logits[i] - targets[i]
@@ -32,7 +36,13 @@ def _squared_error(
 
 
 @kernel
-def _huber(logits: Array, targets: Array, gradients: Array, hessians: Array, losses: Array) -> None:
+def _huber(
+    logits: Array1[np.float32],
+    targets: Array1[np.float32],
+    gradients: Array1[np.float32],
+    hessians: Array1[np.float32],
+    losses: Array1[np.float32],
+) -> None:
     for i in range(len(targets)):
         error = logits[i] - targets[i]
         hessian = _ONE / (abs(error) if abs(error) > _ONE else _ONE)
@@ -43,12 +53,12 @@ def _huber(logits: Array, targets: Array, gradients: Array, hessians: Array, los
 
 @kernel
 def _pinball(
-    quantiles: Array,
-    logits: Array,
-    targets: Array,
-    gradients: Array,
-    hessians: Array,
-    losses: Array,
+    quantiles: Array1[np.float32],
+    logits: Array1[np.float32],
+    targets: Array1[np.float32],
+    gradients: Array1[np.float32],
+    hessians: Array1[np.float32],
+    losses: Array1[np.float32],
 ) -> None:
     for i in range(len(targets)):
         error = logits[i] - targets[i]
@@ -60,7 +70,11 @@ def _pinball(
 
 @kernel
 def _percentage_error(
-    logits: Array, targets: Array, gradients: Array, hessians: Array, losses: Array
+    logits: Array1[np.float32],
+    targets: Array1[np.float32],
+    gradients: Array1[np.float32],
+    hessians: Array1[np.float32],
+    losses: Array1[np.float32],
 ) -> None:
     """`targets` holds a pair for each logit: the standardised logarithm of y, and its scale."""
     for i in range(len(logits)):

@@ -3,10 +3,10 @@
 import math
 
 import numpy as np
-from scipy import optimize, special
 
-from gbtrees.ops.arrays import Array
-from gbtrees.ops.runtime.compiler import Scalar, kernel
+from gbtrees.data.libraries import optimize, special
+from gbtrees.ops.arrays import Array, Array1, Array2
+from gbtrees.ops.runtime.kernels import Scalar, kernel
 from gbtrees.ops.sums import mean, mean_and_deviation
 from gbtrees.tasks.losses.base import BoundLoss, Link, Loss
 
@@ -17,16 +17,16 @@ _LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
 
 @kernel
 def _cox(
-    order: Array,
-    tie_ends: Array,
-    events: Array,
-    weights: Array,
-    risks: Array,
-    totals: Array,
-    logits: Array,
-    gradients: Array,
-    hessians: Array,
-    losses: Array,
+    order: Array1[np.int64],
+    tie_ends: Array1[np.int64],
+    events: Array1[np.float64],
+    weights: Array1[np.float64],
+    risks: Array1[np.float64],
+    totals: Array1[np.float64],
+    logits: Array1[np.float32],
+    gradients: Array1[np.float32],
+    hessians: Array1[np.float32],
+    losses: Array1[np.float32],
 ) -> None:
     """`order` lists the rows by time; `events`, `weights` and `risks` follow it."""
     top = logits[0]
@@ -56,7 +56,11 @@ def _cox(
 
 @kernel
 def _log_normal(
-    logits: Array, targets: Array, gradients: Array, hessians: Array, losses: Array
+    logits: Array1[np.float32],
+    targets: Array2[np.float32],
+    gradients: Array1[np.float32],
+    hessians: Array1[np.float32],
+    losses: Array1[np.float32],
 ) -> None:
     for row in range(len(logits)):
         z: Scalar = np.float64(targets[row, TIME] - logits[row])
@@ -177,7 +181,11 @@ def cumulative_hazard(y: Array, raw: Array, weights: Array | None) -> tuple[Arra
 
 @kernel
 def _count_pairs(
-    times: Array, events: Array, ranks: Array, weights: Array, tree: Array
+    times: Array1[np.float64],
+    events: Array1[np.float64],
+    ranks: Array1[np.int64],
+    weights: Array1[np.float64],
+    tree: Array1[np.float64],
 ) -> tuple[float, float]:
     """Rows come latest first, the censored before the events of their time. `tree` is Fenwick's."""
     agreeing, comparable, later, n_added = 0.0, 0.0, 0.0, 0

@@ -3,11 +3,11 @@
 import math
 
 import numpy as np
-from scipy import special
 
-from gbtrees.ops.arrays import Array
+from gbtrees.data.libraries import special
+from gbtrees.ops.arrays import Array, Array1
 from gbtrees.ops.elementary import exp
-from gbtrees.ops.runtime.compiler import kernel
+from gbtrees.ops.runtime.kernels import kernel
 from gbtrees.ops.sums import mean
 from gbtrees.tasks.losses.base import Link
 from gbtrees.tasks.losses.elementwise import Elementwise
@@ -17,7 +17,12 @@ _ONE, _TWO = np.float32(1), np.float32(2)
 
 @kernel
 def _tweedie(
-    power: float, logits: Array, targets: Array, gradients: Array, hessians: Array, losses: Array
+    power: float,
+    logits: Array1[np.float32],
+    targets: Array1[np.float32],
+    gradients: Array1[np.float32],
+    hessians: Array1[np.float32],
+    losses: Array1[np.float32],
 ) -> None:
     """`targets` holds a pair for each logit: y, and the loss at a perfect prediction."""
     low, high = np.float32(power) - _ONE, _TWO - np.float32(power)

@@ -1,30 +1,19 @@
 """What kernels need that Numba does not offer: atomics, prefetch, stack arrays."""
 
-import math
 import sys
 from typing import Any
 
-import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 from numba.np.arrayobj import populate_array
-from numpy.typing import DTypeLike, NDArray
 
-CACHE_LINE = 64
+from gbtrees.ops.arrays import CACHE_LINE
 
 give_way = types.ExternalFunction(
     "SwitchToThread" if sys.platform == "win32" else "sched_yield", types.int32()
 )
-
-
-def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
-    """Return `numpy.zeros`, starting on a cache line."""
-    size = math.prod(shape) * np.dtype(dtype).itemsize
-    memory = np.zeros(size + CACHE_LINE, np.uint8)
-    start = -memory.ctypes.data % CACHE_LINE
-    return memory[start : start + size].view(dtype).reshape(shape)
 
 
 def _address(context: Any, builder: Any, signature: Any, args: Any) -> Any:

@@ -1,26 +1,22 @@
-"""The decorators behind every compiled function, and the notice of a cold start.
+"""Making Numba's objects for `gbtrees.ops.runtime.kernels`, and the notice of a cold start."""
 
-Compiled code never allocates: callers hand it every array. That lets Numba drop reference
-counting, whose atomic updates would otherwise cost more than the work on a small node.
-"""
-
-import hashlib
 import logging
 import os
-from collections.abc import Callable
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 import numba
+import numpy as np
+from numba import types
 from numba.core import event
 from numba.core.compiler import Compiler
 from numba.core.compiler_lock import global_compiler_lock
+from numba.core.registry import cpu_target
+from numba.extending import overload
 
-from gbtrees.ops.runtime.cache import KernelCache
-
-Compiled = Callable[..., Any]
-Scalar = Any  # a number in compiled code whose exact width matters, which Python's types cannot say
+from gbtrees.ops.runtime.jit.cache import KernelCache
+from gbtrees.ops.runtime.kernels import Compiled
+from gbtrees.ops.runtime.signatures import Fields, Signature
 
 _OPTIONS: dict[str, Any] = {
     "nogil": True,
@@ -29,19 +25,6 @@ _OPTIONS: dict[str, Any] = {
     "_nrt": False,
 }
 
-
-def source_digest(folder: Path) -> str:
-    """Return a hash of all the source under `folder`, which goes into every kernel's cache key.
-
-    Numba's cache notices edits to a kernel's own file only, not to the functions that it inlines.
-    """
-    digest = hashlib.sha256(repr(numba.config.BOUNDSCHECK).encode())
-    for path in sorted(folder.rglob("*.py")):
-        digest.update(path.read_bytes())
-    return digest.hexdigest()[:8]
-
-
-_DIGEST = source_digest(Path(__file__).parents[1])
 
 if hasattr(os, "register_at_fork"):
     # A fork waits for any thread that compiles or loads a kernel, or the child would wait for good.
@@ -52,9 +35,12 @@ if hasattr(os, "register_at_fork"):
     )
 
 
-def kernel(function: Compiled) -> Compiled:
-    """Compile `function` on its first call from Python, cached on disk where that is possible."""
-    function.__qualname__ += f"_{_DIGEST}"  # the cache files are named after it
+def as_kernel(function: Compiled, digest: str) -> Any:
+    """Return a dispatcher that is cached on disk, where that is possible.
+
+    Numba's cache notices edits to a function's own file only, so its files are named by `digest`.
+    """
+    function.__qualname__ += f"_{digest}" + "_checked" * bool(numba.config.BOUNDSCHECK)
     compiled = numba.njit(**_OPTIONS)(function)
     with suppress(RuntimeError):  # no cache folder is writable
         compiled._cache = KernelCache(function)
@@ -84,17 +70,45 @@ class _InlinedOnly(Compiler):
         return super().compile_extra(function)
 
 
-INLINE_OPTIONS = {"_nrt": False, "forceinline": True, "pipeline_class": _InlinedOnly}
+_INLINE_OPTIONS = {"_nrt": False, "forceinline": True, "pipeline_class": _InlinedOnly}
 
 
-def inlined(function: Compiled) -> Compiled:
-    """Compile `function` for use inside kernels only. Calling it from Python is not possible."""
-    return numba.njit(no_cpython_wrapper=True, **_OPTIONS | INLINE_OPTIONS)(function)
+def as_inlined(function: Compiled) -> Any:
+    return numba.njit(no_cpython_wrapper=True, **_OPTIONS | _INLINE_OPTIONS)(function)
 
 
-def view(function: Compiled) -> Compiled:
-    """Compile a function that returns a view, which Numba itself must inline for want of counts."""
+def as_view(function: Compiled) -> Any:
     return numba.njit(inline="always", **_OPTIONS)(function)
+
+
+def as_choice(dense: Compiled, sparse: Compiled) -> Compiled:
+    def stand_in(*args: Any) -> None:
+        """Numba replaces this by the type of the first argument."""
+
+    @overload(stand_in, jit_options=_INLINE_OPTIONS, strict=False)
+    def choose(table: Any, *args: Any) -> Compiled:
+        return dense if isinstance(table, types.Array) else sparse
+
+    return stand_in
+
+
+def type_of(function: Any) -> Any:
+    """Return Numba's type for a function, which may have been made in the midst of compiling."""
+    cpu_target.typing_context.refresh()
+    cpu_target.target_context.refresh()
+    return cpu_target.typing_context.resolve_value_type(function)
+
+
+def argument_types(signature: Signature) -> tuple[Any, ...]:
+    return tuple(map(_numba_type, signature.arguments))
+
+
+def _numba_type(declared: Any) -> Any:
+    if isinstance(declared, Fields):
+        return types.BaseTuple.from_types(list(map(_numba_type, declared)), declared.owner)
+    if isinstance(declared, tuple):
+        return types.Array(numba.from_dtype(declared[0]), declared[1], "C")
+    return numba.from_dtype(np.dtype(np.int64 if declared is int else declared))
 
 
 class _ColdStartNotice(event.Listener):
@@ -107,8 +121,9 @@ class _ColdStartNotice(event.Listener):
         if not self.said and module.startswith("gbtrees."):
             self.said = True
             logging.getLogger("gbtrees").warning(
-                "gbtrees is compiling its kernels for this machine, which takes some seconds. "
-                "They are cached for later runs if a cache folder is writable (NUMBA_CACHE_DIR)."
+                "gbtrees is compiling its kernels, which takes some seconds, since this install "
+                "has none for its source and this processor. They are cached for later runs if a "
+                "cache folder is writable (NUMBA_CACHE_DIR)."
             )
 
     def on_end(self, event: Any) -> None:

@@ -1,0 +1,44 @@
+"""pandas and SciPy, imported when they are first used, so that a model predicts without them."""
+
+import importlib
+import sys
+from typing import TYPE_CHECKING, Any
+
+
+class _Library:
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return getattr(importlib.import_module(self._name), name)
+
+
+if TYPE_CHECKING:
+    import pandas as pd  # noqa: F401
+    from scipy import optimize as optimize
+    from scipy import sparse as sparse
+    from scipy import special as special
+else:
+    pd = _Library("pandas")
+    optimize, sparse, special = (_Library(f"scipy.{n}") for n in ("optimize", "sparse", "special"))
+
+
+def pandas_has(*names: str) -> tuple[Any, ...]:
+    """Return those members of pandas, or none while no value can be of theirs."""
+    members = vars(sys.modules["pandas"]) if sys.modules.get("pandas") else {}
+    return tuple(members[name] for name in names if name in members)
+
+
+def is_pandas(value: Any, *classes: str) -> bool:
+    return isinstance(value, pandas_has(*classes))
+
+
+def is_extension_array(value: Any) -> bool:
+    return any(isinstance(value, api.extensions.ExtensionArray) for api in pandas_has("api"))
+
+
+def is_sparse(value: Any) -> bool:
+    module = sys.modules.get("scipy.sparse")
+    return hasattr(module, "issparse") and sparse.issparse(value)
