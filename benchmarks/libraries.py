@@ -18,9 +18,12 @@ ESTIMATORS = {
     "lightgbm": ("lightgbm", "LGBM"),
     "catboost": ("catboost", "CatBoost"),
     "sklearn_hgb": ("sklearn.ensemble", "HistGradientBoosting"),
+    "bonsai": ("bonsai", "Bonsai"),
+    "hessboost": ("hessboost.sklearn", "Hessboost"),
     "gbtrees": ("gbtrees", "GBTrees"),
 }
-LIBRARIES = list(ESTIMATORS)
+TIMED_ONLY = ["bonsai", "hessboost"]  # the fastest peers, which are compared like for like only
+LIBRARIES = [library for library in ESTIMATORS if library not in TIMED_ONLY]
 PEERS = [library for library in LIBRARIES if library != "gbtrees"]
 
 
@@ -47,10 +50,13 @@ def make_model(library: str, table: Table, threads: int, seed: int = 0, **settin
             "cat_features": _text_columns(table.X) or None,
         },
         "sklearn_hgb": {},  # its threads are set from outside, by threadpoolctl
+        "bonsai": {"n_threads": threads},
+        "hessboost": {"n_jobs": threads},
         "gbtrees": {"n_jobs": threads},
     }
     estimator = getattr(import_module(module), prefix + kind)
-    return estimator(**{"random_state": seed, **running[library], **settings})
+    seeded = {"random_seed" if library == "bonsai" else "random_state": seed}
+    return estimator(**{**seeded, **running[library], **settings})
 
 
 def like_for_like(library: str, trees: Trees) -> dict[str, Any]:
@@ -97,6 +103,14 @@ def like_for_like(library: str, trees: Trees) -> dict[str, Any]:
             "min_samples_leaf": 1,
             "early_stopping": False,
         },
+        "bonsai": {
+            "n_iters": trees.rounds,
+            "grower": "leafwise" if trees.leaves else "depthwise",
+            "max_depth": trees.depth or 63,
+            "max_leaves": trees.leaves or 2 ** (trees.depth or 0),
+            "max_bin": 255,
+            "params": {"tree.min_data_in_leaf": 1, "tree.min_child_hess": 1e-3},
+        },
         "gbtrees": {
             "preset": "plain",
             "n_estimators": trees.rounds,
@@ -107,6 +121,7 @@ def like_for_like(library: str, trees: Trees) -> dict[str, Any]:
             "min_samples_leaf": 1,
         },
     }
+    settings["hessboost"] = settings["xgboost"]
     return {"learning_rate": 0.1, **settings[library]}
 
 

@@ -1,4 +1,4 @@
-"""Time gbtrees beside XGBoost, LightGBM, CatBoost and scikit-learn, and print Markdown tables."""
+"""Time gbtrees beside other boosting libraries, and print Markdown tables."""
 
 import argparse
 import json
@@ -8,7 +8,7 @@ from typing import Any
 
 import pandas as pd
 
-from benchmarks.libraries import LIBRARIES
+from benchmarks.libraries import ESTIMATORS
 from benchmarks.report import describe_machine, print_machine
 from benchmarks.speed import fit, predict, scaling, startup
 from benchmarks.speed.session import Session
@@ -22,7 +22,7 @@ def parse_arguments(arguments: list[str] | None) -> argparse.Namespace:
     add = parser.add_argument
     add("--suite", type=Path, help="folder of real tables, for multiclass and real-frame")
     add("--only", nargs="+", choices=[*SECTIONS, *WORKLOADS], default=SECTIONS)
-    add("--libraries", nargs="+", choices=LIBRARIES, default=LIBRARIES)
+    add("--libraries", nargs="+", choices=ESTIMATORS, default=ESTIMATORS)
     add("--slow-peers", action="store_true", help="also run the fits left out to save time")
     add("--repeats", type=int, default=1, help="the median is reported (default: 1)")
     add("--threads", type=int, default=2, help="default: 2")
@@ -62,7 +62,7 @@ def save(results: dict[str, pd.DataFrame], machine: dict[str, Any], folder: Path
 
 def main(arguments: list[str] | None = None) -> None:
     options = parse_arguments(arguments)
-    libraries = [library for library in LIBRARIES if library in options.libraries]
+    libraries = [library for library in ESTIMATORS if library in options.libraries]
     machine = describe_machine(libraries, options.threads)
     machine |= {"repeats": options.repeats, "scale": options.scale}
     print_machine(machine)

@@ -8,21 +8,21 @@ from typing import Any
 import joblib
 import pandas as pd
 
-from benchmarks.libraries import Trees, like_for_like, make_model, prepare
+from benchmarks.libraries import ESTIMATORS, Trees, like_for_like, make_model, prepare
 from benchmarks.measure import Fit, class_loss, measure_fit
 from benchmarks.report import geometric_mean, print_table, progress
 from benchmarks.speed.session import Session, in_fresh_process
 from benchmarks.speed.workloads import WORKLOADS
 
-# Every ratio is to the better of these two on the same workload.
-RIVALS = ["xgboost", "lightgbm"]
+# Every ratio is to the best of the peers on the same workload.
+RIVALS = [library for library in ESTIMATORS if library != "gbtrees"]
 FIGURES = ["rounds", "seconds", "peak MB", "test loss"]
 _WARM_UP_ROWS = 2000
 
 
 def run(session: Session, workloads: list[str]) -> pd.DataFrame:
     results = pd.concat([_run_workload(session, name) for name in workloads], ignore_index=True)
-    print_table("Fit (ratios are to the faster of XGBoost and LightGBM)", results)
+    print_table("Fit (ratios are to the fastest peer)", results)
     speeds = results.dropna(subset="speed-up").groupby("library", sort=False)
     summary = speeds.agg(
         workloads=("speed-up", "count"),
@@ -93,7 +93,7 @@ def _frame(fits: list[dict[str, Any]]) -> pd.DataFrame:
 
 
 def _best_rival(fits: pd.DataFrame, figure: str) -> pd.Series:
-    """Return the medians of the rival with the lower `figure`: blanks if neither ran."""
+    """Return the medians of the rival with the lower `figure`: blanks if none ran."""
     return fits.groupby("library").median().reindex(RIVALS).sort_values(figure).iloc[0]
 
 

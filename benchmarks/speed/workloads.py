@@ -69,23 +69,23 @@ class Workload:
         return path
 
 
-_TALL = Synthetic(1_000_000, 28, "binary")
-
 WORKLOADS = {
-    "tall": Workload(_TALL, Trees(100, depth=6)),
-    "leaf-wise": Workload(_TALL, Trees(100, leaves=255), slow=["catboost", "sklearn_hgb"]),
-    "wide": Workload(Synthetic(50_000, 500, "regression"), Trees(100, depth=6)),
-    "small": Workload(Synthetic(5_000, 20, "regression"), Trees(500, depth=6)),
+    "tall": Workload(Synthetic(1_000_000, 28, "binary"), Trees(100, depth=6)),
+    "leaf-wise": Workload(
+        Synthetic(600_000, 36, "binary"), Trees(60, leaves=255), slow=["catboost", "sklearn_hgb"]
+    ),
+    "wide": Workload(Synthetic(40_000, 600, "regression"), Trees(60, depth=6)),
+    "small": Workload(Synthetic(6_000, 24, "regression"), Trees(500, depth=6)),
     "multiclass": Workload(FromSuite("letter"), Trees(100, depth=6), match_loss=True),
     "real-frame": Workload(
         FromSuite("belgian_motor_claim"),
         Trees(300, depth=6),
-        {"sklearn_hgb": "takes at most 255 categories"},
+        {"sklearn_hgb": "takes at most 255 categories", "bonsai": "takes numbers only"},
     ),
     "sparse": Workload(
         Synthetic(200_000, 5_000, "binary", density=0.005),
         Trees(100, depth=6),
-        {"sklearn_hgb": "takes no sparse input"},
-        slow=["xgboost", "catboost"],
+        dict.fromkeys(["sklearn_hgb", "bonsai"], "takes no sparse input"),
+        slow=["xgboost", "catboost", "hessboost"],
     ),
 }

@@ -23,7 +23,14 @@ from gbtrees.ops.grow.gradients import (
     weigh,
 )
 from gbtrees.ops.grow.growth import Growth
-from gbtrees.ops.grow.histogram import SPARE_WORDS, STRIDE, Scratch, Words, cell_width
+from gbtrees.ops.grow.histogram import (
+    BLOCK_FEATURES,
+    SPARE_WORDS,
+    STRIDE,
+    Scratch,
+    Words,
+    cell_width,
+)
 from gbtrees.ops.grow.layout import fill_blocks
 from gbtrees.ops.grow.leaves import sum_leaves
 from gbtrees.ops.grow.shards import LOOKAHEAD, Shards
@@ -37,6 +44,7 @@ from gbtrees.tasks.losses.base import Loss
 Result = TypeVar("Result")
 
 _MIN_SHARD_ROWS = 2048
+_MIN_SHARED_ROWS = 10_000  # with fewer, threads share a tree's features but not its rows
 _MIN_PARALLEL_LOGITS = 30_000  # below this, a pass over the rows takes less than a hand-over
 _MIN_PARALLEL_CELLS = 20_000  # rows times features, likewise for a tree
 _PATIENCE = 400  # about the microseconds that a helper waits for the next tree of a small table
@@ -89,7 +97,7 @@ class ThreadRows(Rows):
         self._buckets, self._loss, self._n_rows_before = data.buckets, loss, n_rows_before
         self._n_threads = n_threads if data.logits.size >= _MIN_PARALLEL_LOGITS else 1
         n_shards = max(-(-n_rows // SHARD_ROWS), 1)
-        if n_threads > 1:
+        if n_threads > 1 and n_rows >= _MIN_SHARED_ROWS:
             wanted = -(-n_shards // (2 * n_threads)) * 2 * n_threads
             wanted = n_threads if self._n_threads == 1 else wanted
             n_shards = max(n_shards, min(wanted, n_rows // _MIN_SHARD_ROWS))
@@ -215,10 +223,12 @@ class ThreadRows(Rows):
         if isinstance(buckets, SparseBuckets):
             return buckets, buckets.cell_starts, int(buckets.cell_starts[-1]) + 8
         widths = np.diff(block_starts)
-        stride = max(
-            1 << int(widths.max() - 1).bit_length(), 4
-        )  # so that no row straddles two cache lines
-        blocks = aligned_zeros((len(widths), buckets.shape[1] + 1, stride), np.uint8)
+        # Rows of a large table come from main memory, where blocks that share a line share a miss.
+        n_abreast = (
+            1 if buckets.shape[1] <= SHARD_ROWS else min(len(widths) + (len(widths) == 3), 4)
+        )
+        shape = -(-len(widths) // n_abreast), buckets.shape[1], n_abreast * BLOCK_FEATURES
+        blocks = aligned_zeros(shape, np.uint8)
 
         def fill(shard: _Shard) -> None:
             stop = shard.first_row + len(shard.logits)
@@ -226,7 +236,7 @@ class ThreadRows(Rows):
 
         self._map(fill)
         places = np.arange(len(buckets)) - np.repeat(block_starts[:-1], widths)
-        return blocks, places * STRIDE, (stride * STRIDE + 15) // 8 * 8
+        return blocks, places * STRIDE, (BLOCK_FEATURES * STRIDE + 15) // 8 * 8
 
 
 def _whole_shard(data: RowData) -> _Shard:

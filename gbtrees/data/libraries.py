@@ -16,7 +16,7 @@ class _Library:
 
 
 if TYPE_CHECKING:
-    import pandas as pd  # noqa: F401
+    import pandas as pd
     from scipy import optimize as optimize
     from scipy import sparse as sparse
     from scipy import special as special

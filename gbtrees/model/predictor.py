@@ -15,17 +15,10 @@ from gbtrees.ops.arrays import Array
 from gbtrees.ops.buckets import Buckets, cell_starts_of
 from gbtrees.ops.grow.layout import spread_entries
 from gbtrees.ops.runtime.threads import chunks_of, parallel_map
-from gbtrees.ops.trees.ensemble import FEATURE, NARROW, SET, Trees, no_pruning, roots_of, some_trees
-from gbtrees.ops.trees.predict import (
-    BATCH_ROWS,
-    Program,
-    compile_program,
-    compile_steps,
-    find_leaves,
-    list_batch,
-    predict_batch,
-    predict_rows,
-)
+from gbtrees.ops.trees.batch import list_batch, predict_batch, room_for_totals
+from gbtrees.ops.trees.ensemble import FEATURE, NARROW, SET, Trees, no_pruning, some_trees
+from gbtrees.ops.trees.predict import compile_steps, find_leaves, predict_rows
+from gbtrees.ops.trees.program import BATCH_ROWS, Program, compile_program
 from gbtrees.ops.trees.walk import advance
 
 _FEW_ROWS = 12  # up to here, walking each row is quicker than testing every split
@@ -39,6 +32,7 @@ class Predictor:
         self, features: Features, trees: Trees, base: Array, forecast: Forecast | None = None
     ) -> None:
         self._forecast = forecast
+        self._layout: Program | None = None  # a program of the same splits
         tested = trees.nodes[:, FEATURE]
         self._features, self._base, self._all_trees = features, base, trees
         self._bucketizer = Bucketizer(features, np.unique(tested.clip(0)))  # never none at all
@@ -60,14 +54,14 @@ class Predictor:
         def predict(rows: slice, buckets: Array) -> None:
             for k, own in apart.items():
                 column = logits[rows, k : k + 1].copy()
-                predict_batch(own, buckets.view(np.int8), own.scratch(), column)
+                _run(own, buckets, column)
                 logits[rows, k] = column[:, 0]
             if apart:
                 return
             if program is None:
                 walk_buckets(self.trees, buckets, logits[rows])
             else:
-                predict_batch(program, buckets.view(np.int8), program.scratch(), logits[rows])
+                _run(program, buckets, logits[rows])
 
         self.map_chunks(predict, table, n_threads)
         return logits
@@ -76,7 +70,7 @@ class Predictor:
         """Return int32 ``[n_trees, n_rows]``: the leaf that each row reaches, counted from its
         root.
         """
-        starts, program = self.trees.starts, self._leaf_program
+        starts, program = self.trees.starts, self._program
         leaves = np.empty((len(starts) - 1, table.n_rows), np.int32)
 
         def find(rows: slice, buckets: Array) -> None:
@@ -99,7 +93,7 @@ class Predictor:
         other.trees = self.trees._replace(values=values)
         other._all_trees = self._all_trees._replace(values=values)
         if values is not self.trees.values:
-            vars(other).pop("_program", None)
+            vars(other).pop("_program", None)  # its `_layout` stays
             vars(other)["_programs_by_logit"] = {}
         if features is not self._features:
             other._features = features
@@ -131,7 +125,7 @@ class Predictor:
 
         def call(rows: slice) -> None:
             width = -(-(rows.stop - rows.start) // BATCH_ROWS) * BATCH_ROWS
-            buckets = np.zeros((len(wanted), width), np.uint8)
+            buckets = np.ones((len(wanted), width), np.uint8)  # the padding has no blanks
             if sparse is None:
                 self._bucketizer.fill(table.block(rows), buckets, 0)
             else:
@@ -158,11 +152,10 @@ class Predictor:
 
     @cached_property
     def _program(self) -> Program | None:
-        if (layout := vars(self).get("_leaf_program")) is None:
-            return compile_program(self.trees, len(self._bucketizer.wanted))
-        # In a stream only the values change, and they are quicker to gather than the tests to make.
-        nodes, weights = self._program_leaves
-        return layout._replace(leaf_values=self.trees.values.take(nodes, axis=0) * weights)
+        if (layout := self._layout) is not None:  # in a stream, only the values change
+            return layout.with_values(self.trees)
+        self._layout = compile_program(self.trees, len(self._bucketizer.wanted))
+        return self._layout
 
     @cached_property
     def _programs_by_logit(self) -> dict[int, Program]:
@@ -187,30 +180,17 @@ class Predictor:
         return programs
 
     @cached_property
-    def _program_leaves(self) -> tuple[Array, Array]:
-        """The node behind each leaf of a program, and its tree's weight."""
-        assert self._leaf_program is not None
-        sizes, ids = np.diff(self._leaf_program.test_starts) + 1, self._leaf_program.leaf_values
-        nodes = np.repeat(self.trees.starts[:-1], sizes) + ids[:, 0].astype(np.int64)
-        return nodes, np.repeat(self.trees.weights, sizes)[:, None]
-
-    @cached_property
-    def _leaf_program(self) -> Program | None:
-        """That of the same trees with each leaf's id for its value."""
-        starts, weights, nodes, _ = self.trees
-        ids = (np.arange(len(nodes)) - roots_of(self.trees)).astype(np.float32)
-        return compile_program(
-            Trees(starts, np.ones_like(weights), nodes, ids.reshape(-1, 1)),
-            len(self._bucketizer.wanted),
-        )
-
-    @cached_property
     def _steps(self) -> Array:
         return compile_steps(self.trees)
 
     @cached_property
     def _cell_places(self) -> Array:
         return cell_places(cell_starts_of(self._features.n_buckets), self._bucketizer.wanted)
+
+
+def _run(program: Program, buckets: Array, logits: Array) -> None:
+    scratch = program.scratch(), room_for_totals(logits.shape[1])
+    predict_batch(program, buckets.view(np.int8), *scratch, logits)
 
 
 def walk_buckets(trees: Trees, buckets: Buckets, logits: Array) -> Array:

@@ -261,7 +261,7 @@ def _plan(
     typical_weight = max(mean_weight, 1) * _median_weight(data, derive_key(job.seed, "weights"))
     facts = recipe.Facts(
         len(data), n_logits, len(data), typical_weight, is_mostly_zeros, has_validation
-    )
+    )._replace(n_columns=len(data.schema.columns))
     if asked.preset == AUTO and job.previous is None and not data.has_offsets:
         least, most = extremes_over(data.y)
         facts = facts._replace(has_constant_target=np.array_equal(least, most))

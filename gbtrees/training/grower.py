@@ -7,13 +7,14 @@ from typing import NamedTuple
 import numpy as np
 
 from gbtrees.backends.protocol import Draw, Measure, Pools, Rows
-from gbtrees.ops.arrays import CACHE_LINE, Array, aligned_zeros
+from gbtrees.ops.arrays import Array, aligned_zeros
 from gbtrees.ops.buckets import cell_starts_of
 from gbtrees.ops.grow import growth as steps
 from gbtrees.ops.grow.gradients import DROPPED_BITS, N_POOLS, SHARD_ROWS, fine_scale
 from gbtrees.ops.grow.growth import MAX_LEAVES, POLICIES, Growth
+from gbtrees.ops.grow.histogram import BLOCK_FEATURES
 from gbtrees.ops.grow.leaves import finish_tree
-from gbtrees.ops.grow.split import NOISE_SIZE, RULE, SPLIT
+from gbtrees.ops.grow.split import N_FIXED, NOISE_SIZE, RULE, SPLIT
 from gbtrees.ops.randomness import derive_key, normal_table, row_hashes
 from gbtrees.ops.trees.ensemble import NARROW, WIDE
 
@@ -22,7 +23,6 @@ _LEVEL_BYTES = 1 << 30  # for an oblivious tree, which holds a whole level's his
 _MAX_SLOTS = 512
 _NOISE_HALVED_AT = 50  # rounds; lasting noise on the choice of feature underfits
 _LEVEL_PRIOR_ROWS = 10  # a level is ordered as if it had so many more rows of its node's mean
-_BLOCK_FEATURES = 32  # narrower blocks fit the nearest cache better, yet measured slower
 _COARSE_ONE = fine_scale(1.0) / 2**DROPPED_BITS  # a Hessian of 1, when it is the largest
 
 
@@ -46,17 +46,13 @@ class TreeRule:
     rounds_to_nearest: bool
     hessians_count_rows: bool  # every row's Hessian is 1
     hessians_fade: bool  # as the error grows
-    directions: (
-        Array  # these two are the constraints, as `gbtrees.ops.grow.growth.Growth` holds them
-    )
+    directions: Array  # these two are the constraints, as `Growth` holds them
     groups: Array
     active_logits: Array | None = None  # the others stay zero, and do not count in any pool
     min_hessian: float = 0.0
     min_gain: float = 0.0
     tree_feature_fraction: float = 1.0
-    level_cost: float = (
-        0.0  # of a set of levels, in what chance would gain: `gbtrees.ops.grow.sets`
-    )
+    level_cost: float = 0.0  # see `gbtrees.ops.grow.sets`
     has_gaps: bool = False  # a row may have no Hessian for some logit
 
 
@@ -87,10 +83,7 @@ def new_growth(
     policy = _policy_that_fits(rule.policy, n_needed * size * dtype.itemsize)
     n_slots = n_needed if policy == "oblivious" else n_slots
     max_splits = 1 if policy == "leafwise" else n_slots if n_slots == n_needed else n_slots // 2
-    # Rows of a large table come from main memory, where a second block costs a second miss.
-    is_one_line = len(n_buckets) <= CACHE_LINE and n_rows > SHARD_ROWS
-    n_blocks = 1 if is_sparse or is_one_line else -(-len(n_buckets) // _BLOCK_FEATURES)
-    block_starts = np.arange(n_blocks + 1) * len(n_buckets) // n_blocks
+    block_starts = _block_starts(len(n_buckets), is_sparse)
 
     state, split_rule = np.zeros(1, steps.STATE), np.zeros(1, RULE)
     state["policy"], state["max_depth"] = POLICIES[policy], max_depth
@@ -120,6 +113,12 @@ def new_growth(
         groups=rule.groups,
         open_groups=np.empty((2 * max_leaves - 1, rule.groups.shape[1]), np.int64),
     )
+
+
+def _block_starts(n_features: int, is_sparse: bool) -> Array:
+    """Histograms take four features at a time, so each block but the last has whole fours."""
+    n_fours, n_blocks = -(-n_features // 4), 1 if is_sparse else -(-n_features // BLOCK_FEATURES)
+    return np.minimum(np.arange(n_blocks + 1) * n_fours // n_blocks * 4, n_features)
 
 
 def _share_of(n_features: int, fraction: float) -> int:
@@ -167,27 +166,29 @@ def grow_tree(
     draw = Draw(*scales, rounding_key, rule.subsample, derive_key(key, 1), pools)
     squares, hessians = rows.start_tree(draw)
 
-    state, split_rule = growth.state[0], growth.rule[0]
+    state, fixed = growth.state[0], growth.rule[0].item()[:N_FIXED]
     pool_size = 1 if pools is None else len(pools.logits)
     gradient_unit, hessian_unit = (pool_size * 2**DROPPED_BITS / scale for scale in scales)
+    value_unit, deviation = gradient_unit / hessian_unit, (squares / hessians) ** 0.5
     state["key"] = derive_key(key, 2)
-    split_rule["l1"] = min(rule.l1 / gradient_unit, 1e30)
-    split_rule["l2"] = min(max(rule.l2 / hessian_unit, 1e-3), 1e30)
-    value_unit = gradient_unit / hessian_unit
-    split_rule["min_hessian"] = rule.min_hessian / hessian_unit * (1 - 1e-9)
-    split_rule["min_gain"] = min(rule.min_gain / (gradient_unit * value_unit), 1e30)
-    _draw_features(growth, derive_key(key, 4))
-    split_rule["step_bound"] = min(rule.step_bound / value_unit, 1e15)
-    deviation = (squares / hessians) ** 0.5
-    split_rule["threshold_noise"] = rule.threshold_noise * deviation
-    split_rule["feature_noise"] = rule.feature_noise * deviation / (1 + tree_id / _NOISE_HALVED_AT)
-    split_rule["level_prior"] = (
-        _LEVEL_PRIOR_ROWS * hessians / rows.total_weight / split_rule["n_logits"]
+    growth.rule[0] = (  # all at once, which matters to a small table
+        *fixed,
+        rule.min_hessian / hessian_unit * (1 - 1e-9),
+        min(rule.min_gain / (gradient_unit * value_unit), 1e30),
+        min(rule.l1 / gradient_unit, 1e30),
+        min(max(rule.l2 / hessian_unit, 1e-3), 1e30),
+        rule.threshold_noise * deviation,
+        rule.feature_noise * deviation / (1 + tree_id / _NOISE_HALVED_AT),
+        _LEVEL_PRIOR_ROWS * hessians / rows.total_weight / fixed[0],
+        rule.level_cost * deviation**2,
+        min(rule.step_bound / value_unit, 1e15),
     )
-    split_rule["level_cost"] = rule.level_cost * deviation**2
+    if rule.tree_feature_fraction < 1:
+        _draw_features(growth, derive_key(key, 4))
     rows.grow(growth)
 
-    nodes, notes = growth.nodes[: state["n_nodes"]].copy(), growth.notes[: state["n_nodes"]]
+    n_nodes = int(state["n_nodes"])
+    nodes, notes = growth.nodes[:n_nodes].copy(), growth.notes[:n_nodes]
     sums = rows.leaf_sums(nodes, draw, tree_id)
     values, accumulators = np.empty((2, len(nodes), sums.shape[2]), np.float32)
     gains, units = np.empty(len(nodes), np.float32), (gradient_unit**2 / hessian_unit, value_unit)

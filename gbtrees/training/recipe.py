@@ -7,8 +7,11 @@ from dataclasses import asdict, replace
 from typing import Any, NamedTuple
 
 from gbtrees.model.parameters import AUTO, MAX_OBLIVIOUS_DEPTH, PLAIN, BoostingOptions, Parameters
+from gbtrees.ops.grow.gradients import N_POOLS
 
 TREE_BUDGET = 10_000  # for all bag members together; less when a leaf holds over 10 logits
+_FEWER_BINS = (600, 31), (200, 63)  # from so many columns times logits
+_ROWS_PER_BIN = 128
 _SMALL_ROWS, _SMALL_DEPTH = 400, 4
 _FEWEST_HELD_FROM = 10  # among fewer rows, leaving one out changes what there is to learn
 _MOST_SLOWNESS = 100  # a rate that the user lowers gets up to this many times the rounds
@@ -25,6 +28,7 @@ class Facts(NamedTuple):
     has_validation: bool
     has_constant_target: bool = False
     needs_large_trees: bool = False  # as a probe found
+    n_columns: int = 0
 
 
 class _Size(NamedTuple):
@@ -96,6 +100,13 @@ def style_of(parameters: Parameters, facts: Facts) -> BoostingOptions:
     )
 
 
+def _bins_for(facts: Facts) -> int:
+    """A short, wide table spends its time on buckets, most of which hold no row of a node."""
+    width = facts.n_columns * min(facts.n_logits, N_POOLS)
+    bins = (bins for least_width, bins in _FEWER_BINS if width >= least_width)
+    return max(next(bins, PLAIN["max_bins"]), min(facts.n_rows // _ROWS_PER_BIN, PLAIN["max_bins"]))
+
+
 def _accurate(given: dict[str, Any], facts: Facts) -> dict[str, Any]:
     size = next(
         size
@@ -131,5 +142,6 @@ def _accurate(given: dict[str, Any], facts: Facts) -> dict[str, Any]:
         "grow_policy": policy if depth and depth <= MAX_OBLIVIOUS_DEPTH else "depthwise",
         "l2_regularization": size.l2_regularization * min(facts.median_weight, 1e300),
         "max_features": size.max_features,
+        "max_bins": _bins_for(facts),
         "derived_features": not facts.is_mostly_zeros,
     } | (large if size.max_leaf_nodes else {})

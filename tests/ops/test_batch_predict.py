@@ -4,6 +4,7 @@ from numpy.testing import assert_array_equal
 
 from gbtrees import TreeEnsemble
 from gbtrees.ops import training_predict
+from gbtrees.ops.trees.batch import list_batch, predict_batch, room_for_totals
 from gbtrees.ops.trees.ensemble import (
     FEATURE,
     HIGH,
@@ -17,13 +18,8 @@ from gbtrees.ops.trees.ensemble import (
     trees_of,
     widened,
 )
-from gbtrees.ops.trees.predict import (
-    BATCH_ROWS,
-    compile_program,
-    compile_steps,
-    predict_batch,
-    predict_rows,
-)
+from gbtrees.ops.trees.predict import compile_steps, find_leaves, predict_rows
+from gbtrees.ops.trees.program import BATCH_ROWS, BITS, compile_program
 
 N_FEATURES, N_ROWS = 12, 2 * BATCH_ROWS + 77
 NO_CACHE = [0] * N_ROWS, [-1] * N_ROWS
@@ -57,7 +53,9 @@ def random_ensemble(rng, buckets, leaf_counts, dimension, share_of_sets):
     return ensemble
 
 
-@pytest.mark.parametrize(("dimension", "share_of_sets"), [(1, 0), (2, 0), (5, 0), (1, 0.5), (3, 1)])
+@pytest.mark.parametrize(
+    ("dimension", "share_of_sets"), [(1, 0), (2, 0), (5, 0), (1, 0.5), (3, 1), (11, 0)]
+)
 @pytest.mark.parametrize(
     "leaf_counts",
     [[1], [2, 1, 9, 64], [127, 128, 129, 255, 256, 3], [257, 4], [3] * 300],
@@ -79,5 +77,32 @@ def test_batches_and_single_rows_equal_training_predict_bit_for_bit(
     program = compile_program(trees_of(ensemble), N_FEATURES)
     assert (program is None) == (max(leaf_counts) > 256)
     if program is not None:
-        predict_batch(program, padded.view(np.int8), program.scratch(), by_batch)
+        predict_batch(
+            program, padded.view(np.int8), program.scratch(), room_for_totals(dimension), by_batch
+        )
         assert_array_equal(by_batch, expected)
+
+
+@pytest.mark.parametrize("has_sets", [False, True])
+def test_oblivious_trees_are_tables_that_give_way_to_blanks(has_sets):
+    rng, ensemble = np.random.default_rng(0), TreeEnsemble(1)
+    for depth in (1, 3, 6, 8) * 5:
+        nodes = widened(np.tile([-1, 0, 0, -1, -1], (2 ** (depth + 1) - 1, 1)), WIDE)
+        for level in range(depth):
+            ids = np.arange(2**level - 1, 2 ** (level + 1) - 1)
+            nodes[ids, FEATURE], nodes[ids, HIGH] = rng.integers(N_FEATURES), rng.integers(1, 256)
+            nodes[ids, LOW] = rng.integers(2, size=len(ids))
+            nodes[ids, LEFT], nodes[ids, RIGHT] = 2 * ids + 1, 2 * ids + 2
+            nodes[ids, SET:] = set_words(rng.random(256) < 0.3 * has_sets * (level % 2))
+        append_tree(ensemble, nodes, rng.normal(size=(len(nodes), 1)), 0.5)
+    trees, padded = trees_of(ensemble), rng.integers(1, 256, (N_FEATURES, 3 * BATCH_ROWS), np.uint8)
+    padded[:4, BATCH_ROWS : 2 * BATCH_ROWS : 3] = 0
+    buckets, program = padded[:, :N_ROWS].copy(), compile_program(trees, N_FEATURES)
+    assert np.diff(program.starts[:, BITS]).all()
+
+    logits, found = np.zeros((N_ROWS, 1), np.float32), np.zeros((2, 20, N_ROWS), np.int32)
+    predict_batch(program, padded.view(np.int8), program.scratch(), room_for_totals(1), logits)
+    assert_array_equal(logits, training_predict(ensemble, *NO_CACHE, list(buckets), 1)[0])
+    list_batch(program, padded.view(np.int8), program.scratch(), found[0])
+    find_leaves(trees, compile_steps(trees), buckets, found[1])
+    assert_array_equal(*found)

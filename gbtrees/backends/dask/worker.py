@@ -10,7 +10,7 @@ from gbtrees.backends.protocol import Draw, Measure, RowData
 from gbtrees.backends.threads import ThreadRows
 from gbtrees.ops.arrays import Array, Array1, Array2, Array3, aligned_zeros
 from gbtrees.ops.buckets import Buckets, SparseBuckets
-from gbtrees.ops.grow.fused import Workspace, build_part, plan_parts
+from gbtrees.ops.grow.fused import Workspace, build_part, item_of, plan_parts
 from gbtrees.ops.grow.growth import Growth
 from gbtrees.ops.grow.histogram import Scratch, Words
 from gbtrees.ops.grow.shards import Shards, partition
@@ -65,7 +65,7 @@ def _build(
         job, item = job_board.claim(space.board, thread)
         if job == job_board.NO_JOB:
             return
-        block, part = divmod(item, space.n_parts[0])
+        part, block = item_of(growth, shards, space, item)
         build_part(growth, table, words, shards, scratch, space, thread, part, block)
 
 

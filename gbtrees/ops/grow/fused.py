@@ -75,6 +75,14 @@ def plan_parts(growth: Growth, shards: Shards, space: Workspace) -> int:
 
 
 @inlined
+def item_of(growth: Growth, shards: Shards, space: Workspace, item: int) -> tuple[int, int]:
+    """Return a part and a block. Neighbouring items share what is dearest to bring to a core."""
+    if shards.starts[-1] > SHARD_ROWS:
+        return divmod(item, len(growth.block_starts) - 1)
+    return item % space.n_parts[0], item // space.n_parts[0]
+
+
+@inlined
 def build_part(
     growth: Growth,
     table: Array | SparseBuckets,
@@ -168,7 +176,7 @@ def grow(
                 node = growth.splits[i]
                 partition(buckets, shards, item, growth.nodes, node, space.spare_rows[thread])
         elif job == _BUILD:
-            block, part = divmod(item, space.n_parts[0])
+            part, block = item_of(growth, shards, space, item)
             if build_part(growth, table, words, shards, scratch, space, thread, part, block):
                 build, searches = space.parts[part].build, state.policy != OBLIVIOUS
                 subtract_build(growth, build, block)

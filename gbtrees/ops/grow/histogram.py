@@ -12,26 +12,32 @@ otherwise float64, which holds the same integers exactly.
 Features are handled in *blocks* whose scratch fits the processor's nearest caches.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from gbtrees.ops.arrays import CACHE_LINE, Array, Array1, Array2
+from gbtrees.ops.arrays import Array, Array1, Array2
 from gbtrees.ops.buckets import LANES, MAX_BUCKETS, SparseBuckets
 from gbtrees.ops.grow.shards import LOOKAHEAD
 from gbtrees.ops.runtime.intrinsics import (
     convert,
+    flat,
+    keep_apart,
     load,
     prefetch,
     reinterpret,
+    splat,
     stack_array,
     store,
+    transpose,
     unpack,
+    view_lanes,
 )
 from gbtrees.ops.runtime.kernels import Scalar, by_storage, inlined
 
 # Scratch cells per feature. Not a power of two, or all features would compete for a few cache sets.
 STRIDE = MAX_BUCKETS + 9
+BLOCK_FEATURES = 16  # so that their scratch about fits the nearest cache
 SPARE_WORDS = 3  # a vector load may read this far past a row's last word
 
 
@@ -74,45 +80,56 @@ def _packed(word: int) -> Scalar:
 
 
 @inlined
-def _add_single_words(block: Array, run: Run, words: Array, cells: Array) -> None:
-    rows, n_rows, n_features = run.rows, run.n_rows, run.n_features
-    n_quads = (n_features + 3) >> 2
-    for i in range(n_rows):
+def _add_quad(cells: Array, quad: int, buckets: Scalar, packed: Scalar) -> None:
+    for j in range(4):
+        cells[np.uintp((4 * quad + j) * STRIDE + (buckets >> 8 * j & 255))] += packed
+
+
+@inlined
+def _add_single_words(table: Array, stride: int, run: Run, words: Array, cells: Array) -> None:
+    keep_apart()
+    rows, n_features = run.rows, run.n_features
+    for i in range(run.n_rows):
         ahead = rows[i + LOOKAHEAD]
-        prefetch(block, ahead * block.shape[1])
+        prefetch(table, ahead * stride)
         prefetch(words, ahead)
-        first, packed = rows[i] * block.shape[1], _packed(words[rows[i]])
-        # Four buckets per load, one load ahead: a load that follows the stores has to wait.
-        following = reinterpret(load(block, first, 4), np.uint32)
-        for quad in range(n_quads):
-            buckets = following
-            following = reinterpret(load(block, first + 4 * quad + 4, 4), np.uint32)
-            for j in range(4):
-                cells[np.uintp((4 * quad + j) * STRIDE + (buckets >> 8 * j & 255))] += packed
-    for j in range(n_features, 4 * n_quads):  # the padding of each row counted as features
+        # All buckets are loaded first: a load that follows the stores has to wait.
+        first, packed = rows[i] * stride, _packed(words[rows[i]])
+        low = reinterpret(load(table, first, 8), np.int64)
+        high = reinterpret(load(table, first + 8, 8), np.int64)
+        _add_quad(cells, 0, low, packed)
+        if n_features > 4:
+            _add_quad(cells, 1, low >> 32, packed)
+            if n_features > 8:
+                _add_quad(cells, 2, high, packed)
+                if n_features > 12:
+                    _add_quad(cells, 3, high >> 32, packed)
+    for j in range(n_features, n_features + 3 & ~3):  # the padding of each row counted as features
         cells[j * STRIDE] = 0
 
 
 @inlined
-def _add_word_vectors(block: Array, run: Run, n_words: int, halves: Array, cells: Array) -> None:
+def _add_word_vectors(
+    table: Array, offset: int, run: Run, n_words: int, halves: Array, cells: Array
+) -> None:
+    keep_apart()
     rows, n_rows, n_features = run.rows, run.n_rows, run.n_features
     width = 2 * _compiled_cell_width(n_words)
-    offsets = stack_array(CACHE_LINE, np.int64)  # no block has more features
+    offsets = stack_array(BLOCK_FEATURES, np.int64)
     for i in range(n_rows):
         ahead = rows[i + LOOKAHEAD]
-        prefetch(block, ahead * block.shape[1])
+        prefetch(table, ahead * table.shape[1])
         prefetch(halves, ahead * 2 * n_words)
-        row = rows[i]
-        first = row * 2 * n_words
+        first, buckets = rows[i] * 2 * n_words, table[rows[i], offset:]
         if n_words == 2:
             pair = convert(load(halves, first, 4), np.int32)
             for j in range(n_features):
-                cell = (j * STRIDE + block[row, j]) * 4
+                cell = (j * STRIDE + buckets[j]) * 4
                 store(cells, cell, load(cells, cell, 4) + pair)
             continue
         quad = convert(load(halves, first, 8), np.int32)
         for j in range(n_features):
-            cell = offsets[j] = (j * STRIDE + block[row, j]) * width
+            cell = offsets[j] = (j * STRIDE + buckets[j]) * width
             store(cells, cell, load(cells, cell, 8) + quad)
         for lane in range(8, width, 8):
             quad = convert(load(halves, first + lane, 8), np.int32)
@@ -123,15 +140,22 @@ def _add_word_vectors(block: Array, run: Run, n_words: int, halves: Array, cells
 def _accumulate_dense(
     table: Array, run: Run, n_words: int, words: Words, scratch: Scratch, thread: int
 ) -> None:
-    buckets = table[run.block, run.first_row :]
+    line, offset = divmod(run.block * BLOCK_FEATURES, table.shape[2])
+    buckets = table[line, run.first_row :]
     for i in range(min(run.n_rows, LOOKAHEAD)):
         prefetch(buckets, run.rows[i] * buckets.shape[1])
         prefetch(words.whole, (run.first_row + run.rows[i]) * n_words)
     if n_words == 1:
-        _add_single_words(buckets, run, words.whole[run.first_row :], scratch.whole[thread])
+        _add_single_words(
+            flat(buckets)[offset:],
+            table.shape[2],
+            run,
+            words.whole[run.first_row :],
+            scratch.whole[thread],
+        )
     else:
         halves = words.halves[2 * n_words * run.first_row :]
-        _add_word_vectors(buckets, run, n_words, halves, scratch.halves[thread])
+        _add_word_vectors(buckets, offset, run, n_words, halves, scratch.halves[thread])
 
 
 def _accumulate_sparse(
@@ -165,15 +189,50 @@ def _complete_sparse(table: SparseBuckets, n_words: int, cells: Array) -> None:
 
 
 # `accumulate` adds a run of rows to a thread's scratch, and `complete` readies it for the flush.
-# A dense table is uint8 [block, row, feature in block], with one spare row, and rows padded with
-# zeros to a multiple of 4. A sparse one is a single block.
+# A dense table is uint8 [line, row, byte]. A line has up to four blocks side by side, each padded
+# with zeros to `BLOCK_FEATURES`. A sparse table is a single block.
 accumulate = by_storage(_accumulate_dense, _accumulate_sparse)
 complete = by_storage(_complete_dense, _complete_sparse)
 
 
 @inlined
+def _take_cell(cells: Array, place: int) -> Any:
+    cell = load(cells, place, 4)
+    store(cells, place, splat(np.int64(0), 4))
+    return view_lanes(cell, np.int32)
+
+
+@inlined
+def _flush_vectors(cells: Array, first_cell: int, n_words: int, planes: Array, adds: bool) -> None:
+    """`flush` for four words at a time, whose halves go to eight planes."""
+    keep_apart()
+    n_cells, width = len(planes) // (2 * n_words), _compiled_cell_width(n_words)
+    for word in range(0, n_words, 4):
+        h = splat(np.int32(0), LANES)
+        for cell in range(0, n_cells, LANES):
+            place = (first_cell + cell) * width + word
+            a = h + _take_cell(cells, place)
+            b = a + _take_cell(cells, place + width)
+            c = b + _take_cell(cells, place + 2 * width)
+            d = c + _take_cell(cells, place + 3 * width)
+            e = d + _take_cell(cells, place + 4 * width)
+            f = e + _take_cell(cells, place + 5 * width)
+            g = f + _take_cell(cells, place + 6 * width)
+            h = g + _take_cell(cells, place + 7 * width)
+            columns = transpose((a, b, c, d, e, f, g, h))
+            for plane in range(LANES):
+                if plane < 2 * (n_words - word):
+                    sums, at = convert(columns[plane], planes.dtype), (2 * word + plane) * n_cells
+                    sums = sums + load(planes, at + cell, LANES) if adds else sums
+                    store(planes, at + cell, sums)
+
+
+@inlined
 def flush(cells: Array, first_cell: int, n_words: int, planes: Array, adds: bool) -> None:
     """Move one feature's scratch cells into its `planes`, adding to them or overwriting them."""
+    if n_words > 2:
+        _flush_vectors(cells, first_cell, n_words, planes, adds)
+        return
     n_cells, width = len(planes) // (2 * n_words), _compiled_cell_width(n_words)
     running = stack_array(MAX_BUCKETS, np.int64)
     for word in range(n_words):

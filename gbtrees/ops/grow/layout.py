@@ -4,6 +4,7 @@ import numpy as np
 
 from gbtrees.ops.arrays import Array1, Array2, Array3
 from gbtrees.ops.buckets import SparseBuckets
+from gbtrees.ops.grow.histogram import BLOCK_FEATURES
 from gbtrees.ops.runtime.kernels import kernel
 
 
@@ -15,14 +16,15 @@ def fill_blocks(
     stop: int,
     blocks: Array3[np.uint8],
 ) -> None:
-    """Copy some rows of ``buckets[feature, row]`` to ``blocks[block, row, feature in block]``."""
-    for block in range(len(blocks)):
-        for first in range(start, stop, 512):
-            rows = blocks[block, first : min(first + 512, stop)]
+    """Copy some rows of ``buckets[feature, row]`` to the table that histograms read."""
+    for first in range(start, stop, 256):
+        for block in range(len(block_starts) - 1):
+            line, offset = divmod(block * BLOCK_FEATURES, blocks.shape[2])
+            rows = blocks[line, first : min(first + 256, stop)]
             for j in range(block_starts[block + 1] - block_starts[block]):
                 column = buckets[block_starts[block] + j, first:]
                 for row in range(len(rows)):
-                    rows[row, j] = column[row]
+                    rows[row, np.uintp(offset + j)] = column[row]
 
 
 @kernel

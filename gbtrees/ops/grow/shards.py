@@ -10,9 +10,18 @@ import numpy as np
 
 from gbtrees.ops.arrays import Array, Array1, Array3
 from gbtrees.ops.buckets import Buckets, bucket_at, prefetch_bucket
-from gbtrees.ops.runtime.intrinsics import load, permute, store, view_lanes
+from gbtrees.ops.runtime.intrinsics import (
+    keep_apart,
+    load,
+    mask_bits,
+    permute,
+    splat,
+    store,
+    view_lanes,
+    with_lane,
+)
 from gbtrees.ops.runtime.kernels import inlined
-from gbtrees.ops.trees.ensemble import FEATURE, HIGH, LEFT, LOW, RIGHT, SET, goes_left, in_range
+from gbtrees.ops.trees.ensemble import FEATURE, HIGH, LEFT, LOW, RIGHT, SET, goes_left
 
 LOOKAHEAD = 24  # rows between a prefetch and its use; `order` has this many spare items
 
@@ -43,6 +52,7 @@ def partition(
     buckets: Buckets, shards: Shards, shard: int, nodes: Array, node: int, spare: Array
 ) -> None:
     """Hand one shard's rows of a split node to its two children, keeping their order."""
+    keep_apart()
     start, stop = shards.ranges[shard, node, 0], shards.ranges[shard, node, 1]
     rows, first_row = shards.order[start:stop], shards.starts[shard]
     feature, low, high = nodes[node, FEATURE], nodes[node, LOW], nodes[node, HIGH]
@@ -60,10 +70,12 @@ def partition(
             for lane in range(7, -1, -1):
                 bucket = bucket_at(buckets, feature, first_row + rows[np.uintp(i + lane)])
                 mask = 2 * mask + goes_left(nodes, node, bucket)
-        else:  # the same test, on values that stay in registers
-            for lane in range(7, -1, -1):
+        else:  # the same test, on eight rows at once
+            found = splat(np.uint8(0), 8)
+            for lane in range(8):
                 bucket = bucket_at(buckets, feature, first_row + rows[np.uintp(i + lane)])
-                mask = 2 * mask + in_range(bucket, low, high)
+                found = with_lane(found, lane, bucket)
+            mask = mask_bits(found - low <= high - low)
         eight = view_lanes(load(rows, i, 8), np.uint8)
         store(rows, n_left, view_lanes(permute(eight, load(_PICKS, 16 * mask, 16)), np.uint16))
         others = permute(eight, load(_PICKS, 16 * (255 - mask), 16))

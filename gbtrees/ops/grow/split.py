@@ -34,6 +34,7 @@ RULE = np.dtype(
     ],
     align=True,
 )
+N_FIXED = 4  # the fields that stay the same from tree to tree
 
 SPLIT = np.dtype(
     [
@@ -126,6 +127,11 @@ def add_gains(planes: Array, rule: Record, low: int, gains: Array) -> None:
 
 
 @inlined
+def _feature_score(gain: Any, rule: Record, noise: Array) -> Any:
+    return np.sqrt(gain) + noise[0] * rule.feature_noise if rule.feature_noise > 0 else gain
+
+
+@inlined
 def keep_best(gains: Array, least: float, rule: Record, noise: Array, best: Record) -> bool:
     """Put a feature's score, gain and bucket in `best` if its score beats what is there.
 
@@ -133,6 +139,12 @@ def keep_best(gains: Array, least: float, rule: Record, noise: Array, best: Reco
     The threshold and the feature get separate noise. One draw for both would favour the features
     that have the most buckets.
     """
+    most = splat(np.float32(0), LANES)
+    for cell in range(0, len(gains), LANES):
+        gain = load(gains, cell, LANES)
+        most = where(gain > most, gain, most)
+    if _feature_score(largest(most), rule, noise) <= best.score:  # as it is for most features
+        return False
     top, top_cells = splat(np.float32(-np.inf), LANES), splat(np.int32(0), LANES)
     for cell in range(0, len(gains), LANES):
         gain = score = load(gains, cell, LANES)
@@ -146,9 +158,7 @@ def keep_best(gains: Array, least: float, rule: Record, noise: Array, best: Reco
         return False
     top_cells = (top_cells + load(CELL_NUMBERS, 0, LANES)) * -1
     high = -largest(where(top == top_score, top_cells, -MAX_BUCKETS))
-    feature_score = gains[high]
-    if rule.feature_noise > 0:
-        feature_score = np.sqrt(feature_score) + noise[0] * rule.feature_noise
+    feature_score = _feature_score(gains[high], rule, noise)
     if feature_score <= best.score:
         return False
     best.score, best.gain, best.high = feature_score, gains[high], high

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from gbtrees.ops.arrays import Array, Array1, Array2, as_int32, check_dimension
 from gbtrees.ops.buckets import Buckets, SparseBuckets, bucket_at
-from gbtrees.ops.runtime.intrinsics import flat, stack_array
+from gbtrees.ops.runtime.intrinsics import flat, keep_apart, stack_array
 from gbtrees.ops.runtime.kernels import Scalar, inlined, kernel
 from gbtrees.ops.trees.ensemble import (
     FEATURE,
@@ -159,6 +159,28 @@ def _select(tree_ids: Array, node_ids: Array, tree: int, is_resumed: bool, rows:
     return n_rows
 
 
+@inlined
+def _are_in_last_tree(tree_ids: Array, node_ids: Array, last: int) -> bool:
+    others = np.int32(0)
+    for row in range(len(tree_ids)):
+        others = np.int32(others | tree_ids[row] ^ np.int32(last) | node_ids[row] >> 31)
+    return others == 0
+
+
+@inlined
+def _finish_last_tree(
+    trees: Trees, buckets: Buckets, first_row: int, node_ids: Array, logits: Array
+) -> None:
+    """`_resume_tree` for a whole block and one logit, as each round of training calls for it."""
+    keep_apart()
+    start, weight = trees.starts[-2], trees.weights[-1]
+    nodes, values = trees.nodes[start:], flat(trees.values[start:])
+    for row in range(len(node_ids)):
+        origin = np.uint32(node_ids[row])
+        leaf = node_ids[row] = _to_leaf(nodes, origin, buckets, first_row + row)
+        logits[row] += weight * (values[leaf] - values[origin])
+
+
 @kernel
 def advance(
     trees: Trees,
@@ -180,6 +202,10 @@ def advance(
         block = slice(start, start + _BLOCK)
         cached, nodes, sums = tree_ids[block], node_ids[block], logits[block]
         first_tree, first = cached[0], first_row + start
+        is_simple = len(pruning.starts) == 0 and logits.shape[1] == 1
+        if is_simple and _are_in_last_tree(cached, nodes, n_trees - 1):
+            _finish_last_tree(trees, buckets, first, nodes, flat(sums))
+            continue
         for row in range(len(cached)):
             first_tree = min(first_tree, cached[row])
         for tree in range(first_tree, n_trees):

@@ -31,7 +31,7 @@ class Link(NamedTuple):
     @property
     def unit(self) -> float:
         """One scale for all the logits."""
-        return float(np.mean(self.scale))
+        return float(self.scale.mean() if isinstance(self.scale, np.ndarray) else self.scale)
 
     @property
     def square_unit(self) -> float:

@@ -36,6 +36,17 @@ def prefetch(typing: Any, array: Any, index: Any) -> Any:
 
 
 @intrinsic
+def keep_apart(typing: Any) -> Any:
+    """Keep the calling function from being inlined, so that its loop has all the registers."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        builder.function.attributes.discard("alwaysinline")
+        builder.function.attributes.add("noinline")
+
+    return types.void(), build
+
+
+@intrinsic
 def atomic_read(typing: Any, array: Any, index: Any) -> Any:
     """Read an int64 that other threads write."""
 

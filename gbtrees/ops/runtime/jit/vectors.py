@@ -175,6 +175,27 @@ def unpack(typing: Any, vector: Any) -> Any:
 
 
 @intrinsic
+def transpose(typing: Any, square: Any) -> Any:
+    """Return the columns of a tuple of eight vectors with eight lanes each."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        rows = cgutils.unpack_tuple(builder, args[0])
+        for size in (1, 2, 4):  # swap the blocks of that size across the diagonal
+            low = [lane if lane & size == 0 else 8 + lane - size for lane in range(8)]
+            orders = (
+                ir.VectorType(_INT32, 8)([lane + shift for lane in low]) for shift in (0, size)
+            )
+            first, second = orders
+            for i in (i for i in range(8) if i & size == 0):
+                pair = rows[i], rows[i + size]
+                rows[i] = builder.shuffle_vector(*pair, first)
+                rows[i + size] = builder.shuffle_vector(*pair, second)
+        return context.make_tuple(builder, square, rows)
+
+    return square(square), build
+
+
+@intrinsic
 def permute(typing: Any, vector: Any, order: Any) -> Any:
     """Return ``vector[order]``, for lane numbers in range that are known only at run time."""
 
@@ -247,11 +268,33 @@ def total(typing: Any, vector: Any) -> Any:
 
 
 @intrinsic
+def with_lane(typing: Any, vector: Any, lane: Any, value: Any) -> Any:
+    """Return the vector with another value in one lane."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.insert_element(
+            args[0], context.cast(builder, args[2], value, vector.dtype), args[1]
+        )
+
+    return vector(vector, lane, value), build
+
+
+@intrinsic
+def mask_bits(typing: Any, mask: Any) -> Any:
+    """Return a bit for each of up to 32 lanes of a mask, the first lane lowest."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.zext(builder.bitcast(args[0], ir.IntType(mask.lanes)), ir.IntType(64))
+
+    return types.int64(mask), build
+
+
+@intrinsic
 def count_true(typing: Any, mask: Any) -> Any:
     """Return how many lanes of a mask hold."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         bits = builder.ctpop(builder.bitcast(args[0], ir.IntType(mask.lanes)))
-        return builder.zext(bits, ir.IntType(64))
+        return (builder.zext if mask.lanes <= 64 else builder.trunc)(bits, ir.IntType(64))
 
     return types.int64(mask), build
