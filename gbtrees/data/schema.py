@@ -71,7 +71,7 @@ class Column:
 
     @cached_property
     def level_codes(self) -> dict[str, int]:
-        return {level: code for code, level in enumerate(self.levels)}
+        return dict(zip(self.levels, range(len(self.levels)), strict=True))
 
     @cached_property
     def _spellings(self) -> Spellings:

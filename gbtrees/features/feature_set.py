@@ -119,7 +119,7 @@ class Features:
         if (ranges := self.blank_ranges) is not None:
             block = np.where((ranges[:, :1] <= block) & (block <= ranges[:, 1:]), np.nan, block)
         columns = self.imputed_columns
-        if not (len(columns) and (is_blank := np.isnan(block[columns])).any()):
+        if not (columns.size and (is_blank := np.isnan(block[columns])).any()):
             return block
         fills, filled = self.fills[columns], block.copy()
         with np.errstate(over="ignore", invalid="ignore"):

@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import cache, partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -26,13 +28,13 @@ def opened(schema: Schema) -> Schema:
 
 def unseen_levels(X: Any, table: Table, keep: Array | None) -> dict[int, tuple[str, ...]]:
     """Return, by column, the new levels in the rows `keep` (a mask) of `X`, read as `table`."""
-    schema, found = table.schema, {}
+    schema, found, opened_once = table.schema, {}, cache(partial(open_container, X))
     for j, column in enumerate(schema.columns):
         if column.kind != "category" or column.text:  # its words speak for a new text
             continue
         is_new = (table.column(j) == UNSEEN) & (True if keep is None else keep)
         if is_new.any():
-            container = open_container(X, schema.names)
+            container = opened_once(schema.names)
             position = match_columns(container.labels, container.shape[1], schema, "the model")[j]
             vector = as_category(container.vector_at(position))
             found[j] = learn_column(column.name, vector, is_new).levels
@@ -62,19 +64,25 @@ def features_with_levels(features: Features, levels: Mapping[int, Sequence[str]]
 
 
 def with_keys(encoder: Encoder, keys: Array) -> Encoder:
-    """Return `encoder`, also listing `keys`. New ones start as the unseen do."""
-    keys = np.union1d(encoder.keys, keys)
-    places = keys.searchsorted(encoder.keys)
-    statistics = np.repeat(encoder.statistics[:, -1:], len(keys) + 1, axis=1)
-    counts = np.zeros(len(keys), np.float32)
-    statistics[:, places], counts[places] = encoder.statistics[:, :-1], encoder.counts
-    return replace(encoder, keys=keys, statistics=statistics, counts=counts)
+    """Return `encoder`, also listing `keys`, which ascend. New ones start as the unseen do."""
+    places = encoder.keys.searchsorted(keys)
+    is_new = np.append(encoder.keys, -1)[places] != keys
+    if not len(places := places[is_new]):
+        return encoder
+    return replace(
+        encoder,
+        keys=np.insert(encoder.keys, places, keys[is_new]),
+        statistics=np.insert(encoder.statistics, places, encoder.statistics[:, -1:], axis=1),
+        counts=np.insert(encoder.counts, places, 0),
+    )
 
 
 def _recoded(features: Features, schema: Schema) -> Features:
     # By column: from an old code + 1 to the new code + 1. Missing values stay at 0.
     moves = [
-        np.array([0, *(new.level_codes[level] + 1 for level in old.levels)], np.int64)
+        np.arange(len(old.levels) + 1)
+        if old is new
+        else np.fromiter(chain([-1], map(new.level_codes.__getitem__, old.levels)), np.int64) + 1
         for old, new in zip(features.schema.columns, schema.columns, strict=True)
     ]
     definitions = features.definitions.copy()
@@ -90,6 +98,9 @@ def _recoded(features: Features, schema: Schema) -> Features:
     encoders = []
     for encoder in features.encoders:
         old, new = (key_factors(one, encoder.columns) for one in (features.schema, schema))
+        if old == new:
+            encoders.append(encoder)
+            continue
         digits = (
             moves[j][encoder.keys % old[i + 1] // old[i]] for i, j in enumerate(encoder.columns)
         )

@@ -42,12 +42,16 @@ class Predictor:
 
     def logits(self, table: Table, n_threads: int) -> Array:
         """Return float32 ``[n_rows, logits_dimension]``."""
-        logits, n_features = self.start(table), len(self._bucketizer.wanted)
-        if table.n_rows <= _FEW_ROWS:
-            buckets = np.empty((n_features, table.n_rows), np.uint8)
-            self._bucketizer.fill(table.block(slice(None)), buckets, 0)
-            predict_rows(self.trees, self._steps, buckets, logits)
+        logits = self.start(table)
+        if table.n_rows > _FEW_ROWS:
+            self._add_in_batches(table, n_threads, logits)
             return logits
+        buckets = np.empty((len(self._bucketizer.wanted), table.n_rows), np.uint8)
+        self._bucketizer.fill(table.block(slice(None)), buckets, 0)
+        predict_rows(self.trees, self._steps, buckets, logits)
+        return logits
+
+    def _add_in_batches(self, table: Table, n_threads: int, logits: Array) -> None:
         apart = self._programs_by_logit
         program = None if apart else self._program
 
@@ -64,7 +68,6 @@ class Predictor:
                 _run(program, buckets, logits[rows])
 
         self.map_chunks(predict, table, n_threads)
-        return logits
 
     def leaves(self, table: Table, n_threads: int) -> Array:
         """Return int32 ``[n_trees, n_rows]``: the leaf that each row reaches, counted from its

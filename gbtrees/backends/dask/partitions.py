@@ -7,6 +7,7 @@ rounds large integers that meet a partition of floats.
 """
 
 from collections.abc import Callable, Iterable, Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,10 +23,14 @@ _UNLIKE_OFFSET = "offset must be one number, or a Dask collection partitioned as
 
 
 def is_collection(value: Any) -> bool:
+    return _is_collection_type(value.__class__)
+
+
+@lru_cache(maxsize=64)
+def _is_collection_type(cls: type) -> bool:
     # Wrappers such as xarray's have the method too, even around data in memory.
-    return hasattr(type(value), "__dask_graph__") and any(
-        parent.__module__.startswith("dask.") for parent in type(value).__mro__
-    )
+    is_dasks = any(parent.__module__.startswith("dask.") for parent in cls.__mro__)
+    return is_dasks and hasattr(cls, "__dask_graph__")
 
 
 def _is_array(value: Any) -> bool:

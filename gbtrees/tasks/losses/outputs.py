@@ -17,6 +17,10 @@ def _two_probabilities(raw: Array2[np.float64], both: Array2[np.float64]) -> Non
 
 def outputs(raw: Array, output: Output) -> Array:
     """From ``[n_rows, logits_dimension]``. One logit gives a vector, or both classes' chances."""
+    if output == "identity":
+        return squeezed(raw)
+    if output == "sigmoid":
+        return _sigmoid(raw) if raw.shape[1] > 1 else _both_classes(raw)
     if output in ("softmax", "exp"):
         with np.errstate(under="ignore"):
             return _softmax(raw) if output == "softmax" else squeezed(np.exp(raw))
@@ -24,11 +28,7 @@ def outputs(raw: Array, output: Output) -> Array:
         return np.sort(raw, axis=1)
     if output == "share":
         return squeezed(_sigmoid(raw))
-    if output == "expm1":
-        return squeezed(np.expm1(raw.clip(0)))
-    if output == "identity":
-        return squeezed(raw)
-    return _sigmoid(raw) if raw.shape[1] > 1 else _both_classes(raw)
+    return squeezed(np.expm1(raw.clip(0)))
 
 
 def _softmax(raw: Array) -> Array:

@@ -95,28 +95,33 @@ def _absorb(encoder: Encoder, data: Dataset, averaged: Array) -> tuple[Encoder, 
     what to add to that.
     """
     keys, places = levels_of(data.table, encoder.columns)
+    used, places = np.unique(places, return_inverse=True)
+    keys = keys[used[used < len(keys)]]  # the rows of unseen levels have the place after them
     assert data.weights is not None and data.support_weights is not None
     # A key that has no rows yet must not get its statistics from a single one.
     is_taken = supported(PerSlice.of(places), PerSlice.of(data.support_weights), len(keys) + 1)[:-1]
-    is_taken |= np.isin(keys, encoder.keys[encoder.counts > 0], assume_unique=True)
-    encoder = with_keys(encoder, keys[is_taken])
-    size = len(encoder.keys)
-    places = np.append(np.where(is_taken, encoder.keys.searchsorted(keys), size), size)[places]
-    weights = data.weights * averaged[-1]
-    added = np.bincount(places, weights, size + 1)[:-1]
-    counts, statistics = encoder.counts + added, encoder.statistics.copy()
+    found = encoder.keys.searchsorted(keys).clip(max=len(encoder.keys) - 1)
+    is_taken |= (encoder.keys[found] == keys) & (encoder.counts[found] > 0)
+    encoder, weights = with_keys(encoder, keys[is_taken]), data.weights * averaged[-1]
+    own = encoder.keys.searchsorted(keys[is_taken])
+
+    def totals(values: Array | None) -> Array:
+        return np.bincount(places, values, len(keys) + 1)[:-1][is_taken]
+
+    added, statistics = totals(weights), encoder.statistics.copy()
+    counts = encoder.counts.astype(np.float64)
+    counts[own] += added
     for means, target in zip(statistics[COUNT + 1 :], averaged[:-1], strict=True):
-        sums = np.bincount(places, weights * target, size + 1)[:-1]
-        means[:-1] += (sums - (not encoder.of_residuals) * added * means[:-1]) / (
-            counts + encoder.prior_weight
-        )
+        errors = totals(weights * target) - (not encoder.of_residuals) * added * means[own]
+        means[own] += errors / (counts[own] + encoder.prior_weight)
     # Trees also tell levels apart by their shares of the rows, so those move only when far off.
     old = statistics[COUNT, :-1]  # they leave out the rows of pooled levels, as the counts do
     shares = counts / (counts.sum() or 1) * min(old.sum(), 1)
-    statistics[COUNT, :-1] = np.where(shares > 2 * old, shares, old)
+    np.copyto(old, shares, where=shares > 2 * old, casting="same_kind")
     later = replace(encoder, statistics=statistics, counts=counts.astype(np.float32))
-    is_safe = np.bincount(places, minlength=size + 1) >= _ENOUGH_ROWS
-    return replace(later, statistics=np.where(is_safe, statistics, encoder.statistics)), later
+    first, safe = encoder.statistics.copy(), own[totals(None) >= _ENOUGH_ROWS]
+    first[:, safe] = statistics[:, safe]
+    return replace(later, statistics=first), later
 
 
 def add_level_stumps(model: Model, old_schema: Schema, data: Dataset) -> Model:
