@@ -86,18 +86,24 @@ def progress_bar(verbose: int) -> Iterator[Callable[[Round], None] | None]:
     if not verbose or sys.stderr is None:
         yield None
         return
-    lock = threading.Lock()
+    lock, least = threading.Lock(), math.inf
     done: dict[int, int] = {}
     with _open_bar() as bar:
 
         def on_round(event: Round) -> None:
+            nonlocal least
             if event.stage != "round ends":
                 return
             known = {"train": event.training_loss, "validation": event.held_out_loss}
             losses = ", ".join(f"{name}={x:.5g}" for name, x in known.items() if x is not None)
             with lock:
+                least = min(least, math.inf if event.held_out_loss is None else event.held_out_loss)
+                notes = [f"member {event.member + 1}/{event.n_members}"] * (event.n_members > 1)
+                notes += [losses, *[f"best={least:.5g}"] * (least < math.inf)]
+                if event.seconds_left < math.inf:
+                    notes.append(f"{max(event.seconds_left, 0):.0f} s left")
                 bar.total = event.n_members * event.max_rounds
-                bar.set_postfix_str(losses, refresh=False)
+                bar.set_postfix_str(", ".join(notes), refresh=False)
                 bar.update(event.n_rounds - done.get(event.member, 0))
                 done[event.member] = event.n_rounds
 

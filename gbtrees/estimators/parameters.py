@@ -34,10 +34,14 @@ def estimator(cls: Class) -> Class:
 
 
 DESCRIPTION = """
-    preset : {"auto", "plain"}, default="auto"
-        What the parameters left at "auto" become; `params_` shows the outcome. "auto" aims at
-        the best accuracy. "plain" is one model on all rows, with exactly `n_estimators` rounds and
-        no sampling, derived features or hold-out. Its values are given below.
+    preset : {"auto", "best", "plain"}, default="auto"
+        What the parameters left at "auto" become; `params_` shows the outcome. "auto" is accurate
+        and quick. "best" takes several times as long, to train and weigh several `variants`.
+        "plain" is one model on all rows, with exactly `n_estimators` rounds and no sampling,
+        derived features or hold-out. Its values are given below.
+    time_limit : float or None, default=None
+        Seconds for `fit`, which then returns the best model that it has. That depends on the
+        clock, but `params_` gives the parameters that reproduce it.
     n_estimators : int, default="auto"
         The most rounds for each bag member. A round adds one tree. Plain: 100.
     learning_rate : float, default="auto"
@@ -52,21 +56,21 @@ DESCRIPTION = """
     min_samples_leaf : int, default="auto"
         The fewest training rows in a leaf, whatever their weights. Plain: 1.
     min_child_weight : float, default="auto"
-        The least sum of weighted Hessians in a leaf, over all outputs. Both presets: 0.
+        The least sum of weighted Hessians in a leaf, over all outputs. All presets: 0.
     min_split_gain : float, default="auto"
         What a split must gain, in the units of `trees_to_dataframe` and times the mean weight of a
-        row. Both presets: 0.
+        row. All presets: 0.
     l1_regularization, l2_regularization : float, default="auto"
         Penalties on leaf values, against sums of weighted gradients and Hessians. Plain: 0 and 1.
     leaf_update : {"adagrad", "newton"}, default="auto"
-        "adagrad" (both presets) is Newton's step where that is small, and bounded where it is not.
+        "adagrad" (all presets) is Newton's step where that is small, and bounded where it is not.
     subsample : float, default="auto"
         The chance of each row to take part in a round. Plain: 1.
     max_features : float, default="auto"
         The share of the features that each node may split on. Plain: 1.
     colsample_bytree : float, default="auto"
         The share of the features that is drawn for each tree. `max_features` then draws among
-        those. Both presets: 1.
+        those. All presets: 1.
     monotonic_cst : dict by name or position, or list by column, default=None
         1 or -1 where the prediction must never fall, or never rise, with a column; else 0.
     interaction_cst : list of lists of columns, "pairwise" or "no_interactions", default=None
@@ -82,12 +86,16 @@ DESCRIPTION = """
         The column of dates or numbers that orders the rows. Later rows than those of `fit` then get
         a forecast. "auto" looks for one, except under the plain preset. None treats the rows as
         unordered.
-    derived_features : bool, default="auto"
-        Whether to try features made from several columns, and calendar parts. Plain: False.
+    derived_features : bool or "calendar", default="auto"
+        Whether to add the calendar parts of dates, and to try features made from several columns.
+        "calendar" does only the first. Plain: False.
     on_unseen : {"ignore", "warn", "raise"}, default="ignore"
         What to do about a category level that `fit` did not see, or saw in only one row.
     n_bags : int, default="auto"
         How many members to train and average, each holding out other rows. Plain: 1.
+    variants : list of dicts or None, default="auto"
+        Each is a bag with its own settings, and the bags are weighed on their held-out rows.
+        docs/best.md lists the settings. None, as under all presets but "best", is one bag.
     early_stopping : bool, default="auto"
         Keep each member's trees up to its least loss on `X_val`, or else on its own hold-out.
         In a bag, the "auto" preset keeps up to a quarter more. Plain: False.
@@ -113,7 +121,7 @@ DESCRIPTION = """
         A folder in which `fit` records its progress, and from which it resumes. A model file does
         not store it.
     verbose : int or bool, default=0
-        Show a progress bar.
+        Show a progress bar, with the member, the best held-out loss so far and any time left.
 """
 
 
@@ -121,7 +129,8 @@ DESCRIPTION = """
 class Parameterized(BaseEstimator):
     _DEFAULTS: ClassVar[dict[str, Any]]  # by parameter, without those that a user's subclass adds
 
-    preset: Literal["auto", "plain"] = "auto"
+    preset: Literal["auto", "best", "plain"] = "auto"
+    time_limit: float | None = None
     n_estimators: int | Auto = "auto"
     learning_rate: float | Auto = "auto"
     max_depth: int | Auto | None = "auto"
@@ -142,9 +151,10 @@ class Parameterized(BaseEstimator):
     categorical_features: Any = "auto"
     text_features: Any = "auto"
     time_column: str | int | None = "auto"
-    derived_features: bool | Auto = "auto"
+    derived_features: bool | Literal["auto", "calendar"] = "auto"
     on_unseen: Literal["ignore", "warn", "raise"] = "ignore"
     n_bags: int | Auto = "auto"
+    variants: Any = "auto"
     early_stopping: bool | Auto = "auto"
     validation_fraction: float | Auto = "auto"
     n_iter_no_change: int | Auto = "auto"

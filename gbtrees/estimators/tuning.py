@@ -32,7 +32,9 @@ def search_space(model: Any) -> dict[str, Any]:
     """
     prefix, estimator = final_step(model)
     stops = (
-        estimator.preset == AUTO if estimator.early_stopping == AUTO else estimator.early_stopping
+        estimator.preset != "plain"
+        if estimator.early_stopping == AUTO
+        else estimator.early_stopping
     )
     space = {
         "learning_rate": stats.loguniform(0.02, 0.2),

@@ -66,7 +66,7 @@ class Course(NamedTuple):
 def course_of(subject: Subject) -> Course:
     losses = {name: curve for name, curve in subject.model.history.items() if name != "score"}
     members, kept = np.unique(subject.model.members, return_counts=True)
-    kept = kept[members < subject.parameters["n_bags"]]  # a forecast's members have no curves
+    kept = kept[members < subject.model.record.parameters.n_members]  # a forecast's have no curves
     return Course(losses, kept, bool(subject.parameters["early_stopping"]))
 
 

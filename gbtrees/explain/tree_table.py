@@ -78,7 +78,8 @@ def linear_terms(model: Model) -> pd.DataFrame:
     features, rows = model.features, []
     conditions, starts = Conditions(features), features.term_starts.tolist()
     scores = [
-        conditions.name(f) for f in range(len(features)) if features.definitions[f, 0] == SCORE
+        conditions.name(f)
+        for f in np.flatnonzero((features.definitions[:, 0] == SCORE) & ~features.are_units)
     ]
     for feature in range(len(starts) - 1) if scores else ():
         terms = features.terms[:, starts[feature] : starts[feature + 1]]

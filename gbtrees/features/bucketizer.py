@@ -17,12 +17,11 @@ class Bucketizer:
 
     def __init__(self, features: Features, wanted: Array | None = None) -> None:
         wanted = np.arange(len(features)) if wanted is None else wanted.astype(np.int64)
-        is_score = features.definitions[wanted, 0] == SCORE
-        self._scores = features.definitions[wanted[is_score], 1].astype(np.int64)
-        if len(self._scores):
-            wanted = np.union1d(np.arange(len(features.term_starts) - 1), wanted)
-        self.wanted, self._features = wanted, features
-        self._direct = wanted[: len(wanted) - len(self._scores)]
+        self.wanted = wanted = features.with_their_inputs(wanted)
+        self._features, numbers = features, features.definitions[wanted, 1].astype(np.int64)
+        is_score, is_unit = features.definitions[wanted, 0] == SCORE, features.are_units[wanted]
+        self._direct, self._scores = wanted[~is_score], numbers[is_score & ~is_unit]
+        self._units, self._has_scores = numbers[is_unit], bool(is_score.any())
         self._in_turn = np.arange(len(wanted))
         self._table, starts = features.search_table
         self._starts = starts[wanted]
@@ -32,7 +31,7 @@ class Bucketizer:
     def fill(self, block: Array, buckets: Array, first_row: int) -> None:
         """Write the buckets of ``block[column, row]`` to ``buckets[:, first_row:]``."""
         self.fill_direct(block, buckets, first_row)
-        if len(self._scores):
+        if self._has_scores:
             self.fill_scores(buckets, first_row, block.shape[1])
 
     def fill_direct(self, block: Array, buckets: Array, first_row: int) -> None:
@@ -52,6 +51,12 @@ class Bucketizer:
             features.term_starts, features.terms, self._scores, buckets, first_row, values
         )
         self.put(len(self._direct), values, buckets, first_row)
+        if len(self._units) and (units := features.units) is not None:
+            inputs = buckets[self.wanted.searchsorted(units.inputs), first_row : first_row + n_rows]
+            sums, place = units.sums(inputs).T.astype(np.float64, order="C"), -len(self._units)
+            bucketize(
+                self._table, self._starts[place:], sums, self._units, buckets[place:], first_row
+            )
 
     def put(self, place: int, values: Array, buckets: Array, first_row: int = 0) -> None:
         """Write the buckets of ``values[i]``, given for feature ``wanted[place + i]``."""
@@ -81,5 +86,5 @@ class Bucketizer:
 
     def refresh_scores(self, buckets: Array) -> None:
         """Compute the scores from their inputs' present buckets."""
-        for rows in chunks_of(buckets.shape[1] if len(self._scores) else 0, self.chunk_rows):
+        for rows in chunks_of(buckets.shape[1] if self._has_scores else 0, self.chunk_rows):
             self.fill_scores(buckets, rows.start, rows.stop - rows.start)

@@ -55,11 +55,14 @@ def source_shares(features: Features, strengths: Array | None = None) -> "sparse
     direct = sparse.csr_array((shares, (rows, columns)), shape=shape)
     if n_direct == len(features):
         return direct
-    terms, starts = features.terms[features.definitions[n_direct:, 1]], features.term_starts[:-1]
-    spreads = np.maximum.reduceat(terms, starts, 1) - np.minimum.reduceat(terms, starts, 1)
-    spreads = spreads.astype(np.float64)
+    spreads, starts = np.zeros((len(features) - n_direct, n_direct)), features.term_starts[:-1]
+    if len(terms := features.terms):
+        ranges = np.maximum.reduceat(terms, starts, 1) - np.minimum.reduceat(terms, starts, 1)
+        spreads[: len(terms), : len(starts)] = ranges
+    if (units := features.units) is not None:
+        spreads[len(terms) :, units.inputs] = abs(units.loadings.T)
     inputs = sparse.csr_array(spreads / spreads.sum(1, keepdims=True).clip(1e-300))
-    return sparse.vstack([direct, inputs @ direct[: len(starts)]], format="csr")
+    return sparse.vstack([direct, inputs @ direct], format="csr")
 
 
 def _columns_of(features: Features) -> Iterator[tuple[int, ...]]:

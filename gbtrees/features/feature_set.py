@@ -8,9 +8,10 @@ import numpy as np
 
 from gbtrees.data.schema import Schema
 from gbtrees.features.edges import join_edges
+from gbtrees.features.units import UNIT, Units
 from gbtrees.ops.arrays import Array
 from gbtrees.ops.edges import search_table
-from gbtrees.ops.features import ENCODER, LEVELS, VALUE, Formulas
+from gbtrees.ops.features import ENCODER, LEVELS, SCORE, VALUE, Formulas
 
 Definition = tuple[int, int, int]
 
@@ -30,9 +31,7 @@ class Encoder:
     statistics: Array  # float32 [slot, key], with one more key for all that are not listed
     counts: Array  # float32 [key]: the weight behind each mean
     prior_weight: float = PRIOR_WEIGHT
-    of_residuals: bool = (
-        False  # it averages those of `gbtrees.training.feature_search.residuals`, not targets
-    )
+    of_residuals: bool = False  # it averages what a pilot model leaves, not the targets
 
 
 def key_factors(schema: Schema, columns: tuple[int, ...]) -> list[int]:
@@ -59,6 +58,7 @@ class Features:
     fills: Array = field(default_factory=lambda: np.empty((0, N_FILL_FIELDS)))  # by column, or none
     level_tables: tuple[Array, ...] = ()  # float32, by a level's code counted from `UNSEEN`
     blank_ranges: Array | None = None  # float64 [n_columns, 2]: values that stand for a blank
+    units: Units | None = None
 
     def __len__(self) -> int:
         return len(self.definitions)
@@ -71,6 +71,18 @@ class Features:
     def are_sets(self) -> Array:
         """Whether each feature's buckets have no order, so that trees split them by sets."""
         return np.asarray(self.definitions[:, 0] == LEVELS)
+
+    @property
+    def are_units(self) -> Array:
+        """Whether each feature is a hidden unit. Those are the last of the scores."""
+        return np.asarray((self.definitions[:, 0] == SCORE) & (self.definitions[:, 2] == UNIT))
+
+    def with_their_inputs(self, wanted: Array) -> Array:
+        """Return some features, and those that any scores among them read, ascending."""
+        is_unit = self.are_units[wanted]
+        if ((self.definitions[wanted, 0] == SCORE) & ~is_unit).any():
+            wanted = np.union1d(np.arange(len(self.term_starts) - 1), wanted)
+        return np.union1d(self.units.inputs, wanted) if self.units and is_unit.any() else wanted
 
     def edges_of(self, feature: int) -> Array:
         return self.edges[self.edge_starts[feature] : self.edge_starts[feature + 1]]

@@ -13,7 +13,7 @@ from gbtrees.features.catalog import source_shares
 from gbtrees.features.feature_set import Features
 from gbtrees.model.forecast import Forecast
 from gbtrees.model.predictor import Predictor
-from gbtrees.model.record import TrainingRecord
+from gbtrees.model.record import TRAIN, TrainingRecord
 from gbtrees.ops.arrays import Array
 from gbtrees.ops.trees.ensemble import FEATURE, Trees
 from gbtrees.tasks.losses.base import Link
@@ -69,9 +69,15 @@ class Model:
 
     @property
     def history(self) -> dict[str, Array]:
-        """Each curve of the training, averaged over the bag members that have trees."""
+        """Each curve of the training, averaged over the boosted members that have trees."""
         record = self.record
-        started = np.unique(self.members % record.parameters.n_bags)
+        is_boosted = ~np.isnan(record.curves[TRAIN]).all(axis=1)
+        started = np.unique(self.members % record.parameters.n_members)
+        started = (
+            started[is_boosted[started]]
+            if is_boosted[started].any()
+            else np.flatnonzero(is_boosted)
+        )
         return {name: one[started].mean(axis=0) for name, one in record.curves.items() if one.size}
 
     def raw(self, table: Table, offsets: Array | None = None, n_threads: int = 1) -> Array:

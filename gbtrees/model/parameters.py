@@ -1,13 +1,14 @@
 """The parameters that shape a model, and the values that each accepts."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from gbtrees.data.accepts import BOOLEAN, FRACTION, PENALTY, check, integer, number, one_of
+from gbtrees.data.accepts import BOOLEAN, FRACTION, PENALTY, Accepts, check, integer, number, one_of
 from gbtrees.ops.grow.growth import MAX_LEAVES, POLICIES
 
-AUTO = "auto"
+AUTO, BEST = "auto", "best"
+CALENDAR_ONLY = "calendar"
 MAX_OBLIVIOUS_DEPTH = 10  # a whole level's histograms are held at once
 
 
@@ -36,42 +37,90 @@ class Parameters:
     early_stopping: Any
     validation_fraction: Any
     n_iter_no_change: Any
+    variants: Any
+
+    @property
+    def is_plain(self) -> bool:
+        return self.preset == "plain"
+
+    @property
+    def n_members(self) -> int:
+        """Once resolved. Each variant has a bag of its own."""
+        return int(self.n_bags * len(self.variants or [{}]))
 
 
 _SHARE = number(lambda x: 0 < x <= 1, "above 0 and at most 1")
 
-_ACCEPTED = {
-    name: accepts | one_of(AUTO)
-    for name, accepts in {
-        "preset": one_of("plain"),
-        "n_estimators": integer(1),
-        "learning_rate": number(lambda x: 1e-30 <= x <= 1e30, "from 1e-30 to 1e30"),
-        "max_depth": integer(1) | one_of(None),
-        "max_leaf_nodes": integer(2, MAX_LEAVES) | one_of(None),
-        "grow_policy": one_of(*POLICIES, "mixed"),
-        "min_samples_leaf": integer(1),
-        "min_child_weight": PENALTY,
-        "min_split_gain": PENALTY,
-        "l1_regularization": PENALTY,
-        "l2_regularization": PENALTY,
-        "leaf_update": one_of("adagrad", "newton"),
-        "subsample": _SHARE,
-        "max_features": _SHARE,
-        "colsample_bytree": _SHARE,
-        "max_bins": integer(2, 255),
-        "derived_features": BOOLEAN,
-        "n_bags": integer(1, 1000),
-        "early_stopping": BOOLEAN,
-        "validation_fraction": FRACTION,
-        "n_iter_no_change": integer(1),
-    }.items()
+_RESOLVED = {
+    "preset": one_of("plain", BEST),
+    "n_estimators": integer(1),
+    "learning_rate": number(lambda x: 1e-30 <= x <= 1e30, "from 1e-30 to 1e30"),
+    "max_depth": integer(1) | one_of(None),
+    "max_leaf_nodes": integer(2, MAX_LEAVES) | one_of(None),
+    "grow_policy": one_of(*POLICIES, "mixed"),
+    "min_samples_leaf": integer(1),
+    "min_child_weight": PENALTY,
+    "min_split_gain": PENALTY,
+    "l1_regularization": PENALTY,
+    "l2_regularization": PENALTY,
+    "leaf_update": one_of("adagrad", "newton"),
+    "subsample": _SHARE,
+    "max_features": _SHARE,
+    "colsample_bytree": _SHARE,
+    "max_bins": integer(2, 255),
+    "derived_features": BOOLEAN | one_of(CALENDAR_ONLY),
+    "n_bags": integer(1, 1000),
+    "early_stopping": BOOLEAN,
+    "validation_fraction": FRACTION,
+    "n_iter_no_change": integer(1),
+}
+_ACCEPTED = {name: accepts | one_of(AUTO) for name, accepts in _RESOLVED.items()}
+
+_MOST_VARIANTS = 100
+_SHARED = (
+    "preset",
+    "max_bins",
+    "derived_features",
+    "n_bags",
+    "early_stopping",
+    "validation_fraction",
+)
+_OF_VARIANTS = {name: accepts for name, accepts in _RESOLVED.items() if name not in _SHARED} | {
+    "features": one_of("usual", "columns", "all"),
+    "threshold_noise": PENALTY,
+    "hidden_units": integer(0, 1024),
+    "rounds": Accepts(
+        lambda x: type(x) is list and all(type(n) is int and n >= 0 for n in x),
+        "a list with a whole number for each bag member",
+    ),
 }
 
 
 def read_parameters(values: Mapping[str, Any]) -> Parameters:
     """Return those among `values`, after checking each."""
-    names = (field.name for field in fields(Parameters))
-    return Parameters(**{name: check(name, values[name], _ACCEPTED[name]) for name in names})
+    checked = {name: check(name, values[name], accepts) for name, accepts in _ACCEPTED.items()}
+    return Parameters(**checked, variants=read_variants(values["variants"]))
+
+
+def read_variants(variants: Any) -> Any:
+    if variants is None or (isinstance(variants, str) and variants == AUTO):
+        return variants
+    is_list = isinstance(variants, list | tuple) and 0 < len(variants) <= _MOST_VARIANTS
+    if not (is_list and all(isinstance(one, Mapping) for one in variants)):
+        raise ValueError(
+            f'variants must be "auto", None, or a list of 1 to {_MOST_VARIANTS} dicts; '
+            f"found {variants!r:.80}."
+        )
+    if unknown := {name for one in variants for name in one} - _OF_VARIANTS.keys():
+        raise ValueError(
+            f"A variant cannot set {sorted(map(str, unknown))}, only {[*_OF_VARIANTS]}."
+        )
+    if variants[0].get("hidden_units"):
+        raise ValueError("The first of the variants must be of trees, not a network.")
+    return [
+        {name: check(f"a variant's {name}", x, _OF_VARIANTS[name]) for name, x in one.items()}
+        for one in variants
+    ]
 
 
 class BoostingOptions(NamedTuple):
@@ -87,6 +136,9 @@ class BoostingOptions(NamedTuple):
     breaks_ties: bool = False  # see `gbtrees.training.booster.Schedule`
     stops_outputs_apart: bool = False
     stops_together: bool = False  # the members stop at one round, chosen on all their hold-outs
+    # The features that were added for the variants that take all: the last before any scores.
+    n_spare_features: int = 0
+    has_spare_scores: bool = False
 
 
 PLAIN: dict[str, Any] = {
@@ -110,4 +162,5 @@ PLAIN: dict[str, Any] = {
     "early_stopping": False,
     "validation_fraction": 0.1,
     "n_iter_no_change": 50,
+    "variants": None,
 }

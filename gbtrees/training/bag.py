@@ -3,8 +3,9 @@
 import math
 import threading
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
+from operator import getitem
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,7 @@ from gbtrees.ops.runtime.threads import parallel_map
 from gbtrees.ops.trees.ensemble import Trees, join_nodes
 from gbtrees.tasks.losses.base import Link
 from gbtrees.training.booster import Booster, Member, Schedule, Stage, run_together
+from gbtrees.training.clock import Clock
 from gbtrees.training.dataset import TINY_ROWS, Dataset
 from gbtrees.training.featurizer import Featurizer, keeps_sparse
 from gbtrees.training.folds import Folds
@@ -53,12 +55,21 @@ class Trainer:
     validation: SlicedDataset | None
     backend: Backend
     scorer: Scorer | None = None
+    shown: Array | None = None  # the features that trees may split on, ascending, unless all
+    probe_clock: Clock = field(default_factory=Clock)  # the time that probes may take
+    first_member: int = 0  # the number of the bag's first, among those of all variants
+    rounds: Sequence[int] | None = None  # the most for each member, if they are not all alike
+
+    def shows(self, n_features: int) -> Array:
+        """Return whether trees may split on each of the leading features."""
+        ids = np.arange(n_features)
+        return np.isin(ids, ids if self.shown is None else self.shown)
 
     def train_bag(
         self, members: list[Member], features: Features, hook: Hook | None = None
     ) -> list[Features]:
         """Boost all `members`, and return `features` as each one's own rows give them."""
-        if self._stops_together:
+        if self.stops_together:
             return self._train_together(members, features, hook or (lambda number, stage: False))
         n_threads = self.featurizer.n_threads
         n_at_once = min(n_threads, len(members)) if self.backend.trains_members_at_once else 1
@@ -106,7 +117,7 @@ class Trainer:
         return own
 
     @property
-    def _stops_together(self) -> bool:
+    def stops_together(self) -> bool:
         holds_out = self.folds is not None and not self.featurizer.is_frozen
         return self.style.stops_together and holds_out and not self._stops_outputs_apart
 
@@ -132,8 +143,9 @@ class Trainer:
         notify: Callable[[Stage], bool],
     ) -> tuple[Features, Booster | None]:
         """Return a member's own features, and its booster unless it is finished."""
-        key = derive_key(derive_key(self.featurizer.key, "members"), number)
-        chosen, held_out = self._spread_rows(number)
+        if self.rounds is not None and not self.rounds[number]:
+            return features, None
+        key, (chosen, held_out) = self.key_of(number), self.spread_rows(number)
         training = self.featurizer.data.take(chosen)
         featurizer = replace(self.featurizer, n_threads=n_threads)
         buckets, own = featurizer.member_buckets(features, training, chosen, key)
@@ -141,19 +153,24 @@ class Trainer:
             return own, None
 
         rule, is_sparse = self._rule(number, features), keeps_sparse(features, training)
-        growth = new_growth(rule, len(training), features.n_buckets, features.are_sets, is_sparse)
+        shown = slice(None) if self.shown is None else self.shown
+        shapes = features.n_buckets[shown], features.are_sets[shown]
+        growth = new_growth(rule, len(training), *shapes, is_sparse)
         rows, held_rows = self._hold(training, buckets, n_threads, growth), None
         if held_out is not None:
             held_rows = self._hold(held_out, featurizer.buckets(own, held_out), n_threads)
-        schedule = self._schedule(key, held_out)
+        schedule = self._schedule(number, key, held_out)
         if held_out is not None and self._stops_outputs_apart:
             schedule = replace(schedule, outputs=self._output_stopping(featurizer, own, held_out))
         return own, Booster(member, rows, held_rows, growth, rule, schedule, notify)
 
-    def _schedule(self, key: int, held_out: SlicedDataset | None) -> Schedule:
+    def key_of(self, number: int) -> int:
+        return derive_key(derive_key(self.featurizer.key, "members"), self.first_member + number)
+
+    def _schedule(self, number: int, key: int, held_out: SlicedDataset | None) -> Schedule:
         parameters, loss, scorer = self.parameters, self.featurizer.loss, self.scorer
         return Schedule(
-            n_rounds=parameters.n_estimators,
+            n_rounds=parameters.n_estimators if self.rounds is None else self.rounds[number],
             learning_rate=parameters.learning_rate,
             patience=parameters.n_iter_no_change if parameters.early_stopping else None,
             overshoot=self.style.overshoot,
@@ -164,6 +181,7 @@ class Trainer:
             else scorer(held_out.gather(), self.link),
             replays=loss.is_path_dependent,
             breaks_ties=self.style.breaks_ties,
+            shown=self.shown,
         )
 
     @property
@@ -182,10 +200,11 @@ class Trainer:
             max(MOST_VALUES // len(self.link.base), 500), featurizer.key
         ).gather()
         (buckets,) = featurizer.buckets(features, SlicedDataset.of(rows)).items.values()
+        buckets = buckets if self.shown is None else buckets[self.shown]
         patience = self.parameters.n_iter_no_change
         return OutputStopping(rows, buckets, self.link, featurizer.loss, patience)
 
-    def _spread_rows(self, number: int) -> tuple[Selection, SlicedDataset | None]:
+    def spread_rows(self, number: int) -> tuple[Selection, SlicedDataset | None]:
         """Return the rows that a member trains on, and its held-out data."""
         data, parameters = self.featurizer.data, self.parameters
         if self.folds is None:
@@ -203,6 +222,7 @@ class Trainer:
         growth: Growth | None = None,
     ) -> Rows:
         """A backend elsewhere takes the slices where they are; one here takes the only slice."""
+        buckets = buckets if self.shown is None else buckets.map(getitem, self.shown)
         rows: Any = data.parts.map(Dataset.row_data, buckets, self.link)
         if not rows.is_remote:
             (rows,) = rows.items.values()
@@ -218,6 +238,11 @@ class Trainer:
         parameters, data, loss = self.parameters, self.featurizer.data, self.featurizer.loss
         policy, pools = parameters.grow_policy, len(self.link.base) > self.style.max_unpooled_logits
         pools |= self._stops_outputs_apart and len(self.link.base) > 2  # so that they can drop out
+        constraints, shown = self.featurizer.constraints, self.shows(len(features))
+        directions, groups = (
+            constraints.feature_directions(features),
+            constraints.feature_groups(features),
+        )
         return TreeRule(
             n_logits=len(self.link.base),
             pools_logits=pools,
@@ -241,8 +266,8 @@ class Trainer:
             hessians_count_rows=loss.has_constant_hessian
             and not (data.has_weights or data.has_gaps or pools),
             hessians_fade=loss.is_of_errors and not loss.has_constant_hessian,
-            directions=self.featurizer.constraints.feature_directions(features),
-            groups=self.featurizer.constraints.feature_groups(features),
+            directions=directions[shown] if len(directions) else directions,
+            groups=groups[shown] if len(groups) else groups,
         )
 
 

@@ -13,7 +13,7 @@ from gbtrees.ops.arrays import Array
 from gbtrees.ops.grow.gradients import LOSS_UNIT
 from gbtrees.ops.grow.growth import Growth
 from gbtrees.ops.randomness import derive_key
-from gbtrees.ops.trees.ensemble import TreeEnsemble, append_tree, trees_of
+from gbtrees.ops.trees.ensemble import FEATURE, TreeEnsemble, append_tree, trees_of
 from gbtrees.training.grower import Tree, TreeRule, grow_tree
 from gbtrees.training.output_stopping import OutputStopping
 
@@ -46,6 +46,7 @@ class Schedule:
     replays: bool  # the loss must see the rounds of earlier trees one by one
     breaks_ties: bool = False  # after a tree with no split, grow the next on half of the rows
     outputs: OutputStopping | None = None
+    shown: Array | None = None  # the features that the rows have buckets of, unless they have all
 
 
 class Booster:
@@ -71,10 +72,14 @@ class Booster:
             schedule.outputs.catch_up(trees_of(self._ensemble), self._progress.n_fixed)
         self.is_stopped = False
 
+    @property
+    def may_go_on(self) -> bool:
+        return not self.is_stopped and len(self.member.trees) < self._schedule.n_rounds
+
     def run(self) -> None:
         """Train until the schedule ends. With patience, drop the trees past the best figure."""
         member, schedule = self.member, self._schedule
-        while not self.is_stopped and len(member.trees) < schedule.n_rounds:
+        while self.may_go_on:
             if _is_out_of_patience(member, self._progress, schedule):
                 break
             self.add_tree()
@@ -94,7 +99,7 @@ class Booster:
                 f"{schedule.learning_rate}."
             )
         figures = _held_out_figures(self._held_out, ensemble, schedule)
-        member.trees.append(tree)
+        member.trees.append(tree if schedule.shown is None else _among_all(tree, schedule.shown))
         member.rates.append(schedule.learning_rate)
         for name, figure in {TRAIN: _reported(rows, measure, schedule), **figures}.items():
             member.curves[name].append(figure)
@@ -131,14 +136,14 @@ def run_together(
     best, least, best_by_loss, least_loss = 0, (math.inf, math.inf), 0, math.inf
     for round_ in range(n_rounds):
         for booster in boosters:
-            if len(booster.member.trees) == round_ and not booster.is_stopped:
+            if len(booster.member.trees) == round_ and booster.may_go_on:
                 booster.add_tree()
         score, loss = (_total_at(members, name, round_) for name in (SCORE, VALIDATION))
         if not best or (-score, loss) < least or math.isnan(least[0] + least[1]):
             best, least = round_ + 1, (-score, loss)
         if not loss >= least_loss:
             best_by_loss, least_loss = round_ + 1, loss
-        is_stopped = all(one.is_stopped or len(one.member.trees) <= round_ for one in boosters)
+        is_stopped = all(not one.may_go_on or len(one.member.trees) <= round_ for one in boosters)
         if is_stopped or round_ + 1 - max(best, best_by_loss) >= patience:
             break
     for booster in boosters:
@@ -186,6 +191,20 @@ def _cut_outputs(member: Member, n_kept: Array) -> None:
         member.trees[round_] = tree._replace(values=np.where(round_ < n_kept, tree.values, 0))
 
 
+def _among_all(tree: Tree, shown: Array) -> Tree:
+    nodes = tree.nodes.copy()
+    nodes[:, FEATURE] = np.append(shown, -1)[nodes[:, FEATURE]]
+    return tree._replace(nodes=nodes)
+
+
+def _among_shown(nodes: Array, shown: Array) -> Array:
+    nodes, is_split = nodes.copy(), nodes[:, FEATURE] >= 0
+    if not np.isin(nodes[is_split, FEATURE], shown).all():
+        raise ValueError("The checkpoint is damaged: a tree tests a feature that it was not shown.")
+    nodes[is_split, FEATURE] = shown.searchsorted(nodes[is_split, FEATURE])
+    return nodes
+
+
 def _restore(
     member: Member, rows: Rows, held_out: Rows | None, rule: TreeRule, schedule: Schedule
 ) -> TreeEnsemble:
@@ -195,7 +214,8 @@ def _restore(
     for tree, rate in zip(member.trees, member.rates, strict=True):
         for holder in holders if schedule.replays else ():
             holder.advance(ensemble)
-        append_tree(ensemble, tree.nodes, tree.values, rate)
+        nodes = tree.nodes if schedule.shown is None else _among_shown(tree.nodes, schedule.shown)
+        append_tree(ensemble, nodes, tree.values, rate)
     for holder in holders if member.trees else ():
         holder.restore(ensemble, np.concatenate([tree.accumulators for tree in member.trees]))
     return ensemble

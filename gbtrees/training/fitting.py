@@ -15,17 +15,17 @@ import numpy as np
 from gbtrees.backends.dask.partitions import is_collection
 from gbtrees.backends.placement import dask_module
 from gbtrees.backends.protocol import Backend
-from gbtrees.data.accepts import check, one_of
+from gbtrees.data.accepts import POSITIVE, check, one_of
 from gbtrees.data.inputs.arguments import RowArguments
 from gbtrees.model.editing import past_only
 from gbtrees.model.model import Model
-from gbtrees.model.parameters import AUTO
 from gbtrees.tasks.losses.base import Loss
 from gbtrees.tasks.targets import Labels
 from gbtrees.training.arguments import Reading, read_arguments
 from gbtrees.training.bag import Scorer
 from gbtrees.training.calibration import calibrate
 from gbtrees.training.checkpoints import checkpointing, rescuing, settings_for_resuming
+from gbtrees.training.clock import Clock
 from gbtrees.training.dataset import TINY_ROWS
 from gbtrees.training.fit import Job, fit
 from gbtrees.training.folds import Splitter
@@ -108,6 +108,7 @@ class _Fitting:
         self.reading_settings = settings_for_resuming(settings)
         self._parameters, self._n_threads = settings.parameters, settings.n_threads
         check("on_unseen", settings["on_unseen"], one_of("ignore", "warn", "raise"))
+        self._clock = Clock(check("time_limit", settings["time_limit"], POSITIVE | one_of(None)))
         self._seed, self._journal = draw_seed(settings["random_state"]), Journal()
         if previous is not None and not isinstance(settings["random_state"], int | np.integer):
             self._seed = previous.record.seed  # or hold-outs would move onto rows trained on
@@ -143,6 +144,7 @@ class _Fitting:
             task=reading.task,
             scorer=scorer,
             listeners=listeners,
+            clock=self._clock,
             previous=self._previous and _without_forecast(self._previous),
             time_column=self.reading_settings.time_column(data, reading.constraints),
         )
@@ -157,7 +159,7 @@ class _Fitting:
             )
             model, held_out = fit(data, validation, job)
         model = model.with_record(stream=stream_of(model, len(data)))
-        if self._parameters.preset == AUTO and len(data) < TINY_ROWS and job.previous is None:
+        if not self._parameters.is_plain and len(data) < TINY_ROWS and job.previous is None:
             rows = RecentRows().adding(data.gather().recoded(model.schema))
             model = model.with_record(stream_rows=StreamRows(rows))
         return calibrate(model, data, held_out, self._n_threads)

@@ -9,6 +9,7 @@ from gbtrees.model.model import Model
 from gbtrees.model.record import TRAIN, VALIDATION
 from gbtrees.training.bag import Hook
 from gbtrees.training.booster import Member, Stage
+from gbtrees.training.clock import Clock
 
 
 class Round(NamedTuple):
@@ -21,6 +22,7 @@ class Round(NamedTuple):
     max_rounds: int
     training_loss: float | None
     held_out_loss: float | None
+    seconds_left: float  # infinite if the fit has no time limit
     snapshot: Callable[[], Model | None]  # the whole bag as it stood; None before the first tree
 
 
@@ -32,6 +34,7 @@ def hook_for(
     members: Sequence[Member],
     max_rounds: int,
     join: Callable[[Sequence[Member]], Model],
+    clock: Clock,
 ) -> Hook | None:
     """Return a hook that calls the listeners, never two at once."""
     lock, latest = threading.Lock(), [member.copy() for member in members]
@@ -49,7 +52,7 @@ def hook_for(
             train, held = (own.curves[name] for name in (TRAIN, VALIDATION))
             losses = train[-1] if train else None, held[-1] if held else None
             counts = number, len(members), len(own.trees), max_rounds
-            event = Round(stage, *counts, *losses, partial(snapshot, latest.copy()))
+            event = Round(stage, *counts, *losses, clock.left, partial(snapshot, latest.copy()))
             answers = [listener(event) for listener in listeners]
         return any(answers)
 

@@ -6,7 +6,14 @@ The rules look only at `Facts`. Their constants are few, and round on purpose.
 from dataclasses import asdict, replace
 from typing import Any, NamedTuple
 
-from gbtrees.model.parameters import AUTO, MAX_OBLIVIOUS_DEPTH, PLAIN, BoostingOptions, Parameters
+from gbtrees.model.parameters import (
+    AUTO,
+    BEST,
+    MAX_OBLIVIOUS_DEPTH,
+    PLAIN,
+    BoostingOptions,
+    Parameters,
+)
 from gbtrees.ops.grow.gradients import N_POOLS
 
 TREE_BUDGET = 10_000  # for all bag members together; less when a leaf holds over 10 logits
@@ -65,8 +72,8 @@ _CLEAR_GAIN = 0.005  # of a probe's loss
 
 def may_grow_large_trees(asked: Parameters, n_rows: int) -> bool:
     """Return whether a probe gets to choose the size of the trees."""
-    is_open = asked.preset == asked.grow_policy == asked.max_depth == asked.max_leaf_nodes == AUTO
-    return is_open and n_rows > _FEWEST_FOR_LARGE_TREES
+    is_open = asked.grow_policy == asked.max_depth == asked.max_leaf_nodes == AUTO
+    return is_open and not asked.is_plain and n_rows > _FEWEST_FOR_LARGE_TREES
 
 
 def wants_large_trees(gain: float, n_rows: int) -> bool:
@@ -77,16 +84,48 @@ def wants_large_trees(gain: float, n_rows: int) -> bool:
 def resolve(asked: Parameters, facts: Facts) -> Parameters:
     """Give a value to every parameter that is `AUTO`."""
     given = {name: value for name, value in asdict(asked).items() if value != AUTO}
-    defaults = PLAIN | (_accurate(given, facts) if asked.preset == AUTO else {})
+    defaults = PLAIN | ({} if asked.is_plain else _accurate(given, facts))
     if given.get("max_leaf_nodes") is not None:
         defaults["grow_policy"] = "leafwise"
         if given.get("grow_policy", "leafwise") in ("leafwise", "depthwise"):
             defaults["max_depth"] = None
-    return replace(asked, **defaults | given)
+    resolved = replace(asked, **defaults | given)
+    if asked.preset != BEST or "variants" in given or facts.has_constant_target:
+        return resolved
+    variants = _variants(resolved, facts)
+    return replace(
+        resolved, variants=[{n: x for n, x in one.items() if n not in given} for one in variants]
+    )
+
+
+def _variants(usual: Parameters, facts: Facts) -> list[dict[str, Any]]:
+    """Return those of the "best" preset, from the most valuable. The first is the "auto" preset."""
+    rate, is_small = usual.learning_rate, facts.n_rows <= _SMALL_ROWS
+    large = {
+        "grow_policy": "leafwise",
+        "max_depth": None,
+        "max_leaf_nodes": 127,
+        "min_samples_leaf": 5,
+    }
+    small = {"grow_policy": "depthwise", "max_depth": 4, "max_leaf_nodes": None}
+    deep = {"grow_policy": "oblivious", "max_depth": 8, "max_leaf_nodes": None}
+    return [
+        {},
+        {"hidden_units": 128},
+        {**small, "features": "all", "threshold_noise": 4.0, "max_features": 0.25},
+        {
+            **large,
+            "features": "columns",
+            "learning_rate": rate / 2,
+            "max_features": 0.3,
+            "subsample": 0.8,
+        },
+        {**deep, "features": "all", "max_features": 0.2},
+    ]
 
 
 def style_of(parameters: Parameters, facts: Facts) -> BoostingOptions:
-    if parameters.preset != AUTO:
+    if parameters.is_plain:
         return BoostingOptions()
     overshoot, is_small = 1.25 if parameters.n_bags > 1 else 1.0, facts.n_rows <= _SMALL_ROWS
     return BoostingOptions(

@@ -58,7 +58,7 @@ class Settings:
     def time_column(self, data: SlicedDataset, constraints: Constraints) -> int | None:
         """Return the column that orders the rows, if the model is to have a forecast."""
         is_auto = self.is_set_to("time_column", AUTO)
-        if is_auto and self["preset"] != AUTO:
+        if is_auto and self["preset"] == "plain":
             return None
         j = find_time_column(data, self["time_column"])
         if j is None or not (

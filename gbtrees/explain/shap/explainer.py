@@ -36,6 +36,7 @@ class Explainer:
     def __init__(self, model: Model) -> None:
         features, trees, link = model.features, model.trees, model.link
         sources, flow = sources_of(features), flow_of(trees, model.covers)
+        self._sources = sources
         tested = np.unique(trees.nodes[:, FEATURE])
         tested = tested[tested >= 0].tolist()
         derived = [f for f in tested if len(sources[f]) != 1]
@@ -212,6 +213,10 @@ class Explainer:
             else:
                 cells = buckets[self._places[own.source]]
             owns[:, takers.index(own.taker)] += own.table[cells]
+        if (units := reallocation.units) is not None:
+            effects = units.of(*(buckets[self._places[f]] for f in (units.inputs, units.features)))
+            for i, feature in enumerate(units.inputs):
+                owns[:, takers.index(self._sources[feature])] += effects[:, i]
         return owns
 
 

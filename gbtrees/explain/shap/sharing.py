@@ -1,6 +1,6 @@
 """Who plays in TreeSHAP, and how a derived feature's value goes back to its sources.
 
-All features of the same columns are one player, and so are all ridge scores. A player of several
+All features of the same columns are one player, and so are all scores. A player of several
 columns hands its value over in two parts. Each source first gets its *own effect*: how far knowing
 that source alone moves the trees' mean, through this player's features. The rest is shared out in
 fixed proportions, by how much each source can move the features' effect.
@@ -14,6 +14,7 @@ from sklearn.isotonic import isotonic_regression
 
 from gbtrees.data.schema import UNSEEN
 from gbtrees.explain.shap.paths import Flow
+from gbtrees.explain.shap.units import UnitEffects
 from gbtrees.features.catalog import SCORES, Sources, sources_of
 from gbtrees.features.feature_set import Features
 from gbtrees.ops.arrays import Array
@@ -36,6 +37,7 @@ class OwnEffect(NamedTuple):
 class Reallocation(NamedTuple):
     giver: Sources
     own_effects: list[OwnEffect]
+    units: UnitEffects | None = None  # what adds to the own effects of its inputs
 
     def shares(self) -> dict[Sources, float]:
         """Return each taker's share of what the own effects leave."""
@@ -54,8 +56,16 @@ def plan_reallocations(
     sources, reallocations = sources_of(features), []
     effects = {f: effect[: features.n_buckets[f]] for f, effect in effects.items()}
     if scores := [f for f in effects if sources[f] == SCORES]:
-        inputs = _score_inputs(features, sources, {f: effects.pop(f) for f in scores})
-        reallocations.append(Reallocation(SCORES, inputs))
+        of_units = {f: effects.pop(f) for f in scores if features.are_units[f]}
+        linear, units = {f: effects.pop(f) for f in scores if f not in of_units}, None
+        inputs = _score_inputs(features, sources, linear) if linear else []
+        if of_units:
+            middles = {f: _middles(features.edges_of(f)) for f in of_units}
+            units = UnitEffects(features, of_units, middles)
+            for f, mean, variance in zip(units.inputs, *units.means_and_variances(), strict=True):
+                table = np.tile(-mean, (features.n_buckets[f], 1))
+                inputs.append(OwnEffect(sources[f], False, int(f), table, float(variance)))
+        reallocations.append(Reallocation(SCORES, inputs, units))
         for one in inputs:
             if len(one.taker) > 1:
                 effects[one.source] = effects.get(one.source, 0) + one.table

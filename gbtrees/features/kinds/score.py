@@ -16,6 +16,7 @@ from gbtrees.data.libraries import sparse
 from gbtrees.data.stored import require_sound, take
 from gbtrees.features.feature_set import Features
 from gbtrees.features.kinds.kind import FeatureKind
+from gbtrees.features.units import UNIT, Units
 from gbtrees.ops.arrays import Array
 from gbtrees.ops.features import SCORE, compute_scores
 
@@ -32,7 +33,7 @@ _PENALTIES = np.geomspace(0.1, 1e4, 21)
 
 
 class Score(FeatureKind, code=SCORE):
-    """Row `first` of `Features.terms`."""
+    """Row `first` of `Features.terms`, or if `second` is `UNIT`, that one of `Features.units`."""
 
     is_blank_with_column = False
 
@@ -41,24 +42,27 @@ class Score(FeatureKind, code=SCORE):
 
     def store(self, features: Features, header: dict[str, Any], arrays: dict[str, Array]) -> None:
         arrays |= {"features/term_starts": features.term_starts, "features/terms": features.terms}
+        arrays |= features.units.to_arrays() if features.units else {}
 
     def restore(
         self, features: Features, header: Mapping[str, Any], arrays: Mapping[str, Array]
     ) -> Features:
         starts = take(arrays, "features/term_starts", "int64", (None,))
-        expected = np.cumsum([0, *features.n_buckets])[: max(len(starts), 1)]
-        require_sound(np.array_equal(starts, expected), "the scores' terms do not fit their inputs")
+        usual = np.cumsum([0, *features.n_buckets])[: max(len(starts), 1)]
+        require_sound(np.array_equal(starts, usual), "the scores' terms do not fit their inputs")
         terms = take(arrays, "features/terms", "float32", (None, int(starts[-1])))
         is_score = features.definitions[:, 0] == SCORE
         require_sound(
             (is_score[1:] >= is_score[:-1]).all(), "a score comes before another kind of feature"
         )
         has_inputs = 0 < len(starts) - 1 <= (~is_score).sum()
-        require_sound(has_inputs or not is_score.any(), "the scores' inputs are bad")
-        scores = features.definitions[is_score, 1]
-        are_in_turn = len(scores) == len(terms) and (scores == np.arange(len(scores))).all()
+        require_sound(has_inputs or not len(terms), "the scores' inputs are bad")
+        units = Units.from_arrays(arrays, int((~is_score).sum()))
+        expected = [[k, 0] for k in range(len(terms))]
+        expected += [[k, UNIT] for k in range(units.loadings.shape[1] if units else 0)]
+        are_in_turn = features.definitions[is_score, 1:].tolist() == expected
         require_sound(are_in_turn and np.isfinite(terms).all(), "the scores do not fit their terms")
-        return replace(features, term_starts=starts, terms=terms)
+        return replace(features, term_starts=starts, terms=terms, units=units)
 
     def is_sound(self, features: Features, first: int, second: int) -> bool:
         return True  # `restore` has matched each to its terms
@@ -67,8 +71,10 @@ class Score(FeatureKind, code=SCORE):
         own = shares[[feature]].toarray()[0]
         largest = np.argsort(-own, kind="stable")[: np.count_nonzero(own)]
         names = [features.schema.columns[j].name for j in largest[:_COLUMNS_SHOWN]]
-        number = f" {features.definitions[feature, 1] + 1}" * (len(features.terms) > 1)
-        return f"linear score{number} of {', '.join(names)}{', …' * (len(largest) > len(names))}"
+        _, first, second = features.definitions[feature]
+        noun = "hidden unit" if second == UNIT else "linear score"
+        noun += f" {first + 1}" * bool(second == UNIT or len(features.terms) > 1)
+        return f"{noun} of {', '.join(names)}{', …' * (len(largest) > len(names))}"
 
 
 def fit_terms(features: Features, buckets: Array, targets: Array, weights: Array | None) -> Array:
@@ -77,7 +83,7 @@ def fit_terms(features: Features, buckets: Array, targets: Array, weights: Array
     """
     weights = np.ones(buckets.shape[1]) if weights is None else weights / weights.mean(dtype=float)
     edges = np.split(features.edges, features.edge_starts[1:-1])
-    tables = [_standardised(edges[j], column, weights) for j, column in enumerate(buckets)]
+    tables = [standardised(edges[j], column, weights) for j, column in enumerate(buckets)]
     inputs = np.array([table[column] for table, column in zip(tables, buckets, strict=True)])
     centered = targets - np.average(targets, axis=1, weights=weights)[:, None]
     roots = np.sqrt(weights)
@@ -117,7 +123,7 @@ def count_scores(n_targets: int) -> int:
     return math.comb(n_targets, 2) if 2 < n_targets <= _MAX_CONTRASTED else n_targets
 
 
-def _standardised(edges: Array, column: Array, weights: Array) -> Array:
+def standardised(edges: Array, column: Array, weights: Array) -> Array:
     """Return each bucket's standardised middle, in steps. A missing value is at the mean."""
     shares = np.bincount(column, weights, len(edges) + 2)[1:]
     finite = edges[np.isfinite(edges)]

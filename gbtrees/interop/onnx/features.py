@@ -8,7 +8,7 @@ import numpy as np
 
 from gbtrees.features.feature_set import DONOR, INTERCEPT, SLOPE, Features, key_factors
 from gbtrees.interop.onnx.graph import Tensor, concatenate
-from gbtrees.interop.onnx.trees import Inputs, add_trees, search_trees
+from gbtrees.interop.onnx.trees import Inputs, add_trees, leaf_values, search_trees
 from gbtrees.ops import features as kinds
 from gbtrees.ops.arrays import Array
 
@@ -17,20 +17,23 @@ _DAY = 86400
 
 def compute_inputs(columns: Tensor, features: Features, tested: Array) -> Inputs:
     """Return the `tested` features, and those that their scores read, from `columns`."""
-    is_score = features.definitions[tested, 0] == kinds.SCORE
-    scores, direct = tested[is_score], tested[~is_score]
-    if len(scores):
-        direct = np.union1d(np.arange(len(features.term_starts) - 1), direct)
-    groups, columns = _group(features, direct), _imputed(columns, features)
+    wanted = features.with_their_inputs(tested)
+    is_score, is_unit = features.definitions[wanted, 0] == kinds.SCORE, features.are_units[wanted]
+    groups, columns = _group(features, wanted[~is_score]), _imputed(columns, features)
     parts = [_compute(columns, features, features.definitions[group]) for group in groups]
-    places = np.zeros(len(features), np.int64)
-    places[np.concatenate([*groups, scores])] = np.arange(len(direct) + len(scores))
-    inputs = Inputs(concatenate(parts, axis=1), places, features)
-    if len(scores):
-        terms = features.terms[features.definitions[scores, 1]]
-        sums = add_trees(inputs, search_trees(features, terms), np.zeros(len(scores)))
-        inputs = Inputs(concatenate([inputs.values, sums], axis=1), places, features)
-    return inputs
+    places, numbers = np.zeros(len(features), np.int64), features.definitions[wanted, 1]
+    places[np.concatenate([*groups, wanted[is_score]])] = np.arange(len(wanted))
+    inputs, sums = Inputs(concatenate(parts, axis=1), places, features), []
+    if len(scores := numbers[is_score & ~is_unit]):
+        terms = np.split(features.terms[scores].T, features.term_starts[1:-1])
+        sums.append(add_trees(inputs, search_trees(dict(enumerate(terms))), np.zeros(len(scores))))
+    if is_unit.any() and (units := features.units) is not None:
+        pairs = zip(units.inputs.tolist(), units.tables, strict=True)
+        tables = {f: table[: features.n_buckets[f], None] for f, table in pairs}
+        standardised = leaf_values(inputs, search_trees(tables), np.dtype(np.float64))
+        by_row = standardised.along("Squeeze", [2]).apply("Transpose")
+        sums.append(by_row.apply("MatMul", units.loadings[:, numbers[is_unit]]))
+    return Inputs(concatenate([inputs.values, *sums], axis=1), places, features)
 
 
 def _imputed(columns: Tensor, features: Features) -> Tensor:

@@ -8,7 +8,7 @@ onnxruntime unrolls the operator's own test of membership into a copy of the sub
 member. So each set of levels is tested beforehand, into a further input that holds 0 or 1.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -52,7 +52,7 @@ def add_trees(inputs: Inputs, trees: Trees, base: Array) -> Tensor:
     # Every search is written before any sum. onnxruntime works back from the node written last,
     # so it then searches and adds block by block, instead of holding all the leaves at once.
     blocks = [
-        _leaf_values(inputs, some_trees(trees, block.start, block.stop), base.dtype)
+        leaf_values(inputs, some_trees(trees, block.start, block.stop), base.dtype)
         for block in _blocks(trees, size)
     ]
     graph = inputs.values.graph
@@ -74,15 +74,13 @@ def _blocks(trees: Trees, most_trees: int) -> Iterator[slice]:
         start = stop
 
 
-def search_trees(features: Features, terms: Array) -> Trees:
-    """Return a balanced tree for each input of the scores, whose leaves are its buckets'
-    `terms`.
-    """
+def search_trees(tables: Mapping[int, Array]) -> Trees:
+    """Return a balanced tree for each feature, whose leaves are the rows of its table by bucket."""
     nodes, values = [], []
-    for feature, first in enumerate(features.term_starts[:-1].tolist()):
-        tree, buckets = _search_tree(feature, int(features.term_starts[feature + 1]) - first)
+    for feature, table in tables.items():
+        tree, buckets = _search_tree(feature, len(table))
         nodes.append(tree)
-        values.append(terms.T[first + buckets])
+        values.append(table[buckets])
     starts = np.cumsum([0, *map(len, nodes)])
     return Trees(starts, np.ones(len(nodes), np.float32), np.vstack(nodes), np.vstack(values))
 
@@ -100,7 +98,7 @@ def _search_tree(feature: int, n_buckets: int) -> tuple[Array, Array]:
     return np.array(nodes), np.array(spans)[:, 0]
 
 
-def _leaf_values(inputs: Inputs, trees: Trees, dtype: np.dtype) -> Tensor:
+def leaf_values(inputs: Inputs, trees: Trees, dtype: np.dtype) -> Tensor:
     """Return the weighted value of the leaf that each row reaches: ``[n_trees, N, n_values]``."""
     is_leaf = trees.nodes[:, LEFT] < 0
     values = (np.repeat(trees.weights, np.diff(trees.starts))[:, None] * trees.values)[is_leaf]

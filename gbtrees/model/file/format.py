@@ -20,6 +20,7 @@ from gbtrees.model.file.migrations import migrate
 from gbtrees.model.file.record import record_from_data, record_to_data
 from gbtrees.model.file.trees import pack_trees, unpack_trees
 from gbtrees.model.model import Calibration, Model
+from gbtrees.model.parameters import read_variants
 from gbtrees.model.plain_data import model_from_data, model_to_data
 from gbtrees.ops.arrays import Array
 from gbtrees.tasks.losses.base import MAX_STATISTICS, Output
@@ -179,6 +180,8 @@ def _encode(value: Any, seed: int) -> Any:
         return seed
     if callable(value):
         return CUSTOM
+    if isinstance(value, list | tuple) and value and all(isinstance(v, Mapping) for v in value):
+        return read_variants(value)
     if isinstance(value, Mapping):
         are_times = all(isinstance(key, np.datetime64 | np.timedelta64) for key in value)
         keys = labels_to_dict(np.array([*value]) if are_times else np.fromiter(value, object))

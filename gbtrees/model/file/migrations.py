@@ -15,7 +15,7 @@ from gbtrees.ops.arrays import Array
 
 Header = dict[str, Any]
 
-_NEW_IN_VERSION_2 = "min_child_weight", "min_split_gain", "colsample_bytree"
+_NEW_IN_VERSION_2 = "min_child_weight", "min_split_gain", "colsample_bytree", "variants"
 _SPREAD = "calibration/spread/header"  # JSON with a schema of its own, four bytes to an integer
 
 

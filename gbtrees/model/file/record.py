@@ -50,7 +50,7 @@ def record_from_data(
         raise ValueError("its parameters are not resolved")
     if np.diff(model.trees.starts).max() >= 2 * MAX_LEAVES:
         raise ValueError(f"a tree has more than {MAX_LEAVES} leaves")
-    n_bags = parameters.n_bags
+    n_bags = parameters.n_members
     if model.forecast is not None and model.forecast.first_member != n_bags:
         raise ValueError("its forecast does not follow its bag members")
     if not 0 <= model.members.min() <= model.members.max() < n_bags * (1 + bool(model.forecast)):
@@ -82,6 +82,7 @@ def _read_style(data: Mapping[str, Any]) -> BoostingOptions:
     style = BoostingOptions(**data)
     for name, default in BoostingOptions._field_defaults.items():
         check(name, getattr(style, name), BOOLEAN if isinstance(default, bool) else PENALTY)
+    check("n_spare_features", style.n_spare_features, integer(0))
     check("max_unpooled_logits", style.max_unpooled_logits, integer(1, MAX_PLANES // 2 - 1))
     return style
 

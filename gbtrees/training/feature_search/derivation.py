@@ -13,7 +13,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gbtrees.features.catalog import ALL_KINDS, source_shares
-from gbtrees.features.feature_set import Definition, Features, drop_features, key_factors
+from gbtrees.features.feature_set import (
+    Definition,
+    Features,
+    append_features,
+    drop_features,
+    key_factors,
+)
 from gbtrees.features.kinds.arithmetic import arithmetic_of
 from gbtrees.features.kinds.statistic import MAX_KEYS
 from gbtrees.model.record import VALIDATION
@@ -21,7 +27,8 @@ from gbtrees.ops import features as kinds
 from gbtrees.ops.arrays import Array
 from gbtrees.ops.randomness import derive_key
 from gbtrees.training.bag import Trainer, join_members, stack_curves
-from gbtrees.training.booster import Member
+from gbtrees.training.booster import Member, Stage
+from gbtrees.training.clock import OutOfTimeError
 from gbtrees.training.feature_search.screening import mark_ids, useless_features
 from gbtrees.training.featurizer import Featurizer
 from gbtrees.training.folds import Splitter
@@ -47,6 +54,7 @@ _PROBE_NOISE = 0.5  # times the root of the rows: the gain that chance alone oft
 _LEAST_GAIN = 0.005  # of the held-out loss
 
 _TOP_NUMBERS, _KEPT_ARITHMETIC = 6, 8
+_TOP_SPARE_NUMBERS, _SPARE_ARITHMETIC = 10, 32
 _TOP_FOR_PAIRS, _TOP_FOR_TRIPLES, _KEPT_COMBINATIONS = 8, 5, 16
 _MAX_STATISTICS_TRIED = 96
 _MAX_SCORE_INPUTS = 400
@@ -63,10 +71,8 @@ class Probe(NamedTuple):
 
 
 def derive(trainer: Trainer, features: Features) -> Features:
-    """Return `features`, and those derived from them that pay."""
-    featurizer, constraints = trainer.featurizer, trainer.featurizer.constraints
-    features = _with_unprobed(featurizer, features)
-    prober = _prober(trainer)
+    """Return `features`, and those derived from them that a probe finds to pay."""
+    featurizer, prober = trainer.featurizer, _prober(trainer)
     if prober is None:
         return features
     n_rows, n_probed = len(featurizer.data), len(prober.featurizer.data)
@@ -79,9 +85,10 @@ def derive(trainer: Trainer, features: Features) -> Features:
             schema = mark_ids(features, useless, prober.featurizer.data.gather().table)
             features = replace(drop_features(features, useless), schema=schema)
             plain, best = _first_probes(prober, features, least_gain)
-    by_column, has_scores = plain.gains @ source_shares(features), best is not plain
-    ranked = np.argsort(-by_column, kind="stable").tolist()
-    ranked = [j for j in ranked if by_column[j] > 0 and constraints.may_combine([j])]
+    ranked, has_scores = (
+        _ranked(plain.gains @ source_shares(features), featurizer),
+        best is not plain,
+    )
     probed = features  # `features`, as learned from the probe's rows
     for family in _FAMILIES:
         if (extend := family(prober, probed, ranked)) is None:
@@ -92,6 +99,52 @@ def derive(trainer: Trainer, features: Features) -> Features:
             best, probed = trial, larger
             features = larger if n_probed == n_rows else extend(featurizer, features)
     return featurizer.add_scores(features) if has_scores else features
+
+
+def with_spare_features(trainer: Trainer, features: Features) -> tuple[Features, int, bool]:
+    """Add the candidates that no probe has chosen, and many more of arithmetic.
+
+    Also return how many of them are not scores, and whether any is. They hedge a probe's verdict,
+    which a little chance can turn.
+    """
+    if (prober := _prober(trainer)) is None:
+        return features, 0, False
+    featurizer, is_score = trainer.featurizer, features.definitions[:, 0] == kinds.SCORE
+    plain = replace(
+        drop_features(features, np.flatnonzero(is_score)),
+        term_starts=features.term_starts[:1],
+        terms=features.terms[:0, :0],
+    )
+    by_column = _probe(prober, plain).gains @ source_shares(plain)
+    ranked = _ranked(by_column, featurizer)
+    extensions = [_arithmetic(prober, plain, ranked, _TOP_SPARE_NUMBERS, _SPARE_ARITHMETIC)]
+    if all(len(encoder.columns) == 1 for encoder in plain.encoders):
+        extensions.append(_combinations(prober, plain, ranked))
+    larger = plain
+    for extend in filter(None, extensions):
+        larger = extend(featurizer, larger)
+    n_spare, scored = len(larger) - len(plain), features
+    if not is_score.any() and _may_score(featurizer, plain, by_column):
+        scored = featurizer.add_scores(plain)
+    scores = range(len(plain), len(scored))
+    larger = append_features(
+        replace(larger, term_starts=scored.term_starts, terms=scored.terms),
+        scored.definitions[len(plain) :].tolist(),
+        [scored.edges_of(f) for f in scores],
+    )
+    return larger, n_spare, len(scored) > len(features)
+
+
+def _ranked(by_column: Array, featurizer: Featurizer) -> list[int]:
+    ranked = np.argsort(-by_column, kind="stable").tolist()
+    return [j for j in ranked if by_column[j] > 0 and featurizer.constraints.may_combine([j])]
+
+
+def _may_score(featurizer: Featurizer, features: Features, by_column: Array) -> bool:
+    is_small = len(features) <= _MAX_SCORE_INPUTS
+    return (
+        len(_ranked(by_column, featurizer)) > 1 and is_small and not featurizer.constraints.groups
+    )
 
 
 def gain_of_large_trees(trainer: Trainer, features: Features) -> float:
@@ -109,10 +162,8 @@ def _first_probes(prober: Trainer, features: Features, least_gain: float) -> tup
 
     Scores are judged first, as they often make the others needless; but they are added last.
     """
-    plain, constraints = _probe(prober, features), prober.featurizer.constraints
-    used = np.flatnonzero(plain.gains @ source_shares(features))
-    n_free = sum(constraints.may_combine([j]) for j in used.tolist())
-    if n_free < 2 or len(features) > _MAX_SCORE_INPUTS or constraints.groups:
+    plain = _probe(prober, features)
+    if not _may_score(prober.featurizer, features, plain.gains @ source_shares(features)):
         return plain, plain
     if (with_scores := prober.featurizer.add_scores(features)) is features:
         return plain, plain
@@ -120,7 +171,7 @@ def _first_probes(prober: Trainer, features: Features, least_gain: float) -> tup
     return plain, scored if scored.beats(plain, least_gain) else plain
 
 
-def _with_unprobed(featurizer: Featurizer, features: Features) -> Features:
+def with_unprobed(featurizer: Featurizer, features: Features) -> Features:
     """Add the derived features that need no probe, unless they have only one value."""
     free = (
         j for j in range(len(features.schema.columns)) if featurizer.constraints.may_combine([j])
@@ -147,12 +198,19 @@ def _prober(trainer: Trainer) -> Trainer | None:
         folds=places,
         backend=trainer.backend.for_probes(),
         scorer=None,
+        rounds=None,
     )
 
 
 def _probe(prober: Trainer, features: Features) -> Probe:
     members = [Member() for _ in range(prober.parameters.n_bags)]
-    own_features = prober.train_bag(members, features)
+
+    def watch(number: int, stage: Stage) -> bool:
+        if prober.probe_clock.left < 0:
+            raise OutOfTimeError
+        return False
+
+    own_features = prober.train_bag(members, features, watch)
     if prober.style.stops_together:
         loss = float(stack_curves(members)[VALIDATION].sum(axis=0).min())
     else:
@@ -174,18 +232,25 @@ def _most_used(
     return np.argsort(-gains, kind="stable")[:n_kept]
 
 
-def _arithmetic(prober: Trainer, features: Features, ranked: list[int]) -> Extension | None:
+def _arithmetic(
+    prober: Trainer,
+    features: Features,
+    ranked: list[int],
+    n_top: int = _TOP_NUMBERS,
+    n_kept: int = _KEPT_ARITHMETIC,
+) -> Extension | None:
     """Differences, products and ratios of numbers, and the time between two dates."""
     definitions = features.definitions
     varied = set(definitions[(definitions[:, 0] == kinds.VALUE) & (features.n_buckets > 3), 1])
     candidates: list[Definition] = []
-    for a, b in combinations([j for j in ranked if j in varied][:_TOP_NUMBERS], 2):
+    for a, b in combinations([j for j in ranked if j in varied][:n_top], 2):
         if prober.featurizer.constraints.may_combine([a, b]):
             candidates += arithmetic_of(features.schema, a, b)
-    if not candidates:
+    known = set(map(tuple, definitions.tolist()))
+    if not (candidates := [one for one in candidates if one not in known]):
         return None
     larger = prober.featurizer.extend(features, candidates)
-    kept = _most_used(prober, larger, len(features), len(candidates), _KEPT_ARITHMETIC)
+    kept = _most_used(prober, larger, len(features), len(candidates), n_kept)
     return lambda featurizer, base: featurizer.extend(base, [candidates[i] for i in kept])
 
 

@@ -88,7 +88,10 @@ def add_forecast(
 
     `trainer` has trained `past`. `given` is its rows, with the user's `y`.
     """
-    key = derive_key(trainer.featurizer.key, "forecast")
+    key, first_member = (
+        derive_key(trainer.featurizer.key, "forecast"),
+        past.record.parameters.n_members,
+    )
     rows = trainer.featurizer.data.sample(_MOST_ROWS, key).gather()
     is_dated = np.flatnonzero(np.isfinite(rows.table.column(column)))
     rows, given_rows = rows.take(is_dated), given.sample(_MOST_ROWS, key).gather().take(is_dated)
@@ -109,7 +112,7 @@ def add_forecast(
     forecast = Forecast(
         column,
         end,
-        trainer.parameters.n_bags,
+        first_member,
         search.added,
         trend,
         plan._asdict(),
@@ -325,6 +328,7 @@ class _Search:
         is_shown &= plan.combinations | ~self._is_combination
         is_shown[self.added] = [False, plan.recent_level, plan.season != "none"][: len(self.added)]
         is_shown[n_direct:] = False
+        is_shown[: self.added.start] &= self.trainer.shows(self.added.start)
         sizes = np.diff(features.edge_starts)
         return replace(
             features,
@@ -333,6 +337,7 @@ class _Search:
             edge_starts=np.cumsum([0, *(sizes * is_shown)[:n_direct]], dtype=np.int64),
             term_starts=features.term_starts[:1],
             terms=features.terms[:0, :0],
+            units=None,
         )
 
     @property

@@ -195,7 +195,10 @@ def boost_further(
             replace(data, offsets=moved + (0 if data.offsets is None else data.offsets))
         )
 
-    parameters, member = replace(model.record.parameters, n_bags=1, **changes), Member()
+    parameters, member = (
+        replace(model.record.parameters, n_bags=1, variants=None, **changes),
+        Member(),
+    )
     settings = parameters.max_bins, derive_key(model.record.seed, len(model.rounds)), n_threads
     trainer = Trainer(
         featurizer=Featurizer(
@@ -208,6 +211,7 @@ def boost_further(
         folds=None,
         validation=None if rows[1] is None else started(rows[1]),
         backend=backend,
+        shown=np.flatnonzero(~features.are_units) if features.units else None,
     )
     trainer.train_bag([member], features)
     return member.trees

@@ -43,7 +43,7 @@ def learn_batch(
     model, n_seen = add_level_stumps(model, old.schema, data), stream.n_seen + len(data)
     model = admit_classes(model, data.y, old.task.output, n_seen)
     model = model.with_record(training_link=None, stream=stream._replace(n_seen=n_seen))
-    grows = n_new_trees == AUTO and model.record.parameters.preset == AUTO and pace > 0
+    grows = n_new_trees == AUTO and not model.record.parameters.is_plain and pace > 0
     # A new fit would lose nothing if every row is at hand, or if none has taught a split.
     may_refit = grows and (kept.recent.n_rows >= stream.n_seen or not old.gains.any())
 
