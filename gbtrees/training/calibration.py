@@ -29,9 +29,10 @@ from gbtrees.tasks.losses.regression import SquaredError
 from gbtrees.tasks.losses.survival import EVENT
 from gbtrees.tasks.task import Task
 from gbtrees.training.dataset import TINY_ROWS, Dataset
-from gbtrees.training.fit import Job, fit
+from gbtrees.training.fit import fit
 from gbtrees.training.folds import Splitter
 from gbtrees.training.held_out import HeldOut
+from gbtrees.training.job import Job
 from gbtrees.training.sliced_dataset import SlicedDataset
 
 _BAND_COUNTS = {4_000: 10, 500: 5, 300: 3}  # from so many rows

@@ -20,7 +20,7 @@ from gbtrees.model.file.atomic_write import write_atomically
 from gbtrees.model.file.format import from_file, to_bytes
 from gbtrees.model.file.migrations import reading_of_version_1
 from gbtrees.model.model import Model
-from gbtrees.training.fit import Job
+from gbtrees.training.job import Job
 from gbtrees.training.listeners import Journal, Round
 from gbtrees.training.settings import Settings
 from gbtrees.training.sliced_dataset import SlicedDataset
@@ -41,6 +41,11 @@ def checkpointing(
     """Yield `job`, resuming from the checkpoint if there is one, and writing it as it goes."""
     if not isinstance(settings["checkpoint_dir"], str | os.PathLike):
         raise ValueError(f"checkpoint_dir must be a path; found {settings['checkpoint_dir']!r}.")
+    if job.clock.is_limited:
+        raise ValueError(
+            "time_limit cannot go with checkpoint_dir: members that the clock has stopped would "
+            "not resume. Leave one of them unset."
+        )
     path = Path(settings["checkpoint_dir"]) / FILE_NAME
     identity = _identity(settings, job, data, validation)
     found = _read(path, identity, job.previous) if path.exists() else None

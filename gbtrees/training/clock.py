@@ -1,7 +1,7 @@
 """The time that a fit has left."""
 
 import math
-import time
+from time import monotonic
 
 
 class OutOfTimeError(Exception):
@@ -12,7 +12,7 @@ class Clock:
     """It starts when it is made. With no `limit`, it never runs out."""
 
     def __init__(self, limit: float | None = None) -> None:
-        self._start, self._limit = time.monotonic(), math.inf if limit is None else limit
+        self._start, self._limit = monotonic(), math.inf if limit is None else limit
 
     @property
     def is_limited(self) -> bool:
@@ -20,7 +20,7 @@ class Clock:
 
     @property
     def elapsed(self) -> float:
-        return time.monotonic() - self._start
+        return monotonic() - self._start
 
     @property
     def left(self) -> float:

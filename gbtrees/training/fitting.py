@@ -27,8 +27,9 @@ from gbtrees.training.calibration import calibrate
 from gbtrees.training.checkpoints import checkpointing, rescuing, settings_for_resuming
 from gbtrees.training.clock import Clock
 from gbtrees.training.dataset import TINY_ROWS
-from gbtrees.training.fit import Job, fit
+from gbtrees.training.fit import fit
 from gbtrees.training.folds import Splitter
+from gbtrees.training.job import Job
 from gbtrees.training.listeners import Journal, Listener
 from gbtrees.training.online.growth import stream_of
 from gbtrees.training.online.stream_rows import RecentRows, StreamRows

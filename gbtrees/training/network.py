@@ -31,7 +31,8 @@ from gbtrees.training.sliced_dataset import SlicedDataset
 
 _MOST_ROWS, _MOST_HELD_ROWS, _MOST_INPUTS = 200_000, 4_000, 96
 _BATCH_ROWS, _EPOCHS, _FEWEST_STEPS, _MOST_STEPS, _N_CHECKS = 128, 100, 400, 6_000, 25
-_RATE, _WARM_UP, _DECAY = 0.03, 0.05, 0.02
+_LEAST_RATE, _MOST_RATE, _WARM_UP = 0.01, 0.03, 0.05
+_DECAY_ROWS = 40  # over the number of rows, it is the weight decay
 _PIECES = 64  # of the step function that stands for a unit
 _SUM_STEPS = ops.INPUT_STEPS * ops.LOADING_STEPS
 
@@ -161,6 +162,7 @@ class _Network:
         size = min(_BATCH_ROWS, len(data))
         per_epoch, start = len(data) // size, self._link.start(len(data), data.offsets)
         n_steps = min(max(_EPOCHS * per_epoch, _FEWEST_STEPS), _MOST_STEPS)
+        rate = min(max(_MOST_RATE * n_steps / _MOST_STEPS, _LEAST_RATE), _MOST_RATE)
         changes, means, squares = np.zeros((3, *weights.shape), np.float32)
         state = [one.reshape(-1) for one in (weights, changes, means, squares)]
         hidden, slopes = np.empty((2, size, weights.shape[1]), np.float32)
@@ -178,7 +180,7 @@ class _Network:
                 gradients *= data.weights[rows, None]
             ops.propagate(batch, hidden, slopes, weights[self._n_inputs :], gradients, changes)
             done = (step + 1) / n_steps
-            ops.adam_step(*state, _RATE * min(done / _WARM_UP, 1.01 - done), _DECAY)
+            ops.adam_step(*state, rate * min(done / _WARM_UP, 1.01 - done), _DECAY_ROWS / len(data))
             if (n_steps - 1 - step) % (n_steps // _N_CHECKS) == 0:
                 if clock.left < 0:
                     raise OutOfTimeError

@@ -19,6 +19,7 @@ from gbtrees.ops.grow.gradients import N_POOLS
 TREE_BUDGET = 10_000  # for all bag members together; less when a leaf holds over 10 logits
 _FEWER_BINS = (600, 31), (200, 63)  # from so many columns times logits
 _ROWS_PER_BIN = 128
+_SHAPE = {"grow_policy", "max_depth", "max_leaf_nodes"}  # a user who sets one chooses the trees
 _SMALL_ROWS, _SMALL_DEPTH = 400, 4
 _FEWEST_HELD_FROM = 10  # among fewer rows, leaving one out changes what there is to learn
 _MOST_SLOWNESS = 100  # a rate that the user lowers gets up to this many times the rounds
@@ -92,35 +93,23 @@ def resolve(asked: Parameters, facts: Facts) -> Parameters:
     resolved = replace(asked, **defaults | given)
     if asked.preset != BEST or "variants" in given or facts.has_constant_target:
         return resolved
-    variants = _variants(resolved, facts)
-    return replace(
-        resolved, variants=[{n: x for n, x in one.items() if n not in given} for one in variants]
-    )
+    fixed = given.keys() | (_SHAPE if given.keys() & _SHAPE else set())
+    variants = [{n: x for n, x in one.items() if n not in fixed} for one in _variants(resolved)]
+    return replace(resolved, variants=variants)
 
 
-def _variants(usual: Parameters, facts: Facts) -> list[dict[str, Any]]:
+def _variants(usual: Parameters) -> list[dict[str, Any]]:
     """Return those of the "best" preset, from the most valuable. The first is the "auto" preset."""
-    rate, is_small = usual.learning_rate, facts.n_rows <= _SMALL_ROWS
-    large = {
-        "grow_policy": "leafwise",
-        "max_depth": None,
-        "max_leaf_nodes": 127,
-        "min_samples_leaf": 5,
-    }
     small = {"grow_policy": "depthwise", "max_depth": 4, "max_leaf_nodes": None}
-    deep = {"grow_policy": "oblivious", "max_depth": 8, "max_leaf_nodes": None}
+    oblivious = {**small, "grow_policy": "oblivious", "max_depth": usual.max_depth or 8}
+    leafwise = {"grow_policy": "leafwise", "max_depth": None, "max_leaf_nodes": 48}
+    slow = {"learning_rate": 0.6 * usual.learning_rate, "min_samples_leaf": 5, "subsample": 0.8}
     return [
         {},
-        {"hidden_units": 128},
         {**small, "features": "all", "threshold_noise": 4.0, "max_features": 0.25},
-        {
-            **large,
-            "features": "columns",
-            "learning_rate": rate / 2,
-            "max_features": 0.3,
-            "subsample": 0.8,
-        },
-        {**deep, "features": "all", "max_features": 0.2},
+        {"hidden_units": 128},
+        {**oblivious, "features": "all", "threshold_noise": 8.0, "max_features": 0.15},
+        {**leafwise, **slow, "features": "columns", "max_features": 0.3},
     ]
 
 

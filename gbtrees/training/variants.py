@@ -24,6 +24,7 @@ Variant = Mapping[str, Any]
 
 _N_PICKS = 16  # of the greedy search, so weights are multiples of about its inverse
 _FIRST_PICKS = 2  # that the first variant has for certain, against overfitting few held-out rows
+_TEMPERINGS = 1.0, 1.04, 0.96, 1.08, 1.12, 1.16, 1.2  # factors on all the trees of many classes
 _WORTH_STARTING = 0.6  # of the time that the quickest variant so far has taken
 
 
@@ -107,6 +108,7 @@ def _add_networks(bag: Bag, features: Features, first: Bag, n_units: int, clock:
 def _boost(bag: Bag, hook: Hook | None, clock: Clock, is_first: bool) -> None:
     """If time runs out, a member that was cut short is kept only for want of a finished one."""
     trainer, cut = bag.trainer, dict[int, int]()
+    is_warm = any(member.trees for member in bag.members)
 
     def notify(number: int, stage: Stage) -> bool:
         stops = hook is not None and hook(trainer.first_member + number, stage)
@@ -125,7 +127,7 @@ def _boost(bag: Bag, hook: Hook | None, clock: Clock, is_first: bool) -> None:
     has_finished = any(n and i not in cut for i, n in enumerate(rounds))
     if not is_first:
         rounds = [0] * len(rounds)
-    elif has_finished and not trainer.stops_together:
+    elif has_finished and not (trainer.stops_together or is_warm):
         rounds = [n * (i not in cut) for i, n in enumerate(rounds)]
     bag.members = [one if n else Member() for one, n in zip(bag.members, rounds, strict=True)]
     bag.rounds = rounds
@@ -158,11 +160,18 @@ def weigh_bags(
         shift = rows.offsets if loss.is_of_errors and rows.offsets is not None else 0
         logits = [(one.raw - shift - link.shift) / link.scale for one in each]
         targets: Dataset = rows.with_targets(loss, link)
-        weights[trained] = pick_greedily(
-            logits, lambda mean: targets.derivatives(loss, mean)[2].sum(dtype=float)
-        )
-    raw = sum(weight * one.raw for weight, one in zip(weights[trained], each, strict=True))
-    return weights, each[0]._replace(raw=raw)
+
+        def loss_of(mean: Array) -> float:
+            return float(targets.derivatives(loss, mean)[2].sum(dtype=float))
+
+        weights[trained] = pick_greedily(logits, loss_of)
+        if loss.output == "softmax":  # whose averaged logits are often too timid
+            start = link.start(len(rows), rows.offsets)
+            steps = sum(w * one for w, one in zip(weights[trained], logits, strict=True)) - start
+            weights *= min(_TEMPERINGS, key=lambda factor: loss_of(start + factor * steps))
+    start = link.raw(link.start(len(each[0].raw)), each[0].data.offsets)
+    pairs = zip(weights[trained], each, strict=True)
+    return weights, each[0]._replace(raw=start + sum(w * (one.raw - start) for w, one in pairs))
 
 
 def _held_out(bag: Bag, data: SlicedDataset, validation: SlicedDataset | None, key: int) -> HeldOut:

@@ -314,6 +314,7 @@ class _Search:
             validation=None if held is None else SlicedDataset.of(held),
             backend=trainer.backend.for_probes(),
             scorer=None,
+            shown=None,
         )
 
     def _features(self, plan: Plan) -> Features:

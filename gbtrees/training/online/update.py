@@ -14,8 +14,9 @@ from gbtrees.tasks.targets import Target
 from gbtrees.training.arguments import read_arguments
 from gbtrees.training.calibration import calibrate, recalibrated
 from gbtrees.training.dataset import Dataset
-from gbtrees.training.fit import Job, fit
+from gbtrees.training.fit import fit
 from gbtrees.training.held_out import HeldOut
+from gbtrees.training.job import Job
 from gbtrees.training.online.growth import grow_as_needed, stream_of
 from gbtrees.training.online.leaves import admit_classes, limit_influence, update
 from gbtrees.training.online.new_levels import add_level_stumps
