@@ -6,13 +6,24 @@ OLDEST := $(abspath $(VENV)-oldest)
 KERNEL_TESTS := tests/ops tests/features tests/tasks tests/properties tests/model/test_damaged_tasks.py \
 	tests/explain/test_shap_values.py
 
-.PHONY: demo test test-bounds test-oldest lint format check-install bench bench-accuracy clean
+QUICK_TESTS := tests/ops tests/features tests/tasks tests/training tests/model/test_round_trips.py
+KERNEL_SOURCES := $(shell find gbtrees/ops -name '*.py' -o -name '*.c') \
+	$(shell grep -rl --include='*.py' '^@kernel' gbtrees)
+
+# Every install here shares one set of compiled kernels, and Python keeps its bytecode.
+export GBTREES_BUILD_CACHE := $(abspath build/kernels)
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: demo test test-quick test-bounds test-oldest docs lint format check-install bench bench-accuracy clean
 
 demo: $(VENV)/has-demo
 	$(BIN)/python -m benchmarks.demo
 
 test: $(VENV)/has-test
 	OMP_WAIT_POLICY=passive $(BIN)/python -m pytest -n auto --maxprocesses 4 --dist loadfile $(ARGS)
+
+test-quick: $(VENV)/has-test
+	$(MAKE) test ARGS="$(QUICK_TESTS) $(ARGS)"
 
 # The kernels again, with every index checked.
 test-bounds: $(VENV)/has-test
@@ -21,9 +32,12 @@ test-bounds: $(VENV)/has-test
 # The tests, on the oldest version that pyproject.toml allows of each dependency. Needs Python 3.11.
 test-oldest:
 	mkdir -p $(OLDEST)
-	grep -oE '"[a-z][^" ]*>=[0-9.]+' pyproject.toml | sed -E 's/"|\[.*\]//g; s/>=/==/' \
-		| grep -v setuptools > $(OLDEST)/pins.txt
+	sed 1,3d pyproject.toml | grep -oE '"[a-z][^" ]*>=[0-9.]+' | sed -E 's/"|\[.*\]//g; s/>=/==/' \
+		> $(OLDEST)/pins.txt
 	PIP_CONSTRAINT=$(OLDEST)/pins.txt NUMBA_CACHE_DIR=$(OLDEST)/kernels $(MAKE) test VENV=$(OLDEST)
+
+docs: $(VENV)/has-dev
+	$(BIN)/mkdocs build --strict --quiet
 
 lint: $(VENV)/has-dev
 	$(BIN)/ruff check .
@@ -45,14 +59,14 @@ bench-accuracy: $(VENV)/has-bench
 	$(BIN)/python -m benchmarks.accuracy $(or $(ARGS),--holdout)
 
 clean:
-	rm -rf $(VENV) $(OLDEST) build dist gbtrees.egg-info
+	rm -rf $(VENV) $(OLDEST) build dist site gbtrees.egg-info gbtrees/ops/runtime/_shipped.*
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "gbtrees needs Python 3.11 or newer. Name one with: make PYTHON=python3.11")'
 	$(PYTHON) -m venv $(VENV)
 
-# The marker file of one extra of pyproject.toml.
-$(VENV)/has-%: pyproject.toml | $(BIN)/pip
+# The marker file of one extra of pyproject.toml. Installing compiles the kernels that have changed.
+$(VENV)/has-%: pyproject.toml $(KERNEL_SOURCES) | $(BIN)/pip
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable ".[$*]"
 	@touch $@
 

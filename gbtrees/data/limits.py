@@ -2,7 +2,7 @@
 
 MAX_ROWS = 2**31 - 1  # rows' places among levels and folds are int32
 MAX_COLUMNS = 2**22  # a sparse entry's cell is a uint32, with room left for derived features
-MAX_CELLS = 5 * 10**11  # of a dense table; a thread's task, of some rows and features, has 19 bits
+MAX_CELLS = 25 * 10**10  # of a dense table; a thread's task, of some rows and features, has 19 bits
 MAX_CLASSES = 10_000  # also the most labels, targets or quantiles
 MAX_OFFSET = 1e4  # of one that is added to logits in training, whose float32 steps are then 0.001
 

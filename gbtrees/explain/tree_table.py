@@ -78,7 +78,7 @@ def linear_terms(model: Model) -> pd.DataFrame:
     features, rows = model.features, []
     conditions, starts = Conditions(features), features.term_starts.tolist()
     scores = [
-        conditions.name(f)
+        conditions.name(int(f))
         for f in np.flatnonzero((features.definitions[:, 0] == SCORE) & ~features.are_units)
     ]
     for feature in range(len(starts) - 1) if scores else ():

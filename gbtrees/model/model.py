@@ -71,7 +71,7 @@ class Model:
     def history(self) -> dict[str, Array]:
         """Each curve of the training, averaged over the boosted members that have trees."""
         record = self.record
-        is_boosted = ~np.isnan(record.curves[TRAIN]).all(axis=1)
+        is_boosted = ~np.all(np.isnan(record.curves[TRAIN]), axis=1)
         started = np.unique(self.members % record.parameters.n_members)
         started = (
             started[is_boosted[started]]

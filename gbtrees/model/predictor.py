@@ -35,7 +35,8 @@ class Predictor:
         self._layout: Program | None = None  # a program of the same splits
         tested = trees.nodes[:, FEATURE]
         self._features, self._base, self._all_trees = features, base, trees
-        self._bucketizer = Bucketizer(features, np.unique(tested.clip(0)))  # never none at all
+        wanted = np.flatnonzero(np.bincount(tested.clip(0)))  # never none at all
+        self._bucketizer = Bucketizer(features, wanted)
         nodes = trees.nodes[:, : None if trees.nodes[:, SET:].any() else NARROW].copy()
         nodes[tested >= 0, FEATURE] = np.searchsorted(self._bucketizer.wanted, tested[tested >= 0])
         self.trees = trees._replace(nodes=nodes)

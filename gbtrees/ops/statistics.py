@@ -25,7 +25,7 @@ def ordered_means(
     Row ``order[i]`` is in the first stage that ends after ``i``. `sums` (int64 ``[level, 2]``,
     zero) ends up with every level's weighted target sum and weight, in `UNIT`.
     """
-    start = 0
+    start = np.int64(0)
     for stop in stage_ends:
         for i in range(start, stop):
             row = np.uintp(order[i])

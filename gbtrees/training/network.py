@@ -214,8 +214,8 @@ class _Network:
     def _logits(self, inputs: Array, data: Dataset) -> Array:
         logits = self._link.start(len(data), data.offsets)
         for rows in chunks_of(len(data), 4 * _BATCH_ROWS):
-            scratch = np.empty((2, rows.stop - rows.start, self.weights.shape[1]), np.float32)
-            self._forward(inputs[rows], *scratch, logits[rows])
+            hidden = np.empty((rows.stop - rows.start, self.weights.shape[1]), np.float32)
+            self._forward(inputs[rows], hidden, np.empty_like(hidden), logits[rows])
         return logits
 
     def _mean_loss(self, inputs: Array, data: Dataset) -> float:

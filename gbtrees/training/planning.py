@@ -105,7 +105,7 @@ def clock_for_bags(job: Job, trainer: Trainer) -> Clock:
 
 
 def as_trained(parameters: Parameters, bags: Sequence[Bag], clock: Clock, job: Job) -> Parameters:
-    """Return parameters that reproduce `bags`, and give a forecast the rounds that it has time for."""
+    """Return parameters that reproduce `bags`, with the rounds that a forecast has time for."""
     parameters = reproducing(parameters, bags)
     if job.time_column is None or not clock.is_limited:
         return parameters

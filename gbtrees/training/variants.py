@@ -74,7 +74,8 @@ def train_variants(
 ) -> list[Bag]:
     """Boost `members`, and return the bags. A later one that lacks the time has no trees."""
     bags: list[Bag] = []
-    n_bags, seconds, with_units = trainer.parameters.n_bags, [], features
+    seconds: list[float] = []
+    n_bags, with_units = trainer.parameters.n_bags, features
     for number, variant in enumerate(trainer.parameters.variants or [{}]):
         own, before = trainer_of(trainer, number, features), clock.elapsed
         bag = Bag(own, members[own.first_member :][:n_bags], features, [features] * n_bags)

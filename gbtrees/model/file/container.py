@@ -104,5 +104,5 @@ def _as_array(data: bytes, dtype: str, shape: list[int], in_planes: bool = False
     if dtype not in _DTYPES or min(shape) < 0:
         raise ValueError(f"an array has dtype {dtype!r} and shape {shape}")
     stored, items = np.dtype(dtype).newbyteorder("<"), np.frombuffer(data, np.uint8)
-    items = np.stack(items.reshape(stored.itemsize, -1), axis=1) if in_planes else items.copy()
+    items = np.stack([*items.reshape(stored.itemsize, -1)], axis=1) if in_planes else items.copy()
     return items.view(stored).reshape(shape).astype(dtype, copy=False)

@@ -174,8 +174,11 @@ def append_tree(ensemble: TreeEnsemble, nodes: Array, values: Array, weight: flo
             nodes=widened(ensemble._trees.nodes, WIDE)
         )
     if n_trees == len(room.weights) or stop > len(room.nodes):
+        arrays: list[Any] = list(ensemble._trees)
         sizes = (2 * n_trees + 2, 2 * n_trees + 1, 2 * stop, 2 * stop)
-        room = ensemble._room = Trees(*map(_with_room, ensemble._trees, sizes))
+        room = ensemble._room = Trees(
+            *(_with_room(*pair) for pair in zip(arrays, sizes, strict=True))
+        )
     room.starts[n_trees + 1], room.weights[n_trees] = stop, weight
     room.nodes[start:stop], room.values[start:stop] = widened(nodes, room.nodes.shape[1]), values
     ensemble._trees = some_trees(room, 0, n_trees + 1)

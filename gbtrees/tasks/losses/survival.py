@@ -37,7 +37,7 @@ def _cox(
         risks[i] = math.exp(max(np.float64(logits[order[i]] - top), -300.0))
         at_risk += weights[i] * risks[i]
         totals[i] = at_risk
-    start, hazard, square = 0, 0.0, 0.0
+    start, hazard, square = np.int64(0), 0.0, 0.0
     for stop in tie_ends:
         died, log_total = 0.0, 0.0
         for i in range(start, stop):

@@ -63,17 +63,18 @@ def _start(model: Model, data: Dataset, loss: Loss, n_threads: int) -> Sweep:
     roots = roots_of(trees)
     parents = (parents_of(trees) - roots).clip(0).astype(np.int32)
     covers = model.covers.clip(1)
+    values = trees.values.astype(np.float64) * np.repeat(trees.weights, sizes)[:, None]
     return Sweep(
         starts=trees.starts,
         nodes=trees.nodes.copy(),
         parents=parents,
         is_kept=np.ones(len(parents), bool),
-        values=trees.values * np.repeat(trees.weights, sizes)[:, None].astype(np.float64),
+        values=values,
         priors=covers / covers[roots],
         levels=np.zeros(len(parents)),
         leaves=model.predictor.leaves(data.table, n_threads),
         hessians=hessians.astype(np.float32),
-        errors=np.zeros(hessians.shape, np.float32),
+        errors=np.zeros(logits.shape, np.float32),
         sums=np.empty((3, sizes.max(), logits.shape[1])),
         owners=np.empty(sizes.max(), np.int32),
     )

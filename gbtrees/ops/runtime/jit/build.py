@@ -1,9 +1,10 @@
 """Compiling every kernel to object files, which `setup.py` links with `shipped.c`.
 
-    python -m gbtrees.ops.runtime.jit.build FOLDER [INSTRUCTION_SET ...]
+    python -m gbtrees.ops.runtime.jit.build FOLDER [--native]
 
 Numba turns each signature into LLVM's language once. That is then optimised for each instruction
 set, with the same arithmetic as Numba would use. What is already in FOLDER is not made again.
+With --native, only this processor's instruction set is made.
 """
 
 import logging
@@ -120,6 +121,12 @@ def _object_path(folder: Path, kernel: Kernel, number: int, instruction_set: str
     return folder / f"{kernel.symbol(number, instruction_set)}.o"
 
 
+def _instruction_sets(is_native: bool) -> Sequence[str]:
+    if platform.machine().lower() not in ("x86_64", "amd64"):
+        return ["generic"]
+    features = binding.get_host_cpu_features()
+    return [X86[features["avx2"] + features["avx512vl"]]] if is_native else X86
+
+
 if __name__ == "__main__":
-    is_x86 = platform.machine().lower() in ("x86_64", "amd64")
-    build(Path(sys.argv[1]), sys.argv[2:] or (X86 if is_x86 else ["generic"]))
+    build(Path(sys.argv[1]), _instruction_sets("--native" in sys.argv))
