@@ -3,13 +3,16 @@
 Each split is a random 75% to fit and 25% to test. Two fits that differ in one split of one tree go
 their own ways from there, which moves a small table's test loss by a percent or two in either
 direction. So a table is split again until `--test-rows` rows were tested, and losses are averaged.
+Simulated devices are slow, which `--rows` and `--rounds` make up for.
 """
 
 import argparse
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import jax
+import numpy as np
 import pandas as pd
 
 from benchmarks.libraries import make_model
@@ -25,15 +28,23 @@ BACKENDS: dict[str, dict[str, Any]] = {
 }
 
 
-def compare(table: Table, n_splits: int, settings: dict[str, Any]) -> dict[str, Any]:
-    losses = dict.fromkeys(BACKENDS, 0.0)
+def thinned(table: Table, n_rows: int | None) -> Table:
+    """Return at most `n_rows` random rows, in their order."""
+    rows = np.sort(np.random.default_rng(0).permutation(len(table))[:n_rows])
+    return replace(table, X=table.X.iloc[rows], y=table.y[rows])
+
+
+def compare(
+    table: Table, n_splits: int, settings: dict[str, Any], backends: list[str]
+) -> dict[str, Any]:
+    losses = dict.fromkeys(["numba", *backends], 0.0)
     for seed in range(n_splits):
         train, test = table.split(seed)
-        for name, backend in BACKENDS.items():
-            model = make_model("gbtrees", train, 1, seed, **settings, **backend)
+        for name in losses:
+            model = make_model("gbtrees", train, 1, seed, **settings, **BACKENDS[name])
             model.fit(train.X, train.y).set_params(backend="numba", mixed_precision=False)
             losses[name] += loss_on(model, test) / n_splits
-    ratios = {f"{name} / numba": losses[name] / losses["numba"] for name in ("jax", "mixed")}
+    ratios = {f"{name} / numba": losses[name] / losses["numba"] for name in backends}
     progress(f"{table.name}: {ratios}")
     return {"table": table.name, "splits": n_splits, "numba's loss": losses["numba"], **ratios}
 
@@ -45,12 +56,15 @@ def main(arguments: list[str] | None = None) -> None:
     add("--tables", nargs="+", help="default: all")
     add("--preset", choices=["plain", "auto"], default="plain")
     add("--rounds", type=int, help="default: the preset's")
+    add("--rows", type=int, help="the most rows to take from a table; default: all")
+    add("--backends", nargs="+", choices=["jax", "mixed"], default=["jax", "mixed"])
     add("--test-rows", type=int, default=4000, help="default: 4000")
     options = parser.parse_args(arguments)
     settings, rows = {"preset": options.preset, "n_estimators": options.rounds or "auto"}, []
     for name in options.tables or read_tasks(options.suite):
-        table = read_table(options.suite, name)
-        rows.append(compare(table, max(-(-4 * options.test_rows // len(table)), 1), settings))
+        table = thinned(read_table(options.suite, name), options.rows)
+        n_splits = max(-(-4 * options.test_rows // len(table)), 1)
+        rows.append(compare(table, n_splits, settings, options.backends))
     results = pd.DataFrame(rows)
     ratios = results.filter(like="/")
     results.loc[len(results), ["table", *ratios]] = "geometric mean", *ratios.apply(geometric_mean)

@@ -22,7 +22,7 @@ from jax.experimental import topologies
 
 from benchmarks.report import print_table, progress
 from datasets import make_dense
-from gbtrees import GBTreesClassifier, embedding
+from gbtrees import GBTreesClassifier, GBTreesRanker, embedding
 from gbtrees.backends.jax.shapes import row_class
 from gbtrees.backends.jax.state import SHARED, DeviceState, Program
 
@@ -34,6 +34,7 @@ _ENVIRONMENT = {
 }
 _N_CHIPS, _CHIP_BYTES = 4, 16e9
 _ON_MATRIX_UNIT = ("node_histograms", "sum_leaves")
+_MOST_ROWS = {"find_leaves": 1 << 16}  # an update finds leaves for a part of its rows at a time
 
 
 class Launch(NamedTuple):
@@ -44,11 +45,13 @@ class Launch(NamedTuple):
 
 
 def exercise(n_features: int) -> None:
-    """Use every program: fit in both precisions, predict, update, and train a table."""
+    """Use every program: fit in both precisions, rank, predict, update, and train a table."""
     table = make_dense(4096, n_features, "binary")
     for is_mixed in False, True:
         model = GBTreesClassifier(preset="plain", n_estimators=2, backend="jax")
         model.set_params(mixed_precision=is_mixed).fit(table.X, table.y)
+    ranker = GBTreesRanker(preset="plain", n_estimators=1, backend="jax")
+    ranker.fit(table.X, table.y, groups=np.arange(len(table)) // 16)  # the host's derivatives
     model = GBTreesClassifier(preset="plain").fit(table.X, table.y).set_params(backend="jax")
     model.predict(table.X)
     model.partial_fit(table.X[:32], table.y[:32])
@@ -77,6 +80,7 @@ def record_launches(n_features: int) -> list[Launch]:
 
 def lower_for(chips: tuple[Any, ...], launch: Launch, n_rows: int) -> Any:
     state = replace(launch.state, devices=chips, has_matrix_unit=True)
+    n_rows = min(n_rows, _MOST_ROWS.get(launch.program.name, n_rows))
     room = row_class(n_rows, len(chips)) * len(chips)
 
     def describe(arrays: Any, specs: Any, has_rows: bool) -> Any:
@@ -98,6 +102,8 @@ def estimates(launch: Launch, compiled: Any) -> dict[str, Any]:
     case = ["mixed"] * launch.state.mixed_precision
     if launch.program.name == "node_histograms":
         case.append(f"nodes: {len(launch.arrays[3])}")
+    if launch.program.name == "differentiate":
+        case.append(launch.options["loss"].formula.__name__.strip("_"))
     if launch.state.model is not None:
         case.append(f"trees: {np.diff(launch.state.model.tree_ids)[0]}")
     return {

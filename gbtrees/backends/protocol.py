@@ -9,6 +9,8 @@ from abc import ABC, abstractmethod
 from typing import NamedTuple, Protocol
 
 from gbtrees.backends.leaf_table import LeafTable
+from gbtrees.data.table import Table
+from gbtrees.model.model import Model
 from gbtrees.ops.arrays import Array
 from gbtrees.ops.buckets import Buckets
 from gbtrees.ops.grow.growth import Growth
@@ -92,6 +94,13 @@ class Backend(Protocol):
 
     def for_probes(self) -> "Backend":
         """Return where to run quick fits on a bounded sample of the rows."""
+
+
+class LocalBackend(Backend, Protocol):
+    """A backend on this machine. The rows of an update are always here, even with a cluster."""
+
+    def leaves(self, model: Model, table: Table, n_threads: int) -> Array:
+        """Return int32 ``[n_trees, n_rows]``: each row's leaves, counted from their roots."""
 
 
 class SteppedRows(Rows, ABC):

@@ -9,6 +9,8 @@ import numpy as np
 
 from gbtrees.backends.leaf_table import LocalLeafTable
 from gbtrees.backends.protocol import Draw, Measure, RowData, Rows
+from gbtrees.data.table import Table
+from gbtrees.model.model import Model
 from gbtrees.ops.arrays import Array, aligned_zeros
 from gbtrees.ops.buckets import SparseBuckets
 from gbtrees.ops.grow import fused
@@ -73,6 +75,9 @@ class ThreadBackend:
 
     def leaf_table(self, trees: Trees, accumulators: Array, n_threads: int) -> LocalLeafTable:
         return LocalLeafTable(trees, accumulators, n_threads)
+
+    def leaves(self, model: Model, table: Table, n_threads: int) -> Array:
+        return model.predictor.leaves(table, n_threads)
 
     def for_probes(self) -> "ThreadBackend":
         return self

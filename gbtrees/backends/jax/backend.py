@@ -1,5 +1,7 @@
 """The backend that trains and predicts on every device that JAX sees."""
 
+from collections.abc import Iterator
+from dataclasses import replace
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -7,9 +9,10 @@ import numpy as np
 from gbtrees.backends.jax.device_rows import DeviceRows
 from gbtrees.backends.jax.leaves import load_model
 from gbtrees.backends.jax.online import DeviceLeafTable
-from gbtrees.backends.jax.shapes import RowLayout, feature_class
+from gbtrees.backends.jax.replica import replica_of
+from gbtrees.backends.jax.shapes import RowLayout, feature_class, padded, size_class
 from gbtrees.backends.jax.state import DeviceState, new_state
-from gbtrees.backends.jax.walk import new_cache, training_predict
+from gbtrees.backends.jax.walk import TREES_AT_ONCE, find_leaves, new_cache, training_predict
 from gbtrees.backends.protocol import RowData, Rows
 from gbtrees.data.table import Table
 from gbtrees.model.model import Model
@@ -19,7 +22,8 @@ from gbtrees.ops.runtime.threads import chunks_of
 from gbtrees.ops.trees.ensemble import Trees
 from gbtrees.tasks.losses.base import Loss
 
-_BATCH_BYTES = 1 << 28  # of buckets and logits, on each device
+_BATCH_BYTES = 1 << 28  # of buckets and results, on each device
+_FEWEST_LEAF_ROWS = 128  # on each device; a row of padding takes a leaf for every tree
 
 _loaded: "WeakKeyDictionary[Model, DeviceState]" = WeakKeyDictionary()
 
@@ -31,10 +35,21 @@ class DeviceBackend:
         self._state = new_state(mixed_precision)
 
     def rows(self, data: RowData, loss: Loss, n_threads: int, growth: Growth | None = None) -> Rows:
-        return DeviceRows(self._state, data, loss, growth)
+        return DeviceRows(self._state, data, loss, n_threads, growth)
 
     def leaf_table(self, trees: Trees, accumulators: Array, n_threads: int) -> DeviceLeafTable:
         return DeviceLeafTable(self._state, trees, accumulators)
+
+    def leaves(self, model: Model, table: Table, n_threads: int) -> Array:
+        trees = model.predictor.trees
+        state = replace(self._state, model=self._state.share(replica_of(trees)))
+        leaves = np.empty((len(trees.weights), table.n_rows), np.int32)
+        roots = padded(trees.starts[:-1].astype(np.int32), size_class(len(leaves), TREES_AT_ONCE))
+        for rows, buckets in self._batches(model, table, len(roots), n_threads):
+            layout = RowLayout(state, buckets.shape[1], _FEWEST_LEAF_ROWS)
+            found = find_leaves(state, layout.place_buckets(buckets), roots)
+            leaves[:, rows] = layout.collect(found)[: len(leaves)]
+        return leaves
 
     def for_probes(self) -> "DeviceBackend":
         # Probes are small, and a close call on a derived feature should not turn on rounding.
@@ -46,14 +61,21 @@ class DeviceBackend:
         The host bucketizes, and the devices walk.
         """
         state, logits = self._load(model), model.predictor.start(table)
-        row_bytes = feature_class(len(model.features)) + 4 * logits.shape[1]
-        for rows in chunks_of(table.n_rows, len(state.devices) * max(_BATCH_BYTES // row_bytes, 1)):
-            part = table if rows == slice(0, table.n_rows) else table.take(np.r_[rows])
-            layout = RowLayout(state, part.n_rows)
-            buckets = layout.place_buckets(_bucketize(model, part, n_threads))
-            cache = training_predict(state, buckets, new_cache(layout, logits[rows]))
+        for rows, buckets in self._batches(model, table, logits.shape[1], n_threads):
+            layout = RowLayout(state, buckets.shape[1])
+            cache = new_cache(layout, logits[rows])
+            cache = training_predict(state, layout.place_buckets(buckets), cache)
             logits[rows] = layout.collect(cache.logits).T
         return logits
+
+    def _batches(
+        self, model: Model, table: Table, n_results: int, n_threads: int
+    ) -> Iterator[tuple[slice, Array]]:
+        """Yield runs of rows that fit the devices with `n_results` each, and their buckets."""
+        share = max(_BATCH_BYTES // (feature_class(len(model.features)) + 4 * n_results), 1)
+        for rows in chunks_of(table.n_rows, len(self._state.devices) * share):
+            part = table if rows == slice(0, table.n_rows) else table.take(np.r_[rows])
+            yield rows, _bucketize(model, part, n_threads)
 
     def _load(self, model: Model) -> DeviceState:
         """A model stays on the devices for as long as it lives."""

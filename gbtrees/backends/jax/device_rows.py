@@ -1,4 +1,8 @@
-"""Rows held on JAX's devices. Only splits go to them, and only sums over all rows come back."""
+"""Rows held on JAX's devices. Only splits go to them, and only sums over all rows come back.
+
+The exception is a loss that is not pointwise. For that, each round brings the logits to the host,
+and takes their derivatives back.
+"""
 
 from dataclasses import replace
 
@@ -14,7 +18,7 @@ from gbtrees.backends.jax.gradients import (
     to_device_draw,
 )
 from gbtrees.backends.jax.leaves import load_model
-from gbtrees.backends.jax.losses import to_device_loss
+from gbtrees.backends.jax.losses import host_derivatives, to_device_loss
 from gbtrees.backends.jax.replica import node_table, replica_of
 from gbtrees.backends.jax.shapes import RowLayout, node_class, padded, size_class
 from gbtrees.backends.jax.state import DeviceArray, DeviceState
@@ -36,13 +40,17 @@ class DeviceRows(SteppedRows):
     """The Rows protocol on devices. Rows that are only measured need no `growth`."""
 
     def __init__(
-        self, state: DeviceState, data: RowData, loss: Loss, growth: Growth | None = None
+        self, state: DeviceState, data: RowData, loss: Loss, n_threads: int, growth: Growth | None
     ) -> None:
         self._state, self._loss, n_rows = state, to_device_loss(loss), len(data.logits)
         self.total_weight = n_rows * (1.0 if data.weights is None else mean(data.weights))
         self._layout = layout = RowLayout(state, n_rows)
         self._buckets = layout.place_buckets(data.buckets)
-        self._targets = layout.place(data.targets.reshape(n_rows, -1).T.astype(np.float32))
+        self._host_loss = None
+        if loss.is_pointwise:
+            self._targets = layout.place(data.targets.reshape(n_rows, -1).T.astype(np.float32))
+        else:
+            self._host_loss = loss.bind(data.targets, data.weights, data.groups, n_threads)
         weights = np.ones(n_rows, np.float32) if data.weights is None else data.weights
         self._weights = layout.place(weights)
         self._cache, self._n_trees = new_cache(layout, data.logits), 0
@@ -59,6 +67,8 @@ class DeviceRows(SteppedRows):
         if len(ensemble) > self._n_trees:
             model = replica_of(trees_of(ensemble), self._n_trees)
             self._walk(replace(self._state, model=model), len(ensemble))
+        if self._host_loss is not None:
+            self._targets = self._layout.place(host_derivatives(self._host_loss, self.logits()))
         self._derivatives, largest, totals = differentiate(
             self._state, self._cache.logits, self._targets, self._weights, loss=self._loss
         )
@@ -66,7 +76,7 @@ class DeviceRows(SteppedRows):
         return Measure(whole * int(1 / LOSS_UNIT) + remainder, *jax.device_get(largest).tolist())
 
     def logits(self) -> Array:
-        return np.ascontiguousarray(self._layout.collect(self._cache.logits).T)
+        return self._layout.collect(self._cache.logits).T.copy()
 
     def start_tree(self, draw: Draw) -> tuple[int, int]:
         self._planes, self._reached, wide = quantize(

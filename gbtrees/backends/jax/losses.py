@@ -1,4 +1,8 @@
-"""The pointwise losses in JAX, which follow the formulas of `gbtrees.tasks.losses`."""
+"""The losses as the devices see them.
+
+A pointwise loss is a JAX formula, which follows its own in `gbtrees.tasks.losses`. Any other loss
+compares rows or is a user's Python function, so the host computes it and the devices pass it on.
+"""
 
 import math
 from collections.abc import Callable
@@ -9,7 +13,8 @@ import numpy as np
 from jax import lax
 
 from gbtrees.backends.jax.state import DeviceArray
-from gbtrees.tasks.losses.base import Loss
+from gbtrees.ops.arrays import Array
+from gbtrees.tasks.losses.base import BoundLoss, Loss
 from gbtrees.tasks.losses.classification import LogLoss, MultilabelLogLoss, ShareLogLoss
 from gbtrees.tasks.losses.regression import (
     CENTRAL_SOFTENING,
@@ -43,7 +48,7 @@ class DeviceLoss:
     def __call__(self, logits: DeviceArray, targets: DeviceArray) -> Result:
         """From ``logits[logit, row]`` and ``targets[target, row]``, as `Loss.derivatives`."""
         gradients, hessians, losses = self.formula(logits, targets, *self.constants)
-        if 1 < len(logits) <= len(targets):
+        if self.formula is not _pass_through and 1 < len(logits) <= len(targets):
             is_gap = jnp.isnan(targets[:: len(targets) // len(logits)])
             gradients, hessians, losses = (
                 jnp.where(is_gap, 0, part) for part in (gradients, hessians, losses)
@@ -52,18 +57,28 @@ class DeviceLoss:
 
 
 def to_device_loss(loss: Loss) -> DeviceLoss:
-    if type(loss) in _FORMULAS:
-        return DeviceLoss(_FORMULAS[type(loss)])
+    """Unless `loss` is pointwise, the result takes `host_derivatives` as its targets."""
+    if not loss.is_pointwise:
+        return DeviceLoss(_pass_through)
     if type(loss) is LogLoss:
         return DeviceLoss(_logistic if loss.n_classes == 2 else _softmax)
     if type(loss) is Quantile or type(loss) is AbsoluteError:
         return DeviceLoss(_pinball, tuple(loss.quantiles.tolist()))
     if type(loss) is Tweedie:
         return DeviceLoss(_tweedie, (float(loss.power),))
-    raise ValueError(
-        f'backend="jax" cannot train the {loss.name} loss, only the built-in losses that take '
-        'each row alone. Use backend="numba".'
-    )
+    return DeviceLoss(_FORMULAS[type(loss)])
+
+
+def host_derivatives(loss: BoundLoss, logits: Array) -> Array:
+    """Return ``[plane, row]``: each logit's gradient, each logit's Hessian, and then the loss."""
+    gradients, hessians = np.empty((2, *logits.shape), np.float32)
+    losses = np.empty(len(logits), np.float32)
+    loss(logits.ravel(), gradients.ravel(), hessians.ravel(), losses)
+    return np.vstack([gradients.T, hessians.T, losses])
+
+
+def _pass_through(logits: DeviceArray, planes: DeviceArray) -> Result:
+    return planes[: len(logits)], planes[len(logits) : -1], planes[-1:]
 
 
 def _exp(x: DeviceArray) -> DeviceArray:

@@ -42,9 +42,9 @@ def feature_class(n_features: int) -> int:
     return _close_class(n_features, FEATURE_BLOCK, FEATURE_BLOCK)
 
 
-def row_class(n_rows: int, n_devices: int) -> int:
+def row_class(n_rows: int, n_devices: int, least: int = _FEWEST_ROWS) -> int:
     """Return the room on each device for its share of the rows."""
-    return _close_class(-(-n_rows // n_devices), _FEWEST_ROWS, SHARD_ROWS)
+    return _close_class(-(-n_rows // n_devices), least, SHARD_ROWS)
 
 
 def padded(array: Array, length: int, fill: float = 0) -> Array:
@@ -57,12 +57,12 @@ def padded(array: Array, length: int, fill: float = 0) -> Array:
 class RowLayout:
     """Device ``d`` holds rows ``d * share`` to ``(d + 1) * share``, then padding up to `room`."""
 
-    def __init__(self, state: DeviceState, n_rows: int) -> None:
+    def __init__(self, state: DeviceState, n_rows: int, least_room: int = _FEWEST_ROWS) -> None:
         if n_rows > _MAX_ROWS:
             raise ValueError(f'backend="jax" takes at most {_MAX_ROWS} rows; found {n_rows}.')
         self._state, self.n_rows = state, n_rows
         self.share = -(-n_rows // len(state.devices))
-        self.room = row_class(n_rows, len(state.devices))
+        self.room = row_class(n_rows, len(state.devices), least_room)
 
     def place(self, array: Array, fill: float = 0) -> DeviceArray:
         """Send ``array[row]`` or ``array[plane, row]`` to the devices."""

@@ -7,11 +7,12 @@ import numpy as np
 from jax import lax
 
 from gbtrees.backends.jax.shapes import RowLayout
-from gbtrees.backends.jax.state import BY_ROW, SPLIT, DeviceArray, DeviceState, program
+from gbtrees.backends.jax.state import BY_ROW, SHARED, SPLIT, DeviceArray, DeviceState, program
 from gbtrees.ops.arrays import Array
 from gbtrees.ops.trees.ensemble import FEATURE, SET
 
 NOWHERE = -1  # the node of a row that takes no part
+TREES_AT_ONCE = 16  # that `find_leaves` walks side by side
 
 _PAST_ALL_TREES = np.iinfo(np.int32).max  # the cached tree of padding, which so never walks
 _MAX_SELECTED = 2048
@@ -80,6 +81,20 @@ def _to_leaves(
         return ((look_up(state, tree[FEATURE, None], nodes)[0] >= 0) & (nodes != NOWHERE)).any()
 
     return lax.while_loop(any_at_split, lambda nodes: step_down(state, tree, buckets, nodes), nodes)
+
+
+@program(BY_ROW, SHARED, gives=BY_ROW)
+def find_leaves(state: DeviceState, buckets: DeviceArray, roots: DeviceArray) -> DeviceArray:
+    """Return ``[tree, row]``: the leaves that the rows reach from some `roots` of the replica.
+
+    Each leaf is counted from its own root.
+    """
+
+    def walk(root: DeviceArray) -> DeviceArray:
+        tree = lax.dynamic_slice_in_dim(state.model.nodes, root, state.model.tree_room, axis=1)
+        return _to_leaves(state, tree, buckets, jnp.zeros(buckets.shape[1], jnp.int32))
+
+    return lax.map(walk, roots, batch_size=TREES_AT_ONCE)
 
 
 def _after_pruning(

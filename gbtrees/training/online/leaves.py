@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from gbtrees.backends.leaf_table import MINI_BATCH_ROWS, Step
-from gbtrees.backends.protocol import Backend
+from gbtrees.backends.leaf_table import MINI_BATCH_ROWS, LeafTable, Step
+from gbtrees.backends.protocol import Backend, LocalBackend
 from gbtrees.features.feature_set import Features
 from gbtrees.model.editing import append_trees, restore_order
 from gbtrees.model.model import Model
@@ -47,18 +47,23 @@ def update(
     data: Dataset,
     loss: Loss,
     backend: Backend,
+    local: LocalBackend,
     n_threads: int,
     pace: float,
     n_new_trees: int,
 ) -> Model:
-    """Return `model` after a pass over `data`, whose levels it must know."""
+    """Return `model` after a pass over `data`, whose levels it must know.
+
+    `backend` keeps the leaf table and grows any new trees, and `local` finds the rows' leaves.
+    """
     loss = loss.linked(model.link)
     data = in_model_units(data, model, loss)
     stumps = find_stumps(model, data)
     features, later = absorb_statistics(model, stumps, data, loss, n_threads)
     model = train_stumps(model.with_features(features), stumps, data, loss, n_threads)
     settled = for_leaves(model, stumps, data)
-    model = before = _train_leaves(model, settled, loss, backend, n_threads, pace)
+    table = backend.leaf_table(model.trees, model.accumulators, n_threads)
+    model = before = _train_leaves(model, settled, loss, table, local, n_threads, pace)
     if (
         model.forecast
         and not model.forecast.is_updated
@@ -122,17 +127,22 @@ def in_model_units(data: Dataset, model: Model, loss: Loss) -> Dataset:
 
 
 def _train_leaves(
-    model: Model, data: Dataset, loss: Loss, backend: Backend, n_threads: int, pace: float
+    model: Model,
+    data: Dataset,
+    loss: Loss,
+    table: LeafTable,
+    local: LocalBackend,
+    n_threads: int,
+    pace: float,
 ) -> Model:
     parameters, recent = model.record.parameters, model.record.recent
-    table = backend.leaf_table(model.trees, model.accumulators, n_threads)
     pace *= _RATE_OF_ERRORS if loss.is_of_errors else _RATE
     bound = np.inf if loss.is_of_errors else loss.step_bound(data.y)
     penalty = (
         1 / max(model.record.mean_weight, 1) / max(int(model.covers[0]), 1)
     )  # a row's share of them
     l1, l2 = parameters.l1_regularization / model.link.unit, parameters.l2_regularization
-    for batch, leaves in _mini_batches(model, data, loss, n_threads):
+    for batch, leaves in _mini_batches(model, data, loss, local, n_threads):
         logits = model.link.start(len(batch), batch.offsets) + table.partial_logits(leaves)
         if model.forecast is not None:
             logits += model.forecast.trend_logits(batch.table)
@@ -157,7 +167,7 @@ def _remember(recent: Pace, gradients: Array, hessians: Array) -> Pace:
 
 
 def _mini_batches(
-    model: Model, data: Dataset, loss: Loss, n_threads: int
+    model: Model, data: Dataset, loss: Loss, local: LocalBackend, n_threads: int
 ) -> Iterator[tuple[Dataset, Array]]:
     """Shuffled, so that sorted rows leave no bias; and the leaves that their rows reach."""
     size = MINI_BATCH_ROWS if loss.is_pointwise else _COUPLED_BATCH_ROWS
@@ -169,7 +179,7 @@ def _mini_batches(
     per_chunk = max(_CHUNK_LEAVES // len(model.rounds) // size, 1)
     for first in range(0, len(ends) - 1, per_chunk):
         own = ends[first : first + per_chunk + 1]
-        leaves = model.predictor.leaves(data.table.take(order[own[0] : own[-1]]), n_threads)
+        leaves = local.leaves(model, data.table.take(order[own[0] : own[-1]]), n_threads)
         for start, stop in pairwise(own):
             yield data.take(order[start:stop]), leaves[:, start - own[0] : stop - own[0]].copy()
 

@@ -56,12 +56,12 @@ def learn_batch(
     model = model.with_record(stream_rows=StreamRows(recent, waiting))
     if may_refit and _is_time_to_refit(model, recent):
         return _refitted(model, settings, recent, loss)
+    local = settings.placement.local_backend()
     if grows and not may_refit:
-        backend = settings.placement.local_backend()
-        model = grow_as_needed(model, recent, len(data), loss, backend, n_threads)
+        model = grow_as_needed(model, recent, len(data), loss, local, n_threads)
     n_trees = 0 if n_new_trees == AUTO else n_new_trees
     new = settings.placement.run_update(
-        lambda backend: update(model, tamed, loss, backend, n_threads, pace, n_trees)
+        lambda backend: update(model, tamed, loss, backend, local, n_threads, pace, n_trees)
     )
     if batch is None or _is_the_fit_again(old, data, loss):
         return new

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 from inside import model_of
 from numpy.testing import assert_allclose, assert_array_equal
-from sample_tasks import task
+from sample_tasks import pseudo_huber, task
 
 from gbtrees.backends.jax.losses import to_device_loss
 from gbtrees.tasks.losses.base import Link, Loss
@@ -41,6 +41,16 @@ LOSSES = {
     "multilabel": (MultilabelLogLoss(), NUMBERS > 0),
 }
 SMALL = {"n_estimators": 3, "max_depth": 2, "max_bins": 15, "learning_rate": 0.5}
+BACKENDS = "jax", "numba"
+
+
+def assert_alike(found, expected):
+    ours, theirs = model_of(found).trees, model_of(expected).trees
+    assert len(theirs.nodes) > len(theirs.weights)
+    assert_array_equal(ours.nodes, theirs.nodes)
+    assert_allclose(ours.values, theirs.values, rtol=1e-4, atol=1e-5)
+    for name, curve in expected.history_.items():
+        assert_allclose(found.history_[name], curve, rtol=1e-5)
 
 
 @pytest.mark.parametrize("name", LOSSES)
@@ -76,20 +86,23 @@ def test_every_pointwise_loss_runs_on_the_devices():
 )
 def test_other_losses_with_offsets_constraints_and_scorers_grow_numbas_trees(kind, options):
     models = []
-    for backend in "jax", "numba":
+    for backend in BACKENDS:
         model, X, y, _ = task(kind, backend=backend, **SMALL, **options)
         models.append(model.fit(X, y, offset=np.linspace(-0.2, 0.2, len(X))))
-    found, expected = (model_of(model).trees for model in models)
-    assert_array_equal(found.nodes, expected.nodes)
-    assert_allclose(found.values, expected.values, rtol=1e-4, atol=1e-5)
-    for name, curve in models[1].history_.items():
-        assert_allclose(models[0].history_[name], curve, rtol=1e-5)
+    assert_alike(*models)
 
 
-@pytest.mark.parametrize(
-    ("kind", "name"), [("ranking", "lambdamart"), ("cox", "cox"), ("own regression", "custom")]
-)
-def test_a_loss_that_needs_all_rows_at_once_is_refused_by_name(kind, name):
-    model, X, y, more = task(kind, backend="jax")
-    with pytest.raises(ValueError, match=f'backend="jax" cannot train the {name} loss'):
-        model.fit(X, y, **more)
+@pytest.mark.parametrize("kind", ["ranking", "cox", "own regression", "own binary"])
+def test_a_loss_that_the_host_computes_grows_numbas_trees(kind):
+    _, X, y, more = task(kind)
+    weights = None if more else np.linspace(0, 2, len(X))
+    models = [task(kind, backend=name, **SMALL, early_stopping=True)[0] for name in BACKENDS]
+    assert_alike(*(model.fit(X, y, sample_weight=weights, **more) for model in models))
+
+
+def test_an_own_loss_of_several_targets_goes_on_from_a_warm_start_as_with_numba():
+    models = []
+    for backend in BACKENDS:
+        model, X, y, _ = task("targets", backend=backend, loss=pseudo_huber, **SMALL)
+        models.append(model.fit(X, y).set_params(warm_start=True, n_estimators=5).fit(X, y))
+    assert_alike(*models)

@@ -1,3 +1,4 @@
+import itertools
 import pickle
 import subprocess
 import sys
@@ -16,6 +17,7 @@ from simulated import compilations, loading_of, on_devices
 import gbtrees
 from gbtrees.backends.jax import backend, shapes
 from gbtrees.backends.jax.device_rows import DeviceRows
+from gbtrees.training import clock
 
 # Few shapes, so that few programs are compiled. 603 rows do not divide by four.
 X, Y = numbers(603, missing=0.1)
@@ -67,6 +69,20 @@ def test_tables_that_leave_a_device_empty_grow_numbas_trees(n_rows):
 def test_the_default_recipe_with_categories_and_early_stopping_grows_numbas_trees():
     options = {"preset": "auto", "n_bags": 2, "n_estimators": 20, "n_iter_no_change": 2}
     assert_like_numba("regression", *mixed_frame(), **options, derived_features=False)
+
+
+def test_the_best_presets_variants_and_network_grow_numbas_trees():
+    options = {"preset": "best", "n_bags": 1, "n_estimators": 2, "derived_features": False}
+    assert_like_numba("regression", **options)
+
+
+def test_a_time_limit_cuts_a_fit_short_and_its_params_reproduce_it(monkeypatch):
+    ticks = itertools.count()  # each look at the clock takes a second
+    monkeypatch.setattr(clock, "monotonic", lambda: next(ticks))
+    model = on_jax("regression", n_estimators=100, time_limit=15)
+    assert 0 < len(leaf_counts(model)) < 15
+    again = estimator_for(**model.params_, backend="jax").fit(X, Y)
+    assert_array_equal(again.predict(X), model.predict(X))
 
 
 def test_sparse_input_grows_numbas_trees():

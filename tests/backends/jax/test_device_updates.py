@@ -1,13 +1,16 @@
 import copy
+from unittest.mock import patch
 
 import numpy as np
 import pytest
-from inside import assert_same_model, model_of
+from inside import assert_same_model, model_of, table_of
 from numpy.testing import assert_allclose, assert_array_equal
 from sample_tasks import task
 from simulated import compilations, loading_of, on_devices
 
 import gbtrees
+from gbtrees.backends.jax import backend
+from gbtrees.model.predictor import Predictor
 
 SMALL = {"max_depth": 4, "max_bins": 15, "l1_regularization": 0.5}
 
@@ -28,12 +31,23 @@ def test_partial_fit_on_devices_moves_the_leaves_as_on_the_host(kind):
     model, rows, more = first_fit(kind)
     weights = None if more else np.linspace(0.5, 2, len(rows[1]))
     before = model_of(model).trees.values
-    found = model_of(on_jax(model).partial_fit(*rows, sample_weight=weights, **more))
+    with patch.object(Predictor, "leaves", side_effect=AssertionError("found on the host")):
+        found = model_of(on_jax(model).partial_fit(*rows, sample_weight=weights, **more))
     expected = model_of(model.partial_fit(*rows, sample_weight=weights, **more))
     assert abs(expected.trees.values - before).max() > 0.1
     assert found.trees.values.dtype == found.accumulators.dtype == np.float32
     assert_allclose(found.trees.values, expected.trees.values, rtol=1e-4, atol=1e-5)
     assert_allclose(found.accumulators, expected.accumulators, rtol=1e-4)
+
+
+@pytest.mark.parametrize("has_matrix_unit", [False, True])
+def test_devices_find_the_hosts_leaves_batch_by_batch(has_matrix_unit, monkeypatch):
+    estimator, X, y, _ = task("squared_error", 403, n_estimators=21, **SMALL)
+    model, table = model_of(estimator.fit(X, y)), table_of(estimator, X)
+    monkeypatch.setattr(backend, "_BATCH_BYTES", 8000)
+    with on_devices(has_matrix_unit=has_matrix_unit):
+        found = backend.DeviceBackend().leaves(model, table, 1)
+    assert_array_equal(found, model.predictor.leaves(table, 1), strict=True)
 
 
 def test_a_saved_model_is_updated_in_the_sharded_table_alike_on_any_devices(tmp_path):
