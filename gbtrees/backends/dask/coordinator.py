@@ -1,14 +1,16 @@
 """The Rows protocol on a cluster, as the coordinator sees it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import accumulate
 from typing import Any
 
 import numpy as np
 
 from gbtrees.backends.dask import server
+from gbtrees.backends.dask.relay import Answer, Question, Relay, added, heads_of
 from gbtrees.backends.dask.remote import RemoteSlices
 from gbtrees.backends.dask.server import SplitServer
+from gbtrees.backends.dask.wire import Peers
 from gbtrees.backends.dask.worker import Step, WorkerRows, without_cells
 from gbtrees.backends.protocol import Draw, Measure, RowData, Rows
 from gbtrees.data.slices import mean_over
@@ -26,7 +28,7 @@ class ClusterRows(Rows):
     a step that needs no histogram waits for the next call.
     """
 
-    _fetches_histograms = True
+    _cells = slice(None)  # of the histograms, that come here
 
     def __init__(self, data: RemoteSlices[RowData], loss: Loss, growth: Growth | None) -> None:
         sizes, are_weighted = zip(*data.collect(_size_and_is_weighted), strict=True)
@@ -38,7 +40,8 @@ class ClusterRows(Rows):
             n_groups = sum(data.collect(lambda rows: len(np.unique(rows.groups))))
             loss = loss.for_groups(sum(sizes) / n_groups)
         self._workers = data.map(WorkerRows, loss, data.threads(1), shapes, first_rows)
-        self._n_trees = 0
+        self._heads = heads_of(self._workers)
+        self._n_trees = self._turn = 0
         self._waiting: list[Step] = []
         self._notes = None if growth is None else growth.notes
 
@@ -47,73 +50,86 @@ class ClusterRows(Rows):
         spans = {i: slice(starts[i], starts[i + 1]) for i in range(self._n_trees, len(weights))}
         trees = [(nodes[span], values[span], float(weights[i])) for i, span in spans.items()]
         self._n_trees = len(weights)
-        measures = self._workers.ask(WorkerRows.add_trees, trees)
-        losses, *largest = zip(*measures, strict=True)
-        return Measure(sum(losses), *np.max(largest, axis=1).tolist())
+        return Measure(*self._ask(Question(WorkerRows.add_trees, (trees,), _merged_measures)))
 
     def start_tree(self, draw: Draw) -> tuple[int, int]:
-        answers = self._workers.ask(WorkerRows.start_at_root, draw, self._fetches_histograms)
-        squares, hessians, self._root = zip(*answers, strict=True)
-        return sum(squares), sum(hessians)
+        self._begin_turn(WorkerRows.start_at_root, draw)
+        squares, hessians, *self._root = self._turns_answer()
+        return squares, hessians
 
     def grow(self, growth: Growth) -> None:
         state = growth.state[0]
         plan_step(growth, True)
-        self._take_in(growth, self._root)
+        self._take_in(growth, is_root=True)
+        finish_step(growth)
         while state["n_splits"]:
             plan_step(growth, False)
             tree, splits = growth.nodes[: state["n_nodes"]], growth.splits[: state["n_splits"]]
             self._waiting.append(Step(tree, splits.copy(), _built(growth)))
             if state["n_builds"]:
-                steps, self._waiting = self._waiting, []
-                answers = self._workers.ask(WorkerRows.step, steps, self._fetches_histograms)
-                self._take_in(growth, answers)
+                self._begin_turn(WorkerRows.step, self._take_waiting())
+                self._take_in(growth, is_root=False)
+                finish_step(growth)
             else:
                 choose_step(growth)
 
     def leaf_sums(self, nodes: Array, draw: Draw, tree_id: int) -> Array:
-        steps, self._waiting = self._waiting, []
-        answers = self._workers.ask(WorkerRows.finish_tree, steps, nodes, draw, tree_id)
-        counts, sums = map(_added, zip(*answers, strict=True))
+        args = self._take_waiting(), nodes, draw, tree_id
+        counts, sums = self._ask(Question(WorkerRows.finish_tree, args))
         assert self._notes is not None
         self._notes["count"][: len(counts)] = counts
         return sums
 
-    def _take_in(self, growth: Growth, answers: Sequence[tuple[Array, Array]]) -> None:
-        counts, histograms = zip(*answers, strict=True)
-        growth.notes["count"][: growth.state[0]["n_nodes"]] = _added(counts)
-        self._prepare(growth, histograms)
-        finish_step(growth)
-
-    def _prepare(self, growth: Growth, histograms: Sequence[Array]) -> None:
-        """Ready `growth` for `finish_step`."""
-        growth.histograms[growth.notes["slot"][_built(growth)]] = _added(histograms)
-
     def logits(self) -> Array:
         return self._workers.join(WorkerRows.logits)
 
+    def _ask(self, question: Question) -> Answer:
+        return question.merge(self._heads.ask(Relay.answer, question))
+
+    def _take_waiting(self) -> list[Step]:
+        steps, self._waiting = self._waiting, []
+        return steps
+
+    def _begin_turn(self, function: Callable[..., Answer], *args: Any) -> None:
+        """Set the next question whose answer ends with counts and histograms."""
+        self._turn, self._question = self._turn + 1, Question(function, args)
+
+    def _turns_answer(self) -> Answer:
+        return added(self._heads.ask(Relay.answer_once, self._turn, self._question, self._cells))
+
+    def _take_in(self, growth: Growth, is_root: bool) -> None:
+        """Ready `growth` for `finish_step`, by the answer to this turn's question."""
+        counts, histograms = self._root if is_root else self._turns_answer()
+        growth.notes["count"][: len(counts)] = counts
+        growth.histograms[growth.notes["slot"][_built(growth)]] = histograms
+
 
 class ServedRows(ClusterRows):
-    """Rows on workers, whose histograms go to parameter servers and never to the coordinator."""
+    """Rows on workers, whose histograms go to parameter servers and never to the coordinator.
 
-    _fetches_histograms = False
+    A step reaches the workers by way of the servers, so only the root takes a round trip more.
+    """
+
+    _cells = slice(0)
 
     def __init__(
         self, data: RemoteSlices[RowData], loss: Loss, growth: Growth, hosts: RemoteSlices[Any]
     ) -> None:
         super().__init__(data, loss, growth)
         features = server.even_runs(growth.cell_starts, len(hosts))
-        workers = server.Workers(self._workers.addresses, data.lines.session, self._workers.kept)
+        heads = Peers(self._heads.addresses, data.lines.session, self._heads.kept)
         hosts = hosts.only(features)
-        self._servers = hosts.map(SplitServer, without_cells(growth), hosts.each(features), workers)
+        self._servers = hosts.map(SplitServer, without_cells(growth), hosts.each(features), heads)
 
     def grow(self, growth: Growth) -> None:
         # With no blocks of its own to search, a step only chooses, among a candidate per server.
         candidates = np.zeros((len(growth.candidates), len(self._servers)), growth.candidates.dtype)
         super().grow(growth._replace(block_starts=np.zeros(1, np.int64), candidates=candidates))
 
-    def _prepare(self, growth: Growth, histograms: Sequence[Array]) -> None:
-        answers = self._servers.ask(SplitServer.search, server.decisions_of(growth))
+    def _take_in(self, growth: Growth, is_root: bool) -> None:
+        decisions = server.decisions_of(growth)
+        answers = self._servers.ask(SplitServer.search, self._turn, self._question, decisions)
+        growth.notes["count"][: len(answers[0].counts)] = answers[0].counts
         for number, bests in enumerate(answers):
             growth.candidates[: len(bests.candidates), number] = bests.candidates
             own = bests.candidates[server.candidate_rows(growth, bests.nodes)]
@@ -128,8 +144,6 @@ def _size_and_is_weighted(rows: RowData) -> tuple[int, bool]:
     return len(rows.logits), rows.weights is not None
 
 
-def _added(arrays: Any) -> Array:
-    total, *rest = arrays
-    for array in rest:
-        total += array
-    return total
+def _merged_measures(measures: Sequence[Answer]) -> Answer:
+    losses, *largest = zip(*measures, strict=True)
+    return sum(losses), *np.max(largest, axis=1).tolist()

@@ -52,9 +52,16 @@ class Tasks:
             ) from results
         raise results
 
-    def close(self) -> None:
+    def keep_only(self, futures: list[Any]) -> None:
+        """Release all the others. Dask still holds those that unfinished tasks need."""
+        kept = set(map(id, futures))
         for future in self._futures:
-            future.release()
+            if id(future) not in kept:
+                future.release()
+        self._futures = list(futures)
+
+    def close(self) -> None:
+        self.keep_only([])
 
     def _own(self, futures: list[Any]) -> list[Any]:
         self._futures += futures

@@ -16,17 +16,17 @@ from distributed import get_worker
 from scipy import sparse
 from sklearn.utils import _safe_indexing
 
+from gbtrees.backends.dask.assembly import Assembly
 from gbtrees.backends.dask.backend import Session
 from gbtrees.backends.dask.futures import Tasks
 from gbtrees.backends.dask.partitions import (
     count_rows,
     heading_of,
     is_collection,
-    joined,
     partitions_of,
     require_same_columns,
 )
-from gbtrees.backends.dask.remote import Key, RemoteSlices
+from gbtrees.backends.dask.remote import RemoteSlices
 from gbtrees.backends.dask.wire import SESSIONS
 from gbtrees.data.inputs.arguments import Reader, RowArguments
 from gbtrees.data.inputs.row_order import compare_digests, digest_of, merge_digests
@@ -62,15 +62,19 @@ def load(
         _require_same_order(tasks, arguments, computed)
         cuts = None if runs is None else _cuts(tasks, runs, arguments, computed)
         workers, spans = share_out(session, n_rows, cuts)
-        key, keeping = Key(session.lines, workers.items.values()), []
+        assemblies = workers.map(_assemblies, list(computed), spans)
+        place, adding = (session.lines.session, assemblies.kept.key), []
         for address, span in zip(workers.addresses, spans.items.values(), strict=True):
-            pieces = {name: _pieces(tasks, own, span) for name, own in computed.items()}
-            place = session.lines.session, key.kept.key
-            keeping.append(tasks.submit(_keep, *place, pieces, workers=[address]))
-        tasks.results(keeping)
+            adding += [
+                tasks.submit(_add_piece, *place, name, row, piece, workers=[address])
+                for name, own in computed.items()
+                for row, piece in _pieces(tasks, own, span).items()
+            ]
+        tasks.keep_only(adding)  # so that Dask frees each partition once it has been copied
+        tasks.results(adding)
     in_memory = {name: value for name, value in arguments.items() if name not in computed}
     others = spans.map(lambda span: {n: _rows_of(value, span) for n, value in in_memory.items()})
-    return RemoteSlices(session.lines, workers.items, key).map(dict.__or__, others), spans
+    return assemblies.map(_finished, others), spans
 
 
 def share_out(
@@ -152,20 +156,32 @@ def _rows_of(value: Any, span: range) -> Any:
     return _safe_indexing(value, slice(span.start, span.stop))
 
 
-def _pieces(tasks: Tasks, collection: _Computed, span: range) -> list[Any]:
-    """A partition that two workers share is cut where it is, so that less of it travels."""
-    pieces = []
+def _pieces(tasks: Tasks, collection: _Computed, span: range) -> dict[int, Any]:
+    """Return the pieces of a slice, by their first row in it.
+
+    A partition that two workers share is cut where it is, so that less of it travels.
+    """
+    pieces = {}
     for future, ends in zip(collection.futures, pairwise(collection.starts.tolist()), strict=True):
         own = range(max(span.start, ends[0]) - ends[0], min(span.stop, ends[1]) - ends[0])
         if own:
             is_whole = len(own) == ends[1] - ends[0]
-            pieces.append(future if is_whole else tasks.submit(_rows_of, future, own))
+            piece = future if is_whole else tasks.submit(_rows_of, future, own)
+            pieces[ends[0] + own.start - span.start] = piece
     return pieces
 
 
-def _keep(session: str, key: int, pieces: dict[str, list[Any]]) -> None:
-    kept = SESSIONS.get((session, get_worker().address), {})
-    kept[key] = {name: joined(own) for name, own in pieces.items()}
+def _assemblies(_: Any, names: list[str], span: range) -> dict[str, Assembly]:
+    return {name: Assembly(len(span)) for name in names}
+
+
+def _add_piece(session: str, key: int, name: str, first_row: int, piece: Any) -> None:
+    if assemblies := SESSIONS.get((session, get_worker().address), {}).get(key):
+        assemblies[name].add(first_row, piece)
+
+
+def _finished(assemblies: dict[str, Assembly], others: dict[str, Any]) -> dict[str, Any]:
+    return {name: assembly.finish() for name, assembly in assemblies.items()} | others
 
 
 def _outline(partition: Any, read: Callable[[Any], Any]) -> tuple[Any, Any, Array] | None:

@@ -86,19 +86,38 @@ def map_rows(function: Callable[[Any, Any], Array], X: Any, offset: Any, empty: 
 
     `empty` is that of no rows.
     """
-    import dask
     import dask.array as da
 
-    partitions = partitions_of(X)
-    lengths = X.chunks[0] if _is_array(X) else [np.nan] * len(partitions)
-    shared = dask.delayed(_Shared(function, empty), traverse=False)  # in the graph once
+    results = _by_partition(function, X, offset, empty)
     blocks = [
-        da.from_delayed(
-            dask.delayed(_Shared.apply)(shared, *own), (n, *empty.shape[1:]), meta=empty
-        )
-        for n, *own in zip(lengths, partitions, _offsets_for(lengths, offset), strict=True)
+        da.from_delayed(result, (n_rows, *empty.shape[1:]), meta=empty)
+        for result, n_rows in zip(results, _lengths_of(X), strict=True)
     ]
     return da.concatenate(blocks, allow_unknown_chunksizes=True)
+
+
+def collect_rows(function: Callable[[Any, Any], Any], X: Any, offset: Any) -> list[Any]:
+    """Return ``function(rows of X, their offsets)`` for each partition that has rows, at once."""
+    import dask
+
+    results = dask.compute(*_by_partition(function, X, offset, None))
+    if not (filled := [result for result in results if result is not None]):
+        raise ValueError("X is empty: found 0 sample(s) while a minimum of 1 is required.")
+    return filled
+
+
+def _by_partition(
+    function: Callable[[Any, Any], Any], X: Any, offset: Any, empty: Any
+) -> list[Any]:
+    import dask
+
+    shared = dask.delayed(_Shared(function, empty), traverse=False)  # in the graph once
+    pairs = zip(partitions_of(X), _offsets_for(_lengths_of(X), offset), strict=True)
+    return [dask.delayed(_Shared.apply)(shared, *pair) for pair in pairs]
+
+
+def _lengths_of(X: Any) -> Sequence[Any]:
+    return X.chunks[0] if _is_array(X) else [np.nan] * len(X.__dask_keys__())
 
 
 def _offsets_for(lengths: Sequence[Any], offset: Any) -> list[Any]:
@@ -118,10 +137,10 @@ def _offsets_for(lengths: Sequence[Any], offset: Any) -> list[Any]:
 
 
 class _Shared:
-    def __init__(self, function: Callable[[Any, Any], Array], empty: Array) -> None:
+    def __init__(self, function: Callable[[Any, Any], Any], empty: Any) -> None:
         self._function, self._empty = function, empty
 
-    def apply(self, X: Any, offset: Any) -> Array:
+    def apply(self, X: Any, offset: Any) -> Any:
         if np.ndim(offset) and count_rows(offset) != count_rows(X):
             raise ValueError(_UNLIKE_OFFSET)
         return self._function(X, offset) if count_rows(X) else self._empty
@@ -131,8 +150,8 @@ def in_memory(X: Any) -> Any:
     """Return `X`, unless it is a Dask collection, which may be too large to gather unasked."""
     if is_collection(X):
         raise TypeError(
-            "X is a Dask collection, but explanations, intervals and sets need rows in memory. "
-            "Pass X.compute(), or a part such as X.partitions[0].compute()."
+            "X is a Dask collection, but this method needs rows in memory. Pass X.compute(), or a "
+            "part such as X.partitions[0].compute()."
         )
     return X
 
@@ -184,11 +203,13 @@ def _joined_frames(frames: Sequence[Any]) -> Any:
 
 
 def _joined_series(pieces: Sequence[Any]) -> Any:
+    if all(piece.dtype == pieces[0].dtype for piece in pieces):
+        return pd.concat(pieces, ignore_index=True)
     if all(isinstance(piece.dtype, pd.CategoricalDtype) for piece in pieces):
         if len({piece.cat.categories.dtype for piece in pieces}) > 1:
             pieces = [p.cat.rename_categories(p.cat.categories.astype(object)) for p in pieces]
         return pd.Series(union_categoricals(list(pieces), ignore_order=True), name=pieces[0].name)
-    if any(piece.dtype != pieces[0].dtype for piece in pieces) and any(map(_would_round, pieces)):
+    if any(map(_would_round, pieces)):
         pieces = [piece.astype(object) for piece in pieces]
     return pd.concat(pieces, ignore_index=True)
 

@@ -4,17 +4,14 @@ The coordinator keeps the decisions about a tree, and a server keeps only histog
 best split go the cells of its feature that the decisions read: three for a range, or all for a set.
 """
 
-import weakref
-from collections.abc import Sequence
-from functools import partial
 from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from gbtrees.backends.dask.errors import LostError
-from gbtrees.backends.dask.wire import SESSIONS, Call, Kept, Lines
-from gbtrees.backends.dask.worker import WorkerRows, with_histograms
+from gbtrees.backends.dask.relay import Question, Relay, added
+from gbtrees.backends.dask.wire import Call, Peers
+from gbtrees.backends.dask.worker import with_histograms
 from gbtrees.ops.arrays import Array
 from gbtrees.ops.buckets import MAX_BUCKETS
 from gbtrees.ops.grow.growth import OBLIVIOUS, Growth
@@ -23,17 +20,10 @@ from gbtrees.ops.grow.stepping import search_step
 _BY_NODE = ("nodes", "notes", "queue", "open_groups")
 
 
-class Workers(NamedTuple):
-    """Where the `WorkerRows` are kept."""
-
-    addresses: Sequence[str]
-    session: str
-    kept: Kept
-
-
 class Bests(NamedTuple):
     """A server's answer to one step."""
 
+    counts: Array  # of every node's rows
     candidates: Array  # SPLIT, in the order of `Growth.candidates`
     nodes: Array  # those that one of them would split
     cells: Array  # the values at `split_cells`
@@ -84,7 +74,7 @@ def candidate_rows(growth: Growth, nodes: Array) -> Array:
 class SplitServer:
     """Searches `features`. `growth` has no cells. `host` is the Dask worker that runs this."""
 
-    def __init__(self, host: Any, growth: Growth, features: range, workers: Workers) -> None:
+    def __init__(self, host: Any, growth: Growth, features: range, heads: Peers) -> None:
         first, stop = growth.cell_starts[[features.start, features.stop]].tolist()
         n_planes = 2 * int(growth.rule[0]["n_words"])
         # Other servers' features keep their numbers, on which sampling depends, but have no cells.
@@ -95,20 +85,20 @@ class SplitServer:
                 candidates=np.zeros((len(growth.candidates), 1), growth.candidates.dtype),
             )
         )
-        cells = slice(n_planes * first, n_planes * stop)
-        fetch = Call(WorkerRows.histograms, (workers.kept, cells), is_plain=True)
-        self._fetches = dict.fromkeys(range(len(workers.addresses)), fetch)
-        self._lines = Lines(
-            host, workers.addresses, workers.session, partial(_check, workers, host)
-        )
-        weakref.finalize(self, self._lines.close).atexit = False
+        self._cells = slice(n_planes * first, n_planes * stop)
+        self._lines, self._heads = heads.lines_from(host, owner=self), heads
 
-    def search(self, decisions: dict[str, Array]) -> Bests:
+    def search(self, turn: int, question: Question, decisions: dict[str, Array]) -> Bests:
+        """Ask the workers the `question` of this turn, and search the histograms in its answer."""
         growth, builds = self._growth, decisions["builds"]
         for name, array in decisions.items():
             getattr(growth, name)[: len(array)] = array
-        first, *rest = self._lines.call(self._fetches)
-        growth.histograms[growth.notes["slot"][builds["node"]]] = sum(rest, first)
+        args = self._heads.kept, turn, question, self._cells
+        call = Call(Relay.answer_once, args, is_plain=True)
+        answers = self._lines.call(dict.fromkeys(range(len(self._heads.addresses)), call))
+        *_, counts, histograms = added(answers)
+        growth.notes["count"][: len(counts)] = counts
+        growth.histograms[growth.notes["slot"][builds["node"]]] = histograms
 
         search_step(growth)
         state = growth.state[0]
@@ -120,9 +110,4 @@ class SplitServer:
         splits = growth.candidates[candidate_rows(growth, nodes), 0]
         nodes, splits = nodes[splits["gain"] > 0], splits[splits["gain"] > 0]
         cells = growth.histograms[split_cells(growth, nodes, splits)]
-        return Bests(growth.candidates[:n_new, 0], nodes, cells)
-
-
-def _check(workers: Workers, host: Any) -> None:
-    if (workers.session, host.address) not in SESSIONS:
-        raise LostError("the coordinator has left")
+        return Bests(counts, growth.candidates[:n_new, 0], nodes, cells)

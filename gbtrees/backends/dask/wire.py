@@ -10,9 +10,11 @@ import asyncio
 import pickle
 import threading
 import traceback
+import weakref
 from collections import deque
-from collections.abc import Callable, Coroutine, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
+from collections.abc import Callable, Coroutine, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import contextmanager
 from typing import Any, NamedTuple, TypeVar
 
 import cloudpickle
@@ -33,6 +35,7 @@ _INLINE_BYTES = 1 << 15  # more are sent as a frame of their own, which saves co
 # What each open session keeps, by key, on each Dask worker of this process.
 SESSIONS: dict[tuple[str, str], dict[int, Any]] = {}
 HOST = 0  # the key of the Dask worker itself
+_OPENER = -1  # that of the connection that opened the session
 
 
 class Kept(NamedTuple):
@@ -61,21 +64,24 @@ class Lines:
         self._unwanted: list[deque[int]] = [deque() for _ in addresses]
         self._lock = threading.Lock()
         try:
-            self.wait_for(self._connect())
+            wait_for(host, self._connect(), check)
         except BaseException:
             self.close()
             raise
 
-    def call(self, calls: dict[int, Call]) -> list[Any]:
-        """Make a call on each of the numbered lines at once, and return the results in order."""
+    def call(self, calls: dict[int, Call], meanwhile: Callable[[], Any] | None = None) -> list[Any]:
+        """Make a call on each of the numbered lines at once, and return the results in order.
+
+        `meanwhile` runs here while they are under way, and its result comes first.
+        """
         distinct = {id(call): call for call in calls.values()}
         pickles = {same: _pack(call, call.is_plain) for same, call in distinct.items()}
         requests = {line: pickles[id(call)] for line, call in calls.items()}
-        with self._lock:
-            replies = self.wait_for(self._exchange(requests))
+        with self._lock, _running(self._host, self._exchange(requests)) as future:
+            results = [] if meanwhile is None else [meanwhile()]
+            replies = _result(future, self._check)
             self.n_round_trips += 1
             self.n_bytes += sum(len(part) for one in (*requests.values(), *replies) for part in one)
-        results = []
         for has_failed, result in map(_unpack, replies):
             if has_failed:
                 raise result
@@ -90,9 +96,6 @@ class Lines:
     def close(self) -> None:
         for comm in self._comms:
             self._host.loop.add_callback(comm.abort)
-
-    def wait_for(self, coroutine: Coroutine[Any, Any, Result]) -> Result:
-        return wait_for(self._host, coroutine, self._check)
 
     async def _connect(self) -> None:
         for address in self.addresses:
@@ -117,19 +120,51 @@ class Lines:
             raise
 
 
+class Peers(NamedTuple):
+    """Where some other processes of a session keep a value."""
+
+    addresses: Sequence[str]
+    session: str
+    kept: Kept
+
+    def lines_from(self, host: Any, owner: object) -> Lines:
+        """Connect the Dask worker `host` to them, for as long as `owner` lives."""
+
+        def check() -> None:
+            # A session is not dropped during a call, which may be waiting for a silent process.
+            opener = SESSIONS.get((self.session, host.address), {}).get(_OPENER)
+            if opener is None or opener.closed():
+                raise LostError("the coordinator has left")
+
+        lines = Lines(host, self.addresses, self.session, check)
+        weakref.finalize(owner, lines.close).atexit = False
+        return lines
+
+
 def wait_for(
     host: Any, coroutine: Coroutine[Any, Any, Result], check: Callable[[], None]
 ) -> Result:
     """Run `coroutine` on the event loop of a Dask client or worker, calling `check` meanwhile."""
+    with _running(host, coroutine) as future:
+        return _result(future, check)
+
+
+@contextmanager
+def _running(host: Any, coroutine: Coroutine[Any, Any, Result]) -> Iterator[Future[Result]]:
     future = asyncio.run_coroutine_threadsafe(coroutine, host.loop.asyncio_loop)
+    try:
+        yield future
+    finally:
+        future.cancel()
+
+
+def _result(future: Future[Result], check: Callable[[], None]) -> Result:
     try:
         while not wait([future], _SECONDS_BETWEEN_CHECKS).done:
             check()
         return future.result()
     except OSError as error:
         raise LostError(f"a connection broke ({error})") from error
-    finally:
-        future.cancel()
 
 
 def listen(dask_worker: Any) -> None:
@@ -145,7 +180,7 @@ def listen(dask_worker: Any) -> None:
 async def _serve(comm: Any, session: str, dask_worker: Any) -> None:
     place = session, dask_worker.address
     comm.allow_offload, is_owner = False, place not in SESSIONS
-    kept = SESSIONS.setdefault(place, {HOST: dask_worker})
+    kept = SESSIONS.setdefault(place, {HOST: dask_worker, _OPENER: comm})
     thread, loop = ThreadPoolExecutor(1, "gbtrees"), asyncio.get_running_loop()
     try:
         await comm.write("ready")

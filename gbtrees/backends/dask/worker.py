@@ -97,17 +97,13 @@ class WorkerRows(ThreadRows):
             append_tree(self._ensemble, *tree)
         return self.advance(self._ensemble)
 
-    def start_at_root(self, draw: Draw, fetches: bool) -> tuple[int, int, tuple[Array, Array]]:
+    def start_at_root(self, draw: Draw) -> tuple[int, int, Array, Array]:
         """Do `start_tree`, and then the first `step`."""
         none, root = np.empty(0, np.int32), np.zeros(1, np.int64)
-        return *self.start_tree(draw), self.step(
-            [Step(self._growth.nodes[:1], none, root)], fetches
-        )
+        return *self.start_tree(draw), *self.step([Step(self._growth.nodes[:1], none, root)])
 
-    def step(self, steps: list[Step], fetches: bool) -> tuple[Array, Array]:
-        """Return every node's count of rows after `steps`, and the last one's histograms if
-        `fetches`.
-        """
+    def step(self, steps: list[Step]) -> tuple[Array, Array]:
+        """Return every node's count of rows after `steps`, and the last one's histograms."""
         growth, space, (tree, _, nodes) = self._growth, self._space, steps[-1]
         counts = growth.notes["count"][: len(tree)] = self._partition(steps, len(tree))
         growth.state["n_builds"], growth.builds["node"][: len(nodes)] = len(nodes), nodes
@@ -116,17 +112,13 @@ class WorkerRows(ThreadRows):
         self._on_threads(
             _build, growth, self._table, self._words, self._order, self._scratch, space
         )
-        return counts, self.histograms(slice(None if fetches else 0))
+        return counts, growth.histograms[: len(nodes)]
 
     def finish_tree(
         self, steps: list[Step], nodes: Array, draw: Draw, tree_id: int
     ) -> tuple[Array, Array]:
         """Return every node's count of rows after `steps`, and `leaf_sums`."""
         return self._partition(steps, len(nodes)), self.leaf_sums(nodes, draw, tree_id)
-
-    def histograms(self, cells: slice) -> Array:
-        """Return the given cells of the histograms of the last step's nodes."""
-        return self._growth.histograms[: self._growth.state[0]["n_builds"], cells]
 
     def _partition(self, steps: list[Step], n_nodes: int) -> Array:
         for tree, splits, _ in steps:
