@@ -104,3 +104,8 @@ def test_query_sizes_are_not_passed_off_as_query_ids():
 def test_a_parameter_given_to_fit_is_sent_to_the_constructor():
     with pytest.raises(TypeError, match="'verbose' is a parameter of the model"):
         gbtrees.GBTreesRegressor().fit([[0]], [0], verbose=False)
+
+
+def test_the_manual_has_a_reference_for_every_public_name():
+    text = "".join(page.read_text(encoding="utf-8") for page in DOCS.glob("api*.md"))
+    assert sorted(re.findall(r"^::: gbtrees\.(\w+)$", text, re.M)) == sorted(gbtrees.__all__)
