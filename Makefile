@@ -37,7 +37,7 @@ test-oldest:
 	PIP_CONSTRAINT=$(OLDEST)/pins.txt NUMBA_CACHE_DIR=$(OLDEST)/kernels $(MAKE) test VENV=$(OLDEST)
 
 docs: $(VENV)/has-dev
-	$(BIN)/mkdocs build --strict --quiet
+	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build --strict
 
 lint: $(VENV)/has-dev
 	$(BIN)/ruff check .

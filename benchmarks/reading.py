@@ -35,11 +35,13 @@ def compare_reading(source: Path, path: Path) -> dict[str, Any]:
     frame = pd.read_parquet(source)
     frame.sample(_FILE_ROWS, replace=True, random_state=0).to_csv(path, index=False)
     dates = list(frame.select_dtypes("datetime"))
-    options = argparse.Namespace(encoding=None, separator=None, decimal=None, date_order=None)
+    options = argparse.Namespace(
+        encoding=None, separator=None, decimal=None, date_order=None, quiet=True
+    )
 
-    def read() -> dict[str, Any]:
+    def read() -> list[Any]:
         sheet = open_sheet(str(path), ["target"], options)
-        return sheet.infer_all(sheet.names, "")
+        return list(sheet.infer_all(sheet.names, ""))
 
     own, peer = least_seconds(read), least_seconds(lambda: pd.read_csv(path, parse_dates=dates))
     return {"table": source.stem, "seconds": own, "over pandas": own / peer}

@@ -229,9 +229,7 @@ class ThreadRows(Rows):
             return buckets, buckets.cell_starts, int(buckets.cell_starts[-1]) + 8
         widths = np.diff(block_starts)
         # Rows of a large table come from main memory, where blocks that share a line share a miss.
-        n_abreast = (
-            1 if buckets.shape[1] <= SHARD_ROWS else min(len(widths) + (len(widths) == 3), 4)
-        )
+        n_abreast = 1 if buckets.shape[1] <= SHARD_ROWS else min(len(widths), 4)
         shape = -(-len(widths) // n_abreast), buckets.shape[1], n_abreast * BLOCK_FEATURES
         blocks = aligned_zeros(shape, np.uint8)
 

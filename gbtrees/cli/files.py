@@ -3,11 +3,14 @@
 import io
 import os
 import re
+import shutil
 import sys
+import tempfile
 import zipfile
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import IO, Any
 
 import chardet
 from xopen import xopen
@@ -19,6 +22,7 @@ STANDARD_STREAM = "-"
 
 _ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
 _OTHER_SCRIPTS = ["cp1251", "cp932", "gb18030", "cp949", "big5"]
+_PART_BYTES, _SAMPLE_BYTES = 1 << 20, 1 << 24
 _WORKBOOK = "it is a spreadsheet workbook, which you can save as CSV"
 
 
@@ -26,56 +30,83 @@ class OutputClosedError(Exception):
     """Whoever read standard output has had enough."""
 
 
-def read_bytes(path: str) -> bytes:
-    """Return the content of a file or of standard input, unpacked if it is compressed."""
-    data = sys.stdin.buffer.read() if path == STANDARD_STREAM else Path(path).read_bytes()
-    try:
-        return _unpack(data)
-    except Exception as error:  # each decompressor has its own kinds
-        raise ValueError(f"Cannot read {path!r}: {error}.") from None
+@contextmanager
+def open_data(path: str) -> Iterator[IO[bytes]]:
+    """Yield a file or standard input, unpacked if it is compressed, as a file that can seek."""
+    with ExitStack() as stack:
+
+        def copy_of(stream: IO[bytes]) -> IO[bytes]:
+            copy = stack.enter_context(tempfile.TemporaryFile())
+            shutil.copyfileobj(stream, copy)
+            copy.seek(0)
+            return copy
+
+        if path == STANDARD_STREAM:
+            file = copy_of(sys.stdin.buffer)
+        else:
+            file = stack.enter_context(Path(path).open("rb"))
+            # Without its name, so that the content says how it is compressed.
+            file = stack.enter_context(os.fdopen(file.fileno(), "rb", closefd=False))
+            file = file if file.seekable() else copy_of(file)
+        try:
+            unpacked = stack.enter_context(_unpacking(file))
+            file = file if unpacked is file else copy_of(unpacked)
+        except Exception as error:  # each decompressor has its own kinds
+            raise ValueError(f"Cannot read {path!r}: {error}.") from None
+        yield file
 
 
-def _unpack(data: bytes) -> bytes:
-    if data.startswith(b"\xd0\xcf\x11\xe0"):
+def bytes_at(file: IO[bytes], start: int, size: int) -> bytes:
+    """Return some bytes, counted from the end if `start` is negative, and go back to the first."""
+    file.seek(max(file.seek(0, os.SEEK_END) + start, 0) if start < 0 else start)
+    data = file.read(size)
+    file.seek(0)
+    return data
+
+
+def _unpacking(file: Any) -> Any:
+    if (start := bytes_at(file, 0, 4)) == b"\xd0\xcf\x11\xe0":
         raise ValueError(_WORKBOOK)
-    if data.startswith(b"PK\3\4"):
-        return _only_member(data)
-    with xopen(io.BytesIO(data), "rb", threads=0) as file:
-        return file.read()
+    if start != b"PK\3\4":
+        return xopen(file, "rb", threads=0)
+    archive = zipfile.ZipFile(file)
+    names = [n for n in archive.namelist() if not (n.endswith("/") or "__MACOSX" in n)]
+    if {"[Content_Types].xml", "content.xml"} & set(names):
+        raise ValueError(_WORKBOOK)
+    if "header.json" in names:
+        raise ValueError("it is a model file, where a table was expected")
+    if len(names) != 1:
+        raise ValueError(f"it is an archive of {listed(names)}, so unpack the one you mean")
+    return archive.open(names[0])
 
 
-def _only_member(data: bytes) -> bytes:
-    with zipfile.ZipFile(io.BytesIO(data)) as archive:
-        names = [n for n in archive.namelist() if not (n.endswith("/") or "__MACOSX" in n)]
-        if {"[Content_Types].xml", "content.xml"} & set(names):
-            raise ValueError(_WORKBOOK)
-        if "header.json" in names:
-            raise ValueError("it is a model file, where a table was expected")
-        if len(names) != 1:
-            raise ValueError(f"it is an archive of {listed(names)}, so unpack the one you mean")
-        return archive.read(names[0])
+def encoding_of(file: IO[bytes], path: str) -> str:
+    """Return the encoding of a text, going by the first part of it that is not ASCII."""
+    parts = iter(lambda: file.read(_SAMPLE_BYTES), b"")
+    data = next((one for one in parts if not one.isascii() or b"\0" in one[:100]), b"")
+    data += file.readline(_SAMPLE_BYTES)
+    file.seek(0)
+    if not data:
+        return "utf-8"
+    # A lone accent or currency sign is too little for the detector to tell scripts by.
+    others = _OTHER_SCRIPTS if re.search(rb"[\x80-\xff]{4}", data) else []
+    found = chardet.detect(
+        data, max_bytes=len(data), include_encodings=_ENCODINGS + others, compat_names=False
+    )
+    if (encoding := found["encoding"]) is None:
+        raise ValueError(f"{path!r} is not text, or needs --encoding.")
+    return encoding
 
 
-def to_utf8(data: bytes, path: str, encoding: str | None = None) -> tuple[bytes, str]:
-    """Return the text in UTF-8 without a byte-order mark, and the name of the encoding that
-    it had.
-    """
-    if encoding is None and data.isascii() and b"\0" not in data[:100]:
-        return data, "utf-8"
-    if encoding is None:
-        # A lone accent or currency sign is too little for the detector to tell scripts by.
-        others = _OTHER_SCRIPTS if re.search(rb"[\x80-\xff]{4}", data) else []
-        found = chardet.detect(
-            data, max_bytes=len(data), include_encodings=_ENCODINGS + others, compat_names=False
-        )
-        if (encoding := found["encoding"]) is None:
-            raise ValueError(f"{path!r} is not text, or needs --encoding.")
+def in_utf8(file: IO[bytes], encoding: str) -> Iterator[bytes]:
+    """Yield a text in parts, in UTF-8 without a byte-order mark."""
     try:
-        text = data.decode(encoding)
-        is_ready = encoding == "utf-8" and not text.startswith("\ufeff")
-        return data if is_ready else text.removeprefix("\ufeff").encode(), encoding
+        text = io.TextIOWrapper(file, encoding, newline="")
+        yield text.read(_PART_BYTES).removeprefix("\ufeff").encode()
+        while part := text.read(_PART_BYTES):
+            yield part.encode()
     except (LookupError, UnicodeError) as error:
-        raise ValueError(f"Cannot read {path!r} as {encoding}: {error}.") from None
+        raise ValueError(f"It is not text in {encoding}: {error}.") from None
 
 
 def check_output(path: str, inputs: Iterable[str | None]) -> None:
@@ -103,14 +134,16 @@ def naming_output(path: str) -> Iterator[None]:
         raise OSError(f"Cannot write {path!r}: {error.strerror or error}.") from error
 
 
-def write_bytes(path: str, data: bytes) -> None:
+def write_bytes(path: str, data: bytes | IO[bytes]) -> None:
+    file = io.BytesIO(data) if isinstance(data, bytes) else data
     if path != STANDARD_STREAM:
         with naming_output(path):
-            write_atomically(path, data)
+            write_atomically(path, file)
     elif hasattr(sys.stdout, "buffer"):
-        _write_standard_output(memoryview(data))
+        while part := file.read(_PART_BYTES):
+            _write_standard_output(memoryview(part))
     else:
-        sys.stdout.write(data.decode())
+        sys.stdout.write(file.read().decode())
 
 
 def _write_standard_output(remaining: memoryview) -> None:

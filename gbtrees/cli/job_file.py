@@ -3,6 +3,7 @@
 It is YAML or JSON, and is read in bounded time and memory whatever it holds.
 """
 
+import io
 import json
 import re
 from collections.abc import Sequence
@@ -13,7 +14,7 @@ from typing import Any
 import yaml
 
 from gbtrees.backends.dask.spec import ClusterSpec
-from gbtrees.cli.files import to_utf8
+from gbtrees.cli.files import encoding_of, in_utf8
 from gbtrees.cli.messages import brief, nearest
 from gbtrees.cli.tasks import TASKS
 from gbtrees.estimators.foreign_names import translation
@@ -85,7 +86,7 @@ def _read_document(path: str) -> Any:
         data = file.read(MAX_BYTES + 1)
     if len(data) > MAX_BYTES:
         raise ValueError(f"it is larger than the limit of {MAX_BYTES // 1024} KiB")
-    text = to_utf8(data, path)[0].decode()
+    text = b"".join(in_utf8(io.BytesIO(data), encoding_of(io.BytesIO(data), path))).decode()
     document = parse_json(text) if path.lower().endswith(".json") else parse_yaml(text)
     if document is None:
         raise ValueError("it is empty")

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from gbtrees.data import cells, times, zones
+from gbtrees.data.disk.spool import Spool, SpooledArray
 from gbtrees.data.schema import MISSING, UNSEEN, Column
 from gbtrees.data.text import Text
 from gbtrees.data.vectors import Coded, Typed, Vector
@@ -41,7 +42,13 @@ class Distances:
         return result
 
 
-Converted = np.ndarray | Distances
+Converted = np.ndarray | Distances | SpooledArray
+
+
+def kept(column: Converted, spool: Spool | None) -> Converted:
+    """Return the column as a table keeps it: in the spool, if it has one."""
+    is_constant = isinstance(column, np.ndarray) and column.strides == (0,)
+    return column if spool is None or is_constant else SpooledArray(spool, column[:])
 
 
 def convert(vector: Vector, column: Column) -> Converted:

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from gbtrees.data.conversion import Converted
+from gbtrees.data.conversion import Converted, kept
+from gbtrees.data.disk.spool import Spool
 from gbtrees.data.libraries import sparse
 from gbtrees.data.schema import MISSING, UNSEEN, Column, Schema
 
@@ -37,10 +38,10 @@ class MatrixStore:
 
 
 class ColumnStore:
-    """Separate columns, each of its own type."""
+    """Separate columns, each of its own type. With a `spool`, they are on disk."""
 
-    def __init__(self, columns: Sequence[Converted]) -> None:
-        self._columns = columns
+    def __init__(self, columns: Sequence[Converted], spool: Spool | None = None) -> None:
+        self._columns, self.spool = columns, spool
 
     def block(self, rows: Rows, n_rows: int) -> np.ndarray:
         size = len(range(n_rows)[rows] if isinstance(rows, slice) else rows)
@@ -57,7 +58,7 @@ class ColumnStore:
 
     def with_columns(self, changed: dict[int, Converted]) -> "ColumnStore":
         """Those past the last are appended, in order."""
-        return ColumnStore([*(dict(enumerate(self._columns)) | changed).values()])
+        return ColumnStore([*(dict(enumerate(self._columns)) | changed).values()], self.spool)
 
 
 class SparseStore:
@@ -204,8 +205,9 @@ class Table:
 
         It may also be the first to have text models. The present levels are then their texts.
         """
-        changed: dict[int, Converted] = {
-            j: recode(self._store.column(j, _ALL), old, new)
+        spool = self._store.spool if isinstance(self._store, ColumnStore) else None
+        changed = {
+            j: kept(recode(self._store.column(j, _ALL), old, new), spool)
             for j, (old, new) in enumerate(zip(self.schema.columns, schema.columns, strict=True))
             if old.levels != new.levels
         }
@@ -215,7 +217,8 @@ class Table:
             floats[:, used >= 0] = text.values(
                 [self.schema.columns[j].levels[c] for c in used[used >= 0]]
             )
-            changed |= zip(schema.text_places[j], floats[:, codes], strict=True)
+            words = (kept(own[codes], spool) for own in floats)
+            changed |= zip(schema.text_places[j], words, strict=True)
         store = self._store.with_columns(changed) if changed else self._store
         return Table(schema, store, self.n_rows, self._selection, self._origins)
 

@@ -28,6 +28,7 @@ from gbtrees.estimators.callbacks import (
     with_callbacks,
 )
 from gbtrees.estimators.dask_input import lazy_on_dask
+from gbtrees.estimators.disk_input import in_batches, read_source
 from gbtrees.estimators.explaining import Explaining
 from gbtrees.estimators.foreign_names import naming_ours
 from gbtrees.estimators.parameters import Auto, Parameterized, estimator
@@ -86,7 +87,9 @@ class GBTrees(Explaining, CallbackSupportMixin, Parameterized):
         Parameters
         ----------
         X : frame, array or sparse matrix of shape (n_rows, n_columns)
-            Text, category, boolean and date columns and missing values need no preparation.
+            Text, category, boolean and date columns and missing values are taken as they are. A
+            pyarrow dataset or a polars LazyFrame is read in batches, and need not fit in memory.
+            The other arguments may then be names of its columns.
         y : array-like of shape (n_rows,) or (n_rows, n_targets)
         sample_weight : array-like of shape (n_rows,), optional
             A weight of k counts as k rows. Weights with a mean below 1 are scaled up to 1.
@@ -176,7 +179,7 @@ class GBTrees(Explaining, CallbackSupportMixin, Parameterized):
             self._fitted_state: Model = learn_batch(
                 self._model,
                 self._settings(),
-                RowArguments(*computed(*given)),
+                RowArguments(*computed(*read_source(given))),
                 classes,
                 n_new_trees,
                 pace,
@@ -222,20 +225,22 @@ class GBTrees(Explaining, CallbackSupportMixin, Parameterized):
         )
         with _LOCKS.setdefault(self, threading.RLock()):
             model, settings = self._model.with_record(training_link=None), self._settings()
-            reading = read_arguments(settings, given, previous=model)
+            reading = read_arguments(settings, read_source(given), previous=model)
             self._fitted_state = compress(
                 model, reading.data.gather(), reading.target.loss, size, settings.n_threads
             )
         return self
 
     @lazy_on_dask
+    @in_batches
     def predict(self, X: Any, *, offset: Any = None) -> Array:
         """Predict a number for each row, or for a classifier its most probable label.
 
         Parameters
         ----------
         X : frame, array, sparse matrix, dict or list of dicts
-            Rows with the columns of `fit`. A dict is one row.
+            Rows with the columns of `fit`. A dict is one row. A pyarrow dataset or a polars
+            LazyFrame is read in batches.
         offset : array-like, optional
             Added to each row's prediction before the link, as in `fit`.
 
@@ -410,6 +415,7 @@ class GBTrees(Explaining, CallbackSupportMixin, Parameterized):
         is_verbose = check("verbose", self.verbose, integer(-1) | BOOLEAN) > 0
         is_warm = check("warm_start", self.warm_start, BOOLEAN) and self.__sklearn_is_fitted__()
         pruning = pruning_listener(trial)
+        given, held = read_source(given, is_verbose), read_source(held, is_verbose)
 
         def open_listeners() -> list[Listener]:
             callbacks = stack.enter_context(calling_back(self, given, held))

@@ -8,11 +8,12 @@ from sklearn.base import ClassifierMixin
 from sklearn.metrics import accuracy_score
 from sklearn.utils import Tags
 
-from gbtrees.backends.dask.partitions import computed, in_memory
+from gbtrees.backends.dask.partitions import computed
 from gbtrees.data.inputs.arguments import RowArguments
 from gbtrees.data.inputs.targets import read_columns, read_labels, read_weights
 from gbtrees.estimators.base import GBTrees
 from gbtrees.estimators.dask_input import lazy_on_dask
+from gbtrees.estimators.disk_input import in_batches
 from gbtrees.estimators.parameters import DESCRIPTION, estimator
 from gbtrees.model import answers
 from gbtrees.ops.arrays import Array
@@ -48,6 +49,7 @@ class GBTreesClassifier(ClassifierMixin, GBTrees):
         return np.array(self._model.task.classes)
 
     @lazy_on_dask
+    @in_batches
     def predict_proba(self, X: Any, *, offset: Any = None) -> Array:
         """Predict the probability of each class.
 
@@ -72,6 +74,7 @@ class GBTreesClassifier(ClassifierMixin, GBTrees):
         return outputs(self._raw(X, model, offset), model.task.output)
 
     @lazy_on_dask
+    @in_batches
     def decision_function(self, X: Any, *, offset: Any = None) -> Array:
         """Predict the logits, from which the probabilities come.
 
@@ -112,6 +115,7 @@ class GBTreesClassifier(ClassifierMixin, GBTrees):
         """
         return map(squeezed, self._staged_raw(X, self._model, offset))
 
+    @lazy_on_dask
     def predict_set(
         self,
         X: Any,
@@ -150,7 +154,7 @@ class GBTreesClassifier(ClassifierMixin, GBTrees):
         array([[ True, False, False]])
         """
         model = self._model
-        table, raw = self._read_and_predict(in_memory(X), model, offset)
+        table, raw = self._read_and_predict(X, model, offset)
         return answers.sets(model, table, raw, coverage, allow_empty, by_class)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> float:

@@ -5,6 +5,7 @@ import inspect
 import math
 from collections.abc import Callable
 from contextlib import suppress
+from operator import attrgetter
 from types import SimpleNamespace
 from typing import Any
 
@@ -14,7 +15,10 @@ from sklearn.base import is_regressor
 from sklearn.metrics import check_scoring
 from sklearn.utils import _safe_indexing
 
+from gbtrees.backends.dask.partitions import joined
+from gbtrees.data.disk.frame import SpooledFrame
 from gbtrees.data.inputs.arguments import RowArguments
+from gbtrees.data.slices import PerSlice
 from gbtrees.ops.arrays import Array
 from gbtrees.tasks.losses.base import Link
 from gbtrees.tasks.losses.custom import CUSTOM
@@ -25,11 +29,16 @@ from gbtrees.training.dataset import Dataset
 
 
 def scorer_of(
-    estimator: Any, training: RowArguments, held: RowArguments, reading: Reading
+    estimator: Any,
+    training: RowArguments,
+    held: RowArguments,
+    reading: Reading,
+    loaded: PerSlice[RowArguments] | None,
 ) -> Scorer | None:
     """Return what scores held-out rows, if the estimator has a `scoring`.
 
     The scorer gets a stand-in for the estimator, which answers from the logits that the rows keep.
+    For Dask collections, `loaded` is the parts of the arguments whose rows may be held out.
     """
     scoring = estimator.scoring
     if not (scoring is None or isinstance(scoring, str) or callable(scoring)):
@@ -38,27 +47,29 @@ def scorer_of(
         return None
     if scoring == CUSTOM:
         raise ValueError("A model file holds no code. Set scoring to your function again.")
-    given, parts = (
+    given, data = (
         (training, reading.data) if reading.validation is None else (held, reading.validation)
     )
-    data, target = parts.gather(), reading.target
+    parts, target = PerSlice.of(given) if loaded is None else loaded, reading.target
     metric = check_scoring(estimator, scoring)
     takes_weights = scoring is None or _takes_weights(metric)
-    source = given.X.tocsr() if sparse.issparse(given.X) else given.X
+    source = parts.map(lambda own: own.X.tocsr() if sparse.issparse(own.X) else own.X)
 
     def score_rows(held_out: Dataset, link: Link) -> Callable[[Array], float]:
         rows = held_out.table.origins
-        X, y = _safe_indexing(source, rows), target.as_given(data.y[rows])
+        X, codes = (_rows_at(values, data.spans, rows) for values in (source, data.y))
+        y = target.as_given(codes)
         is_weighted = held_out.weights is not None and takes_weights
         options: dict[str, Any] = {"sample_weight": held_out.weights} if is_weighted else {}
-        is_subtracted = data.offsets is not None and held_out.offsets is None
-        offsets = data.offsets[rows] if data.offsets is not None and is_subtracted else None
+        offsets = None
+        if data.has_offsets and held_out.offsets is None:  # they were taken off the targets
+            offsets = _rows_at(data.parts.map(attrgetter("offsets")), data.spans, rows)
         stand_in: Any = copy.copy(estimator)
         stand_in._fitted_state = SimpleNamespace(task=reading.task)
         # The logits already have their offsets.
         stand_in._scored_rows = lambda given: given._replace(groups=held_out.groups)
 
-        n_added, absent = 0, _absent_classes(target, data.y[rows])
+        n_added, absent = 0, _absent_classes(target, codes)
 
         def evaluate(logits: Array) -> float:
             def raw(asked: Any, *_: Any) -> Array:
@@ -77,8 +88,8 @@ def scorer_of(
             if may_add and math.isnan(value):
                 # Such a scorer needs a row of every class. Those added weigh next to nothing.
                 n_added, weights = len(absent), options.get("sample_weight", np.ones(len(rows)))
-                X = _safe_indexing(source, np.append(rows, rows[:1].repeat(n_added)))
-                y = target.as_given(np.append(data.y[rows], absent))
+                X = _rows_at(source, data.spans, np.append(rows, rows[:1].repeat(n_added)))
+                y = target.as_given(np.append(codes, absent))
                 options = {"sample_weight": np.append(weights, np.full(n_added, 1e-9))}
                 value = evaluate(logits)
             if math.isnan(value):
@@ -107,6 +118,20 @@ def apply_scorer(scorer: Any, model: Any, X: Any, y: Array, options: dict[str, A
     clipped = copy.copy(model)
     clipped.predict = predict
     return float(scorer(clipped, X, y, **options))
+
+
+def _rows_at(values: PerSlice[Any], spans: PerSlice[range], rows: Array) -> Any:
+    """Bring here the `rows`, counted among all, of slices that hold these `spans`."""
+    if len(values) == 1:
+        return values.collect(_take, rows)[0]
+    distinct, places = np.unique(rows, return_inverse=True)
+    own = spans.map(lambda s: distinct[(s.start <= distinct) & (distinct < s.stop)] - s.start)
+    pieces = values.only(own.collect(len)).collect(_safe_indexing, own)
+    return _safe_indexing(joined(pieces), places)
+
+
+def _take(values: Any, rows: Array) -> Any:
+    return values.load(rows) if isinstance(values, SpooledFrame) else _safe_indexing(values, rows)
 
 
 def _absent_classes(target: Target, y: Array) -> Array:

@@ -41,7 +41,7 @@ class Folds(NamedTuple):
     def split(self, member: int, n_members: int, fraction: float) -> tuple[Selection, Selection]:
         """Return one member's training rows and held-out rows."""
         is_held = self.is_held(member, n_members, fraction)
-        return is_held.map(lambda mask: np.flatnonzero(~mask)), is_held.map(np.flatnonzero)
+        return is_held.map(np.logical_not).map(_positions), is_held.map(_positions)
 
 
 @dataclass(frozen=True)
@@ -170,6 +170,10 @@ def _group_ranges(part: Any, n_classes: int) -> Array:
     np.minimum.at(lowest, part.y, part.groups)
     np.maximum.at(highest, part.y, part.groups)
     return ranges
+
+
+def _positions(mask: Array) -> Array:
+    return np.flatnonzero(mask).astype(np.int32)  # they are held for a whole fit
 
 
 def _ranks(order: Array) -> Array:

@@ -32,7 +32,7 @@ EUROPEAN = "town;price;y\nZürich;1.234,5;1\nLee, MA;;0\nSão Paulo;-0,25;1\n"
 
 def sheet_of(content, **options):
     write("data.csv", content)
-    unset = dict.fromkeys(["encoding", "separator", "decimal", "date_order"])
+    unset = dict.fromkeys(["encoding", "separator", "decimal", "date_order", "quiet"])
     return open_sheet("data.csv", ["y"], Namespace(**unset | options))
 
 
@@ -208,7 +208,7 @@ def test_numbers_that_become_categories_are_pointed_out():
 def test_a_line_break_in_quotes_stays_and_later_lines_keep_their_numbers():
     sheet = sheet_of('x,y\n"a\nb",1\n\nc,2\n')
     assert sheet.text("x").to_pylist() == ["a\nb", "c"]
-    assert sheet.lines.tolist() == [2, 5]
+    assert sheet.lines.load().to_pylist() == [2, 5]
 
 
 def test_a_blank_row_among_the_data_is_reported():
@@ -273,5 +273,6 @@ CELLS = st.text('ab1,;"\n\t |', max_size=5).map(str.strip)
 @given(st.lists(st.tuples(CELLS, CELLS.filter(bool)), min_size=1), st.sampled_from(",;\t|"))
 def test_whatever_pandas_writes_is_read_back(rows, separator):
     text = pd.DataFrame(rows, columns=["x", "y"]).to_csv(sep=separator, index=False)
-    columns = [column.to_pylist() for column in read_cells(text.encode(), ["y"], None).columns]
+    (cells,) = read_cells(iter([text.encode()]), ["y"], None)
+    columns = [column.to_pylist() for column in cells.columns]
     assert [(x or "", y) for x, y in zip(*columns, strict=True)] == rows

@@ -331,7 +331,6 @@ def test_a_value_of_another_kind_is_named_with_its_row(stray):
         (pandas(pd.arrays.ArrowExtensionArray(pa.array([[1.5]]))), TypeError, "'a'.*row 0"),
         (pandas([1.5, "tall"]), ValueError, "'a' mixes.*'tall' in row 1"),
         (np.ones((1, 1), "m8[M]"), ValueError, "no fixed length"),
-        (pl.LazyFrame({"a": [1]}), TypeError, "Collect"),
         ("data.csv", TypeError, "found str"),
         (None, TypeError, "found NoneType"),
     ],

@@ -2,17 +2,26 @@
 
 import json
 from argparse import Namespace
+from functools import partial
 from typing import Any
 
 import pyarrow as pa
 
 from gbtrees.cli.files import STANDARD_STREAM, check_output, write_bytes
 from gbtrees.cli.messages import say
-from gbtrees.cli.reading.roles import Roles, given_roles, names_in, read_arguments, read_features
+from gbtrees.cli.reading.roles import (
+    Roles,
+    given_roles,
+    names_in,
+    notes_of,
+    read_arguments,
+    read_features,
+)
 from gbtrees.cli.reading.sheet import Sheet
 from gbtrees.cli.reading.tables import open_sheet
 from gbtrees.cli.tasks import Columns, Scored, task_of
-from gbtrees.cli.writing import to_csv, to_parquet
+from gbtrees.cli.writing import write_columns
+from gbtrees.data.disk.sources import with_progress
 from gbtrees.estimators.base import model_of
 from gbtrees.estimators.loading import load_estimator
 
@@ -22,18 +31,24 @@ def predict(options: Namespace) -> None:
     model = load_estimator(options.model)
     task, roles = task_of(model), _roles(model, options, ())
     task.check_exposure(roles, model_of(model).task.loss)
-    sheet, X = _open(model, roles, options)
-    ids = [(sheet.find(name), sheet.as_written(name)) for name in options.id]
-    offset = read_arguments(sheet, roles)
+    sheet = _open_sheet(model, roles, options)
     method = task.probabilities if options.probabilities else task.predictions
-    with sheet.naming_lines():
-        if options.survival_at:
-            columns = ids + task.survival(model, X, options.survival_at, **offset)
-        else:
-            columns = ids + method(model, X, **offset)
-    if options.probabilities and len(columns) == len(ids) + 1:
-        sheet.notes.append(f"The probabilities are those of {model.classes_.tolist()[1]!r}.")
-    _write_columns(columns, sheet, options)
+    if options.survival_at:
+        method = partial(task.survival, times=options.survival_at)
+
+    def columns_of(batch: Sheet) -> Columns:
+        X = read_features(batch, model_of(model).schema, roles)
+        ids = [(batch.find(name), batch.as_written(name)) for name in options.id]
+        offset = read_arguments(batch, roles)
+        with batch.naming_lines():
+            found = method(model, X, **offset)
+        if options.probabilities and len(found) == 1 and not batch.first_row:
+            sheet.notes.append(f"The probabilities are those of {model.classes_.tolist()[1]!r}.")
+        return ids + found
+
+    batches = with_progress(sheet.batches(), not options.quiet)
+    write_columns(options.output, map(columns_of, batches), sheet.notes)
+    _say_notes(sheet, options)
 
 
 def evaluate(options: Namespace) -> None:
@@ -89,12 +104,8 @@ def drift(options: Namespace) -> None:
     with sheet.naming_lines():
         frame = model.drift(X, reference=reference).reset_index()
     table = pa.Table.from_pandas(frame.round(4))
-    _write_columns(list(zip(table.column_names, table.columns, strict=True)), sheet, options)
-
-
-def _write_columns(columns: Columns, sheet: Sheet, options: Namespace) -> None:
-    is_parquet = options.output.lower().endswith(".parquet")
-    write_bytes(options.output, to_parquet(columns) if is_parquet else to_csv(columns, sheet.notes))
+    columns = list(zip(table.column_names, table.columns, strict=True))
+    write_columns(options.output, [columns], sheet.notes)
     _say_notes(sheet, options)
 
 
@@ -113,14 +124,17 @@ def _roles(model: Any, options: Namespace, inherited: tuple[str, ...]) -> Roles:
     return {role: names for role, names in trained.items() if role in inherited} | given
 
 
-def _open(model: Any, roles: Roles, options: Namespace) -> tuple[Sheet, pa.Table]:
-    schema = model_of(model).schema
+def _open(model: Any, roles: Roles, options: Namespace) -> tuple[Sheet, Any]:
+    sheet = _open_sheet(model, roles, options)
+    return sheet, read_features(sheet, model_of(model).schema, roles)
+
+
+def _open_sheet(model: Any, roles: Roles, options: Namespace) -> Sheet:
+    expected = [*model_of(model).schema.names, *names_in(roles)]
     # A row of empty cells has no target to be scored on, but it is owed a prediction.
-    keeps_empty_rows = "target" not in roles
-    sheet = open_sheet(options.data, [*schema.names, *names_in(roles)], options, keeps_empty_rows)
-    return sheet, read_features(sheet, schema, roles)
+    return open_sheet(options.data, expected, options, keeps_empty_rows="target" not in roles)
 
 
 def _say_notes(sheet: Sheet, options: Namespace) -> None:
-    for note in () if options.quiet else sheet.notes:
+    for note in () if options.quiet else notes_of(sheet):
         say(note)

@@ -15,7 +15,14 @@ from gbtrees.cli.job_file import Job, read_job
 from gbtrees.cli.messages import counted, listed, say
 from gbtrees.cli.reading.columns import learn_features, with_conventions
 from gbtrees.cli.reading.levels import match_levels
-from gbtrees.cli.reading.roles import Roles, given_roles, names_in, read_arguments, read_features
+from gbtrees.cli.reading.roles import (
+    Roles,
+    given_roles,
+    names_in,
+    notes_of,
+    read_arguments,
+    read_features,
+)
 from gbtrees.cli.reading.sheet import Sheet
 from gbtrees.cli.reading.tables import open_sheet
 from gbtrees.cli.task_detection import infer_task
@@ -52,7 +59,7 @@ def train(options: Namespace) -> None:
     if options.validation:
         later = open_sheet(options.validation, [*schema.names, *names_in(roles)], options)
         arguments |= _validation(later, task, schema, roles, classes)
-        sheet.notes += later.notes
+        sheet.notes += notes_of(later)
     if not options.quiet:
         _introduce(sheet, schema, task, reason, classes)
     model.cluster = _cluster(job, options.address)

@@ -3,13 +3,12 @@
 from dataclasses import replace
 from typing import Any
 
-import pyarrow as pa
-
 from gbtrees.cli.messages import brief, listed
 from gbtrees.cli.reading.levels import PANDAS_MARKERS
 from gbtrees.cli.reading.roles import Roles, names_in
 from gbtrees.cli.reading.sheet import Sheet, is_text
 from gbtrees.cli.reading.tables import UNNAMED
+from gbtrees.data.disk.frame import SpooledColumn, SpooledFrame
 from gbtrees.data.inputs.matching import categorical_positions, heading_of, text_positions
 from gbtrees.data.parsing.numbers import are_codes
 from gbtrees.data.parsing.texts import without_markers
@@ -17,8 +16,8 @@ from gbtrees.data.schema import Schema
 from gbtrees.explain.summary import ID_NAME
 
 
-def learn_features(sheet: Sheet, roles: Roles, model: Any, categorical: list[str]) -> pa.Table:
-    """Return every column without a role.
+def learn_features(sheet: Sheet, roles: Roles, model: Any, categorical: list[str]) -> Any:
+    """Return every column without a role, as a frame that is on disk if it is large.
 
     The model is told which of them are declared categories.
     """
@@ -36,20 +35,25 @@ def learn_features(sheet: Sheet, roles: Roles, model: Any, categorical: list[str
     declared |= {names[j] for j in text_positions(model.text_features, heading)}
     advice = ", or name the column with --categorical or --drop"
     inferred = sheet.infer_all([name for name in names if name not in declared], advice)
-    columns = {
-        name: inferred[name] if name in inferred else sheet.categories(name) for name in names
-    }
-    if sheet.lines is not None:
-        columns = _with_markers_missing(sheet, columns)
-        _note_what_pandas_changes(sheet, columns)
-    for name, values in columns.items():  # the fit itself leaves out ids that are text
+    columns, markers = {}, set[str]()
+    for name in names:
+        values = sheet.categories(name) if name in declared else next(inferred)
+        is_as_stored = sheet.lines is None and name not in sheet.parsed
+        stored = sheet.stored(name)
+        columns[name] = stored if is_as_stored else SpooledColumn.of(values, stored.spool)
+        if sheet.lines is not None and values.null_count:
+            markers.update(sheet.verbatim(name).filter(values.is_null()).unique().to_pylist())
+        # The fit itself leaves out ids that are text.
         if (
             ID_NAME.search(name)
             and not is_text(values)
             and len(values.unique()) == len(values) > 20
         ):
             sheet.notes.append(f"Column {name!r} looks like an id. --id would leave it out.")
-    return pa.table(columns)
+    if sheet.lines is not None:
+        columns = _with_markers_missing(columns, PANDAS_MARKERS & markers)
+        _note_what_pandas_changes(sheet, columns)
+    return SpooledFrame(names, list(columns.values())).loaded_if_small()
 
 
 def with_conventions(schema: Schema, sheet: Sheet) -> Schema:
@@ -83,30 +87,24 @@ def _feature_names(sheet: Sheet, roles: Roles) -> list[str]:
 
 
 def _with_markers_missing(
-    sheet: Sheet, columns: dict[str, pa.ChunkedArray]
-) -> dict[str, pa.ChunkedArray]:
+    columns: dict[str, SpooledColumn], markers: frozenset[str]
+) -> dict[str, SpooledColumn]:
     """A file that writes "NA" for a missing number means that among text too, as pandas assumes.
 
     A column with empty cells has another way to say so, and there "NA" may be Namibia.
     """
-    markers = PANDAS_MARKERS & {
-        text
-        for name, values in columns.items()
-        if values.null_count
-        for text in sheet.verbatim(name).filter(values.is_null()).unique().to_pylist()
-    }
     return columns | {
-        name: without_markers(values, markers)
+        name: SpooledColumn.of(without_markers(values.load(), markers), values.spool)
         for name, values in columns.items()
         if markers and is_text(values) and not values.null_count
     }
 
 
-def _note_what_pandas_changes(sheet: Sheet, columns: dict[str, pa.ChunkedArray]) -> None:
+def _note_what_pandas_changes(sheet: Sheet, columns: dict[str, SpooledColumn]) -> None:
     """In Python the model would take the changed values for missing or unseen, without a word."""
     examples = {}
-    for name, values in columns.items():
-        levels = values.drop_null().unique().to_pylist() if is_text(values) else []
+    for name, values in ((name, own.load()) for name, own in columns.items() if is_text(own)):
+        levels = values.drop_null().unique().to_pylist()
         changed = PANDAS_MARKERS.intersection(levels)
         if not changed and levels and are_codes(values):
             changed = frozenset(level for level in levels if level != "0" and level[0] == "0")

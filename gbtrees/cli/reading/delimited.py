@@ -1,11 +1,8 @@
-"""The cells of delimited text, all still text: its separator, its header and its rows.
-
-Telling a quoted cell with line breaks from a stray quote, which swallows the rows below.
-"""
+"""The cells of delimited text, all still text: its separator, its header and its rows."""
 
 import csv
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator
 from functools import reduce
 from itertools import compress, islice
 from typing import Any, NamedTuple
@@ -17,7 +14,10 @@ import pyarrow.csv
 
 from gbtrees.cli.messages import counted
 from gbtrees.cli.reading.levels import folded
+from gbtrees.cli.reading.quotes import continued_lines, count_lines, end_of_rows
 from gbtrees.data.parsing.texts import trimmed
+
+BATCH_BYTES, _BYTES_PER_COLUMN = 1 << 23, 1 << 12
 
 _SEPARATORS = ",\t;|"
 _HEAD_RECORDS, _HEAD_BYTES = 60, 2**21  # the header is looked for within both
@@ -28,11 +28,6 @@ _LONE_EMPTY_CELL = re.compile(rb'^""(?=\r?$)', re.MULTILINE)
 _LINE_END = re.compile(rb"[\r\n]")
 _LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
 
-_NUMBER = re.compile(rb'[\s"]*[+-]?\d[\d.,:/ -]*[\s"]*')
-_REST_OF_LINE = re.compile(rb"[^\r\n]*")
-_COMPARED_BYTES = 1 << 16
-_MANY_LINES, _NEARLY_ALL = 10, 0.8
-
 
 class Cells(NamedTuple):
     names: list[str]
@@ -40,6 +35,7 @@ class Cells(NamedTuple):
     written: list[pa.ChunkedArray]  # the same with their padding, unless the name has some too
     lines: np.ndarray  # the line of the file on which each row starts, from 1
     separator: str
+    is_last: bool  # of the file's batches
 
 
 class _Record(NamedTuple):
@@ -49,56 +45,89 @@ class _Record(NamedTuple):
 
 
 def read_cells(
-    data: bytes, expected: Collection[str], separator: str | None, keeps_empty_rows: bool = False
-) -> Cells:
-    """`data` is UTF-8. `expected` names some columns, which tells the header from a title.
+    parts: Iterator[bytes],
+    expected: Collection[str],
+    separator: str | None,
+    keeps_empty_rows: bool = False,
+) -> Iterator[Cells]:
+    """Yield the rows of UTF-8 text, a batch at a time.
 
-    A blank line is left out. So is a row of empty cells, unless `keeps_empty_rows`.
+    `expected` names some columns, which tells the header from a title. A blank line is left out. So
+    is a row of empty cells, unless `keeps_empty_rows`.
     """
-    _check_line_lengths(data)
+    pending = bytearray()
+
+    def has(n_bytes: int) -> bool:
+        while len(pending) < n_bytes and (part := next(parts, None)) is not None:
+            pending.extend(part)
+        return len(pending) >= n_bytes
+
+    has(_HEAD_BYTES)
+    separator, header, end = _read_header(bytes(pending[:_HEAD_BYTES]), expected, separator)
+    is_last = False
+    while not is_last:
+        del pending[:end]
+        # A batch is cut off only with as much to follow, so the last has the file's last rows.
+        size, end = max(BATCH_BYTES, _BYTES_PER_COLUMN * len(header.cells)), 0
+        while not (end or (is_last := not has(2 * size))):
+            end = end_of_rows(pending, separator, size)
+            if not end and size > _MAX_LINE_BYTES:
+                raise ValueError(_long_row(header.last_line + 1))
+            size *= 2
+        body = bytes(pending[: end or None])
+        yield _read_batch(body, separator, header, keeps_empty_rows, is_last)
+        header = header._replace(last_line=header.last_line + count_lines(body))
+
+
+def _read_header(
+    head: bytes, expected: Collection[str], separator: str | None
+) -> tuple[str, _Record, int]:
+    """Return the separator, the header, and the position of the byte after it."""
+    if len(head) > _MAX_HEADER_BYTES and not _LINE_END.search(head, 0, _MAX_HEADER_BYTES + 1):
+        raise ValueError(_long_header(1))
     csv.field_size_limit(_MAX_LINE_BYTES)
-    head = data[:_HEAD_BYTES].decode(errors="ignore")
-    separator, header = _find_header(head, set(map(folded, expected)), separator)
-    lengths = [len(line[0].encode()) for line in islice(_LINE.finditer(head), header.last_line)]
-    start, width = sum(lengths), len(header.cells)
-    _check_header(header, sum(lengths[header.first_line - 1 :]), start)
-    if width == 1:  # writers quote a lone empty cell, to tell its row from a blank line
-        data = data[:start] + _LONE_EMPTY_CELL.sub(b"<NA>", data[start:])
-    table, lines = _read_rows(_without_alignment(data[start:], separator, width), separator, header)
+    text = head.decode(errors="ignore")
+    separator, header = _find_header(text, set(map(folded, expected)), separator)
+    lengths = [len(line[0].encode()) for line in islice(_LINE.finditer(text), header.last_line)]
+    _check_header(header, sum(lengths[header.first_line - 1 :]), sum(lengths))
+    return separator, header, sum(lengths)
+
+
+def _read_batch(
+    body: bytes, separator: str, header: _Record, keeps_empty_rows: bool, is_last: bool
+) -> Cells:
+    """The `last_line` of `header` is that above `body`."""
+    _check_line_lengths(body, header.last_line)
+    if (width := len(header.cells)) == 1:
+        # Writers quote a lone empty cell, to tell its row from a blank line.
+        body = _LONE_EMPTY_CELL.sub(b"<NA>", body)
+    table, lines = _read_rows(_without_alignment(body, separator, width), separator, header)
     columns = [trimmed(c) if _may_have_spaces(c) else c for c in table.columns]
     names = [name.strip() for name in header.cells]
     triples = zip(header.cells, table.columns, columns, strict=True)
     written = [raw if name == name.strip() else tidy for name, raw, tidy in triples]
     if all(column.null_count for column in columns):
-        is_kept = reduce(pc.or_, map(pc.is_valid, columns)).to_numpy()
-        if keeps_empty_rows and separator != " ":
-            is_kept = is_kept | _are_empty_rows(data, lines, is_kept, separator, width)
+        is_kept = reduce(pc.or_, map(pc.is_valid, columns)).to_numpy().copy()
+        if keeps_empty_rows and separator != " " and width > 1:
+            texts = [*body.splitlines(), b""]
+            empty = lines[~is_kept] - header.last_line - 1
+            is_kept[~is_kept] = [separator.encode() in texts[line] for line in empty]
+        elif keeps_empty_rows and separator != " ":
+            # There is no separator to tell a row by, but blank lines come at the end of a file.
+            is_kept = np.maximum.accumulate(is_kept[::-1])[::-1] | (not is_last)
         columns, written = ([c.filter(is_kept) for c in own] for own in (columns, written))
         lines = lines[is_kept]
-    return Cells(names, columns, written, lines, separator)
+    return Cells(names, columns, written, lines, separator, is_last)
 
 
-def _are_empty_rows(
-    data: bytes, lines: np.ndarray, is_filled: np.ndarray, separator: str, width: int
-) -> np.ndarray:
-    """Return which of the rows that hold nothing are rows of missing values, not blank lines."""
-    if width == 1:  # there is no separator to tell by, but blank lines come at the ends
-        return np.maximum.accumulate(is_filled[::-1])[::-1]
-    texts, are_rows = data.splitlines(), np.zeros(len(lines), bool)
-    are_rows[~is_filled] = [separator.encode() in texts[line - 1] for line in lines[~is_filled]]
-    return are_rows
-
-
-def _check_line_lengths(data: bytes) -> None:
+def _check_line_lengths(body: bytes, lines_above: int) -> None:
     """Refuse a line that is too long, before anything is spent on parsing it."""
-    if len(data) > _MAX_HEADER_BYTES and not _LINE_END.search(data, 0, _MAX_HEADER_BYTES + 1):
-        raise ValueError(_long_header(1))
     start = 0
-    while len(data) - start > _MAX_LINE_BYTES:
+    while len(body) - start > _MAX_LINE_BYTES:
         stop = start + _MAX_LINE_BYTES + 1
-        end = max(data.rfind(b"\n", start, stop), data.rfind(b"\r", start, stop))
+        end = max(body.rfind(b"\n", start, stop), body.rfind(b"\r", start, stop))
         if end < 0:
-            raise ValueError(_long_row(count_lines(data[: start + 1])))
+            raise ValueError(_long_row(lines_above + count_lines(body[: start + 1])))
         start = end + 1
 
 
@@ -284,67 +313,3 @@ def _with_uneven_rows(
                 f"{header.first_line} has {width}.{advice}"
             )
     return table
-
-
-def count_lines(data: bytes) -> int:
-    return _count_breaks(data) + (data[-1:] not in b"\r\n")
-
-
-def continued_lines(
-    body: bytes, separator: str, width: int, lines_above: int, n_rows: int
-) -> np.ndarray:
-    """Return the lines of `body`, from 0, that go on with the row of the line before.
-
-    A parser has found `n_rows` rows in it. Raises ValueError for a stray or unclosed quote.
-    """
-    mark, continued = separator.encode(), list[int]()
-    if b'"' not in body:
-        return np.empty(0, np.int64)
-    end = len(body.rstrip(b"\r\n"))
-    # If each line is a row, only the last can have an open quote.
-    position = _line_start(body, end) if n_rows == count_lines(body) else 0
-    cell = re.compile(rb'"(?<![^%b\r\n]")[^"]*(?:""[^"]*)*(" *|\Z)' % re.escape(mark))
-    numbers = _number_columns(body[:_COMPARED_BYTES].splitlines(), mark, width)
-    line = _count_breaks(body[:position])
-    for match in cell.finditer(body, position):
-        if match[1] and not (b"\n" in match[0] or b"\r" in match[0]):
-            continue
-        line += _count_breaks(body[position : match.start()])
-        position, n_breaks = match.start(), _count_breaks(match[0])
-        if not match[1] or body[match.end() : match.end() + 1] not in mark + b"\r\n":
-            raise ValueError(f"Line {lines_above + line + 1} opens a quote that is not closed.")
-        rest = _REST_OF_LINE.match(body, match.end())
-        lines = body[_line_start(body, position) : rest.end() if rest else None].splitlines()
-        if _are_rows([one.split(mark) for one in lines], numbers, width):
-            raise ValueError(
-                f"Line {lines_above + line + 1} opens a quote that takes in the rows down to line "
-                f"{lines_above + line + n_breaks + 1}. Remove both quotes, or double them."
-            )
-        continued += range(line + 1, line + n_breaks + 1)
-    return np.array(continued, np.int64)
-
-
-def _count_breaks(data: bytes) -> int:
-    n_feeds = data.count(b"\n")
-    return n_feeds + data.count(b"\r") - data.count(b"\r\n") if b"\r" in data else n_feeds
-
-
-def _line_start(body: bytes, position: int) -> int:
-    start = body.rfind(b"\n", 0, position) + 1
-    return max(start, body.rfind(b"\r", start, position) + 1)
-
-
-def _number_columns(lines: Sequence[bytes], mark: bytes, width: int) -> list[int]:
-    """Return the columns that nearly always hold a number, in the lines that are whole rows."""
-    rows = (re.sub(rb'"[^"]*"', b"x", line).split(mark) for line in lines)
-    columns = zip(*(cells for cells in rows if len(cells) == width), strict=True)
-    shares = (np.mean([bool(_NUMBER.fullmatch(cell)) for cell in cells]) for cells in columns)
-    return [j for j, share in enumerate(shares) if share >= _NEARLY_ALL]
-
-
-def _are_rows(lines: Sequence[list[bytes]], numbers: list[int], width: int) -> bool:
-    """Return whether the lines of one row, cut at every separator, look like rows of their own."""
-    if width == 1 or not (numbers or len(lines) >= _MANY_LINES):
-        return False
-    alike = [len(one) == width and all(_NUMBER.fullmatch(one[j]) for j in numbers) for one in lines]
-    return sum(alike) >= _NEARLY_ALL * len(alike)

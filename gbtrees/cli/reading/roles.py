@@ -12,8 +12,10 @@ from gbtrees.cli.reading.levels import folded
 from gbtrees.cli.reading.sheet import Sheet, is_text
 from gbtrees.cli.reading.tables import UNNAMED
 from gbtrees.data.cells import read_cell
+from gbtrees.data.disk.frame import SpooledColumn, SpooledFrame
+from gbtrees.data.disk.spool import Spool
 from gbtrees.data.parsing.numbers import read_numbers
-from gbtrees.data.schema import UNSEEN, Schema
+from gbtrees.data.schema import UNSEEN, Column, Schema
 
 # The columns that are not features, by the option that names them.
 Roles = dict[str, list[str]]
@@ -31,14 +33,16 @@ def names_in(roles: Roles) -> list[str]:
     return [name for names in roles.values() for name in names]
 
 
-def read_features(sheet: Sheet, schema: Schema, roles: Roles) -> pa.Table:
+def read_features(sheet: Sheet, schema: Schema, roles: Roles) -> Any:
     """Return the model's columns, each read as it was in training."""
     names = schema.names if schema.named else _by_position(sheet, schema, roles)
     _require_columns(sheet, [n for n, c in zip(names, schema.columns, strict=True) if not c.is_id])
     sheet.parser.favours_points &= all(column.convention != "," for column in schema.columns)
-    columns = list(map(sheet.conform, names, schema.columns))
-    _note_unseen(sheet, schema, columns)
-    return pa.table(columns, names=list(schema.names))
+    spool, columns = Spool(), []
+    for name, column in zip(names, schema.columns, strict=True):
+        _count_unseen(sheet, column, values := sheet.conform(name, column))
+        columns.append(SpooledColumn.of(values, spool))
+    return SpooledFrame(schema.names, columns).loaded_if_small()
 
 
 def _require_columns(sheet: Sheet, names: Sequence[str]) -> None:
@@ -75,24 +79,22 @@ def _by_position(sheet: Sheet, schema: Schema, roles: Roles) -> Sequence[str]:
     return names
 
 
-def _note_unseen(sheet: Sheet, schema: Schema, columns: list[pa.ChunkedArray]) -> None:
-    counts = {}
-    for column, values in zip(schema.columns, columns, strict=True):
-        is_countable = is_text(values) or pa.types.is_integer(values.type)
-        if column.kind != "category" or column.text or not is_countable:
-            continue
-        distinct, sizes = (part.to_pylist() for part in values.value_counts().flatten())
-        unseen = {
-            value: size
-            for value, size in zip(distinct, sizes, strict=True)
-            if read_cell(column, value) == UNSEEN
-        }
-        if n_rows := sum(unseen.values()):
-            counts[f"{column.name!r} ({n_rows:,}, as {brief(next(iter(unseen)))})"] = n_rows
-    if counts:
-        worst = sorted(counts, key=lambda words: -counts[words])
-        more = f" and {len(worst) - _SHOWN} more columns" if len(worst) > _SHOWN else ""
-        sheet.notes.append(f"Values not seen in training: {', '.join(worst[:_SHOWN])}{more}.")
+def _count_unseen(sheet: Sheet, column: Column, values: pa.ChunkedArray) -> None:
+    is_countable = is_text(values) or pa.types.is_integer(values.type)
+    if column.kind != "category" or column.text or not is_countable:
+        return
+    for value, size in zip(*(p.to_pylist() for p in values.value_counts().flatten()), strict=True):
+        if read_cell(column, value) == UNSEEN:
+            n_rows, example = sheet.unseen.get(column.name, (0, value))
+            sheet.unseen[column.name] = n_rows + size, example
+
+
+def notes_of(sheet: Sheet) -> list[str]:
+    """Return what the user should hear of, once the sheet has been read."""
+    worst = sorted(sheet.unseen.items(), key=lambda item: -item[1][0])
+    shown = [f"{name!r} ({n:,}, as {brief(example)})" for name, (n, example) in worst[:_SHOWN]]
+    more = f" and {len(worst) - _SHOWN} more columns" if len(worst) > _SHOWN else ""
+    return sheet.notes + [f"Values not seen in training: {', '.join(shown)}{more}."] * bool(worst)
 
 
 def read_quantity(sheet: Sheet, name: str, allows_gaps: bool = False) -> np.ndarray:

@@ -7,16 +7,16 @@ stays one in a file where they happen to look like numbers.
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from gbtrees.backends.cores import count_threads
 from gbtrees.cli.messages import brief, listed, nearest
 from gbtrees.cli.reading.levels import PANDAS_MARKERS, folded, match_levels, number_levels
+from gbtrees.data.disk.frame import SpooledColumn
 from gbtrees.data.errors import DataError
 from gbtrees.data.parsing.columns import Parsed, Parser, TextError, best_readings, may_hold_values
 from gbtrees.data.parsing.numbers import are_codes, find_unit, read_plain_numbers
@@ -36,22 +36,43 @@ _Plain = tuple[pa.ChunkedArray, Readings]
 class Sheet:
     path: str
     names: list[str]
-    columns: list[pa.ChunkedArray]
-    lines: np.ndarray | None = None  # of each row of a text file; None for Parquet
-    written: list[pa.ChunkedArray] | None = None  # a text file's columns, with their padding
+    columns: list[SpooledColumn]
+    lines: SpooledColumn | None = None  # of each row of a text file; None for Parquet
+    written: list[SpooledColumn] | None = None  # a text file's columns, with their padding
     notes: list[str] = field(default_factory=list)  # what the user should hear of
     parsed: dict[str, Column] = field(default_factory=dict)  # how `infer` has read text
+    conventions: dict[str, str] = field(default_factory=dict)  # by which `read` has read text
+    unseen: dict[str, tuple[int, object]] = field(default_factory=dict)  # rows, and one new level
+    first_row: int = 0  # of a batch, in its file
 
     @cached_property
     def parser(self) -> Parser:
-        return Parser(lambda: (_clean(one.unique()) for one in self.columns if is_text(one)))
+        texts = [one for one in self.columns if is_text(one)]
+        return Parser(lambda: (_clean(one.load().unique()) for one in texts))
 
     def __len__(self) -> int:
         return len(self.columns[0])
 
+    def batches(self) -> Iterator["Sheet"]:
+        """Yield the rows a batch at a time. All share this sheet's notes, and what it learns."""
+        first_row = 0
+        for i, size in enumerate(self.columns[0].sizes):
+            batch = replace(
+                self,
+                columns=[one.batch(i) for one in self.columns],
+                lines=self.lines and self.lines.batch(i),
+                written=self.written and [one.batch(i) for one in self.written],
+                first_row=first_row,
+            )
+            batch.parser = self.parser
+            first_row += size
+            if size:
+                yield batch
+
     def place(self, row: int) -> str:
-        where = f"row {row + 1}" if self.lines is None else f"line {self.lines[row]}"
-        return f"{where} of {self.path!r}"
+        if self.lines is None:
+            return f"row {self.first_row + row + 1} of {self.path!r}"
+        return f"line {self.lines.load()[row]} of {self.path!r}"
 
     @contextmanager
     def naming_lines(self) -> Iterator[None]:
@@ -71,11 +92,14 @@ class Sheet:
         return self.names[self._position(name)]
 
     def verbatim(self, name: str) -> pa.ChunkedArray:
+        return self.stored(name).load()
+
+    def stored(self, name: str) -> SpooledColumn:
         return self.columns[self._position(name)]
 
     def as_written(self, name: str) -> pa.ChunkedArray:
         """Return the column with any padding that its cells have, to be copied to the output."""
-        return (self.written or self.columns)[self._position(name)]
+        return (self.written or self.columns)[self._position(name)].load()
 
     def text(self, name: str) -> pa.ChunkedArray:
         """Return the column as categories, whatever they look like."""
@@ -90,12 +114,12 @@ class Sheet:
             return number_levels(texts) or self.text(name)
         return self.text(name)
 
-    def infer_all(self, names: Sequence[str], advice: str) -> dict[str, pa.ChunkedArray]:
-        """As `infer`, for many columns. Those of plain numbers are converted side by side."""
+    def infer_all(self, names: Sequence[str], advice: str) -> Iterator[pa.ChunkedArray]:
+        """As `infer`, for many columns. Those of a small file are converted side by side."""
+        if self.columns[0].spool.is_used:
+            return (self.infer(name, advice) for name in names)
         plain = parallel_map(self._plain_numbers, names, count_threads(None))
-        return {
-            name: self._infer(name, own, advice) for name, own in zip(names, plain, strict=True)
-        }
+        return (self._infer(name, own, advice) for name, own in zip(names, plain, strict=True))
 
     def infer(self, name: str, advice: str) -> pa.ChunkedArray:
         """Return the column as what it seems to hold. `advice` ends the error for a mixture."""
@@ -139,15 +163,27 @@ class Sheet:
         values = self.verbatim(name)
         if not is_text(values):
             return values
+        column = replace(column, convention=self.conventions.get(name, column.convention))
         with self._naming_text(name, ""):
             is_bare = column.kind == "number" and not column.unit
             if is_bare and (plain := self._plain_numbers(name, may_be_codes=False)):
-                return self.parser.settle(column, *plain).values
+                return self._as_before(name, self.parser.settle(column, *plain))
             values = values.cast(pa.large_string())
             distinct = values.drop_null().unique()
             if (texts := _clean(distinct)).null_count == len(texts):
                 return pa.chunked_array([pa.nulls(len(values), pa.float64())])
-            return pc.take(self.parser.read(column, texts).values, pc.index_in(values, distinct))
+            found = self._as_before(name, self.parser.read(column, texts))
+            return pc.take(found, pc.index_in(values, distinct))
+
+    def _as_before(self, name: str, parsed: Parsed) -> pa.ChunkedArray:
+        """Return the values, unless an earlier batch was read by another convention."""
+        own = parsed.column.convention
+        if own and (earlier := self.conventions.setdefault(name, own)) != own:
+            raise ValueError(
+                f"Column {name!r} is written as {own!r} in the rows from {self.place(0)}, but "
+                f"those above were taken as {earlier!r}. Give {_OPTIONS[parsed.column.kind]}."
+            )
+        return parsed.values
 
     def quantities(self, name: str) -> pa.ChunkedArray:
         """Return the column as numbers, in whatever one unit it has."""
@@ -203,10 +239,9 @@ class Sheet:
 
     def _plain_numbers(self, name: str, may_be_codes: bool = True) -> _Plain | None:
         """Return a text file's column and its readings, if `pandas.read_csv` would see numbers."""
-        texts = self.verbatim(name)
         if self.lines is None:
             return None
-        readings = read_plain_numbers(texts)
+        readings = read_plain_numbers(texts := self.verbatim(name))
         if not readings and read_plain_numbers(without_markers(texts[:_GLANCE], PANDAS_MARKERS)):
             readings = read_plain_numbers(texts := without_markers(texts, PANDAS_MARKERS))
         if not readings or texts.null_count == len(texts) or (may_be_codes and are_codes(texts)):
@@ -243,7 +278,7 @@ class Sheet:
             self.notes.append(f"Column {name!r} is read as categories, since it has {stray}.")
 
 
-def is_text(values: pa.ChunkedArray) -> bool:
+def is_text(values: pa.ChunkedArray | SpooledColumn) -> bool:
     kind = values.type.value_type if pa.types.is_dictionary(values.type) else values.type
     return kind in (pa.string(), pa.large_string())
 

@@ -2,16 +2,21 @@
 
 import re
 from argparse import Namespace
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Iterator
+from itertools import chain
 from pathlib import Path
+from typing import IO
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet
 
-from gbtrees.cli.files import read_bytes, to_utf8
+from gbtrees.cli.files import bytes_at, encoding_of, in_utf8, open_data
 from gbtrees.cli.reading.delimited import Cells, read_cells
 from gbtrees.cli.reading.sheet import Sheet
+from gbtrees.data.disk.frame import SpooledColumn, SpooledFrame
+from gbtrees.data.disk.sources import batch_rows, batches_of, with_progress
+from gbtrees.data.disk.spool import Spool
 from gbtrees.data.parsing.numbers import read_numbers
 
 # What pandas calls a column that has no name, in CSV and in Parquet.
@@ -26,70 +31,121 @@ def open_sheet(
     path: str, expected: Collection[str], options: Namespace, keeps_empty_rows: bool = False
 ) -> Sheet:
     """`expected` names columns that should be there, and `options` say how text is written."""
-    data = None if Path(path).is_dir() else read_bytes(path)
-    if data is None or data.startswith(b"PAR1\x15") or data[:4] == data[-4:] == b"PAR1":
-        sheet = _open_parquet(path, data)
+    if Path(path).is_dir():
+        sheet = _open_parquet(path, _batches_of_folder(Path(path)), options)
     else:
-        data, encoding = to_utf8(data, path, options.encoding)
-        sheet = _open_text(path, data, expected, options.separator, keeps_empty_rows)
-        if not (options.encoding or encoding.startswith("utf")):
-            sheet.notes.append(f"Read {path!r} as {encoding}. If that is wrong, give --encoding.")
+        with open_data(path) as file:
+            start, end = bytes_at(file, 0, 5), bytes_at(file, -4, 4)
+            if start == b"PAR1\x15" or start[:4] == end == b"PAR1":
+                sheet = _open_parquet(path, _batches_of_file(file), options)
+            else:
+                sheet = _open_text(path, file, expected, options, keeps_empty_rows)
     if not sheet.columns or not len(sheet):
         raise ValueError(f"{path!r} has no rows of data.")
     sheet.parser.chosen = {"number": options.decimal, "datetime": options.date_order}
     return sheet
 
 
-def _open_parquet(path: str, data: bytes | None) -> Sheet:
+def _batches_of_folder(folder: Path) -> Iterator[pa.Table]:
+    import pyarrow.dataset as ds
+
+    partitioning = ds.HivePartitioning.discover(infer_dictionary=True)
+    yield from batches_of(ds.dataset(folder.resolve(), partitioning=partitioning))
+
+
+def _batches_of_file(file: IO[bytes]) -> Iterator[pa.Table]:
+    reader = pyarrow.parquet.ParquetFile(file, buffer_size=1 << 16, pre_buffer=False)
+    if not reader.metadata.num_rows:
+        yield reader.schema_arrow.empty_table()
+    for batch in reader.iter_batches(batch_rows(len(reader.schema_arrow)), use_threads=False):
+        yield pa.Table.from_batches([batch])
+
+
+def _open_parquet(path: str, batches: Iterator[pa.Table], options: Namespace) -> Sheet:
     try:
-        if data is None:
-            table = pyarrow.parquet.read_table(Path(path).resolve())
-        else:
-            table = pyarrow.parquet.ParquetFile(pa.BufferReader(data)).read()
+        frame = SpooledFrame.of_batches(map(_computable, with_progress(batches, not options.quiet)))
     except (OSError, pa.ArrowException) as error:
         raise ValueError(f"Cannot read {path!r} as Parquet: {error}") from None
-    return Sheet(path, table.column_names, list(map(_computable, table.columns)))
+    return Sheet(path, list(frame.names), list(frame.columns))
 
 
-def _computable(values: pa.ChunkedArray) -> pa.ChunkedArray:
+def _computable(table: pa.Table) -> pa.Table:
     """Few of Arrow's functions take string views."""
-    return values.cast(pa.large_string()) if str(values.type) == "string_view" else values
+    columns = [
+        c.cast(pa.large_string()) if str(c.type) == "string_view" else c for c in table.columns
+    ]
+    return pa.table(columns, table.column_names)
 
 
 def _open_text(
-    path: str, data: bytes, expected: Collection[str], separator: str | None, keeps_empty_rows: bool
+    path: str,
+    file: IO[bytes],
+    expected: Collection[str],
+    options: Namespace,
+    keeps_empty_rows: bool,
 ) -> Sheet:
-    if re.match(rb'\s*(\[\s*)?\{\s*"', data):
-        raise ValueError(f"{path!r} holds JSON. Give a CSV or Parquet file.")
+    encoding = options.encoding or encoding_of(file, path)
+    parts = in_utf8(file, encoding)
     try:
-        cells = read_cells(data, expected, separator, keeps_empty_rows)
+        if re.match(rb'\s*(\[\s*)?\{\s*"', first := next(parts)):
+            raise ValueError("It holds JSON. Give a CSV or Parquet file.")
+        batches = read_cells(chain([first], parts), expected, options.separator, keeps_empty_rows)
+        sheet = _gather(path, with_progress(batches, not options.quiet, lambda one: len(one.lines)))
     except ValueError as error:
         raise ValueError(f"Cannot read {path!r}. {error}") from None
-    n_rows = len(cells.lines) - _ends_with_totals(cells)
-    kept = [j for j, c in enumerate(cells.columns) if cells.names[j] or c.null_count < len(c)]
-    sheet = Sheet(
-        path=path,
-        names=[cells.names[j] or f"Unnamed: {j}" for j in kept],
-        columns=[cells.columns[j][:n_rows] for j in kept],
-        lines=cells.lines[:n_rows],
-        written=[cells.written[j][:n_rows] for j in kept],
-    )
-    sheet.parser.favours_points = cells.separator != ";"  # semicolons come with decimal commas
-    if n_rows < len(cells.lines):
-        sheet.notes.append(f"Left out the totals in line {cells.lines[-1]} of {path!r}.")
-    for row in np.flatnonzero(np.diff(cells.lines[:n_rows]) > 1)[:1]:
-        if not any(re.search("[\r\n]", column[row].as_py() or "") for column in cells.written):
-            sheet.notes.append(f"Left out blank rows, the first after {sheet.place(row)}.")
+    if not (options.encoding or encoding.startswith("utf")):
+        sheet.notes.append(f"Read {path!r} as {encoding}. If that is wrong, give --encoding.")
     return sheet
 
 
-def _ends_with_totals(cells: Cells) -> bool:
+def _gather(path: str, batches: Iterable[Cells]) -> Sheet:
+    spool, notes = Spool(), list[str]()
+    lines, columns, padded = SpooledColumn(spool), list[SpooledColumn](), dict[int, SpooledColumn]()
+    for cells in batches:
+        columns = columns or [SpooledColumn(spool, pa.string()) for _ in cells.names]
+        n_rows = len(cells.lines) - (cells.is_last and _ends_with_totals(cells, columns))
+        if not notes and (line := _line_before_blank_rows(cells, n_rows)):
+            notes.append(f"Left out blank rows, the first after line {line} of {path!r}.")
+        if n_rows < len(cells.lines):
+            notes.append(f"Left out the totals in line {cells.lines[-1]} of {path!r}.")
+        for j, (tidy, written) in enumerate(zip(cells.columns, cells.written, strict=True)):
+            if j not in padded and written is not tidy and not written.equals(tidy):
+                padded[j] = columns[j].copy()
+            if j in padded:
+                padded[j].append(written[:n_rows])
+            columns[j].append(tidy[:n_rows])
+        lines.append(pa.chunked_array([cells.lines[:n_rows]]))
+    kept = [j for j, own in enumerate(columns) if cells.names[j] or own.null_count < len(own)]
+    sheet = Sheet(
+        path=path,
+        names=[cells.names[j] or f"Unnamed: {j}" for j in kept],
+        columns=[columns[j] for j in kept],
+        lines=lines,
+        written=[padded.get(j, columns[j]) for j in kept],
+        notes=notes,
+    )
+    sheet.parser.favours_points = cells.separator != ";"  # semicolons come with decimal commas
+    return sheet
+
+
+def _line_before_blank_rows(cells: Cells, n_rows: int) -> int | None:
+    for row in np.flatnonzero(np.diff(cells.lines[:n_rows]) > 1)[:1]:
+        if not any(re.search("[\r\n]", column[row].as_py() or "") for column in cells.written):
+            return int(cells.lines[row])
+    return None
+
+
+def _ends_with_totals(cells: Cells, earlier: list[SpooledColumn]) -> bool:
     """Return whether the last row is labelled as a total, and some column does add up to it."""
-    if len(cells.lines) < 3:
+    if not len(cells.lines) or len(earlier[0]) + len(cells.lines) < 3:
         return False
     last = [column[-1].as_py() or "" for column in cells.columns]
     if not any(len(text) <= _LONGEST_LABEL and _TOTAL.search(text) for text in last):
         return False
-    sums = (c for c, text in zip(cells.columns, last, strict=True) if re.search(r"\d", text))
+    sums = (
+        pa.chunked_array(earlier[j].load().chunks + cells.columns[j].chunks)
+        for j, text in enumerate(last)
+        if re.search(r"\d", text)
+    )
     readings = (r.to_numpy() for column in sums for r in read_numbers(column).values())
     return any(r[-1] != 0 and np.isclose(np.nansum(r[:-1]), r[-1], rtol=1e-4) for r in readings)

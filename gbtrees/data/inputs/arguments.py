@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+from gbtrees.data.disk.sources import is_source, spooled
 from gbtrees.data.inputs.containers import split_column
 from gbtrees.data.inputs.reading import read_table
 from gbtrees.data.inputs.row_order import require_same_order
@@ -39,6 +40,8 @@ class Reader(NamedTuple):
     def read(self, X: Any, schema: Schema) -> Table:
         """Return `X` as it was read in `fit`, without any column of groups."""
         column = self.group_column
+        if is_source(X):
+            X = spooled(X).loaded_if_small()
         is_by_position = column is not None and not (schema.named and isinstance(column, str))
         if is_by_position and _width(X) == len(schema.names) + 1:
             X = split_column(X, column, "group_column")[0]

@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from gbtrees.data.disk.frame import SpooledFrame
+from gbtrees.data.disk.sources import is_source, spooled
 from gbtrees.data.inputs import frames, matching, records
 from gbtrees.data.libraries import is_pandas, is_sparse, pd
 from gbtrees.data.limits import check_shape
@@ -15,13 +17,14 @@ from gbtrees.data.vectors import Typed, Vector, blank, from_array, from_objects
 
 @dataclass(frozen=True)
 class Container:
-    """``vector(j)`` opens column ``j``. The last two fields offer faster ways, where they exist."""
+    """``vector(j)`` opens column ``j``. `matrix` and `rows` offer faster ways, where they exist."""
 
     shape: tuple[int, int]
     labels: Sequence[Any] | None
     vector: Callable[[int], Vector]
     matrix: Any = None  # all of X, if it is one dense or sparse matrix of real numbers
     rows: Sequence[Sequence[Any]] | None = None  # all of X, if it is rows of Python values
+    is_on_disk: bool = False  # then no vector should be held for long
 
     def vector_at(self, position: int | None) -> Vector:
         """Open a column that `matching.match_columns` found. An absent one is all missing."""
@@ -64,6 +67,7 @@ def _without_stored_index(container: Container, needed: Collection[str]) -> Cont
         labels=[labels[j] for j in kept],
         vector=lambda j: container.vector(kept[j]),
         rows=container.rows and records.in_order(container.rows, kept),
+        is_on_disk=container.is_on_disk,
     )
 
 
@@ -79,6 +83,8 @@ def split_column(X: Any, column: Any, parameter: str) -> tuple[Any, Any]:
         X = pd.DataFrame(container.rows, columns=container.labels, dtype=object)
     if is_pandas(X, "DataFrame"):
         return X.iloc[:, others], X.iloc[:, j]
+    if isinstance(X, SpooledFrame):
+        return X.select(others), X.column(j)
     if is_sparse(X):
         return container.matrix[:, others], container.matrix[:, [j]].toarray().ravel()
     if not isinstance(X, np.ndarray) and (frame := frames.to_narwhals(X)) is not None:
@@ -103,6 +109,10 @@ def _open(X: Any) -> Container:
         return _open_rows(X)
     if is_sparse(X):
         return _open_sparse(X)
+    if is_source(X):
+        return _open(spooled(X).loaded_if_small())
+    if isinstance(X, SpooledFrame):
+        return _open_spooled(X)
     frame = frames.to_narwhals(X)
     if frame is not None:
         _require_two_dimensions(frame.shape)
@@ -116,6 +126,13 @@ def _open(X: Any) -> Container:
             f"found {type(X).__name__}."
         )
     return _open_rows(X) if isinstance(X, Sequence) else _open_array(np.asarray(X))
+
+
+def _open_spooled(X: SpooledFrame) -> Container:
+    def vector(j: int) -> Vector:
+        return frames.from_narwhals(frames.to_narwhals(X.column(j)))
+
+    return Container(X.shape, X.names, vector, is_on_disk=True)
 
 
 def _open_array(X: np.ndarray) -> Container:

@@ -1,15 +1,16 @@
 """From the user's ``X`` to a ``Table``: ``learn_table`` in fit, ``read_table`` after it."""
 
+import sys
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from gbtrees.data.cells import cell_of
-from gbtrees.data.conversion import convert, convert_words
+from gbtrees.data.conversion import convert, convert_words, kept
+from gbtrees.data.disk.spool import Spool
 from gbtrees.data.errors import DataError, DataWarning
 from gbtrees.data.inputs import matching, records
 from gbtrees.data.inputs.column_types import has_large_integers, interpreted, learn_column
@@ -82,8 +83,10 @@ def learn_columns(
     columns, declared = [Column(name, "number") for name in names], declared | texts
     vectors = {}
     for j in sorted(declared) if _is_plain_matrix(container.matrix) else range(width):
-        vectors[j] = prepared(container.vector(j), j in declared)
-        columns[j] = learn_column(names[j], vectors[j], keep)
+        vector = prepared(container.vector(j), j in declared)
+        columns[j] = learn_column(names[j], vector, keep)
+        if not container.is_on_disk:
+            vectors[j] = vector
     return Schema(tuple(columns), heading.named, () if heading.named else heading.labels), vectors
 
 
@@ -169,10 +172,14 @@ def _store(container: Container, schema: Schema, vector: Callable[[int], Vector]
         return SparseStore(container.matrix, converted)
     if container.matrix is not None and schema.is_plain:
         return MatrixStore(container.matrix)
-    vector = cache(vector) if schema.texts else vector
-    floats = [convert(vector(j), column) for j, column in columns]
-    words = [own for j, text in schema.texts.items() for own in convert_words(vector(j), text)]
-    return ColumnStore(floats + words)
+    spool, floats, words = Spool() if container.is_on_disk else None, [], []
+    for j, column in columns:
+        floats.append(kept(convert(own := vector(j), column), spool))
+        if column.text:
+            words += [kept(one, spool) for one in convert_words(own, column.text)]
+    if spool is not None:
+        sys.modules["pyarrow"].default_memory_pool().release_unused()
+    return ColumnStore(floats + words, spool)
 
 
 def _report_unseen(table: Table, on_unseen: str, value_at: Callable[[int, int], Any]) -> None:

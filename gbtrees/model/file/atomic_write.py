@@ -1,5 +1,6 @@
 """Replacing a file in one step, without showing its contents to anyone new."""
 
+import io
 import os
 import shutil
 import stat
@@ -7,9 +8,10 @@ import uuid
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
+from typing import IO
 
 
-def write_atomically(path: str | os.PathLike[str], data: bytes) -> None:
+def write_atomically(path: str | os.PathLike[str], data: bytes | IO[bytes]) -> None:
     """After a crash or a full disk, `path` holds either all of `data` or what it held before.
 
     A file that is replaced keeps its group and permissions, as far as the system lets us set them.
@@ -25,7 +27,7 @@ def write_atomically(path: str | os.PathLike[str], data: bytes) -> None:
         with open(temporary, "xb", opener=partial(os.open, mode=_first_mode(target))) as file:
             with suppress(OSError):  # The target may be new, and some mounts refuse chmod.
                 _copy_permissions(target, temporary)
-            file.write(data)
+            shutil.copyfileobj(io.BytesIO(data) if isinstance(data, bytes) else data, file)
             file.flush()
             os.fsync(file.fileno())
         temporary.replace(target)

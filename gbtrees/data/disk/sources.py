@@ -1,0 +1,101 @@
+"""Sources, which are tables that are read in batches: a pyarrow dataset or a polars LazyFrame."""
+
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
+from functools import cache
+from typing import Any, TypeVar
+
+from gbtrees.data.disk.frame import SpooledFrame
+
+Batch = TypeVar("Batch", bound=Any)
+
+_BATCH_CELLS, _FEWEST_ROWS = 1 << 21, 1 << 10
+_DELAY = 2  # seconds before progress is shown
+
+
+def is_source(X: Any) -> bool:
+    return _is_source_type(X.__class__)
+
+
+def column_names(source: Any) -> list[str]:
+    return source.collect_schema().names() if _is_polars(source) else source.schema.names
+
+
+def batch_rows(n_columns: int) -> int:
+    return max(_BATCH_CELLS // max(n_columns, 1), _FEWEST_ROWS)
+
+
+def batches_of(source: Any) -> Iterator[Any]:
+    """Yield the rows in order, as Arrow tables or polars frames: at least one, perhaps empty."""
+    size, is_empty = batch_rows(len(column_names(source))), True
+    batches = source.collect_batches(chunk_size=size) if _is_polars(source) else _scan(source, size)
+    for batch in filter(len, batches):
+        is_empty = False
+        yield batch
+    if is_empty:
+        yield source.clear().collect() if _is_polars(source) else source.schema.empty_table()
+
+
+def spooled(source: Any, shows_progress: bool = False) -> SpooledFrame:
+    """Read the source once."""
+    batches = with_progress(batches_of(source), shows_progress)
+    if not _is_polars(source):
+        return SpooledFrame.of_batches(batches)
+    frame = SpooledFrame.of_batches(batch.to_arrow() for batch in batches)
+    return replace(frame, as_native=sys.modules["polars"].from_arrow)
+
+
+def with_progress(
+    batches: Iterable[Batch], is_shown: bool, n_rows: Callable[[Batch], int] = len
+) -> Iterator[Batch]:
+    """Yield the batches, and count their rows on standard error once that has taken a while."""
+    if not is_shown:
+        yield from batches
+        return
+    from tqdm import tqdm
+
+    with tqdm(desc="gbtrees", unit=" rows", unit_scale=True, delay=_DELAY, leave=False) as bar:
+        n_done = 0
+        for batch in batches:
+            if n_done:  # so that a table of one batch never has a bar
+                bar.update(n_done)
+            n_done = n_rows(batch)
+            yield batch
+
+
+def positions_of(names: Sequence[str], value: Any, parameter: str) -> list[int]:
+    """Return the columns that an argument names: none if it holds values of its own."""
+    if isinstance(value, str) and value not in names:
+        raise ValueError(f"{parameter} names {value!r}, but X has the columns {names!r:.300}.")
+    wanted = [value] if isinstance(value, str) else value if isinstance(value, list) else []
+    are_names = all(isinstance(name, str) and name in names for name in wanted)
+    return [names.index(name) for name in wanted] if are_names else []
+
+
+@cache
+def _is_source_type(kind: type) -> bool:
+    known = ("pyarrow.dataset", "Dataset"), ("polars", "LazyFrame")
+    return any(issubclass(kind, getattr(sys.modules.get(at), name, ())) for at, name in known)
+
+
+def _is_polars(source: Any) -> bool:
+    return hasattr(source, "collect_schema")
+
+
+def _scan(dataset: Any, size: int) -> Iterator[Any]:
+    """Arrow would otherwise read whole row groups and files ahead, and many small batches."""
+    import pyarrow as pa
+    import pyarrow.dataset as ds
+
+    options = {"batch_size": size, "batch_readahead": 0, "fragment_readahead": 0}
+    if isinstance(getattr(dataset, "format", None), ds.ParquetFileFormat):
+        streamed = ds.ParquetFragmentScanOptions(use_buffered_stream=True, pre_buffer=False)
+        options["fragment_scan_options"] = streamed
+    waiting, n_rows = [], 0
+    for batch in dataset.to_batches(**options, use_threads=False):
+        waiting.append(batch)
+        if 2 * (n_rows := n_rows + len(batch)) > size:
+            yield pa.Table.from_batches(waiting)
+            waiting, n_rows = [], 0
+    yield pa.Table.from_batches(waiting, dataset.schema)
