@@ -1,4 +1,4 @@
-"""Predictions for Dask collections, which are made only when they are computed."""
+"""Answers for Dask collections, which Dask works out a partition at a time."""
 
 import functools
 from collections.abc import Callable
@@ -6,27 +6,45 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
-from gbtrees.backends.dask.partitions import is_collection, map_rows
+from gbtrees.backends.dask.partitions import collect_rows, computed, is_collection, map_rows
+from gbtrees.data.schema import MISSING
+from gbtrees.data.table import MatrixStore, Table
+from gbtrees.explain.shap.values import joined_values
+from gbtrees.model.model import Model
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 
 
 def lazy_on_dask(method: Method) -> Method:
-    """Make ``method(X, *, offset)`` return a Dask array when `X` is a Dask frame or array."""
+    """Make ``method(X, ..., offset)`` return a Dask array when `X` is a Dask frame or array."""
 
     @functools.wraps(method)
-    def predict(self: Any, X: Any, *, offset: Any = None) -> Any:
+    def predict(self: Any, X: Any, *args: Any, offset: Any = None, **options: Any) -> Any:
         if not is_collection(X):
-            return method(self, X, offset=offset)
-        # Dask runs partitions side by side, and a later fit must not change what they predict.
-        model, stand_in = bare_copy(self, n_jobs=self.n_jobs or 1), bare_copy(self)
-        model._fitted_state = stand_in._fitted_state = self._model
-        stand_in._raw = lambda *_: np.empty((0, len(self._model.link.base)))
+            return method(self, X, *args, offset=offset, **options)
+        # An answer for a blank row gives the shape and type, and checks the other arguments now.
+        stand_in = _snapshot(self)
+        stand_in._read_and_predict = lambda _, model, offset: _blank_row(model)
+        empty = method(stand_in, None, *args, **options)[:0]
         # Not by its name: a subclass's method that called this one would be applied twice.
-        function = functools.partial(_call, predict, model)
-        return map_rows(function, X, offset, method(stand_in, None))
+        function = functools.partial(_call, predict, _snapshot(self), args, options)
+        return map_rows(function, X, offset, empty)
 
     return cast(Method, predict)
+
+
+def explained_on_dask(method: Method) -> Method:
+    """Make a method that returns `ShapValues` have Dask compute them, and join them here."""
+
+    @functools.wraps(method)
+    def explain(self: Any, X: Any, *, offset: Any = None, **options: Any) -> Any:
+        if not is_collection(X):
+            return method(self, X, offset=offset, **options)
+        options = dict(zip(options, computed(*options.values()), strict=True))
+        function = functools.partial(_call, explain, _snapshot(self), (), options)
+        return joined_values(collect_rows(function, X, offset))
+
+    return cast(Method, explain)
 
 
 def bare_copy(estimator: Any, **changes: Any) -> Any:
@@ -34,5 +52,24 @@ def bare_copy(estimator: Any, **changes: Any) -> Any:
     return type(estimator)(**estimator.get_params(deep=False) | changes)
 
 
-def _call(predict: Callable[..., Any], model: Any, X: Any, offset: Any) -> Any:
-    return predict(model, X, offset=offset)
+def _snapshot(estimator: Any) -> Any:
+    """Dask runs partitions side by side, and a later fit must not change what they give."""
+    snapshot = bare_copy(estimator, n_jobs=estimator.n_jobs or 1)
+    snapshot._fitted_state = estimator._model
+    return snapshot
+
+
+def _blank_row(model: Model) -> tuple[Table, Any]:
+    """Return a table of one row with no values, and raw predictions of zero for it."""
+    schema = model.features.schema
+    row = [MISSING if column.kind == "category" else np.nan for column in schema.columns]
+    row += [np.nan] * sum(map(len, schema.text_places.values()))
+    return Table(schema, MatrixStore(np.array([row], float)), 1), np.zeros(
+        (1, len(model.link.base))
+    )
+
+
+def _call(
+    method: Callable[..., Any], model: Any, args: Any, options: Any, X: Any, offset: Any
+) -> Any:
+    return method(model, X, *args, offset=offset, **options)

@@ -9,6 +9,7 @@ from sklearn import get_config
 from sklearn.utils import estimator_html_repr
 
 from gbtrees.data.accepts import check, one_of
+from gbtrees.estimators.dask_input import explained_on_dask
 from gbtrees.explain.drift import drift
 from gbtrees.explain.importances import importances
 from gbtrees.explain.plots import attributions, checks, effects, overview
@@ -34,6 +35,7 @@ class Explaining:
     def _subject(self) -> Subject:
         raise NotImplementedError
 
+    @explained_on_dask
     def shap_values(
         self, X: Any, *, background: Any = None, output: Units = "raw", offset: Any = None
     ) -> ShapValues:
@@ -80,6 +82,7 @@ class Explaining:
             self._subject(), background, check("output", output, one_of("raw", "probability"))
         )
 
+    @explained_on_dask
     def shap_interaction_values(self, X: Any, *, offset: Any = None) -> ShapValues:
         """Split the SHAP values into the effects of single columns and of pairs.
 

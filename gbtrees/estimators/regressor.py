@@ -9,10 +9,11 @@ from sklearn.metrics import d2_pinball_score, r2_score
 from sklearn.utils import Tags
 
 from gbtrees.backends.cores import threads_for
-from gbtrees.backends.dask.partitions import computed, in_memory
+from gbtrees.backends.dask.partitions import computed
 from gbtrees.data.inputs.arguments import RowArguments
 from gbtrees.data.inputs.targets import read_columns, read_weights
 from gbtrees.estimators.base import GBTrees
+from gbtrees.estimators.dask_input import lazy_on_dask
 from gbtrees.estimators.parameters import DESCRIPTION, Auto, estimator
 from gbtrees.model import answers
 from gbtrees.ops.arrays import Array
@@ -48,6 +49,7 @@ class GBTreesRegressor(RegressorMixin, GBTrees):
     huber_delta: float | Auto = "auto"
     tweedie_power: float = 1.5
 
+    @lazy_on_dask
     def predict_interval(self, X: Any, coverage: float = 0.9, *, offset: Any = None) -> Array:
         """Predict bounds on each row's target, which are wider where errors tend to be larger.
 
@@ -75,7 +77,7 @@ class GBTreesRegressor(RegressorMixin, GBTrees):
         True
         """
         model = self._model
-        table, raw = self._read_and_predict(in_memory(X), model, offset)
+        table, raw = self._read_and_predict(X, model, offset)
         return answers.intervals(model, table, raw, coverage, threads_for(len(raw), self.n_jobs))
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> float:

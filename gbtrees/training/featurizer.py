@@ -36,6 +36,7 @@ from gbtrees.ops.features import LOOKUP, SCORE, TEXT, VALUE, compute_features
 from gbtrees.ops.randomness import derive_key
 from gbtrees.ops.runtime.threads import parallel_map
 from gbtrees.tasks.losses.base import Loss
+from gbtrees.tasks.losses.regression import SquaredError
 from gbtrees.training.folds import Splitter
 from gbtrees.training.sliced_dataset import Selection, SlicedDataset
 
@@ -249,7 +250,12 @@ class Featurizer:
         if of_residuals:
             residuals = data.parts.map(lambda part: np.ascontiguousarray(part.residuals[:, :-1].T))
             return statistic.level_targets(residuals, data.parts.map(_residual_weights), True)
-        return statistic.level_targets(data.y.map(self.loss.level_targets), data.weights)
+        loss, y = self.loss, data.y
+        if loss.is_path_dependent and loss.output == "identity":
+            # A user's own loss would scale each slice's targets by that slice's mean and spread.
+            loss, sample = SquaredError(), data.sample(SAMPLE_ROWS, self.key).gather_arrays()[0]
+            y = y.map(loss.targets, loss.fit_link(sample, None))
+        return statistic.level_targets(y.map(loss.level_targets), data.weights)
 
     def _threads_for(self, n_columns: int) -> int:
         return self.n_threads if len(self.data) > 4000 and n_columns > 1 else 1

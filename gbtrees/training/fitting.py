@@ -16,7 +16,8 @@ from gbtrees.backends.dask.partitions import is_collection
 from gbtrees.backends.placement import dask_module
 from gbtrees.backends.protocol import Backend
 from gbtrees.data.accepts import POSITIVE, check, one_of
-from gbtrees.data.inputs.arguments import RowArguments
+from gbtrees.data.inputs.arguments import Reader, RowArguments
+from gbtrees.data.slices import PerSlice
 from gbtrees.model.editing import past_only
 from gbtrees.model.model import Model
 from gbtrees.tasks.losses.base import Loss
@@ -52,7 +53,7 @@ class Hooks(NamedTuple):
     """What only the estimator can make. Both are called once the rows have been read."""
 
     open_listeners: Callable[[], list[Listener]]
-    make_scorer: Callable[[Reading], Scorer | None]
+    make_scorer: Callable[[Reading, PerSlice[RowArguments] | None], Scorer | None]
 
 
 def fit_model(
@@ -77,21 +78,15 @@ def fit_model(
     )
     if any(map(is_collection, (*given, *held))):
         settings.placement.check_cluster()
-        if not settings.is_set_to("scoring", "loss"):
-            raise ValueError(
-                f"scoring={settings['scoring']!r} needs all the held-out rows in one process, "
-                'so it cannot be used with Dask collections. Leave it at "loss".'
-            )
-        load = dask_module("loading").load_arguments
-        return fitting.train_on_cluster(lambda session: read(load=partial(load, session)), None)
-    scorer = hooks.make_scorer(reading := read())
+        return fitting.train_on_cluster(partial(_load, read, hooks))
+    scorer = hooks.make_scorer(reading := read(), None)
     if settings["cluster"] is None:
         _check_memory(reading.data, reading.task.n_logits)
         backend = settings.placement.local_backend()
         return fitting.train(reading, scorer, backend, hooks.open_listeners())
     settings.placement.check_cluster()
     _check_loss_for_cluster(reading.target.loss)
-    return fitting.train_on_cluster(partial(_send, reading), scorer)
+    return fitting.train_on_cluster(lambda session: (_send(reading, session), scorer))
 
 
 def _read(settings: Settings, given: RowArguments, held: RowArguments, **options: Any) -> Reading:
@@ -114,12 +109,12 @@ class _Fitting:
         if previous is not None and not isinstance(settings["random_state"], int | np.integer):
             self._seed = previous.record.seed  # or hold-outs would move onto rows trained on
 
-    def train_on_cluster(self, place: Callable[[Any], Reading], scorer: Scorer | None) -> Model:
-        """`place` puts the rows on the workers of a session."""
+    def train_on_cluster(self, place: Callable[[Any], tuple[Reading, Scorer | None]]) -> Model:
+        """`place` puts the rows on the workers of a session, and also gives their scorer."""
         journal = self._journal
 
         def attempt(session: Backend) -> Model:
-            reading = place(session)
+            reading, scorer = place(session)
             _check_loss_for_cluster(reading.target.loss)
             for data, suffix in ((reading.data, ""), (reading.validation, "_val")):
                 if data is not None and reading.target.loss.is_groupwise:
@@ -173,6 +168,21 @@ def _without_forecast(model: Model) -> Model:
     return past_only(model)
 
 
+def _load(
+    read: Callable[..., Reading], hooks: Hooks, session: Any
+) -> tuple[Reading, Scorer | None]:
+    """Return Dask collections, read on a session's workers, and their scorer."""
+    loaded = []
+
+    def load(given: RowArguments, reader: Reader) -> Any:
+        loaded.append(dask_module("loading").load_arguments(session, given, reader))
+        return loaded[-1]
+
+    reading = read(load=load)
+    scored, _ = loaded[-1]  # the validation rows if there are any
+    return reading, hooks.make_scorer(reading, scored)
+
+
 def _send(reading: Reading, session: Any) -> Reading:
     """Return rows that were read in this process, shared out among a session's workers."""
     loading, keeps_groups = dask_module("loading"), reading.target.loss.is_groupwise
@@ -189,11 +199,10 @@ def _send(reading: Reading, session: Any) -> Reading:
 
 
 def _check_loss_for_cluster(loss: Loss) -> None:
-    if not (loss.is_pointwise or loss.is_groupwise):
-        name = "A function as loss" if loss.is_path_dependent else f"loss={loss.name!r}"
+    if not (loss.is_of_rows or loss.is_groupwise):
         raise ValueError(
-            f"{name} needs all the rows in one process, so it cannot train on a cluster. Choose "
-            "another loss, or pass data in memory and leave cluster unset."
+            f"loss={loss.name!r} needs all the rows in one process, so it cannot train on a "
+            "cluster. Choose another loss, or pass data in memory and leave cluster unset."
         )
 
 

@@ -228,13 +228,7 @@ def test_dask_collections_are_refused_and_not_gathered(model):
     import dask.array as da
     import dask.dataframe as dd
 
-    regressor = fitted("regression", X, Y, early_stopping=True)
     for rows in (dd.from_pandas(X, 2), da.zeros((4, 6))):
-        for method in (
-            model.shap_values,
-            model.apply,
-            model.predict_set,
-            regressor.predict_interval,
-        ):
+        for method in (model.apply, model.drift):
             with pytest.raises(TypeError, match=r"X is a Dask collection.*X\.compute\(\)"):
                 method(rows)

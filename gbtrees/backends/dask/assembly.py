@@ -4,7 +4,9 @@ Each piece is copied into place as it arrives, and Dask can then free it. The sy
 its pages only when they are first written, so the slice grows as the pieces go.
 """
 
+import ctypes
 import threading
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -69,6 +71,12 @@ class Assembly:
                     pd.Series(view, piece.index, name=piece.name, copy=False) if is_series else view
                 )
         return piece.copy() if is_series else piece
+
+
+def return_freed_memory() -> None:
+    """Make glibc give back the pages of freed pieces, which a large array would never reuse."""
+    with suppress(AttributeError, OSError, TypeError):  # other C libraries lack the function
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def _is_plain(dtype: Any) -> bool:

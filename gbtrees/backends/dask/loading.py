@@ -16,7 +16,7 @@ from distributed import get_worker
 from scipy import sparse
 from sklearn.utils import _safe_indexing
 
-from gbtrees.backends.dask.assembly import Assembly
+from gbtrees.backends.dask.assembly import Assembly, return_freed_memory
 from gbtrees.backends.dask.backend import Session
 from gbtrees.backends.dask.futures import Tasks
 from gbtrees.backends.dask.partitions import (
@@ -65,11 +65,11 @@ def load(
         assemblies = workers.map(_assemblies, list(computed), spans)
         place, adding = (session.lines.session, assemblies.kept.key), []
         for address, span in zip(workers.addresses, spans.items.values(), strict=True):
-            adding += [
-                tasks.submit(_add_piece, *place, name, row, piece, workers=[address])
-                for name, own in computed.items()
-                for row, piece in _pieces(tasks, own, span).items()
-            ]
+            for name, own in computed.items():
+                for row, piece in _pieces(tasks, own, span).items():
+                    # In order, since scattered writes would leave many huge pages half filled.
+                    where = {"workers": [address], "priority": -row}
+                    adding.append(tasks.submit(_add_piece, *place, name, row, piece, **where))
         tasks.keep_only(adding)  # so that Dask frees each partition once it has been copied
         tasks.results(adding)
     in_memory = {name: value for name, value in arguments.items() if name not in computed}
@@ -177,10 +177,12 @@ def _assemblies(_: Any, names: list[str], span: range) -> dict[str, Assembly]:
 
 def _add_piece(session: str, key: int, name: str, first_row: int, piece: Any) -> None:
     if assemblies := SESSIONS.get((session, get_worker().address), {}).get(key):
+        return_freed_memory()
         assemblies[name].add(first_row, piece)
 
 
 def _finished(assemblies: dict[str, Assembly], others: dict[str, Any]) -> dict[str, Any]:
+    return_freed_memory()
     return {name: assembly.finish() for name, assembly in assemblies.items()} | others
 
 

@@ -1,6 +1,7 @@
 """The SHAP values that users are handed."""
 
-from dataclasses import dataclass, fields
+from collections.abc import Sequence
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 
@@ -158,6 +159,23 @@ class ShapValues:
             feature_names=self.feature_names,
             output_names=self.output_names and list(map(str, self.output_names)),
         )
+
+
+def joined_values(parts: Sequence[ShapValues]) -> ShapValues:
+    """Return one model's values for consecutive runs of rows, end to end."""
+    first, *rest = rows = [part._rows for part in parts]
+    unseen = {
+        j: np.concatenate([one.unseen.get(j, np.full(one.block.shape[1], None)) for one in rows])
+        for j in set().union(*(one.unseen for one in rows))
+    }
+    labels = None if first.labels is None else first.labels.append([one.labels for one in rest])
+    block = np.hstack([one.block for one in rows])
+    return replace(
+        parts[0],
+        values=np.concatenate([part.values for part in parts]),
+        base_values=np.concatenate([part.base_values for part in parts]),
+        _rows=first._replace(block=block, unseen=unseen, labels=labels),
+    )
 
 
 def _label(text: str) -> str:

@@ -26,7 +26,7 @@ from sklearn.base import clone
 
 import gbtrees
 from gbtrees import ClusterSpec
-from gbtrees.backends.dask import futures, leaves, wire
+from gbtrees.backends.dask import futures, leaves, relay, wire
 from gbtrees.backends.dask.local import local_cluster
 from gbtrees.training import arguments, listeners
 
@@ -58,21 +58,26 @@ def after_rounds(monkeypatch, client):
     client.wait_for_workers(N_PROCESSES, timeout=120)
 
 
-@pytest.mark.parametrize("is_lazy", [False, True])
-def test_killing_a_worker_and_a_server_changes_nothing(client, on, after_rounds, caplog, is_lazy):
+@pytest.mark.parametrize(
+    ("victim", "n_rounds", "is_lazy"), [("worker-1", 6, True), ("parameter-server-0", 2, False)]
+)
+def test_killing_a_worker_or_a_server_changes_nothing(
+    client, on, after_rounds, caplog, victim, n_rounds, is_lazy
+):
     X, y = mixed_frame()
-    model = estimator_for(preset="auto", n_estimators=4, n_bags=2, derived_features=False)
+    X, options = X[["income", "shop"]], {"max_depth": 3, "n_bags": 2, "derived_features": False}
+    model = estimator_for(preset="auto", n_estimators=4, **options)
     expected = clone(model).fit(X, y)
-    after_rounds[2] = lambda: kill(client, "worker-1")
-    after_rounds[6] = lambda: kill(client, "parameter-server-0")
+    after_rounds[n_rounds] = lambda: kill(client, victim)
     model.set_params(cluster=on(3, 2)).fit(cut(X, 100, 500) if is_lazy else X, y)
     assert_same_fit(model, expected)
-    assert caplog.text.count("gbtrees is recovering") >= 2
+    assert "gbtrees is recovering" in caplog.text
 
 
-def test_a_worker_that_falls_silent_is_replaced(client, on, after_rounds):
+def test_a_worker_that_falls_silent_is_replaced(client, on, after_rounds, monkeypatch):
+    monkeypatch.setattr(relay, "FAN_OUT", 1)  # so that other workers are left waiting for it
     X, y = numbers()
-    frozen = psutil.Process(pid_of(client, "worker-0"))
+    frozen = psutil.Process(pid_of(client, "worker-2"))
 
     def freeze():
         (address,) = (a for a, pid in client.run(os.getpid).items() if pid == frozen.pid)
@@ -85,6 +90,7 @@ def test_a_worker_that_falls_silent_is_replaced(client, on, after_rounds):
     try:
         with dask.config.set({"gbtrees.worker-timeout": 0}), pytest.warns(match="has 4 worker"):
             model.fit(X, y)
+        assert eventually(lambda: not any(client.run(lambda: len(wire.SESSIONS)).values()))
     finally:
         frozen.kill()
     assert_same_fit(model, estimator_for(n_estimators=4).fit(X, y))

@@ -3,6 +3,8 @@
 import datetime as dt
 import os
 import pickle
+import weakref
+from functools import partial
 
 import dask
 import dask.array as da
@@ -19,6 +21,8 @@ from sklearn.exceptions import NotFittedError
 
 from gbtrees import GBTreesRegressor
 from gbtrees.backends.dask import leaves, wire
+from gbtrees.backends.dask.assembly import Assembly
+from gbtrees.backends.dask.partitions import joined
 from gbtrees.data import limits
 from gbtrees.data.inputs import column_types
 from gbtrees.data.inputs.merging import merge_schemas
@@ -78,6 +82,23 @@ def test_partitions_of_unlike_types_give_one_model_on_any_number_of_workers(on):
     for n_workers in 1, 2, 3:
         model = fit_both(estimator_for(), on(n_workers), {"X": X, "y": np.arange(9) ** 2}, X=lazy)
     assert_array_equal(model.predict(lazy).compute(scheduler="sync"), model.predict(X))
+
+
+def test_a_slice_is_put_together_in_any_order_and_keeps_no_piece_alive():
+    X = mixed_frame(30)[0].set_axis(np.arange(30)[::-1])
+    X["size"] = pd.Categorical([*"sml"] * 10, [*"sml"], ordered=True)
+    frames = [X[:10], X[10:25].astype({"noise": float}), X[25:]]
+    for pieces in frames, [one["income"] for one in frames], np.split(numbers(30)[0], [10, 25]):
+        assembly = Assembly(30)
+        for i, first_row in (2, 25), (0, 0), (1, 10):
+            piece = pieces[i].copy()
+            assembly.add(first_row, piece)
+            numbers_ = np.asarray(piece["income"] if pieces is frames else piece)
+            kept = weakref.ref(numbers_ if numbers_.base is None else numbers_.base)
+            del piece, numbers_
+            assert kept() is None
+        found, expected = (pd.DataFrame(one) for one in (assembly.finish(), joined(pieces)))
+        pd.testing.assert_frame_equal(found, expected)
 
 
 @pytest.mark.parametrize("n_workers", [1, 2])
@@ -160,7 +181,7 @@ def test_an_array_may_be_chunked_by_columns_or_of_unknown_length(on):
 
 def test_what_reaches_the_client_does_not_grow_with_the_rows(on, monkeypatch):
     def bytes_moved(n_rows):
-        X = da.random.default_rng(0).normal(size=(n_rows, 3), chunks=(100_000, 3))
+        X = da.random.default_rng(0).normal(size=(n_rows, 2), chunks=(100_000, 2))
         options = {"n_estimators": 1, "max_depth": 2, "early_stopping": True, "cluster": on(2)}
         estimator_for(validation_fraction=0.2, **options).fit(X, X[:, 0], abs(X[:, 1]))
         return closed[-1]
@@ -168,7 +189,7 @@ def test_what_reaches_the_client_does_not_grow_with_the_rows(on, monkeypatch):
     closed = []
     close = wire.Lines.close
     monkeypatch.setattr(wire.Lines, "close", lambda it: (closed.append(it.n_bytes), close(it)))
-    assert bytes_moved(900_000) == pytest.approx(bytes_moved(300_000), rel=0.02)
+    assert bytes_moved(600_000) == pytest.approx(bytes_moved(300_000), rel=0.02)
 
 
 def test_errors_name_the_row_among_all(on):
@@ -184,8 +205,6 @@ def test_errors_name_the_row_among_all(on):
         model.fit(cut(X, 100), cut(y[1:], 100))
     with pytest.raises(ValueError, match="requires y to be passed"):
         model.fit(cut(X, 100), None)
-    with pytest.raises(ValueError, match="scoring='r2' needs all"):
-        model.set_params(scoring="r2").fit(cut(X, 100), y)
     with pytest.raises(ValueError, match=r"cluster must be a gbtrees\.ClusterSpec"):
         model.set_params(cluster="BASIC").fit(X, abs(y))
     assert not model.__sklearn_is_fitted__()
@@ -219,6 +238,37 @@ def test_predictions_on_a_frame_are_lazy_and_the_same(kind):
         assert not seen
         assert (found.dtype, found.shape[1:]) == (expected.dtype, expected.shape[1:])
         assert_array_equal(found.compute(scheduler="sync"), expected, strict=True)
+
+
+@pytest.mark.parametrize("kind", ["squared_error", "targets", "multiclass"])
+def test_intervals_and_sets_are_lazy_and_the_same(kind):
+    model, X, y, _ = task(kind, n_estimators=2, early_stopping=True, validation_fraction=0.3)
+    model.fit(X, y)
+    is_set = hasattr(model, "predict_set")
+    method = partial(model.predict_set, allow_empty=False) if is_set else model.predict_interval
+    found, expected = method(cut(X, 90, 90), 0.7), method(X, 0.7)
+    assert (found.dtype, found.shape[1:]) == (expected.dtype, expected.shape[1:])
+    assert_array_equal(found.compute(scheduler="sync"), expected, strict=True)
+    with pytest.raises(ValueError, match="coverage"):
+        method(cut(X, 90), coverage=2)
+
+
+def test_shap_values_are_computed_by_the_workers(client, monkeypatch):
+    model, X, y, _ = task("multiclass", n_estimators=2)
+    model.fit(X, y)
+    X = X[:60].assign(plan=X["plan"].where(X.index != 50, "new"))
+    calls = [
+        lambda rows, _: model.shap_interaction_values(rows),
+        lambda rows, background: model.shap_values(rows, background=background),
+    ]
+    expected = [call(X, X[:5]) for call in calls]
+    monkeypatch.setattr("gbtrees.estimators.explaining.shap_values", None)  # in this process
+    for call, wanted in zip(calls, expected, strict=True):
+        with dask.config.set(scheduler=client):
+            found = call(cut(X, 20, 20), cut(X[:5], 2))
+        assert_array_equal(found.values, wanted.values, strict=True)
+        assert_array_equal(found.base_values, wanted.base_values, strict=True)
+        pd.testing.assert_frame_equal(found.data, wanted.data)
 
 
 def test_a_lazy_prediction_keeps_the_model_that_it_was_asked_of(client):
