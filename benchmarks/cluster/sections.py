@@ -12,12 +12,12 @@ from benchmarks.report import print_table, progress
 from gbtrees import ClusterSpec, GBTreesClassifier
 from gbtrees.backends.dask.backend import Session
 
-_DEPTH = 6
+DEPTH = 6
 _FEW_ROWS = 100_000  # enough for the wide histograms of any large table
 
 
-def _model(library: str, data: Data, rounds: int, n_workers: int, n_servers: int = 0) -> Any:
-    settings = like_for_like(library, Trees(rounds, _DEPTH))
+def model_of(library: str, data: Data, rounds: int, n_workers: int, n_servers: int = 0) -> Any:
+    settings = like_for_like(library, Trees(rounds, DEPTH))
     if library == "xgboost":
         from xgboost import collective, dask
 
@@ -36,7 +36,7 @@ def warm_up(data: Data) -> None:
     """Compile the kernels on one worker, and then load them on the other."""
     for n_workers in (1, 2):
         train = data.training(n_workers, _FEW_ROWS)
-        _model("gbtrees", data, 2, n_workers).fit(train.X, train.y)
+        model_of("gbtrees", data, 2, n_workers).fit(train.X, train.y)
 
 
 def traffic(data: Data) -> None:
@@ -45,7 +45,7 @@ def traffic(data: Data) -> None:
     for n_workers, n_servers in ((1, 0), (2, 0), (1, 1)):
         with mock.patch.object(Session, "close", autospec=True, side_effect=Session.close) as close:
             for rounds in (2, 12):
-                _model("gbtrees", data, rounds, n_workers, n_servers).fit(train.X, train.y)
+                model_of("gbtrees", data, rounds, n_workers, n_servers).fit(train.X, train.y)
         few, many = (call.args[0].lines for call in close.call_args_list)
         results.append(
             {
@@ -55,7 +55,7 @@ def traffic(data: Data) -> None:
                 "kB": (many.n_bytes - few.n_bytes) / 10 / 1e3,
             }
         )
-    print_table(f"The coordinator's traffic per tree of depth {_DEPTH}", pd.DataFrame(results))
+    print_table(f"The coordinator's traffic per tree of depth {DEPTH}", pd.DataFrame(results))
 
 
 def memory(data: Data) -> None:
@@ -63,7 +63,7 @@ def memory(data: Data) -> None:
     results, test = [], data.test()
     for n_rows in (_FEW_ROWS, data.n_rows // 5, data.n_rows):
         progress(f"memory: {n_rows:,} rows")
-        model = GBTreesClassifier(n_estimators=3, cluster=_model("gbtrees", data, 1, 2).cluster)
+        model = GBTreesClassifier(n_estimators=3, cluster=model_of("gbtrees", data, 1, 2).cluster)
         fit = measure_fit(model, data.training(2, n_rows), test, threads=1)
         sizes = {"rows": n_rows, "MB of data": n_rows * (N_COLUMNS + 1) * 4 / 1e6}
         results.append(sizes | {"client's peak MB": fit.megabytes})
@@ -73,7 +73,7 @@ def memory(data: Data) -> None:
 def speed(data: Data, rounds: int, peers: list[str]) -> None:
     results, test = [], data.test()
     for library, n_workers in [("gbtrees", 1), ("gbtrees", 2), *((peer, 2) for peer in peers)]:
-        model = _model(library, data, rounds, n_workers)
+        model = model_of(library, data, rounds, n_workers)
         fit = measure_fit(model, data.training(n_workers), test, threads=1)
         progress(f"speed: {library} on {n_workers} worker(s) took {fit.seconds:.1f} s")
         figures = {"seconds": fit.seconds, "log loss": fit.loss, "client's peak MB": fit.megabytes}
