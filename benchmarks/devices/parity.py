@@ -3,13 +3,16 @@
 Each split is a random 75% to fit and 25% to test. Two fits that differ in one split of one tree go
 their own ways from there, which moves a small table's test loss by a percent or two in either
 direction. So a table is split again until `--test-rows` rows were tested, and losses are averaged.
-Simulated devices are slow, which `--rows` and `--rounds` make up for.
+A table whose `split` is "time" in the suite's index is tested once, on its last quarter.
+Simulated devices are slow, which `--rows`, `--rounds` and `--probe-rounds` make up for.
 """
 
 import argparse
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import jax
 import numpy as np
@@ -20,6 +23,7 @@ from benchmarks.measure import loss_on
 from benchmarks.report import geometric_mean, print_table, progress
 from benchmarks.suite import read_table, read_tasks
 from datasets import Table
+from gbtrees.training.feature_search import derivation
 
 BACKENDS: dict[str, dict[str, Any]] = {
     "numba": {},
@@ -34,12 +38,17 @@ def thinned(table: Table, n_rows: int | None) -> Table:
     return replace(table, X=table.X.iloc[rows], y=table.y[rows])
 
 
+def splits_of(table: Table, n_tested: int, is_in_time_order: bool) -> list[tuple[Table, Table]]:
+    if is_in_time_order:
+        return [(table[: len(table) * 3 // 4], table[len(table) * 3 // 4 :])]
+    return [table.split(seed) for seed in range(max(-(-4 * n_tested // len(table)), 1))]
+
+
 def compare(
-    table: Table, n_splits: int, settings: dict[str, Any], backends: list[str]
+    splits: Sequence[tuple[Table, Table]], settings: dict[str, Any], backends: Sequence[str]
 ) -> dict[str, Any]:
-    losses = dict.fromkeys(["numba", *backends], 0.0)
-    for seed in range(n_splits):
-        train, test = table.split(seed)
+    table, n_splits, losses = splits[0][0], len(splits), dict.fromkeys(["numba", *backends], 0.0)
+    for seed, (train, test) in enumerate(splits):
         for name in losses:
             model = make_model("gbtrees", train, 1, seed, **settings, **BACKENDS[name])
             model.fit(train.X, train.y).set_params(backend="numba", mixed_precision=False)
@@ -56,15 +65,19 @@ def main(arguments: list[str] | None = None) -> None:
     add("--tables", nargs="+", help="default: all")
     add("--preset", choices=["plain", "auto"], default="plain")
     add("--rounds", type=int, help="default: the preset's")
+    add("--probe-rounds", type=int, help="of the trial fits that choose derived features")
     add("--rows", type=int, help="the most rows to take from a table; default: all")
     add("--backends", nargs="+", choices=["jax", "mixed"], default=["jax", "mixed"])
     add("--test-rows", type=int, default=4000, help="default: 4000")
     options = parser.parse_args(arguments)
     settings, rows = {"preset": options.preset, "n_estimators": options.rounds or "auto"}, []
+    index = pd.read_csv(options.suite / "index.csv", index_col="name")
+    probe = {"n_estimators": options.probe_rounds} if options.probe_rounds else {}
     for name in options.tables or read_tasks(options.suite):
         table = thinned(read_table(options.suite, name), options.rows)
-        n_splits = max(-(-4 * options.test_rows // len(table)), 1)
-        rows.append(compare(table, n_splits, settings, options.backends))
+        splits = splits_of(table, options.test_rows, index.loc[name].get("split") == "time")
+        with patch.dict(derivation._PROBE, probe):
+            rows.append(compare(splits, settings, options.backends))
     results = pd.DataFrame(rows)
     ratios = results.filter(like="/")
     results.loc[len(results), ["table", *ratios]] = "geometric mean", *ratios.apply(geometric_mean)

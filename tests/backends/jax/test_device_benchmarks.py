@@ -14,7 +14,9 @@ def test_the_speed_benchmark_times_both_backends(capsys):
 
 def test_parity_is_a_ratio_of_test_losses():
     settings = {"preset": "plain", "n_estimators": 2, "max_depth": 2}
-    row = parity.compare(make_dense(600, 4, "binary"), 2, settings, ["jax", "mixed"])
+    splits = parity.splits_of(make_dense(600, 4, "binary"), 300, is_in_time_order=False)
+    row = parity.compare(splits, settings, ["jax", "mixed"])
+    assert row["splits"] == 2
     assert row["jax / numba"] == pytest.approx(1, abs=1e-6)
     assert row["mixed / numba"] == pytest.approx(1, abs=0.01)
 
