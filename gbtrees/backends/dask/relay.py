@@ -7,17 +7,27 @@ integer sums, so the shape of the tree changes no result.
 
 import threading
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from gbtrees.backends.dask.remote import RemoteSlices
 from gbtrees.backends.dask.wire import HOST, Call, Kept, Peers
+from gbtrees.ops.arrays import Array
 
 FAN_OUT = 8
 
 Answer = tuple[Any, ...]  # of numbers and arrays
-_NARROW = np.iinfo(np.int32)
+_LARGEST_SMALL = np.iinfo(np.int32).max
+
+
+class _Packed(NamedTuple):
+    """An array of whole numbers in about half the bytes, since few cells need more than int32."""
+
+    small: Array  # int32, with zeros at `places`
+    places: Array  # among the flattened cells
+    large: Array  # int64
 
 
 def added(answers: Sequence[Answer]) -> Answer:
@@ -48,16 +58,7 @@ class Relay:
 
     def answer(self, question: Question) -> Answer:
         """Return the merged answer of this worker and of all below it."""
-
-        def own() -> Answer:
-            return _narrowed(question.function(self._rows, *question.args))
-
-        if self._below is None:
-            return own()
-        lines, kept = self._below
-        call = Call(Relay.answer, (kept, question), is_plain=True)
-        answers = lines.call(dict.fromkeys(range(len(lines.addresses)), call), meanwhile=own)
-        return _narrowed(question.merge(answers))
+        return tuple(map(_packed, self._merged(question)))
 
     def answer_once(self, turn: int, question: Question, cells: slice) -> Answer:
         """Return an `answer` that ends with histograms, of which only `cells` are wanted.
@@ -66,9 +67,18 @@ class Relay:
         """
         with self._lock:
             if turn != self._turn:
-                self._latest, self._turn = self.answer(question), turn
+                self._latest, self._turn = self._merged(question), turn
         *others, histograms = self._latest
-        return *others, histograms[:, cells]
+        return tuple(map(_packed, (*others, histograms[:, cells])))
+
+    def _merged(self, question: Question) -> Answer:
+        own = partial(question.function, self._rows, *question.args)
+        if self._below is None:
+            return own()
+        lines, kept = self._below
+        call = Call(Relay.answer, (kept, question), is_plain=True)
+        calls = dict.fromkeys(range(len(lines.addresses)), call)
+        return question.merge(lines.call(calls, meanwhile=own))
 
 
 def heads_of(rows: RemoteSlices[Any]) -> RemoteSlices[Relay]:
@@ -82,19 +92,29 @@ def heads_of(rows: RemoteSlices[Any]) -> RemoteSlices[Relay]:
 
 
 def _sum(items: Sequence[Any]) -> Any:
-    if not isinstance(items[0], np.ndarray):
+    if not isinstance(items[0], np.ndarray | _Packed):
         return sum(items)
-    total = items[0].astype(np.int64)
-    for item in items[1:]:
-        total += item
+    total, *rest = map(_unpacked, items)
+    for array in rest:
+        total += array
     return total
 
 
-def _narrowed(answer: Answer) -> Answer:
-    """Return its arrays, which hold whole numbers, as int32 if they fit. That halves a message."""
+def _packed(item: Any) -> Any:
+    if not isinstance(item, np.ndarray):
+        return item
+    places = np.flatnonzero(abs(item) > _LARGEST_SMALL)
+    if 4 * len(places) > item.size:
+        return item
+    with np.errstate(invalid="ignore"):
+        small = item.astype(np.int32)
+    small.flat[places] = 0
+    return _Packed(small, places, item.flat[places].astype(np.int64))
 
-    def narrowed(array: Any) -> Any:
-        fits = _NARROW.min <= array.min(initial=0) and array.max(initial=0) <= _NARROW.max
-        return array.astype(np.int32 if fits else np.int64, copy=False)
 
-    return tuple(narrowed(item) if isinstance(item, np.ndarray) else item for item in answer)
+def _unpacked(item: Any) -> Array:
+    if not isinstance(item, _Packed):
+        return np.array(item, np.int64)
+    array = item.small.astype(np.int64)
+    array.flat[item.places] = item.large
+    return array

@@ -1,6 +1,7 @@
 """A cluster trains the very model that one process does."""
 
 import itertools
+import pickle
 import warnings
 from dataclasses import replace
 
@@ -95,14 +96,15 @@ def test_sums_that_are_merged_in_a_tree_give_the_same_model(
     assert sizes == {(n_workers, fan_out)}
 
 
-def test_a_sum_travels_as_int32_only_if_it_fits():
-    def sent(value):
-        question = relay.Question(lambda rows: (rows,), ())
-        return relay.Relay(np.array([value, 0.0])).answer(question)
-
-    for value, dtype in (2**31 - 1, np.int32), (2**31, np.int64), (-(2**31) - 1, np.int64):
-        assert sent(value)[0].dtype == dtype
-        assert relay.added([sent(value)] * 2)[0].tolist() == [2 * value, 0]
+@pytest.mark.parametrize("n_large", [0, 3, 1000])
+def test_sums_travel_exactly_and_mostly_as_int32(n_large):
+    sums = np.full((10, 100), 2.0**31 - 1)
+    sums.flat[:n_large] = np.resize([2**31, -(2**31) - 1, 2**52], n_large)
+    question = relay.Question(lambda rows: (rows,), ())
+    sent = relay.Relay(sums).answer_once(0, question, slice(60))
+    expected = 2 * sums[:, :60].astype(np.int64)
+    np.testing.assert_array_equal(relay.added([sent, sent])[0], expected, strict=True)
+    assert (len(pickle.dumps(sent)) < 0.7 * expected.nbytes) == (n_large < 1000)
 
 
 def test_workers_may_be_threads_of_this_process(monkeypatch):
