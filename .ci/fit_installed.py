@@ -1,6 +1,8 @@
 """Fit and predict with an installed gbtrees, having checked what the install holds."""
 
+import subprocess
 import sys
+from functools import partial
 from importlib.metadata import files
 from pathlib import Path
 
@@ -8,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 import gbtrees
+from gbtrees.ops.runtime import kernels
 
 package = Path(gbtrees.__file__).parent
 assert package.is_relative_to(sys.prefix), f"gbtrees was imported from {package}"
@@ -22,4 +25,20 @@ X.loc[::50, "size"] = np.nan
 model = gbtrees.GBTreesClassifier(random_state=0).fit(X[:400], y[:400])
 accuracy = np.mean(model.predict(X[400:]) == y[400:])
 assert accuracy > 0.9, accuracy
+assert "numba" not in sys.modules, "a kernel had to be compiled"
 print(f"Fitted and predicted with accuracy {accuracy:.3f}")
+
+# The code for each instruction set that this processor runs gives the same bits.
+code, expected = kernels.shipped_code(), model.predict_proba(X)
+for name in code.instruction_sets():
+    code.instruction_sets = partial(list, [name])
+    for kernel in kernels.all_kernels():
+        vars(kernel).pop("shipped", None)
+        assert kernel.shipped, f"{kernel.name} is not shipped for {name}"
+    assert np.array_equal(model.fit(X[:400], y[:400]).predict_proba(X), expected), name
+
+model.save("model.gbt")
+serve = """import sys, gbtrees
+assert gbtrees.load_predictor("model.gbt").predict({"size": 2.0, "colour": "red"})[0]
+assert not {"sklearn", "pandas", "scipy", "numba"} & sys.modules.keys()"""
+subprocess.run([sys.executable, "-I", "-c", serve], check=True)

@@ -56,7 +56,7 @@ def run_command(*arguments: object, cap: int | None = None) -> tuple[float, floa
     return usage.ru_maxrss * 1024, time.perf_counter() - started
 
 
-def main() -> None:
+def main(arguments: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, nargs="+", default=[1_000_000, 3_000_000])
     parser.add_argument("--columns", type=int, default=28)
@@ -64,7 +64,7 @@ def main() -> None:
     parser.add_argument("--presets", nargs="+", default=["plain", "auto"])
     parser.add_argument("--rounds", type=int, default=10)
     parser.add_argument("--cap", type=int, help="MiB that a command may allocate")
-    options, found = parser.parse_args(), []
+    options, found = parser.parse_args(arguments), []
     with tempfile.TemporaryDirectory() as scratch:
         model, output = Path(scratch, "model.gbt"), Path(scratch, "predictions.csv")
         for form in options.formats:

@@ -8,6 +8,7 @@ import gc
 import math
 import re
 import time
+import timeit
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -27,6 +28,7 @@ class Fit:
     megabytes: float  # peak resident memory above that before the fit; NaN outside Linux
     loss: float
     compiled: bool  # Numba compiled something during the fit, so the time is not typical
+    predict_seconds: float = math.nan
 
 
 def measure_fit(model: Any, train: Table, test: Table, threads: int) -> Fit:
@@ -38,6 +40,13 @@ def measure_fit(model: Any, train: Table, test: Table, threads: int) -> Fit:
         seconds = time.perf_counter() - start
         megabytes = _peak_memory() - before
     return Fit(seconds, megabytes, loss_on(model, test), bool(compilations.buffer))
+
+
+def time_batch(model: Any, test: Table) -> float:
+    """Return the lesser of two times to predict the test rows, repeated to a million cells."""
+    X = test.X.take(np.arange(max(len(test), 10**6 // test.X.shape[1])) % len(test), axis=0)
+    predict = model.predict if test.task == "regression" else model.predict_proba
+    return min(timeit.repeat(lambda: predict(X), number=1, repeat=2))
 
 
 def loss_on(model: Any, test: Table) -> float:

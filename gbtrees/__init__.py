@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from gbtrees.ops.trees.ensemble import TreeEnsemble
     from gbtrees.serving import Predictor, load_predictor
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "ClusterSpec",

@@ -6,6 +6,8 @@ import signal
 import pytest
 from hypothesis import settings
 
+from gbtrees.ops.runtime import kernels
+
 os.environ.setdefault("JAX_NUM_CPU_DEVICES", "4")
 os.environ.setdefault("JAX_PLATFORMS", "cpu")
 # A shell starts background jobs with Ctrl-C ignored, and some tests send it.
@@ -14,3 +16,14 @@ pytest.register_assert_rewrite("inside")
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60)
 settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def no_kernel_is_compiled():
+    """Fail a test in which shipped code declines its arguments: users would wait for Numba."""
+    yield
+    declined = [one.name for one in kernels._KERNELS if "dispatcher" in vars(one) and one.shipped]
+    for one in kernels._KERNELS:
+        if one.name in declined:
+            del one.dispatcher
+    assert not declined

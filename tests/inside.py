@@ -1,5 +1,8 @@
 """The one place where tests look inside a fitted estimator."""
 
+import io
+import pickle
+import zipfile
 from itertools import pairwise
 
 import numpy as np
@@ -10,6 +13,18 @@ from gbtrees.model.plain_data import model_to_data
 from gbtrees.ops.trees.ensemble import LEFT, RIGHT
 
 __all__ = ["adopt", "model_of", "settings_of"]
+
+
+def uncompressed(data):
+    """All that a model file holds."""
+    with zipfile.ZipFile(io.BytesIO(data)) as archive:
+        return b"".join(map(archive.read, archive.namelist()))
+
+
+def pickled(estimator):
+    """All that an estimator's pickle holds."""
+    state = estimator.__getstate__()
+    return uncompressed(state.pop("_fitted_state")) + pickle.dumps(state)
 
 
 def table_of(estimator, X):

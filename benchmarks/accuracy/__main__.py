@@ -2,8 +2,11 @@
 
 import argparse
 import ast
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
+
+from sklearn.datasets import make_classification
 
 from benchmarks.accuracy.chart import REFERENCE, save_chart
 from benchmarks.accuracy.parts import PARTS
@@ -32,7 +35,10 @@ def make_parser() -> argparse.ArgumentParser:
     source("suite", nargs="?", type=Path, help="folder of tables and the peers' recorded losses")
     source("--holdout", action="store_true", help="the tables of datasets.HOLDOUT")
     source("--large", action="store_true", help="a synthetic table of 1M x 28 training rows")
+    source("--shapes", action="store_true", help="synthetic tables: narrow, wide, of many classes")
     add = parser.add_argument
+    add("--best", action="store_true", help='also preset="best"')
+    add("--tuned", action="store_true", help="also LightGBM, tuned for as long as the last gbtrees")
     add("--run", nargs="*", choices=PEERS, help="peers to fit (without a suite: catboost lightgbm)")
     add("--seeds", nargs="+", type=int, default=[0, 1, 2], help="above 20,000 rows, the first only")
     add("--tables", nargs="+", help="only the tables of these names")
@@ -47,9 +53,26 @@ def make_parser() -> argparse.ArgumentParser:
     return parser
 
 
+def shapes() -> list[Table]:
+    """Three quarters of their rows are 45,000 x 9, 500 x 5,000, 2,000 x 216 and 8,000 x 20."""
+
+    def of_classes(n_classes: int, *size: int, **more: int) -> Table:
+        settings = {"n_classes": n_classes, "n_clusters_per_class": 1, "random_state": 0} | more
+        return Table(f"{n_classes} classes", "multiclass", *make_classification(*size, **settings))
+
+    return [
+        replace(make_dense(60_000, 9, "regression"), name="narrow"),
+        replace(make_dense(667, 5_000, "binary"), name="wide"),
+        of_classes(10, 2_667, 216, n_informative=30, n_redundant=120),
+        of_classes(200, 10_667, 20, n_informative=15, class_sep=2),
+    ]
+
+
 def load_tables(options: argparse.Namespace) -> list[Table]:
     if options.large:
         tables = [make_dense(round(options.scale * 1_000_000 / 0.75), 28, "binary")]
+    elif options.shapes:
+        tables = shapes()
     elif options.holdout:
         tables = [load() for load in HOLDOUT]
     else:
@@ -63,6 +86,10 @@ def load_tables(options: argparse.Namespace) -> list[Table]:
 def choose_contenders(options: argparse.Namespace) -> dict[str, Contender]:
     settings = dict(options.set)
     contenders = {"gbtrees": Contender("gbtrees", settings)}
+    if options.best:
+        contenders["best"] = Contender("gbtrees", settings | {"preset": "best"})
+    if options.tuned:
+        contenders["tuned"] = Contender("lightgbm", is_tuned=True)
     if options.useless_columns:
         contenders |= {x: Contender("gbtrees", settings, alter) for x, alter in ALTERATIONS.items()}
     if options.parts:
@@ -70,7 +97,11 @@ def choose_contenders(options: argparse.Namespace) -> dict[str, Contender]:
     peers = options.run
     if peers is None:
         is_recorded = options.suite and not options.rows
-        peers = [] if is_recorded or len(contenders) > 1 else ["catboost", "lightgbm"]
+        peers = (
+            []
+            if is_recorded or options.useless_columns or options.parts
+            else ["catboost", "lightgbm"]
+        )
     return contenders | {peer: Contender(peer) for peer in peers}
 
 
@@ -91,11 +122,11 @@ def main(arguments: list[str] | None = None) -> None:
     runs = timed = run_protocol(tables, contenders, options.seeds, options.threads, options.rows)
     if options.suite and not (options.useless_columns or options.parts or options.rows):
         runs = add_recorded(runs, read_baselines(options.suite))
-    variants = {*ALTERATIONS, *PARTS}
+    variants = {*ALTERATIONS, *PARTS, "best"}
     others = [name for name in runs["library"].unique() if name != "gbtrees"]
-    print_comparison(
-        runs, [("gbtrees", x) if x not in variants else (x, "gbtrees") for x in others]
-    )
+    pairs = [("gbtrees", x) if x not in variants else (x, "gbtrees") for x in others]
+    pairs += [("best", x) for x in others if options.best and x in (REFERENCE, "tuned")]
+    print_comparison(runs, pairs)
     if options.output:
         runs.to_csv(options.output, index=False)
     if options.chart:

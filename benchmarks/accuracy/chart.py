@@ -10,11 +10,14 @@ from benchmarks.report import geometric_mean
 REFERENCE = "catboost"
 _TITLES = {
     "gbtrees": "gbtrees",
+    "best": 'gbtrees, "best"',
+    "tuned": "LightGBM, tuned",
     "catboost": "CatBoost",
     "lightgbm": "LightGBM",
     "xgboost": "XGBoost",
     "sklearn_hgb": "scikit-learn",
 }
+_OWN = "gbtrees", "best"
 _OURS, _PEER, _RULE = "#1b6ca8", "#59636e", "#d1d9e0"
 # Where a label may go: its offset in points, and its alignment.
 _PLACES = [
@@ -44,7 +47,7 @@ def save_chart(runs: pd.DataFrame, caption: str, path: Path) -> None:
 
 def draw_chart(runs: pd.DataFrame, axes: Any) -> None:
     points, n_tables = relative_figures(runs), runs["table"].nunique()
-    colours = [_OURS if library == "gbtrees" else _PEER for library in points.index]
+    colours = [_OURS if library in _OWN else _PEER for library in points.index]
     axes.scatter(points["seconds"], points["loss"], s=70, c=colours, zorder=3)
     axes.axhline(1, color=_RULE, linewidth=1)
     axes.axvline(1, color=_RULE, linewidth=1)
@@ -55,7 +58,7 @@ def draw_chart(runs: pd.DataFrame, axes: Any) -> None:
     axes.set_xlabel("Fit time / CatBoost's (left is faster)")
     axes.set_ylabel("Test loss / CatBoost's (lower is better)")
     tables = f"geometric means over {n_tables} tables" if n_tables > 1 else "one table"
-    axes.set_title(f"Default settings, {tables}", loc="left", fontweight="bold")
+    axes.set_title(f"Loss and time, {tables}", loc="left", fontweight="bold")
     axes.spines[["top", "right"]].set_visible(False)
     _label(axes, points, colours)
 
@@ -69,7 +72,7 @@ def _label(axes: Any, points: pd.DataFrame, colours: list[str]) -> None:
     taken = [Bbox([at - 5, at + 5]) for at in axes.transData.transform(spots)]
     for library, spot, colour in zip(points.index, spots, colours, strict=True):
         text = f"{_TITLES[library]}\nloss {spot[1]:.3f}, time {spot[0]:.2g}"
-        weight = "bold" if library == "gbtrees" else "normal"
+        weight = "bold" if library in _OWN else "normal"
         style = {"textcoords": "offset points", "color": colour, "size": 9, "weight": weight}
         labels = [axes.annotate(text, spot, by, ha=ha, va=va, **style) for by, ha, va in _PLACES]
         best = min(labels, key=lambda label: label.get_window_extent().count_overlaps(taken))

@@ -23,6 +23,9 @@ def compare(runs: pd.DataFrame, pairs: list[tuple[str, str]]) -> tuple[pd.DataFr
         if speed_ups.notna().any():
             per_table[f"speed-up, {name}"] = speed_ups
         summary.append({"comparison": name, **_summarise(ratios.dropna(), speed_ups)})
+        if "predict" in runs:
+            times = runs.groupby(["library", "table"])["predict"].mean()
+            summary[-1]["predict speed-up"] = geometric_mean(times[reference] / times[contender])
     return per_table.reset_index(), pd.DataFrame(summary)
 
 
@@ -33,6 +36,7 @@ def _summarise(ratios: pd.Series, speed_ups: pd.Series) -> dict[str, object]:
         "worst table": ratios.idxmax(),
         "worst ratio": ratios.max(),
         "speed-up": geometric_mean(speed_ups),
+        "least speed-up": speed_ups.min(),
     }
 
 

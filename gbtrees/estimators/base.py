@@ -146,8 +146,8 @@ class GBTrees(Explaining, CallbackSupportMixin, Parameterized):
             Every label of a classifier, if its first rows may lack some.
         n_new_trees : int, default="auto"
             Trees to grow on these rows afterwards, for a pattern that no old tree can express.
-            Under the "auto" preset, "auto" grows the buckets and trees that the stream calls for,
-            up to 2,000 trees in all. Under "plain" it grows none.
+            "auto" grows the buckets and trees that the stream calls for, up to 2,000 trees in all,
+            or none under the "plain" preset. Even with 0, a new level may get a tree of one split.
         pace : float, default=1.0
             A factor on the size of the steps. More follows a drift sooner, but is noisier.
 

@@ -108,7 +108,8 @@ DESCRIPTION = """
     warm_start : bool, default=False
         Let `fit` add rounds to the fitted model, up to `n_estimators` in all.
     random_state : int, RandomState, Generator or None, default=0
-        The same integer gives the same model, bit for bit, for any `n_jobs`. None draws a seed.
+        The same integer gives exactly the same model for any `n_jobs`, unless a `time_limit` is
+        reached. None draws a seed.
     n_jobs : int or None, default=None
         Threads. None is every available core; a negative number counts back from that.
     backend : {"numba", "jax"}, default="numba"

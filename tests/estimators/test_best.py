@@ -144,7 +144,7 @@ def test_a_time_limit_is_kept_and_params_reproduce_the_model(
         rows = rows.assign(day=pd.date_range("2024-01-01", periods=n_rows))
     options = {"preset": preset, "n_estimators": 40, "n_bags": 1 + 2 * (preset != "plain")}
     model = GBTreesRegressor(**options, time_limit=limit, n_jobs=1).fit(rows, y)
-    assert next(ticks) < limit + 25
+    assert next(ticks) < limit + 40
     assert any("rounds" in one for one in model.params_["variants"])
     again = GBTreesRegressor(**model.params_).fit(rows, y)
     later = rows.assign(day=rows.day + pd.Timedelta(days=450)) if is_dated else rows

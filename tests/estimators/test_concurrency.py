@@ -21,6 +21,7 @@ from samples import PRESETS, TASKS, fitted, mixed_frame, numbers, raw, weights_f
 import gbtrees
 from gbtrees.backends.cores import count_threads
 from gbtrees.ops.runtime import threads
+from gbtrees.ops.runtime.kernels import load_jit
 from gbtrees.training import booster
 
 
@@ -130,6 +131,8 @@ def test_ctrl_c_stops_every_thread_and_keeps_the_earlier_model(monkeypatch, n_jo
 
 
 def test_a_users_own_compiled_function_is_left_alone(monkeypatch):
+    load_jit("compiler")
+
     def add_one(x):
         return x + 1
 
@@ -177,7 +180,9 @@ def test_without_a_writable_cache_it_works_and_says_once_that_it_compiles(tmp_pa
     script = """
 import numpy as np
 from gbtrees.ops import apply_adagrad
+from gbtrees.ops.runtime import kernels
 
+kernels.shipped_code = lambda: None
 for dtype in (np.float32, np.float64):
     print(apply_adagrad(np.ones(1, dtype), np.full(1, 9, dtype), 0.625, [4.0]))
 """
@@ -198,6 +203,7 @@ def can_compile():
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 def test_a_child_forked_while_a_thread_compiles_can_compile():
+    load_jit("compiler")
     is_held = threading.Event()
 
     def compile_slowly():

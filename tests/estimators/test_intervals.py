@@ -341,7 +341,7 @@ def words(text):
         ("spread/header", lambda a: a + 1000),
         ("spread/header", lambda a: words("[30]")),
         ("spread/header", lambda a: words("[" * 100_000)),
-        ("spread/0/trees/nodes", lambda a: a * 1000),
+        ("spread/0/trees/features", lambda a: a * 1000),
         ("spread/1/features/definitions", lambda a: a + 50),
         ("spread/1/trees/values", None),
     ],
@@ -354,5 +354,5 @@ def test_a_damaged_calibration_is_refused_on_loading(on_frame, name, damage, tmp
     array = arrays.pop(f"calibration/{name}")
     arrays |= {f"calibration/{name}": damage(array)} if damage else {}
     path.write_bytes(container.pack(header, arrays))
-    with pytest.raises(ValueError, match=r"is damaged: .*its calibration"):
+    with pytest.raises(ValueError, match=r"is damaged: .*(calibration|child|split|feature)"):
         gbtrees.load(path)

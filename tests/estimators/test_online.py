@@ -202,3 +202,13 @@ def test_compressing_halves_the_nodes_and_keeps_the_predictions(kind):
 def test_compressing_to_nothing_leaves_the_mean():
     model = estimator_for(preset="auto").fit(X, Y + 5).compress(X, Y + 5, size=1e-9)
     assert_allclose(pickle.loads(pickle.dumps(model)).predict(X), Y.mean() + 5, atol=0.1)
+
+
+def test_a_batch_of_one_level_does_not_mislead_the_statistics_of_a_users_loss():
+    shop = np.arange(3000) % 300
+    X, y = pd.DataFrame({"shop": pd.Categorical(shop)}), shop / 30
+    options = {"preset": "plain", "n_estimators": 40, "loss": lambda y, raw: (raw - y, y * 0 + 1)}
+    model, best = gbtrees.GBTreesRegressor(**options).fit(X, y), shop >= 290
+    for _ in range(5):
+        model.partial_fit(X[best], y[best])
+    assert_allclose(model.predict(X[best]), y[best], atol=0.5)

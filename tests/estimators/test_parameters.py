@@ -40,6 +40,8 @@ BAD_VALUES = {
     "validation_fraction": [0, 1, np.array([0.1, 0.2])],
     "n_iter_no_change": [0],
     "warm_start": ["auto"],
+    "time_limit": [0, -1, "1"],
+    "variants": [[], {}, [3]],
     "random_state": [-1, 2**32, 0.5, "seed"],
     "n_jobs": [0, 1.5],
     "verbose": ["loud"],

@@ -1,12 +1,10 @@
 """A model stores nothing that stands on a single row."""
 
-import pickle
-
 import numpy as np
 import onnxruntime
 import pandas as pd
 import pytest
-from inside import model_of, table_of
+from inside import model_of, pickled, table_of, uncompressed
 from numpy.testing import assert_allclose, assert_array_equal
 from samples import PRESETS, estimator_for, rmse
 
@@ -27,7 +25,7 @@ def people(n_rows=600, seed=0):
 def stored_bytes(model, folder):
     model.save(folder / "model.gbt")
     graph = model.to_onnx().SerializeToString()
-    return (folder / "model.gbt").read_bytes() + pickle.dumps(model) + graph
+    return uncompressed((folder / "model.gbt").read_bytes()) + pickled(model) + graph
 
 
 def schema_of(model):
@@ -41,7 +39,7 @@ def test_no_stored_form_names_a_single_row(preset, n_rows, weight, tmp_path):
     model = estimator_for(preset=preset, checkpoint_dir=tmp_path).fit(*people(n_rows), weight)
     for _ in range(2):  # a second epoch repeats the rows, which are still single
         model.partial_fit(*people(40, seed=1), sample_weight=weight)
-    checkpoint = (tmp_path / "checkpoint.gbt").read_bytes()
+    checkpoint = uncompressed((tmp_path / "checkpoint.gbt").read_bytes())
     assert b"secret" not in stored_bytes(model, tmp_path) + checkpoint
     assert n_rows < 20 or b"town7" in checkpoint
 
@@ -146,10 +144,10 @@ def test_a_table_of_nothing_but_ids_is_refused(n_rows):
 
 def test_a_stream_of_ids_does_not_grow_the_model():
     model = estimator_for().fit(*people())
-    size, n_trees = len(pickle.dumps(model)), model.n_trees_
+    size, n_trees = len(pickled(model)), model.n_trees_
     for seed in range(1, 9):
         model.partial_fit(*people(2000, seed))
-    assert model.n_trees_ == n_trees and abs(len(pickle.dumps(model)) - size) < 200
+    assert model.n_trees_ == n_trees and abs(len(pickled(model)) - size) < 200
     assert sum(map(len, model_of(model).record.stream_rows.waiting.values())) == 1000
 
 

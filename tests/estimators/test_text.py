@@ -9,7 +9,7 @@ import onnxruntime
 import pandas as pd
 import polars as pl
 import pytest
-from inside import model_of
+from inside import model_of, pickled
 from numpy.testing import assert_allclose, assert_array_equal
 
 import gbtrees
@@ -148,7 +148,7 @@ def test_no_stored_token_stands_on_one_row():
         text = texts_of(model)[1]
         assert "Ж" not in text.alphabet
         assert (text.places(text.tokenize(["zyxxyz"]).hashes) < 0).all()
-        assert X.loc[1, "note"].encode() not in pickle.dumps(model)
+        assert X.loc[1, "note"].encode() not in pickled(model)
 
 
 def test_text_that_tells_nothing_is_left_out_and_none_finds_none():

@@ -76,9 +76,9 @@ def test_a_foreign_file_is_refused(load, data):
         load(data)
 
 
-def test_a_compressed_or_deeply_nested_file_is_refused(sound, load):
+def test_an_oddly_compressed_or_deeply_nested_file_is_refused(sound, load):
     nested = zipped({"header.json": "[" * 100_000})
-    for data in (zipped(entries_of(sound), zipfile.ZIP_DEFLATED), nested):
+    for data in (zipped(entries_of(sound), zipfile.ZIP_BZIP2), nested):
         with pytest.raises(ValueError, match="damaged"):
             load(data)
 

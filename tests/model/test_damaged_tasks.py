@@ -17,6 +17,7 @@ from test_damaged_files import entries_of, paths_in, unpacked, with_header
 import gbtrees
 from gbtrees.model.file import container
 from gbtrees.model.file.format import from_file, to_bytes
+from gbtrees.model.file.trees import unpack_trees
 from gbtrees.ops import features as kinds
 from gbtrees.training.checkpoints import FILE_NAME
 
@@ -112,6 +113,7 @@ def test_a_fuzzed_model_is_refused_or_safe_to_use_and_train(load, kind, damage):
 )
 def test_a_number_that_training_could_not_have_left_is_refused(load, name, value):
     header, arrays = unpacked(sound("cox")[0])
+    unpack_trees(arrays)
     arrays[name].flat[-1] = value
     with pytest.raises(ValueError, match="damaged"):
         load(container.pack(header, arrays))

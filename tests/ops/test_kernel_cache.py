@@ -4,8 +4,7 @@ from pathlib import Path
 import numba
 import pytest
 
-import gbtrees.ops
-from gbtrees.ops.runtime.kernels import kernel, source_digest
+from gbtrees.ops.runtime.kernels import Kernel, source_digest
 from gbtrees.ops.statistics import ordered_means
 
 
@@ -18,9 +17,8 @@ def test_an_edit_in_any_folder_changes_the_digest(tmp_path):
     assert len(digests) == 4
 
 
-def test_a_kernels_cache_is_named_after_all_the_kernels_source():
-    digest = source_digest(Path(gbtrees.ops.__file__).parent)
-    assert ordered_means.py_func.__qualname__.endswith(digest)
+def test_a_kernels_cache_is_named_after_its_source():
+    assert (own := Kernel(ordered_means.function)).digest in own.dispatcher.py_func.__qualname__
 
 
 @pytest.fixture
@@ -32,7 +30,7 @@ def new_kernel(tmp_path, monkeypatch):
         def double(x):
             return 2 * x
 
-        return kernel(double)
+        return Kernel(double).dispatcher
 
     return make
 

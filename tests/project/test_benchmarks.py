@@ -1,4 +1,4 @@
-"""The benchmark programs run and their arithmetic is right. No peer but scikit-learn is needed."""
+"""The benchmark programs run and their arithmetic is right."""
 
 import json
 import sys
@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 from sklearn.dummy import DummyRegressor
 
+from benchmarks import disk
 from benchmarks.accuracy import __main__ as accuracy
 from benchmarks.accuracy.protocol import add_recorded
 from benchmarks.accuracy.summary import compare
@@ -85,6 +86,16 @@ def test_accuracy_compares_with_recorded_and_live_peers(suite, capsys):
     report = capsys.readouterr().out
     assert "| gbtrees / catboost |" in report
     assert "| speed-up, gbtrees / sklearn_hgb |" in report
+
+
+def test_accuracy_compares_the_best_preset_with_a_tuned_peer(suite, capsys):
+    accuracy.main([*suite, "--set", "n_bags=2", "--best", "--tuned"])
+    assert "| best / tuned |" in capsys.readouterr().out
+
+
+def test_the_commands_memory_is_measured(capsys):
+    disk.main(["--rows", "500", "--formats", "csv", "--presets", "plain"])
+    assert "| csv | predict | 500 |" in capsys.readouterr().out
 
 
 def test_a_cut_table_is_not_compared_with_losses_recorded_on_the_whole(suite, capsys):

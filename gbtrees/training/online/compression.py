@@ -74,7 +74,7 @@ def _start(model: Model, data: Dataset, loss: Loss, n_threads: int) -> Sweep:
         levels=np.zeros(len(parents)),
         leaves=model.predictor.leaves(data.table, n_threads),
         hessians=hessians.astype(np.float32),
-        errors=np.zeros(logits.shape, np.float32),
+        errors=np.zeros((len(data), logits.shape[1]), np.float32),
         sums=np.empty((3, sizes.max(), logits.shape[1])),
         owners=np.empty(sizes.max(), np.int32),
     )
