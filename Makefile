@@ -14,7 +14,8 @@ KERNEL_SOURCES := $(shell find gbtrees/ops -name '*.py' -o -name '*.c') \
 export GBTREES_BUILD_CACHE := $(abspath build/kernels)
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-quick test-bounds test-oldest docs lint format check-install bench bench-accuracy clean
+.PHONY: demo test test-quick test-bounds test-oldest docs lint format check-install bench bench-accuracy \
+	headline clean
 
 demo: $(VENV)/has-demo
 	$(BIN)/python -m benchmarks.demo
@@ -57,6 +58,13 @@ bench: $(VENV)/has-bench
 
 bench-accuracy: $(VENV)/has-bench
 	$(BIN)/python -m benchmarks.accuracy $(or $(ARGS),--holdout)
+
+# The README's figures.
+headline: $(VENV)/has-bench
+	$(BIN)/python -m benchmarks.accuracy --holdout --seeds 0 --best --tuned \
+		--run catboost lightgbm xgboost --chart docs/accuracy.png
+	$(BIN)/python -m benchmarks.speed --only tall leaf-wise wide small --libraries bonsai hessboost gbtrees
+	$(BIN)/python -m benchmarks.speed --only predict --libraries catboost gbtrees --repeats 2
 
 clean:
 	rm -rf $(VENV) $(OLDEST) build dist site gbtrees.egg-info gbtrees/ops/runtime/_shipped.*

@@ -1,5 +1,6 @@
 """LightGBM as a practised user tunes it: by Optuna, on a hold-out, within a number of seconds."""
 
+import warnings
 from typing import Any, Self
 
 import numpy as np
@@ -35,7 +36,8 @@ class TunedLightGBM:
             trial.suggest_float("reg_lambda", 1e-3, 30, log=True)
             model = self._make(_MOST_ROUNDS, trial.params)
             stopping = lightgbm.early_stopping(_PATIENCE, verbose=False)
-            model.fit(X_fit, y_fit, eval_set=[(X_held, y_held)], callbacks=[stopping])
+            with warnings.catch_warnings(action="ignore"):  # that LightGBM 4.7 renames eval_set
+                model.fit(X_fit, y_fit, eval_set=[(X_held, y_held)], callbacks=[stopping])
             trial.set_user_attr("rounds", model.best_iteration_)
             return float(*model.best_score_["valid_0"].values())
 
