@@ -1,7 +1,7 @@
 """Builds the extension module that holds the compiled kernels. All else is in pyproject.toml.
 
 Without a C compiler the install goes on, and Numba compiles each kernel when it is first used.
-An editable install compiles for this processor alone.
+An editable install compiles for this processor alone, unless GBTREES_BUILD_ALL is set.
 GBTREES_BUILD_CACHE names a folder in which builds share their object files.
 """
 
@@ -20,7 +20,8 @@ class BuildKernels(build_ext):
     def build_extension(self, extension: Extension) -> None:
         folder = Path(os.environ.get("GBTREES_BUILD_CACHE") or self.build_temp).resolve()
         command = [sys.executable, "-m", "gbtrees.ops.runtime.jit.build", str(folder)]
-        subprocess.run([*command, "--native"] if self.editable_mode else command, check=True)
+        is_native = self.editable_mode and "GBTREES_BUILD_ALL" not in os.environ
+        subprocess.run([*command, "--native"] if is_native else command, check=True)
         symbols = re.findall(r"KERNEL\((\w+)\)", (folder / "kernels.h").read_text())
         extension.extra_objects = [str(folder / f"{symbol}.o") for symbol in symbols]
         extension.include_dirs = [numpy.get_include(), str(folder)]

@@ -1,11 +1,10 @@
 """The command's peak memory on files of growing size. Linux only.
 
-python -m benchmarks.disk [--rows 1000000 3000000] [--formats parquet csv] [--cap MB]
+python -m benchmarks.disk [--rows 1000000 3000000] [--formats parquet csv]
 """
 
 import argparse
 import os
-import resource
 import subprocess
 import sys
 import tempfile
@@ -43,13 +42,11 @@ def write_table(path: Path, n_rows: int, n_columns: int) -> None:
             writer.write_table(batch)
 
 
-def run_command(*arguments: object, cap: int | None = None) -> tuple[float, float]:
-    """Return the peak resident memory in bytes, and the seconds. `cap` limits what it allocates."""
+def run_command(*arguments: object) -> tuple[float, float]:
+    """Return the peak resident memory in bytes, and the seconds."""
     started = time.perf_counter()
     command = [sys.executable, "-m", "gbtrees", *map(str, arguments), "--quiet"]
     process = subprocess.Popen(command)
-    if cap:
-        resource.prlimit(process.pid, resource.RLIMIT_DATA, (cap << 20, cap << 20))
     _, status, usage = os.wait4(process.pid, 0)
     if status:
         raise subprocess.CalledProcessError(status, command)
@@ -63,7 +60,6 @@ def main(arguments: list[str] | None = None) -> None:
     parser.add_argument("--formats", nargs="+", default=["parquet", "csv"])
     parser.add_argument("--presets", nargs="+", default=["plain", "auto"])
     parser.add_argument("--rounds", type=int, default=10)
-    parser.add_argument("--cap", type=int, help="MiB that a command may allocate")
     options, found = parser.parse_args(arguments), []
     with tempfile.TemporaryDirectory() as scratch:
         model, output = Path(scratch, "model.gbt"), Path(scratch, "predictions.csv")
@@ -77,7 +73,7 @@ def main(arguments: list[str] | None = None) -> None:
                     for preset in options.presets
                 } | {"predict": ("predict", model, data, "--output", output)}
                 for name, command in commands.items():
-                    peak, seconds = run_command(*command, cap=options.cap)
+                    peak, seconds = run_command(*command)
                     found.append(
                         (form, name, n_rows, data.stat().st_size / 1e6, peak / 1e6, seconds)
                     )

@@ -123,6 +123,8 @@ def check_output(path: str, inputs: Iterable[str | None]) -> None:
     for source in filter(None, inputs):
         if target.exists() and os.access(source, os.F_OK) and target.samefile(source):
             raise ValueError(f"The output {path!r} is also an input. Give it another name.")
+        if Path(source).is_dir() and target.is_relative_to(Path(source).resolve()):
+            raise ValueError(f"The output {path!r} is in the folder of data. Put it elsewhere.")
 
 
 @contextmanager

@@ -1,9 +1,13 @@
 """Columns of ids and predictions as a CSV or Parquet file."""
 
+import bz2
 import csv
+import gzip
+import lzma
 import tempfile
 from collections.abc import Iterable
 from itertools import chain
+from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
@@ -24,6 +28,8 @@ _MARKED = (
     "got a ' in front, or a spreadsheet would run them as formulas. An --output that ends in "
     ".parquet keeps them."
 )
+# Each of these formats may hold several streams, one after another.
+_COMPRESSORS: dict[str, Any] = {".gz": gzip.compress, ".bz2": bz2.compress, ".xz": lzma.compress}
 _IN_MEMORY_BYTES = 1 << 22
 
 
@@ -33,8 +39,9 @@ def write_columns(path: str, batches: Iterable[Columns], notes: list[str]) -> No
         if path.lower().endswith(".parquet"):
             _write_parquet(batches, file)
         else:
+            compress = _COMPRESSORS.get(Path(path).suffix.lower(), bytes)
             for i, columns in enumerate(batches):
-                file.write(_to_csv(columns, notes, has_header=i == 0))
+                file.write(compress(_to_csv(columns, notes, has_header=i == 0)))
         file.seek(0)
         write_bytes(path, file)
 

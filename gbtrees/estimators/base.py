@@ -28,7 +28,7 @@ from gbtrees.estimators.callbacks import (
     with_callbacks,
 )
 from gbtrees.estimators.dask_input import lazy_on_dask
-from gbtrees.estimators.disk_input import in_batches, read_source
+from gbtrees.estimators.disk_input import in_batches
 from gbtrees.estimators.explaining import Explaining
 from gbtrees.estimators.foreign_names import naming_ours
 from gbtrees.estimators.parameters import Auto, Parameterized, estimator
@@ -179,7 +179,7 @@ class GBTrees(Explaining, CallbackSupportMixin, Parameterized):
             self._fitted_state: Model = learn_batch(
                 self._model,
                 self._settings(),
-                RowArguments(*computed(*read_source(given))),
+                RowArguments(*computed(*given.with_source_read())),
                 classes,
                 n_new_trees,
                 pace,
@@ -225,7 +225,7 @@ class GBTrees(Explaining, CallbackSupportMixin, Parameterized):
         )
         with _LOCKS.setdefault(self, threading.RLock()):
             model, settings = self._model.with_record(training_link=None), self._settings()
-            reading = read_arguments(settings, read_source(given), previous=model)
+            reading = read_arguments(settings, given.with_source_read(), previous=model)
             self._fitted_state = compress(
                 model, reading.data.gather(), reading.target.loss, size, settings.n_threads
             )
@@ -415,7 +415,7 @@ class GBTrees(Explaining, CallbackSupportMixin, Parameterized):
         is_verbose = check("verbose", self.verbose, integer(-1) | BOOLEAN) > 0
         is_warm = check("warm_start", self.warm_start, BOOLEAN) and self.__sklearn_is_fitted__()
         pruning = pruning_listener(trial)
-        given, held = read_source(given, is_verbose), read_source(held, is_verbose)
+        given, held = given.with_source_read(is_verbose), held.with_source_read(is_verbose)
 
         def open_listeners() -> list[Listener]:
             callbacks = stack.enter_context(calling_back(self, given, held))
@@ -452,6 +452,7 @@ class GBTrees(Explaining, CallbackSupportMixin, Parameterized):
 
     def _scored_rows(self, given: RowArguments) -> RowArguments:
         """Return rows whose targets will be compared with their predictions, after checks."""
+        given = given.with_source_read()
         given.require_same_order()
         self._model.require_offset(given.offset)
         return given

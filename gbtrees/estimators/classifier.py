@@ -164,7 +164,8 @@ class GBTreesClassifier(ClassifierMixin, GBTrees):
         ----------
         X, y, sample_weight, offset : as for `fit`
         """
-        self._scored_rows(RowArguments(X, y, sample_weight, offset=offset))
+        given = RowArguments(X, y, sample_weight, offset=offset)
+        X, y, sample_weight, _, offset, _ = self._scored_rows(given)
         predictions, y, sample_weight = computed(self.predict(X, offset=offset), y, sample_weight)
         task, n_rows = self._model.task, len(predictions)
         if predictions.ndim > 1:

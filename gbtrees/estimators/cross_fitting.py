@@ -12,6 +12,7 @@ from sklearn.base import clone, is_classifier
 from sklearn.metrics import check_scoring, log_loss
 from sklearn.utils import _safe_indexing
 
+from gbtrees.data.disk.sources import is_source
 from gbtrees.data.inputs.arguments import RowArguments
 from gbtrees.data.inputs.containers import split_column
 from gbtrees.data.inputs.reading import learn_table
@@ -84,6 +85,8 @@ def cross_fit(
     estimator = final_step(model)[1]
     if not (scoring is None or isinstance(scoring, str) or callable(scoring)):
         raise ValueError(f"scoring must be one scorer or its name; found {scoring!r}.")
+    if is_source(X):
+        raise TypeError("cross_fit needs its rows in memory. Collect X into a frame first.")
     RowArguments(X, y, sample_weight, groups, offset).require_same_order()
     scorer, rows = check_scoring(model, scoring), _read(model, X, y, groups, sample_weight, offset)
     has_kinds, together = rows.kinds is not None, rows.groups

@@ -1,4 +1,4 @@
-"""The estimators' arguments when `X` is a pyarrow dataset or a polars LazyFrame."""
+"""Predictions for a pyarrow dataset or a polars LazyFrame, a batch at a time."""
 
 import functools
 from collections.abc import Callable
@@ -11,32 +11,11 @@ from gbtrees.data.disk.sources import (
     column_names,
     is_source,
     positions_of,
-    spooled,
     with_progress,
 )
 from gbtrees.data.errors import DataProblem
-from gbtrees.data.inputs.arguments import RowArguments
 
 Method = TypeVar("Method", bound=Callable[..., Any])
-
-
-def read_source(given: RowArguments, shows_progress: bool = False) -> RowArguments:
-    """Return the rows with any source read, and the columns that the others name moved out."""
-    if not is_source(given.X):
-        return given
-    names = column_names(given.X)
-    named = {
-        field: positions
-        for field in given._fields[1:-1]
-        if (positions := positions_of(names, getattr(given, field), field + given.suffix))
-    }
-    frame, taken = spooled(given.X, shows_progress), {j for own in named.values() for j in own}
-    arguments = {
-        field: frame.select(own).load() if own[1:] else frame.column(own[0])
-        for field, own in named.items()
-    }
-    features = frame.select([j for j in range(len(names)) if j not in taken])
-    return given._replace(X=features.loaded_if_small(), **arguments)
 
 
 def in_batches(method: Method) -> Method:
@@ -46,11 +25,18 @@ def in_batches(method: Method) -> Method:
     def predict(self: Any, X: Any, *, offset: Any = None) -> Any:
         if not is_source(X):
             return method(self, X, offset=offset)
-        if offset is not None and not positions_of(column_names(X), offset, "offset"):
+        names, schema = column_names(X), self._model.schema
+        needed = [names[j] for j in positions_of(names, offset, "offset")]
+        if offset is not None and not needed:
             return method(self, X, offset=offset)  # the whole of it is checked against all rows
+        needed += [column.name for column in schema.columns if not column.is_id]
+        is_found = schema.named and set() < set(needed) <= set(names)
+        batches = batches_of(X, list(dict.fromkeys(needed)) if is_found else None)
         results, first_row = [], 0
-        for batch in with_progress(batches_of(X), self.verbose > 0):
-            own = batch.select(offset) if isinstance(offset, list) else offset and batch[offset]
+        for batch in with_progress(batches, self.verbose > 0):
+            own = (
+                batch[offset] if isinstance(offset, str) else offset and batch.select(list(offset))
+            )
             try:
                 results.append(method(self, batch, offset=own))
             except DataProblem as error:

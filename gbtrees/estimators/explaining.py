@@ -9,6 +9,7 @@ from sklearn import get_config
 from sklearn.utils import estimator_html_repr
 
 from gbtrees.data.accepts import check, one_of
+from gbtrees.data.inputs.arguments import RowArguments
 from gbtrees.estimators.dask_input import explained_on_dask
 from gbtrees.explain.drift import drift
 from gbtrees.explain.importances import importances
@@ -188,7 +189,8 @@ class Explaining:
         -------
         An object with ``save(path)`` and the page's text as ``html``. A notebook shows it.
         """
-        return report(self._subject(), X, y, sample_weight, groups, offset)
+        given = RowArguments(X, y, sample_weight, groups, offset).with_source_read()
+        return report(self._subject(), *given[:-1])
 
     def drift(self, X: Any, *, reference: Any = None) -> pd.DataFrame:
         """Measure how far each column of `X` has moved.

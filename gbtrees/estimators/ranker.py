@@ -66,6 +66,7 @@ class GBTreesRanker(GBTrees):
         """
         X, y, sample_weight, groups, offset = computed(X, y, sample_weight, groups, offset)
         given = self._scored_rows(RowArguments(X, y, sample_weight, groups, offset))
+        X, y, sample_weight, _, offset, _ = given
         scores, loss = self.predict(X, offset=offset), Ranking().loss(vars(self), self._model.task)
         queries = read_groups(self._reader().with_groups(given).groups, len(scores))
         relevance, weights = read_numbers(y, len(scores)), read_weights(sample_weight, len(scores))

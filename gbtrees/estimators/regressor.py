@@ -87,7 +87,8 @@ class GBTreesRegressor(RegressorMixin, GBTrees):
         ----------
         X, y, sample_weight, offset : as for `fit`
         """
-        self._scored_rows(RowArguments(X, y, sample_weight, offset=offset))
+        given = RowArguments(X, y, sample_weight, offset=offset)
+        X, y, sample_weight, _, offset, _ = self._scored_rows(given)
         predictions, y, sample_weight = computed(self.predict(X, offset=offset), y, sample_weight)
         return regression_score(self._model.task, y, predictions, sample_weight)
 

@@ -66,7 +66,8 @@ class GBTreesSurvival(GBTrees):
         ----------
         X, y, sample_weight, offset : as for `fit`
         """
-        self._scored_rows(RowArguments(X, y, sample_weight, offset=offset))
+        given = RowArguments(X, y, sample_weight, offset=offset)
+        X, y, sample_weight, _, offset, _ = self._scored_rows(given)
         model = self._model
         X, y, sample_weight, offset = computed(X, y, sample_weight, offset)
         risks = self._raw(X, model, offset)[:, 0] * (1 if model.task.loss == "cox" else -1)

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from gbtrees.data.accepts import BOOLEAN, FRACTION, check
+from gbtrees.data.disk.sources import columns_named, is_source
 from gbtrees.data.inputs.row_order import require_same_order
 from gbtrees.data.inputs.targets import read_numbers
 from gbtrees.data.table import Table
@@ -18,6 +19,7 @@ def offsets_of(offset: Any, X: Any, table: Table, model: Model) -> Array | None:
     """Return the user's `offset` for the rows `X`, which were read as `table`."""
     if offset is None:
         return None
+    offset = columns_named(X, offset, "offset") if is_source(X) else offset
     require_same_order(X=X, offset=offset)
     return model.task.read_offsets(offset, table.n_rows)
 

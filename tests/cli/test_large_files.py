@@ -3,6 +3,7 @@
 import gzip
 from pathlib import Path
 
+import pandas as pd
 import pytest
 from commanding import refusal, run, train, write
 from samples import mixed_frame
@@ -84,3 +85,23 @@ def test_the_whole_file_settles_the_order_of_a_date(shrink):
     whole = run("predict m.gbt later")
     shrink()
     assert run("predict m.gbt later") == whole
+
+
+def test_a_folders_keys_are_typed_and_its_files_are_safe_and_alike():
+    X = frame()[["income", "y"]].assign(year=[2000, 2001] * 200)
+    X.to_parquet("folder", partition_cols=["year"])
+    assert "(number: 2)" in train("folder --target y").err
+    assert "in the folder of data" in refusal("predict m.gbt folder --output folder/out.parquet")
+    X.rename(columns={"income": "Income"}).drop(columns="year").to_parquet(
+        "folder/year=2001/z.parquet"
+    )
+    assert "differ in the columns ['Income', 'income']" in refusal("predict m.gbt folder")
+
+
+@pytest.mark.parametrize("suffix", ["gz", "bz2", "xz"])
+def test_the_output_is_compressed_as_its_name_says(suffix, shrink):
+    write("data", frame()[["income", "y"]].to_parquet())
+    train("data --target y")
+    shrink()
+    run(f"predict m.gbt data --output out.csv.{suffix}")
+    assert pd.read_csv(f"out.csv.{suffix}").shape == (400, 1)

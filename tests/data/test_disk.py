@@ -17,6 +17,7 @@ import gbtrees
 from gbtrees import GBTreesClassifier, GBTreesRanker, GBTreesRegressor
 from gbtrees.data.disk import sources, spool
 from gbtrees.data.errors import DataError
+from gbtrees.training.feature_search import derivation
 
 FEW = {"n_estimators": 8, "n_bags": 2, "n_jobs": 1}
 
@@ -24,6 +25,7 @@ FEW = {"n_estimators": 8, "n_bags": 2, "n_jobs": 1}
 @pytest.fixture(autouse=True)
 def small_batches(monkeypatch):
     monkeypatch.setattr(spool, "IN_MEMORY_BYTES", 3000)
+    monkeypatch.setitem(derivation._PROBE, "n_estimators", 4)
     monkeypatch.setattr(sources, "batch_rows", lambda n_columns: 150)
 
 
@@ -77,7 +79,9 @@ def test_the_other_features_work_from_disk(folder):
     assert np.array_equal(found, model.predict(source, offset=frame["weight"]))
     model.save(folder / "model.gbt")
     served = gbtrees.load_predictor(folder / "model.gbt")
-    assert np.array_equal(found, served.predict(source, offset=frame["weight"]))
+    assert np.array_equal(found, served.predict(source, offset="weight"))
+    score = expected.score(X, frame["target"], offset=frame["weight"])
+    assert model.score(source, "target", offset="weight") == score
 
 
 def test_scoring_validation_rows_and_several_targets(both):
@@ -95,12 +99,17 @@ def test_a_ranker_takes_its_queries_from_a_column(both):
     expected = GBTreesRanker(preset="plain", **FEW)
     expected.fit(frame.drop(["weight", "query"]), frame["weight"], groups=frame["query"])
     assert np.array_equal(model.predict(source), expected.predict(frame))
+    assert model.score(source, "weight") == model.score(frame.drop(["weight"]), frame["weight"])
 
 
 def test_errors_name_their_cause(both):
     source, _ = both
     with pytest.raises(ValueError, match="y names 'Target', but X has the columns"):
         GBTreesRegressor().fit(source, "Target")
+    with pytest.raises(ValueError, match="y names 'wait'"):
+        GBTreesRegressor().fit(source, ("target", "wait"))
+    with pytest.raises(TypeError, match="cross_fit needs its rows in memory"):
+        gbtrees.cross_fit(GBTreesRegressor(), source, "target")
     with pytest.raises(ValueError, match="X is empty"):
         GBTreesRegressor().fit(pl.LazyFrame({"a": [1], "y": [1]}).clear(), "y")
     model = GBTreesRegressor(preset="plain", **FEW).fit(

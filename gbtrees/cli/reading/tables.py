@@ -49,8 +49,7 @@ def open_sheet(
 def _batches_of_folder(folder: Path) -> Iterator[pa.Table]:
     import pyarrow.dataset as ds
 
-    partitioning = ds.HivePartitioning.discover(infer_dictionary=True)
-    yield from batches_of(ds.dataset(folder.resolve(), partitioning=partitioning))
+    yield from batches_of(ds.dataset(folder.resolve(), partitioning="hive"))
 
 
 def _batches_of_file(file: IO[bytes]) -> Iterator[pa.Table]:

@@ -114,5 +114,9 @@ class SpooledFrame:
         chosen = [column if rows is None else column.take(rows) for column in columns]
         return self.as_native(pa.table(chosen, list(self.names)))
 
+    def as_argument(self) -> Any:
+        """Return the only column, or else a frame of them all, in memory."""
+        return self.load() if self.columns[1:] else self.column(0)
+
     def loaded_if_small(self) -> Any:
         return self if any(column.spool.is_used for column in self.columns) else self.load()

@@ -26,10 +26,19 @@ def batch_rows(n_columns: int) -> int:
     return max(_BATCH_CELLS // max(n_columns, 1), _FEWEST_ROWS)
 
 
-def batches_of(source: Any) -> Iterator[Any]:
-    """Yield the rows in order, as Arrow tables or polars frames: at least one, perhaps empty."""
-    size, is_empty = batch_rows(len(column_names(source))), True
-    batches = source.collect_batches(chunk_size=size) if _is_polars(source) else _scan(source, size)
+def batches_of(source: Any, names: list[str] | None = None) -> Iterator[Any]:
+    """Yield the rows in order, as Arrow tables or polars frames: at least one, perhaps empty.
+
+    With `names`, only those columns are read.
+    """
+    size, is_empty = batch_rows(len(names or column_names(source))), True
+    if _is_polars(source):
+        by_name = sys.modules["polars"].selectors.by_name
+        batches = (source.select(by_name(names)) if names else source).collect_batches(
+            chunk_size=size
+        )
+    else:
+        batches = _scan(source, size, names)
     for batch in filter(len, batches):
         is_empty = False
         yield batch
@@ -37,9 +46,11 @@ def batches_of(source: Any) -> Iterator[Any]:
         yield source.clear().collect() if _is_polars(source) else source.schema.empty_table()
 
 
-def spooled(source: Any, shows_progress: bool = False) -> SpooledFrame:
+def spooled(
+    source: Any, shows_progress: bool = False, names: list[str] | None = None
+) -> SpooledFrame:
     """Read the source once."""
-    batches = with_progress(batches_of(source), shows_progress)
+    batches = with_progress(batches_of(source, names), shows_progress)
     if not _is_polars(source):
         return SpooledFrame.of_batches(batches)
     frame = SpooledFrame.of_batches(batch.to_arrow() for batch in batches)
@@ -66,11 +77,21 @@ def with_progress(
 
 def positions_of(names: Sequence[str], value: Any, parameter: str) -> list[int]:
     """Return the columns that an argument names: none if it holds values of its own."""
-    if isinstance(value, str) and value not in names:
-        raise ValueError(f"{parameter} names {value!r}, but X has the columns {names!r:.300}.")
-    wanted = [value] if isinstance(value, str) else value if isinstance(value, list) else []
-    are_names = all(isinstance(name, str) and name in names for name in wanted)
-    return [names.index(name) for name in wanted] if are_names else []
+    wanted = [value] if isinstance(value, str) else value if isinstance(value, list | tuple) else []
+    if not all(isinstance(name, str) for name in wanted):
+        return []
+    absent = [name for name in wanted if name not in names]
+    if absent and (len(wanted) == 1 or len(absent) < len(wanted) <= len(names)):
+        raise ValueError(f"{parameter} names {absent[0]!r}, but X has the columns {names!r:.300}.")
+    return [] if absent else [names.index(name) for name in wanted]
+
+
+def columns_named(source: Any, value: Any, parameter: str) -> Any:
+    """Return the column or columns that an argument names, or else the argument itself."""
+    names = column_names(source)
+    if not (positions := positions_of(names, value, parameter)):
+        return value
+    return spooled(source, names=[names[j] for j in positions]).as_argument()
 
 
 @cache
@@ -83,19 +104,39 @@ def _is_polars(source: Any) -> bool:
     return hasattr(source, "collect_schema")
 
 
-def _scan(dataset: Any, size: int) -> Iterator[Any]:
+def _scan(dataset: Any, size: int, names: list[str] | None) -> Iterator[Any]:
     """Arrow would otherwise read whole row groups and files ahead, and many small batches."""
     import pyarrow as pa
     import pyarrow.dataset as ds
 
+    _require_the_same_columns(dataset)
     options = {"batch_size": size, "batch_readahead": 0, "fragment_readahead": 0}
     if isinstance(getattr(dataset, "format", None), ds.ParquetFileFormat):
         streamed = ds.ParquetFragmentScanOptions(use_buffered_stream=True, pre_buffer=False)
         options["fragment_scan_options"] = streamed
     waiting, n_rows = [], 0
-    for batch in dataset.to_batches(**options, use_threads=False):
+    scanner = dataset.scanner(columns=names, **options, use_threads=False)
+    for batch in scanner.to_batches():
         waiting.append(batch)
         if 2 * (n_rows := n_rows + len(batch)) > size:
             yield pa.Table.from_batches(waiting)
             waiting, n_rows = [], 0
-    yield pa.Table.from_batches(waiting, dataset.schema)
+    yield pa.Table.from_batches(waiting, scanner.projected_schema)
+
+
+def _require_the_same_columns(dataset: Any) -> None:
+    """Arrow takes the columns of the first file, and drops any others without a word."""
+    import pyarrow.dataset as ds
+
+    if not isinstance(dataset, ds.FileSystemDataset):
+        return
+    found = {
+        path: set(dataset.format.inspect(path, dataset.filesystem).names) for path in dataset.files
+    }
+    (first, usual), known = next(iter(found.items()), ("", set())), set(dataset.schema.names)
+    for path, own in found.items():
+        if (differing := {name for name in own ^ usual if not name.startswith("__")}) - known:
+            raise ValueError(
+                f"The files {first!r} and {path!r} differ in the columns "
+                f"{sorted(differing)!r:.300}. Make them alike, or give a schema that has them all."
+            )

@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from gbtrees.data.disk.sources import is_source, spooled
+from gbtrees.data.disk.sources import column_names, is_source, positions_of, spooled
 from gbtrees.data.inputs.containers import split_column
 from gbtrees.data.inputs.reading import read_table
 from gbtrees.data.inputs.row_order import require_same_order
@@ -23,6 +23,21 @@ class RowArguments(NamedTuple):
     def by_name(self) -> dict[str, Any]:
         """Return the arguments under the names that the user knows."""
         return {name + self.suffix: getattr(self, name) for name in self._fields[:-1]}
+
+    def with_source_read(self, shows_progress: bool = False) -> "RowArguments":
+        """Return the rows with any source read, and the columns that the others name moved out."""
+        if not is_source(self.X):
+            return self
+        names = column_names(self.X)
+        named = {
+            field: positions
+            for field in self._fields[1:-1]
+            if (positions := positions_of(names, getattr(self, field), field + self.suffix))
+        }
+        frame, taken = spooled(self.X, shows_progress), {j for own in named.values() for j in own}
+        features = frame.select([j for j in range(len(names)) if j not in taken])
+        arguments = {field: frame.select(own).as_argument() for field, own in named.items()}
+        return self._replace(X=features.loaded_if_small(), **arguments)
 
     def require_same_order(self) -> None:
         """Refuse pandas arguments whose indexes and positions match the rows differently."""
