@@ -10,6 +10,7 @@ from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from scipy import sparse
 from sklearn.base import is_regressor
 from sklearn.metrics import check_scoring
@@ -131,7 +132,9 @@ def _rows_at(values: PerSlice[Any], spans: PerSlice[range], rows: Array) -> Any:
 
 
 def _take(values: Any, rows: Array) -> Any:
-    return values.load(rows) if isinstance(values, SpooledFrame) else _safe_indexing(values, rows)
+    if isinstance(values, SpooledFrame):
+        return values.load(rows)
+    return values.take(rows) if isinstance(values, pa.Table) else _safe_indexing(values, rows)
 
 
 def _absent_classes(target: Target, y: Array) -> Array:

@@ -31,8 +31,8 @@ def compute_inputs(columns: Tensor, features: Features, tested: Array) -> Inputs
         pairs = zip(units.inputs.tolist(), units.tables, strict=True)
         tables = {f: table[: features.n_buckets[f], None] for f, table in pairs}
         standardised = leaf_values(inputs, search_trees(tables), np.dtype(np.float64))
-        by_row = standardised.along("Squeeze", [2]).apply("Transpose")
-        sums.append(by_row.apply("MatMul", units.loadings[:, numbers[is_unit]]))
+        loadings = units.loadings[:, numbers[is_unit]]
+        sums.append(standardised.along("Squeeze", [2]).apply("Gemm", loadings, transA=1))
     return Inputs(concatenate([inputs.values, *sums], axis=1), places, features)
 
 
