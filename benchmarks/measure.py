@@ -21,6 +21,8 @@ from threadpoolctl import threadpool_limits
 
 from datasets import Table
 
+BATCH_CELLS = 10**6
+
 
 @dataclass(frozen=True)
 class Fit:
@@ -43,8 +45,9 @@ def measure_fit(model: Any, train: Table, test: Table, threads: int) -> Fit:
 
 
 def time_batch(model: Any, test: Table) -> float:
-    """Return the lesser of two times to predict the test rows, repeated to a million cells."""
-    X = test.X.take(np.arange(max(len(test), 10**6 // test.X.shape[1])) % len(test), axis=0)
+    """Return the lesser of two times to predict the test rows, repeated to `BATCH_CELLS`."""
+    n_rows = max(len(test), BATCH_CELLS // test.X.shape[1])
+    X = test.X.take(np.arange(n_rows) % len(test), axis=0)
     predict = model.predict if test.task == "regression" else model.predict_proba
     return min(timeit.repeat(lambda: predict(X), number=1, repeat=2))
 

@@ -25,7 +25,8 @@ class Predictor:
     """What `load_predictor` returns. Any number of threads may call it at once.
 
     Each method takes and gives what the estimator's method of that name does. One that the
-    estimator lacks raises TypeError.
+    estimator lacks raises TypeError. Do not make one yourself: `stored` is the content of a model
+    file, and `n_jobs` is as for `load_predictor`.
     """
 
     def __init__(self, stored: Stored, n_jobs: int | None) -> None:

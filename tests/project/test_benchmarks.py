@@ -72,7 +72,8 @@ def test_a_peer_gets_text_columns_as_categories(peer):
 
 
 @pytest.fixture
-def suite(tmp_path):
+def suite(tmp_path, monkeypatch):
+    monkeypatch.setattr("benchmarks.measure.BATCH_CELLS", 1)
     table = make_dense(400, 4, "binary")
     frame = pd.DataFrame(table.X, columns=list("abcd")).assign(target=table.y)
     frame.to_parquet(tmp_path / "toy.parquet")

@@ -14,12 +14,17 @@ each_notebook = pytest.mark.parametrize(
 
 # Run first, so that every step is taken but with few trees.
 FEW_ROUNDS = """
+import sys
 from functools import partial
 
+sys.path.insert(0, "..")
+
 import catboost
+from benchmarks import measure
 from gbtrees.training import recipe
 from gbtrees.training.feature_search import derivation
 
+measure.BATCH_CELLS = 1
 recipe._SIZES = [size._replace(n_estimators=30) for size in recipe._SIZES]
 derivation._PROBE["n_estimators"] = 4
 for name in ("CatBoostClassifier", "CatBoostRegressor"):
