@@ -5,17 +5,11 @@ import os
 import shlex
 import shutil
 import sys
-import tempfile
-from pathlib import Path
 
 import psutil
-from distributed import Client
 
 from benchmarks.cluster import sections
-from benchmarks.cluster.data import Data
 from benchmarks.report import describe_machine, print_machine
-from gbtrees import ClusterSpec
-from gbtrees.backends.dask.local import local_cluster
 
 PEERS = ["xgboost", "lightgbm"]
 SECTIONS = ["traffic", "speed", "memory"]
@@ -52,14 +46,7 @@ def main(arguments: list[str]) -> None:
     if peers and not options.any_interface:
         confine_to_loopback(arguments)
     print_machine(describe_machine([*peers, "gbtrees"], threads=1))
-    spec = ClusterSpec("CUSTOM", workers=2, worker_type="custom-1-8192")
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        local_cluster(spec) as (address, security),
-        Client(address, security=security) as client,
-    ):
-        data = Data(client, options.rows, Path(folder))
-        sections.warm_up(data)
+    with sections.two_warm_workers(options.rows) as data:
         if "traffic" in options.only:
             sections.traffic(data)
         if "memory" in options.only:

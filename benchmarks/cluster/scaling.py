@@ -3,23 +3,18 @@
 import argparse
 import statistics
 import sys
-import tempfile
 import time
 from contextlib import closing
-from pathlib import Path
 from typing import Any, NamedTuple
 from unittest import mock
 
 import numpy as np
 import pandas as pd
-from distributed import Client
 
 from benchmarks.cluster import sections
 from benchmarks.cluster.data import N_COLUMNS, Data
 from benchmarks.report import describe_machine, print_machine, print_table
-from gbtrees import ClusterSpec
 from gbtrees.backends.dask.backend import Session
-from gbtrees.backends.dask.local import local_cluster
 from gbtrees.backends.dask.relay import FAN_OUT
 from gbtrees.backends.dask.roles import assign_roles
 from gbtrees.training.booster import Booster
@@ -113,15 +108,8 @@ def main(arguments: list[str]) -> None:
     parser.add_argument("--rounds", type=int, default=100, help="trees of depth 6 (default: 100)")
     options = parser.parse_args(arguments)
     print_machine(describe_machine(["gbtrees"], threads=1))
-    spec = ClusterSpec("CUSTOM", workers=2, worker_type="custom-1-8192")
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        local_cluster(spec) as (address, security),
-        Client(address, security=security) as client,
-    ):
-        data = Data(client, options.rows, Path(folder))
-        sections.warm_up(data)
-        costs = measure_costs(client)
+    with sections.two_warm_workers(options.rows) as data:
+        costs = measure_costs(data.client)
         one, two = (time_fit(data, options.rounds, n_workers) for n_workers in (1, 2))
     times = {"One worker": one, "Two workers": two, "Speed-up": np.divide(one, two).tolist()}
     print_table(

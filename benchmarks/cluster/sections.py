@@ -1,9 +1,14 @@
 """The measurements: traffic per tree, the client's memory, and speed."""
 
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 from unittest import mock
 
 import pandas as pd
+from distributed import Client
 
 from benchmarks.cluster.data import N_COLUMNS, Data
 from benchmarks.libraries import Trees, like_for_like
@@ -11,6 +16,7 @@ from benchmarks.measure import measure_fit
 from benchmarks.report import print_table, progress
 from gbtrees import ClusterSpec, GBTreesClassifier
 from gbtrees.backends.dask.backend import Session
+from gbtrees.backends.dask.local import local_cluster
 
 DEPTH = 6
 _FEW_ROWS = 100_000  # enough for the wide histograms of any large table
@@ -30,6 +36,19 @@ def model_of(library: str, data: Data, rounds: int, n_workers: int, n_servers: i
     address = data.client.scheduler.address
     cluster = ClusterSpec("CUSTOM", workers=n_workers, parameter_servers=n_servers, address=address)
     return GBTreesClassifier(cluster=cluster, **settings)
+
+
+@contextmanager
+def two_warm_workers(n_rows: int) -> Iterator[Data]:
+    """Yield the data of a new cluster on this machine, whose workers have one thread each."""
+    spec = ClusterSpec("CUSTOM", workers=2, worker_type="custom-1-8192")
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        local_cluster(spec) as (address, security),
+        Client(address, security=security) as client,
+    ):
+        warm_up(data := Data(client, n_rows, Path(folder)))
+        yield data
 
 
 def warm_up(data: Data) -> None:

@@ -39,7 +39,6 @@ from gbtrees.training.sliced_dataset import SlicedDataset
 # From the arguments to their parts, and the position of each part's first row.
 Loader = Callable[[RowArguments, Reader], tuple[PerSlice[RowArguments], PerSlice[int]]]
 
-_OWN_UNITS = CUSTOM, "identity"  # such a loss judges its offsets by the size of its steps
 # Two `catch_warnings` that overlap leave the process swallowing all warnings for good.
 _CATCHING = threading.Lock()
 
@@ -246,7 +245,8 @@ def _dataset(
         raise ValueError(f"y{given.suffix} has NaN (a gap), which only the built-in losses take.")
     groups = read_groups(given.groups, table.n_rows, f"groups{given.suffix}")
     offsets = task.read_offsets(given.offset, table.n_rows, given.suffix)
-    if offsets is not None and not (loss.is_of_errors or (loss.name, loss.output) == _OWN_UNITS):
+    # A loss with its own units judges its offsets by the size of its steps.
+    if offsets is not None and not (loss.is_of_errors or loss.has_own_units):
         is_sound, name = abs(offsets) <= MAX_OFFSET, f"offset{given.suffix}"
         loss.require(is_sound, offsets, name, f"offsets within ±{MAX_OFFSET:g}")
     return Dataset(table, y, weights, groups, offsets)

@@ -251,7 +251,7 @@ class Featurizer:
             residuals = data.parts.map(lambda part: np.ascontiguousarray(part.residuals[:, :-1].T))
             return statistic.level_targets(residuals, data.parts.map(_residual_weights), True)
         loss, y = self.loss, data.y
-        if loss.is_path_dependent and loss.output == "identity":
+        if loss.has_own_units:
             # A user's own loss would scale each slice's targets by that slice's mean and spread.
             loss, sample = SquaredError(), data.sample(SAMPLE_ROWS, self.key).gather_arrays()[0]
             y = y.map(loss.targets, loss.fit_link(sample, None))

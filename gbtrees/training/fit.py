@@ -82,13 +82,7 @@ def fit(
         members = [Member() for _ in range(trainer.parameters.n_members)]
     else:
         features, members = earlier.features, _members_so_far(trainer, earlier, job)
-    for number in range(len(members) // trainer.parameters.n_bags):
-        own = trainer_of(trainer, number, features)
-        check_depth(own.parameters)
-        if job.resumed is not None and job.has_own_functions:
-            require_same_functions(
-                own, members[own.first_member :][: own.parameters.n_bags], features
-            )
+    _check_variants(trainer, members, features, job)
     has_offset = data.has_offsets and any(data.parts.collect(lambda part: np.any(part.offsets)))
     has_offset |= job.previous is not None and job.previous.record.has_offset
     has_unseen_folds = trainer.folds is not None and not _holds_out_seen_rows(trainer, job)
@@ -131,6 +125,16 @@ def fit(
     if not job.parameters.is_plain and isinstance(job.loss, Tweedie):
         return balance_totals(model, data, held_out, job.n_threads)
     return model, held_out
+
+
+def _check_variants(trainer: Trainer, members: list[Member], features: Features, job: Job) -> None:
+    """Refuse a bad variant before any is trained."""
+    n_bags = trainer.parameters.n_bags
+    for number in range(len(members) // n_bags):
+        own = trainer_of(trainer, number, features)
+        check_depth(own.parameters)
+        if job.resumed is not None and job.has_own_functions:
+            require_same_functions(own, members[own.first_member :][:n_bags], features)
 
 
 def _completed(

@@ -117,6 +117,11 @@ class Loss(ABC):
     def step_bound(self, targets: Array) -> float:
         """Return the furthest that an Adagrad leaf may move a logit."""
 
+    @property
+    def has_own_units(self) -> bool:
+        """Whether this is a user's regression loss, which takes its targets unscaled."""
+        return self.is_path_dependent and self.output == "identity"
+
     def report(self, mean_loss: float, link: Link) -> float:
         """Return a mean of `derivatives`' losses as users know it."""
         return mean_loss

@@ -75,9 +75,8 @@ def absorb_statistics(
         gradients, hessians = derivatives_for_levels(*derivatives[:2], loss)
         averaged[True] = residuals_of(gradients, hessians, float(hessians.mean())).T
     # Under a user's own regression loss, mean targets are in units of the rows of the first fit.
-    knows_units = not (loss.is_path_dependent and loss.output == "identity")
     for encoder in features.encoders:
-        is_counted = np.full(len(data), knows_units or encoder.of_residuals)
+        is_counted = np.full(len(data), encoder.of_residuals or not loss.has_own_units)
         for stump in stumps:
             is_counted[stump.rows] &= stump.column not in encoder.columns
         rows = np.flatnonzero(is_counted)
