@@ -8,8 +8,17 @@ from gbtrees.ops.arrays import Array
 from gbtrees.ops.edges import bucketize
 from gbtrees.ops.features import SCORE, compute_features, compute_scores
 from gbtrees.ops.runtime.threads import chunks_of, parallel_map
+from gbtrees.ops.trees.program import BATCH_ROWS
 
 _CHUNK_VALUES = 1 << 17
+_WIDEST_FOR_A_BATCH = 4096
+
+
+def _chunk_rows(width: int) -> int:
+    """Return whole batches that about fit the cache, or half a batch to save memory."""
+    if width > _WIDEST_FOR_A_BATCH:
+        return BATCH_ROWS // 2
+    return min(max(_CHUNK_VALUES // width // BATCH_ROWS, 1), 8) * BATCH_ROWS
 
 
 class Bucketizer:
@@ -26,7 +35,7 @@ class Bucketizer:
         self._table, starts = features.search_table
         self._starts = starts[wanted]
         width = max(len(wanted), len(features.schema.columns))
-        self.chunk_rows = min(max(_CHUNK_VALUES // width // 256, 1), 16) * 256
+        self.chunk_rows = _chunk_rows(width)
 
     def fill(self, block: Array, buckets: Array, first_row: int) -> None:
         """Write the buckets of ``block[column, row]`` to ``buckets[:, first_row:]``."""

@@ -15,13 +15,13 @@ from gbtrees.ops.arrays import Array
 from gbtrees.ops.buckets import Buckets, cell_starts_of
 from gbtrees.ops.grow.layout import spread_entries
 from gbtrees.ops.runtime.threads import chunks_of, parallel_map
-from gbtrees.ops.trees.batch import list_batch, predict_batch, room_for_totals
+from gbtrees.ops.trees.batch import list_batch, predict_batch
 from gbtrees.ops.trees.ensemble import FEATURE, NARROW, SET, Trees, no_pruning, some_trees
-from gbtrees.ops.trees.predict import compile_steps, find_leaves, predict_rows
+from gbtrees.ops.trees.predict import Steps, compile_steps, find_leaves, predict_rows
 from gbtrees.ops.trees.program import BATCH_ROWS, Program, compile_program
 from gbtrees.ops.trees.walk import advance
 
-_FEW_ROWS = 12  # up to here, walking each row is quicker than testing every split
+_FEW_ROWS = 32  # up to here, walking each row is quicker than testing every split
 _SPARSE_CHUNK_ROWS = 1024
 
 
@@ -59,14 +59,14 @@ class Predictor:
         def predict(rows: slice, buckets: Array) -> None:
             for k, own in apart.items():
                 column = logits[rows, k : k + 1].copy()
-                _run(own, buckets, column)
+                predict_batch(own, buckets, column)
                 logits[rows, k] = column[:, 0]
             if apart:
                 return
             if program is None:
                 walk_buckets(self.trees, buckets, logits[rows])
             else:
-                _run(program, buckets, logits[rows])
+                predict_batch(program, buckets, logits[rows])
 
         self.map_chunks(predict, table, n_threads)
 
@@ -82,7 +82,7 @@ class Predictor:
             if program is None:
                 find_leaves(self.trees, self._steps, buckets, part)
             else:
-                list_batch(program, buckets.view(np.int8), program.scratch(), part)
+                list_batch(program, buckets, part)
             if part.shape != leaves.shape:
                 leaves[:, rows] = part
 
@@ -122,9 +122,9 @@ class Predictor:
     ) -> None:
         """Call `function` with each chunk of rows and its buckets, padded to whole batches."""
         is_sparse, wanted = self._is_sparse(table), self._bucketizer.wanted
-        chunks = chunks_of(
-            table.n_rows, _SPARSE_CHUNK_ROWS if is_sparse else self._bucketizer.chunk_rows
-        )
+        most_rows = _SPARSE_CHUNK_ROWS if is_sparse else self._bucketizer.chunk_rows
+        share = -(-table.n_rows // (n_threads * BATCH_ROWS)) * BATCH_ROWS
+        chunks = chunks_of(table.n_rows, max(min(most_rows, share), 1))
         sparse = sparse_buckets(self._features, table.sparse, n_threads) if is_sparse else None
 
         def call(rows: slice) -> None:
@@ -184,17 +184,12 @@ class Predictor:
         return programs
 
     @cached_property
-    def _steps(self) -> Array:
+    def _steps(self) -> Steps:
         return compile_steps(self.trees)
 
     @cached_property
     def _cell_places(self) -> Array:
         return cell_places(cell_starts_of(self._features.n_buckets), self._bucketizer.wanted)
-
-
-def _run(program: Program, buckets: Array, logits: Array) -> None:
-    scratch = program.scratch(), room_for_totals(logits.shape[1])
-    predict_batch(program, buckets.view(np.int8), *scratch, logits)
 
 
 def walk_buckets(trees: Trees, buckets: Buckets, logits: Array) -> Array:

@@ -4,15 +4,13 @@ A feature with ``m`` ascending float64 edges has ``m + 2`` buckets. A missing va
 and any other in bucket 1 plus the number of edges below it.
 """
 
-from typing import Any
-
 import numpy as np
 
 from gbtrees.ops.arrays import Array, Array1, Array2
-from gbtrees.ops.runtime.intrinsics import count_true, load, splat
-from gbtrees.ops.runtime.kernels import inlined, kernel
+from gbtrees.ops.runtime.intrinsics import keep_apart, reinterpret, stack_array
+from gbtrees.ops.runtime.kernels import Scalar, inlined, kernel
 
-GROUP = 16  # a search compares a value with the last edge of each group, then with one group
+_KEYS_AT_ONCE = 384
 _FINEST = 16  # no bucket of a many-valued feature is made smaller than 1/16 of an even share
 
 
@@ -79,32 +77,78 @@ def find_edges(
 
 
 def search_table(edges: Array, edge_starts: Array) -> tuple[Array, Array]:
-    """Lay every feature's edges out for searching: the table, and where each feature starts."""
+    """Lay every feature's edges out for searching: the table, and where each feature starts.
+
+    A feature has its depth, a spare word, and a binary tree of `_key`s. The root is at 2, and the
+    lower and the higher child of ``i`` are at ``2 * i`` and ``2 * i - 1``, since subtracting a
+    comparison takes one instruction. The least key is 0, which all but a missing value exceed.
+    """
     counts = np.diff(edge_starts)
-    starts = np.concatenate([[0], np.cumsum(GROUP * (counts // GROUP + 2))])
-    table = np.full(starts[-1], np.inf)
-    rank = np.arange(len(edges)) - np.repeat(edge_starts[:-1], counts)
-    first = np.repeat(starts[:-1], counts)
-    table[first + GROUP + rank] = edges
-    is_last = rank % GROUP == GROUP - 1
-    table[(first + rank // GROUP)[is_last]] = edges[is_last]
+    depths = np.frexp(counts + 1)[1].astype(np.int64)
+    starts = np.concatenate([[0], np.cumsum((1 << depths) + 1)])
+    table = np.zeros(starts[-1], np.uint64)
+    table[starts[:-1]] = depths
+    _fill_trees(edges.astype(np.float64), edge_starts.astype(np.int64), starts, table)
     return table, starts
 
 
 @inlined
-def _group_of(last_edges: Any, value: float) -> int:
-    return count_true(splat(value, GROUP) > last_edges)
+def _key(value: float) -> Scalar:
+    """Return an unsigned integer that sorts as the value does, since those compare more quickly."""
+    bits = reinterpret(value + 0.0, np.int64)  # -0.0 is zero too
+    return np.uint64(bits ^ (bits >> 63 | -(1 << 63)) if value == value else 0)
+
+
+@kernel
+def _fill_trees(
+    edges: Array1[np.float64],
+    edge_starts: Array1[np.int64],
+    starts: Array1[np.int64],
+    table: Array1[np.uint64],
+) -> None:
+    for feature in range(len(starts) - 1):
+        own = edges[edge_starts[feature] : edge_starts[feature + 1]]
+        tree = table[starts[feature] : starts[feature + 1]]
+        n_leaves = len(tree) - 1
+        for rank in range(1, n_leaves):
+            edge = np.nan if rank == 1 else own[rank - 2] if rank - 2 < len(own) else np.inf
+            tree[(2 * n_leaves - rank) // (2 * (rank & -rank)) + 1] = _key(edge)
 
 
 @inlined
-def _bucket_in_group(table: Array, start: int, group: int, value: float) -> int:
-    within = count_true(splat(value, GROUP) > load(table, start + GROUP * (group + 1), GROUP))
-    return GROUP * group + within + (value == value)
+def _down(tree: Array, node: Scalar, key: Scalar) -> Scalar:
+    return node + node - np.uint64(tree[node] < key)
+
+
+@inlined
+def _search(tree: Array, key: Scalar) -> Scalar:
+    node = np.uint64(2)
+    for _ in range(tree[0]):
+        node = _down(tree, node, key)
+    return (np.uint64(2) << tree[0]) - node
+
+
+@inlined
+def _search_all(tree: Array, keys: Array, buckets: Array) -> None:
+    """Six searches go down together, so that none waits for its own loads."""
+    keep_apart()
+    depth, n_together = tree[0], len(keys) - len(keys) % 6
+    first_leaf = np.uint64(2) << depth
+    for start in range(0, n_together, 6):
+        own, found = keys[start:], buckets[start:]
+        a = b = c = d = e = f = np.uint64(2)
+        for _ in range(depth):
+            a, b, c = _down(tree, a, own[0]), _down(tree, b, own[1]), _down(tree, c, own[2])
+            d, e, f = _down(tree, d, own[3]), _down(tree, e, own[4]), _down(tree, f, own[5])
+        for i, node in enumerate((a, b, c, d, e, f)):
+            found[i] = first_leaf - node
+    for i in range(n_together, len(keys)):
+        buckets[i] = _search(tree, keys[i])
 
 
 @kernel
 def bucketize(
-    table: Array1[np.float64],
+    table: Array1[np.uint64],
     starts: Array1[np.int64],
     values: Array2[np.float64],
     sources: Array1[np.int64],
@@ -115,19 +159,18 @@ def bucketize(
 
     ``starts[i]`` is where that feature's edges start in `table`.
     """
+    keys = stack_array(_KEYS_AT_ONCE, np.uint64)
     for i in range(len(sources)):
-        column, out = values[sources[i]], buckets[i, first_row:]
-        start, last_edges = starts[i], load(table, starts[i], GROUP)
-        # Two passes: each has a short chain of dependent steps, so many rows overlap.
-        for row in range(len(column)):
-            out[row] = _group_of(last_edges, column[row])
-        for row in range(len(column)):
-            out[row] = _bucket_in_group(table, start, np.int64(out[row]), column[row])
+        for start in range(0, values.shape[1], _KEYS_AT_ONCE):
+            column = values[sources[i], start : start + _KEYS_AT_ONCE]
+            for row in range(len(column)):
+                keys[row] = _key(column[row])
+            _search_all(table[starts[i] :], keys[: len(column)], buckets[i, first_row + start :])
 
 
 @kernel
 def bucketize_entries(
-    table: Array1[np.float64],
+    table: Array1[np.uint64],
     starts: Array1[np.int64],
     features: Array1[np.int64],
     values: Array1[np.float64],
@@ -135,6 +178,4 @@ def bucketize_entries(
 ) -> None:
     """Write the bucket of each of `values` in its own feature."""
     for i in range(len(values)):
-        start = starts[features[i]]
-        group = _group_of(load(table, start, GROUP), values[i])
-        buckets[i] = _bucket_in_group(table, start, group, values[i])
+        buckets[i] = _search(table[starts[features[i]] :], _key(values[i]))

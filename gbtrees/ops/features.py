@@ -17,7 +17,7 @@ RANK        the same, where the table gives each level's place in the column's o
 ==========  =================================================================================
 """
 
-from typing import Annotated, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 
@@ -101,10 +101,39 @@ def _calendar_part(seconds: float, origin: float, part: int) -> Scalar:
 
 
 @inlined
-def _combine(kind: int, left: float, right: float) -> float:
-    if kind == DIFFERENCE:
-        return left - right
-    return left * right if kind == PRODUCT else left / (right + 0.0)  # -0.0 is zero too
+def _combine(kind: int, lefts: Array, rights: Array, fills: Any, out: Array) -> None:
+    for i in range(len(out)):
+        left = lefts[i] if lefts[i] == lefts[i] else fills[0]
+        right = rights[i] if rights[i] == rights[i] else fills[1]
+        if kind == RATIO:
+            out[i] = left / (right + 0.0)  # -0.0 is zero too
+        else:
+            out[i] = left - right if kind == DIFFERENCE else left * right
+
+
+@inlined
+def _compute(formulas: Formulas, definition: Array, block: Array, out: Array) -> None:
+    """Write one feature, unless it is a lookup. Each kind has its own loop, to be vectorised."""
+    kind, first, second = np.int64(definition[0]), definition[1], np.int64(definition[2])
+    if kind == LOOKUP:
+        return
+    column = block[second if kind == TEXT else first]
+    if kind == INDICATOR:
+        for i in range(len(out)):
+            out[i] = np.nan if column[i] < min(second, 0) else np.float64(column[i] == second)
+    elif LEVELS <= kind <= RANK:
+        table = formulas.tables[formulas.table_starts[second] :]
+        for i in range(len(out)):
+            out[i] = table[np.uintp(np.int64(column[i]) + 2)]
+    elif kind == CALENDAR:
+        for i in range(len(out)):
+            out[i] = _calendar_part(column[i], formulas.origins[first], second)
+    elif DIFFERENCE <= kind <= RATIO:
+        fills = formulas.fills[first, 0], formulas.fills[second, np.int64(kind == RATIO)]
+        _combine(kind, column, block[second], fills, out)
+    else:
+        for i in range(len(out)):
+            out[i] = column[i]
 
 
 @inlined
@@ -134,30 +163,7 @@ def compute_features(
     for start in range(0, block.shape[1], _GROUP_ROWS):
         _look_up(formulas, wanted, block, start, values)
     for position in range(len(wanted)):
-        definition, out = formulas.definitions[wanted[position]], values[position]
-        kind, first, second = np.int64(definition[0]), definition[1], np.int64(definition[2])
-        first_fill = second_fill = np.nan
-        if DIFFERENCE <= kind <= RATIO:
-            first_fill = formulas.fills[first, 0]
-            second_fill = formulas.fills[second, np.int64(kind == RATIO)]
-        for i in range(0 if kind == LOOKUP else len(out)):
-            value = block[np.uintp(second if kind == TEXT else first), i]
-            if kind == INDICATOR:
-                value = np.nan if value < min(second, 0) else np.float64(value == second)
-            elif LEVELS <= kind <= RANK:
-                value = formulas.tables[
-                    np.uintp(formulas.table_starts[second] + np.int64(value) + 2)
-                ]
-            elif kind == CALENDAR:
-                value = _calendar_part(value, formulas.origins[first], second)
-            elif DIFFERENCE <= kind <= RATIO:
-                other = block[np.uintp(second), i]
-                value = _combine(
-                    kind,
-                    value if value == value else first_fill,
-                    other if other == other else second_fill,
-                )
-            out[i] = value
+        _compute(formulas, formulas.definitions[wanted[position]], block, values[position])
 
 
 @kernel

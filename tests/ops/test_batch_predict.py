@@ -4,7 +4,7 @@ from numpy.testing import assert_array_equal
 
 from gbtrees import TreeEnsemble
 from gbtrees.ops import training_predict
-from gbtrees.ops.trees.batch import list_batch, predict_batch, room_for_totals
+from gbtrees.ops.trees.batch import list_batch, predict_batch
 from gbtrees.ops.trees.ensemble import (
     FEATURE,
     HIGH,
@@ -19,7 +19,7 @@ from gbtrees.ops.trees.ensemble import (
     widened,
 )
 from gbtrees.ops.trees.predict import compile_steps, find_leaves, predict_rows
-from gbtrees.ops.trees.program import BATCH_ROWS, BITS, compile_program
+from gbtrees.ops.trees.program import BATCH_ROWS, ENTRIES, LEAVES, compile_program
 
 N_FEATURES, N_ROWS = 12, 2 * BATCH_ROWS + 77
 NO_CACHE = [0] * N_ROWS, [-1] * N_ROWS
@@ -77,9 +77,7 @@ def test_batches_and_single_rows_equal_training_predict_bit_for_bit(
     program = compile_program(trees_of(ensemble), N_FEATURES)
     assert (program is None) == (max(leaf_counts) > 256)
     if program is not None:
-        predict_batch(
-            program, padded.view(np.int8), program.scratch(), room_for_totals(dimension), by_batch
-        )
+        predict_batch(program, padded, by_batch)
         assert_array_equal(by_batch, expected)
 
 
@@ -98,11 +96,11 @@ def test_oblivious_trees_are_tables_that_give_way_to_blanks(has_sets):
     trees, padded = trees_of(ensemble), rng.integers(1, 256, (N_FEATURES, 3 * BATCH_ROWS), np.uint8)
     padded[:4, BATCH_ROWS : 2 * BATCH_ROWS : 3] = 0
     buckets, program = padded[:, :N_ROWS].copy(), compile_program(trees, N_FEATURES)
-    assert np.diff(program.starts[:, BITS]).all()
+    assert (program.starts[1:, LEAVES] > program.starts[:-1, ENTRIES]).all()
 
     logits, found = np.zeros((N_ROWS, 1), np.float32), np.zeros((2, 20, N_ROWS), np.int32)
-    predict_batch(program, padded.view(np.int8), program.scratch(), room_for_totals(1), logits)
+    predict_batch(program, padded, logits)
     assert_array_equal(logits, training_predict(ensemble, *NO_CACHE, list(buckets), 1)[0])
-    list_batch(program, padded.view(np.int8), program.scratch(), found[0])
+    list_batch(program, padded, found[0])
     find_leaves(trees, compile_steps(trees), buckets, found[1])
     assert_array_equal(*found)

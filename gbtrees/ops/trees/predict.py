@@ -4,7 +4,7 @@ The logits equal `training_predict`'s, bit for bit. The trees must be as the boo
 `low` is 0 or 1, and a split's children come after it, side by side.
 """
 
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
 import numpy as np
 
@@ -20,7 +20,6 @@ from gbtrees.ops.trees.ensemble import (
     SET,
     Trees,
     in_set,
-    roots_of,
 )
 
 _WALKED_AT_ONCE = 32
@@ -31,19 +30,41 @@ STEP = np.dtype(
         ("feature", np.uint32),
         ("low", np.uint8),
         ("span", np.uint8),
+        ("has_set", np.bool_),
     ],
     align=True,
 )
 
 
-def compile_steps(trees: Trees) -> Array:
-    """Return the nodes as `STEP`s."""
-    nodes, steps = trees.nodes, np.zeros(len(trees.nodes), STEP)
-    is_split, roots = nodes[:, LEFT] >= 0, roots_of(trees)
-    steps["left"] = np.where(is_split, roots + nodes[:, LEFT], np.arange(len(nodes)))
-    steps["feature"], steps["low"] = nodes[:, FEATURE] * is_split, nodes[:, LOW] * is_split
-    steps["span"] = np.where(is_split, nodes[:, HIGH] - nodes[:, LOW], 255)
+class Steps(NamedTuple):
+    """An ensemble's nodes, packed for walking."""
+
+    nodes: Annotated[Array1[np.void], STEP]
+    depths: Array1[np.int64]  # [n_trees]: the most steps to a leaf
+
+
+def compile_steps(trees: Trees) -> Steps:
+    steps = Steps(np.zeros(len(trees.nodes), STEP), np.zeros(len(trees.weights), np.int64))
+    _pack(trees, np.zeros(np.diff(trees.starts).max(initial=0), np.int64), steps)
     return steps
+
+
+@kernel
+def _pack(trees: Trees, heights: Array1[np.int64], steps: Steps) -> None:
+    for tree in range(len(trees.weights)):
+        root = trees.starts[tree]
+        for i in range(trees.starts[tree + 1] - root - 1, -1, -1):
+            node, step = trees.nodes[root + i], steps.nodes[root + i]
+            left = node[LEFT]
+            if left < 0:
+                step.left, step.span, heights[i] = root + i, 255, 0
+            else:
+                step.left, step.feature = root + left, node[FEATURE]
+                step.low, step.span = node[LOW], node[HIGH] - node[LOW]
+                for word in range(SET, len(node)):
+                    step.has_set |= node[word] != 0
+                heights[i] = 1 + max(heights[left], heights[left + 1])
+        steps.depths[tree] = heights[0]
 
 
 @inlined
@@ -52,14 +73,16 @@ def _take_step(nodes: Array, steps: Array, node: int, buckets: Array, row: int) 
     bucket = buckets[step.feature, row]
     is_right = np.uint8(bucket - step.low) > step.span
     if nodes.shape[1] > NARROW:
-        is_right |= in_set(flat(nodes), nodes.shape[1] * np.int64(node) + SET, np.int64(bucket))
+        # A split with no set reads the first node's, which is in the cache, and so needs no branch.
+        first = nodes.shape[1] * np.int64(node) * step.has_set + SET
+        is_right |= step.has_set & in_set(flat(nodes), first, np.int64(bucket))
     return step.left + is_right
 
 
 @kernel
 def find_leaves(
     trees: Trees,
-    steps: Annotated[Array1[np.void], STEP],
+    steps: Steps,
     buckets: Array2[np.uint8],
     leaves: Array2[np.int32],
 ) -> None:
@@ -75,18 +98,17 @@ def find_leaves(
             has_moved = np.uint32(0)
             for row in range(len(reached)):
                 node = np.uint32(reached[row])
-                child = reached[row] = _take_step(trees.nodes, steps, node, buckets, np.uintp(row))
-                has_moved = np.uint32(has_moved | steps[np.uint32(child)].left ^ child)
+                child = reached[row] = _take_step(
+                    trees.nodes, steps.nodes, node, buckets, np.uintp(row)
+                )
+                has_moved = np.uint32(has_moved | steps.nodes[np.uint32(child)].left ^ child)
         for row in range(len(reached)):
             reached[row] -= root
 
 
 @kernel
 def predict_rows(
-    trees: Trees,
-    steps: Annotated[Array1[np.void], STEP],
-    buckets: Array2[np.uint8],
-    logits: Array2[np.float32],
+    trees: Trees, steps: Steps, buckets: Array2[np.uint8], logits: Array2[np.float32]
 ) -> None:
     """Add every tree to `logits`, a row at a time; `buckets` is uint8 ``[feature, row]``.
 
@@ -95,15 +117,14 @@ def predict_rows(
     n_trees, reached = len(trees.weights), stack_array(_WALKED_AT_ONCE, np.uint32)
     for first in range(0, n_trees, _WALKED_AT_ONCE):
         roots, weights = trees.starts[first:], trees.weights[first : first + _WALKED_AT_ONCE]
+        depths = steps.depths[first:]
         for row in range(len(logits)):
+            depth = 0
             for i in range(len(weights)):
-                reached[i] = roots[i]
-            has_moved = np.uint32(1)
-            while has_moved:
-                has_moved = np.uint32(0)
+                reached[i], depth = roots[i], max(depth, depths[i])
+            for _ in range(depth):
                 for i in range(len(weights)):
-                    has_moved = np.uint32(has_moved | steps[reached[i]].left ^ reached[i])
-                    reached[i] = _take_step(trees.nodes, steps, reached[i], buckets, row)
+                    reached[i] = _take_step(trees.nodes, steps.nodes, reached[i], buckets, row)
             for k in range(logits.shape[1]):
                 total = logits[row, k]
                 for i in range(len(weights)):

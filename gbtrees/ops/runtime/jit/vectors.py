@@ -1,8 +1,8 @@
 """Short vectors as a Numba type, for loops that LLVM does not vectorise well by itself.
 
 They lower to LLVM's portable vector types, so one source serves AVX2, AVX-512 and NEON. The
-operators ``+ - * / & > >= <= ==`` work lane by lane, and a scalar on the right is spread over
-the lanes. Lane counts must be compile-time constants.
+operators ``+ - * / & | ^ << >> > >= <= ==`` work lane by lane, and a scalar on the right is spread
+over the lanes. ``>>`` shifts zeros in. Lane counts must be compile-time constants.
 """
 
 import operator
@@ -79,6 +79,10 @@ for _function, _instruction in {
     operator.mul: "mul",
     operator.truediv: "div",
     operator.and_: "and_",
+    operator.or_: "or_",
+    operator.xor: "xor",
+    operator.lshift: "shl",
+    operator.rshift: "lshr",
     operator.gt: ">",
     operator.ge: ">=",
     operator.le: "<=",
@@ -198,16 +202,56 @@ def transpose(typing: Any, square: Any) -> Any:
 @intrinsic
 def permute(typing: Any, vector: Any, order: Any) -> Any:
     """Return ``vector[order]``, for lane numbers in range that are known only at run time."""
+    picked = Vector(vector.dtype, order.lanes)
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         # LLVM turns this pattern into one byte shuffle on x86 and on Arm.
-        result = args[0]
-        for lane in map(_INT32, range(vector.lanes)):
+        result = context.get_value_type(picked)(ir.Undefined)
+        for lane in map(_INT32, range(order.lanes)):
             item = builder.extract_element(args[0], builder.extract_element(args[1], lane))
             result = builder.insert_element(result, item, lane)
         return result
 
-    return vector(vector, order), build
+    return picked(vector, order), build
+
+
+def _zip_halves(builder: Any, one: Any, other: Any, size: int) -> list[Any]:
+    """Interleave two vectors of 32 bytes in runs of `size`, within each 16, as AVX2 does."""
+    places = [
+        half + run + side + byte
+        for half in (0, 16)
+        for run in range(0, 8, size)
+        for side in (0, 32)
+        for byte in range(size)
+    ]
+    orders = (ir.VectorType(_INT32, 32)([place + shift for place in places]) for shift in (0, 8))
+    return [builder.shuffle_vector(one, other, order) for order in orders]
+
+
+@intrinsic
+def order_for_joining(typing: Any, vector: Any) -> Any:
+    """Return 32 int8 lanes in the order that `join_bytes` takes."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        words = builder.bitcast(args[0], ir.VectorType(_INT32, 8))
+        return builder.bitcast(_shuffle(builder, words, [0, 2, 4, 6, 1, 3, 5, 7]), args[0].type)
+
+    return vector(vector), build
+
+
+@intrinsic
+def join_bytes(typing: Any, parts: Any) -> Any:
+    """Return 32 floats as four vectors, given their first bytes, their second, and so on."""
+    joined = types.UniTuple(Vector(types.float32, 8), 4)
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        a, b, c, d = cgutils.unpack_tuple(builder, args[0])
+        pairs = zip(_zip_halves(builder, a, b, 1), _zip_halves(builder, c, d, 1), strict=True)
+        words = [one for pair in pairs for one in _zip_halves(builder, *pair, 2)]
+        kind = context.get_value_type(joined.dtype)
+        return context.make_tuple(builder, joined, [builder.bitcast(one, kind) for one in words])
+
+    return joined(parts), build
 
 
 @intrinsic

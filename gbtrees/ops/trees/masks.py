@@ -1,0 +1,209 @@
+"""Finding the leaves of a batch with masks, as `gbtrees.ops.trees.program` lays them out.
+
+Bit ``k`` of a mask's byte ``j`` is for row ``k * MASK + j``. So eight masks, taken as the bits of a
+number, become a byte for each row by shifts alone, and the other way round.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gbtrees.ops.arrays import Array, Array1, aligned_zeros
+from gbtrees.ops.runtime.intrinsics import (
+    count_true,
+    load,
+    permute,
+    splat,
+    stack_array,
+    store,
+    view_lanes,
+    where,
+)
+from gbtrees.ops.runtime.kernels import Scalar, inlined
+from gbtrees.ops.trees.program import (
+    ALL_ROWS,
+    BATCH_ROWS,
+    BOUNDARIES,
+    ENTRIES,
+    FIRST_BOUNDARY,
+    FIRST_RANGE,
+    FIRST_SET,
+    LEAVES,
+    MASK,
+    SETS,
+    SPLITS,
+    TEST,
+    UNSURE,
+    Program,
+)
+
+LANES = 32  # one register of AVX2
+_NINE_MASKS, _LADDER = 9 * MASK, 17 * MASK
+
+
+class Batch(NamedTuple):
+    """What is known of the rows at hand."""
+
+    masks: Array1[np.int8]
+    # For each feature that sets test: the rows' bytes in a table, and their bits in either half.
+    set_keys: Array1[np.int8]
+    has_blanks: Array1[np.bool_]  # False, and then for each feature
+
+
+def room_for_batch(program: Program) -> Batch:
+    """Return a `Batch` for one thread to use."""
+    masks = aligned_zeros((FIRST_RANGE + len(program.ranges) * MASK,), np.int8)
+    masks[ALL_ROWS : ALL_ROWS + MASK] = -1
+    set_keys = aligned_zeros((3 * len(program.set_features) * BATCH_ROWS,), np.int8)
+    return Batch(masks, set_keys, np.zeros(len(program.range_starts), np.bool_))
+
+
+@inlined
+def _swap_bits(one: Any, other: Any, shift: int, lower: int) -> tuple[Any, Any]:
+    """Swap the bits `lower` of `other` with those of `one` that lie `shift` higher."""
+    changed = (one >> shift ^ other) & lower
+    return one ^ changed << shift, other ^ changed
+
+
+@inlined
+def _words(masks: Array, which: int) -> Any:
+    return view_lanes(load(masks, which * MASK, LANES), np.int64)
+
+
+@inlined
+def _transpose_bits(source: Array, result: Array) -> None:
+    """Turn a byte for each row into the eight masks of its bits, or those masks into bytes."""
+    fours, twos, ones = 0x0F0F0F0F0F0F0F0F, 0x3333333333333333, 0x5555555555555555
+    for half in range(0, MASK, LANES):
+        own = source[half:]
+        a, e = _swap_bits(_words(own, 0), _words(own, 4), 4, fours)
+        b, f = _swap_bits(_words(own, 1), _words(own, 5), 4, fours)
+        c, g = _swap_bits(_words(own, 2), _words(own, 6), 4, fours)
+        d, h = _swap_bits(_words(own, 3), _words(own, 7), 4, fours)
+        (a, c), (b, d) = _swap_bits(a, c, 2, twos), _swap_bits(b, d, 2, twos)
+        (e, g), (f, h) = _swap_bits(e, g, 2, twos), _swap_bits(f, h, 2, twos)
+        (a, b), (c, d) = _swap_bits(a, b, 1, ones), _swap_bits(c, d, 1, ones)
+        (e, f), (g, h) = _swap_bits(e, f, 1, ones), _swap_bits(g, h, 1, ones)
+        for i, words in enumerate((a, b, c, d, e, f, g, h)):
+            store(result, i * MASK + half, view_lanes(words, np.int8))
+
+
+@inlined
+def _fill_ladder(bits: Array, ladder: Array) -> None:
+    """From the masks of a number's four bits, write those of its being at least 0, 1, ... 16."""
+    store(ladder, 0, splat(np.int8(-1), MASK))
+    store(ladder, 16 * MASK, splat(np.int8(0), MASK))
+    for place in range(4):
+        bit = load(bits, place * MASK, MASK)
+        for i in range(1 << place):
+            lower = load(ladder, i * MASK, MASK)
+            store(ladder, i * MASK, bit | lower)
+            store(ladder, (i + (1 << place)) * MASK, bit & lower)
+
+
+@inlined
+def _test_ranges(program: Program, feature: int, column: Array, batch: Batch) -> None:
+    """A bucket is compared in two halves of four bits, whose masks all the tests share."""
+    bits = stack_array(BATCH_ROWS, np.int8)
+    upper, lower = stack_array(_LADDER, np.int8), stack_array(_LADDER, np.int8)
+    _transpose_bits(column, bits)
+    _fill_ladder(bits, lower)
+    _fill_ladder(bits[4 * MASK :], upper)
+    blanks = (load(upper, MASK, MASK) | load(lower, MASK, MASK)) ^ -1
+    batch.has_blanks[feature + 1] = count_true(blanks == 0) < MASK
+    for i in range(program.range_starts[feature], program.range_starts[feature + 1]):
+        own = np.int64(program.ranges[np.uintp(i)])
+        sixteens, rest = (own >> 5) * MASK, (own >> 1 & 15) * MASK
+        above = load(upper, sixteens, MASK) & load(lower, rest + MASK, MASK)
+        above = above | load(upper, sixteens + MASK, MASK)
+        store(batch.masks, FIRST_RANGE + i * MASK, above | blanks & -(own & 1))
+
+
+@inlined
+def start_batch(program: Program, buckets: Array, start: int, batch: Batch) -> None:
+    """Take the rows from `start` on of int8 ``buckets[feature, row]``."""
+    for feature in range(len(buckets)):
+        _test_ranges(program, feature, buckets[feature, start:], batch)
+    for i in range(len(program.set_features)):
+        own, keys = buckets[program.set_features[i], start:], batch.set_keys[3 * i * BATCH_ROWS :]
+        for row in range(BATCH_ROWS):
+            bit = 1 << (own[row] >> 4 & 7)
+            keys[row] = own[row] & 15
+            keys[BATCH_ROWS + row] = bit if own[row] >= 0 else 0
+            keys[2 * BATCH_ROWS + row] = 0 if own[row] >= 0 else bit
+
+
+@inlined
+def _test_sets(program: Program, tree: int, batch: Batch) -> None:
+    """Each row's bit of a set's table is looked up by two byte shuffles."""
+    result, keys = FIRST_SET, batch.set_keys
+    for i in range(program.starts[tree, SETS], program.starts[tree + 1, SETS]):
+        first = 3 * BATCH_ROWS * np.int64(program.set_places[np.uintp(i)])
+        lower = load(program.set_tables, 32 * i, 16)
+        upper = load(program.set_tables, 32 * i + 16, 16)
+        for half in range(0, MASK, LANES):
+            test = splat(np.int8(0), LANES)
+            for k in range(8):
+                row = first + half + k * MASK
+                places = load(keys, row, LANES)
+                found = permute(lower, places) & load(keys, row + BATCH_ROWS, LANES)
+                found = found | permute(upper, places) & load(keys, row + 2 * BATCH_ROWS, LANES)
+                test = test | where(found == 0, splat(np.int8(1 << k), LANES), 0)
+            store(batch.masks, result + half, test ^ -1)
+        result += MASK
+
+
+@inlined
+def _count_boundaries(boundaries: Array, masks: Array, step: int, carry: Any, bits: Array) -> Any:
+    """Write three bits of the leaf numbers, from the one worth `step` up, and return the first.
+
+    A bit flips at each boundary whose number is a multiple of its worth. `carry` is the bit above.
+    """
+    ones = twos = fours = splat(np.int8(0), MASK)
+    last = len(boundaries) - 1  # which is empty
+    for first in range(0, last - step, 8 * step):
+        for i in range(1, 8):
+            number = first + i if step == 1 else min(first + i * step, last)
+            boundary = load(masks, boundaries[np.uintp(number)], MASK)
+            if i & 1:
+                ones = ones ^ boundary
+            elif i & 2:
+                twos = twos ^ boundary
+            else:
+                fours = fours ^ boundary
+    store(bits, 2 * MASK, carry ^ fours)
+    store(bits, MASK, carry ^ fours ^ twos)
+    store(bits, 0, carry ^ fours ^ twos ^ ones)
+    return carry ^ fours ^ twos ^ ones
+
+
+@inlined
+def _number_leaves(splits: Array, boundaries: Array, masks: Array, bits: Array) -> None:
+    """Write the masks of the bits of each row's leaf number."""
+    for i in range(len(splits)):
+        goes_right = load(masks, splits[i].before, MASK) & load(masks, splits[i].test, MASK)
+        store(masks, FIRST_BOUNDARY + i * MASK, goes_right | load(masks, splits[i].after, MASK))
+    carry = _count_boundaries(boundaries, masks, 64, splat(np.int8(0), MASK), bits[6 * MASK :])
+    carry = _count_boundaries(boundaries, masks, 8, carry, bits[3 * MASK :])
+    _count_boundaries(boundaries, masks, 1, carry, bits)
+
+
+@inlined
+def place_rows(program: Program, tree: int, batch: Batch, places: Array) -> tuple[Scalar, Scalar]:
+    """Write each row's place in a run of the program's leaves. Return its start and its length."""
+    first, stop = program.starts[tree], program.starts[tree + 1]
+    _test_sets(program, tree, batch)
+    bits, table = stack_array(_NINE_MASKS, np.int8), program.bits[tree]
+    has_table = stop[LEAVES] > first[ENTRIES]
+    for i in range(8):
+        has_table &= not batch.has_blanks[table[i, UNSURE]]
+    if has_table:
+        for i in range(8):
+            store(bits, i * MASK, load(batch.masks, table[i, TEST], MASK))
+    else:
+        boundaries = program.boundaries[first[BOUNDARIES] : stop[BOUNDARIES]]
+        _number_leaves(program.splits[first[SPLITS] : stop[SPLITS]], boundaries, batch.masks, bits)
+    _transpose_bits(bits, places)
+    if has_table:
+        return first[ENTRIES], stop[LEAVES] - first[ENTRIES]
+    return first[LEAVES], first[ENTRIES] - first[LEAVES]
