@@ -22,7 +22,9 @@ def _cut(ends: Array, size: int, cuts: Array) -> int:
     """
     n_cuts, first, done = 0, 0, 0
     while n_cuts <= len(cuts):
-        last, length = first, len(ends) - first
+        last, length = first, min(len(ends) - first, size)  # each run has a row at least
+        if ends[first + length - 1] - done == length:  # and here, no more than one
+            last, length = first + length - 1, 1
         while length > 1:  # the first run that fills the bucket
             half = length >> 1
             last += half & ((ends[np.uintp(last + half - 1)] - done - size) >> 63)
@@ -49,12 +51,11 @@ def find_edges(
     A 0 among `values` stands for `n_more_zeros` more. `values` is overwritten; `ends` (int64, as
     long as `values`) and `cuts` (int64, as long as `edges`) are scratch.
     """
-    n_runs = n_rows = 0
+    n_runs, n_rows, value = 0, 0, np.nan
     for i in range(len(values)):
-        value = values[i]
+        value, is_new = values[i], values[i] != value
         if np.isnan(value):
             break
-        is_new = i == 0 or value != values[np.uintp(n_runs - 1)]
         n_runs += is_new
         n_rows += 1 + n_more_zeros * (is_new and value == 0)
         values[np.uintp(n_runs - 1)], ends[np.uintp(n_runs - 1)] = value, n_rows

@@ -228,29 +228,38 @@ def _flush_vectors(cells: Array, first_cell: int, n_words: int, planes: Array, a
 
 
 @inlined
+def _flush_words(cells: Array, n_words: int, planes: Array, adds: bool) -> None:
+    """`flush` for cells of one word or two, which start at the feature's first."""
+    n_cells, running = len(planes) // (2 * n_words), stack_array(MAX_BUCKETS, np.int64)
+    for word in range(n_words):
+        total = 0
+        for group in range(n_cells // LANES):
+            for lane in range(LANES):
+                total += cells[np.uintp((group * LANES + lane) * n_words + word)]
+                running[np.uintp(group * LANES + lane)] = total
+        for cell in range(0, n_cells, LANES):
+            low, high = unpack(load(running, cell, LANES))
+            hessians, gradients = convert(low, planes.dtype), convert(high, planes.dtype)
+            at = 2 * word * n_cells + cell
+            if adds:
+                hessians = hessians + load(planes, at, LANES)
+                gradients = gradients + load(planes, at + n_cells, LANES)
+            store(planes, at, hessians)
+            store(planes, at + n_cells, gradients)
+            if word == n_words - 1:
+                for i in range(n_words):
+                    store(cells, cell * n_words + i * LANES, splat(np.int64(0), LANES))
+
+
+@inlined
 def flush(cells: Array, first_cell: int, n_words: int, planes: Array, adds: bool) -> None:
     """Move one feature's scratch cells into its `planes`, adding to them or overwriting them."""
     if n_words > 2:
         _flush_vectors(cells, first_cell, n_words, planes, adds)
-        return
-    n_cells, width = len(planes) // (2 * n_words), _compiled_cell_width(n_words)
-    running = stack_array(MAX_BUCKETS, np.int64)
-    for word in range(n_words):
-        total, position = 0, np.uintp(first_cell * width + word)
-        for group in range(n_cells // LANES):
-            for lane in range(LANES):
-                total += cells[position]
-                cells[position] = 0
-                running[group * LANES + lane] = total
-                position += np.uintp(width)
-        for cell in range(2 * word * n_cells, (2 * word + 1) * n_cells, LANES):
-            low, high = unpack(load(running, cell - 2 * word * n_cells, LANES))
-            hessians, gradients = convert(low, planes.dtype), convert(high, planes.dtype)
-            if adds:
-                hessians = hessians + load(planes, cell, LANES)
-                gradients = gradients + load(planes, cell + n_cells, LANES)
-            store(planes, cell, hessians)
-            store(planes, cell + n_cells, gradients)
+    elif n_words == 2:  # a constant, so that each width has its own loops
+        _flush_words(cells[2 * first_cell :], np.int64(2), planes, adds)
+    else:
+        _flush_words(cells[first_cell:], np.int64(1), planes, adds)
 
 
 @inlined
