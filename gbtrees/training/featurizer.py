@@ -32,7 +32,7 @@ from gbtrees.features.kinds.statistic import COUNT, Levels, LevelTargets
 from gbtrees.features.sparse import sparse_buckets, sparse_edges
 from gbtrees.ops.arrays import Array
 from gbtrees.ops.buckets import Buckets
-from gbtrees.ops.features import LOOKUP, SCORE, TEXT, VALUE, compute_features
+from gbtrees.ops.features import ARITHMETIC, LOOKUP, PRODUCT, SCORE, TEXT, VALUE, compute_features
 from gbtrees.ops.randomness import derive_key
 from gbtrees.ops.runtime.threads import parallel_map
 from gbtrees.tasks.losses.base import Loss
@@ -43,7 +43,7 @@ from gbtrees.training.sliced_dataset import Selection, SlicedDataset
 Combination = tuple[int, ...]  # of category columns
 _RARE_ROWS = 4
 _MOST_ROWS_PER_SCORE = 10
-_COARSE_BINS = 63  # for statistics, and for the scores of many classes: more only cost time
+COARSE_BINS = 63  # for statistics, arithmetic and the scores of many classes: more only cost time
 
 
 @dataclass(frozen=True)
@@ -112,20 +112,26 @@ class Featurizer:
             replace(features, encoders=tuple(all_encoders)), all_definitions, edges
         )
 
+    def coarser(self, max_bins: int) -> "Featurizer":
+        """Return a featurizer that gives new features no more than so many buckets."""
+        return replace(self, max_bins=min(self.max_bins, max_bins))
+
     def add_scores(self, features: Features) -> Features:
-        """Add ridge scores that read all of `features`, unless the rows have few distinct ones.
+        """Add ridge scores, unless the rows have few distinct ones.
 
         Trees would then single out a kind of row by its exact score, which differs a little
-        between the fit of each member and the final one.
+        between the fit of each member and the final one. Scores read the features before the
+        first of arithmetic: with so many more inputs, they would fit their own rows too well.
         """
+        n_inputs = int(np.isin([*features.definitions[:, 0], PRODUCT], ARITHMETIC).argmax())
         data = self.data.take(self._sampled_rows)
         buckets = self._training_buckets(features, data, self._sampled_rows, self.key)[0]
-        starts = np.cumsum([0, *features.n_buckets], dtype=np.int64)
-        terms = self._fit_terms(features, data, buckets, len(features))[0]
+        starts = np.cumsum([0, *features.n_buckets[:n_inputs]], dtype=np.int64)
+        terms = self._fit_terms(features, data, buckets, n_inputs)[0]
         values = buckets.join(ridge.scores_of, starts, terms, axis=1)
         if len(np.unique(values[0])) * _MOST_ROWS_PER_SCORE < len(data):
             return features
-        max_bins = self.max_bins if len(terms) == 1 else min(self.max_bins, _COARSE_BINS)
+        max_bins = self.max_bins if len(terms) == 1 else min(self.max_bins, COARSE_BINS)
         return append_features(
             replace(features, term_starts=starts, terms=terms),
             [(SCORE, score, 0) for score in range(len(terms))],
@@ -235,7 +241,7 @@ class Featurizer:
         if not combinations:
             return []
         targets, rows = self._level_targets(self.data, of_residuals), self._weighted_sample
-        max_bins, weights = min(self.max_bins, _COARSE_BINS), self.data.support_weights
+        max_bins, weights = min(self.max_bins, COARSE_BINS), self.data.support_weights
 
         def learn(columns: Combination) -> tuple[Encoder, list[Array]]:
             levels = self.data.levels(columns).pooled(weights, lists_every_key=len(columns) == 1)

@@ -33,6 +33,7 @@ from gbtrees.training.sliced_dataset import SlicedDataset, normalize_weights, su
 from gbtrees.training.totals import balance_totals
 from gbtrees.training.trust import with_trust
 from gbtrees.training.variants import (
+    most_rounds,
     train_variants,
     trainer_of,
     weigh_bags,
@@ -102,7 +103,7 @@ def fit(
         )
         return join_members(members, features, link).annotated(task=job.task, training=record)
 
-    hook = hook_for(job.listeners, members, trainer.parameters.n_estimators, join, job.clock)
+    hook = hook_for(job.listeners, members, most_rounds(trainer.parameters), join, job.clock)
     clock = clock_for_bags(job, trainer)
     bags = train_variants(trainer, members, features, hook, clock)
     trainer = replace(trainer, parameters=as_trained(trainer.parameters, bags, clock, job))

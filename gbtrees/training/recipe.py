@@ -100,16 +100,16 @@ def resolve(asked: Parameters, facts: Facts) -> Parameters:
 
 def _variants(usual: Parameters) -> list[dict[str, Any]]:
     """Return those of the "best" preset, from the most valuable. The first is the "auto" preset."""
-    small = {"grow_policy": "depthwise", "max_depth": 4, "max_leaf_nodes": None}
-    oblivious = {**small, "grow_policy": "oblivious", "max_depth": usual.max_depth or 8}
+    depth, rate, n_rounds = usual.max_depth or 8, usual.learning_rate, usual.n_estimators
+    oblivious = {"grow_policy": "oblivious", "max_depth": depth, "max_leaf_nodes": None}
     leafwise = {"grow_policy": "leafwise", "max_depth": None, "max_leaf_nodes": 48}
-    slow = {"learning_rate": 0.6 * usual.learning_rate, "min_samples_leaf": 5, "subsample": 0.8}
+    slow = {"learning_rate": 0.6 * rate, "n_estimators": round(n_rounds / 0.6), "max_features": 0.3}
     return [
         {},
-        {**small, "features": "all", "threshold_noise": 4.0, "max_features": 0.25},
+        {**slow, "features": "all", "l2_regularization": usual.l2_regularization / 3},
         {"hidden_units": 128},
+        {**leafwise, **slow, "features": "columns", "min_samples_leaf": 5, "subsample": 0.8},
         {**oblivious, "features": "all", "threshold_noise": 8.0, "max_features": 0.15},
-        {**leafwise, **slow, "features": "columns", "max_features": 0.3},
     ]
 
 

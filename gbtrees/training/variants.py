@@ -58,6 +58,15 @@ def trainer_of(trainer: Trainer, number: int, features: Features) -> Trainer:
     )
 
 
+def most_rounds(parameters: Parameters) -> int:
+    """Return the most rounds that any member of any variant may take."""
+    limits = (
+        one.get("rounds") or [one.get("n_estimators", parameters.n_estimators)]
+        for one in parameters.variants or [{}]
+    )
+    return int(max(map(max, limits)))
+
+
 def _shown(trainer: Trainer, features: Features, kind: str) -> Array | None:
     is_score = features.definitions[:, 0] == SCORE
     is_shown, n_direct = np.ones(len(features), bool), int((~is_score).sum())

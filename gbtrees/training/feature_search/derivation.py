@@ -30,7 +30,7 @@ from gbtrees.training.bag import Trainer, join_members, stack_curves
 from gbtrees.training.booster import Member, Stage
 from gbtrees.training.clock import OutOfTimeError
 from gbtrees.training.feature_search.screening import mark_ids, useless_features
-from gbtrees.training.featurizer import Featurizer
+from gbtrees.training.featurizer import COARSE_BINS, Featurizer
 from gbtrees.training.folds import Splitter
 from gbtrees.training.sliced_dataset import SlicedDataset
 
@@ -53,8 +53,8 @@ _LARGE_PROBE: dict[str, Any] = {"grow_policy": "leafwise", "max_depth": None, "m
 _PROBE_NOISE = 0.5  # times the root of the rows: the gain that chance alone often shows
 _LEAST_GAIN = 0.005  # of the held-out loss
 
-_TOP_NUMBERS, _KEPT_ARITHMETIC = 6, 8
-_TOP_SPARE_NUMBERS, _SPARE_ARITHMETIC = 12, 48
+_TOP_NUMBERS, _KEPT_ARITHMETIC, _SPARE_ARITHMETIC = 12, 32, 48
+_SIFTING_ROWS, _SIFTING_BINS, _SIFTING_ROUNDS = 8_000, 31, 30  # a probe of some 200 candidates
 _TOP_FOR_PAIRS, _TOP_FOR_TRIPLES, _KEPT_COMBINATIONS = 8, 5, 16
 _MAX_STATISTICS_TRIED = 96
 _MAX_SCORE_INPUTS = 400
@@ -90,12 +90,12 @@ def derive(trainer: Trainer, features: Features) -> Features:
         best is not plain,
     )
     probed = features  # `features`, as learned from the probe's rows
-    for family in _FAMILIES:
+    for family, factor in _FAMILIES:
         if (extend := family(prober, probed, ranked)) is None:
             continue
         larger = extend(prober.featurizer, probed)
         trial = _probe(prober, prober.featurizer.add_scores(larger) if has_scores else larger)
-        if trial.beats(best, least_gain):
+        if trial.beats(best, max(least_gain, factor * _LEAST_GAIN)):
             best, probed = trial, larger
             features = larger if n_probed == n_rows else extend(featurizer, features)
     return featurizer.add_scores(features) if has_scores else features
@@ -117,7 +117,7 @@ def with_spare_features(trainer: Trainer, features: Features) -> tuple[Features,
     )
     by_column = _probe(prober, plain).gains @ source_shares(plain)
     ranked = _ranked(by_column, featurizer)
-    extensions = [_arithmetic(prober, plain, ranked, _TOP_SPARE_NUMBERS, _SPARE_ARITHMETIC)]
+    extensions = [_arithmetic(prober, plain, ranked, _SPARE_ARITHMETIC)]
     if all(len(encoder.columns) == 1 for encoder in plain.encoders):
         extensions.append(_combinations(prober, plain, ranked))
     larger = plain
@@ -183,10 +183,10 @@ def with_unprobed(featurizer: Featurizer, features: Features) -> Features:
     )
 
 
-def _prober(trainer: Trainer) -> Trainer | None:
+def _prober(trainer: Trainer, n_rows: int = _PROBE_ROWS) -> Trainer | None:
     featurizer = trainer.featurizer
     key = derive_key(featurizer.key, "probes")
-    data = SlicedDataset.of(featurizer.data.sample(_PROBE_ROWS, key).gather())
+    data = SlicedDataset.of(featurizer.data.sample(n_rows, key).gather())
     places = Splitter(data).hold_outs(derive_key(key, "folds"))
     if places.n_places < (_FEWEST_LABELS if data.has_classes else 2):
         return None
@@ -233,25 +233,26 @@ def _most_used(
 
 
 def _arithmetic(
-    prober: Trainer,
-    features: Features,
-    ranked: list[int],
-    n_top: int = _TOP_NUMBERS,
-    n_kept: int = _KEPT_ARITHMETIC,
+    prober: Trainer, features: Features, ranked: list[int], n_kept: int = _KEPT_ARITHMETIC
 ) -> Extension | None:
     """Differences, products and ratios of numbers, and the time between two dates."""
     definitions = features.definitions
     varied = set(definitions[(definitions[:, 0] == kinds.VALUE) & (features.n_buckets > 3), 1])
     candidates: list[Definition] = []
-    for a, b in combinations([j for j in ranked if j in varied][:n_top], 2):
+    for a, b in combinations([j for j in ranked if j in varied][:_TOP_NUMBERS], 2):
         if prober.featurizer.constraints.may_combine([a, b]):
             candidates += arithmetic_of(features.schema, a, b)
     known = set(map(tuple, definitions.tolist()))
     if not (candidates := [one for one in candidates if one not in known]):
         return None
-    larger = prober.featurizer.extend(features, candidates)
-    kept = _most_used(prober, larger, len(features), len(candidates), n_kept)
-    return lambda featurizer, base: featurizer.extend(base, [candidates[i] for i in kept])
+    if len(candidates) > n_kept:
+        sifter = _prober(prober, _SIFTING_ROWS) or prober
+        quick = replace(sifter.parameters, n_bags=2, n_estimators=_SIFTING_ROUNDS)
+        larger = sifter.featurizer.coarser(_SIFTING_BINS).extend(features, candidates)
+        sifter = replace(sifter, parameters=quick)
+        kept = _most_used(sifter, larger, len(features), len(candidates), n_kept)
+        candidates = [candidates[i] for i in kept]
+    return lambda featurizer, base: featurizer.coarser(COARSE_BINS).extend(base, candidates)
 
 
 def _combinations(prober: Trainer, features: Features, ranked: list[int]) -> Extension | None:
@@ -270,4 +271,6 @@ def _combinations(prober: Trainer, features: Features, ranked: list[int]) -> Ext
     return lambda featurizer, base: featurizer.extend(base, [], [candidates[i] for i in kept])
 
 
-_FAMILIES = (_arithmetic, _combinations)
+# Each with its least gain, in `_LEAST_GAIN`s. Arithmetic is last, since scores read what comes before
+# it, and must gain more, since it is many features.
+_FAMILIES = ((_combinations, 1), (_arithmetic, 2))
