@@ -15,10 +15,8 @@ def compare(runs: pd.DataFrame, pairs: list[tuple[str, str]]) -> tuple[pd.DataFr
     summary = []
     for contender, reference in pairs:
         name = f"{contender} / {reference}"
-        ratios, speed_ups = (
-            loss[contender] / loss[reference],
-            seconds[reference] / seconds[contender],
-        )
+        ratios = loss[contender] / loss[reference]
+        speed_ups = seconds[reference] / seconds[contender]
         per_table[name] = ratios
         if speed_ups.notna().any():
             per_table[f"speed-up, {name}"] = speed_ups

@@ -118,10 +118,8 @@ class SteppedRows(Rows, ABC):
         state, is_first = growth.state[0], True
         while is_first or state["n_splits"]:
             plan_step(growth, is_first)
-            tree, built = (
-                growth.nodes[: state["n_nodes"]],
-                growth.builds["node"][: state["n_builds"]],
-            )
+            tree = growth.nodes[: state["n_nodes"]]
+            built = growth.builds["node"][: state["n_builds"]]
             counts, histograms = self.step(tree, growth.splits[: state["n_splits"]], built)
             growth.notes["count"][state["first_new"] : state["n_nodes"]] = counts
             growth.histograms[growth.notes["slot"][built]] = histograms

@@ -145,10 +145,8 @@ class ThreadRows(Rows):
                 gradients, hessians = np.empty((2, len(gradients), N_POOLS), np.float32)
                 pool(shard.gradients, draw.pools.logits, draw.pools.factors, gradients)
                 pool(shard.hessians, draw.pools.logits, abs(draw.pools.factors), hessians)
-            (n_rows, n_logits), words = (
-                gradients.shape,
-                self._words.whole[first_row * self._n_words :],
-            )
+            (n_rows, n_logits) = gradients.shape
+            words = self._words.whole[first_row * self._n_words :]
             position = self._n_rows_before + first_row
             sums = quantize(
                 gradients.ravel(), hessians.ravel(), *draw[:3], position * n_logits, words

@@ -50,10 +50,8 @@ def learn_profile(table: Table, gains: Array) -> Profile:
     table = table.take(np.arange(0, table.n_rows, -(-table.n_rows // (2 * PROFILE_ROWS)))).copy()
     ranked = np.argsort(-gains, kind="stable")[:_MOST_COLUMNS].tolist()
     columns = np.array(sorted(j for j in ranked if not table.schema.columns[j].is_id), np.int32)
-    marks, counts = (
-        np.full((len(columns), N_MARKS), np.nan),
-        np.zeros((len(columns), N_MARKS + 2), np.int32),
-    )
+    marks = np.full((len(columns), N_MARKS), np.nan)
+    counts = np.zeros((len(columns), N_MARKS + 2), np.int32)
     for i, j in enumerate(columns.tolist()):
         values, column = binned_values(table, j), table.schema.columns[j]
         own = _common_levels(values, column) if has_levels(column) else _edges(values)

@@ -86,10 +86,8 @@ class Text:
     def from_dict(cls, data: Any) -> Self:
         """Rebuild a model from `to_dict`'s data, or raise an error if it is not sound."""
         hashes, squares = _integers(data["hashes"], 1, 0), _integers(data["squares"], 1, 0)
-        weights, alphabet = (
-            _integers(data["weights"], 2, -LARGEST),
-            _integers(data["alphabet"], 2, -1),
-        )
+        weights = _integers(data["weights"], 2, -LARGEST)
+        alphabet = _integers(data["alphabet"], 2, -1)
         flags = dict(data["flags"])
         if not (
             data["style"] in get_args(tokens.Style)

@@ -168,10 +168,8 @@ class GBTrees(Explaining, CallbackSupportMixin, Parameterized):
         n_new_trees = check("n_new_trees", n_new_trees, integer(0) | one_of(AUTO))
         if classes is not None and not is_classifier(self):
             raise ValueError("classes is only for a classifier. Pass sample_weight by name.")
-        pace, given = (
-            check("pace", pace, PENALTY),
-            RowArguments(X, y, sample_weight, groups, offset),
-        )
+        pace = check("pace", pace, PENALTY)
+        given = RowArguments(X, y, sample_weight, groups, offset)
         with _LOCKS.setdefault(self, threading.RLock()):
             if not self.__sklearn_is_fitted__():
                 self._fit(given, RowArguments(None, None, suffix="_val"), classes)
@@ -219,10 +217,8 @@ class GBTrees(Explaining, CallbackSupportMixin, Parameterized):
         >>> len(model.compress(X, y, size=0.25).trees_to_dataframe()) <= before / 4
         True
         """
-        size, given = (
-            check("size", size, FRACTION),
-            RowArguments(X, y, sample_weight, groups, offset),
-        )
+        size = check("size", size, FRACTION)
+        given = RowArguments(X, y, sample_weight, groups, offset)
         with _LOCKS.setdefault(self, threading.RLock()):
             model, settings = self._model.with_record(training_link=None), self._settings()
             reading = read_arguments(settings, given.with_source_read(), previous=model)
@@ -443,10 +439,8 @@ class GBTrees(Explaining, CallbackSupportMixin, Parameterized):
 
     def _staged_raw(self, X: Any, model: Model, offset: Any = None) -> Iterator[Array]:
         table = self._reader().read(X, model.schema)
-        stages, offsets = (
-            np.cumsum(np.bincount(model.rounds)),
-            answers.offsets_of(offset, X, table, model),
-        )
+        stages = np.cumsum(np.bincount(model.rounds))
+        offsets = answers.offsets_of(offset, X, table, model)
         staged = model.predictor.staged_logits(table, stages, count_threads(self.n_jobs))
         return (model.link.raw(logits, offsets) for logits in staged)
 

@@ -136,10 +136,8 @@ class CrossFit:
                 "The folds' models have different columns or classes, so their SHAP values have no "
                 "mean. Explain each of `models`."
             )
-        values, bases = (
-            np.mean([x.values for x in each], 0),
-            np.mean([x.base_values for x in each], 0),
-        )
+        values = np.mean([x.values for x in each], 0)
+        bases = np.mean([x.base_values for x in each], 0)
         return replace(each[0], values=values, base_values=bases)
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -153,10 +151,8 @@ class CrossFit:
         path : str or path
             A file that is there is replaced in one step.
         """
-        functions, estimators = (
-            _function_names(self.models[0]),
-            [final_step(m)[1] for m in self.models],
-        )
+        functions = _function_names(self.models[0])
+        estimators = [final_step(m)[1] for m in self.models]
         files = [to_bytes(settings_of(one).stored(model_of(one))) for one in estimators]
         header = {
             "estimator": CROSS_FIT,

@@ -118,9 +118,7 @@ def _target_of(estimator: GBTrees, classes: Array | None, n_outputs: int) -> Tar
     """Return the target that `fit` would have read, from a small `y` of the same kind."""
     y = np.ones((2, n_outputs)) if classes is None or not len(classes) else classes
     y = y[:, 0] if y.shape[1:] == (1,) else y
-    settings, listed = (
-        settings_of(estimator),
-        classes if classes is not None and len(classes) else None,
-    )
+    settings = settings_of(estimator)
+    listed = classes if classes is not None and len(classes) else None
     raw = RawTarget.of(y, len(y))
     return settings.problem.read_target(settings.values, raw, classes=listed)[0]

@@ -60,10 +60,8 @@ def _summary(subject: Subject) -> str:
     columns = _count(kinds.total(), "column")
     if len(kinds) > 1:
         columns += f" ({', '.join(f'{n:,} {kind}' for kind, n in kinds.most_common())})"
-    trees, n_bags = (
-        _count(len(subject.model.rounds), "tree"),
-        subject.model.record.parameters.n_members,
-    )
+    trees = _count(len(subject.model.rounds), "tree")
+    n_bags = subject.model.record.parameters.n_members
     trees += f" in {n_bags} members" * (n_bags > 1)
     return " · ".join([subject.task.title, f"loss {subject.task.loss}", columns, trees])
 

@@ -47,10 +47,8 @@ class Bucketizer:
         block = self._features.imputed(block)
         values, sources = block, self._direct
         if not self._features.are_the_columns:
-            values, sources = (
-                np.empty((len(sources), block.shape[1])),
-                self._in_turn[: len(sources)],
-            )
+            values = np.empty((len(sources), block.shape[1]))
+            sources = self._in_turn[: len(sources)]
             compute_features(self._features.formulas, self._direct, block, values)
         bucketize(self._table, self._starts, values, sources, buckets, first_row)
 

@@ -161,10 +161,8 @@ def formulas_of(
         spec["factors"][: len(encoder.columns)] = key_factors(schema, encoder.columns)[:-1]
         spec["first_key"], spec["first_value"] = first_key, first_value
         spec["n_keys"] = len(encoder.keys)
-        first_key, first_value = (
-            first_key + len(encoder.keys),
-            first_value + encoder.statistics.size,
-        )
+        first_key = first_key + len(encoder.keys)
+        first_value = first_value + encoder.statistics.size
     return Formulas(
         definitions,
         np.array([column.origin for column in schema.columns], np.float64),

@@ -111,10 +111,8 @@ class Model:
     def with_leaves(
         self, values: Array, accumulators: Array, covers: Array | None = None
     ) -> "Model":
-        trees, covers = (
-            self.trees._replace(values=values),
-            self.covers if covers is None else covers,
-        )
+        trees = self.trees._replace(values=values)
+        covers = self.covers if covers is None else covers
         return self._like(replace(self, trees=trees, accumulators=accumulators, covers=covers))
 
     def with_features(self, features: Features) -> "Model":

@@ -167,11 +167,9 @@ class Predictor:
         starts, weights, nodes, values = self.trees
         if values.shape[1] == 1 or (values[: starts[1]].any(axis=0)).sum() > 1:
             return {}
-        adds, sizes, programs = (
-            np.logical_or.reduceat(values != 0, starts[:-1]),
-            np.diff(starts),
-            {},
-        )
+        adds = np.logical_or.reduceat(values != 0, starts[:-1])
+        sizes = np.diff(starts)
+        programs = {}
         for k in np.flatnonzero(adds.any(axis=0)).tolist() if adds.sum(axis=1).max() == 1 else ():
             own = np.repeat(adds[:, k], sizes)
             own_starts = np.append(0, np.cumsum(sizes[adds[:, k]]))

@@ -184,9 +184,7 @@ def compute_scores(
         for i in range(len(out)):
             out[i] = 0
         for feature in range(len(term_starts) - 1):
-            term, column = (
-                terms[scores[position], term_starts[feature] :],
-                buckets[feature, first_row:],
-            )
+            term = terms[scores[position], term_starts[feature] :]
+            column = buckets[feature, first_row:]
             for i in range(len(out)):
                 out[i] += term[column[i]]

@@ -239,10 +239,8 @@ class Trainer:
         policy, pools = parameters.grow_policy, len(self.link.base) > self.style.max_unpooled_logits
         pools |= self._stops_outputs_apart and len(self.link.base) > 2  # so that they can drop out
         constraints, shown = self.featurizer.constraints, self.shows(len(features))
-        directions, groups = (
-            constraints.feature_directions(features),
-            constraints.feature_groups(features),
-        )
+        directions = constraints.feature_directions(features)
+        groups = constraints.feature_groups(features)
         return TreeRule(
             n_logits=len(self.link.base),
             pools_logits=pools,

@@ -106,10 +106,8 @@ def rescuing(settings: Settings, journal: Journal) -> Iterator[None]:
     except ClusterError as error:
         if (model := journal.snapshot()) is None:
             raise
-        path, use = (
-            Path(settings["checkpoint_dir"] or "") / FILE_NAME,
-            "the same fit resumes from them",
-        )
+        path = Path(settings["checkpoint_dir"] or "") / FILE_NAME
+        use = "the same fit resumes from them"
         if settings["checkpoint_dir"] is None or not _holds(path, model):
             path = Path(tempfile.mkdtemp(prefix="gbtrees-")) / FILE_NAME
             write_atomically(path, to_bytes(settings.stored(model)))

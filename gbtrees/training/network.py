@@ -61,10 +61,8 @@ def train_networks(
     `gains` tell which features are the best to read.
     """
     units = features.units or _without_loadings(trainer, features, gains)
-    n_units, n_threads = (
-        -(-n_units // ops.UNIT_LANES) * ops.UNIT_LANES,
-        trainer.featurizer.n_threads,
-    )
+    n_units = -(-n_units // ops.UNIT_LANES) * ops.UNIT_LANES
+    n_threads = trainer.featurizer.n_threads
     plain = _without_units(features)
     trained = parallel_map(
         lambda number: _train(trainer, number, plain, units, n_units, clock),
@@ -122,10 +120,8 @@ def _train(
 ) -> _Trained:
     key, (chosen, held_out) = trainer.key_of(number), trainer.spread_rows(number)
     assert held_out is not None
-    featurizer, training = (
-        replace(trainer.featurizer, n_threads=1),
-        trainer.featurizer.data.take(chosen),
-    )
+    featurizer = replace(trainer.featurizer, n_threads=1)
+    training = trainer.featurizer.data.take(chosen)
     buckets, own = featurizer.member_buckets(features, training, chosen, key)
     rows = training.sample_rows(_MOST_ROWS, key)
     read = buckets.join(lambda all_, some, fs: all_[fs][:, some], rows, units.inputs, axis=1)

@@ -137,10 +137,8 @@ def test_a_cluster_gives_the_model_of_one_process():
 @pytest.mark.parametrize("loss", ["poisson", "absolute_error"])
 def test_a_trend_is_carried_under_other_losses_and_by_a_number(loss):
     step = np.arange(1200)
-    X, mean = (
-        pd.DataFrame({"step": step}),
-        np.exp(3 + step / 400) if loss == "poisson" else 50 + step,
-    )
+    X = pd.DataFrame({"step": step})
+    mean = np.exp(3 + step / 400) if loss == "poisson" else 50 + step
     model = GBTreesRegressor(loss=loss, time_column="step", **QUICK)
     model.fit(X[:1000], rng(0).poisson(mean)[:1000])
     assert_allclose(model.predict(X[-20:]), mean[-20:], rtol=0.06)

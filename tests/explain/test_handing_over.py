@@ -82,10 +82,8 @@ def test_values_against_a_background_are_shapleys_own():
 )
 def test_values_in_probabilities_add_up(y, background):
     model = GBTreesClassifier(**QUICK).fit(X, y)
-    result, expected = (
-        model.shap_values(X[:30], background=background, output="probability"),
-        model.predict_proba(X[:30]),
-    )
+    result = model.shap_values(X[:30], background=background, output="probability")
+    expected = model.predict_proba(X[:30])
     expected = expected[:, 1] if result.values.ndim == 2 else expected
     assert_allclose(result.base_values + result.values.sum(axis=1), expected, atol=1e-5)
     assert_allclose(
@@ -177,10 +175,8 @@ def test_an_effect_of_two_columns_shows_their_interaction(regressor):
 def test_a_weight_in_calibration_counts_as_copies(regressor):
     weights = RNG.integers(0, 4, N)
     copies = np.repeat(np.arange(N), weights)
-    weighted, repeated = (
-        regressor.plot_calibration(X, Y, sample_weight=weights),
-        regressor.plot_calibration(X.iloc[copies], Y[copies]),
-    )
+    weighted = regressor.plot_calibration(X, Y, sample_weight=weights)
+    repeated = regressor.plot_calibration(X.iloc[copies], Y[copies])
     assert_allclose(weighted.lines[0].get_xydata(), repeated.lines[0].get_xydata())
 
 

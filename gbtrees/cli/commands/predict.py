@@ -114,11 +114,9 @@ def _roles(model: Any, options: Namespace, inherited: tuple[str, ...]) -> Roles:
 
     An offset is never just forgotten.
     """
-    given, trained, offsets = (
-        given_roles(options),
-        model_of(model).task.roles,
-        {"offset", "exposure"},
-    )
+    given = given_roles(options)
+    trained = model_of(model).task.roles
+    offsets = {"offset", "exposure"}
     if offsets.isdisjoint(given) or offsets <= trained.keys():  # else one stands in for the other
         inherited += tuple(offsets)
     return {role: names for role, names in trained.items() if role in inherited} | given

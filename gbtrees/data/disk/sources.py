@@ -7,6 +7,7 @@ from functools import cache
 from typing import Any, TypeVar
 
 from gbtrees.data.disk.frame import SpooledFrame
+from gbtrees.data.inputs.frames import is_stored_index
 
 Batch = TypeVar("Batch", bound=Any)
 
@@ -135,7 +136,7 @@ def _require_the_same_columns(dataset: Any) -> None:
     }
     (first, usual), known = next(iter(found.items()), ("", set())), set(dataset.schema.names)
     for path, own in found.items():
-        if (differing := {name for name in own ^ usual if not name.startswith("__")}) - known:
+        if (differing := {name for name in own ^ usual if not is_stored_index(name)}) - known:
             raise ValueError(
                 f"The files {first!r} and {path!r} differ in the columns "
                 f"{sorted(differing)!r:.300}. Make them alike, or give a schema that has them all."

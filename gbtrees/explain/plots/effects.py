@@ -95,11 +95,9 @@ def _spread(curves: Array) -> Array:
 
 def _plot_pair(subject: Subject, X: Any, pair: Sequence[Any], ax: Axes | None) -> Axes:
     """Draw the mean prediction as a colour, over a grid of both columns' values."""
-    columns, table, (k,) = (
-        [*map(subject.find_column, pair)],
-        subject.read(X),
-        subject.pick_outputs(1),
-    )
+    columns = [*map(subject.find_column, pair)]
+    table = subject.read(X)
+    (k,) = subject.pick_outputs(1)
     if len(columns) != 2 or columns[0] == columns[1]:
         raise ValueError(f"column must be one column, or two different ones; found {pair!r}.")
     found = [subject.schema.columns[j] for j in columns]
@@ -133,10 +131,8 @@ def _plot_pair(subject: Subject, X: Any, pair: Sequence[Any], ax: Axes | None) -
 def _draw_levels(
     ax: Axes | None, column: Column, values: Array, grid: Array, means: Array, spread: Array | None
 ) -> tuple[Axes, list[Any], list[str]]:
-    order, heights = (
-        np.argsort(decode(column, grid).codes if column.order else -means[:, 0], kind="stable"),
-        range(len(grid)),
-    )
+    order = np.argsort(decode(column, grid).codes if column.order else -means[:, 0], kind="stable")
+    heights = range(len(grid))
     ax = listing_axes(ax, [label(value_text(level)) for level in decode(column, grid[order])])
     handles = [ax.plot(mean[order], heights, "o")[0] for mean in means.T]
     n_levels = len(np.unique(values))

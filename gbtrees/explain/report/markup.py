@@ -48,10 +48,8 @@ def figures(charts: Iterable[tuple[str, str]]) -> str:
 def line_chart(x: Array, y: Array, ends: Sequence[str], errors: Array | None = None) -> str:
     """Draw `y` over `x`, with its `ends` labelled. With `errors`, add the line of equality."""
     span = y if errors is None else np.r_[x, y - errors, y + errors]
-    across, up = (
-        _scale(x if errors is None else span, _LEFT, _WIDTH),
-        _scale(span, _TOP + _HEIGHT, -_HEIGHT),
-    )
+    across = _scale(x if errors is None else span, _LEFT, _WIDTH)
+    up = _scale(span, _TOP + _HEIGHT, -_HEIGHT)
     bottom, right = _TOP + _HEIGHT, _LEFT + _WIDTH
     points = " ".join(f"{across(a)},{up(b)}" for a, b in zip(x, y, strict=True))
     parts = [

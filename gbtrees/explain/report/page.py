@@ -82,10 +82,8 @@ def report(
 ) -> Report:
     table, gains = subject.read(X), subject.model.column_gains()
     ranked = np.argsort(-gains, kind="stable").tolist()
-    used, sample = (
-        [j for j in ranked if gains[j] > 0],
-        table.take(sample_rows(table.n_rows, _MOST_ROWS)).copy(),
-    )
+    used = [j for j in ranked if gains[j] > 0]
+    sample = table.take(sample_rows(table.n_rows, _MOST_ROWS)).copy()
     parts = [model_html(subject), _columns(subject, sample, ranked, table.n_rows)]
     if y is not None:
         rows = _scored_rows(subject, table, X, y, sample_weight, groups, offset)
@@ -110,9 +108,9 @@ def _scored_rows(
     subject.check_scored(X, y, offset)
     require_same_order(X=X, sample_weight=sample_weight, groups=groups)
     n_rows = table.n_rows
-    weights, groups = (
-        read_weights(sample_weight, n_rows),
-        read_groups(subject.reader.with_groups(RowArguments(X, y, groups=groups)).groups, n_rows),
+    weights = read_weights(sample_weight, n_rows)
+    groups = read_groups(
+        subject.reader.with_groups(RowArguments(X, y, groups=groups)).groups, n_rows
     )
     weights = np.ones(n_rows) if weights is None else weights / weights.max()
     units = np.arange(n_rows) if groups is None else groups

@@ -84,10 +84,8 @@ def row_losses(subject: Subject, rows: Rows) -> tuple[str, Array]:
     if task.picks_one_class:
         return "log loss", -np.log((p * y).sum(axis=1).clip(1e-15))
     if task.output in ("sigmoid", "share"):
-        name, losses = (
-            "log loss",
-            -y * np.log(p.clip(1e-15)) - (1 - y) * np.log((1 - p).clip(1e-15)),
-        )
+        name = "log loss"
+        losses = -y * np.log(p.clip(1e-15)) - (1 - y) * np.log((1 - p).clip(1e-15))
     elif task.quantiles:
         name, losses = task.metric, (y - p) * (np.array(task.quantiles) - (y < p))
     elif power is not None:
@@ -119,11 +117,9 @@ def _deviances(y: Array, p: Array, power: float) -> Array:
 def _metrics(subject: Subject, rows: Rows) -> dict[str, Metric]:
     task, p, y = subject.task, rows.predicted, rows.observed
     if task.loss == "lambdamart":
-        cutoff, gain, groups = (
-            subject.parameters["ndcg_at"],
-            subject.parameters.get("gain", "exponential"),
-            rows.groups,
-        )
+        cutoff = subject.parameters["ndcg_at"]
+        gain = subject.parameters.get("gain", "exponential")
+        groups = rows.groups
         assert groups is not None
         return {
             "NDCG" + f"@{cutoff}" * bool(cutoff): lambda w: ndcg(

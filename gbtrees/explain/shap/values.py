@@ -117,10 +117,8 @@ class ShapValues:
         for axis in range(1, values.ndim - (names is not None)):
             values = values.take(columns, axis)
         if names is not None:
-            chosen, is_one = (
-                _places(outputs, names),
-                np.isscalar(outputs),
-            )
+            chosen = _places(outputs, names)
+            is_one = np.isscalar(outputs)
             values, bases = (a[..., chosen[0] if is_one else chosen] for a in (values, bases))
             names = None if is_one else [names[k] for k in chosen]
         kept = self._rows.take(rows).among(columns)

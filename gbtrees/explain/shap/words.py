@@ -54,11 +54,9 @@ def _terms(text: Text, texts: Sequence[str]) -> tuple[Array, Array, Array]:
     """
     found = text.tokenize(texts)
     n_words, places = found.spans.shape[1], text.places(found.hashes)
-    owners, words, places = (
-        found.texts[places >= 0],
-        found.words[:, places >= 0],
-        places[places >= 0],
-    )
+    owners = found.texts[places >= 0]
+    words = found.words[:, places >= 0]
+    places = places[places >= 0]
     _, pairs, counts = np.unique(
         owners * len(text.hashes) + places, return_inverse=True, return_counts=True
     )

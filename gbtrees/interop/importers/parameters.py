@@ -166,11 +166,9 @@ def _split_objective(objective: Any, library: str) -> tuple[str, dict[str, str]]
 
 
 def _settle_loss(ours: dict[str, Any], library: str, notes: dict[str, str]) -> str | None:
-    dialect, objective, n_classes = (
-        DIALECTS[library],
-        ours.pop("objective"),
-        ours.pop("num_class", None),
-    )
+    dialect = DIALECTS[library]
+    objective = ours.pop("objective")
+    n_classes = ours.pop("num_class", None)
     name, options = _split_objective(objective, library)
     near = _by_name(dialect.near_objectives)
     estimator, loss = (_by_name(dialect.objectives) | near).get(name, (None, None))
@@ -211,24 +209,18 @@ def _settle_trees(ours: dict[str, Any], library: str, notes: dict[str, str]) -> 
     )
     depth, n_leaves = ours["max_depth"], ours["max_leaf_nodes"]
     if library == "CatBoost":
-        n_leaves, ours["max_bins"] = (
-            n_leaves if policy == "leafwise" else None,
-            ours["max_bins"] + 1,
-        )
+        n_leaves = n_leaves if policy == "leafwise" else None
+        ours["max_bins"] = ours["max_bins"] + 1
         if policy == "oblivious":
             ours["min_samples_leaf"] = 1
         if policy == "oblivious" and depth > MAX_OBLIVIOUS_DEPTH:
-            policy, notes["depth"] = (
-                "depthwise",
-                f"oblivious trees end at {MAX_OBLIVIOUS_DEPTH}, so they are depthwise",
-            )
+            policy = "depthwise"
+            notes["depth"] = f"oblivious trees end at {MAX_OBLIVIOUS_DEPTH}, so they are depthwise"
     ours["grow_policy"], ours["max_depth"] = policy, depth if depth and depth > 0 else None
     ours["max_leaf_nodes"] = min(n_leaves, MAX_LEAVES) if n_leaves and n_leaves > 1 else None
     if ours.pop("bagging_freq", 1) <= 0 and ours["subsample"] != 1:
-        ours["subsample"], notes["bagging_fraction"] = (
-            1.0,
-            "left out, as LightGBM ignores it without bagging_freq",
-        )
+        ours["subsample"] = 1.0
+        notes["bagging_fraction"] = "left out, as LightGBM ignores it without bagging_freq"
     if (by_level := ours.pop("colsample_bylevel", 1)) != 1:
         ours["max_features"] *= by_level
         notes["colsample_bylevel"] = "it multiplies max_features, which draws for each node"
@@ -281,10 +273,8 @@ def _settle_constraints(ours: dict[str, Any], library: str, notes: dict[str, str
 def _settle_stopping(ours: dict[str, Any], library: str, notes: dict[str, str]) -> None:
     if library == "scikit-learn":
         if ours["early_stopping"] == "auto":
-            ours["early_stopping"], notes["early_stopping"] = (
-                None,
-                '"auto" is left out; set it to True above 10,000 rows',
-            )
+            ours["early_stopping"] = None
+            notes["early_stopping"] = '"auto" is left out; set it to True above 10,000 rows'
         return
     patience, metrics = ours["n_iter_no_change"], ours["scoring"]
     ours["n_iter_no_change"], ours["early_stopping"] = (

@@ -105,10 +105,8 @@ def _value(text: str) -> Any:
 
 
 def _tree(tree: Mapping[str, Any], output: int, weight: float) -> ForeignTree:
-    left, conditions = (
-        np.array(tree["left_children"]),
-        np.array(tree["split_conditions"], np.float32),
-    )
+    left = np.array(tree["left_children"])
+    conditions = np.array(tree["split_conditions"], np.float32)
     values = conditions[:, None]
     if (width := int(tree["tree_param"]["size_leaf_vector"])) > 1:
         values = np.array(tree["base_weights"], np.float32).reshape(-1, width)

@@ -99,10 +99,8 @@ class Margins:
     ) -> Self:
         """Return the margins after rows that the model predicted before it learned them."""
         y = y.reshape(predictions.shape)
-        spreads, halves = (
-            self.spread.of(table, predictions, n_threads) * widths,
-            y / 2 - predictions / 2,
-        )
+        spreads = self.spread.of(table, predictions, n_threads) * widths
+        halves = y / 2 - predictions / 2
         with np.errstate(over="ignore"):
             scores = np.stack([-halves, halves]) / spreads / self.sides[:, None] * 2
         bands = []

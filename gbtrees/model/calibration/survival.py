@@ -83,10 +83,8 @@ class Hazards(NamedTuple):
     def from_arrays(arrays: Mapping[str, Array]) -> "Hazards":
         times = take(arrays, "times", "float64", (None,))
         hazards = take(arrays, "hazards", "float64", times.shape)
-        at_risk, both = (
-            take(arrays, "at_risk", "float64", (None,)),
-            np.pad([times, hazards], (1, 0)),
-        )
+        at_risk = take(arrays, "at_risk", "float64", (None,))
+        both = np.pad([times, hazards], (1, 0))
         is_sound = len(at_risk) in (0, len(times)) and ((at_risk > 0) & (at_risk < np.inf)).all()
         if not (is_sound and (both[:, 1:] >= both[:, :-1]).all() and np.isfinite(both).all()):
             raise ValueError("its survival baseline is negative or out of order")

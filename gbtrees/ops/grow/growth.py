@@ -254,10 +254,8 @@ def _search(growth: Growth, nodes: Array, key: int, block: int, best: Record) ->
             for cell in range(0, len(gains), LANES):
                 store(gains, cell, splat(np.float32(0), LANES))
             for i in range(len(nodes)):
-                planes, note = (
-                    planes_of(growth, nodes[i], feature, feature + 1),
-                    growth.notes[nodes[i]],
-                )
+                planes = planes_of(growth, nodes[i], feature, feature + 1)
+                note = growth.notes[nodes[i]]
                 if is_set:
                     sets.pool_ranks(planes, rule, ranks, ranked)
                     planes = ranked

@@ -151,10 +151,8 @@ def _lambdas(
         ndcg = found / best_totals[0, query] if best_totals[0, query] > 0 else 1.0
         for i in range(n_rows):
             row = rows[keys[i] & 0xFFFFFFFF]
-            gradients[row], hessians[row] = (
-                ranked[_GRADIENT, i] * factor,
-                ranked[_HESSIAN, i] * factor,
-            )
+            gradients[row] = ranked[_GRADIENT, i] * factor
+            hessians[row] = ranked[_HESSIAN, i] * factor
             losses[row] = (1 - ndcg) * mean_size / n_rows
 
 

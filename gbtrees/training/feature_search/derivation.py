@@ -85,10 +85,8 @@ def derive(trainer: Trainer, features: Features) -> Features:
             schema = mark_ids(features, useless, prober.featurizer.data.gather().table)
             features = replace(drop_features(features, useless), schema=schema)
             plain, best = _first_probes(prober, features, least_gain)
-    ranked, has_scores = (
-        _ranked(plain.gains @ source_shares(features), featurizer),
-        best is not plain,
-    )
+    ranked = _ranked(plain.gains @ source_shares(features), featurizer)
+    has_scores = best is not plain
     probed = features  # `features`, as learned from the probe's rows
     for family, factor in _FAMILIES:
         if (extend := family(prober, probed, ranked)) is None:
@@ -271,6 +269,6 @@ def _combinations(prober: Trainer, features: Features, ranked: list[int]) -> Ext
     return lambda featurizer, base: featurizer.extend(base, [], [candidates[i] for i in kept])
 
 
-# Each with its least gain, in `_LEAST_GAIN`s. Arithmetic is last, since scores read what comes before
-# it, and must gain more, since it is many features.
+# Each with its least gain, in `_LEAST_GAIN`s. Arithmetic is last, since scores read what comes
+# before it. It must gain more, since it adds many features.
 _FAMILIES = ((_combinations, 1), (_arithmetic, 2))

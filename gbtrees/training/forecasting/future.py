@@ -88,10 +88,8 @@ def add_forecast(
 
     `trainer` has trained `past`. `given` is its rows, with the user's `y`.
     """
-    key, first_member = (
-        derive_key(trainer.featurizer.key, "forecast"),
-        past.record.parameters.n_members,
-    )
+    key = derive_key(trainer.featurizer.key, "forecast")
+    first_member = past.record.parameters.n_members
     rows = trainer.featurizer.data.sample(_MOST_ROWS, key).gather()
     is_dated = np.flatnonzero(np.isfinite(rows.table.column(column)))
     rows, given_rows = rows.take(is_dated), given.sample(_MOST_ROWS, key).gather().take(is_dated)
@@ -211,10 +209,8 @@ class _Search:
         changes = {"n_estimators": n_rounds, "early_stopping": False}
         chains, rows = self._prepared(plan, self.rows)
         trainer = self._trainer(rows, None, changes | {"n_bags": min(asked.n_bags, _MOST_MEMBERS)})
-        members, features = (
-            [Member() for _ in range(trainer.parameters.n_bags)],
-            self._features(plan),
-        )
+        members = [Member() for _ in range(trainer.parameters.n_bags)]
+        features = self._features(plan)
         trainer.train_bag(members, features)
         model = spread_blanks(
             join_members(members, features, trainer.link), trainer.featurizer.data

@@ -205,10 +205,8 @@ def boost_further(
             replace(data, offsets=moved + (0 if data.offsets is None else data.offsets))
         )
 
-    parameters, member = (
-        replace(model.record.parameters, n_bags=1, variants=None, **changes),
-        Member(),
-    )
+    parameters = replace(model.record.parameters, n_bags=1, variants=None, **changes)
+    member = Member()
     settings = parameters.max_bins, derive_key(model.record.seed, len(model.rounds)), n_threads
     trainer = Trainer(
         featurizer=Featurizer(

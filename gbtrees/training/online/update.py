@@ -32,11 +32,9 @@ def learn_batch(
     old: Model, settings: Settings, given: RowArguments, classes: Any, n_new_trees: Any, pace: float
 ) -> Model:
     """Return the model after it has learned a batch. The arguments are those of `partial_fit`."""
-    n_threads, stream, kept = (
-        settings.n_threads,
-        stream_of(old),
-        old.record.stream_rows or StreamRows(),
-    )
+    n_threads = settings.n_threads
+    stream = stream_of(old)
+    kept = old.record.stream_rows or StreamRows()
     model, data, target, waiting = _read_with_new_levels(
         old, settings, given, classes, kept.waiting
     )
@@ -79,11 +77,9 @@ def _is_time_to_refit(model: Model, recent: RecentRows) -> bool:
 
 def _refitted(old: Model, settings: Settings, recent: RecentRows, loss: Loss) -> Model:
     """Return a model that is fitted to the recent rows, with what `old` knows of its columns."""
-    rows, record, n_threads = (
-        SlicedDataset.of(recent.latest(recent.n_rows)),
-        old.record,
-        settings.n_threads,
-    )
+    rows = SlicedDataset.of(recent.latest(recent.n_rows))
+    record = old.record
+    n_threads = settings.n_threads
     job = Job(
         loss=loss,
         parameters=settings.parameters,

@@ -173,10 +173,8 @@ def test_a_checkpoint_resumes_through_the_sharded_table_to_the_unbroken_model(tm
 
 
 def test_a_batch_is_predicted_on_the_devices_as_on_the_host(monkeypatch):
-    model, batch = (
-        fitted("multiclass", X, Y, n_estimators=20),
-        numbers(5001, missing=0.1, seed=1)[0],
-    )
+    model = fitted("multiclass", X, Y, n_estimators=20)
+    batch = numbers(5001, missing=0.1, seed=1)[0]
     expected = raw(model, batch)
     monkeypatch.setattr(backend, "_BATCH_BYTES", 20_000)
     with patch.object(backend, "training_predict", wraps=backend.training_predict) as walk:
