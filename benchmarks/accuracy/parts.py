@@ -22,7 +22,7 @@ def _style(**changes: Any) -> Patch:
 
 
 def _without_family(name: str) -> Patch:
-    others = tuple(family for family in derivation._FAMILIES if family.__name__ != name)
+    others = tuple(one for one in derivation._FAMILIES if one[0].__name__ != name)
     return partial(patch.object, derivation, "_FAMILIES", others)
 
 

@@ -1,8 +1,14 @@
-"""pandas and SciPy, imported when they are first used, so that a model predicts without them."""
+"""pandas and SciPy, imported when they are first used, and how to recognise what they make.
+
+A model predicts without them.
+"""
 
 import importlib
+import re
 import sys
 from typing import TYPE_CHECKING, Any
+
+_STORED_INDEX = re.compile(r"__index_level_\d+__")
 
 
 class _Library:
@@ -33,6 +39,11 @@ def pandas_has(*names: str) -> tuple[Any, ...]:
 
 def is_pandas(value: Any, *classes: str) -> bool:
     return isinstance(value, pandas_has(*classes))
+
+
+def is_stored_index(name: Any) -> bool:
+    """Return whether a column is a pandas index without a name, as Arrow and Parquet keep it."""
+    return isinstance(name, str) and bool(_STORED_INDEX.fullmatch(name))
 
 
 def is_extension_array(value: Any) -> bool:

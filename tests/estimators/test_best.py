@@ -11,6 +11,7 @@ from sklearn.base import clone
 
 import gbtrees
 from gbtrees import GBTreesClassifier, GBTreesRanker, GBTreesRegressor
+from gbtrees.estimators import base
 from gbtrees.model.file import container
 from gbtrees.training import clock
 from gbtrees.training.variants import pick_greedily
@@ -116,6 +117,13 @@ def test_a_checkpoint_resumes_among_the_variants(best, tmp_path):
         model.fit(X, Y, trial=Interrupting())
     for _ in range(2):  # the second time, every boosted member is finished
         assert_array_equal(model.fit(X, Y).predict(NEW), best.predict(NEW))
+
+
+def test_listeners_are_told_of_a_variant_with_more_rounds(monkeypatch):
+    events, variants = [], [{}, {"n_estimators": 30}]
+    monkeypatch.setattr(base, "pruning_listener", lambda trial: events.append)
+    GBTreesRegressor(preset="plain", n_estimators=5, variants=variants).fit(X, Y)
+    assert max(one.n_rounds for one in events) == min(one.max_rounds for one in events) == 30
 
 
 def test_greedy_weights_find_the_mix_whose_errors_cancel():

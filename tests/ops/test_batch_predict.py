@@ -58,7 +58,7 @@ def random_ensemble(rng, buckets, leaf_counts, dimension, share_of_sets):
 )
 @pytest.mark.parametrize(
     "leaf_counts",
-    [[1], [2, 1, 9, 64], [127, 128, 129, 255, 256, 3], [257, 4], [3] * 300],
+    [[1], [2, 1, 8, 9, 17, 33, 63, 64, 65], [127, 128, 129, 255, 256, 3], [257, 4], [3] * 300],
     ids=["no split", "small", "up to 256 leaves", "257 leaves", "300 trees"],
 )
 def test_batches_and_single_rows_equal_training_predict_bit_for_bit(

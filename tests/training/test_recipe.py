@@ -38,6 +38,17 @@ def test_a_product_is_kept_where_the_target_follows_one():
     assert derived < raw / 2
 
 
+def test_many_products_are_found_among_many_columns_and_no_score_reads_them():
+    X = np.random.default_rng(0).normal(size=(4000, 12)) + 1
+    y = X @ np.linspace(4, 8, 12) + 4 * sum(np.sin(X[:, j] * X[:, j + 5]) for j in range(5))
+    model, derived, raw = errors_with_and_without_derived(X, y, 3000)
+    features = model_of(model).features
+    products = {frozenset(pair) for kind, *pair in features.definitions if kind == kinds.PRODUCT}
+    assert len(products & {frozenset({j, j + 5}) for j in range(5)}) >= 3
+    assert len(features.terms) == 1 and len(features.term_starts) - 1 == 12
+    assert derived < 0.6 * raw
+
+
 def test_a_pair_of_categories_is_kept_where_only_the_pair_tells():
     rng = np.random.default_rng(0)
     a, b = rng.integers(0, 25, (2, 8000))

@@ -7,7 +7,7 @@ from functools import cache
 from typing import Any, TypeVar
 
 from gbtrees.data.disk.frame import SpooledFrame
-from gbtrees.data.inputs.frames import is_stored_index
+from gbtrees.data.libraries import is_stored_index
 
 Batch = TypeVar("Batch", bound=Any)
 

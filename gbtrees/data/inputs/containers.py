@@ -10,7 +10,7 @@ import numpy as np
 from gbtrees.data.disk.frame import SpooledFrame
 from gbtrees.data.disk.sources import is_source, spooled
 from gbtrees.data.inputs import frames, matching, records
-from gbtrees.data.libraries import is_pandas, is_sparse, pd
+from gbtrees.data.libraries import is_pandas, is_sparse, is_stored_index, pd
 from gbtrees.data.limits import check_shape
 from gbtrees.data.vectors import Typed, Vector, blank, from_array, from_objects
 
@@ -57,9 +57,7 @@ def open_container(X: Any, needed: Collection[str] = ()) -> Container:
 
 def _without_stored_index(container: Container, needed: Collection[str]) -> Container:
     labels = container.labels or ()
-    kept = [
-        j for j, name in enumerate(labels) if not frames.is_stored_index(name) or name in needed
-    ]
+    kept = [j for j, name in enumerate(labels) if not is_stored_index(name) or name in needed]
     if len(kept) == len(labels):
         return container
     return Container(

@@ -1,6 +1,5 @@
 """Columns of pandas frames, and through narwhals those of polars and Arrow, as vectors."""
 
-import re
 from dataclasses import replace
 from typing import Any
 
@@ -9,8 +8,6 @@ import numpy as np
 from gbtrees.data.libraries import is_pandas, pd, sparse
 from gbtrees.data.vectors import Coded, Typed, Vector, as_category, from_array, from_objects
 from gbtrees.data.zones import zone_of
-
-_STORED_INDEX = re.compile(r"__index_level_\d+__")
 
 
 def from_pandas(series: Any) -> Vector:
@@ -81,11 +78,6 @@ def to_narwhals(data: Any) -> Any:
     if hasattr(data, "__arrow_c_array__") and hasattr(data, "to_pylist"):
         return nw.new_series("", data, backend="pyarrow")
     return None
-
-
-def is_stored_index(name: Any) -> bool:
-    """Return whether a column is a pandas index without a name, as Arrow and Parquet keep it."""
-    return isinstance(name, str) and bool(_STORED_INDEX.fullmatch(name))
 
 
 def from_narwhals(series: Any) -> Vector:

@@ -21,6 +21,7 @@ from gbtrees.data.libraries import (
     is_extension_array,
     is_pandas,
     is_sparse,
+    is_stored_index,
 )
 from gbtrees.data.limits import MAX_CLASSES, check_class_count
 from gbtrees.data.schema import Column
@@ -78,7 +79,7 @@ def has_columns(y: Any) -> bool:
         return bool(y) and is_row(y[0]) and len(y[0]) > 1
     shape = y.shape if hasattr(y, "shape") else np.shape(np.asarray(y, object))
     if len(shape) == 2 and hasattr(y, "column_names"):  # an Arrow table
-        shape = shape[0], sum(not frames.is_stored_index(name) for name in y.column_names)
+        shape = shape[0], sum(not is_stored_index(name) for name in y.column_names)
     return len(shape) == 2 and shape[1] > 1
 
 
@@ -245,7 +246,7 @@ def _open_any(data: Any, name: str) -> Vector:
         data = np.array(data, object)
     if not isinstance(data, np.ndarray) and (wrapped := frames.to_narwhals(data)) is not None:
         if len(wrapped.shape) == 2:
-            wrapped = wrapped.drop(list(filter(frames.is_stored_index, wrapped.columns)))
+            wrapped = wrapped.drop(list(filter(is_stored_index, wrapped.columns)))
         _require_one_column(wrapped.shape, name)
         return frames.from_narwhals(wrapped if len(wrapped.shape) == 1 else wrapped[:, 0])
     array = data if np.ma.isMaskedArray(data) else np.asarray(data)
