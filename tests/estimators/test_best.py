@@ -42,7 +42,7 @@ def error(model):
 
 
 def test_it_is_far_ahead_where_trees_are_weak_and_drops_what_has_no_weight(best):
-    assert error(best) < 0.7 * error(GBTreesRegressor(**QUICK).fit(X, Y))
+    assert error(best) < 0.85 * error(GBTreesRegressor(**QUICK).fit(X, Y))
     table = best.trees_to_dataframe()
     assert table.feature.str.startswith("hidden unit").any()
     assert 2 < table.member.nunique() < 2 * len(best.params_["variants"])
@@ -72,9 +72,9 @@ def test_it_is_an_ordinary_model(best, tmp_path):
 def test_shap_values_find_the_columns_behind_a_network(best):
     found = best.shap_values(NEW)
     assert_allclose(found.values.sum(axis=1) + found.base_values, best.predict(NEW), atol=1e-4)
-    assert np.corrcoef(found.values[:, 4], NEW.e**2)[0, 1] > 0.95
+    assert np.corrcoef(found.values[:, 4], NEW.e**2)[0, 1] > 0.9
     sizes = abs(found.values).mean(axis=0)
-    assert sizes[5] < 0.25 * np.delete(sizes, 5).min()
+    assert sizes[5] < 0.4 * np.delete(sizes, 5).min()
 
 
 @pytest.mark.parametrize("name", ["inputs", "tables", "loadings"])

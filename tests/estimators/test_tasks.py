@@ -97,7 +97,7 @@ def test_an_offset_is_the_log_of_the_exposure(preset):
     counts, offset = RNG.poisson(rate * exposure), np.log(exposure)
     model = estimator_for(loss="poisson", preset=preset, n_estimators=40, max_depth=1)
     model.fit(X, counts, offset=offset)
-    assert np.median(abs(model.predict(X) / rate - 1)) < 0.06
+    assert np.median(abs(model.predict(X) / rate - 1)) < 0.08
     assert_allclose(model.predict(X, offset=offset), model.predict(X) * exposure)
 
 

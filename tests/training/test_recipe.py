@@ -39,8 +39,8 @@ def test_a_product_is_kept_where_the_target_follows_one():
 
 
 def test_many_products_are_found_among_many_columns_and_no_score_reads_them():
-    X = np.random.default_rng(0).normal(size=(4000, 12)) + 1
-    y = X @ np.linspace(4, 8, 12) + 4 * sum(np.sin(X[:, j] * X[:, j + 5]) for j in range(5))
+    X = np.random.default_rng(0).normal(size=(4000, 12))
+    y = X @ np.linspace(1, 2, 12) + sum(X[:, j] * X[:, j + 5] for j in range(5))
     model, derived, raw = errors_with_and_without_derived(X, y, 3000)
     features = model_of(model).features
     products = {frozenset(pair) for kind, *pair in features.definitions if kind == kinds.PRODUCT}

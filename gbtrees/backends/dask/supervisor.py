@@ -15,7 +15,9 @@ import os
 import pickle
 import sys
 import tempfile
+from collections.abc import Callable
 from contextlib import AsyncExitStack
+from functools import partial
 from typing import Any
 
 import dask
@@ -43,6 +45,14 @@ _SETTINGS = {
 }
 
 
+async def _keep_running(nannies: list[Nanny], i: int, make: Callable[[], Nanny]) -> None:
+    """A nanny restarts a worker that dies, but ends with one that loses the scheduler."""
+    while True:
+        await nannies[i].finished()
+        nannies[i] = make()
+        await nannies[i]
+
+
 async def _supervise(
     processes: list[tuple[str, int, int]], security: Security, folder: str, pipe: int
 ) -> None:
@@ -55,12 +65,15 @@ async def _supervise(
     }
     async with Scheduler(port=0, **shared) as scheduler, AsyncExitStack() as stack:
         shared |= {"local_directory": folder, "silence_logs": logging.CRITICAL}
-        nannies = [
-            Nanny(scheduler.address, name=name, nthreads=threads, memory_limit=memory, **shared)
-            for name, threads, memory in processes
+        makers = [
+            partial(Nanny, scheduler.address, name=name, nthreads=n, memory_limit=memory, **shared)
+            for name, n, memory in processes
         ]
+        nannies = [make() for make in makers]
         stack.push_async_callback(lambda: asyncio.gather(*(nanny.close(1) for nanny in nannies)))
         await asyncio.gather(*nannies)
+        for i, make in enumerate(makers):
+            stack.callback(asyncio.create_task(_keep_running(nannies, i, make)).cancel)
         os.write(pipe, f"{scheduler.address}\n".encode())
         await asyncio.to_thread(os.read, sys.stdin.fileno(), 1)
 

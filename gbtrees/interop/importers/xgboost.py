@@ -60,7 +60,8 @@ def from_json(
     n_trees = len(model["trees"])
     if {"scikit_learn", "best_iteration"} <= learner["attributes"].keys():  # as its `predict` does
         n_trees = model["iteration_indptr"][int(learner["attributes"]["best_iteration"]) + 1]
-    weights = booster.get("weight_drop", [1.0] * n_trees)
+    # DART's weights are beside the model in older files, and within it in newer ones.
+    weights = booster.get("weight_drop") or model.get("weight_drop") or [1.0] * n_trees
     trees = [
         _tree(*one)
         for one in zip(model["trees"][:n_trees], model["tree_info"], weights, strict=False)

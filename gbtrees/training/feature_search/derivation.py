@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gbtrees.data.table import Table
 from gbtrees.features.catalog import ALL_KINDS, source_shares
 from gbtrees.features.feature_set import (
     Definition,
@@ -241,7 +242,9 @@ def _arithmetic(
         if prober.featurizer.constraints.may_combine([a, b]):
             candidates += arithmetic_of(features.schema, a, b)
     known = set(map(tuple, definitions.tolist()))
-    if not (candidates := [one for one in candidates if one not in known]):
+    table = prober.featurizer.data.gather().table
+    candidates = [one for one in candidates if one not in known and not _has_blind_spot(table, one)]
+    if not candidates:
         return None
     if len(candidates) > n_kept:
         sifter = _prober(prober, _SIFTING_ROWS) or prober
@@ -251,6 +254,15 @@ def _arithmetic(
         kept = _most_used(sifter, larger, len(features), len(candidates), n_kept)
         candidates = [candidates[i] for i in kept]
     return lambda featurizer, base: featurizer.coarser(COARSE_BINS).extend(base, candidates)
+
+
+def _has_blind_spot(table: Table, definition: Definition) -> bool:
+    """Return whether a ratio divides by zero, though no row shows what to do with 0 over 0."""
+    kind, first, second = definition
+    if kind != kinds.RATIO:
+        return False
+    over_zero = table.column(first)[table.column(second) == 0]
+    return len(over_zero) > 0 and not (over_zero == 0).any()
 
 
 def _combinations(prober: Trainer, features: Features, ranked: list[int]) -> Extension | None:

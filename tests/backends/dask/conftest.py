@@ -1,5 +1,7 @@
 """One cluster of real processes serves nearly all of these tests, since it is slow to start."""
 
+from dataclasses import replace
+
 import dask
 import pytest
 from distributed import Client
@@ -20,8 +22,8 @@ def tls_settings(security):
 def address():
     spec = ClusterSpec("CUSTOM", workers=3, parameter_servers=2, worker_type="n1-standard-2")
     with local_cluster(spec) as (address, security), dask.config.set(tls_settings(security)):
-        # So that one worker compiles the kernels, and the others find them in the cache.
-        estimator_for(n_estimators=1, cluster=ClusterSpec(address=address)).fit(*numbers())
+        # A fit waits until every process has joined.
+        estimator_for(n_estimators=1, cluster=replace(spec, address=address)).fit(*numbers())
         yield address
 
 

@@ -58,6 +58,19 @@ def after_rounds(monkeypatch, client):
     client.wait_for_workers(N_PROCESSES, timeout=120)
 
 
+def test_a_local_worker_that_loses_the_scheduler_is_replaced(client):
+    def cut_off(dask_scheduler):
+        address = dask_scheduler.aliases["worker-2"]
+        dask_scheduler.stream_comms[address].comm.abort()
+        return address
+
+    lost, deadline = client.run_on_scheduler(cut_off), time.monotonic() + 60
+    while lost in (found := client.nthreads()) or len(found) < N_PROCESSES:
+        assert time.monotonic() < deadline
+        time.sleep(0.1)
+    assert pid_of(client, "worker-2")
+
+
 @pytest.mark.parametrize(
     ("victim", "n_rounds", "is_lazy"), [("worker-1", 6, True), ("parameter-server-0", 2, False)]
 )

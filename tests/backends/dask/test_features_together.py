@@ -54,4 +54,4 @@ def test_memory_disk_and_a_cluster_give_one_model_that_exports_and_learns(
     inputs = {name: later[[name]].to_numpy(object) for name in ("note", "shop")}
     inputs |= {"day": seconds.to_numpy(), "size": later[["size"]].to_numpy()}
     session = onnxruntime.InferenceSession(model.to_onnx().SerializeToString())
-    assert_allclose(session.run(None, inputs)[0][:, 0], expected, atol=1e-5)
+    assert_allclose(session.run(None, inputs)[0][:, 0], expected, rtol=2e-5)
