@@ -201,3 +201,14 @@ def test_dask_and_jax_give_the_model_of_one_process():
     assert_allclose(model.history_["validation"], expected.history_["validation"])
     on_devices = GBTreesRegressor(backend="jax", **options).fit(X[:700], y[:700])
     assert_allclose(on_devices.predict(X), expected.predict(X), atol=1e-3)
+
+
+def test_the_residuals_of_levels_do_not_come_from_their_own_text_score():
+    rng = np.random.default_rng(0)
+    level, x = rng.integers(0, 300, 3000), rng.normal(size=3000)
+    names = [f"{'senior' if i % 2 else 'junior'} clerk of ward {i}" for i in level]
+    X = pd.DataFrame({"x": x, "title": names})
+    model = GBTreesRegressor(**QUICK).fit(X, 4 * (level % 2) + x + rng.normal(size=3000))
+    assert 1 in texts_of(model)
+    raw, residual = (one.statistics[-1] for one in model_of(model).features.encoders)
+    assert np.corrcoef(raw, residual)[0, 1] > 0.9

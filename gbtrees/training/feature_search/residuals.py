@@ -17,6 +17,8 @@ from typing import Any
 import numpy as np
 
 from gbtrees.data.slices import mean_over
+from gbtrees.features.catalog import source_shares
+from gbtrees.features.feature_set import Features, drop_features
 from gbtrees.model.model import Model
 from gbtrees.model.parameters import PLAIN, BoostingOptions
 from gbtrees.ops.arrays import Array
@@ -25,7 +27,7 @@ from gbtrees.tasks.losses.base import MAX_STATISTICS, Link, Loss
 from gbtrees.training.bag import Trainer, join_members
 from gbtrees.training.booster import Member
 from gbtrees.training.dataset import Dataset
-from gbtrees.training.featurizer import large_categories
+from gbtrees.training.featurizer import Featurizer, large_categories
 from gbtrees.training.sliced_dataset import SlicedDataset
 
 _LEAST_WEIGHT = 0.05  # a row with hardly any Hessian would ask for a boundless step
@@ -81,7 +83,7 @@ def with_residuals(trainer: Trainer) -> Trainer:
         backend=trainer.backend.for_probes(),
         scorer=None,
     )
-    if len(features := local.featurizer.of_small_columns()):
+    if len(features := _of_other_columns(local.featurizer)):
         local.train_bag(members := [Member()], features)
         pilot = join_members(members, features, trainer.link)
     elif not data.has_offsets and len(trainer.link.base) == 1 and loss.name in _OF_MEANS:
@@ -90,6 +92,17 @@ def with_residuals(trainer: Trainer) -> Trainer:
     derivatives = data.parts.map(_derivatives, pilot, trainer.link, loss, threads)
     data = data.map(_with_residuals, derivatives, mean_over(derivatives.map(getitem, 1)))
     return replace(trainer, featurizer=replace(featurizer, data=data))
+
+
+def _of_other_columns(featurizer: Featurizer) -> Features:
+    """Return the pilot's features, none of which reads a large category.
+
+    The words of a level's name may have a score. That was fitted to the level's own targets, so
+    the residuals from it would be noise, or would give those targets away.
+    """
+    features = featurizer.of_small_columns()
+    shares = source_shares(features)[:, large_categories(features.schema)]
+    return drop_features(features, np.flatnonzero(shares.sum(axis=1)))
 
 
 def _derivatives(
