@@ -90,9 +90,10 @@ def test_twenty_rows_with_a_far_value_are_learned(code):
     X[:, 0] = (50 + 5 * X[:, 0]) * r.choice([-1, 1], 20_000)
     y = X[:, 1] + 0.1 * r.normal(size=20_000)
     X[:20, 0], y[:20] = code, y[:20] + 20
-    assert_allclose(
-        GBTreesRegressor().fit(X, y).predict([[code, 0, 0], [35, 0, 0]]), [20, 0], atol=2
-    )
+    model, new = GBTreesRegressor().fit(X, y), r.normal(size=(500, 3))
+    for value, rise in (code, 20), (35, 0):
+        new[:, 0] = value
+        assert np.mean(abs(model.predict(new) - new[:, 1] - rise)) < 2
 
 
 def test_a_class_of_twelve_that_stands_apart_is_learned():

@@ -6,11 +6,15 @@ import numpy as np
 import onnxruntime
 import pandas as pd
 import pytest
+from inside import model_of
 from numpy.testing import assert_allclose, assert_array_equal
 from samples import rmse
 
 import gbtrees
 from gbtrees import GBTreesRegressor
+from gbtrees.ops.features import RATIO
+from gbtrees.ops.trees.ensemble import FEATURE, left_buckets
+from gbtrees.training import fit
 
 RNG = np.random.default_rng(0)
 A, B, NOISE = RNG.uniform(1, 10, (3, 2000))
@@ -70,3 +74,35 @@ def test_a_donor_does_not_break_a_monotone_constraint():
     model = GBTreesRegressor(monotonic_cst={"like_b": 1}, n_estimators=50).fit(X, A - 3 * B)
     grid = pd.DataFrame({"a": 5.0, "b": np.nan, "like_b": np.linspace(0, 11, 50)})
     assert (np.diff(model.predict(grid)) >= 0).all()
+
+
+def test_preparing_for_blanks_changes_no_training_row(monkeypatch, tmp_path):
+    """No column is blank here, but a text without a number and 0 over 0 make blank features."""
+    rng = np.random.default_rng(0)
+    top, bottom = rng.integers(0, 30, (2, 2000)) * (rng.random(2000) < 0.9)
+    size, is_new = rng.integers(-40, 40, 2000), rng.random(2000) < 0.5
+    notes = [
+        f"a {'new' if new else 'used'} lamp, mark {'abcdefgh'[i % 8]}{'klmnopq'[i % 7]}"
+        + f", size {own}" * int(own > 0)
+        for i, (new, own) in enumerate(zip(is_new, size, strict=True))
+    ]
+    rows = pd.DataFrame({"top": top, "bottom": bottom, "note": notes})
+    y = 5 * np.sin(6 * top / (top + bottom + 1e-9)) + 3 * is_new + np.where(size > 0, size / 9, 7)
+    GBTreesRegressor(text_features=["note"]).fit(rows, y).save(tmp_path / "model.gbt")
+    prepared = gbtrees.load(tmp_path / "model.gbt")
+    assert RATIO in model_of(prepared).features.definitions[:, 0]
+
+    monkeypatch.setattr(fit, "expect_blanks", lambda model, *_: model)
+    unprepared = GBTreesRegressor(text_features=["note"]).fit(rows, y)
+    assert_array_equal(prepared.predict(rows), unprepared.predict(rows))
+
+
+def test_zero_over_zero_goes_the_way_of_one_over_zero_if_training_never_saw_it():
+    rows = np.c_[A, B]
+    rows[:50, 1] = 0
+    model = GBTreesRegressor().fit(rows, np.sin(5 * np.arctan2(*rows.T)))
+    features, nodes = model_of(model).features, model_of(model).trees.nodes
+    (ratio,) = np.flatnonzero(features.definitions[:, 0] == RATIO)
+    blanks_go_left = left_buckets(nodes[nodes[:, FEATURE] == ratio])[:, 0]
+    assert len(blanks_go_left) > 100
+    assert not blanks_go_left.any()

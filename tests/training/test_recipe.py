@@ -152,3 +152,13 @@ def test_a_robust_loss_reaches_a_far_group_but_not_a_few_outliers(loss):
     predictions = model.predict(X)
     assert np.median(abs(predictions - y)[is_far]) < 200
     assert abs(predictions[wild]).max() < 100
+
+
+def test_a_stray_zero_in_each_column_does_not_cost_their_ratio():
+    X = np.random.default_rng(0).lognormal(size=(3000, 4))
+    y = np.sin(3 * np.log(X[:, 0] / X[:, 1]))
+    X[0, 0] = X[1, 1] = 0
+    model, derived, raw = errors_with_and_without_derived(X, y, 2000)
+    definitions = model_of(model).features.definitions.tolist()
+    assert {0, 1} in [set(pair) for kind, *pair in definitions if kind == kinds.RATIO]
+    assert derived < 0.6 * raw

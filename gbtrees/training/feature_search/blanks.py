@@ -8,6 +8,8 @@ columns. None of this changes the prediction of a row without one.
 - A combination of categories with a blank gets the statistics of its other levels.
 - The splits on the column send it left about as often as they sent training rows there. Each tree
   goes one way, but their sum is near the mean over the column's values.
+
+A ratio is also blank for 0 over 0. If no training row showed that, it goes the way of 1 over 0.
 """
 
 from dataclasses import replace
@@ -24,6 +26,7 @@ from gbtrees.features.feature_set import (
     MEAN,
     N_FILL_FIELDS,
     SLOPE,
+    Definition,
     Encoder,
     Features,
     key_factors,
@@ -34,6 +37,7 @@ from gbtrees.ops import features as kinds
 from gbtrees.ops.arrays import Array
 from gbtrees.ops.runtime.threads import chunks_of
 from gbtrees.ops.trees.ensemble import FEATURE, LEFT, LOW
+from gbtrees.training.featurizer import values_of
 from gbtrees.training.sliced_dataset import SlicedDataset
 
 _SAMPLE_ROWS, _FEWEST_DONOR_ROWS = 2_000, 30
@@ -52,18 +56,16 @@ def expect_blanks(
     has_blanks, has_unseen = np.any(data.tables.collect(_find_gaps), axis=0)
     encoders = tuple(_with_marginals(one, features, ~has_blanks) for one in features.encoders)
     fills = _fills(model, data, ~has_blanks, constraints) if derives else features.fills
-    nodes = _spread_over_splits(model, ~has_blanks, ~has_unseen)
+    nodes = _sides_for_blanks(model, data, ~has_blanks, ~has_unseen)
     features = replace(features, encoders=encoders, fills=fills)
     return replace(model, features=features, trees=model.trees._replace(nodes=nodes))
 
 
 def spread_blanks(model: Model, data: SlicedDataset) -> Model:
-    """Return `model` with only the last of the four changes."""
+    """Return `model` with only its splits changed."""
     has_blanks, has_unseen = np.any(data.tables.collect(_find_gaps), axis=0)
-    return replace(
-        model,
-        trees=model.trees._replace(nodes=_spread_over_splits(model, ~has_blanks, ~has_unseen)),
-    )
+    nodes = _sides_for_blanks(model, data, ~has_blanks, ~has_unseen)
+    return replace(model, trees=model.trees._replace(nodes=nodes))
 
 
 def _find_gaps(table: Table) -> Array:
@@ -82,21 +84,38 @@ def _find_gaps(table: Table) -> Array:
     return gaps
 
 
-def _spread_over_splits(model: Model, is_complete: Array, is_known: Array) -> Array:
-    """Return the nodes, with new sides for the blanks of features whose column `is_complete`.
+def _find_blank_features(table: Table, definitions: list[Definition]) -> Array:
+    """Return whether each feature is blank in some row."""
+    chunks = chunks_of(table.n_rows, 1 << 18)
+    found = [
+        any(np.isnan(values_of(table, one, rows)).any() for rows in chunks) for one in definitions
+    ]
+    return np.array(found, bool)
 
-    An indicator is also blank for an unseen level, so every level of its column must be known.
+
+def _sides_for_blanks(
+    model: Model, data: SlicedDataset, is_complete: Array, is_known: Array
+) -> Array:
+    """Return the nodes, with new sides for the blanks of features that had none in training.
+
+    A feature can be blank where its column is not: an indicator for an unseen level, a ratio for
+    0 over 0, and the first number in a text that has no number.
     """
-    kind, column, _ = model.features.definitions.T
+    definitions = model.features.definitions
+    kind, column, _ = definitions.T
+    had_blanks = np.isin(kind, (kinds.TEXT, kinds.RATIO))
+    if doubtful := list(map(tuple, definitions[had_blanks].tolist())):
+        had_blanks[had_blanks] = np.any(data.tables.collect(_find_blank_features, doubtful), axis=0)
     is_direct = having(model.features, lambda one: one.is_blank_with_column)
     is_direct &= ~np.isin(kind, (kinds.INDICATOR, kinds.RANK)) | is_known[column * is_direct]
-    is_spread = np.append(is_direct & is_complete[column * is_direct], False)
+    is_spread = np.append(is_direct & is_complete[column * is_direct] & ~had_blanks, False)
     nodes, starts = model.trees.nodes.copy(), model.trees.starts
     splits = np.flatnonzero(is_spread[nodes[:, FEATURE]])
     trees = starts.searchsorted(splits, "right") - 1
     share = model.covers[starts[trees] + nodes[splits, LEFT]] / model.covers[splits].clip(1)
     draws = (0.5 + trees * _STRIDES[(splits - starts[trees]) % len(_STRIDES)]) % 1
     nodes[splits, LOW] = draws >= share  # 0 lets the bucket of blanks go left
+    nodes[np.append((kind == kinds.RATIO) & ~had_blanks, False)[nodes[:, FEATURE]], LOW] = 1
     return nodes
 
 

@@ -12,7 +12,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gbtrees.data.table import Table
 from gbtrees.features.catalog import ALL_KINDS, source_shares
 from gbtrees.features.feature_set import (
     Definition,
@@ -89,12 +88,12 @@ def derive(trainer: Trainer, features: Features) -> Features:
     ranked = _ranked(plain.gains @ source_shares(features), featurizer)
     has_scores = best is not plain
     probed = features  # `features`, as learned from the probe's rows
-    for family, factor in _FAMILIES:
+    for family, own_least_gain in _FAMILIES:
         if (extend := family(prober, probed, ranked)) is None:
             continue
         larger = extend(prober.featurizer, probed)
         trial = _probe(prober, prober.featurizer.add_scores(larger) if has_scores else larger)
-        if trial.beats(best, max(least_gain, factor * _LEAST_GAIN)):
+        if trial.beats(best, max(least_gain, own_least_gain)):
             best, probed = trial, larger
             features = larger if n_probed == n_rows else extend(featurizer, features)
     return featurizer.add_scores(features) if has_scores else features
@@ -242,9 +241,7 @@ def _arithmetic(
         if prober.featurizer.constraints.may_combine([a, b]):
             candidates += arithmetic_of(features.schema, a, b)
     known = set(map(tuple, definitions.tolist()))
-    table = prober.featurizer.data.gather().table
-    candidates = [one for one in candidates if one not in known and not _has_blind_spot(table, one)]
-    if not candidates:
+    if not (candidates := [one for one in candidates if one not in known]):
         return None
     if len(candidates) > n_kept:
         sifter = _prober(prober, _SIFTING_ROWS) or prober
@@ -254,15 +251,6 @@ def _arithmetic(
         kept = _most_used(sifter, larger, len(features), len(candidates), n_kept)
         candidates = [candidates[i] for i in kept]
     return lambda featurizer, base: featurizer.coarser(COARSE_BINS).extend(base, candidates)
-
-
-def _has_blind_spot(table: Table, definition: Definition) -> bool:
-    """Return whether a ratio divides by zero, though no row shows what to do with 0 over 0."""
-    kind, first, second = definition
-    if kind != kinds.RATIO:
-        return False
-    over_zero = table.column(first)[table.column(second) == 0]
-    return len(over_zero) > 0 and not (over_zero == 0).any()
 
 
 def _combinations(prober: Trainer, features: Features, ranked: list[int]) -> Extension | None:
@@ -281,6 +269,6 @@ def _combinations(prober: Trainer, features: Features, ranked: list[int]) -> Ext
     return lambda featurizer, base: featurizer.extend(base, [], [candidates[i] for i in kept])
 
 
-# Each with its least gain, in `_LEAST_GAIN`s. Arithmetic is last, since scores read what comes
-# before it. It must gain more, since it adds many features.
-_FAMILIES = ((_combinations, 1), (_arithmetic, 2))
+# Each with the least share of the held-out loss that it must save. Arithmetic adds many features,
+# so its share is higher. It is last, since scores read what comes before it.
+_FAMILIES = ((_combinations, _LEAST_GAIN), (_arithmetic, 2 * _LEAST_GAIN))
