@@ -77,6 +77,7 @@ DESCRIPTION = """
         The columns that may meet in one branch of a tree. Those in no list form one more.
     max_bins : int, default="auto"
         Buckets for a feature's values, from 2 to 255; missing values get one more. Plain: 255.
+        Category statistics and arithmetic features get at most 63.
     categorical_features : names, positions or a boolean mask, default="auto"
         Columns to read as categories, besides those that hold words or have a category dtype. Their
         text is never parsed as numbers or dates.

@@ -11,12 +11,12 @@ from gbtrees.ops.runtime.threads import chunks_of, parallel_map
 from gbtrees.ops.trees.program import BATCH_ROWS
 
 _CHUNK_VALUES = 1 << 17
-_WIDEST_FOR_A_BATCH = 4096
+_MOST_COLUMNS_FOR_A_BATCH = 4096
 
 
 def _chunk_rows(width: int) -> int:
     """Return whole batches that about fit the cache, or half a batch to save memory."""
-    if width > _WIDEST_FOR_A_BATCH:
+    if width > _MOST_COLUMNS_FOR_A_BATCH:
         return BATCH_ROWS // 2
     return min(max(_CHUNK_VALUES // width // BATCH_ROWS, 1), 8) * BATCH_ROWS
 

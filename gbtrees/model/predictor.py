@@ -23,6 +23,7 @@ from gbtrees.ops.trees.walk import advance
 
 _FEW_ROWS = 32  # up to here, walking each row is quicker than testing every split
 _SPARSE_CHUNK_ROWS = 1024
+_MOST_DENSE_CELLS = 1 << 21  # of a few sparse rows
 
 
 class Predictor:
@@ -44,7 +45,7 @@ class Predictor:
     def logits(self, table: Table, n_threads: int) -> Array:
         """Return float32 ``[n_rows, logits_dimension]``."""
         logits = self.start(table)
-        if table.n_rows > _FEW_ROWS:
+        if table.n_rows > _FEW_ROWS or self._is_too_wide_for_a_block(table):
             self._add_in_batches(table, n_threads, logits)
             return logits
         buckets = np.empty((len(self._bucketizer.wanted), table.n_rows), np.uint8)
@@ -148,6 +149,10 @@ class Predictor:
             else self._base + self._forecast.trend_logits(table)
         )
         return logits
+
+    def _is_too_wide_for_a_block(self, table: Table) -> bool:
+        n_cells = table.n_rows * len(table.schema.columns)
+        return n_cells > _MOST_DENSE_CELLS and self._is_sparse(table)
 
     def _is_sparse(self, table: Table) -> bool:
         features = self._features

@@ -113,6 +113,7 @@ def _fill_trees(
         n_leaves = len(tree) - 1
         for rank in range(1, n_leaves):
             edge = np.nan if rank == 1 else own[rank - 2] if rank - 2 < len(own) else np.inf
+            # The rank's lowest set bit gives the node's height, and the rest its place in that row.
             tree[(2 * n_leaves - rank) // (2 * (rank & -rank)) + 1] = _key(edge)
 
 

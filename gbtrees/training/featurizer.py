@@ -32,7 +32,7 @@ from gbtrees.features.kinds.statistic import COUNT, Levels, LevelTargets
 from gbtrees.features.sparse import sparse_buckets, sparse_edges
 from gbtrees.ops.arrays import Array
 from gbtrees.ops.buckets import Buckets
-from gbtrees.ops.features import ARITHMETIC, LOOKUP, PRODUCT, SCORE, TEXT, VALUE, compute_features
+from gbtrees.ops.features import ARITHMETIC, LOOKUP, SCORE, TEXT, VALUE, compute_features
 from gbtrees.ops.randomness import derive_key
 from gbtrees.ops.runtime.threads import parallel_map
 from gbtrees.tasks.losses.base import Loss
@@ -43,7 +43,7 @@ from gbtrees.training.sliced_dataset import Selection, SlicedDataset
 Combination = tuple[int, ...]  # of category columns
 _RARE_ROWS = 4
 _MOST_ROWS_PER_SCORE = 10
-COARSE_BINS = 63  # for statistics, arithmetic and the scores of many classes: more only cost time
+COARSE_BINS = 63  # for statistics, arithmetic and many classes' scores, which can be numerous
 
 
 @dataclass(frozen=True)
@@ -120,10 +120,11 @@ class Featurizer:
         """Add ridge scores, unless the rows have few distinct ones.
 
         Trees would then single out a kind of row by its exact score, which differs a little
-        between the fit of each member and the final one. Scores read the features before the
-        first of arithmetic: with so many more inputs, they would fit their own rows too well.
+        between the fit of each member and the final one. Scores stop short of the first arithmetic
+        feature: with so many more inputs, they would fit their own rows too well.
         """
-        n_inputs = int(np.isin([*features.definitions[:, 0], PRODUCT], ARITHMETIC).argmax())
+        arithmetic = np.flatnonzero(np.isin(features.definitions[:, 0], ARITHMETIC))
+        n_inputs = int(arithmetic.min(initial=len(features)))
         data = self.data.take(self._sampled_rows)
         buckets = self._training_buckets(features, data, self._sampled_rows, self.key)[0]
         starts = np.cumsum([0, *features.n_buckets[:n_inputs]], dtype=np.int64)

@@ -94,6 +94,7 @@ def resolve(asked: Parameters, facts: Facts) -> Parameters:
     if asked.preset != BEST or "variants" in given or facts.has_constant_target:
         return resolved
     fixed = given.keys() | (_SHAPE if given.keys() & _SHAPE else set())
+    fixed |= {"n_estimators"} if "learning_rate" in given else set()  # more only suit a lower rate
     variants = [{n: x for n, x in one.items() if n not in fixed} for one in _variants(resolved)]
     return replace(resolved, variants=variants)
 

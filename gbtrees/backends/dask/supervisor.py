@@ -46,7 +46,10 @@ _SETTINGS = {
 
 
 async def _keep_running(nannies: list[Nanny], i: int, make: Callable[[], Nanny]) -> None:
-    """A nanny restarts a worker that dies, but ends with one that loses the scheduler."""
+    """Replace nanny `i` whenever it ends.
+
+    A nanny restarts a worker that dies, but ends with one that loses the scheduler.
+    """
     while True:
         await nannies[i].finished()
         nannies[i] = make()

@@ -20,7 +20,7 @@ from gbtrees.ops.runtime.intrinsics import (
     where,
 )
 from gbtrees.ops.runtime.kernels import inlined, kernel
-from gbtrees.ops.trees.masks import LANES, Batch, place_rows, room_for_batch, start_batch
+from gbtrees.ops.trees.masks import BYTE_LANES, Batch, place_rows, room_for_batch, start_batch
 from gbtrees.ops.trees.program import BATCH_ROWS, Program
 
 _MOST_SHUFFLED = 64  # leaves
@@ -57,8 +57,8 @@ def _pick_byte(tables: Array, first: int, places: Any) -> Any:
 def _add_by_shuffles(tables: Array, first: int, places: Array, sums: Array) -> None:
     """Look many rows' values up at once, a byte at a time. That is quicker than a load for each."""
     size = tables.shape[1]
-    for row in range(0, len(sums), LANES):
-        own = order_for_joining(load(places, row, LANES))
+    for row in range(0, len(sums), BYTE_LANES):
+        own = order_for_joining(load(places, row, BYTE_LANES))
         a, b = _pick_byte(tables, first, own), _pick_byte(tables, first + size, own)
         c = _pick_byte(tables, first + 2 * size, own)
         d = _pick_byte(tables, first + 3 * size, own)
@@ -76,7 +76,7 @@ def _predict_numbers(
         start_batch(program, buckets, start, batch)
         for row in range(BATCH_ROWS):
             sums[row] = own[row] if row < len(own) else 0
-        padded = sums[: -(-len(own) // LANES) * LANES]
+        padded = sums[: -(-len(own) // BYTE_LANES) * BYTE_LANES]
         for tree in range(len(program.starts) - 1):
             first, n_leaves = place_rows(program, tree, batch, places)
             if n_leaves <= _MOST_SHUFFLED:
@@ -120,9 +120,8 @@ def _predict_vectors(
         start_batch(program, buckets, start, batch)
         for row in range(len(own)):
             for k in range(n_logits):
-                sums[k // _LOGITS_AT_ONCE, row * _LOGITS_AT_ONCE + k % _LOGITS_AT_ONCE] = own[
-                    row, k
-                ]
+                place = row * _LOGITS_AT_ONCE + k % _LOGITS_AT_ONCE
+                sums[k // _LOGITS_AT_ONCE, place] = own[row, k]
         for first in range(0, n_trees, _TREES_AT_ONCE):
             n_now = min(_TREES_AT_ONCE, n_trees - first)
             for i in range(n_now):
@@ -130,9 +129,8 @@ def _predict_vectors(
             _add_vectors(program.leaf_values, firsts[:n_now], places, len(own), sums)
         for row in range(len(own)):
             for k in range(n_logits):
-                own[row, k] = sums[
-                    k // _LOGITS_AT_ONCE, row * _LOGITS_AT_ONCE + k % _LOGITS_AT_ONCE
-                ]
+                place = row * _LOGITS_AT_ONCE + k % _LOGITS_AT_ONCE
+                own[row, k] = sums[k // _LOGITS_AT_ONCE, place]
 
 
 @kernel

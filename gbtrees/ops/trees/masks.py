@@ -23,6 +23,7 @@ from gbtrees.ops.runtime.kernels import Scalar, inlined
 from gbtrees.ops.trees.program import (
     ALL_ROWS,
     BATCH_ROWS,
+    BLANKS_MATTER,
     BOUNDARIES,
     ENTRIES,
     FIRST_BOUNDARY,
@@ -33,11 +34,10 @@ from gbtrees.ops.trees.program import (
     SETS,
     SPLITS,
     TEST,
-    UNSURE,
     Program,
 )
 
-LANES = 32  # one register of AVX2
+BYTE_LANES = 32  # one register of AVX2
 _NINE_MASKS, _LADDER = 9 * MASK, 17 * MASK
 
 
@@ -47,7 +47,7 @@ class Batch(NamedTuple):
     masks: Array1[np.int8]
     # For each feature that sets test: the rows' bytes in a table, and their bits in either half.
     set_keys: Array1[np.int8]
-    has_blanks: Array1[np.bool_]  # False, and then for each feature
+    has_blanks: Array1[np.bool_]  # [1 + feature]; the first stays False
 
 
 def room_for_batch(program: Program) -> Batch:
@@ -67,14 +67,14 @@ def _swap_bits(one: Any, other: Any, shift: int, lower: int) -> tuple[Any, Any]:
 
 @inlined
 def _words(masks: Array, which: int) -> Any:
-    return view_lanes(load(masks, which * MASK, LANES), np.int64)
+    return view_lanes(load(masks, which * MASK, BYTE_LANES), np.int64)
 
 
 @inlined
 def _transpose_bits(source: Array, result: Array) -> None:
     """Turn a byte for each row into the eight masks of its bits, or those masks into bytes."""
     fours, twos, ones = 0x0F0F0F0F0F0F0F0F, 0x3333333333333333, 0x5555555555555555
-    for half in range(0, MASK, LANES):
+    for half in range(0, MASK, BYTE_LANES):
         own = source[half:]
         a, e = _swap_bits(_words(own, 0), _words(own, 4), 4, fours)
         b, f = _swap_bits(_words(own, 1), _words(own, 5), 4, fours)
@@ -141,14 +141,16 @@ def _test_sets(program: Program, tree: int, batch: Batch) -> None:
         first = 3 * BATCH_ROWS * np.int64(program.set_places[np.uintp(i)])
         lower = load(program.set_tables, 32 * i, 16)
         upper = load(program.set_tables, 32 * i + 16, 16)
-        for half in range(0, MASK, LANES):
-            test = splat(np.int8(0), LANES)
+        for half in range(0, MASK, BYTE_LANES):
+            test = splat(np.int8(0), BYTE_LANES)
             for k in range(8):
                 row = first + half + k * MASK
-                places = load(keys, row, LANES)
-                found = permute(lower, places) & load(keys, row + BATCH_ROWS, LANES)
-                found = found | permute(upper, places) & load(keys, row + 2 * BATCH_ROWS, LANES)
-                test = test | where(found == 0, splat(np.int8(1 << k), LANES), 0)
+                places = load(keys, row, BYTE_LANES)
+                found = permute(lower, places) & load(keys, row + BATCH_ROWS, BYTE_LANES)
+                found = found | permute(upper, places) & load(
+                    keys, row + 2 * BATCH_ROWS, BYTE_LANES
+                )
+                test = test | where(found == 0, splat(np.int8(1 << k), BYTE_LANES), 0)
             store(batch.masks, result + half, test ^ -1)
         result += MASK
 
@@ -196,7 +198,7 @@ def place_rows(program: Program, tree: int, batch: Batch, places: Array) -> tupl
     bits, table = stack_array(_NINE_MASKS, np.int8), program.bits[tree]
     has_table = stop[LEAVES] > first[ENTRIES]
     for i in range(8):
-        has_table &= not batch.has_blanks[table[i, UNSURE]]
+        has_table &= not batch.has_blanks[table[i, BLANKS_MATTER]]
     if has_table:
         for i in range(8):
             store(bits, i * MASK, load(batch.masks, table[i, TEST], MASK))

@@ -31,15 +31,16 @@ from gbtrees.ops.trees.ensemble import FEATURE, HIGH, LEFT, LOW, SET, Trees, goe
 BATCH_ROWS = 512
 MASK = BATCH_ROWS // 8  # its bytes: one cache line
 MAX_FAST_LEAVES = 256
-SPARE_LEAVES = 64  # a vector load may read this far past the last leaf's values
+_SPARE_LEAVES = 64  # a vector load may read this far past the last leaf's values
 NO_ROWS, ALL_ROWS, FIRST_BOUNDARY = 0, MASK, 2 * MASK
 FIRST_SET = FIRST_BOUNDARY + MAX_FAST_LEAVES * MASK
 FIRST_RANGE = FIRST_SET + MAX_FAST_LEAVES * MASK
 
 # A row of `Program.starts`: where a tree's items of each kind start.
 SETS, SPLITS, BOUNDARIES, LEAVES, ENTRIES = range(_N_STARTS := 5)
-# A bit: its test, and 1 more than a feature that must have no blank, or 0.
-TEST, UNSURE = range(2)
+# A bit of a table's index has a test. If the splits with that test send blanks different ways, it
+# also has their feature's place in `Batch.has_blanks`, or else 0.
+TEST, BLANKS_MATTER = range(2)
 # A split: its test, and the boundaries before and after its leaves.
 SPLIT = np.dtype([("test", np.uint32), ("before", np.uint16), ("after", np.uint16)])
 
@@ -67,7 +68,7 @@ class Program(NamedTuple):
 
     def with_values(self, trees: Trees) -> "Program":
         """Return the program of trees that have the same splits."""
-        shape = len(self.leaf_nodes) + SPARE_LEAVES, trees.values.shape[1]
+        shape = len(self.leaf_nodes) + _SPARE_LEAVES, trees.values.shape[1]
         program = self._replace(leaf_values=np.zeros(shape, np.float32))
         _fill_values(trees, program)
         if shape[1] > 1:
@@ -201,7 +202,7 @@ def _add_table(nodes: Array, tests: Array, program: Program, tree: int) -> None:
         if bit == n_bits:
             examples[bit], bits[bit, TEST], n_bits = node, tests[node], n_bits + 1
         if nodes[examples[bit], LOW] != nodes[node, LOW]:
-            bits[bit, UNSURE] = nodes[node, FEATURE] + 1
+            bits[bit, BLANKS_MATTER] = nodes[node, FEATURE] + 1
         bit_of[node] = bit
     for entry in range(1 << n_bits if n_bits else 0):
         node = 0
