@@ -103,9 +103,9 @@ def _sides_for_blanks(
     """
     definitions = model.features.definitions
     kind, column, _ = definitions.T
-    had_blanks = np.isin(kind, (kinds.TEXT, kinds.RATIO))
-    if doubtful := list(map(tuple, definitions[had_blanks].tolist())):
-        had_blanks[had_blanks] = np.any(data.tables.collect(_find_blank_features, doubtful), axis=0)
+    is_checked, had_blanks = np.isin(kind, (kinds.TEXT, kinds.RATIO)), np.zeros(len(kind), bool)
+    if checked := list(map(tuple, definitions[is_checked].tolist())):
+        had_blanks[is_checked] = np.any(data.tables.collect(_find_blank_features, checked), axis=0)
     is_direct = having(model.features, lambda one: one.is_blank_with_column)
     is_direct &= ~np.isin(kind, (kinds.INDICATOR, kinds.RANK)) | is_known[column * is_direct]
     is_spread = np.append(is_direct & is_complete[column * is_direct] & ~had_blanks, False)
@@ -115,7 +115,8 @@ def _sides_for_blanks(
     share = model.covers[starts[trees] + nodes[splits, LEFT]] / model.covers[splits].clip(1)
     draws = (0.5 + trees * _STRIDES[(splits - starts[trees]) % len(_STRIDES)]) % 1
     nodes[splits, LOW] = draws >= share  # 0 lets the bucket of blanks go left
-    nodes[np.append((kind == kinds.RATIO) & ~had_blanks, False)[nodes[:, FEATURE]], LOW] = 1
+    ratios = np.flatnonzero((kind == kinds.RATIO) & ~had_blanks)
+    nodes[np.isin(nodes[:, FEATURE], ratios), LOW] = 1  # blanks go right, with the largest values
     return nodes
 
 

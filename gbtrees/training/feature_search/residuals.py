@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 
 from gbtrees.data.slices import mean_over
-from gbtrees.features.catalog import source_shares
+from gbtrees.features.catalog import sources_of
 from gbtrees.features.feature_set import Features, drop_features
 from gbtrees.model.model import Model
 from gbtrees.model.parameters import PLAIN, BoostingOptions
@@ -101,8 +101,9 @@ def _of_other_columns(featurizer: Featurizer) -> Features:
     the residuals from it would be noise, or would give those targets away.
     """
     features = featurizer.of_small_columns()
-    shares = source_shares(features)[:, large_categories(features.schema)]
-    return drop_features(features, np.flatnonzero(shares.sum(axis=1)))
+    large = set(large_categories(features.schema))
+    reads_large = [not large.isdisjoint(columns) for columns in sources_of(features)]
+    return drop_features(features, np.flatnonzero(reads_large))
 
 
 def _derivatives(
