@@ -91,6 +91,10 @@ def test_twenty_rows_with_a_far_value_are_learned(code):
     y = X[:, 1] + 0.1 * r.normal(size=20_000)
     X[:20, 0], y[:20] = code, y[:20] + 20
     model, new = GBTreesRegressor().fit(X, y), r.normal(size=(500, 3))
+    far, usual = model.predict([[code, 0, 0], [35, 0, 0]])
+    assert abs(usual) <= 2
+    if code:  # at the origin, a product of columns is 0 for ordinary rows too
+        assert abs(far - 20) <= 2
     for value, rise in (code, 20), (35, 0):
         new[:, 0] = value
         assert np.mean(abs(model.predict(new) - new[:, 1] - rise)) < 2

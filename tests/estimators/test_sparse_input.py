@@ -104,3 +104,17 @@ def test_a_sparse_matrix_is_never_made_dense(form, preset):
     finally:
         tracemalloc.stop()
     assert peak < shape[0] * shape[1] / 2  # half of one byte for each value
+
+
+def test_a_few_very_wide_rows_are_not_made_dense():
+    X = sparse.csr_array(np.random.default_rng(0).normal(size=(100, 2)))
+    y = X.toarray()[:, 0]
+    X.resize(100, 70_000)
+    model = fitted("regression", X, y, preset="plain", n_estimators=3)
+    expected = model.predict(X)[:32]
+    tracemalloc.start()
+    try:
+        assert_array_equal(model.predict(X[:32]), expected)
+        assert tracemalloc.get_traced_memory()[1] < 32 * 70_000 * 8 / 2
+    finally:
+        tracemalloc.stop()

@@ -162,3 +162,13 @@ def test_a_stray_zero_in_each_column_does_not_cost_their_ratio():
     definitions = model_of(model).features.definitions.tolist()
     assert {0, 1} in [set(pair) for kind, *pair in definitions if kind == kinds.RATIO]
     assert derived < 0.6 * raw
+
+
+def test_variants_get_more_rounds_only_with_their_lower_rate():
+    def changed(**given):
+        asked = read_parameters(GBTreesRegressor(preset="best", **given).get_params())
+        variants = recipe.resolve(asked, recipe.Facts(5000, 1, 5000, 1.0, False, False)).variants
+        return {name for one in variants for name in one} & {"learning_rate", "n_estimators"}
+
+    assert changed() == {"learning_rate", "n_estimators"}
+    assert changed(learning_rate=0.1) == set()
