@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 
 from gbtrees.backends.jax.config import Config, TableConfig, read_config
 from gbtrees.ops.arrays import Array
-from gbtrees.ops.runtime.extras import require
+from gbtrees.ops.runtime.modules import require
 
 __all__ = [
     "TableConfig",

@@ -16,7 +16,7 @@ import pandas as pd
 
 from gbtrees.estimators.base import GBTrees, model_of
 from gbtrees.estimators.loading import load
-from gbtrees.ops.runtime.extras import require
+from gbtrees.ops.runtime.modules import require
 
 __all__ = ["autolog", "load_model", "log_model", "save_model"]
 

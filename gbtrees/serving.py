@@ -13,7 +13,7 @@ from gbtrees.model import answers
 from gbtrees.model.file import container
 from gbtrees.model.file.format import CROSS_FIT, Stored, blaming, from_parts
 from gbtrees.ops.arrays import Array
-from gbtrees.ops.runtime.names import public
+from gbtrees.ops.runtime.modules import public
 from gbtrees.tasks.losses.outputs import outputs, squeezed
 from gbtrees.tasks.problems import Classification, Ranking, Regression, Survival
 

@@ -10,7 +10,7 @@ from gbtrees.data.accepts import BOOLEAN, Accepts, check, one_of
 from gbtrees.data.table import Table
 from gbtrees.model.model import Model
 from gbtrees.ops.arrays import Array
-from gbtrees.ops.runtime.extras import require
+from gbtrees.ops.runtime.modules import require
 
 Result = TypeVar("Result")
 

@@ -14,7 +14,7 @@ from gbtrees.model.model import Model
 from gbtrees.ops.arrays import Array
 from gbtrees.ops.buckets import Buckets
 from gbtrees.ops.grow.growth import Growth
-from gbtrees.ops.grow.stepping import finish_step, plan_step
+from gbtrees.ops.grow.steps import choose_step, plan_step, search_step
 from gbtrees.ops.trees.ensemble import TreeEnsemble, Trees
 from gbtrees.tasks.losses.base import Loss
 
@@ -75,7 +75,7 @@ class Rows(Protocol):
         """Take `growth` through its steps until the tree is whole."""
 
     def leaf_sums(self, nodes: Array, draw: Draw, tree_id: int) -> Array:
-        """Return the last tree's fine sums, as `gbtrees.ops.grow.leaves.sum_leaves` does."""
+        """Return the last tree's fine sums, as `gbtrees.ops.grow.leaf_values.sum_leaves` does."""
 
     def logits(self) -> Array:
         """Return every row's present logits. Only a user's own stopping metric asks for them."""
@@ -121,7 +121,8 @@ class SteppedRows(Rows, ABC):
             tree = growth.nodes[: state["n_nodes"]]
             built = growth.builds["node"][: state["n_builds"]]
             counts, histograms = self.step(tree, growth.splits[: state["n_splits"]], built)
-            growth.notes["count"][state["first_new"] : state["n_nodes"]] = counts
-            growth.histograms[growth.notes["slot"][built]] = histograms
-            finish_step(growth)
+            growth.node_statistics["count"][state["first_new"] : state["n_nodes"]] = counts
+            growth.histograms[growth.node_statistics["slot"][built]] = histograms
+            search_step(growth)
+            choose_step(growth)
             is_first = False

@@ -13,7 +13,7 @@ from gbtrees.data.table import Table
 from gbtrees.model.model import Model
 from gbtrees.ops.arrays import Array, aligned_zeros
 from gbtrees.ops.buckets import SparseBuckets
-from gbtrees.ops.grow import fused
+from gbtrees.ops.grow import steps
 from gbtrees.ops.grow.gradients import (
     LOSS_UNIT,
     N_POOLS,
@@ -32,9 +32,9 @@ from gbtrees.ops.grow.histogram import (
     Scratch,
     Words,
     cell_width,
+    fill_blocks,
 )
-from gbtrees.ops.grow.layout import fill_blocks
-from gbtrees.ops.grow.leaves import sum_leaves
+from gbtrees.ops.grow.leaf_values import sum_leaves
 from gbtrees.ops.grow.shards import LOOKAHEAD, Shards
 from gbtrees.ops.runtime import job_board
 from gbtrees.ops.runtime.threads import parallel_map, submit
@@ -167,8 +167,8 @@ class ThreadRows(Rows):
         patience = _PATIENCE if self._n_threads == 1 else 20
         for i, helper in enumerate(self._helpers):
             if helper is None or helper.done():
-                self._helpers[i] = submit(fused.grow, *args, i + 1, patience)
-        fused.grow(*args, 0, 0)
+                self._helpers[i] = submit(steps.grow_fused, *args, i + 1, patience)
+        steps.grow_fused(*args, 0, 0)
 
     def leaf_sums(self, nodes: Array, draw: Draw, tree_id: int) -> Array:
         def add(shard: _Shard) -> Array:
@@ -209,9 +209,9 @@ class ThreadRows(Rows):
         self._table, feature_starts, n_cells = self._lay_out(growth)
         cells = aligned_zeros((n_threads, n_cells * cell_width(self._n_words)), np.int64)
         self._scratch = Scratch(cells, cells.view(np.int32), feature_starts)
-        self._space = fused.Workspace(
+        self._space = steps.SharedWork(
             board=job_board.new_board(),
-            parts=np.empty(n_builds * n_shards, fused.PART),
+            parts=np.empty(n_builds * n_shards, steps.PART),
             n_parts=np.zeros(1, np.int64),
             locks=np.zeros((n_builds, n_blocks), np.int64),
             n_flushed=np.zeros((n_builds, n_blocks), np.int64),

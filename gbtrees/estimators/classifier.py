@@ -17,7 +17,7 @@ from gbtrees.estimators.disk_input import in_batches
 from gbtrees.estimators.parameters import DESCRIPTION, estimator
 from gbtrees.model import answers
 from gbtrees.ops.arrays import Array
-from gbtrees.ops.runtime.names import public
+from gbtrees.ops.runtime.modules import public
 from gbtrees.tasks.losses.outputs import outputs, squeezed
 from gbtrees.tasks.problems import Classification, Problem
 

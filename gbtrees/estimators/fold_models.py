@@ -23,7 +23,7 @@ from gbtrees.model.file import container
 from gbtrees.model.file.atomic_write import write_atomically
 from gbtrees.model.file.format import CROSS_FIT, to_bytes
 from gbtrees.ops.arrays import Array
-from gbtrees.ops.runtime.names import public
+from gbtrees.ops.runtime.modules import public
 
 # A file holds no code, so it can only name a target's transformation.
 _FUNCTIONS = {

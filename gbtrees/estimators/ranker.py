@@ -10,7 +10,7 @@ from gbtrees.data.inputs.arguments import Reader, RowArguments
 from gbtrees.data.inputs.targets import read_groups, read_numbers, read_weights
 from gbtrees.estimators.base import GBTrees
 from gbtrees.estimators.parameters import DESCRIPTION, estimator
-from gbtrees.ops.runtime.names import public
+from gbtrees.ops.runtime.modules import public
 from gbtrees.tasks.losses.ranking import ndcg
 from gbtrees.tasks.problems import Problem, Ranking
 

@@ -17,7 +17,7 @@ from gbtrees.estimators.dask_input import lazy_on_dask
 from gbtrees.estimators.parameters import DESCRIPTION, Auto, estimator
 from gbtrees.model import answers
 from gbtrees.ops.arrays import Array
-from gbtrees.ops.runtime.names import public
+from gbtrees.ops.runtime.modules import public
 from gbtrees.tasks.problems import Problem, Regression
 from gbtrees.tasks.targets import mean_over_targets
 from gbtrees.tasks.task import Task

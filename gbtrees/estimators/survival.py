@@ -11,7 +11,7 @@ from gbtrees.estimators.base import GBTrees
 from gbtrees.estimators.parameters import DESCRIPTION, estimator
 from gbtrees.model import answers
 from gbtrees.ops.arrays import Array
-from gbtrees.ops.runtime.names import public
+from gbtrees.ops.runtime.modules import public
 from gbtrees.tasks.losses import survival
 from gbtrees.tasks.problems import Problem, Survival
 

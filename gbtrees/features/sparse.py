@@ -69,7 +69,7 @@ def sparse_buckets(features: Features, matrix: Any, n_threads: int) -> SparseBuc
 
 
 def cell_places(cell_starts: Array, wanted: Array) -> Array:
-    """Return the `places` of `gbtrees.ops.grow.layout.spread_entries`, for the features
+    """Return the `places` of `gbtrees.ops.buckets.spread_entries`, for the features
     `wanted`.
     """
     places = np.full(len(cell_starts) - 1, -1)

@@ -12,13 +12,12 @@ from gbtrees.features.feature_set import Features
 from gbtrees.features.sparse import cell_places, sparse_buckets, stays_sparse
 from gbtrees.model.forecast import Forecast
 from gbtrees.ops.arrays import Array
-from gbtrees.ops.buckets import Buckets, cell_starts_of
-from gbtrees.ops.grow.layout import spread_entries
+from gbtrees.ops.buckets import Buckets, cell_starts_of, spread_entries
 from gbtrees.ops.runtime.threads import chunks_of, parallel_map
 from gbtrees.ops.trees.batch import list_batch, predict_batch
 from gbtrees.ops.trees.ensemble import FEATURE, NARROW, SET, Trees, no_pruning, some_trees
 from gbtrees.ops.trees.predict import Steps, compile_steps, find_leaves, predict_rows
-from gbtrees.ops.trees.program import BATCH_ROWS, Program, compile_program
+from gbtrees.ops.trees.program import BATCH_ROWS, BatchProgram, compile_program
 from gbtrees.ops.trees.walk import advance
 
 _FEW_ROWS = 32  # up to here, walking each row is quicker than testing every split
@@ -33,7 +32,7 @@ class Predictor:
         self, features: Features, trees: Trees, base: Array, forecast: Forecast | None = None
     ) -> None:
         self._forecast = forecast
-        self._layout: Program | None = None  # a program of the same splits
+        self._layout: BatchProgram | None = None  # a program of the same splits
         tested = trees.nodes[:, FEATURE]
         self._features, self._base, self._all_trees = features, base, trees
         wanted = np.flatnonzero(np.bincount(tested.clip(0)))  # never none at all
@@ -160,14 +159,14 @@ class Predictor:
         return is_read_as_it_is and stays_sparse(table)
 
     @cached_property
-    def _program(self) -> Program | None:
+    def _program(self) -> BatchProgram | None:
         if (layout := self._layout) is not None:  # in a stream, only the values change
             return layout.with_values(self.trees)
         self._layout = compile_program(self.trees, len(self._bucketizer.wanted))
         return self._layout
 
     @cached_property
-    def _programs_by_logit(self) -> dict[int, Program]:
+    def _programs_by_logit(self) -> dict[int, BatchProgram]:
         """One for each logit, if no tree adds to two. Other libraries grow such trees."""
         starts, weights, nodes, values = self.trees
         if values.shape[1] == 1 or (values[: starts[1]].any(axis=0)).sum() > 1:

@@ -4,7 +4,6 @@ The state is two arrays of one shape and float type: the parameters `var` and th
 accumulators `accum`. Every op changes both in place, or raises ValueError and changes neither.
 """
 
-import os
 import threading
 from contextlib import nullcontext
 from typing import Any, NamedTuple
@@ -14,17 +13,14 @@ from numpy.typing import ArrayLike, NDArray
 
 from gbtrees.ops.arrays import Array1, Array2
 from gbtrees.ops.runtime.kernels import inlined, kernel
+from gbtrees.ops.runtime.threads import hold_during_fork
 
 Floats = NDArray[np.floating[Any]]
 Indices = NDArray[np.int64]
 
 # One lock for all arrays: two views of the same memory need not have an owner in common.
 _LOCK = threading.Lock()
-if hasattr(os, "register_at_fork"):
-    # A fork waits its turn, so the child inherits neither a held lock nor half an update.
-    os.register_at_fork(
-        before=_LOCK.acquire, after_in_parent=_LOCK.release, after_in_child=_LOCK.release
-    )
+hold_during_fork(_LOCK)  # or a child could inherit half an update
 
 
 class _Rule(NamedTuple):

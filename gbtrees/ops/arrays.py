@@ -44,7 +44,7 @@ def _as_array(values: ArrayLike, name: str, shape: Shape, kinds: str, wanted: st
     if array.size and array.dtype.kind not in kinds:
         raise ValueError(f"{name} must hold {wanted}, but holds {array.dtype}.")
     sizes = zip(array.shape, shape, strict=False)
-    if array.ndim != len(shape) or any(size not in (None, found) for found, size in sizes):
+    if array.ndim != len(shape) or any(size not in (None, length) for length, size in sizes):
         expected = str(shape).replace("None", "any")
         raise ValueError(f"{name} has shape {array.shape}, but must have shape {expected}.")
     return array

@@ -10,7 +10,7 @@ import numpy as np
 
 from gbtrees.ops.arrays import Array, Array1, Array2
 from gbtrees.ops.runtime.intrinsics import prefetch
-from gbtrees.ops.runtime.kernels import by_storage
+from gbtrees.ops.runtime.kernels import by_storage, kernel
 
 MAX_BUCKETS = 256
 LANES = 8  # histogram cells searched at once; each feature's cells are padded to a multiple
@@ -63,3 +63,22 @@ def _sparse_prefetch(buckets: SparseBuckets, feature: int, row: int) -> None:
 # (buckets, feature, row): the bucket of one row in one feature, and a hint that it will be needed
 bucket_at = by_storage(_dense_bucket_at, _sparse_bucket_at)
 prefetch_bucket = by_storage(_dense_prefetch, _sparse_prefetch)
+
+
+@kernel
+def spread_entries(
+    sparse: SparseBuckets,
+    places: Array1[np.int64],
+    start: int,
+    stop: int,
+    buckets: Array2[np.uint8],
+) -> None:
+    """Write some rows' entries into ``buckets[place, row - start]``, which holds zero's buckets.
+
+    ``places[cell]`` is ``place * 256 + bucket``, or negative for a feature that is not needed.
+    """
+    for row in range(start, stop):
+        for entry in range(sparse.row_starts[row], sparse.row_starts[row + 1]):
+            place = places[sparse.cells[entry]]
+            if place >= 0:
+                buckets[place >> 8, row - start] = place & 255

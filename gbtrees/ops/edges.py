@@ -108,11 +108,11 @@ def _fill_trees(
     table: Array1[np.uint64],
 ) -> None:
     for feature in range(len(starts) - 1):
-        own = edges[edge_starts[feature] : edge_starts[feature + 1]]
+        bounds = edges[edge_starts[feature] : edge_starts[feature + 1]]
         tree = table[starts[feature] : starts[feature + 1]]
         n_leaves = len(tree) - 1
         for rank in range(1, n_leaves):
-            edge = np.nan if rank == 1 else own[rank - 2] if rank - 2 < len(own) else np.inf
+            edge = np.nan if rank == 1 else bounds[rank - 2] if rank - 2 < len(bounds) else np.inf
             # The rank's lowest set bit gives the node's height, and the rest its place in that row.
             tree[(2 * n_leaves - rank) // (2 * (rank & -rank)) + 1] = _key(edge)
 
@@ -137,13 +137,13 @@ def _search_all(tree: Array, keys: Array, buckets: Array) -> None:
     depth, n_together = tree[0], len(keys) - len(keys) % 6
     first_leaf = np.uint64(2) << depth
     for start in range(0, n_together, 6):
-        own, found = keys[start:], buckets[start:]
+        six, results = keys[start:], buckets[start:]
         a = b = c = d = e = f = np.uint64(2)
         for _ in range(depth):
-            a, b, c = _down(tree, a, own[0]), _down(tree, b, own[1]), _down(tree, c, own[2])
-            d, e, f = _down(tree, d, own[3]), _down(tree, e, own[4]), _down(tree, f, own[5])
+            a, b, c = _down(tree, a, six[0]), _down(tree, b, six[1]), _down(tree, c, six[2])
+            d, e, f = _down(tree, d, six[3]), _down(tree, e, six[4]), _down(tree, f, six[5])
         for i, node in enumerate((a, b, c, d, e, f)):
-            found[i] = first_leaf - node
+            results[i] = first_leaf - node
     for i in range(n_together, len(keys)):
         buckets[i] = _search(tree, keys[i])
 

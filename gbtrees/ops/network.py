@@ -43,11 +43,11 @@ def project(
 @kernel
 def activate(values: Array2[np.float32], slopes: Array2[np.float32]) -> None:
     """Replace each value by itself times its sigmoid, and write the derivative of that."""
-    own, derivatives = flat(values), flat(slopes)
-    for i in range(len(own)):
-        gate = _f(1) / (_f(1) + exp(-own[i]))
-        own[i] *= gate
-        derivatives[i] = gate + own[i] * (_f(1) - gate)
+    items, derivatives = flat(values), flat(slopes)
+    for i in range(len(items)):
+        gate = _f(1) / (_f(1) + exp(-items[i]))
+        items[i] *= gate
+        derivatives[i] = gate + items[i] * (_f(1) - gate)
 
 
 @kernel

@@ -13,7 +13,7 @@ from gbtrees.ops.grow import growth as steps
 from gbtrees.ops.grow.gradients import DROPPED_BITS, N_POOLS, SHARD_ROWS, fine_scale
 from gbtrees.ops.grow.growth import MAX_LEAVES, POLICIES, Growth
 from gbtrees.ops.grow.histogram import BLOCK_FEATURES
-from gbtrees.ops.grow.leaves import finish_tree
+from gbtrees.ops.grow.leaf_values import finish_tree
 from gbtrees.ops.grow.split import N_FIXED, NOISE_SIZE, RULE, SPLIT
 from gbtrees.ops.randomness import derive_key, normal_table, row_hashes
 from gbtrees.ops.trees.ensemble import NARROW, WIDE
@@ -97,7 +97,7 @@ def new_growth(
         state=state,
         rule=split_rule,
         nodes=np.empty((2 * max_leaves - 1, WIDE if is_set.any() else NARROW), np.int32),
-        notes=np.zeros(2 * max_leaves - 1, steps.NOTE),
+        node_statistics=np.zeros(2 * max_leaves - 1, steps.NODE_STATISTICS),
         queue=np.empty(2 * max_leaves - 1, np.int32),
         splits=np.empty(max_splits, np.int32),
         builds=np.empty(2 * max_splits, steps.BUILD),
@@ -188,12 +188,14 @@ def grow_tree(
     rows.grow(growth)
 
     n_nodes = int(state["n_nodes"])
-    nodes, notes = growth.nodes[:n_nodes].copy(), growth.notes[:n_nodes]
+    nodes, node_statistics = growth.nodes[:n_nodes].copy(), growth.node_statistics[:n_nodes]
     sums = rows.leaf_sums(nodes, draw, tree_id)
     values, accumulators = np.empty((2, len(nodes), sums.shape[2]), np.float32)
     gains, units = np.empty(len(nodes), np.float32), (gradient_unit**2 / hessian_unit, value_unit)
     leaf_rule = rule.l1, rule.l2, rule.step_bound, rule.hessians_fade
-    finish_tree(nodes, notes, sums, *scales, *leaf_rule, *units, values, accumulators, gains)
+    finish_tree(
+        nodes, node_statistics, sums, *scales, *leaf_rule, *units, values, accumulators, gains
+    )
     if rule.active_logits is not None:
         values[:, np.setdiff1d(np.arange(rule.n_logits), active)] = 0
-    return Tree(nodes, values, accumulators, notes["count"].copy(), gains)
+    return Tree(nodes, values, accumulators, node_statistics["count"].copy(), gains)

@@ -18,7 +18,7 @@ from gbtrees.ops import network as ops
 from gbtrees.ops.arrays import Array
 from gbtrees.ops.buckets import MAX_BUCKETS
 from gbtrees.ops.features import SCORE
-from gbtrees.ops.grow.leaves import PRIOR_ROWS
+from gbtrees.ops.grow.leaf_values import PRIOR_ROWS
 from gbtrees.ops.randomness import derive_key, row_hashes
 from gbtrees.ops.runtime.threads import chunks_of, parallel_map
 from gbtrees.ops.trees.ensemble import FEATURE, LEAF

@@ -5,7 +5,7 @@ import numba
 import pytest
 
 from gbtrees.ops.runtime.kernels import Kernel, source_digest
-from gbtrees.ops.statistics import ordered_means
+from gbtrees.ops.sums import ordered_means
 
 
 def test_an_edit_in_any_folder_changes_the_digest(tmp_path):

@@ -12,7 +12,7 @@ from samples import fitted, mixed_frame, raw
 
 from gbtrees.ops.runtime import kernels
 from gbtrees.ops.runtime.jit import build
-from gbtrees.ops.statistics import ordered_means
+from gbtrees.ops.sums import ordered_means
 
 IS_CHECKED = "NUMBA_BOUNDSCHECK" in os.environ  # then Numba compiles every kernel
 

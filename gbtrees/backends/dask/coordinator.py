@@ -16,7 +16,7 @@ from gbtrees.backends.protocol import Draw, Measure, RowData, Rows
 from gbtrees.data.slices import mean_over
 from gbtrees.ops.arrays import Array
 from gbtrees.ops.grow.growth import Growth
-from gbtrees.ops.grow.stepping import choose_step, finish_step, plan_step
+from gbtrees.ops.grow.steps import choose_step, plan_step, search_step
 from gbtrees.ops.trees.ensemble import TreeEnsemble, trees_of
 from gbtrees.tasks.losses.base import Loss
 
@@ -43,7 +43,7 @@ class ClusterRows(Rows):
         self._heads = heads_of(self._workers)
         self._n_trees = self._turn = 0
         self._waiting: list[Step] = []
-        self._notes = None if growth is None else growth.notes
+        self._node_statistics = None if growth is None else growth.node_statistics
 
     def advance(self, ensemble: TreeEnsemble) -> Measure:
         starts, weights, nodes, values = trees_of(ensemble)
@@ -61,7 +61,8 @@ class ClusterRows(Rows):
         state = growth.state[0]
         plan_step(growth, True)
         self._take_in(growth, is_root=True)
-        finish_step(growth)
+        search_step(growth)
+        choose_step(growth)
         while state["n_splits"]:
             plan_step(growth, False)
             tree, splits = growth.nodes[: state["n_nodes"]], growth.splits[: state["n_splits"]]
@@ -69,15 +70,16 @@ class ClusterRows(Rows):
             if state["n_builds"]:
                 self._begin_turn(WorkerRows.step, self._take_waiting())
                 self._take_in(growth, is_root=False)
-                finish_step(growth)
+                search_step(growth)
+                choose_step(growth)
             else:
                 choose_step(growth)
 
     def leaf_sums(self, nodes: Array, draw: Draw, tree_id: int) -> Array:
         args = self._take_waiting(), nodes, draw, tree_id
         counts, sums = self._ask(Question(WorkerRows.finish_tree, args))
-        assert self._notes is not None
-        self._notes["count"][: len(counts)] = counts
+        assert self._node_statistics is not None
+        self._node_statistics["count"][: len(counts)] = counts
         return sums
 
     def logits(self) -> Array:
@@ -98,10 +100,10 @@ class ClusterRows(Rows):
         return added(self._heads.ask(Relay.answer_once, self._turn, self._question, self._cells))
 
     def _take_in(self, growth: Growth, is_root: bool) -> None:
-        """Ready `growth` for `finish_step`, by the answer to this turn's question."""
+        """Ready `growth` for `search_step`, by the answer to this turn's question."""
         counts, histograms = self._root if is_root else self._turns_answer()
-        growth.notes["count"][: len(counts)] = counts
-        growth.histograms[growth.notes["slot"][_built(growth)]] = histograms
+        growth.node_statistics["count"][: len(counts)] = counts
+        growth.histograms[growth.node_statistics["slot"][_built(growth)]] = histograms
 
 
 class ServedRows(ClusterRows):
@@ -129,7 +131,7 @@ class ServedRows(ClusterRows):
     def _take_in(self, growth: Growth, is_root: bool) -> None:
         decisions = server.decisions_of(growth)
         answers = self._servers.ask(SplitServer.search, self._turn, self._question, decisions)
-        growth.notes["count"][: len(answers[0].counts)] = answers[0].counts
+        growth.node_statistics["count"][: len(answers[0].counts)] = answers[0].counts
         for number, bests in enumerate(answers):
             growth.candidates[: len(bests.candidates), number] = bests.candidates
             own = bests.candidates[server.candidate_rows(growth, bests.nodes)]

@@ -15,9 +15,9 @@ from gbtrees.backends.dask.worker import with_histograms
 from gbtrees.ops.arrays import Array
 from gbtrees.ops.buckets import MAX_BUCKETS
 from gbtrees.ops.grow.growth import OBLIVIOUS, Growth
-from gbtrees.ops.grow.stepping import search_step
+from gbtrees.ops.grow.steps import search_step
 
-_BY_NODE = ("nodes", "notes", "queue", "open_groups")
+_BY_NODE = ("nodes", "node_statistics", "queue", "open_groups")
 
 
 class Bests(NamedTuple):
@@ -62,7 +62,7 @@ def split_cells(growth: Growth, nodes: Array, splits: Array) -> tuple[Array, Arr
     is_read = (cells == 0) | (cells == splits["high"][:, None]) | (cells == sizes[:, None] - 1)
     owners, read = np.nonzero(is_read | (cells < growth.set_sizes[features, None]))
     planes = n_planes * starts[owners, None] + sizes[owners, None] * np.arange(n_planes)
-    return growth.notes["slot"][nodes[owners], None], planes + read[:, None]
+    return growth.node_statistics["slot"][nodes[owners], None], planes + read[:, None]
 
 
 def candidate_rows(growth: Growth, nodes: Array) -> Array:
@@ -97,8 +97,8 @@ class SplitServer:
         call = Call(Relay.answer_once, args, is_plain=True)
         answers = self._lines.call(dict.fromkeys(range(len(self._heads.addresses)), call))
         *_, counts, histograms = added(answers)
-        growth.notes["count"][: len(counts)] = counts
-        growth.histograms[growth.notes["slot"][builds["node"]]] = histograms
+        growth.node_statistics["count"][: len(counts)] = counts
+        growth.histograms[growth.node_statistics["slot"][builds["node"]]] = histograms
 
         search_step(growth)
         state = growth.state[0]

@@ -5,7 +5,7 @@ from dataclasses import KW_ONLY, dataclass
 from typing import NamedTuple
 
 from gbtrees.data.accepts import check, integer
-from gbtrees.ops.runtime.names import public
+from gbtrees.ops.runtime.modules import public
 
 CUSTOM = "CUSTOM"
 

@@ -10,10 +10,10 @@ from gbtrees.backends.protocol import Draw, Measure, RowData
 from gbtrees.backends.threads import ThreadRows
 from gbtrees.ops.arrays import Array, Array1, Array2, Array3, aligned_zeros
 from gbtrees.ops.buckets import Buckets, SparseBuckets
-from gbtrees.ops.grow.fused import Workspace, build_part, item_of, plan_parts
 from gbtrees.ops.grow.growth import Growth
 from gbtrees.ops.grow.histogram import Scratch, Words
 from gbtrees.ops.grow.shards import Shards, partition
+from gbtrees.ops.grow.steps import SharedWork, build_part, item_of, plan_parts
 from gbtrees.ops.runtime import job_board
 from gbtrees.ops.runtime.kernels import kernel
 from gbtrees.ops.runtime.threads import parallel_map
@@ -46,7 +46,7 @@ def _partition(
 
 
 @kernel
-def _post_builds(growth: Growth, shards: Shards, space: Workspace) -> None:
+def _post_builds(growth: Growth, shards: Shards, space: SharedWork) -> None:
     n_items = plan_parts(growth, shards, space) * (len(growth.block_starts) - 1)
     job_board.post(space.board, np.int64(1), n_items)
 
@@ -58,7 +58,7 @@ def _build(
     words: Words,
     shards: Shards,
     scratch: Scratch,
-    space: Workspace,
+    space: SharedWork,
     thread: int,
 ) -> None:
     while True:
@@ -105,9 +105,9 @@ class WorkerRows(ThreadRows):
     def step(self, steps: list[Step]) -> tuple[Array, Array]:
         """Return every node's count of rows after `steps`, and the last one's histograms."""
         growth, space, (tree, _, nodes) = self._growth, self._space, steps[-1]
-        counts = growth.notes["count"][: len(tree)] = self._partition(steps, len(tree))
+        counts = growth.node_statistics["count"][: len(tree)] = self._partition(steps, len(tree))
         growth.state["n_builds"], growth.builds["node"][: len(nodes)] = len(nodes), nodes
-        growth.notes["slot"][nodes] = np.arange(len(nodes))
+        growth.node_statistics["slot"][nodes] = np.arange(len(nodes))
         _post_builds(growth, self._order, space)
         self._on_threads(
             _build, growth, self._table, self._words, self._order, self._scratch, space

@@ -55,7 +55,7 @@ def sum_leaves(
     parents: DeviceArray,
     tree_id: DeviceArray,
 ) -> tuple[tuple[DeviceArray, DeviceArray], DeviceArray]:
-    """As `gbtrees.ops.grow.leaves.sum_leaves`: the new cached ids, and each leaf's fine sums.
+    """As `gbtrees.ops.grow.leaf_values.sum_leaves`: the new cached ids, and each leaf's fine sums.
 
     Those are wide, ``[part, limb, (gradient, Hessian, square), logit, node]``.
     """

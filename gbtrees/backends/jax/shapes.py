@@ -9,9 +9,8 @@ import numpy as np
 from gbtrees.backends.jax.state import BY_ROW, SPLIT, DeviceArray, DeviceState
 from gbtrees.features.sparse import cell_places
 from gbtrees.ops.arrays import Array
-from gbtrees.ops.buckets import Buckets, SparseBuckets
+from gbtrees.ops.buckets import Buckets, SparseBuckets, spread_entries
 from gbtrees.ops.grow.gradients import SHARD_ROWS
-from gbtrees.ops.grow.layout import spread_entries
 
 FEATURE_BLOCK = 32  # the height of a TPU's tile of bytes
 

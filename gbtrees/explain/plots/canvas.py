@@ -4,7 +4,7 @@ from typing import Any
 
 from gbtrees.data.accepts import check, integer
 from gbtrees.data.units import shortened
-from gbtrees.ops.runtime.extras import require
+from gbtrees.ops.runtime.modules import require
 
 Axes = Any  # matplotlib's
 

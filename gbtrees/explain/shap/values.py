@@ -11,8 +11,7 @@ import pandas as pd
 from gbtrees.data.schema import UNSEEN, Schema
 from gbtrees.data.units import MISSING_TEXT, as_numbers, decode, shortened, value_text
 from gbtrees.ops.arrays import Array
-from gbtrees.ops.runtime.extras import require
-from gbtrees.ops.runtime.names import public
+from gbtrees.ops.runtime.modules import public, require
 
 ABSENT = -1  # the place in X of a column of ids that it does not have
 _LONGEST_LABEL = 48

@@ -23,7 +23,7 @@ from gbtrees.features.kinds.kind import FeatureKind, blank_and_levels
 from gbtrees.ops.arrays import Array
 from gbtrees.ops.features import LOOKUP, MAX_COMBINED
 from gbtrees.ops.runtime.threads import chunks_of
-from gbtrees.ops.statistics import UNIT, ordered_means
+from gbtrees.ops.sums import UNIT, ordered_means
 
 COUNT = 0  # the slot of a level's share of the rows; the mean targets follow
 MAX_KEYS = 2**62

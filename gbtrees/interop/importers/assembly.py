@@ -16,7 +16,7 @@ from gbtrees.model.model import Model
 from gbtrees.ops.arrays import Array
 from gbtrees.ops.buckets import MAX_BUCKETS
 from gbtrees.ops.features import LEVELS, VALUE
-from gbtrees.ops.grow.leaves import PRIOR_ROWS
+from gbtrees.ops.grow.leaf_values import PRIOR_ROWS
 from gbtrees.ops.trees.ensemble import (
     FEATURE,
     HIGH,

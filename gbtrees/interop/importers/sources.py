@@ -11,7 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from gbtrees.interop.importers import catboost, lightgbm, sklearn, xgboost
 from gbtrees.interop.importers.foreign import Foreign
-from gbtrees.ops.runtime.extras import require
+from gbtrees.ops.runtime.modules import require
 
 _READERS = {"lightgbm": lightgbm, "xgboost": xgboost, "catboost": catboost}
 _KINDS = "an XGBoost, LightGBM, CatBoost or scikit-learn HistGradientBoosting model"

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from gbtrees.ops.runtime.extras import require
+from gbtrees.ops.runtime.modules import require
 
 _ML = "ai.onnx.ml"
 _OPSETS = {"": 20, _ML: 5}

@@ -16,7 +16,6 @@ import numpy as np
 from gbtrees.ops.arrays import Array, Array1, Array2
 from gbtrees.ops.buckets import LANES, MAX_BUCKETS
 from gbtrees.ops.grow import sets
-from gbtrees.ops.grow.bounds import add_bounded_gains, side_values
 from gbtrees.ops.grow.histogram import subtract
 from gbtrees.ops.grow.sets import N_RANKS, RANKED_SIZE, SUMS_SIZE
 from gbtrees.ops.grow.split import (
@@ -24,9 +23,11 @@ from gbtrees.ops.grow.split import (
     RULE,
     SPLIT,
     Record,
+    add_bounded_gains,
     add_gains,
     has_two_sides,
     keep_best,
+    side_values,
 )
 from gbtrees.ops.randomness import random_bits
 from gbtrees.ops.runtime.intrinsics import splat, stack_array, store
@@ -52,7 +53,7 @@ STATE = np.dtype(
         )
     ]
 )
-NOTE = np.dtype(
+NODE_STATISTICS = np.dtype(
     [
         ("count", np.int64),
         ("depth", np.int32),
@@ -64,7 +65,7 @@ NOTE = np.dtype(
         ("high", np.int32),
         ("saw_missing", np.int32),
         ("middle", np.float32),
-        ("lower", np.float32),  # bounds on the values beneath, as in `gbtrees.ops.grow.bounds`
+        ("lower", np.float32),  # bounds on the values beneath, under monotone constraints
         ("upper", np.float32),
         ("set", np.int32, SET_WORDS),
     ]
@@ -73,10 +74,12 @@ BUILD = np.dtype([("node", np.int64), ("sibling", np.int64)])  # sibling -1: non
 
 
 class Growth(NamedTuple):
+    """The workspace in which these kernels grow one tree after another."""
+
     state: Annotated[Array1[np.void], STATE]  # [1]
     rule: Annotated[Array1[np.void], RULE]  # [1]
     nodes: Array2[np.int32]  # [max_nodes, NARROW or WIDE], as in an ensemble
-    notes: Annotated[Array1[np.void], NOTE]  # [max_nodes]
+    node_statistics: Annotated[Array1[np.void], NODE_STATISTICS]  # [max_nodes]
     queue: Array1[np.int32]  # [max_nodes]
     splits: Array1[np.int32]  # [max_splits]
     builds: Annotated[Array1[np.void], BUILD]  # [2 * max_splits]
@@ -97,7 +100,7 @@ class Growth(NamedTuple):
 def planes_of(growth: Growth, node: int, first_feature: int, stop_feature: int) -> Array:
     """Return the part of a node's histogram that covers some consecutive features."""
     n_planes, starts = 2 * growth.rule[0].n_words, growth.cell_starts
-    histogram = growth.histograms[growth.notes[node].slot]
+    histogram = growth.histograms[growth.node_statistics[node].slot]
     return histogram[n_planes * starts[first_feature] : n_planes * starts[stop_feature]]
 
 
@@ -105,12 +108,12 @@ def planes_of(growth: Growth, node: int, first_feature: int, stop_feature: int) 
 def _add_node(growth: Growth, depth: int, key: int) -> int:
     node = growth.state[0].n_nodes
     growth.state[0].n_nodes += 1
-    nodes, note = growth.nodes, growth.notes[node]
+    nodes, stats = growth.nodes, growth.node_statistics[node]
     nodes[node, FEATURE] = nodes[node, LEFT] = nodes[node, RIGHT] = -1
     nodes[node, LOW] = nodes[node, HIGH] = 0
     for word in range(SET, nodes.shape[1]):
         nodes[node, word] = 0
-    note.depth, note.key, note.slot, note.gain = depth, key, -1, 0
+    stats.depth, stats.key, stats.slot, stats.gain = depth, key, -1, 0
     return node
 
 
@@ -120,7 +123,7 @@ def start_tree(growth: Growth) -> None:
     state.n_nodes = state.first_new = state.head = state.tail = state.n_splits = 0
     for slot in range(len(growth.owners)):
         growth.owners[slot] = -1
-    root: Record = growth.notes[_add_node(growth, np.int64(0), state.key)]
+    root: Record = growth.node_statistics[_add_node(growth, np.int64(0), state.key)]
     root.upper = growth.rule[0].step_bound if len(growth.directions) else np.inf
     root.lower = -root.upper
     for word in range(growth.groups.shape[1]):
@@ -129,9 +132,9 @@ def start_tree(growth: Growth) -> None:
 
 @inlined
 def _release_slot(growth: Growth, node: int) -> None:
-    if growth.notes[node].slot >= 0:
-        growth.owners[growth.notes[node].slot] = -1
-        growth.notes[node].slot = -1
+    if growth.node_statistics[node].slot >= 0:
+        growth.owners[growth.node_statistics[node].slot] = -1
+        growth.node_statistics[node].slot = -1
 
 
 @inlined
@@ -144,11 +147,11 @@ def _add_build(growth: Growth, node: int, sibling: int) -> None:
             chosen = slot
             break
         is_waiting = owner < state.first_new and growth.nodes[owner, LEFT] < 0
-        if is_waiting and (chosen < 0 or growth.notes[owner].gain < least):
-            chosen, least = slot, growth.notes[owner].gain
+        if is_waiting and (chosen < 0 or growth.node_statistics[owner].gain < least):
+            chosen, least = slot, growth.node_statistics[owner].gain
     if growth.owners[chosen] >= 0:
-        growth.notes[growth.owners[chosen]].slot = -1
-    growth.owners[chosen], growth.notes[node].slot = node, chosen
+        growth.node_statistics[growth.owners[chosen]].slot = -1
+    growth.owners[chosen], growth.node_statistics[node].slot = node, chosen
     build = growth.builds[state.n_builds]
     build.node, build.sibling = node, sibling
     state.n_builds += 1
@@ -157,21 +160,21 @@ def _add_build(growth: Growth, node: int, sibling: int) -> None:
 @inlined
 def plan_builds(growth: Growth) -> None:
     """List in `builds` the histograms to fill from rows. The new nodes' counts must be set."""
-    state, notes = growth.state[0], growth.notes
+    state, stats = growth.state[0], growth.node_statistics
     state.n_builds, none = 0, np.int64(-1)
     if state.first_new == 0:
         _add_build(growth, np.int64(0), none)
     for i in range(state.n_splits):
         parent = np.int64(growth.splits[i])
         small, large = np.int64(growth.nodes[parent, LEFT]), np.int64(growth.nodes[parent, RIGHT])
-        if notes[small].count > notes[large].count:
+        if stats[small].count > stats[large].count:
             small, large = large, small
-        is_final = notes[large].depth >= state.max_depth or state.n_nodes >= state.max_nodes
-        if is_final or (notes[large].count < 2 * state.min_rows and state.policy != OBLIVIOUS):
+        is_final = stats[large].depth >= state.max_depth or state.n_nodes >= state.max_nodes
+        if is_final or (stats[large].count < 2 * state.min_rows and state.policy != OBLIVIOUS):
             _release_slot(growth, parent)
-        elif notes[parent].slot >= 0:
-            notes[large].slot, notes[parent].slot = notes[parent].slot, -1
-            growth.owners[notes[large].slot] = large
+        elif stats[parent].slot >= 0:
+            stats[large].slot, stats[parent].slot = stats[parent].slot, -1
+            growth.owners[stats[large].slot] = large
             _add_build(growth, small, large)
         else:
             _add_build(growth, small, none)
@@ -202,7 +205,8 @@ def _settle_middle(growth: Growth, node: int, split: Record) -> bool:
     if not direction:
         return True
     planes = planes_of(growth, node, split.feature, split.feature + 1)
-    left, right = side_values(planes, growth.rule[0], split.low, split.high, growth.notes[node])
+    stats = growth.node_statistics[node]
+    left, right = side_values(planes, growth.rule[0], split.low, split.high, stats)
     split.middle = (left + right) / 2
     return direction * (right - left) >= 0
 
@@ -255,12 +259,12 @@ def _search(growth: Growth, nodes: Array, key: int, block: int, best: Record) ->
                 store(gains, cell, splat(np.float32(0), LANES))
             for i in range(len(nodes)):
                 planes = planes_of(growth, nodes[i], feature, feature + 1)
-                note = growth.notes[nodes[i]]
+                stats = growth.node_statistics[nodes[i]]
                 if is_set:
                     sets.pool_ranks(planes, rule, ranks, ranked)
                     planes = ranked
                 if len(growth.directions):
-                    add_bounded_gains(planes, rule, low, growth.directions[feature], note, gains)
+                    add_bounded_gains(planes, rule, low, growth.directions[feature], stats, gains)
                 else:
                     add_gains(planes, rule, low, gains)
             if is_set:
@@ -312,7 +316,7 @@ def search_build(growth: Growth, build: int, block: int) -> None:
         single[0] = node
         nodes = growth.queue[: state.tail] if is_level else single
         best = growth.candidates[0 if is_level else node - state.first_new, block]
-        _search(growth, nodes, np.int64(growth.notes[nodes[0]].key), block, best)
+        _search(growth, nodes, np.int64(growth.node_statistics[nodes[0]].key), block, best)
         if is_level:
             break
 
@@ -322,38 +326,38 @@ def gather_level(growth: Growth) -> None:
     """Queue every node of an oblivious tree's next level, before they are searched together."""
     state = growth.state[0]
     for node in range(state.first_new, state.n_nodes):
-        if growth.notes[node].slot >= 0:
+        if growth.node_statistics[node].slot >= 0:
             growth.queue[state.tail] = node
             state.tail += 1
 
 
 @inlined
-def _note_best(candidates: Array, note: Record) -> None:
+def _adopt_best(candidates: Array, stats: Record) -> None:
     best = candidates[0]
     for block in range(1, len(candidates)):
         if candidates[block].score > best.score:
             best = candidates[block]
-    note.gain, note.feature, note.low, note.high = best.gain, best.feature, best.low, best.high
-    note.saw_missing, note.middle = best.saw_missing, best.middle
+    stats.gain, stats.feature, stats.low, stats.high = best.gain, best.feature, best.low, best.high
+    stats.saw_missing, stats.middle = best.saw_missing, best.middle
     for word in range(SET_WORDS):
-        note.set[word] = best.set[word]
+        stats.set[word] = best.set[word]
 
 
 @inlined
 def _split(growth: Growth, node: int) -> None:
-    state, nodes, note = growth.state[0], growth.nodes, growth.notes[node]
-    nodes[node, FEATURE], nodes[node, LOW], nodes[node, HIGH] = note.feature, note.low, note.high
-    for word in range(SET_WORDS if growth.set_sizes[note.feature] else 0):
-        nodes[node, SET + word] = note.set[word]
+    state, nodes, stats = growth.state[0], growth.nodes, growth.node_statistics[node]
+    nodes[node, FEATURE], nodes[node, LOW], nodes[node, HIGH] = stats.feature, stats.low, stats.high
+    for word in range(SET_WORDS if growth.set_sizes[stats.feature] else 0):
+        nodes[node, SET + word] = stats.set[word]
     for side in range(2):
-        key = np.int64(random_bits(np.int64(note.key), side))
-        child = nodes[node, LEFT + side] = _add_node(growth, np.int64(note.depth + 1), key)
-        rise = _direction(growth, note.feature, note.high) * (2 * side - 1)
-        own: Record = growth.notes[child]
-        own.lower = note.middle if rise > 0 else note.lower
-        own.upper = note.middle if rise < 0 else note.upper
+        key = np.int64(random_bits(np.int64(stats.key), side))
+        child = nodes[node, LEFT + side] = _add_node(growth, np.int64(stats.depth + 1), key)
+        rise = _direction(growth, stats.feature, stats.high) * (2 * side - 1)
+        child_stats: Record = growth.node_statistics[child]
+        child_stats.lower = stats.middle if rise > 0 else stats.lower
+        child_stats.upper = stats.middle if rise < 0 else stats.upper
         for word in range(growth.groups.shape[1]):
-            shared = growth.open_groups[node, word] & growth.groups[note.feature, word]
+            shared = growth.open_groups[node, word] & growth.groups[stats.feature, word]
             growth.open_groups[child, word] = shared
     growth.splits[state.n_splits] = node
     state.n_splits += 1
@@ -366,34 +370,34 @@ def _split_level(growth: Growth) -> None:
     state.tail = 0
     for i in range(n_queued):
         node = np.int64(growth.queue[i])
-        note = growth.notes[node]
-        _note_best(growth.candidates[0], note)
-        if note.gain <= 0:
+        stats = growth.node_statistics[node]
+        _adopt_best(growth.candidates[0], stats)
+        if stats.gain <= 0:
             return
-        planes = planes_of(growth, node, note.feature, note.feature + 1)
-        is_sound = has_two_sides(planes, growth.rule[0], note, growth.set_sizes[note.feature] > 0)
-        if state.n_nodes < state.max_nodes and is_sound and _settle_middle(growth, node, note):
+        planes = planes_of(growth, node, stats.feature, stats.feature + 1)
+        is_sound = has_two_sides(planes, growth.rule[0], stats, growth.set_sizes[stats.feature] > 0)
+        if state.n_nodes < state.max_nodes and is_sound and _settle_middle(growth, node, stats):
             _split(growth, node)
         else:
-            note.depth += 1
-            note.key = random_bits(np.int64(note.key), np.int64(0))
+            stats.depth += 1
+            stats.key = random_bits(np.int64(stats.key), np.int64(0))
             growth.queue[state.tail] = node
             state.tail += 1
     for i in range(state.n_splits):
-        growth.notes[growth.splits[i]].gain /= state.n_splits
+        growth.node_statistics[growth.splits[i]].gain /= state.n_splits
 
 
 @inlined
 def _take_next(growth: Growth) -> Scalar:
     """Pop the node to split next: the oldest, unless leaves are scarce or gain comes first."""
-    state, notes, queue = growth.state[0], growth.notes, growth.queue
+    state, node_statistics, queue = growth.state[0], growth.node_statistics, growth.queue
     chosen, is_leafwise = state.head, state.policy == LEAFWISE
     if is_leafwise or state.n_nodes + 2 * (state.tail - state.head) > state.max_nodes:
         for i in range(state.head + 1, state.tail):
-            note, best = notes[queue[i]], notes[queue[chosen]]
-            if is_leafwise or note.depth == best.depth:
-                chosen = i if note.gain > best.gain else chosen
-            elif note.depth < best.depth:
+            stats, best = node_statistics[queue[i]], node_statistics[queue[chosen]]
+            if is_leafwise or stats.depth == best.depth:
+                chosen = i if stats.gain > best.gain else chosen
+            elif stats.depth < best.depth:
                 chosen = i
     node, queue[chosen] = queue[chosen], queue[state.head]
     state.head += 1
@@ -410,10 +414,10 @@ def choose_splits(growth: Growth) -> None:
             _split_level(growth)
         return
     for node in range(first, state.n_nodes):
-        note = growth.notes[node]
-        if note.slot >= 0:
-            _note_best(growth.candidates[node - first], note)
-        if note.gain > 0:
+        stats = growth.node_statistics[node]
+        if stats.slot >= 0:
+            _adopt_best(growth.candidates[node - first], stats)
+        if stats.gain > 0:
             growth.queue[state.tail] = node
             state.tail += 1
         else:

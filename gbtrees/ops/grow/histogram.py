@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gbtrees.ops.arrays import Array, Array1, Array2
+from gbtrees.ops.arrays import Array, Array1, Array2, Array3
 from gbtrees.ops.buckets import LANES, MAX_BUCKETS, SparseBuckets
 from gbtrees.ops.grow.shards import LOOKAHEAD
 from gbtrees.ops.runtime.intrinsics import (
@@ -33,7 +33,7 @@ from gbtrees.ops.runtime.intrinsics import (
     unpack,
     view_lanes,
 )
-from gbtrees.ops.runtime.kernels import Scalar, by_storage, inlined
+from gbtrees.ops.runtime.kernels import Scalar, by_storage, inlined, kernel
 
 # Scratch cells per feature. Not a power of two, or all features would compete for a few cache sets.
 STRIDE = MAX_BUCKETS + 9
@@ -267,3 +267,22 @@ def subtract(parent: Array, child: Array) -> None:
     """Turn (part of) a parent's histogram into that of the other child."""
     for cell in range(0, len(parent), LANES):
         store(parent, cell, load(parent, cell, LANES) - load(child, cell, LANES))
+
+
+@kernel
+def fill_blocks(
+    buckets: Array2[np.uint8],
+    block_starts: Array1[np.int64],
+    start: int,
+    stop: int,
+    blocks: Array3[np.uint8],
+) -> None:
+    """Copy some rows of ``buckets[feature, row]`` to the table that histograms read."""
+    for first in range(start, stop, 256):
+        for block in range(len(block_starts) - 1):
+            line, offset = divmod(block * BLOCK_FEATURES, blocks.shape[2])
+            rows = blocks[line, first : min(first + 256, stop)]
+            for j in range(block_starts[block + 1] - block_starts[block]):
+                column = buckets[block_starts[block] + j, first:]
+                for row in range(len(rows)):
+                    rows[row, np.uintp(offset + j)] = column[row]

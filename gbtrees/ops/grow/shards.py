@@ -34,6 +34,8 @@ _N_PICKED = _BITS.sum(axis=1, dtype=np.uint8)
 
 
 class Shards(NamedTuple):
+    """Each shard's rows, grouped by the node that they lie in."""
+
     starts: Array1[np.int64]  # [n_shards + 1]: each shard's first row
     order: Array1[np.uint16]  # [n_rows + LOOKAHEAD]: offsets from the shard's first row
     ranges: Array3[np.int64]  # [n_shards, max_nodes, 2]: a node's rows are order[start:stop]
@@ -71,11 +73,11 @@ def partition(
                 bucket = bucket_at(buckets, feature, first_row + rows[np.uintp(i + lane)])
                 mask = 2 * mask + goes_left(nodes, node, bucket)
         else:  # the same test, on eight rows at once
-            found = splat(np.uint8(0), 8)
+            lanes = splat(np.uint8(0), 8)
             for lane in range(8):
                 bucket = bucket_at(buckets, feature, first_row + rows[np.uintp(i + lane)])
-                found = with_lane(found, lane, bucket)
-            mask = mask_bits(found - low <= high - low)
+                lanes = with_lane(lanes, lane, bucket)
+            mask = mask_bits(lanes - low <= high - low)
         eight = view_lanes(load(rows, i, 8), np.uint8)
         store(rows, n_left, view_lanes(permute(eight, load(_PICKS, 16 * mask, 16)), np.uint16))
         others = permute(eight, load(_PICKS, 16 * (255 - mask), 16))

@@ -2,6 +2,11 @@
 
 The gain is ``G_left**2 / (H_left + l2) + G_right**2 / (H_right + l2) - G**2 / (H + l2)``, summed
 over the logits, with each ``G`` shrunk by `l1`. Ties go to the lower feature, then bucket.
+
+Under monotone constraints, each node has a lower and an upper bound on the values beneath it, and a
+side's gain is that of its value clipped to them. A split on a constrained feature must order its
+sides' values, and their middle then parts the children's bounds. A split that sets only missing
+values apart is free.
 """
 
 from typing import Any
@@ -82,9 +87,7 @@ def _heavy_sides(planes: Array, rule: Record, low: int, n_cells: int) -> tuple[i
 
 @inlined
 def count_limits(planes: Array, rule: Record, low: int, n_cells: int) -> tuple[Any, Any]:
-    """Return the least and greatest running count at which both sides of a split have
-    enough rows.
-    """
+    """Return the least and greatest running count that leave enough rows on both sides."""
     counts, least = rule.count_plane * n_cells, planes.dtype.type(rule.min_count)
     skipped = planes[counts] if low else planes.dtype.type(0)  # missing rows, which go right
     most = planes[counts + n_cells - 1] - max(least - skipped, 1)
@@ -176,9 +179,7 @@ def left_sum(plane: Array, split: Record, is_set: bool) -> float:
 
 @inlined
 def has_two_sides(planes: Array, rule: Record, split: Record, is_set: bool) -> bool:
-    """Return whether a split chosen for a whole level leaves enough rows on both sides of this
-    node.
-    """
+    """Return whether a level's split leaves enough rows on both sides of one of its nodes."""
     n_cells = len(planes) // (2 * rule.n_words)
     left = whole = 0.0
     for first in range(0, 2 * rule.n_logits * n_cells if rule.min_hessian > 0 else 0, 2 * n_cells):
@@ -188,3 +189,57 @@ def has_two_sides(planes: Array, rule: Record, split: Record, is_set: bool) -> b
     n_left = left_sum(counts, split, is_set)
     has_rows = rule.min_count <= n_left <= counts[n_cells - 1] - rule.min_count
     return has_rows and rule.min_hessian <= left <= whole - rule.min_hessian
+
+
+@inlined
+def _values_and_gains(
+    gradients: Any, hessians: Any, rule: Record, stats: Record
+) -> tuple[Any, Any]:
+    gradients, curvatures = convert(gradients, np.float32), convert(hessians, np.float32) + rule.l2
+    sizes = shrunk(gradients, rule.l1)
+    pulls = where(gradients > 0, sizes * -1, sizes)
+    values = pulls / curvatures
+    values = where(values <= stats.upper, values, stats.upper)
+    values = where(values >= stats.lower, values, stats.lower)
+    return values, values * (pulls * 2 - curvatures * values)
+
+
+@inlined
+def add_bounded_gains(
+    planes: Array, rule: Record, low: int, direction: int, stats: Record, gains: Array
+) -> None:
+    """As `add_gains`, for one logit and within the bounds of a node. `direction` is -1, 0 or 1."""
+    n_cells, zero = len(gains), planes.dtype.type(0)
+    fewest, most = count_limits(planes, rule, low, n_cells)
+    h_skipped, g_skipped = (planes[0], planes[n_cells]) if low else (zero, zero)
+    h_total, g_total = splat(planes[n_cells - 1], LANES), splat(planes[2 * n_cells - 1], LANES)
+    parent = _values_and_gains(g_total, h_total, rule, stats)[1]
+    for cell in range(0, n_cells, LANES):
+        h_sum = load(planes, cell, LANES) - h_skipped
+        g_sum = load(planes, n_cells + cell, LANES) - g_skipped
+        left, left_gain = _values_and_gains(g_sum, h_sum, rule, stats)
+        right, right_gain = _values_and_gains(g_total - g_sum, h_total - h_sum, rule, stats)
+        has_values = load(CELL_NUMBERS, 0, LANES) + cell > 0
+        rise, signs = right - left, where(has_values, splat(np.float32(direction), LANES), 0)
+        count = load(planes, rule.count_plane * n_cells + cell, LANES)
+        is_valid = (count >= fewest) & (count <= most) & (rise * signs >= 0) & (rise * rise > 0)
+        gain = where(is_valid, left_gain + right_gain - parent, 0)
+        store(gains, cell, load(gains, cell, LANES) + gain)
+
+
+@inlined
+def _value(gradient: float, hessian: float, rule: Record, stats: Record) -> float:
+    size = max(abs(gradient) - rule.l1, 0.0) / (hessian + rule.l2)
+    return min(max(-size if gradient > 0 else size, stats.lower), stats.upper)
+
+
+@inlined
+def side_values(
+    planes: Array, rule: Record, low: int, high: int, stats: Record
+) -> tuple[float, float]:
+    """Return the bounded values of a split's two sides, from its feature's histogram."""
+    n_cells = len(planes) // (2 * rule.n_words)
+    hessian = np.float64(planes[high] - low * planes[0])
+    gradient = np.float64(planes[n_cells + high] - low * planes[n_cells])
+    rest = planes[2 * n_cells - 1] - gradient, planes[n_cells - 1] - hessian
+    return _value(gradient, hessian, rule, stats), _value(*rest, rule, stats)

@@ -5,18 +5,28 @@ that was made from this very source and suits the processor. Otherwise Numba com
 
 Compiled code never allocates: callers hand it every array. That lets Numba drop reference
 counting, whose atomic updates would otherwise cost more than the work on a small node.
+
+A kernel's annotations give the types that it is compiled for ahead of time. A parameter is an
+`int`, `float`, `bool` or NumPy float; an array such as ``Array2[np.int32]``; records, as
+``Annotated[Array1[np.void], dtype]``; or a named tuple of such fields. A union gives a signature
+for each of its members. Unions with the same members, whatever their numbers of axes, vary
+together.
 """
 
 import hashlib
 import importlib
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from functools import cache, cached_property, update_wrapper
+from itertools import product
 from pathlib import Path
-from typing import Any
+from types import UnionType
+from typing import Annotated, Any, NamedTuple, Union, get_args, get_origin
 
-from gbtrees.ops.runtime.signatures import Signature, signatures_of
+import numpy as np
+
+from gbtrees.ops.runtime.threads import hold_during_fork
 
 Compiled = Callable[..., Any]
 Scalar = Any  # a number in compiled code whose exact width matters, which Python's types cannot say
@@ -24,18 +34,32 @@ Scalar = Any  # a number in compiled code whose exact width matters, which Pytho
 _PACKAGE = Path(__file__).parents[2]
 _KERNELS: list["Kernel"] = []
 _LOADING = threading.RLock()
-if hasattr(os, "register_at_fork"):  # a child must not inherit half an import of Numba
-    os.register_at_fork(
-        before=_LOADING.acquire, after_in_parent=_LOADING.release, after_in_child=_LOADING.release
-    )
+hold_during_fork(_LOADING)  # a child must not inherit half an import of Numba
+_SCALARS = {int: int, bool: bool, float: float, np.float64: float, np.float32: np.float32}
+
+
+class Fields(list[Any]):
+    """The types of the fields of a named tuple."""
+
+    def __init__(self, owner: type, types: Iterable[Any]) -> None:
+        super().__init__(types)
+        self.owner = owner
+
+
+class Signature(NamedTuple):
+    """The types of a kernel's arguments and results, as `shipped.c` reads them."""
+
+    arguments: list[Any]  # each is a scalar type, ``(dtype, n_axes)`` or `Fields`
+    results: str  # "i" for each int and "f" for each float; several make a tuple
 
 
 class Kernel:
-    """A function whose annotations give its signatures: see `gbtrees.ops.runtime.signatures`."""
+    """A function that runs as shipped machine code, or else as Numba compiles it."""
 
     def __init__(self, function: Compiled) -> None:
         update_wrapper(self, function)
-        self.function, self.name = function, f"{function.__module__}.{function.__name__}"
+        self.function = function
+        self.name = f"{function.__module__}.{function.__name__}"
 
     def __call__(self, *arguments: Any) -> Any:
         if shipped := self.shipped:
@@ -68,12 +92,12 @@ class Kernel:
         if (code := shipped_code()) is None:
             return []
         for instruction_set in code.instruction_sets():
-            found = [
-                code.find(self.symbol(i, instruction_set)) for i in range(len(self.signatures))
+            entries = [
+                (code.find(self.symbol(i, instruction_set)), signature.arguments, signature.results)
+                for i, signature in enumerate(self.signatures)
             ]
-            if all(found):
-                pairs = zip(found, self.signatures, strict=True)
-                return [(entry, one.arguments, one.results) for entry, one in pairs]
+            if all(entry for entry, _, _ in entries):
+                return entries
         return []
 
     @cached_property
@@ -128,7 +152,7 @@ def all_kernels() -> list[Kernel]:
         if b"\n@kernel" in path.read_bytes():
             parts = path.relative_to(_PACKAGE.parent).with_suffix("").parts
             importlib.import_module(".".join(parts))
-    return [one for one in _KERNELS if one.name.startswith("gbtrees.")]
+    return [kernel for kernel in _KERNELS if kernel.name.startswith("gbtrees.")]
 
 
 def warm_up() -> None:
@@ -138,9 +162,10 @@ def warm_up() -> None:
     built without a C compiler, or a rare processor. The cache is kept beside the package, unless
     NUMBA_CACHE_DIR names another folder.
     """
-    for one in all_kernels():
-        for signature in () if one.shipped else one.signatures:
-            one.dispatcher.compile(load_jit("compiler").argument_types(signature))
+    for kernel in all_kernels():
+        if not kernel.shipped:
+            for signature in kernel.signatures:
+                kernel.dispatcher.compile(load_jit("compiler").argument_types(signature))
 
 
 @cache
@@ -171,3 +196,56 @@ def source_digest(folder: Path) -> bytes:
 @cache
 def _ops_digest() -> bytes:
     return source_digest(_PACKAGE / "ops")
+
+
+def signatures_of(function: Callable[..., Any]) -> list[Signature]:
+    """Raises TypeError if an annotation leaves a type open."""
+    hints = dict(function.__annotations__)
+    returned = hints.pop("return")
+    results = "".join(kind.__name__[0] for kind in get_args(returned) or [returned] if kind)
+    unions = list(dict.fromkeys(_unions_in(hints.values())))
+    signatures = []
+    for members in product(*(range(len(union)) for union in unions)):
+        choices = dict(zip(unions, members, strict=True))
+        signatures.append(Signature([_type_of(hint, choices) for hint in hints.values()], results))
+    return signatures
+
+
+def _is_union(hint: Any) -> bool:
+    return get_origin(hint) in (Union, UnionType)
+
+
+def _is_named_tuple(hint: Any) -> bool:
+    return isinstance(hint, type) and issubclass(hint, tuple)
+
+
+def _members(union: Any) -> tuple[Any, ...]:
+    """Return what tells the members apart: an array's scalar type, or else a class."""
+    return tuple(
+        get_args(get_args(member)[1])[0] if get_origin(member) is np.ndarray else member
+        for member in get_args(union)
+    )
+
+
+def _unions_in(hints: Iterable[Any]) -> Iterator[tuple[Any, ...]]:
+    for hint in hints:
+        if _is_union(hint):
+            yield _members(hint)
+        elif _is_named_tuple(hint):
+            yield from _unions_in(hint.__annotations__.values())
+
+
+def _type_of(hint: Any, choices: dict[tuple[Any, ...], int]) -> Any:
+    if _is_union(hint):
+        return _type_of(get_args(hint)[choices[_members(hint)]], choices)
+    if _is_named_tuple(hint):
+        return Fields(hint, (_type_of(field, choices) for field in hint.__annotations__.values()))
+    if get_origin(hint) is Annotated:
+        array, record = get_args(hint)
+        return record, _type_of(array, choices)[1]
+    if get_origin(hint) is np.ndarray and ... not in get_args(get_args(hint)[0]):
+        shape, dtype = get_args(hint)
+        return np.dtype(get_args(dtype)[0]), len(get_args(shape))
+    if hint in _SCALARS:
+        return _SCALARS[hint]
+    raise TypeError(f"A kernel's parameter needs an exact type, not {hint}.")

@@ -26,6 +26,14 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_start_pool)
 
 
+def hold_during_fork(lock: Any) -> None:
+    """Make a fork wait for `lock`, so that no child inherits it held by a thread that it lacks."""
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(
+            before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release
+        )
+
+
 def submit(function: Callable[..., Result], *args: Any) -> "Future[Result]":
     """Start `function` on another thread, or never if the main thread has ended."""
     try:

@@ -19,7 +19,7 @@ from gbtrees.ops.arrays import Array, Array1, Array2, as_float32, as_int32, chec
 from gbtrees.ops.buckets import MAX_BUCKETS
 from gbtrees.ops.runtime.intrinsics import flat
 from gbtrees.ops.runtime.kernels import Scalar, inlined
-from gbtrees.ops.runtime.names import public
+from gbtrees.ops.runtime.modules import public
 
 FEATURE, LOW, HIGH, LEFT, RIGHT, SET = range(6)  # the set's words start at SET
 SET_WORDS = MAX_BUCKETS // 32
@@ -86,9 +86,7 @@ class Trees(NamedTuple):
     starts: Array1[np.int64]  # [n_trees + 1]: each tree's first node
     weights: Array1[np.float32]  # [n_trees]
     nodes: Array2[np.int32]  # [n_nodes, NARROW or WIDE]
-    values: Array2[
-        np.float32
-    ]  # [n_nodes, logits_dimension]; for a split, its value while it was a leaf
+    values: Array2[np.float32]  # [n_nodes, logits_dimension]; a split keeps its value as a leaf
 
 
 class Pruning(NamedTuple):

@@ -11,16 +11,7 @@ import numpy as np
 from gbtrees.ops.arrays import Array, Array1, Array2
 from gbtrees.ops.runtime.intrinsics import flat, stack_array
 from gbtrees.ops.runtime.kernels import Scalar, inlined, kernel
-from gbtrees.ops.trees.ensemble import (
-    FEATURE,
-    HIGH,
-    LEFT,
-    LOW,
-    NARROW,
-    SET,
-    Trees,
-    in_set,
-)
+from gbtrees.ops.trees.ensemble import FEATURE, HIGH, LEFT, LOW, NARROW, SET, Trees, in_set
 
 _WALKED_AT_ONCE = 32
 
@@ -81,10 +72,7 @@ def _take_step(nodes: Array, steps: Array, node: int, buckets: Array, row: int) 
 
 @kernel
 def find_leaves(
-    trees: Trees,
-    steps: Steps,
-    buckets: Array2[np.uint8],
-    leaves: Array2[np.int32],
+    trees: Trees, steps: Steps, buckets: Array2[np.uint8], leaves: Array2[np.int32]
 ) -> None:
     """Write the node that each row reaches in each tree, counted from the tree's root.
 

@@ -36,7 +36,7 @@ NO_ROWS, ALL_ROWS, FIRST_BOUNDARY = 0, MASK, 2 * MASK
 FIRST_SET = FIRST_BOUNDARY + MAX_FAST_LEAVES * MASK
 FIRST_RANGE = FIRST_SET + MAX_FAST_LEAVES * MASK
 
-# A row of `Program.starts`: where a tree's items of each kind start.
+# A row of `BatchProgram.starts`: where a tree's items of each kind start.
 SETS, SPLITS, BOUNDARIES, LEAVES, ENTRIES = range(_N_STARTS := 5)
 # A bit of a table's index has a test. If the splits with that test send blanks different ways, it
 # also has their feature's place in `Batch.has_blanks`, or else 0.
@@ -49,8 +49,8 @@ _MOST_ENTRIES_PER_LEAF = 4
 _MOST_NODES = 2 * MAX_FAST_LEAVES
 
 
-class Program(NamedTuple):
-    """A mask is given by the place of its first byte."""
+class BatchProgram(NamedTuple):
+    """The trees as tests, splits and leaves. A mask is given by the place of its first byte."""
 
     starts: Array2[np.int64]  # [n_trees + 1, _N_STARTS]
     range_starts: Array1[np.int64]  # [n_features + 1]
@@ -66,7 +66,7 @@ class Program(NamedTuple):
     leaf_values: Array2[np.float32]  # the same, times the tree's weight
     leaf_bytes: Array2[np.int8]  # [4, n]: the bytes of those values, if there is one logit
 
-    def with_values(self, trees: Trees) -> "Program":
+    def with_values(self, trees: Trees) -> "BatchProgram":
         """Return the program of trees that have the same splits."""
         shape = len(self.leaf_nodes) + _SPARE_LEAVES, trees.values.shape[1]
         program = self._replace(leaf_values=np.zeros(shape, np.float32))
@@ -76,14 +76,14 @@ class Program(NamedTuple):
         return program._replace(leaf_bytes=program.leaf_values.view(np.int8).T.copy())
 
 
-def compile_program(trees: Trees, n_features: int) -> Program | None:
+def compile_program(trees: Trees, n_features: int) -> BatchProgram | None:
     """Return None if a tree has too many leaves."""
     if np.diff(trees.starts).max(initial=0) >= _MOST_NODES:
         return None
     n_trees, n_splits = len(trees.weights), (len(trees.nodes) - len(trees.weights)) // 2
     is_set = has_sets(trees.nodes)
     set_features, n_sets = np.unique(trees.nodes[is_set, FEATURE]), np.count_nonzero(is_set)
-    room = Program(
+    room = BatchProgram(
         starts=np.zeros((n_trees + 1, _N_STARTS), np.int64),
         range_starts=np.zeros(n_features + 1, np.int64),
         ranges=np.empty(n_splits, np.uint16),
@@ -107,45 +107,45 @@ def compile_program(trees: Trees, n_features: int) -> Program | None:
 
 
 @kernel
-def _fill_values(trees: Trees, program: Program) -> None:
+def _fill_values(trees: Trees, program: BatchProgram) -> None:
     for tree in range(len(trees.weights)):
         values, weight = trees.values[trees.starts[tree] :], trees.weights[tree]
         places = slice(program.starts[tree, LEAVES], program.starts[tree + 1, LEAVES])
-        nodes, own = program.leaf_nodes[places], program.leaf_values[places]
+        nodes, scaled = program.leaf_nodes[places], program.leaf_values[places]
         for k in range(values.shape[1]):
             for i in range(len(nodes)):
-                own[i, k] = weight * values[np.uint32(nodes[i]), k]
+                scaled[i, k] = weight * values[np.uint32(nodes[i]), k]
 
 
 @inlined
-def _list_ranges(nodes: Array, is_set: Array, range_tests: Array, program: Program) -> None:
+def _list_ranges(nodes: Array, is_set: Array, range_tests: Array, program: BatchProgram) -> None:
     """List the distinct tests of ranges, and write each one's mask to ``[feature, range]``."""
     for node in range(len(nodes)):
         if nodes[node, LEFT] >= 0 and not is_set[node]:
             range_tests[nodes[node, FEATURE], 2 * nodes[node, HIGH] + nodes[node, LOW]] = 1
     n_ranges = 0
     for feature in range(len(range_tests)):
-        for one in range(range_tests.shape[1]):
-            if range_tests[feature, one]:
-                range_tests[feature, one] = FIRST_RANGE + n_ranges * MASK
-                program.ranges[n_ranges] = one
+        for code in range(range_tests.shape[1]):
+            if range_tests[feature, code]:
+                range_tests[feature, code] = FIRST_RANGE + n_ranges * MASK
+                program.ranges[n_ranges] = code
                 n_ranges += 1
         program.range_starts[feature + 1] = n_ranges
 
 
 @inlined
-def _differ_only_in_blanks(nodes: Array, one: int, other: int) -> Scalar:
+def _differ_only_in_blanks(nodes: Array, node: int, other: int) -> Scalar:
     differences = (
-        nodes[one, FEATURE] ^ nodes[other, FEATURE] | nodes[one, HIGH] ^ nodes[other, HIGH]
+        nodes[node, FEATURE] ^ nodes[other, FEATURE] | nodes[node, HIGH] ^ nodes[other, HIGH]
     )
     for word in range(SET, nodes.shape[1]):
-        differences |= nodes[one, word] ^ nodes[other, word]
+        differences |= nodes[node, word] ^ nodes[other, word]
     return differences == 0
 
 
 @inlined
 def _add_set(
-    nodes: Array, node: int, tests: Array, set_places: Array, program: Program, tree: int
+    nodes: Array, node: int, tests: Array, set_places: Array, program: BatchProgram, tree: int
 ) -> Scalar:
     """Return the test of a split on a set. It is new unless an earlier node has the same."""
     for twin in range(node - 1, -1, -1):
@@ -161,7 +161,7 @@ def _add_set(
 
 
 @inlined
-def _add_splits(nodes: Array, tests: Array, program: Program, tree: int) -> None:
+def _add_splits(nodes: Array, tests: Array, program: BatchProgram, tree: int) -> None:
     """List the splits, and the leaves from left to right."""
     n_leaves, firsts = stack_array(_MOST_NODES, np.int64), stack_array(_MOST_NODES, np.int64)
     for node in range(len(nodes) - 1, -1, -1):
@@ -186,7 +186,7 @@ def _add_splits(nodes: Array, tests: Array, program: Program, tree: int) -> None
 
 
 @inlined
-def _add_table(nodes: Array, tests: Array, program: Program, tree: int) -> None:
+def _add_table(nodes: Array, tests: Array, program: BatchProgram, tree: int) -> None:
     """Add nothing if the tree has too many distinct tests."""
     ends, n_bits = program.starts[tree + 1], 0
     bits, examples = program.bits[tree], stack_array(_MOST_BITS, np.int64)
@@ -218,7 +218,7 @@ def _lay_out(
     is_set: Array1[np.bool_],
     set_places: Array1[np.uint32],
     range_tests: Array2[np.uint32],
-    program: Program,
+    program: BatchProgram,
 ) -> None:
     _list_ranges(trees.nodes, is_set, range_tests, program)
     tests = stack_array(_MOST_NODES, np.uint32)
@@ -230,8 +230,8 @@ def _lay_out(
             if is_set[trees.starts[tree] + node]:
                 tests[node] = _add_set(nodes, node, tests, set_places, program, tree)
             elif nodes[node, LEFT] >= 0:
-                own = 2 * nodes[node, HIGH] + nodes[node, LOW]
-                tests[node] = range_tests[nodes[node, FEATURE], own]
+                code = 2 * nodes[node, HIGH] + nodes[node, LOW]
+                tests[node] = range_tests[nodes[node, FEATURE], code]
         _add_splits(nodes, tests, program, tree)
         program.starts[tree, ENTRIES] = program.starts[tree + 1, LEAVES]
         _add_table(nodes, tests, program, tree)

@@ -266,8 +266,8 @@ def training_predict(
 
 
 def _check_fit(ensemble: TreeEnsemble, n_features: int, logits_dimension: int) -> None:
-    if logits_dimension != (found := ensemble.logits_dimension):
-        raise ValueError(f"logits_dimension is {logits_dimension}, but the ensemble's is {found}.")
+    if logits_dimension != (width := ensemble.logits_dimension):
+        raise ValueError(f"logits_dimension is {logits_dimension}, but the ensemble's is {width}.")
     feature = trees_of(ensemble).nodes[:, FEATURE].max()
     if feature >= n_features:
         raise ValueError(

@@ -16,8 +16,8 @@ import numpy as np
 from gbtrees.features.edges import sample_of
 from gbtrees.model.editing import keep_nodes, restore_order
 from gbtrees.model.model import Model
+from gbtrees.ops.trees.compression import Sweep, take_sweep
 from gbtrees.ops.trees.ensemble import LEFT, parents_of, roots_of
-from gbtrees.ops.trees.sweep import Sweep, take_sweep
 from gbtrees.tasks.losses.base import Loss
 from gbtrees.training.dataset import Dataset
 from gbtrees.training.online.leaves import in_model_units

@@ -14,6 +14,7 @@ import platform
 import sys
 from collections.abc import Sequence
 from concurrent.futures import ProcessPoolExecutor
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -31,22 +32,23 @@ _MOST_PROCESSES = 8
 def build(folder: Path, instruction_sets: Sequence[str]) -> None:
     """Write an object file for each signature and instruction set, and list them in kernels.h."""
     folder.mkdir(parents=True, exist_ok=True)
-    kernels = sorted(all_kernels(), key=lambda one: one.name)  # a module's share what they inline
-    signatures = [(one, i) for one in kernels for i in range(len(one.signatures))]
-    jobs = [(one, i, name) for one, i in signatures for name in instruction_sets]
+    jobs = [
+        (kernel, number, instruction_set)
+        # By name, since the kernels of a module share the functions that they inline.
+        for kernel in sorted(all_kernels(), key=attrgetter("name"))
+        for number in range(len(kernel.signatures))
+        for instruction_set in instruction_sets
+    ]
     missing = [job for job in jobs if not _object_path(folder, *job).exists()]
     os.environ["NUMBA_OPT"] = "0"  # in the workers
     n_processes = min(os.cpu_count() or 1, _MOST_PROCESSES)
     with ProcessPoolExecutor(n_processes, multiprocessing.get_context("spawn")) as pool:
         wanted = dict.fromkeys(job[:2] for job in missing)
         sources = {job: pool.submit(source_of, *job) for job in wanted}
-        written = [
-            pool.submit(_write, folder, one, i, name, sources[one, i].result())
-            for one, i, name in missing
-        ]
+        written = [pool.submit(_write, folder, *job, sources[job[:2]].result()) for job in missing]
         for future in written:
             future.result()
-    lines = (f"KERNEL({one.symbol(i, name)})\n" for one, i, name in jobs)
+    lines = (f"KERNEL({kernel.symbol(number, name)})\n" for kernel, number, name in jobs)
     (folder / "kernels.h").write_text("".join(lines))
 
 

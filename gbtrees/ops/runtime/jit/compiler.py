@@ -1,22 +1,27 @@
-"""Making Numba's objects for `gbtrees.ops.runtime.kernels`, and the notice of a cold start."""
+"""Numba's objects for `gbtrees.ops.runtime.kernels`, and the cache on disk of what it compiles."""
 
+import hashlib
 import logging
-import os
+import pickle
+import uuid
+from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import numba
 import numpy as np
 from numba import types
 from numba.core import event
+from numba.core.caching import FunctionCache
 from numba.core.compiler import Compiler
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
+from numba.core.serialize import dumps
 from numba.extending import overload
 
-from gbtrees.ops.runtime.jit.cache import KernelCache
-from gbtrees.ops.runtime.kernels import Compiled
-from gbtrees.ops.runtime.signatures import Fields, Signature
+from gbtrees.ops.runtime.kernels import Compiled, Fields, Signature
+from gbtrees.ops.runtime.threads import hold_during_fork
 
 _OPTIONS: dict[str, Any] = {
     "nogil": True,
@@ -24,15 +29,10 @@ _OPTIONS: dict[str, Any] = {
     "no_cfunc_wrapper": True,
     "_nrt": False,
 }
+_CHECKSUM_BYTES = hashlib.sha256().digest_size
 
-
-if hasattr(os, "register_at_fork"):
-    # A fork waits for any thread that compiles or loads a kernel, or the child would wait for good.
-    os.register_at_fork(
-        before=global_compiler_lock._lock.acquire,
-        after_in_parent=global_compiler_lock._lock.release,
-        after_in_child=global_compiler_lock._lock.release,
-    )
+# A fork waits for any thread that compiles or loads a kernel, or the child would wait for good.
+hold_during_fork(global_compiler_lock._lock)
 
 
 def as_kernel(function: Compiled, digest: str) -> Any:
@@ -40,7 +40,7 @@ def as_kernel(function: Compiled, digest: str) -> Any:
 
     Numba's cache notices edits to a function's own file only, so its files are named by `digest`.
     """
-    function.__qualname__ += f"_{digest}" + "_checked" * bool(numba.config.BOUNDSCHECK)
+    function.__qualname__ += f"_{digest}_checked" if numba.config.BOUNDSCHECK else f"_{digest}"
     compiled = numba.njit(**_OPTIONS)(function)
     with suppress(RuntimeError):  # no cache folder is writable
         compiled._cache = KernelCache(function)
@@ -59,11 +59,12 @@ class _InlinedOnly(Compiler):
 
         def set_aside() -> None:
             library._shared_module = library._final_module.clone()  # what callers link to
-            for kept, own in zip(
+            for shared, final in zip(
                 library._shared_module.functions, library._final_module.functions, strict=True
             ):
-                if not own.is_declaration and own.linkage.name in ("external", "linkonce_odr"):
-                    kept.linkage, own.linkage = "linkonce_odr", "available_externally"
+                if not final.is_declaration and final.linkage.name in ("external", "linkonce_odr"):
+                    shared.linkage = "linkonce_odr"
+                    final.linkage = "available_externally"
 
         if all(hasattr(library, name) for name in ("_final_module", "_shared_module")):
             library._optimize_final_module = set_aside
@@ -131,3 +132,59 @@ class _ColdStartNotice(event.Listener):
 
 
 event.register("numba:compile", _ColdStartNotice())
+
+
+class KernelCache(FunctionCache):
+    """A cache on disk whose worst outcome, whatever state it is in, is compiling again.
+
+    Numba's own lists a function's entries in an index, and trusts what it reads. An empty or
+    damaged file then crashes, and two processes that compile at once can each list the other's
+    code. Here each entry is one file under a checksum, and is put in place in one step.
+
+    Raises RuntimeError if no cache folder is writable.
+    """
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function)
+        origin = numba.__version__, self._impl.locator.get_source_stamp()
+        self._cache_file = _Entries(Path(self.cache_path), self._impl.filename_base, origin)
+
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        with suppress(OSError):  # such as a full disk, or a folder that has become read-only
+            super().save_overload(signature, compiled)
+
+
+class _Entries:
+    """One kernel's files. The checksum covers their `origin` too, so a stale one fails it."""
+
+    def __init__(self, folder: Path, name: str, origin: Any) -> None:
+        self._folder = folder
+        self._name = name
+        self._origin = repr(origin).encode()
+
+    def load(self, key: Any) -> Any:
+        try:
+            data = self._path(key).read_bytes()
+        except OSError:
+            return None
+        content = data[_CHECKSUM_BYTES:]
+        if data[:_CHECKSUM_BYTES] != self._checksum(content):
+            return None
+        stored_key, compiled = pickle.loads(content)
+        return compiled if stored_key == key else None
+
+    def save(self, key: Any, compiled: Any) -> None:
+        content = dumps((key, compiled))
+        draft = self._folder / f"{uuid.uuid4().hex}.tmp"
+        try:
+            draft.write_bytes(self._checksum(content) + content)
+            draft.replace(self._path(key))
+        finally:
+            draft.unlink(missing_ok=True)
+
+    def _path(self, key: Any) -> Path:
+        digest = hashlib.sha256(repr(key).encode()).hexdigest()[:16]
+        return self._folder / f"{self._name}.{digest}.nbc"
+
+    def _checksum(self, content: bytes) -> bytes:
+        return hashlib.sha256(self._origin + content).digest()

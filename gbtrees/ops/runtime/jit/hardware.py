@@ -74,9 +74,7 @@ atomic_swap = _atomic("xchg")
 
 @intrinsic(prefer_literal=True)
 def stack_array(typing: Any, length: Any, dtype: Any) -> Any:
-    """Return an uninitialised array of constant length that lives until the calling function
-    returns.
-    """
+    """Return an uninitialised array of constant length, which lives until its caller returns."""
     kind = types.Array(dtype.dtype, 1, "C")
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
@@ -94,9 +92,7 @@ def stack_array(typing: Any, length: Any, dtype: Any) -> Any:
 
 @intrinsic
 def flat(typing: Any, array: Any) -> Any:
-    """Return a C-contiguous array as one dimension, so that constant strides cost no
-    multiplication.
-    """
+    """Return a C-contiguous array as one axis, so that its strides cost no multiplication."""
     kind = array.copy(ndim=1)
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:

@@ -28,6 +28,8 @@ class Vector(types.Type):
 
 @register_model(Vector)
 class _VectorModel(models.PrimitiveModel):
+    """Tells Numba to hold a `Vector` as one of LLVM's."""
+
     def __init__(self, manager: Any, vector: Vector) -> None:
         lane = manager.lookup(vector.dtype).get_value_type()
         super().__init__(manager, vector, ir.VectorType(lane, vector.lanes))
@@ -37,10 +39,10 @@ def _shuffle(builder: Any, value: Any, lanes: list[int]) -> Any:
     return builder.shuffle_vector(value, value, ir.VectorType(_INT32, len(lanes))(lanes))
 
 
-def _spread(context: Any, builder: Any, value: Any, found: Any, vector: Vector) -> Any:
-    if isinstance(found, Vector):
+def _spread(context: Any, builder: Any, value: Any, value_type: Any, vector: Vector) -> Any:
+    if isinstance(value_type, Vector):
         return value
-    lane = context.cast(builder, value, found, vector.dtype)
+    lane = context.cast(builder, value, value_type, vector.dtype)
     single = builder.insert_element(ir.VectorType(lane.type, 1)(ir.Undefined), lane, _INT32(0))
     return _shuffle(builder, single, [0] * vector.lanes)
 
@@ -138,9 +140,7 @@ def splat(typing: Any, value: Any, lanes: Any) -> Any:
 
 @intrinsic
 def where(typing: Any, mask: Any, chosen: Any, other: Any) -> Any:
-    """Return `chosen` in the lanes where `mask` holds, and `other` (a vector or a scalar)
-    elsewhere.
-    """
+    """Return `chosen` in the lanes where `mask` holds, and elsewhere `other`, maybe a scalar."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return builder.select(args[0], args[1], _spread(context, builder, args[2], other, chosen))
@@ -215,7 +215,7 @@ def permute(typing: Any, vector: Any, order: Any) -> Any:
     return picked(vector, order), build
 
 
-def _zip_halves(builder: Any, one: Any, other: Any, size: int) -> list[Any]:
+def _zip_halves(builder: Any, first: Any, second: Any, size: int) -> list[Any]:
     """Interleave two vectors of 32 bytes in runs of `size`, within each 16, as AVX2 does."""
     places = [
         half + run + side + byte
@@ -225,7 +225,7 @@ def _zip_halves(builder: Any, one: Any, other: Any, size: int) -> list[Any]:
         for byte in range(size)
     ]
     orders = (ir.VectorType(_INT32, 32)([place + shift for place in places]) for shift in (0, 8))
-    return [builder.shuffle_vector(one, other, order) for order in orders]
+    return [builder.shuffle_vector(first, second, order) for order in orders]
 
 
 @intrinsic
@@ -247,9 +247,9 @@ def join_bytes(typing: Any, parts: Any) -> Any:
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         a, b, c, d = cgutils.unpack_tuple(builder, args[0])
         pairs = zip(_zip_halves(builder, a, b, 1), _zip_halves(builder, c, d, 1), strict=True)
-        words = [one for pair in pairs for one in _zip_halves(builder, *pair, 2)]
+        words = [word for pair in pairs for word in _zip_halves(builder, *pair, 2)]
         kind = context.get_value_type(joined.dtype)
-        return context.make_tuple(builder, joined, [builder.bitcast(one, kind) for one in words])
+        return context.make_tuple(builder, joined, [builder.bitcast(word, kind) for word in words])
 
     return joined(parts), build
 
@@ -280,18 +280,24 @@ def square_root(typing: Any, vector: Any) -> Any:
     return vector(vector), build
 
 
+def _fold_lanes(builder: Any, value: Any, combine: Callable[[Any, Any], Any]) -> Any:
+    """Combine the two halves of a vector, again and again, until one lane is left."""
+    while (lanes := value.type.count) > 1:
+        low = _shuffle(builder, value, list(range(lanes // 2)))
+        high = _shuffle(builder, value, list(range(lanes // 2, lanes)))
+        value = combine(low, high)
+    return builder.extract_element(value, _INT32(0))
+
+
 @intrinsic
 def largest(typing: Any, vector: Any) -> Any:
     """Return the largest lane."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        value, lanes = args[0], vector.lanes
-        while lanes > 1:
-            low = _shuffle(builder, value, list(range(lanes // 2)))
-            high = _shuffle(builder, value, list(range(lanes // 2, lanes)))
-            value = builder.select(_compare(builder, vector.dtype, ">", low, high), low, high)
-            lanes //= 2
-        return builder.extract_element(value, _INT32(0))
+        def larger(low: Any, high: Any) -> Any:
+            return builder.select(_compare(builder, vector.dtype, ">", low, high), low, high)
+
+        return _fold_lanes(builder, args[0], larger)
 
     return vector.dtype(vector), build
 
@@ -301,12 +307,7 @@ def total(typing: Any, vector: Any) -> Any:
     """Return the sum of the float lanes, added in a fixed order."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        value, lanes = args[0], vector.lanes
-        while lanes > 1:
-            low = _shuffle(builder, value, list(range(lanes // 2)))
-            value = builder.fadd(low, _shuffle(builder, value, list(range(lanes // 2, lanes))))
-            lanes //= 2
-        return builder.extract_element(value, _INT32(0))
+        return _fold_lanes(builder, args[0], builder.fadd)
 
     return vector.dtype(vector), build
 

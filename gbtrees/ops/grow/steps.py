@@ -1,8 +1,12 @@
-"""One kernel that grows a whole tree from rows in this process, on any number of threads.
+"""The kernels that take a tree through the steps of `gbtrees.ops.grow.growth`.
 
-It runs the steps of `gbtrees.ops.grow.growth` as jobs on a `job_board`. A build's rows
-are cut into *parts* of whole shards; the item that flushes the last part of a feature block also
-subtracts and searches that block, while it is still in the cache.
+For rows in this process, `grow_fused` grows a whole tree on any number of threads. It runs the
+steps as jobs on a `job_board`. A build's rows are cut into *parts* of whole shards; the item that
+flushes the last part of a feature block also subtracts and searches that block, while it is still
+in the cache.
+
+For rows that are held elsewhere, each step is `plan_step`, then their histograms, then
+`search_step` and `choose_step`.
 """
 
 from typing import Annotated, NamedTuple
@@ -25,10 +29,12 @@ from gbtrees.ops.grow.growth import (
 )
 from gbtrees.ops.grow.histogram import Run, Scratch, Words, accumulate, complete, flush
 from gbtrees.ops.grow.shards import Shards, count_in_node, partition
+from gbtrees.ops.grow.split import left_sum
 from gbtrees.ops.runtime import job_board
 from gbtrees.ops.runtime.kernels import inlined, kernel
+from gbtrees.ops.trees.ensemble import LEFT, RIGHT
 
-_PARTITION, _BUILD, _SEARCH_LEVEL = 1, 2, 3
+_PARTITION, _BUILD, _SEARCH_LEVEL = range(1, 4)
 _MIN_PART_ROWS = 2048  # fewer would not pay for the part's flush
 
 PART = np.dtype(
@@ -41,7 +47,9 @@ PART = np.dtype(
 )
 
 
-class Workspace(NamedTuple):
+class SharedWork(NamedTuple):
+    """The arrays by which the threads that grow one tree share out its work."""
+
     board: Array1[np.int64]
     parts: Annotated[Array1[np.void], PART]  # [max_builds * n_shards]
     n_parts: Array1[np.int64]  # [1]
@@ -51,11 +59,11 @@ class Workspace(NamedTuple):
 
 
 @inlined
-def plan_parts(growth: Growth, shards: Shards, space: Workspace) -> int:
+def plan_parts(growth: Growth, shards: Shards, space: SharedWork) -> int:
     state, n_threads = growth.state[0], len(space.spare_rows)
     n_rows = 0
     for build in range(state.n_builds):
-        n_rows += growth.notes[growth.builds[build].node].count
+        n_rows += growth.node_statistics[growth.builds[build].node].count
     share = n_rows * (len(growth.block_starts) - 1) // n_threads
     target = SHARD_ROWS if n_threads == 1 else max(share * 9 // 16, _MIN_PART_ROWS)
     target, n_parts = min(target, SHARD_ROWS), 0
@@ -75,7 +83,7 @@ def plan_parts(growth: Growth, shards: Shards, space: Workspace) -> int:
 
 
 @inlined
-def item_of(growth: Growth, shards: Shards, space: Workspace, item: int) -> tuple[int, int]:
+def item_of(growth: Growth, shards: Shards, space: SharedWork, item: int) -> tuple[int, int]:
     """Return a part and a block. Neighbouring items share what is dearest to bring to a core."""
     if shards.starts[-1] > SHARD_ROWS:
         return divmod(item, len(growth.block_starts) - 1)
@@ -89,7 +97,7 @@ def build_part(
     words: Words,
     shards: Shards,
     scratch: Scratch,
-    space: Workspace,
+    space: SharedWork,
     thread: int,
     index: int,
     block: int,
@@ -119,14 +127,14 @@ def build_part(
 
 
 @inlined
-def _next_job(growth: Growth, shards: Shards, space: Workspace, finished: int) -> tuple[int, int]:
+def _next_job(growth: Growth, shards: Shards, space: SharedWork, finished: int) -> tuple[int, int]:
     """Return the job that follows the one just `finished`, and its number of items."""
     state, n_blocks = growth.state[0], len(growth.block_starts) - 1
     if finished == job_board.NO_JOB:
         start_tree(growth)
     if finished == job_board.NO_JOB or finished == _PARTITION:
         for node in range(state.first_new, state.n_nodes):
-            growth.notes[node].count = count_in_node(shards, node)
+            growth.node_statistics[node].count = count_in_node(shards, node)
         plan_builds(growth)
         if state.n_builds:
             return _BUILD, plan_parts(growth, shards, space) * n_blocks
@@ -138,14 +146,14 @@ def _next_job(growth: Growth, shards: Shards, space: Workspace, finished: int) -
 
 
 @kernel
-def grow(
+def grow_fused(
     growth: Growth,
     buckets: Buckets,
     table: Array3[np.uint8] | SparseBuckets,
     words: Words,
     shards: Shards,
     scratch: Scratch,
-    space: Workspace,
+    space: SharedWork,
     thread: int,
     patience: int,
 ) -> None:
@@ -183,3 +191,47 @@ def grow(
         if searches:
             search_build(growth, build, block)
         job_board.finish_item(board)
+
+
+@kernel
+def plan_step(growth: Growth, is_first: bool) -> None:
+    """List the histograms that the next step must return, before its rows are partitioned.
+
+    The children's counts are not known yet, so the side with the smaller Hessian sum is built.
+    """
+    if is_first:
+        start_tree(growth)
+    for i in range(growth.state[0].n_splits):
+        parent = np.int64(growth.splits[i])
+        stats, is_left_larger = growth.node_statistics[parent], False
+        if stats.slot >= 0:
+            planes = planes_of(growth, parent, np.int64(stats.feature), stats.feature + 1)
+            total = planes[len(planes) // (2 * growth.rule[0].n_words) - 1]
+            is_left_larger = (
+                2 * left_sum(planes, stats, growth.set_sizes[stats.feature] > 0) > total
+            )
+        growth.node_statistics[growth.nodes[parent, LEFT]].count = stats.count + is_left_larger
+        growth.node_statistics[growth.nodes[parent, RIGHT]].count = stats.count
+    plan_builds(growth)
+
+
+@kernel
+def search_step(growth: Growth) -> None:
+    """With the planned histograms in their slots, find the new nodes' best splits."""
+    state, n_blocks = growth.state[0], len(growth.block_starts) - 1
+    n_searches = state.n_builds
+    for build in range(state.n_builds):
+        for block in range(n_blocks):
+            subtract_build(growth, build, block)
+    if state.policy == OBLIVIOUS and state.n_builds:
+        gather_level(growth)
+        n_searches = 1
+    for build in range(n_searches):
+        for block in range(n_blocks):
+            search_build(growth, build, block)
+
+
+@kernel
+def choose_step(growth: Growth) -> None:
+    """Apply the best splits, and list them for the next step. None ends the tree."""
+    choose_splits(growth)

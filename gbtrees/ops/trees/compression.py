@@ -11,6 +11,8 @@ from gbtrees.ops.trees.ensemble import FEATURE, LEFT, RIGHT
 
 
 class Sweep(NamedTuple):
+    """The trees as they shrink, and the sample of rows whose logits they should keep."""
+
     starts: Array1[np.int64]
     nodes: Array2[np.int32]  # a folded split has -1 for its children
     parents: Array1[np.int32]  # [n_nodes]: counted from the root
@@ -35,9 +37,9 @@ def _shrink_pair(sweep: Sweep, first: int, node: int, l1: float) -> None:
         mean = (left * values[pair[0], k] + right * values[pair[1], k]) / (left + right)
         values[node, k], curvatures[node, k] = mean, left + right
         for child in pair:
-            curvature, own = curvatures[child, k], values[child, k] - mean
-            level = max(level, abs(own) * np.sqrt(curvature))
-            values[child, k] = mean + descend(own, curvature, 1.0, l1, 0.0, 0.0)
+            curvature, offset = curvatures[child, k], values[child, k] - mean
+            level = max(level, abs(offset) * np.sqrt(curvature))
+            values[child, k] = mean + descend(offset, curvature, 1.0, l1, 0.0, 0.0)
     sweep.levels[first + node] = level
     if level <= l1:
         sweep.is_kept[first + pair[0]] = sweep.is_kept[first + pair[1]] = False
@@ -48,8 +50,8 @@ def _shrink_pair(sweep: Sweep, first: int, node: int, l1: float) -> None:
 @inlined
 def _find_owners(sweep: Sweep, first: int, n_nodes: int) -> None:
     for node in range(n_nodes):
-        is_own = sweep.is_kept[first + node]
-        sweep.owners[node] = node if is_own else sweep.owners[sweep.parents[first + node]]
+        is_kept = sweep.is_kept[first + node]
+        sweep.owners[node] = node if is_kept else sweep.owners[sweep.parents[first + node]]
 
 
 @inlined

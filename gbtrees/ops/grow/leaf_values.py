@@ -7,7 +7,7 @@ import numpy as np
 from gbtrees.ops.adagrad import proximal_step
 from gbtrees.ops.arrays import Array, Array1, Array2, Array3
 from gbtrees.ops.grow.gradients import DROPPED_BITS
-from gbtrees.ops.grow.growth import NOTE
+from gbtrees.ops.grow.growth import NODE_STATISTICS
 from gbtrees.ops.grow.shards import Shards
 from gbtrees.ops.runtime.intrinsics import flat
 from gbtrees.ops.runtime.kernels import inlined, kernel
@@ -95,7 +95,7 @@ def _share_of_l2(hessian: float, n_rows: int) -> float:
 @kernel
 def finish_tree(
     nodes: Array2[np.int32],
-    notes: Annotated[Array1[np.void], NOTE],
+    stats: Annotated[Array1[np.void], NODE_STATISTICS],
     sums: Array3[np.int64],
     gradient_scale: float,
     hessian_scale: float,
@@ -111,14 +111,14 @@ def finish_tree(
 ) -> None:
     """Write each node's value (0 at a split), accumulator and gain; settle unseen missing values.
 
-    An infinite `bound` gives Newton leaves. The units are those of the notes' gains and bounds.
+    An infinite `bound` gives Newton leaves. The units are those of the gains and bounds in `stats`.
     """
     square_unit = (2.0**DROPPED_BITS / gradient_scale) ** 2
     for node in range(len(nodes) - 1, -1, -1):
         left, right = nodes[node, LEFT], nodes[node, RIGHT]
-        gains[node] = notes[node].gain * gain_unit if left >= 0 else 0
-        if left >= 0 and not notes[node].saw_missing:
-            nodes[node, LOW] = notes[left].count < notes[right].count  # to the larger side
+        gains[node] = stats[node].gain * gain_unit if left >= 0 else 0
+        if left >= 0 and not stats[node].saw_missing:
+            nodes[node, LOW] = stats[left].count < stats[right].count  # to the larger side
         for k in range(values.shape[1]):
             if left >= 0:
                 sums[node, SQUARE, k] = sums[left, SQUARE, k] + sums[right, SQUARE, k]
@@ -126,17 +126,17 @@ def finish_tree(
             else:
                 curvature = max(sums[node, HESSIAN, k], 1) / hessian_scale
                 curvature += l2 * (
-                    _share_of_l2(curvature, notes[node].count) if hessians_fade else 1
+                    _share_of_l2(curvature, stats[node].count) if hessians_fade else 1
                 )
                 gradient = sums[node, GRADIENT, k] / gradient_scale
                 value = max(
-                    _leaf_value(gradient, curvature, l1, bound), notes[node].lower * value_unit
+                    _leaf_value(gradient, curvature, l1, bound), stats[node].lower * value_unit
                 )
-                values[node, k] = min(value, notes[node].upper * value_unit)
+                values[node, k] = min(value, stats[node].upper * value_unit)
     for node in range(len(nodes) - 1, -1, -1):
         left = nodes[node, LEFT]
         for k in range(values.shape[1]):
-            prior = PRIOR_ROWS * sums[0, SQUARE, k] / max(notes[0].count, 1)
+            prior = PRIOR_ROWS * sums[0, SQUARE, k] / max(stats[0].count, 1)
             accumulators[node, k] = max((sums[node, SQUARE, k] + prior) * square_unit, 1e-30)
             if left >= 0:
                 accumulators[node, k] = accumulators[left, k] + accumulators[left + 1, k]

@@ -1,7 +1,9 @@
-"""Optional dependencies."""
+"""Importing optional modules, and the module by which public classes are pickled."""
 
 import importlib
-from typing import Any
+from typing import Any, TypeVar
+
+Class = TypeVar("Class", bound=type)
 
 
 def require(module: str, extra: str) -> Any:
@@ -13,3 +15,9 @@ def require(module: str, extra: str) -> Any:
             f"This needs {error.name or module}, which is not installed. Install gbtrees with its "
             f'"{extra}" extra: pip install ".[{extra}]" in a checkout.'
         ) from error
+
+
+def public(cls: Class) -> Class:
+    """Make a class a member of `gbtrees` itself. A pickle must name a module that never moves."""
+    cls.__module__ = "gbtrees"
+    return cls
