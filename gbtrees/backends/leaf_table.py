@@ -23,7 +23,7 @@ _GRADIENT, _SQUARE, _HESSIAN, _COUNT = range(_N_TERMS := 4)  # what is summed by
 _FEWEST_TREES_OF_A_THREAD = 500
 
 
-class Step(NamedTuple):
+class LeafStep(NamedTuple):
     share: float  # 1 / T
     rate: float
     bound: float
@@ -37,7 +37,7 @@ class LeafTable(Protocol):
     def partial_logits(self, leaves: Array) -> Array:
         """Return float64 ``[n_rows, logits_dimension]``: the weighted sum of the rows' leaves."""
 
-    def descend(self, leaves: Array, gradients: Array, hessians: Array, step: Step) -> None:
+    def descend(self, leaves: Array, gradients: Array, hessians: Array, step: LeafStep) -> None:
         """The derivatives are weighted, float32 ``[n_rows, logits_dimension]``."""
 
     def retrieve(self) -> tuple[Array, Array]:
@@ -62,10 +62,10 @@ class LocalLeafTable:
 
         return np.sum(parallel_map(add, self._runs, len(self._runs)), axis=0) * LOGIT_UNIT
 
-    def descend(self, leaves: Array, gradients: Array, hessians: Array, step: Step) -> None:
+    def descend(self, leaves: Array, gradients: Array, hessians: Array, step: LeafStep) -> None:
         terms = np.ones((*gradients.shape[::-1], _N_TERMS), np.float32)
         terms[..., _GRADIENT], terms[..., _HESSIAN] = gradients.T, hessians.T
-        terms[..., _SQUARE], step = gradients.T * gradients.T, Step(*map(float, step))
+        terms[..., _SQUARE], step = gradients.T * gradients.T, LeafStep(*map(float, step))
 
         def train(run: slice) -> None:
             sums = np.zeros((self._most_nodes, _N_TERMS), np.float32)
@@ -119,7 +119,7 @@ def _descend(
     reached: Array1[np.uint32],
     leaves: Array2[np.int32],
     terms: Array3[np.float32],
-    step: Step,
+    step: LeafStep,
 ) -> None:
     """`terms` is ``[logit, row, term]``. `sums` is all zero before and after."""
     per_bound, width = step.rate / step.bound, np.uintp(len(terms))

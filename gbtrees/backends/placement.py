@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar, cast
 
 from gbtrees.backends.dask.spec import ClusterSpec, layout_of
-from gbtrees.backends.protocol import Backend, LocalBackend
+from gbtrees.backends.protocol import Backend
 from gbtrees.backends.threads import ThreadBackend
 from gbtrees.data.accepts import BOOLEAN, Accepts, check, one_of
 from gbtrees.data.table import Table
@@ -24,7 +24,7 @@ class Placement(NamedTuple):
     mixed_precision: Any
     cluster: Any
 
-    def local_backend(self) -> LocalBackend:
+    def local_backend(self) -> Backend:
         """Return the backend that keeps rows on this machine."""
         return self._devices() if self._is_jax() else ThreadBackend()
 

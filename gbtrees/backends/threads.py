@@ -2,18 +2,24 @@
 
 from collections.abc import Callable
 from concurrent.futures import Future
+from functools import partial
 from itertools import pairwise
 from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from gbtrees.backends.leaf_table import LocalLeafTable
-from gbtrees.backends.protocol import Draw, Measure, RowData, Rows
-from gbtrees.data.table import Table
-from gbtrees.model.model import Model
+from gbtrees.backends.leaf_table import LeafTable, LocalLeafTable
+from gbtrees.backends.protocol import (
+    Backend,
+    LossSummary,
+    Quantization,
+    RowData,
+    Rows,
+    TreeSettings,
+)
+from gbtrees.backends.workspace import WorkspaceRows, new_growth
 from gbtrees.ops.arrays import Array, aligned_zeros
 from gbtrees.ops.buckets import SparseBuckets
-from gbtrees.ops.grow import steps
 from gbtrees.ops.grow.gradients import (
     LOSS_UNIT,
     N_POOLS,
@@ -36,6 +42,7 @@ from gbtrees.ops.grow.histogram import (
 )
 from gbtrees.ops.grow.leaf_values import sum_leaves
 from gbtrees.ops.grow.shards import LOOKAHEAD, Shards
+from gbtrees.ops.grow.steps import PART, SharedWork, grow_fused
 from gbtrees.ops.runtime import job_board
 from gbtrees.ops.runtime.threads import parallel_map, submit
 from gbtrees.ops.sums import mean
@@ -67,116 +74,141 @@ class _Shard(NamedTuple):
     losses: Array
 
 
-class ThreadBackend:
+class ThreadBackend(Backend):
+    """The default backend: this process's CPU cores."""
+
     trains_members_at_once = True  # that needs less coordination than sharing one
 
-    def rows(self, data: RowData, loss: Loss, n_threads: int, growth: Growth | None = None) -> Rows:
-        return ThreadRows(data, loss, n_threads, growth)
+    def rows(
+        self, data: RowData, loss: Loss, n_threads: int, settings: TreeSettings | None = None
+    ) -> Rows:
+        return ThreadRows(data, loss, n_threads, settings)
 
-    def leaf_table(self, trees: Trees, accumulators: Array, n_threads: int) -> LocalLeafTable:
+    def leaf_table(self, trees: Trees, accumulators: Array, n_threads: int) -> LeafTable:
         return LocalLeafTable(trees, accumulators, n_threads)
 
-    def leaves(self, model: Model, table: Table, n_threads: int) -> Array:
-        return model.predictor.leaves(table, n_threads)
-
-    def for_probes(self) -> "ThreadBackend":
-        return self
+    def for_probes(self) -> Backend:
+        return ThreadBackend()
 
 
-class ThreadRows(Rows):
-    """The Rows protocol on threads. Rows that are only measured need no `growth`.
+class ThreadRows(WorkspaceRows):
+    """The Rows protocol on threads. One fused kernel splits all of a tree's nodes."""
 
-    `n_rows_before` counts the rows that are held elsewhere and come before these.
-    """
+    _n_rows_before = 0  # those that are held elsewhere, and come before these
 
     def __init__(
-        self,
-        data: RowData,
-        loss: Loss,
-        n_threads: int,
-        growth: Growth | None = None,
-        n_rows_before: int = 0,
+        self, data: RowData, loss: Loss, n_threads: int, settings: TreeSettings | None = None
     ) -> None:
         n_rows = len(data.logits)
         self.total_weight = n_rows * (1.0 if data.weights is None else mean(data.weights))
-        self._buckets, self._loss, self._n_rows_before = data.buckets, loss, n_rows_before
+        self._buckets = data.buckets
+        self._loss = loss
         self._n_threads = n_threads if data.logits.size >= _MIN_PARALLEL_LOGITS else 1
         n_shards = max(-(-n_rows // SHARD_ROWS), 1)
         if n_threads > 1 and n_rows >= _MIN_SHARED_ROWS:
             wanted = -(-n_shards // (2 * n_threads)) * 2 * n_threads
             wanted = n_threads if self._n_threads == 1 else wanted
             n_shards = max(n_shards, min(wanted, n_rows // _MIN_SHARD_ROWS))
-        starts = np.arange(n_shards + 1) * n_rows // n_shards
+        self._starts = np.arange(n_shards + 1) * n_rows // n_shards
         self._whole = _whole_shard(data)
         self._shards = [
-            _part(self._whole, i, *ends) for i, ends in enumerate(pairwise(starts.tolist()))
+            _Shard(number, start, *(array[start:stop] for array in self._whole[2:]))
+            for number, (start, stop) in enumerate(pairwise(self._starts.tolist()))
         ]
         self._bound_loss = None
         if not loss.is_pointwise:
             self._bound_loss = loss.bind(data.targets, data.weights, data.groups, n_threads)
-        if growth is not None:
-            self._prepare(growth, starts, n_threads)
+        if settings is not None:
+            is_sparse = isinstance(data.buckets, SparseBuckets)
+            self._prepare(new_growth(settings, n_rows, is_sparse), n_threads)
 
-    def advance(self, ensemble: TreeEnsemble) -> Measure:
-        trees, pruning = trees_of(ensemble), pruning_of(ensemble)
+    def advance(self, ensemble: TreeEnsemble) -> LossSummary:
+        trees = trees_of(ensemble)
+        pruning = pruning_of(ensemble)
 
         def walk(shard: _Shard) -> None:
-            cache = shard.tree_ids, shard.node_ids, shard.logits
-            advance(trees, pruning, self._buckets, shard.first_row, *cache)
+            advance(
+                trees,
+                pruning,
+                self._buckets,
+                shard.first_row,
+                shard.tree_ids,
+                shard.node_ids,
+                shard.logits,
+            )
 
-        def measure(shard: _Shard) -> tuple[float, float, int, int]:
-            logits, *derivatives = _flat(shard)
+        def summarize(shard: _Shard) -> tuple[float, float, int, int]:
+            logits, gradients, hessians, losses = _flat(shard)
             if self._bound_loss is None:
                 walk(shard)
-                self._loss.derivatives(logits, shard.targets, *derivatives)
-            return weigh(shard.weights, *derivatives)
+                self._loss.derivatives(logits, shard.targets, gradients, hessians, losses)
+            return weigh(shard.weights, gradients, hessians, losses)
 
         if self._bound_loss is not None:
             self._map(walk)
             self._bound_loss(*_flat(self._whole))
-        gradients, hessians, wholes, remainders = zip(*self._map(measure), strict=True)
+        gradients, hessians, wholes, remainders = zip(*self._map(summarize), strict=True)
         loss = sum(wholes) * int(1 / LOSS_UNIT) + sum(remainders)
-        return Measure(loss, max(gradients), max(hessians))
+        return LossSummary(loss, max(gradients), max(hessians))
 
-    def start_tree(self, draw: Draw) -> tuple[int, int]:
+    def start_tree(self, quantization: Quantization) -> tuple[int, int]:
+        gradient_scale, hessian_scale, rounding_key, subsample, sampling_key, pools = quantization
+
         def start(shard: _Shard) -> tuple[int, int]:
-            gradients, hessians, first_row = shard.gradients, shard.hessians, shard.first_row
-            if draw.pools is not None:
+            gradients = shard.gradients
+            hessians = shard.hessians
+            if pools is not None:
                 gradients, hessians = np.empty((2, len(gradients), N_POOLS), np.float32)
-                pool(shard.gradients, draw.pools.logits, draw.pools.factors, gradients)
-                pool(shard.hessians, draw.pools.logits, abs(draw.pools.factors), hessians)
-            (n_rows, n_logits) = gradients.shape
+                pool(shard.gradients, pools.logits, pools.factors, gradients)
+                pool(shard.hessians, pools.logits, abs(pools.factors), hessians)
+            n_rows, n_logits = gradients.shape
+            first_row = shard.first_row
             words = self._words.whole[first_row * self._n_words :]
             position = self._n_rows_before + first_row
             sums = quantize(
-                gradients.ravel(), hessians.ravel(), *draw[:3], position * n_logits, words
+                gradients.ravel(),
+                hessians.ravel(),
+                gradient_scale,
+                hessian_scale,
+                rounding_key,
+                position * n_logits,
+                words,
             )
             if self._n_words > n_logits:
                 add_counts(words, n_rows, n_logits)
             order = self._order.order[first_row : first_row + n_rows]
-            n_kept = sample_rows(draw.subsample, draw.sampling_key, position, order)
+            n_kept = sample_rows(subsample, sampling_key, position, order)
             self._order.ranges[shard.number, 0] = first_row, first_row + n_kept
             return sums
 
         squares, hessians = zip(*self._map(start), strict=True)
         return sum(squares), sum(hessians)
 
-    def grow(self, growth: Growth) -> None:
-        shared = growth, self._buckets, self._table, self._words, self._order
-        args = (*shared, self._scratch, self._space)
+    def split_nodes(self) -> None:
         patience = _PATIENCE if self._n_threads == 1 else 20
         for i, helper in enumerate(self._helpers):
             if helper is None or helper.done():
-                self._helpers[i] = submit(steps.grow_fused, *args, i + 1, patience)
-        steps.grow_fused(*args, 0, 0)
+                self._helpers[i] = submit(self._grow_fused, i + 1, patience)
+        self._grow_fused(0, 0)
 
-    def leaf_sums(self, nodes: Array, draw: Draw, tree_id: int) -> Array:
+    def leaf_sums(self, nodes: Array, quantization: Quantization, tree_id: int) -> Array:
         def add(shard: _Shard) -> Array:
             sums = np.zeros((len(nodes), 3, shard.logits.shape[1]), np.int64)
-            derivatives = shard.gradients, shard.hessians, *draw[:2]
             scratch = np.empty(len(nodes) + len(shard.logits), np.int32)
-            cache = tree_id, shard.tree_ids, shard.node_ids
-            sum_leaves(nodes, self._order, shard.number, *derivatives, *cache, sums, scratch)
+            sum_leaves(
+                nodes,
+                self._order,
+                shard.number,
+                shard.gradients,
+                shard.hessians,
+                quantization.gradient_scale,
+                quantization.hessian_scale,
+                tree_id,
+                shard.tree_ids,
+                shard.node_ids,
+                sums,
+                scratch,
+            )
             return sums
 
         first, *rest = self._map(add)
@@ -188,8 +220,10 @@ class ThreadRows(Rows):
     def _map(self, function: Callable[[_Shard], Result]) -> list[Result]:
         return parallel_map(function, self._shards, self._n_threads)
 
-    def _prepare(self, growth: Growth, starts: Array, n_threads: int) -> None:
-        n_rows, n_shards = int(starts[-1]), len(starts) - 1
+    def _prepare(self, growth: Growth, n_threads: int) -> None:
+        """Make all that is needed to grow trees in `growth`."""
+        starts = self._starts
+        n_rows = int(starts[-1])
         n_builds, n_blocks = growth.candidates.shape
         if n_rows * len(growth.cell_starts) < _MIN_PARALLEL_CELLS:
             n_threads = 1
@@ -200,29 +234,38 @@ class ThreadRows(Rows):
                 f"{n_rows:,} rows of {len(growth.cell_starts) - 1:,} features are too many for one "
                 "process. Use fewer of either, or a cluster."
             )
+        self._growth = growth
         self._helpers: list[Future[None] | None] = [None] * (n_threads - 1)
         self._n_words = int(growth.rule[0]["n_words"])
         words = np.zeros(n_rows * self._n_words + SPARE_WORDS, np.int32)
         self._words = Words(words, words.view(np.int16))
-        ranges = np.empty((n_shards, len(growth.nodes), 2), np.int64)
+        ranges = np.empty((len(self._shards), len(growth.nodes), 2), np.int64)
         self._order = Shards(starts, np.zeros(n_rows + LOOKAHEAD, np.uint16), ranges)
-        self._table, feature_starts, n_cells = self._lay_out(growth)
+        self._table, feature_starts, n_cells = self._lay_out(growth.block_starts)
         cells = aligned_zeros((n_threads, n_cells * cell_width(self._n_words)), np.int64)
         self._scratch = Scratch(cells, cells.view(np.int32), feature_starts)
-        self._space = steps.SharedWork(
+        self._space = SharedWork(
             board=job_board.new_board(),
-            parts=np.empty(n_builds * n_shards, steps.PART),
+            parts=np.empty(n_builds * len(self._shards), PART),
             n_parts=np.zeros(1, np.int64),
             locks=np.zeros((n_builds, n_blocks), np.int64),
             n_flushed=np.zeros((n_builds, n_blocks), np.int64),
             spare_rows=np.empty((n_threads, np.diff(starts).max() + 64), np.uint16),
         )
+        self._grow_fused = partial(
+            grow_fused,
+            growth,
+            self._buckets,
+            self._table,
+            self._words,
+            self._order,
+            self._scratch,
+            self._space,
+        )
 
-    def _lay_out(self, growth: Growth) -> tuple[Array | SparseBuckets, Array, int]:
-        """Return the rows as histograms read them, each feature's first scratch cell, and their
-        count.
-        """
-        buckets, block_starts = self._buckets, growth.block_starts
+    def _lay_out(self, block_starts: Array) -> tuple[Array | SparseBuckets, Array, int]:
+        """Return the histograms' table, each feature's first scratch cell, and the cells' count."""
+        buckets = self._buckets
         if isinstance(buckets, SparseBuckets):
             return buckets, buckets.cell_starts, int(buckets.cell_starts[-1]) + 8
         widths = np.diff(block_starts)
@@ -254,10 +297,6 @@ def _whole_shard(data: RowData) -> _Shard:
         hessians=np.empty_like(data.logits),
         losses=np.empty(n_rows, np.float32),
     )
-
-
-def _part(whole: _Shard, number: int, start: int, stop: int) -> _Shard:
-    return _Shard(number, start, *(array[start:stop] for array in whole[2:]))
 
 
 def _flat(shard: _Shard) -> tuple[Array, Array, Array, Array]:

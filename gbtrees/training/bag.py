@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from gbtrees.backends.protocol import Backend, Rows
+from gbtrees.backends.protocol import Backend, Rows, TreeSettings
 from gbtrees.data.slices import PerSlice, extremes_over
 from gbtrees.features.feature_set import Features
 from gbtrees.model.model import Model
@@ -18,7 +18,6 @@ from gbtrees.model.parameters import BoostingOptions, Parameters
 from gbtrees.model.record import CURVES, TRAIN
 from gbtrees.ops.arrays import Array
 from gbtrees.ops.buckets import Buckets
-from gbtrees.ops.grow.growth import Growth
 from gbtrees.ops.randomness import derive_key
 from gbtrees.ops.runtime.threads import parallel_map
 from gbtrees.ops.trees.ensemble import Trees, join_nodes
@@ -26,11 +25,14 @@ from gbtrees.tasks.losses.base import Link
 from gbtrees.training.booster import Booster, Member, Schedule, Stage, run_together
 from gbtrees.training.clock import Clock
 from gbtrees.training.dataset import TINY_ROWS, Dataset
-from gbtrees.training.featurizer import Featurizer, keeps_sparse
+from gbtrees.training.featurizer import Featurizer
 from gbtrees.training.folds import Folds
-from gbtrees.training.grower import Tree, TreeRule, new_growth
+from gbtrees.training.grower import Tree
 from gbtrees.training.output_stopping import MOST_VALUES, OutputStopping, stops_apart
 from gbtrees.training.sliced_dataset import Selection, SlicedDataset
+
+_FEATURE_NOISE_HALVED_AT = 50  # rounds; lasting noise on the choice of feature underfits
+_LEVEL_PRIOR_ROWS = 10
 
 # From some held-out rows, the function that scores their logits. Higher is better.
 Scorer = Callable[[Dataset, Link], Callable[[Array], float]]
@@ -152,17 +154,14 @@ class Trainer:
         if member.progress is not None and member.progress.is_done:
             return own, None
 
-        rule, is_sparse = self._rule(number, features), keeps_sparse(features, training)
-        shown = slice(None) if self.shown is None else self.shown
-        shapes = features.n_buckets[shown], features.are_sets[shown]
-        growth = new_growth(rule, len(training), *shapes, is_sparse)
-        rows, held_rows = self._hold(training, buckets, n_threads, growth), None
+        rule = self._rule(number, features)
+        rows, held_rows = self._hold(training, buckets, n_threads, rule), None
         if held_out is not None:
             held_rows = self._hold(held_out, featurizer.buckets(own, held_out), n_threads)
         schedule = self._schedule(number, key, held_out)
         if held_out is not None and self._stops_outputs_apart:
             schedule = replace(schedule, outputs=self._output_stopping(featurizer, own, held_out))
-        return own, Booster(member, rows, held_rows, growth, rule, schedule, notify)
+        return own, Booster(member, rows, held_rows, rule, schedule, notify)
 
     def key_of(self, number: int) -> int:
         return derive_key(derive_key(self.featurizer.key, "members"), self.first_member + number)
@@ -219,14 +218,14 @@ class Trainer:
         data: SlicedDataset,
         buckets: PerSlice[Buckets],
         n_threads: int,
-        growth: Growth | None = None,
+        settings: TreeSettings | None = None,
     ) -> Rows:
         """A backend elsewhere takes the slices where they are; one here takes the only slice."""
         buckets = buckets if self.shown is None else buckets.map(getitem, self.shown)
         rows: Any = data.parts.map(Dataset.row_data, buckets, self.link)
         if not rows.is_remote:
             (rows,) = rows.items.values()
-        return self.backend.rows(rows, self.featurizer.loss, n_threads, growth)
+        return self.backend.rows(rows, self.featurizer.loss, n_threads, settings)
 
     @cached_property
     def _step_bound(self) -> float:
@@ -234,14 +233,16 @@ class Trainer:
             return math.inf
         return self.featurizer.loss.step_bound(extremes_over(self.featurizer.data.y))
 
-    def _rule(self, number: int, features: Features) -> TreeRule:
+    def _rule(self, number: int, features: Features) -> TreeSettings:
         parameters, data, loss = self.parameters, self.featurizer.data, self.featurizer.loss
         policy, pools = parameters.grow_policy, len(self.link.base) > self.style.max_unpooled_logits
         pools |= self._stops_outputs_apart and len(self.link.base) > 2  # so that they can drop out
         constraints, shown = self.featurizer.constraints, self.shows(len(features))
         directions = constraints.feature_directions(features)
         groups = constraints.feature_groups(features)
-        return TreeRule(
+        return TreeSettings(
+            n_buckets=features.n_buckets[shown],
+            are_sets=features.are_sets[shown],
             n_logits=len(self.link.base),
             pools_logits=pools,
             policy=("depthwise", "oblivious")[number % 2] if policy == "mixed" else policy,
@@ -260,6 +261,8 @@ class Trainer:
             has_gaps=data.has_gaps,
             threshold_noise=self.style.threshold_noise,
             feature_noise=self.style.feature_noise,
+            feature_noise_halved_at=_FEATURE_NOISE_HALVED_AT,
+            level_prior_rows=_LEVEL_PRIOR_ROWS,
             rounds_to_nearest=len(data) < TINY_ROWS,
             hessians_count_rows=loss.has_constant_hessian
             and not (data.has_weights or data.has_gaps or pools),

@@ -7,14 +7,13 @@ from typing import Any, Literal
 
 import numpy as np
 
-from gbtrees.backends.protocol import Measure, Rows
+from gbtrees.backends.protocol import LossSummary, Rows, TreeSettings
 from gbtrees.model.record import CURVES, SCORE, TRAIN, VALIDATION, Progress
 from gbtrees.ops.arrays import Array
 from gbtrees.ops.grow.gradients import LOSS_UNIT
-from gbtrees.ops.grow.growth import Growth
 from gbtrees.ops.randomness import derive_key
 from gbtrees.ops.trees.ensemble import FEATURE, TreeEnsemble, append_tree, trees_of
-from gbtrees.training.grower import Tree, TreeRule, grow_tree
+from gbtrees.training.grower import Tree, grow_tree
 from gbtrees.training.output_stopping import OutputStopping
 
 Stage = Literal["member begins", "round begins", "round ends", "member ends"]
@@ -57,14 +56,13 @@ class Booster:
         member: Member,
         rows: Rows,
         held_out: Rows | None,
-        growth: Growth,
-        rule: TreeRule,
+        rule: TreeSettings,
         schedule: Schedule,
         notify: Callable[[Stage], bool],
     ) -> None:
         notify("member begins")
         self.member, self._rows, self._held_out = member, rows, held_out
-        self._growth, self._rule, self._schedule, self._notify = growth, rule, schedule, notify
+        self._rule, self._schedule, self._notify = rule, schedule, notify
         self._ensemble = _restore(member, rows, held_out, rule, schedule)
         self._measure = rows.advance(self._ensemble)
         self._progress = _resume(member, _held_out_figures(held_out, self._ensemble, schedule))
@@ -90,7 +88,7 @@ class Booster:
         self._notify("round begins")
         round_, rule = len(ensemble), _rule_of_next_tree(member, self._rule, schedule)
         key = derive_key(schedule.key, round_)
-        tree = grow_tree(rows, self._growth, rule, self._measure, key, round_)
+        tree = grow_tree(rows, rule, self._measure, key, round_)
         append_tree(ensemble, tree.nodes, tree.values, schedule.learning_rate)
         measure = self._measure = rows.advance(ensemble)
         if not math.isfinite(measure.largest_gradient + measure.largest_hessian):
@@ -175,7 +173,7 @@ def _is_best(member: Member, progress: Progress, figures: dict[str, float]) -> b
     return figures[VALIDATION] < member.curves[VALIDATION][progress.best - 1]
 
 
-def _rule_of_next_tree(member: Member, rule: TreeRule, schedule: Schedule) -> TreeRule:
+def _rule_of_next_tree(member: Member, rule: TreeSettings, schedule: Schedule) -> TreeSettings:
     # In a balanced design with a pure interaction, no first split gains anything on all the rows.
     if schedule.breaks_ties and member.trees and len(member.trees[-1].nodes) == 1:
         rule = replace(rule, subsample=rule.subsample / 2)
@@ -206,7 +204,7 @@ def _among_shown(nodes: Array, shown: Array) -> Array:
 
 
 def _restore(
-    member: Member, rows: Rows, held_out: Rows | None, rule: TreeRule, schedule: Schedule
+    member: Member, rows: Rows, held_out: Rows | None, rule: TreeSettings, schedule: Schedule
 ) -> TreeEnsemble:
     """Return the ensemble of the trees that `member` already has."""
     ensemble = TreeEnsemble(rule.n_logits)
@@ -237,7 +235,7 @@ def _resume(member: Member, figures: dict[str, float]) -> Progress:
     return Progress(n_trees, int(np.nanargmin(record)) + 1, float(np.nanmin(record)))
 
 
-def _reported(rows: Rows, measure: Measure, schedule: Schedule) -> float:
+def _reported(rows: Rows, measure: LossSummary, schedule: Schedule) -> float:
     return schedule.report(measure.loss * LOSS_UNIT / rows.total_weight)
 
 

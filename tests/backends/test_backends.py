@@ -5,9 +5,8 @@ from naive_rows import NaiveRows
 from numpy.testing import assert_array_equal
 from samples import TASKS, fitted, mixed_frame, numbers, raw, weights_for
 
-from gbtrees.backends import threads
+from gbtrees.backends import threads, workspace
 from gbtrees.backends.threads import ThreadRows
-from gbtrees.training import grower
 
 POLICIES = ("depthwise", "leafwise", "oblivious")
 
@@ -101,7 +100,7 @@ def test_scarce_histogram_slots_change_no_prediction(compare, monkeypatch, polic
     options = {"grow_policy": policy, "max_depth": 6, "max_leaf_nodes": max_leaf_nodes}
     options |= {"max_features": 0.7, "n_estimators": 3}
     expected = raw(fitted("multiclass", X, y, **options), X)
-    monkeypatch.setattr(grower, "_MAX_SLOTS", 4)
+    monkeypatch.setattr(workspace, "_MAX_SLOTS", 4)
     assert compare("multiclass", X, y, **options).n_built_twice > 0
     assert_array_equal(raw(fitted("multiclass", X, y, **options), X), expected)
 

@@ -12,7 +12,7 @@ from samples import PRESETS, estimator_for, mixed_frame, numbers, raw, rmse
 
 import gbtrees
 from gbtrees import ops
-from gbtrees.backends.leaf_table import LocalLeafTable, Step
+from gbtrees.backends.leaf_table import LeafStep, LocalLeafTable
 
 X, Y = numbers(4000)
 
@@ -28,7 +28,7 @@ def test_a_step_is_the_public_proximal_adagrad_op_on_the_leaf_table():
     model, gradients = model_of(estimator), np.float32([[0.7]])
     leaves = model.predictor.leaves(table_of(estimator, X[:1]), 1)
     table = LocalLeafTable(model.trees, model.accumulators)
-    table.descend(leaves, gradients, 0 * gradients, Step(0.1, 0.5, np.inf, 0.02, 0.3))
+    table.descend(leaves, gradients, 0 * gradients, LeafStep(0.1, 0.5, np.inf, 0.02, 0.3))
     expected = model.trees.values.copy(), model.accumulators.copy()
     rows = leaves[:, 0] + model.trees.starts[:-1]
     ops.sparse_apply_proximal_adagrad(*expected, 0.5, 0.02, 0.3, gradients.repeat(10, 0), rows)

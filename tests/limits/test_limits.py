@@ -10,8 +10,8 @@ from inside import assert_same_model
 from samples import estimator_for, fitted, numbers
 
 from benchmarks.limits.__main__ import main
+from gbtrees.backends import workspace
 from gbtrees.ops.runtime import job_board
-from gbtrees.training import grower
 
 
 @pytest.fixture(scope="module")
@@ -37,7 +37,7 @@ def test_many_classes_need_two_rows_each_unless_they_are_listed():
 
 def test_an_oblivious_level_too_large_to_hold_is_grown_depthwise(monkeypatch):
     X, y = numbers()
-    monkeypatch.setattr(grower, "_LEVEL_BYTES", 100_000)
+    monkeypatch.setattr(workspace, "_LEVEL_BYTES", 100_000)
     with pytest.warns(UserWarning, match="Depthwise trees are grown instead"):
         found = fitted("regression", X, y, grow_policy="oblivious")
     assert_same_model(found, fitted("regression", X, y))

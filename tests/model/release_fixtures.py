@@ -126,12 +126,12 @@ def counting_trees(most=None):
     """Give a list that gains an item for each of the bag's trees, and press Ctrl-C after `most`."""
     grown, grow_tree = [], booster.grow_tree
 
-    def counted(rows, growth, rule, *arguments):
-        if rule.max_depth == SMALL["max_depth"]:  # those of probes and calibration are deeper
+    def counted(rows, settings, *arguments):
+        if settings.max_depth == SMALL["max_depth"]:  # those of probes and calibration are deeper
             if len(grown) == most:
                 raise KeyboardInterrupt
             grown.append(None)
-        return grow_tree(rows, growth, rule, *arguments)
+        return grow_tree(rows, settings, *arguments)
 
     with mock.patch.object(booster, "grow_tree", counted):
         yield grown

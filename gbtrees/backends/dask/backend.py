@@ -21,11 +21,10 @@ from gbtrees.backends.dask.reservation import keeping_busy, reserve
 from gbtrees.backends.dask.roles import Roles, assign_roles, require_alive
 from gbtrees.backends.dask.spec import CUSTOM, ClusterSpec
 from gbtrees.backends.dask.wire import Lines
-from gbtrees.backends.leaf_table import LeafTable, LocalLeafTable
-from gbtrees.backends.protocol import Backend, RowData, Rows
+from gbtrees.backends.leaf_table import LeafTable
+from gbtrees.backends.protocol import RowData, Rows, TreeSettings
 from gbtrees.backends.threads import ThreadBackend
 from gbtrees.ops.arrays import Array
-from gbtrees.ops.grow.growth import Growth
 from gbtrees.ops.trees.ensemble import Trees
 from gbtrees.tasks.losses.base import Loss
 
@@ -36,7 +35,7 @@ _MAX_FRUITLESS_ATTEMPTS = 3
 _SECONDS_TO_NOTICE = 0.3  # for the scheduler, that a process has gone
 
 
-class Session:
+class Session(ThreadBackend):
     """The `Backend` of one attempt. All that it keeps on the cluster goes when it is closed."""
 
     trains_members_at_once = False
@@ -49,21 +48,20 @@ class Session:
         self.workers: RemoteSlices[Any] = RemoteSlices(self.lines, dict(enumerate(roles.workers)))
         self.servers: RemoteSlices[Any] = RemoteSlices(self.lines, dict(enumerate(roles.servers)))
 
-    def rows(self, data: Any, loss: Loss, n_threads: int, growth: Growth | None = None) -> Rows:
+    def rows(
+        self, data: Any, loss: Loss, n_threads: int, settings: TreeSettings | None = None
+    ) -> Rows:
         """`data` is slices on the workers, or else an update's rows, which stay here."""
         if isinstance(data, RowData):
-            return ThreadBackend().rows(data, loss, n_threads, growth)
-        if growth is None or not len(self.servers):
-            return ClusterRows(data, loss, growth)
-        return ServedRows(data, loss, growth, self.servers)
+            return super().rows(data, loss, n_threads, settings)
+        if settings is None or not len(self.servers):
+            return ClusterRows(data, loss, settings)
+        return ServedRows(data, loss, settings, self.servers)
 
     def leaf_table(self, trees: Trees, accumulators: Array, n_threads: int) -> LeafTable:
         if not len(self.servers):
-            return LocalLeafTable(trees, accumulators, n_threads)
+            return super().leaf_table(trees, accumulators, n_threads)
         return ServedLeafTable(self.servers, trees, accumulators)
-
-    def for_probes(self) -> Backend:
-        return ThreadBackend()
 
     def close(self) -> None:
         self.lines.close()

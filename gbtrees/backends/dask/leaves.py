@@ -6,12 +6,12 @@ import numpy as np
 
 from gbtrees.backends.dask.remote import RemoteSlices
 from gbtrees.backends.dask.server import even_runs
-from gbtrees.backends.leaf_table import LocalLeafTable, Step
+from gbtrees.backends.leaf_table import LeafStep, LocalLeafTable
 from gbtrees.data.slices import PerSlice
 from gbtrees.ops.arrays import Array
 from gbtrees.ops.trees.ensemble import Trees, some_trees
 
-Descent = tuple[Array, Array, Array, Step]  # the arguments of `descend`
+Descent = tuple[Array, Array, Array, LeafStep]  # the arguments of `descend`
 
 
 class ServedLeafTable:
@@ -32,7 +32,7 @@ class ServedLeafTable:
         own = self._runs.map(leaves.__getitem__)
         return np.sum(self._shards.ask(_partial_logits, self._take_waiting(), own), axis=0)
 
-    def descend(self, leaves: Array, gradients: Array, hessians: Array, step: Step) -> None:
+    def descend(self, leaves: Array, gradients: Array, hessians: Array, step: LeafStep) -> None:
         self._waiting.append((leaves, gradients, hessians, step))
 
     def retrieve(self) -> tuple[Array, Array]:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gbtrees.backends.protocol import Draw, Measure, RowData
+from gbtrees.backends.protocol import LossSummary, Quantization, RowData
 from gbtrees.backends.threads import ThreadRows
 from gbtrees.ops.arrays import Array, Array1, Array2, Array3, aligned_zeros
 from gbtrees.ops.buckets import Buckets, SparseBuckets
@@ -17,14 +17,12 @@ from gbtrees.ops.grow.steps import SharedWork, build_part, item_of, plan_parts
 from gbtrees.ops.runtime import job_board
 from gbtrees.ops.runtime.kernels import kernel
 from gbtrees.ops.runtime.threads import parallel_map
-from gbtrees.ops.trees.ensemble import TreeEnsemble, append_tree
+from gbtrees.ops.trees.ensemble import TreeEnsemble, Trees, append_tree, some_trees
 from gbtrees.tasks.losses.base import Loss
 
-NewTree = tuple[Array, Array, float]  # nodes, values and weight
 
-
-class Step(NamedTuple):
-    """The arguments of `gbtrees.backends.protocol.SteppedRows.step`."""
+class TreeStep(NamedTuple):
+    """The arguments of `gbtrees.backends.workspace.SteppedRows.step`."""
 
     tree: Array
     splits: Array
@@ -87,40 +85,46 @@ class WorkerRows(ThreadRows):
     def __init__(
         self, data: RowData, loss: Loss, n_threads: int, growth: Growth | None, first_row: int
     ) -> None:
-        super().__init__(data, loss, n_threads, growth, first_row)
+        super().__init__(data, loss, n_threads)
+        self._n_rows_before = first_row
         self._ensemble = TreeEnsemble(data.logits.shape[1])
         if growth is not None:
-            self._growth = with_histograms(growth)
+            self._prepare(with_histograms(growth), n_threads)
 
-    def add_trees(self, trees: list[NewTree]) -> Measure:
-        for tree in trees:
-            append_tree(self._ensemble, *tree)
+    def add_trees(self, trees: Trees) -> LossSummary:
+        """Append the coordinator's latest trees, and `advance`."""
+        for i, weight in enumerate(trees.weights.tolist()):
+            tree = some_trees(trees, i, i + 1)
+            append_tree(self._ensemble, tree.nodes, tree.values, weight)
         return self.advance(self._ensemble)
 
-    def start_at_root(self, draw: Draw) -> tuple[int, int, Array, Array]:
+    def start_at_root(self, quantization: Quantization) -> tuple[int, int, Array, Array]:
         """Do `start_tree`, and then the first `step`."""
-        none, root = np.empty(0, np.int32), np.zeros(1, np.int64)
-        return *self.start_tree(draw), *self.step([Step(self._growth.nodes[:1], none, root)])
+        root = TreeStep(self._growth.nodes[:1], np.empty(0, np.int32), np.zeros(1, np.int64))
+        return *self.start_tree(quantization), *self.step([root])
 
-    def step(self, steps: list[Step]) -> tuple[Array, Array]:
+    def step(self, steps: list[TreeStep]) -> tuple[Array, Array]:
         """Return every node's count of rows after `steps`, and the last one's histograms."""
-        growth, space, (tree, _, nodes) = self._growth, self._space, steps[-1]
-        counts = growth.node_statistics["count"][: len(tree)] = self._partition(steps, len(tree))
-        growth.state["n_builds"], growth.builds["node"][: len(nodes)] = len(nodes), nodes
+        growth = self._growth
+        tree, _, nodes = steps[-1]
+        counts = self._partition(steps, len(tree))
+        growth.node_statistics["count"][: len(tree)] = counts
         growth.node_statistics["slot"][nodes] = np.arange(len(nodes))
-        _post_builds(growth, self._order, space)
+        growth.state["n_builds"] = len(nodes)
+        growth.builds["node"][: len(nodes)] = nodes
+        _post_builds(growth, self._order, self._space)
         self._on_threads(
-            _build, growth, self._table, self._words, self._order, self._scratch, space
+            _build, growth, self._table, self._words, self._order, self._scratch, self._space
         )
         return counts, growth.histograms[: len(nodes)]
 
     def finish_tree(
-        self, steps: list[Step], nodes: Array, draw: Draw, tree_id: int
+        self, steps: list[TreeStep], nodes: Array, quantization: Quantization, tree_id: int
     ) -> tuple[Array, Array]:
         """Return every node's count of rows after `steps`, and `leaf_sums`."""
-        return self._partition(steps, len(nodes)), self.leaf_sums(nodes, draw, tree_id)
+        return self._partition(steps, len(nodes)), self.leaf_sums(nodes, quantization, tree_id)
 
-    def _partition(self, steps: list[Step], n_nodes: int) -> Array:
+    def _partition(self, steps: list[TreeStep], n_nodes: int) -> Array:
         for tree, splits, _ in steps:
             self._on_threads(
                 _partition, self._buckets, self._order, tree, splits, self._space.spare_rows

@@ -13,11 +13,10 @@ from gbtrees.backends.jax.replica import replica_of
 from gbtrees.backends.jax.shapes import RowLayout, feature_class, padded, size_class
 from gbtrees.backends.jax.state import DeviceState, new_state
 from gbtrees.backends.jax.walk import TREES_AT_ONCE, find_leaves, new_cache, training_predict
-from gbtrees.backends.protocol import RowData, Rows
+from gbtrees.backends.protocol import Backend, RowData, Rows, TreeSettings
 from gbtrees.data.table import Table
 from gbtrees.model.model import Model
 from gbtrees.ops.arrays import Array
-from gbtrees.ops.grow.growth import Growth
 from gbtrees.ops.runtime.threads import chunks_of
 from gbtrees.ops.trees.ensemble import Trees
 from gbtrees.tasks.losses.base import Loss
@@ -28,14 +27,18 @@ _FEWEST_LEAF_ROWS = 128  # on each device; a row of padding takes a leaf for eve
 _loaded: "WeakKeyDictionary[Model, DeviceState]" = WeakKeyDictionary()
 
 
-class DeviceBackend:
+class DeviceBackend(Backend):
+    """Keeps rows and leaves on JAX's devices. The host reads and bucketizes every table."""
+
     trains_members_at_once = False
 
     def __init__(self, mixed_precision: bool = False) -> None:
         self._state = new_state(mixed_precision)
 
-    def rows(self, data: RowData, loss: Loss, n_threads: int, growth: Growth | None = None) -> Rows:
-        return DeviceRows(self._state, data, loss, n_threads, growth)
+    def rows(
+        self, data: RowData, loss: Loss, n_threads: int, settings: TreeSettings | None = None
+    ) -> Rows:
+        return DeviceRows(self._state, data, loss, n_threads, settings)
 
     def leaf_table(self, trees: Trees, accumulators: Array, n_threads: int) -> DeviceLeafTable:
         return DeviceLeafTable(self._state, trees, accumulators)
@@ -56,10 +59,6 @@ class DeviceBackend:
         return DeviceBackend(mixed_precision=False)
 
     def predict(self, model: Model, table: Table, n_threads: int) -> Array:
-        """Return float32 ``[n_rows, logits_dimension]``.
-
-        The host bucketizes, and the devices walk.
-        """
         state, logits = self._load(model), model.predictor.start(table)
         for rows, buckets in self._batches(model, table, logits.shape[1], n_threads):
             layout = RowLayout(state, buckets.shape[1])

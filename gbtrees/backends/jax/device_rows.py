@@ -15,7 +15,7 @@ from gbtrees.backends.jax.gradients import (
     differentiate,
     quantize,
     scales_of,
-    to_device_draw,
+    to_device_quantization,
 )
 from gbtrees.backends.jax.leaves import load_model
 from gbtrees.backends.jax.losses import host_derivatives, to_device_loss
@@ -24,7 +24,8 @@ from gbtrees.backends.jax.shapes import RowLayout, node_class, padded, size_clas
 from gbtrees.backends.jax.state import DeviceArray, DeviceState
 from gbtrees.backends.jax.sums import join_limbs, join_parts, join_total
 from gbtrees.backends.jax.walk import new_cache, training_predict
-from gbtrees.backends.protocol import Draw, Measure, RowData, SteppedRows
+from gbtrees.backends.protocol import LossSummary, Quantization, RowData, TreeSettings
+from gbtrees.backends.workspace import SteppedRows
 from gbtrees.ops.arrays import Array
 from gbtrees.ops.grow.gradients import COARSE_BITS, LOSS_UNIT
 from gbtrees.ops.grow.growth import Growth
@@ -37,12 +38,20 @@ _MAX_CELLS = 1 << 24  # of one pass, unless it is the narrowest
 
 
 class DeviceRows(SteppedRows):
-    """The Rows protocol on devices. Rows that are only measured need no `growth`."""
+    """The Rows protocol on devices."""
 
     def __init__(
-        self, state: DeviceState, data: RowData, loss: Loss, n_threads: int, growth: Growth | None
+        self,
+        state: DeviceState,
+        data: RowData,
+        loss: Loss,
+        n_threads: int,
+        settings: TreeSettings | None,
     ) -> None:
-        self._state, self._loss, n_rows = state, to_device_loss(loss), len(data.logits)
+        super().__init__(data, settings)
+        n_rows = len(data.logits)
+        self._state = state
+        self._loss = to_device_loss(loss)
         self.total_weight = n_rows * (1.0 if data.weights is None else mean(data.weights))
         self._layout = layout = RowLayout(state, n_rows)
         self._buckets = layout.place_buckets(data.buckets)
@@ -54,16 +63,16 @@ class DeviceRows(SteppedRows):
         weights = np.ones(n_rows, np.float32) if data.weights is None else data.weights
         self._weights = layout.place(weights)
         self._cache, self._n_trees = new_cache(layout, data.logits), 0
-        if growth is not None:
+        if settings is not None:
             has_even_hessians = loss.has_constant_hessian and data.weights is None
             has_even_hessians &= not np.isnan(data.targets).any()
-            self._format = _HistogramFormat(growth, state.mixed_precision, has_even_hessians)
+            self._format = _HistogramFormat(self._growth, state.mixed_precision, has_even_hessians)
 
     def restore(self, ensemble: TreeEnsemble, accumulators: Array) -> None:
         loaded = load_model(self._state, trees_of(ensemble), accumulators)
         self._walk(loaded, len(ensemble))
 
-    def advance(self, ensemble: TreeEnsemble) -> Measure:
+    def advance(self, ensemble: TreeEnsemble) -> LossSummary:
         if len(ensemble) > self._n_trees:
             model = replica_of(trees_of(ensemble), self._n_trees)
             self._walk(replace(self._state, model=model), len(ensemble))
@@ -73,17 +82,19 @@ class DeviceRows(SteppedRows):
             self._state, self._cache.logits, self._targets, self._weights, loss=self._loss
         )
         whole, remainder = join_total(totals)
-        return Measure(whole * int(1 / LOSS_UNIT) + remainder, *jax.device_get(largest).tolist())
+        return LossSummary(
+            whole * int(1 / LOSS_UNIT) + remainder, *jax.device_get(largest).tolist()
+        )
 
     def logits(self) -> Array:
         return self._layout.collect(self._cache.logits).T.copy()
 
-    def start_tree(self, draw: Draw) -> tuple[int, int]:
+    def start_tree(self, quantization: Quantization) -> tuple[int, int]:
         self._planes, self._reached, wide = quantize(
             self._state,
             self._derivatives,
             self._weights,
-            to_device_draw(draw, self._layout.share),
+            to_device_quantization(quantization, self._layout.share),
             counts_rows=self._format.counts_rows,
         )
         totals = join_total(wide)
@@ -100,12 +111,12 @@ class DeviceRows(SteppedRows):
         children = tree[splits][:, [LEFT, RIGHT]].ravel() if len(splits) else [0]
         return join_parts(jax.device_get(counts))[children], histograms
 
-    def leaf_sums(self, nodes: Array, draw: Draw, tree_id: int) -> Array:
+    def leaf_sums(self, nodes: Array, quantization: Quantization, tree_id: int) -> Array:
         parents, splits = np.full(node_class(len(nodes)), -1, np.int32), nodes[:, LEFT] >= 0
         parents[nodes[splits][:, [LEFT, RIGHT]]] = np.flatnonzero(splits)[:, None]
         per_row = self._derivatives, self._reached, self._cache[:2]
         (tree_ids, node_ids), wide = growing.sum_leaves(
-            self._state, *per_row, scales_of(draw), parents, np.int32(tree_id)
+            self._state, *per_row, scales_of(quantization), parents, np.int32(tree_id)
         )
         self._cache = self._cache._replace(tree_ids=tree_ids, node_ids=node_ids)
         sums = join_limbs(join_parts(jax.device_get(wide)[..., : len(nodes)]))

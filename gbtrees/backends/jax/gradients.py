@@ -19,7 +19,7 @@ from gbtrees.backends.jax.state import (
 )
 from gbtrees.backends.jax.sums import total
 from gbtrees.backends.jax.walk import NOWHERE
-from gbtrees.backends.protocol import Draw, Pools
+from gbtrees.backends.protocol import Pools, Quantization
 from gbtrees.ops.grow.gradients import COARSE_BITS, DROPPED_BITS, FINE_BITS, LOSS_UNIT
 
 NARROW_BITS = 7  # with mixed precision, in the place of `COARSE_BITS`
@@ -34,24 +34,26 @@ class Derivatives(NamedTuple):
     hessians: DeviceArray
 
 
-class DeviceDraw(NamedTuple):
-    """A `Draw` in 32-bit numbers."""
+class DeviceQuantization(NamedTuple):
+    """A `Quantization` in 32-bit numbers."""
 
     scales: DeviceArray  # float32 [2]: for gradients and Hessians
-    words: DeviceArray  # uint32 [5], as `to_device_draw` lists them
+    words: DeviceArray  # uint32 [5], as `to_device_quantization` lists them
     pools: Pools | None
 
 
-def scales_of(draw: Draw) -> DeviceArray:
-    return np.array([draw.gradient_scale, draw.hessian_scale], np.float32)
+def scales_of(quantization: Quantization) -> DeviceArray:
+    return np.array([quantization.gradient_scale, quantization.hessian_scale], np.float32)
 
 
-def to_device_draw(draw: Draw, share: int) -> DeviceDraw:
+def to_device_quantization(quantization: Quantization, share: int) -> DeviceQuantization:
     """`share` is the number of rows that each device was dealt."""
-    rounding = draw.rounding_key >= 0, max(draw.rounding_key, 0)
-    sampling = draw.sampling_key, max(int(draw.subsample * 2.0**32) - 1, 0)
-    return DeviceDraw(
-        scales_of(draw), np.array([*rounding, *sampling, share], np.uint32), draw.pools
+    rounding = quantization.rounding_key >= 0, max(quantization.rounding_key, 0)
+    sampling = quantization.sampling_key, max(int(quantization.subsample * 2.0**32) - 1, 0)
+    return DeviceQuantization(
+        scales_of(quantization),
+        np.array([*rounding, *sampling, share], np.uint32),
+        quantization.pools,
     )
 
 
@@ -122,7 +124,7 @@ def quantize(
     state: DeviceState,
     derivatives: Derivatives,
     weights: DeviceArray,
-    device_draw: DeviceDraw,
+    device_quantization: DeviceQuantization,
     *,
     counts_rows: bool,
 ) -> tuple[DeviceArray, DeviceArray, DeviceArray]:
@@ -130,10 +132,12 @@ def quantize(
 
     The planes are each logit's Hessian and gradient in turn, then ones if `counts_rows`.
     """
-    is_random, rounding_key, sampling_key, most_sampled, share = device_draw.words
+    is_random, rounding_key, sampling_key, most_sampled, share = device_quantization.words
     fine = to_fine(
-        derivatives if device_draw.pools is None else _pool(derivatives, device_draw.pools),
-        device_draw.scales,
+        derivatives
+        if device_quantization.pools is None
+        else _pool(derivatives, device_quantization.pools),
+        device_quantization.scales,
     )
     (n_logits, room), is_row = fine.gradients.shape, weights > 0
     rows = row_numbers(state, share.astype(jnp.int32), room)

@@ -14,7 +14,7 @@ from gbtrees.backends.jax.adagrad import Rule, descend, read_parameters, update_
 from gbtrees.backends.jax.leaves import load_leaves
 from gbtrees.backends.jax.shapes import padded, size_class
 from gbtrees.backends.jax.state import SHARED, SPLIT, DeviceArray, DeviceState, Slots, program
-from gbtrees.backends.leaf_table import MINI_BATCH_ROWS, Step
+from gbtrees.backends.leaf_table import MINI_BATCH_ROWS, LeafStep
 from gbtrees.ops.arrays import Array
 from gbtrees.ops.trees.ensemble import Trees
 
@@ -50,7 +50,7 @@ def step_leaves(
     derivatives: DeviceArray,
     step: DeviceArray,
 ) -> Slots:
-    """`derivatives` is ``[(gradient, Hessian), logit, row]``, and `step` a `Step` as an array."""
+    """`derivatives` is ``[(gradient, Hessian), logit, row]``, and `step` holds a `LeafStep`."""
     (gradients, hessians), (share, rate, bound, l1, l2) = derivatives, step
     sums = _sum_by_leaf(places, jnp.concatenate([gradients, gradients**2, hessians]).T)
     gradients, squares, hessians = jnp.split(sums, 3, axis=-1)
@@ -78,7 +78,7 @@ class DeviceLeafTable:
         sums = add_leaves(self._state, self._places(leaves), self._weights)
         return jax.device_get(sums)[: leaves.shape[1]].astype(np.float64)
 
-    def descend(self, leaves: Array, gradients: Array, hessians: Array, step: Step) -> None:
+    def descend(self, leaves: Array, gradients: Array, hessians: Array, step: LeafStep) -> None:
         places = self._places(leaves)
         derivatives = padded(np.stack([gradients.T, hessians.T]), places.shape[-1])
         arguments = places, self._weights, derivatives, np.array(step, np.float32)

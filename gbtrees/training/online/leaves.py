@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from gbtrees.backends.leaf_table import MINI_BATCH_ROWS, LeafTable, Step
-from gbtrees.backends.protocol import Backend, LocalBackend
+from gbtrees.backends.leaf_table import MINI_BATCH_ROWS, LeafStep, LeafTable
+from gbtrees.backends.protocol import Backend
 from gbtrees.features.feature_set import Features
 from gbtrees.model.editing import append_trees, restore_order
 from gbtrees.model.model import Model
@@ -47,7 +47,7 @@ def update(
     data: Dataset,
     loss: Loss,
     backend: Backend,
-    local: LocalBackend,
+    local: Backend,
     n_threads: int,
     pace: float,
     n_new_trees: int,
@@ -131,7 +131,7 @@ def _train_leaves(
     data: Dataset,
     loss: Loss,
     table: LeafTable,
-    local: LocalBackend,
+    local: Backend,
     n_threads: int,
     pace: float,
 ) -> Model:
@@ -151,7 +151,7 @@ def _train_leaves(
         if recent.squares > 0 and recent.hessians > 0:
             rate = pace * (recent.squares * recent.rows) ** 0.5 / recent.hessians
             penalties = l1 * penalty * len(batch), l2 * penalty * len(batch)
-            step = Step(1 / len(leaves), min(rate, 1e12), bound, *penalties)
+            step = LeafStep(1 / len(leaves), min(rate, 1e12), bound, *penalties)
             table.descend(leaves, gradients, hessians, step)
     values, accumulators = table.retrieve()
     restore_order(
@@ -167,7 +167,7 @@ def _remember(recent: Pace, gradients: Array, hessians: Array) -> Pace:
 
 
 def _mini_batches(
-    model: Model, data: Dataset, loss: Loss, local: LocalBackend, n_threads: int
+    model: Model, data: Dataset, loss: Loss, local: Backend, n_threads: int
 ) -> Iterator[tuple[Dataset, Array]]:
     """Shuffled, so that sorted rows leave no bias; and the leaves that their rows reach."""
     size = MINI_BATCH_ROWS if loss.is_pointwise else _COUPLED_BATCH_ROWS

@@ -17,10 +17,11 @@ from samples import estimator_for, mixed_frame, numbers, target_for, weights_for
 from scipy import sparse
 
 from gbtrees import ClusterSpec
+from gbtrees.backends import workspace
 from gbtrees.backends.dask import backend, coordinator, relay
 from gbtrees.backends.dask.spec import layout_of
 from gbtrees.features.kinds import statistic
-from gbtrees.training import clock, grower
+from gbtrees.training import clock
 
 TIERS = [
     *map(ClusterSpec, ("BASIC", "STANDARD_1", "PREMIUM_1")),
@@ -33,9 +34,9 @@ FEW = ["income", "town"]  # of a mixed frame's columns, each of which costs roun
 def test_every_tier_trains_the_single_process_model(address, monkeypatch, spec):
     sizes, grow = set(), coordinator.ServedRows.grow
 
-    def watched_grow(self, growth):
+    def watched_grow(self, settings, draws):
         sizes.add((len(self._workers), len(self._servers)))
-        grow(self, growth)
+        return grow(self, settings, draws)
 
     monkeypatch.setattr(coordinator.ServedRows, "grow", watched_grow)
     X, y = mixed_frame()
@@ -120,7 +121,7 @@ def test_workers_may_be_threads_of_this_process(monkeypatch):
 
 
 def test_scarce_histogram_slots_and_pooled_logits_change_nothing(on, monkeypatch):
-    monkeypatch.setattr(grower, "_MAX_SLOTS", 4)
+    monkeypatch.setattr(workspace, "_MAX_SLOTS", 4)
     X, y = numbers(900)
     labels = np.argsort(np.argsort(y)) // 100
     fit_both(estimator_for("labels", n_estimators=2), on(2, 2), {"X": X, "y": labels})

@@ -159,10 +159,10 @@ def test_a_saved_model_goes_on_with_other_devices_through_the_sharded_table(tmp_
 def test_a_checkpoint_resumes_through_the_sharded_table_to_the_unbroken_model(tmp_path):
     start = DeviceRows.start_tree
 
-    def interrupted(rows, draw):
+    def interrupted(rows, quantization):
         if starts.call_count == 3:
             raise KeyboardInterrupt
-        return start(rows, draw)
+        return start(rows, quantization)
 
     watch = patch.object(DeviceRows, "start_tree", autospec=True, side_effect=interrupted)
     with on_devices(1), watch as starts, pytest.raises(KeyboardInterrupt):

@@ -1,0 +1,224 @@
+"""Rows whose splits are chosen on this process's CPU, in the kernels' workspace, a `Growth`.
+
+A backend that searches for splits itself needs nothing here.
+"""
+
+import warnings
+from abc import ABC, abstractmethod
+
+import numpy as np
+
+from gbtrees.backends.protocol import (
+    GrownTree,
+    Quantization,
+    RoundDraws,
+    RowData,
+    Rows,
+    TreeSettings,
+)
+from gbtrees.ops.arrays import Array, aligned_zeros
+from gbtrees.ops.buckets import SparseBuckets, cell_starts_of
+from gbtrees.ops.grow.gradients import DROPPED_BITS, N_POOLS, SHARD_ROWS, fine_scale
+from gbtrees.ops.grow.growth import BUILD, MAX_LEAVES, NODE_STATISTICS, POLICIES, STATE, Growth
+from gbtrees.ops.grow.histogram import BLOCK_FEATURES
+from gbtrees.ops.grow.split import N_FIXED, NOISE_SIZE, RULE, SPLIT
+from gbtrees.ops.grow.steps import choose_step, plan_step, search_step
+from gbtrees.ops.randomness import normal_table, row_hashes
+from gbtrees.ops.trees.ensemble import NARROW, WIDE
+
+_HISTOGRAM_BYTES = 256 << 20
+_LEVEL_BYTES = 1 << 30  # for an oblivious tree, which holds a whole level's histograms at once
+_MAX_SLOTS = 512
+_COARSE_ONE = fine_scale(1.0) / 2**DROPPED_BITS  # a Hessian of 1, when it is the largest
+
+
+class WorkspaceRows(Rows, ABC):
+    """Grows a tree in three calls: quantize the derivatives, split the nodes, sum the leaves."""
+
+    _growth: Growth  # only rows that grow trees have one
+
+    @abstractmethod
+    def start_tree(self, quantization: Quantization) -> tuple[int, int]:
+        """Quantize the derivatives and put the sampled rows in the root.
+
+        Returns the sums of all squared coarse gradients and of all coarse Hessians.
+        """
+
+    @abstractmethod
+    def split_nodes(self) -> None:
+        """Take the workspace through its steps until the tree is whole."""
+
+    @abstractmethod
+    def leaf_sums(self, nodes: Array, quantization: Quantization, tree_id: int) -> Array:
+        """Return the last tree's fine sums, as `gbtrees.ops.grow.leaf_values.sum_leaves` does."""
+
+    def grow(self, settings: TreeSettings, draws: RoundDraws) -> GrownTree:
+        growth = self._growth
+        quantization = draws.quantization
+        sum_squared_gradients, sum_hessians = self.start_tree(quantization)
+
+        # The search works on coarse integers, whose units change with every round.
+        pool_size = 1 if quantization.pools is None else len(quantization.pools.logits)
+        gradient_unit = pool_size * 2**DROPPED_BITS / quantization.gradient_scale
+        hessian_unit = pool_size * 2**DROPPED_BITS / quantization.hessian_scale
+        value_unit = gradient_unit / hessian_unit
+        step_deviation = (sum_squared_gradients / sum_hessians) ** 0.5
+        noise_decay = 1 + draws.round_ / settings.feature_noise_halved_at
+        fixed = growth.rule.item()[:N_FIXED]
+        n_searched_logits = fixed[0]
+        growth.rule[0] = (  # in one assignment, since one for each field slows a small table's fit
+            *fixed,
+            settings.min_hessian / hessian_unit * (1 - 1e-9),
+            min(settings.min_gain / (gradient_unit * value_unit), 1e30),
+            min(settings.l1 / gradient_unit, 1e30),
+            min(max(settings.l2 / hessian_unit, 1e-3), 1e30),
+            settings.threshold_noise * step_deviation,
+            settings.feature_noise * step_deviation / noise_decay,
+            settings.level_prior_rows * sum_hessians / self.total_weight / n_searched_logits,
+            settings.level_cost * step_deviation**2,
+            min(settings.step_bound / value_unit, 1e15),
+        )
+        state = growth.state[0]
+        state["key"] = draws.search_key
+        if settings.tree_feature_fraction < 1:
+            _draw_features(growth, draws.feature_key)
+        self.split_nodes()
+
+        n_nodes = int(state["n_nodes"])
+        nodes = growth.nodes[:n_nodes].copy()
+        return GrownTree(
+            nodes=nodes,
+            node_statistics=growth.node_statistics[:n_nodes],
+            sums=self.leaf_sums(nodes, quantization, draws.round_),
+            gain_unit=gradient_unit**2 / hessian_unit,
+            value_unit=value_unit,
+        )
+
+
+class SteppedRows(WorkspaceRows):
+    """The simplest base for rows that are elsewhere: each level's histograms come to the host."""
+
+    def __init__(self, data: RowData, settings: TreeSettings | None) -> None:
+        if settings is not None:
+            is_sparse = isinstance(data.buckets, SparseBuckets)
+            self._growth = new_growth(settings, len(data.logits), is_sparse)
+
+    @abstractmethod
+    def step(self, tree: Array, splits: Array, nodes: Array) -> tuple[Array, Array]:
+        """Partition the rows of `splits`, then sum those of `nodes`; both are ids into `tree`.
+
+        Returns the row counts of the children of `splits`, left then right (of the root, on the
+        first step), and a histogram for each of `nodes`, as in `gbtrees.ops.grow.histogram`.
+        """
+
+    def split_nodes(self) -> None:
+        growth = self._growth
+        state = growth.state[0]
+        is_first = True
+        while is_first or state["n_splits"]:
+            plan_step(growth, is_first)
+            tree = growth.nodes[: state["n_nodes"]]
+            built = growth.builds["node"][: state["n_builds"]]
+            counts, histograms = self.step(tree, growth.splits[: state["n_splits"]], built)
+            growth.node_statistics["count"][state["first_new"] : state["n_nodes"]] = counts
+            growth.histograms[growth.node_statistics["slot"][built]] = histograms
+            search_step(growth)
+            choose_step(growth)
+            is_first = False
+
+
+def new_growth(settings: TreeSettings, n_rows: int, is_sparse: bool) -> Growth:
+    """Return room to grow any tree that `settings` allows."""
+    n_features = len(settings.n_buckets)
+    max_depth = min(settings.max_depth or MAX_LEAVES, MAX_LEAVES)
+    max_leaves = min(settings.max_leaves or MAX_LEAVES, 2 ** min(max_depth, 17), max(n_rows, 2))
+    max_nodes = 2 * max_leaves - 1
+    min_rows = min(settings.min_rows, n_rows)
+    rule = _new_rule(settings, min_rows)
+
+    cell_starts = cell_starts_of(settings.n_buckets)
+    dtype = np.dtype(np.int32 if n_rows <= SHARD_ROWS else np.float64)
+    slot_size = 2 * int(rule[0]["n_words"]) * int(cell_starts[-1])
+    slot_bytes = slot_size * dtype.itemsize
+    widest_level = min(max_leaves, 2 ** min(max_depth - 1, 17))
+    policy = _policy_that_fits(settings.policy, widest_level * slot_bytes)
+    n_slots = widest_level
+    if policy != "oblivious":
+        n_slots = min(widest_level, _MAX_SLOTS, max(_HISTOGRAM_BYTES // slot_bytes, 4))
+    max_splits = n_slots if n_slots == widest_level else n_slots // 2
+    if policy == "leafwise":
+        max_splits = 1
+    block_starts = _block_starts(n_features, is_sparse)
+
+    n_tree_features = _share_of(n_features, settings.tree_feature_fraction)
+    state = np.zeros(1, STATE)
+    state["policy"] = POLICIES[policy]
+    state["max_depth"] = max_depth
+    state["max_nodes"] = max_nodes
+    state["min_rows"] = min_rows
+    state["n_tree_features"] = n_tree_features
+    state["n_sampled_features"] = _share_of(n_tree_features, settings.feature_fraction)
+    return Growth(
+        state=state,
+        rule=rule,
+        nodes=np.empty((max_nodes, WIDE if settings.are_sets.any() else NARROW), np.int32),
+        node_statistics=np.zeros(max_nodes, NODE_STATISTICS),
+        queue=np.empty(max_nodes, np.int32),
+        splits=np.empty(max_splits, np.int32),
+        builds=np.empty(2 * max_splits, BUILD),
+        candidates=np.empty((2 * max_splits, len(block_starts) - 1), SPLIT),
+        histograms=aligned_zeros((n_slots, slot_size), dtype),
+        owners=np.empty(n_slots, np.int32),
+        cell_starts=cell_starts,
+        block_starts=block_starts,
+        ranks=np.arange(n_features),
+        set_sizes=np.where(settings.are_sets, settings.n_buckets, 0),
+        noise=normal_table(NOISE_SIZE),
+        directions=settings.directions,
+        groups=settings.groups,
+        open_groups=np.empty((max_nodes, settings.groups.shape[1]), np.int64),
+    )
+
+
+def _new_rule(settings: TreeSettings, min_rows: int) -> Array:
+    """Return the split rule, with the fields that stay the same from tree to tree."""
+    n_logits = N_POOLS if settings.pools_logits else settings.n_logits
+    rule = np.zeros(1, RULE)
+    rule["n_logits"] = rule["n_words"] = n_logits
+    rule["min_count"] = min_rows
+    if settings.hessians_count_rows:
+        rule["min_count"] *= _COARSE_ONE
+    elif settings.min_rows > 1 or settings.has_gaps:  # then a word of its own counts the rows
+        rule["n_words"] += 1
+        rule["count_plane"] = 2 * n_logits
+    return rule
+
+
+def _policy_that_fits(policy: str, level_bytes: int) -> str:
+    if policy != "oblivious" or level_bytes <= _LEVEL_BYTES:
+        return policy
+    warnings.warn(
+        f"With so many features, an oblivious tree needs {level_bytes / 2**30:.1f} GiB of "
+        f"histograms, over the limit of {_LEVEL_BYTES / 2**30:g}. Depthwise trees are grown "
+        'instead. Lower max_depth or max_bins, or set grow_policy="depthwise".',
+        stacklevel=2,
+    )
+    return "depthwise"
+
+
+def _block_starts(n_features: int, is_sparse: bool) -> Array:
+    """Histograms take four features at a time, so each block but the last has whole fours."""
+    n_fours = -(-n_features // 4)
+    n_blocks = 1 if is_sparse else -(-n_features // BLOCK_FEATURES)
+    return np.minimum(np.arange(n_blocks + 1) * n_fours // n_blocks * 4, n_features)
+
+
+def _share_of(n_features: int, fraction: float) -> int:
+    return max(int(np.ceil(fraction * n_features - 1e-9)), 1)
+
+
+def _draw_features(growth: Growth, key: int) -> None:
+    n_drawn = growth.state[0]["n_tree_features"]
+    drawn = np.argsort(row_hashes(key, len(growth.ranks)), kind="stable")[:n_drawn]
+    growth.ranks[:] = -1
+    growth.ranks[np.sort(drawn)] = np.arange(n_drawn)
