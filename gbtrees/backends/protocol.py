@@ -173,12 +173,9 @@ def draw_round(settings: TreeSettings, summary: LossSummary, key: int, round_: i
         sampling_key=derive_key(key, _ROW_SAMPLE),
         pools=_draw_pools(settings, derive_key(key, _POOLS)) if settings.pools_logits else None,
     )
-    return RoundDraws(
-        round_=round_,
-        quantization=quantization,
-        search_key=derive_key(key, _SEARCH),
-        feature_key=derive_key(key, _FEATURE_SAMPLE),
-    )
+    search_key = derive_key(key, _SEARCH)
+    feature_key = derive_key(key, _FEATURE_SAMPLE)
+    return RoundDraws(round_, quantization, search_key, feature_key)
 
 
 def _draw_pools(settings: TreeSettings, key: int) -> Pools:

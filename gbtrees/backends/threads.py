@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from concurrent.futures import Future
-from functools import partial
+from functools import partial, reduce
 from itertools import pairwise
 from typing import NamedTuple, TypeVar
 
@@ -115,6 +115,7 @@ class ThreadRows(WorkspaceRows):
             _Shard(number, start, *(array[start:stop] for array in self._whole[2:]))
             for number, (start, stop) in enumerate(pairwise(self._starts.tolist()))
         ]
+        self._flat_views = list(map(_flat, self._shards))
         self._bound_loss = None
         if not loss.is_pointwise:
             self._bound_loss = loss.bind(data.targets, data.weights, data.groups, n_threads)
@@ -138,7 +139,7 @@ class ThreadRows(WorkspaceRows):
             )
 
         def summarize(shard: _Shard) -> tuple[float, float, int, int]:
-            logits, gradients, hessians, losses = _flat(shard)
+            logits, gradients, hessians, losses = self._flat_views[shard.number]
             if self._bound_loss is None:
                 walk(shard)
                 self._loss.derivatives(logits, shard.targets, gradients, hessians, losses)
@@ -211,8 +212,7 @@ class ThreadRows(WorkspaceRows):
             )
             return sums
 
-        first, *rest = self._map(add)
-        return sum(rest, first)
+        return reduce(np.add, self._map(add))
 
     def logits(self) -> Array:
         return self._whole.logits

@@ -86,13 +86,9 @@ class WorkspaceRows(Rows, ABC):
 
         n_nodes = int(state["n_nodes"])
         nodes = growth.nodes[:n_nodes].copy()
-        return GrownTree(
-            nodes=nodes,
-            node_statistics=growth.node_statistics[:n_nodes],
-            sums=self.leaf_sums(nodes, quantization, draws.round_),
-            gain_unit=gradient_unit**2 / hessian_unit,
-            value_unit=value_unit,
-        )
+        sums = self.leaf_sums(nodes, quantization, draws.round_)
+        gain_unit = gradient_unit**2 / hessian_unit
+        return GrownTree(nodes, growth.node_statistics[:n_nodes], sums, gain_unit, value_unit)
 
 
 class SteppedRows(WorkspaceRows):

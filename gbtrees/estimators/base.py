@@ -17,6 +17,7 @@ from sklearn.utils import Tags
 
 from gbtrees.backends.cores import count_threads, threads_for
 from gbtrees.backends.dask.partitions import computed
+from gbtrees.backends.registry import predicting_backend
 from gbtrees.data.accepts import BOOLEAN, FRACTION, PENALTY, check, integer, one_of
 from gbtrees.data.inputs.arguments import Reader, RowArguments
 from gbtrees.data.table import Table
@@ -431,11 +432,8 @@ class GBTrees(Explaining, CallbackSupportMixin, Parameterized):
         table = self._reader().read(X, model.features.schema)
         offsets = answers.offsets_of(offset, X, table, model)
         n_threads = threads_for(table.n_rows, self.n_jobs)
-        if self.backend == "jax":
-            return table, model.link.raw(
-                self._settings().placement.logits(model, table, n_threads), offsets
-            )
-        return table, model.raw(table, offsets, n_threads)
+        logits = predicting_backend(self.backend, table.n_rows).predict(model, table, n_threads)
+        return table, model.link.raw(logits, offsets)
 
     def _staged_raw(self, X: Any, model: Model, offset: Any = None) -> Iterator[Array]:
         table = self._reader().read(X, model.schema)

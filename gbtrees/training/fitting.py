@@ -13,8 +13,8 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 
 from gbtrees.backends.dask.partitions import is_collection
-from gbtrees.backends.placement import dask_module
 from gbtrees.backends.protocol import Backend
+from gbtrees.backends.registry import dask_module, open_cluster
 from gbtrees.data.accepts import POSITIVE, check, one_of
 from gbtrees.data.inputs.arguments import Reader, RowArguments
 from gbtrees.data.slices import PerSlice
@@ -77,14 +77,14 @@ def fit_model(
         classes=classes,
     )
     if any(map(is_collection, (*given, *held))):
-        settings.placement.check_cluster()
+        settings.check_cluster()
         return fitting.train_on_cluster(partial(_load, read, hooks))
     scorer = hooks.make_scorer(reading := read(), None)
     if settings["cluster"] is None:
         _check_memory(reading.data, reading.task.n_logits)
-        backend = settings.placement.local_backend()
+        backend = settings.local_backend()
         return fitting.train(reading, scorer, backend, hooks.open_listeners())
-    settings.placement.check_cluster()
+    settings.check_cluster()
     _check_loss_for_cluster(reading.target.loss)
     return fitting.train_on_cluster(lambda session: (_send(reading, session), scorer))
 
@@ -123,7 +123,7 @@ class _Fitting:
                 journal.listeners = self._hooks.open_listeners()
             return self.train(reading, scorer, session, [journal])
 
-        with rescuing(self._settings, journal), self._settings.placement.open_cluster() as cluster:
+        with rescuing(self._settings, journal), open_cluster(self._settings["cluster"]) as cluster:
             return cast(Model, cluster.run_with_retries(attempt, lambda: journal.n_rounds))
 
     def train(

@@ -27,7 +27,7 @@ def grow_tree(
     grown = rows.grow(settings, draws)
     n_nodes = len(grown.nodes)
     values = np.empty((n_nodes, settings.n_logits), np.float32)
-    accumulators = np.empty_like(values)
+    accumulators = np.empty((n_nodes, settings.n_logits), np.float32)
     gains = np.empty(n_nodes, np.float32)
     finish_tree(  # a kernel, which takes no keywords
         grown.nodes,

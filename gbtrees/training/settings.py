@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from gbtrees.backends.cores import count_threads
-from gbtrees.backends.placement import Placement
+from gbtrees.backends.protocol import Backend
+from gbtrees.backends.registry import check_cluster, local_backend
 from gbtrees.data.accepts import Accepts, check, integer, one_of
 from gbtrees.data.inputs.arguments import Reader
 from gbtrees.features.constraints import Constraints
@@ -47,9 +48,13 @@ class Settings:
     def n_threads(self) -> int:
         return count_threads(self["n_jobs"])
 
-    @property
-    def placement(self) -> Placement:
-        return Placement(self["backend"], self["mixed_precision"], self["cluster"])
+    def local_backend(self) -> Backend:
+        return local_backend(self["backend"], self["mixed_precision"])
+
+    def check_cluster(self) -> None:
+        check_cluster(
+            self["cluster"], backend=self["backend"], mixed_precision=self["mixed_precision"]
+        )
 
     def stored(self, model: Model) -> Stored:
         """Return what a file holds of `model` and these settings."""

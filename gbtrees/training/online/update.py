@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from gbtrees.backends.registry import run_update
 from gbtrees.data.inputs.arguments import RowArguments
 from gbtrees.features.relevelling import features_with_levels, opened, unseen_levels, with_levels
 from gbtrees.model.model import Model
@@ -54,12 +55,15 @@ def learn_batch(
     model = model.with_record(stream_rows=StreamRows(recent, waiting))
     if may_refit and _is_time_to_refit(model, recent):
         return _refitted(model, settings, recent, loss)
-    local = settings.placement.local_backend()
+    local = settings.local_backend()
     if grows and not may_refit:
         model = grow_as_needed(model, recent, len(data), loss, local, n_threads)
     n_trees = 0 if n_new_trees == AUTO else n_new_trees
-    new = settings.placement.run_update(
-        lambda backend: update(model, tamed, loss, backend, local, n_threads, pace, n_trees)
+    new = run_update(
+        lambda backend: update(model, tamed, loss, backend, local, n_threads, pace, n_trees),
+        backend=settings["backend"],
+        mixed_precision=settings["mixed_precision"],
+        cluster=settings["cluster"],
     )
     if batch is None or _is_the_fit_again(old, data, loss):
         return new
@@ -86,7 +90,7 @@ def _refitted(old: Model, settings: Settings, recent: RecentRows, loss: Loss) ->
         constraints=record.constraints,
         seed=record.seed,
         n_threads=n_threads,
-        backend=settings.placement.local_backend(),
+        backend=settings.local_backend(),
         task=old.task,
     )
     model, held_out = fit(rows, None, job)
