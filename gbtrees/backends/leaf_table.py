@@ -24,6 +24,8 @@ _FEWEST_TREES_OF_A_THREAD = 500
 
 
 class LeafStep(NamedTuple):
+    """The settings of one mini-batch's step, as the module's docstring uses them."""
+
     share: float  # 1 / T
     rate: float
     bound: float
@@ -64,8 +66,10 @@ class LocalLeafTable:
 
     def descend(self, leaves: Array, gradients: Array, hessians: Array, step: LeafStep) -> None:
         terms = np.ones((*gradients.shape[::-1], _N_TERMS), np.float32)
-        terms[..., _GRADIENT], terms[..., _HESSIAN] = gradients.T, hessians.T
-        terms[..., _SQUARE], step = gradients.T * gradients.T, LeafStep(*map(float, step))
+        terms[..., _GRADIENT] = gradients.T
+        terms[..., _SQUARE] = gradients.T * gradients.T
+        terms[..., _HESSIAN] = hessians.T
+        step = LeafStep(*map(float, step))
 
         def train(run: slice) -> None:
             sums = np.zeros((self._most_nodes, _N_TERMS), np.float32)
@@ -79,20 +83,20 @@ class LocalLeafTable:
 
     def _run_of(self, run: slice) -> Trees:
         """Return some of the trees, whose `starts` still count in the whole table."""
-        starts, weights = self._trees.starts[run.start : run.stop + 1], self._trees.weights[run]
-        return self._trees._replace(starts=starts, weights=weights)
+        starts = self._trees.starts[run.start : run.stop + 1]
+        return self._trees._replace(starts=starts, weights=self._trees.weights[run])
 
 
 @kernel
 def _add_leaves(trees: Trees, leaves: Array2[np.int32], sums: Array2[np.int64]) -> None:
     width = np.uintp(sums.shape[1])
     for tree in range(len(leaves)):
-        values, own = flat(trees.values[trees.starts[tree] :]), leaves[tree]
+        values, ids = flat(trees.values[trees.starts[tree] :]), leaves[tree]
         factor = np.float64(trees.weights[tree]) / LOGIT_UNIT
         for k in range(width):
-            for row in range(np.uintp(len(own))):
+            for row in range(np.uintp(len(ids))):
                 flat(sums)[row * width + k] += np.int64(
-                    factor * values[np.uint32(own[row]) * width + k]
+                    factor * values[np.uint32(ids[row]) * width + k]
                 )
 
 

@@ -13,7 +13,7 @@ from numbers import Integral
 from pathlib import Path
 from typing import Any
 
-from gbtrees.backends.dask.errors import ClusterError
+from gbtrees.backends.dask.spec import ClusterError
 from gbtrees.data.labels import labels_to_dict
 from gbtrees.data.schema import Schema
 from gbtrees.model.file.atomic_write import write_atomically

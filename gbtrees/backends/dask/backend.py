@@ -13,14 +13,11 @@ from dask.utils import parse_timedelta
 from distributed import Client, get_client
 
 from gbtrees.backends.dask.coordinator import ClusterRows, ServedRows
-from gbtrees.backends.dask.errors import ClusterError, LostError
-from gbtrees.backends.dask.leaves import ServedLeafTable
 from gbtrees.backends.dask.local import local_cluster
-from gbtrees.backends.dask.remote import RemoteSlices
-from gbtrees.backends.dask.reservation import keeping_busy, reserve
-from gbtrees.backends.dask.roles import Roles, assign_roles, require_alive
-from gbtrees.backends.dask.spec import CUSTOM, ClusterSpec
-from gbtrees.backends.dask.wire import Lines
+from gbtrees.backends.dask.roles import Roles, assign_roles, keeping_busy, require_alive, reserve
+from gbtrees.backends.dask.sharded_leaves import ServedLeafTable
+from gbtrees.backends.dask.spec import CUSTOM, ClusterError, ClusterSpec, LostError
+from gbtrees.backends.dask.wire import Lines, RemoteSlices
 from gbtrees.backends.leaf_table import LeafTable
 from gbtrees.backends.protocol import RowData, Rows, TreeSettings
 from gbtrees.backends.threads import ThreadBackend
@@ -33,6 +30,7 @@ Result = TypeVar("Result")
 _PATIENCE = "gbtrees.worker-timeout"  # a setting of Dask's
 _MAX_FRUITLESS_ATTEMPTS = 3
 _SECONDS_TO_NOTICE = 0.3  # for the scheduler, that a process has gone
+_WHOLE_MACHINE = ClusterSpec(CUSTOM, worker_type=f"custom-{1 << 10}-{1 << 30}")  # the host caps it
 
 
 class Session(ThreadBackend):
@@ -41,7 +39,8 @@ class Session(ThreadBackend):
     trains_members_at_once = False
 
     def __init__(self, client: Any, roles: Roles) -> None:
-        self.client, self.check = client, partial(require_alive, client, roles.addresses)
+        self.client = client
+        self.check = partial(require_alive, client, roles.addresses)
         self.lines = Lines(client, roles.addresses, uuid.uuid4().hex, self.check)
         self._reservations = reserve(client, roles.addresses, self.lines.session)
         # The items of these two are the Dask workers themselves.
@@ -70,8 +69,11 @@ class Session(ThreadBackend):
 
 
 class Cluster:
+    """An open connection to a scheduler, on which each attempt at a fit gets a `Session`."""
+
     def __init__(self, client: Any, spec: ClusterSpec | None) -> None:
-        self._client, self._spec = client, spec
+        self._client = client
+        self._spec = spec
 
     def run_with_retries(
         self, attempt: Callable[[Session], Result], progress: Callable[[], int] = lambda: 0
@@ -81,7 +83,8 @@ class Cluster:
         This ends when several attempts in a row have not added to `progress`.
         """
         patience = parse_timedelta(dask.config.get(_PATIENCE, "20s"))
-        n_fruitless, loss = 0, None
+        n_fruitless = 0
+        last_loss = None
         while True:
             before = progress()
             try:
@@ -89,7 +92,7 @@ class Cluster:
                 with closing(Session(self._client, roles)) as session:
                     return attempt(session)
             except LostError as error:
-                loss = error
+                last_loss = error
                 n_fruitless = 0 if progress() > before else n_fruitless + 1
                 if n_fruitless == _MAX_FRUITLESS_ATTEMPTS:
                     raise ClusterError(
@@ -98,10 +101,10 @@ class Cluster:
                     ) from error
                 logging.getLogger("gbtrees").warning("gbtrees is recovering, since %s.", error)
             except Exception as error:
-                if loss is None or isinstance(error, ClusterError):
+                if last_loss is None or isinstance(error, ClusterError):
                     raise
                 raise ClusterError(
-                    f"The fit could not recover after {loss}. {type(error).__name__}: {error}"
+                    f"The fit could not recover after {last_loss}. {type(error).__name__}: {error}"
                 ) from error
             time.sleep(_SECONDS_TO_NOTICE)
 
@@ -112,14 +115,14 @@ def open_cluster(spec: ClusterSpec | None) -> Iterator[Cluster]:
 
     With no `spec`, Dask's current client comes first.
     """
-    client, address = _current_client(), spec and spec.address
-    address = address or dask.config.get("scheduler-address", None)
+    client = _current_client()
+    address = (spec and spec.address) or dask.config.get("scheduler-address", None)
     is_usable = client is not None and (spec is None or client.scheduler.address == address)
     with ExitStack() as stack:
         if not is_usable:
             security = None
             if not address:
-                address, security = stack.enter_context(local_cluster(spec or _whole_machine()))
+                address, security = stack.enter_context(local_cluster(spec or _WHOLE_MACHINE))
             client = _Client(
                 address, security=security, timeout=_patience_for_scheduler(), set_as_default=False
             )
@@ -134,6 +137,8 @@ def open_cluster(spec: ClusterSpec | None) -> Iterator[Cluster]:
 
 
 class _Client(Client):
+    """A client that cleans up if it cannot connect."""
+
     def start(self, **options: Any) -> None:
         try:
             super().start(**options)
@@ -154,7 +159,3 @@ def _current_client() -> Any:
         if (client := get_client()).status == "running":
             return client
     return None
-
-
-def _whole_machine() -> ClusterSpec:
-    return ClusterSpec(CUSTOM, worker_type=f"custom-{1 << 10}-{1 << 30}")  # capped by the host

@@ -8,9 +8,8 @@ import numpy as np
 
 from gbtrees.backends.dask import server
 from gbtrees.backends.dask.relay import Answer, Question, Relay, added, heads_of
-from gbtrees.backends.dask.remote import RemoteSlices
 from gbtrees.backends.dask.server import SplitServer
-from gbtrees.backends.dask.wire import Peers
+from gbtrees.backends.dask.wire import Peers, RemoteSlices
 from gbtrees.backends.dask.worker import TreeStep, WorkerRows, without_cells
 from gbtrees.backends.protocol import LossSummary, Quantization, RowData, TreeSettings
 from gbtrees.backends.workspace import WorkspaceRows, new_growth

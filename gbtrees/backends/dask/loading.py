@@ -3,9 +3,14 @@
 However each argument is partitioned, all are cut at the same rows, into even slices.
 """
 
-from collections.abc import Callable, Sequence
-from contextlib import closing
-from itertools import pairwise
+import asyncio
+import ctypes
+import time
+from collections.abc import Callable
+from concurrent.futures import CancelledError
+from contextlib import closing, suppress
+from functools import partial
+from itertools import accumulate, chain, pairwise
 from numbers import Real
 from operator import attrgetter
 from typing import Any, NamedTuple
@@ -16,65 +21,135 @@ from distributed import get_worker
 from scipy import sparse
 from sklearn.utils import _safe_indexing
 
-from gbtrees.backends.dask.assembly import Assembly, return_freed_memory
 from gbtrees.backends.dask.backend import Session
-from gbtrees.backends.dask.futures import Tasks
 from gbtrees.backends.dask.partitions import (
+    Assembly,
     count_rows,
-    heading_of,
     is_collection,
     partitions_of,
     require_same_columns,
+    shape_of,
 )
-from gbtrees.backends.dask.remote import RemoteSlices
-from gbtrees.backends.dask.wire import SESSIONS
+from gbtrees.backends.dask.spec import ClusterError
+from gbtrees.backends.dask.wire import SESSIONS, RemoteSlices, wait_for
 from gbtrees.data.inputs.arguments import Reader, RowArguments
 from gbtrees.data.inputs.row_order import compare_digests, digest_of, merge_digests
 from gbtrees.data.limits import check_shape
 from gbtrees.data.slices import PerSlice
 from gbtrees.ops.arrays import Array
 
+_LONGEST_PAUSE = 120  # seconds
 _CUTS_PER_PARTITION = 1024
 
 
-class Runs(NamedTuple):
-    """Slices must end between two runs of equal values: those that `read` finds in `argument`."""
+class Tasks:
+    """Dask's own tasks, by which the user's collections are computed and moved.
 
-    argument: str
-    read: Callable[[Any], Any]
+    They last until `close`. Otherwise a traceback that is kept, as in a notebook, would keep them.
+    """
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._client = session.client
+        self._futures: list[Any] = []
+        self._last_running = time.monotonic()
+
+    def compute(self, delayeds: list[Any]) -> list[Any]:
+        preferred = {"workers": self._session.workers.addresses, "allow_other_workers": True}
+        return self._track(self._client.compute(delayeds, **preferred))
+
+    def map(self, function: Callable[..., Any], futures: list[Any], **options: Any) -> list[Any]:
+        return self._track(self._client.map(function, futures, pure=False, **options))
+
+    def submit(self, function: Callable[..., Any], *args: Any, **options: Any) -> Any:
+        return self._track([self._client.submit(function, *args, pure=False, **options)])[0]
+
+    def results(self, futures: list[Any]) -> list[Any]:
+        """An error in the user's own tasks is raised as it is, even if it is an OSError."""
+
+        async def outcome() -> Any:
+            try:
+                return await self._client.gather(futures)
+            except (Exception, asyncio.CancelledError) as error:
+                return error
+
+        self._last_running = time.monotonic()
+        results = wait_for(self._client, outcome(), self._check)
+        if not isinstance(results, BaseException):
+            return results
+        self._session.check()
+        if isinstance(results, CancelledError | asyncio.CancelledError):
+            raise ClusterError(
+                "Part of the data is gone, and Dask cannot compute it again. It was scattered to a "
+                "worker that has since been lost, or it is held by another cluster."
+            ) from results
+        raise results
+
+    def keep_only(self, futures: list[Any]) -> None:
+        """Release all the others. Dask still holds those that unfinished tasks need."""
+        kept = set(map(id, futures))
+        for future in self._futures:
+            if id(future) not in kept:
+                future.release()
+        self._futures = list(futures)
+
+    def close(self) -> None:
+        self.keep_only([])
+
+    def _track(self, futures: list[Any]) -> list[Any]:
+        self._futures += futures
+        return futures
+
+    def _check(self) -> None:
+        """A worker that Dask has paused runs no tasks, and may never find the memory to go on."""
+        self._session.check()
+        workers = self._session.workers
+        paused = workers.only(workers.collect(lambda host: host.status.name == "paused"))
+        if not len(paused):
+            self._last_running = time.monotonic()
+        elif time.monotonic() - self._last_running > _LONGEST_PAUSE:
+            raise ClusterError(
+                f"Dask has paused the worker at {paused.addresses[0]} for lack of memory. Use more "
+                "workers, or larger ones."
+            )
 
 
-class _Computed(NamedTuple):
+class _Partitions(NamedTuple):
+    """The partitions of one argument, computed on the workers."""
+
     futures: list[Any]
     starts: Array  # each partition's first row, then the number of rows
 
 
-def load(
-    session: Session, arguments: dict[str, Any], runs: Runs | None = None
-) -> tuple[RemoteSlices[dict[str, Any]], PerSlice[range]]:
-    """Return each worker's rows of `arguments`, and their positions.
+def load_arguments(
+    session: Session, given: RowArguments, reader: Reader
+) -> tuple[PerSlice[RowArguments], PerSlice[int]]:
+    """Put a part of the arguments on each worker. Also return where each part's rows start.
 
-    Some may be in memory, or None.
+    Some arguments may be in memory, or None.
     """
+    arguments = given.by_name()
     with closing(Tasks(session)) as tasks:
-        computed = _compute(tasks, {n: a for n, a in arguments.items() if is_collection(a)})
+        computed = _compute(tasks, arguments)
         n_rows = _common_length(arguments, computed)
         _require_same_order(tasks, arguments, computed)
-        cuts = None if runs is None else _cuts(tasks, runs, arguments, computed)
+        cuts = _query_starts(tasks, given, reader, computed) if reader.needs_groups else None
         workers, spans = share_out(session, n_rows, cuts)
         assemblies = workers.map(_assemblies, list(computed), spans)
-        place, adding = (session.lines.session, assemblies.kept.key), []
+        add_piece = partial(_add_piece, session.lines.session, assemblies.kept.key)
+        adding = []
         for address, span in zip(workers.addresses, spans.items.values(), strict=True):
-            for name, own in computed.items():
-                for row, piece in _pieces(tasks, own, span).items():
-                    # In order, since scattered writes would leave many huge pages half filled.
-                    where = {"workers": [address], "priority": -row}
-                    adding.append(tasks.submit(_add_piece, *place, name, row, piece, **where))
+            for name, partitions in computed.items():
+                # In order, since scattered writes would leave many huge pages half filled.
+                adding += [
+                    tasks.submit(add_piece, name, row, piece, workers=[address], priority=-row)
+                    for row, piece in _pieces(tasks, partitions, span).items()
+                ]
         tasks.keep_only(adding)  # so that Dask frees each partition once it has been copied
         tasks.results(adding)
-    in_memory = {name: value for name, value in arguments.items() if name not in computed}
-    others = spans.map(lambda span: {n: _rows_of(value, span) for n, value in in_memory.items()})
-    return assemblies.map(_finished, others), spans
+    others = {name: None if name in computed else value for name, value in arguments.items()}
+    sliced = spans.map(lambda span: {name: _rows_of(value, span) for name, value in others.items()})
+    return assemblies.map(_finish, sliced, given.suffix), spans.map(attrgetter("start"))
 
 
 def share_out(
@@ -95,38 +170,57 @@ def run_starts(values: Any) -> Array:
     return np.flatnonzero(np.diff(codes)) + 1
 
 
-def _compute(tasks: Tasks, collections: dict[str, Any]) -> dict[str, _Computed]:
+def _compute(tasks: Tasks, arguments: dict[str, Any]) -> dict[str, _Partitions]:
     """In one graph, so that what the collections share is computed once, and in one order."""
-    lazy = {name: partitions_of(collection) for name, collection in collections.items()}
-    futures = tasks.compute([one for own in lazy.values() for one in own])
-    headings, computed = tasks.results(tasks.map(heading_of, futures)), {}
-    for name, ends in zip(lazy, pairwise(np.cumsum([0, *map(len, lazy.values())])), strict=True):
-        own = slice(*ends)
-        require_same_columns(headings[own], name)
-        computed[name] = _Computed(futures[own], np.cumsum([0, *(n for n, _ in headings[own])]))
+    lazy = {name: partitions_of(value) for name, value in arguments.items() if is_collection(value)}
+    futures = tasks.compute(list(chain.from_iterable(lazy.values())))
+    shapes = tasks.results(tasks.map(shape_of, futures))
+    bounds = pairwise(accumulate(map(len, lazy.values()), initial=0))
+    computed = {}
+    for name, (first, stop) in zip(lazy, bounds, strict=True):
+        require_same_columns(shapes[first:stop], name)
+        starts = np.cumsum([0, *(shape.n_rows for shape in shapes[first:stop])])
+        computed[name] = _Partitions(futures[first:stop], starts)
     return computed
 
 
 def _require_same_order(
-    tasks: Tasks, arguments: dict[str, Any], computed: dict[str, _Computed]
+    tasks: Tasks, arguments: dict[str, Any], computed: dict[str, _Partitions]
 ) -> None:
     digests = {name: digest_of(value) for name, value in arguments.items()}
-    for name, own in computed.items():
-        digests[name] = merge_digests(tasks.results(tasks.map(digest_of, own.futures)))
+    for name, partitions in computed.items():
+        digests[name] = merge_digests(tasks.results(tasks.map(digest_of, partitions.futures)))
     compare_digests(digests)
 
 
-def _cuts(
-    tasks: Tasks, runs: Runs, arguments: dict[str, Any], computed: dict[str, _Computed]
+def _query_starts(
+    tasks: Tasks, given: RowArguments, reader: Reader, computed: dict[str, _Partitions]
 ) -> Array | None:
-    if (own := computed.get(runs.argument)) is not None:
-        outlines = tasks.results(tasks.map(_outline, own.futures, read=runs.read))
-        return _run_starts(outlines, own.starts)
-    given = arguments[runs.argument]
-    return None if given is None else run_starts(runs.read(given))
+    """Return rows at which a query starts, since a slice must end between two queries."""
+    is_in_X = given.groups is None and reader.group_column is not None
+
+    def read(value: Any) -> Any:
+        return reader.with_groups(RowArguments(value, None)).groups if is_in_X else value
+
+    name = ("X" if is_in_X else "groups") + given.suffix
+    if name not in computed:
+        value = given.by_name()[name]
+        return None if value is None else run_starts(read(value))
+    futures, first_rows = computed[name]
+    outlines = tasks.results(tasks.map(_outline, futures, read=read))
+    cuts = []
+    previous = None
+    for outline, first_row in zip(outlines, first_rows, strict=False):
+        if outline is not None:
+            first, last, starts = outline
+            if len(run_starts(np.fromiter([previous, first], object))):
+                cuts.append(first_row)
+            cuts.extend(first_row + starts)
+            previous = last
+    return np.array(cuts, np.int64)
 
 
-def _common_length(arguments: dict[str, Any], computed: dict[str, _Computed]) -> int:
+def _common_length(arguments: dict[str, Any], computed: dict[str, _Partitions]) -> int:
     lengths = {
         name: int(computed[name].starts[-1]) if name in computed else count_rows(value)
         for name, value in arguments.items()
@@ -156,18 +250,17 @@ def _rows_of(value: Any, span: range) -> Any:
     return _safe_indexing(value, slice(span.start, span.stop))
 
 
-def _pieces(tasks: Tasks, collection: _Computed, span: range) -> dict[int, Any]:
+def _pieces(tasks: Tasks, partitions: _Partitions, span: range) -> dict[int, Any]:
     """Return the pieces of a slice, by their first row in it.
 
     A partition that two workers share is cut where it is, so that less of it travels.
     """
     pieces = {}
-    for future, ends in zip(collection.futures, pairwise(collection.starts.tolist()), strict=True):
-        own = range(max(span.start, ends[0]) - ends[0], min(span.stop, ends[1]) - ends[0])
-        if own:
-            is_whole = len(own) == ends[1] - ends[0]
-            piece = future if is_whole else tasks.submit(_rows_of, future, own)
-            pieces[ends[0] + own.start - span.start] = piece
+    bounds = pairwise(partitions.starts.tolist())
+    for future, (start, stop) in zip(partitions.futures, bounds, strict=True):
+        if rows := range(max(span.start, start) - start, min(span.stop, stop) - start):
+            piece = future if len(rows) == stop - start else tasks.submit(_rows_of, future, rows)
+            pieces[start + rows.start - span.start] = piece
     return pieces
 
 
@@ -177,13 +270,15 @@ def _assemblies(_: Any, names: list[str], span: range) -> dict[str, Assembly]:
 
 def _add_piece(session: str, key: int, name: str, first_row: int, piece: Any) -> None:
     if assemblies := SESSIONS.get((session, get_worker().address), {}).get(key):
-        return_freed_memory()
+        _return_freed_memory()
         assemblies[name].add(first_row, piece)
 
 
-def _finished(assemblies: dict[str, Assembly], others: dict[str, Any]) -> dict[str, Any]:
-    return_freed_memory()
-    return {name: assembly.finish() for name, assembly in assemblies.items()} | others
+def _finish(assemblies: dict[str, Assembly], others: dict[str, Any], suffix: str) -> RowArguments:
+    """`others` names every argument in order, and has the values of those that were in memory."""
+    _return_freed_memory()
+    arguments = others | {name: assembly.finish() for name, assembly in assemblies.items()}
+    return RowArguments._make([*arguments.values(), suffix])
 
 
 def _outline(partition: Any, read: Callable[[Any], Any]) -> tuple[Any, Any, Array] | None:
@@ -195,30 +290,7 @@ def _outline(partition: Any, read: Callable[[Any], Any]) -> tuple[Any, Any, Arra
     return values[0], values[-1], starts[:: len(starts) // _CUTS_PER_PARTITION + 1]
 
 
-def _run_starts(outlines: Sequence[Any], starts: Array) -> Array:
-    cuts, previous = [], None
-    for outline, start in zip(outlines, starts, strict=False):
-        if outline is not None:
-            first, last, own = outline
-            cuts += [start] * len(run_starts(np.fromiter([previous, first], object))) + list(
-                start + own
-            )
-            previous = last
-    return np.array(cuts, np.int64)
-
-
-def load_arguments(
-    session: Session, given: RowArguments, reader: Reader
-) -> tuple[PerSlice[RowArguments], PerSlice[int]]:
-    """Put a part of the arguments on each worker. Also return where each part's rows start."""
-    queries = None
-    if reader.needs_groups and (given.groups is not None or reader.group_column is None):
-        queries = Runs(f"groups{given.suffix}", np.asarray)
-    elif reader.needs_groups:
-        queries = Runs(
-            f"X{given.suffix}", lambda X: reader.with_groups(RowArguments(X, None)).groups
-        )
-    loaded, spans = load(session, given.by_name(), queries)
-    names, suffix = list(given.by_name()), given.suffix
-    parts = loaded.map(lambda own: RowArguments._make([*map(own.get, names), suffix]))
-    return parts, spans.map(attrgetter("start"))
+def _return_freed_memory() -> None:
+    """Make glibc give back the pages of freed pieces, which a large array would never reuse."""
+    with suppress(AttributeError, OSError, TypeError):  # other C libraries lack the function
+        ctypes.CDLL(None).malloc_trim(0)

@@ -15,8 +15,7 @@ from dask.system import CPU_COUNT
 from distributed import Security
 from distributed.system import MEMORY_LIMIT
 
-from gbtrees.backends.dask.errors import ClusterError
-from gbtrees.backends.dask.spec import ClusterSpec, Machine, layout_of
+from gbtrees.backends.dask.spec import ClusterError, ClusterSpec, Machine, layout_of
 from gbtrees.ops.runtime.modules import require
 
 SERVER_PREFIX = "parameter-server"  # of the name of a Dask worker that is meant to be one

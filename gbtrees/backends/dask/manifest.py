@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from gbtrees.backends.dask.spec import ClusterSpec, Layout, Machine, layout_of
+from gbtrees.backends.dask.spec import ClusterLayout, ClusterSpec, Machine, layout_of
 
 _DEFAULT_IMAGE = "gbtrees:latest"  # as docs/cluster.md builds it from the Dockerfile
 _MAX_NAME = 63 - len("-scheduler")  # the operator names a service after the job
@@ -45,7 +45,7 @@ def manifest(spec: ClusterSpec, command: list[str], name: str) -> dict[str, Any]
     }
 
 
-def _workers(layout: Layout, image: str) -> dict[str, Any]:
+def _workers(layout: ClusterLayout, image: str) -> dict[str, Any]:
     machine = layout.worker
     if layout.n_servers:
         machine = Machine(*map(max, machine, layout.server))

@@ -1,11 +1,11 @@
-"""The partitions of Dask frames and arrays. Dask is imported only once one has been given.
+"""The partitions of Dask frames and arrays, and how they are joined. Dask is imported lazily.
 
-Partitions end to end, so that a value means the same whichever others it is joined with.
-
-Dask's own `concat` refuses categories of different types, such as those of a blank partition, and
-rounds large integers that meet a partition of floats.
+Partitions are joined so that a value means the same whichever others it meets. Dask's own `concat`
+refuses categories of different types, such as those of a blank partition, and rounds large integers
+that meet a partition of floats.
 """
 
+import threading
 from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -75,10 +75,12 @@ def computed(*values: Any) -> tuple[Any, ...]:
         return values
     import dask
 
-    (parts,) = dask.compute([partitions_of(one) if is_collection(one) else [] for one in values])
-    for own, value in zip(parts, values, strict=True):
-        require_same_columns(map(heading_of, own), f"a Dask {type(value).__name__}")
-    return tuple(joined(own) if own else one for own, one in zip(parts, values, strict=True))
+    lazy = {i: partitions_of(value) for i, value in enumerate(values) if is_collection(value)}
+    results = list(values)
+    for i, partitions in dask.compute(lazy)[0].items():
+        require_same_columns(map(shape_of, partitions), f"a Dask {type(values[i]).__name__}")
+        results[i] = joined(partitions)
+    return tuple(results)
 
 
 def map_rows(function: Callable[[Any, Any], Array], X: Any, offset: Any, empty: Array) -> Any:
@@ -111,7 +113,7 @@ def _by_partition(
 ) -> list[Any]:
     import dask
 
-    shared = dask.delayed(_Shared(function, empty), traverse=False)  # in the graph once
+    shared = dask.delayed(_Shared(function, empty), traverse=False)
     pairs = zip(partitions_of(X), _offsets_for(_lengths_of(X), offset), strict=True)
     return [dask.delayed(_Shared.apply)(shared, *pair) for pair in pairs]
 
@@ -137,8 +139,11 @@ def _offsets_for(lengths: Sequence[Any], offset: Any) -> list[Any]:
 
 
 class _Shared:
+    """A function of rows and their offsets, which is in the graph once for all partitions."""
+
     def __init__(self, function: Callable[[Any, Any], Any], empty: Any) -> None:
-        self._function, self._empty = function, empty
+        self._function = function
+        self._empty = empty
 
     def apply(self, X: Any, offset: Any) -> Any:
         if np.ndim(offset) and count_rows(offset) != count_rows(X):
@@ -156,7 +161,9 @@ def in_memory(X: Any) -> Any:
     return X
 
 
-class Heading(NamedTuple):
+class PartitionShape(NamedTuple):
+    """What must be known of a partition to join it to others."""
+
     n_rows: int
     columns: list[Any]  # a frame's labels, or an array's shape without its rows
 
@@ -165,14 +172,14 @@ def count_rows(partition: Any) -> int:
     return partition.shape[0] if hasattr(partition, "shape") else len(partition)
 
 
-def heading_of(partition: Any) -> Heading:
+def shape_of(partition: Any) -> PartitionShape:
     is_frame = isinstance(partition, pd.DataFrame)
     columns = partition.columns if is_frame else np.shape(partition)[1:]
-    return Heading(count_rows(partition), list(columns))
+    return PartitionShape(count_rows(partition), list(columns))
 
 
-def require_same_columns(headings: Iterable[Heading], name: str) -> None:
-    filled = [(i, heading.columns) for i, heading in enumerate(headings) if heading.n_rows]
+def require_same_columns(shapes: Iterable[PartitionShape], name: str) -> None:
+    filled = [(i, shape.columns) for i, shape in enumerate(shapes) if shape.n_rows]
     for i, columns in filled[1:]:
         if columns != filled[0][1]:
             raise ValueError(
@@ -183,15 +190,16 @@ def require_same_columns(headings: Iterable[Heading], name: str) -> None:
 
 
 def joined(partitions: Sequence[Any]) -> Any:
-    """They must have the same columns."""
-    first, *rest = partitions = [one for one in partitions if count_rows(one)] or partitions[:1]
+    """Return the partitions end to end. They must have the same columns."""
+    partitions = list(filter(count_rows, partitions)) or partitions[:1]
+    first, *rest = partitions
     if not rest:
         return first
     if any(map(sparse.issparse, partitions)):
         return sparse.vstack(list(map(sparse.csr_matrix, partitions)), "csr")
     if isinstance(first, pd.Series | pd.DataFrame):
         join = _joined_series if isinstance(first, pd.Series) else _joined_frames
-        return join(partitions).set_axis(first.index.append([one.index for one in rest]))
+        return join(partitions).set_axis(first.index.append([other.index for other in rest]))
     return (np.ma if any(map(np.ma.isMaskedArray, partitions)) else np).concatenate(partitions)
 
 
@@ -209,10 +217,75 @@ def _joined_series(pieces: Sequence[Any]) -> Any:
         if len({piece.cat.categories.dtype for piece in pieces}) > 1:
             pieces = [p.cat.rename_categories(p.cat.categories.astype(object)) for p in pieces]
         return pd.Series(union_categoricals(list(pieces), ignore_order=True), name=pieces[0].name)
-    if any(map(_would_round, pieces)):
+    if any(has_large_integers(np.asarray(piece.dropna())) for piece in pieces):
         pieces = [piece.astype(object) for piece in pieces]
     return pd.concat(pieces, ignore_index=True)
 
 
-def _would_round(series: Any) -> bool:
-    return has_large_integers(np.asarray(series.dropna()))
+class Assembly:
+    """Puts one argument's `n_rows` rows together from pieces, without holding both them and it.
+
+    Each piece is copied into place as it arrives, in any order and on any thread, and Dask can then
+    free it. The system gives an array its pages only when they are first written, so the whole
+    grows as the pieces go.
+    """
+
+    def __init__(self, n_rows: int) -> None:
+        self._n_rows = n_rows
+        self._lock = threading.Lock()
+        self._pieces: dict[int, Any] = {}  # by first row; of a frame, only the index
+        self._array: Any = None  # for the pieces that have the first one's NumPy type
+        self._n_in_array = 0
+        self._columns: list[Assembly] = []  # of a frame
+        self._labels: Any = None
+
+    def add(self, first_row: int, piece: Any) -> None:
+        with self._lock:
+            if count_rows(piece) == self._n_rows:
+                self._pieces[first_row] = piece
+            elif isinstance(piece, pd.DataFrame):
+                self._add_frame(first_row, piece)
+            else:
+                self._pieces[first_row] = self._placed(first_row, piece)
+
+    def finish(self) -> Any:
+        """Return what `joined` would make of the pieces, and let go of them."""
+        pieces = [self._pieces.pop(row) for row in sorted(self._pieces)]
+        array = self._array
+        self._array = None
+        if self._labels is not None:
+            columns = {j: column.finish() for j, column in enumerate(self._columns)}
+            frame = pd.DataFrame(columns, pd.RangeIndex(self._n_rows), copy=False)
+            frame.index = pieces[0].append(pieces[1:])
+            frame.columns = self._labels
+            return frame
+        if self._n_in_array < self._n_rows:
+            return joined(pieces)
+        if isinstance(pieces[0], np.ndarray):
+            return array
+        index = pieces[0].index.append([piece.index for piece in pieces[1:]])
+        return pd.Series(array, index, name=pieces[0].name, copy=False)
+
+    def _add_frame(self, first_row: int, frame: pd.DataFrame) -> None:
+        self._columns = self._columns or [Assembly(self._n_rows) for _ in frame.columns]
+        self._pieces[first_row] = frame.index
+        self._labels = frame.columns
+        positions = pd.RangeIndex(first_row, first_row + len(frame))
+        for column, (_, series) in zip(self._columns, frame.items(), strict=True):
+            column.add(first_row, pd.Series(series.array, positions, series.dtype, copy=False))
+
+    def _placed(self, first_row: int, piece: Any) -> Any:
+        """Return the piece as a view of `_array`, or else as a copy that keeps no frame alive."""
+        is_series = isinstance(piece, pd.Series)
+        dtype = piece.dtype if is_series or type(piece) is np.ndarray else None
+        if isinstance(dtype, np.dtype) and dtype.kind in "biufmM":
+            if self._array is None:
+                self._array = np.empty((self._n_rows, *piece.shape[1:]), piece.dtype)
+            if piece.dtype == self._array.dtype:
+                view = self._array[first_row : first_row + len(piece)]
+                view[:] = piece
+                self._n_in_array += len(piece)
+                if is_series:
+                    return pd.Series(view, piece.index, name=piece.name, copy=False)
+                return view
+        return piece.copy() if is_series else piece

@@ -12,8 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gbtrees.backends.dask.remote import RemoteSlices
-from gbtrees.backends.dask.wire import HOST, Call, Kept, Peers
+from gbtrees.backends.dask.wire import HOST, Call, Kept, Peers, RemoteSlices
 from gbtrees.ops.arrays import Array
 
 FAN_OUT = 8
@@ -49,7 +48,8 @@ class Relay:
     def __init__(self, rows: Any) -> None:
         self._rows = rows
         self._below: tuple[Any, Kept] | None = None
-        self._lock, self._turn = threading.Lock(), -1
+        self._lock = threading.Lock()
+        self._turn = -1
         self._latest: Answer = ()
 
     def connect(self, host: Any, below: Peers) -> None:
@@ -67,26 +67,28 @@ class Relay:
         """
         with self._lock:
             if turn != self._turn:
-                self._latest, self._turn = self._merged(question), turn
+                self._latest = self._merged(question)
+                self._turn = turn
         *others, histograms = self._latest
         return tuple(map(_packed, (*others, histograms[:, cells])))
 
     def _merged(self, question: Question) -> Answer:
-        own = partial(question.function, self._rows, *question.args)
+        answer_here = partial(question.function, self._rows, *question.args)
         if self._below is None:
-            return own()
+            return answer_here()
         lines, kept = self._below
         call = Call(Relay.answer, (kept, question), is_plain=True)
         calls = dict.fromkeys(range(len(lines.addresses)), call)
-        return question.merge(lines.call(calls, meanwhile=own))
+        return question.merge(lines.call(calls, meanwhile=answer_here))
 
 
 def heads_of(rows: RemoteSlices[Any]) -> RemoteSlices[Relay]:
     """Connect the workers that hold `rows` in a tree, and return its heads."""
-    relays, addresses = rows.map(Relay), rows.addresses
+    relays = rows.map(Relay)
+    addresses = rows.addresses
     if len(relays) > FAN_OUT:
         below = (addresses[FAN_OUT * (i + 1) :][:FAN_OUT] for i in range(len(relays)))
-        peers = (Peers(own, rows.lines.session, relays.kept) for own in below)
+        peers = (Peers(children, rows.lines.session, relays.kept) for children in below)
         relays.collect(Relay.connect, Kept(HOST), relays.each(peers))
     return relays.only(i < FAN_OUT for i in range(len(relays)))
 

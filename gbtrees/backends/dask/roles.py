@@ -1,30 +1,41 @@
-"""Which of a scheduler's Dask workers hold rows, and which are parameter servers."""
+"""Which of a scheduler's Dask workers hold rows, which are parameter servers, and keeping them.
+
+A scheduler counts only tasks as work, and a fit's calls are not tasks. Left at that, an adaptive
+cluster would take its workers away, and an idle time-out would close it. So a fit keeps tasks open.
+"""
 
 import asyncio
 import sys
 import time
 import warnings
-from collections.abc import Awaitable, Callable, Collection
+from collections.abc import Awaitable, Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, NamedTuple, TypeVar
 
-from gbtrees.backends.dask.errors import ClusterError, LostError
+from distributed import get_worker, secede
+
 from gbtrees.backends.dask.local import SERVER_PREFIX
-from gbtrees.backends.dask.remote import Place
-from gbtrees.backends.dask.spec import CUSTOM, ClusterSpec, layout_of
-from gbtrees.backends.dask.wire import listen, wait_for
+from gbtrees.backends.dask.spec import CUSTOM, ClusterError, ClusterSpec, LostError, layout_of
+from gbtrees.backends.dask.wire import SESSIONS, Place, listen, wait_for
 
 Result = TypeVar("Result")
 
 _SCHEDULER_SECONDS = 60  # for an answer, after which the scheduler counts as gone
+_NO_WORKER_HAS = {"gbtrees-fit-in-progress": 1}
+_SECONDS_BETWEEN_LOOKS = 0.1
 
 
 class Roles(NamedTuple):
+    """The processes that one attempt uses."""
+
     addresses: list[str]  # by line
     workers: list[Place]
     servers: list[Place]
 
 
 class _Process(NamedTuple):
+    """A Dask worker, as it introduces itself. The order of the fields sorts servers last."""
+
     is_server: bool
     name: str
     n_threads: int
@@ -43,13 +54,14 @@ def assign_roles(client: Any, spec: ClusterSpec | None, patience: float) -> Role
     if spec is None or (spec.scale_tier == CUSTOM and spec.workers is None):
         n_workers = max(len(processes) - n_servers, 1)
     # A process that is short of others takes both roles.
-    workers, spare = processes[:n_workers], processes[::-1][:n_servers]
-    used = list(dict.fromkeys([*workers, *spare]))
+    workers = processes[:n_workers]
+    servers = processes[::-1][:n_servers]
+    used = list(dict.fromkeys(workers + servers))
     most_threads = sys.maxsize if spec is None else layout_of(spec).worker.n_threads
     return Roles(
         [process.address for process in used],
-        [Place(used.index(one), min(one.n_threads, most_threads)) for one in workers],
-        [Place(used.index(one), 1) for one in spare],
+        [Place(used.index(worker), min(worker.n_threads, most_threads)) for worker in workers],
+        [Place(used.index(server), 1) for server in servers],
     )
 
 
@@ -62,11 +74,13 @@ def _await_processes(client: Any, n_wanted: int, patience: float) -> list[str]:
     deadline = time.monotonic() + patience
     while len(addresses := _addresses(client)) < n_wanted and time.monotonic() < deadline:
         time.sleep(0.05)
-    found = f"The Dask scheduler has {len(addresses)} worker(s) after {patience:g} seconds"
+    situation = f"The Dask scheduler has {len(addresses)} worker(s) after {patience:g} seconds"
     if not addresses:
-        raise ClusterError(f"{found}. Start some, or raise Dask's setting gbtrees.worker-timeout.")
+        raise ClusterError(
+            f"{situation}. Start some, or raise Dask's setting gbtrees.worker-timeout."
+        )
     if len(addresses) < n_wanted:
-        warnings.warn(f"{found}, not {n_wanted}. The fit goes on with those.", stacklevel=2)
+        warnings.warn(f"{situation}, not {n_wanted}. The fit goes on with those.", stacklevel=2)
     return addresses
 
 
@@ -121,3 +135,32 @@ def _on_loop(
         return await ask()
 
     return wait_for(client, answer(), check)
+
+
+@contextmanager
+def keeping_busy(client: Any) -> Iterator[None]:
+    """Keep a task waiting that can never run. It also makes an adaptive cluster start a worker."""
+    future = client.submit(_gbtrees_fit, resources=_NO_WORKER_HAS, pure=False)
+    try:
+        yield
+    finally:
+        future.release()
+
+
+def reserve(client: Any, addresses: Sequence[str], session: str) -> list[Any]:
+    """Return the futures of tasks that keep these workers from retiring while `session` lasts."""
+    return [
+        client.submit(_gbtrees_worker, session, workers=[address], pure=False)
+        for address in addresses
+    ]
+
+
+def _gbtrees_fit() -> None:
+    """Do nothing. The name is what Dask's dashboard shows."""
+
+
+def _gbtrees_worker(session: str) -> None:
+    place = session, get_worker().address
+    secede()  # which frees its thread for other tasks, and marks the worker as one to keep
+    while place in SESSIONS:
+        time.sleep(_SECONDS_BETWEEN_LOOKS)

@@ -32,14 +32,10 @@ class Bests(NamedTuple):
 def decisions_of(growth: Growth) -> dict[str, Array]:
     """Return the part of `growth` that changes from step to step, except for the histograms."""
     state = growth.state[0]
-    by_node = {name: getattr(growth, name)[: state["n_nodes"]] for name in _BY_NODE}
-    builds = growth.builds[: state["n_builds"]]
-    return by_node | {
-        "state": growth.state,
-        "rule": growth.rule,
-        "ranks": growth.ranks,
-        "builds": builds,
-    }
+    decisions = {name: getattr(growth, name)[: state["n_nodes"]] for name in _BY_NODE}
+    decisions.update(state=growth.state, rule=growth.rule, ranks=growth.ranks)
+    decisions["builds"] = growth.builds[: state["n_builds"]]
+    return decisions
 
 
 def even_runs(starts: Array, n_servers: int) -> list[range]:
@@ -52,9 +48,7 @@ def even_runs(starts: Array, n_servers: int) -> list[range]:
 
 
 def split_cells(growth: Growth, nodes: Array, splits: Array) -> tuple[Array, Array]:
-    """Return the index into the histograms of each split's missing rows, left side and
-    whole node.
-    """
+    """Return where the histograms have each split's missing rows, left side and whole node."""
     n_planes, features = 2 * int(growth.rule[0]["n_words"]), splits["feature"]
     starts = growth.cell_starts[features]
     sizes = growth.cell_starts[features + 1] - starts

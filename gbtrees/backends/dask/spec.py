@@ -1,4 +1,4 @@
-"""What a cluster consists of, as plain data. Nothing here needs Dask."""
+"""What a cluster consists of, as plain data, and how it fails. Nothing here needs Dask."""
 
 import re
 from dataclasses import KW_ONLY, dataclass
@@ -11,6 +11,8 @@ CUSTOM = "CUSTOM"
 
 
 class _Tier(NamedTuple):
+    """The processes of a scale tier."""
+
     workers: int
     parameter_servers: int
     machine_type: str
@@ -44,11 +46,13 @@ _TYPES = ("master_type", "worker_type", "parameter_server_type")
 
 
 class Machine(NamedTuple):
+    """The size of one process."""
+
     n_threads: int
     mebibytes: int
 
 
-class Layout(NamedTuple):
+class ClusterLayout(NamedTuple):
     """What a `ClusterSpec` comes to."""
 
     n_workers: int
@@ -61,8 +65,8 @@ class Layout(NamedTuple):
 def _machine_of(machine_type: str, name: str) -> Machine:
     """Return the size of a Compute Engine machine type, which errors call `name`."""
     text = _LEGACY_TYPES.get(machine_type, machine_type)
-    if own := re.fullmatch(r"(?:\w+-)?custom-([1-9]\d*)-([1-9]\d*)", text):
-        return Machine(int(own[1]), int(own[2]))
+    if custom := re.fullmatch(r"(?:\w+-)?custom-([1-9]\d*)-([1-9]\d*)", text):
+        return Machine(int(custom[1]), int(custom[2]))
     named = re.fullmatch(r"(\w+)-(\w+)-([1-9]\d*)", text)
     if named and (per_core := _MEBIBYTES_PER_CORE.get(named[1], {}).get(named[2])):
         return Machine(int(named[3]), int(named[3]) * per_core)
@@ -126,10 +130,18 @@ class ClusterSpec:
                 _machine_of(value, name)
 
 
-def layout_of(spec: ClusterSpec) -> Layout:
+def layout_of(spec: ClusterSpec) -> ClusterLayout:
     tier = _TIERS[spec.scale_tier]
-    return Layout(
+    return ClusterLayout(
         spec.workers or tier.workers,
         spec.parameter_servers or tier.parameter_servers,
         *(_machine_of(getattr(spec, name) or tier.machine_type, name) for name in _TYPES),
     )
+
+
+class LostError(RuntimeError):
+    """A process has gone, and with it whatever it kept. Another attempt may succeed."""
+
+
+class ClusterError(RuntimeError):
+    """The cluster, or the data on it, has failed for good."""

@@ -12,9 +12,10 @@ import threading
 import traceback
 import weakref
 from collections import deque
-from collections.abc import Callable, Coroutine, Iterator, Sequence
+from collections.abc import Callable, Coroutine, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
+from itertools import chain, compress, count
 from typing import Any, NamedTuple, TypeVar
 
 import cloudpickle
@@ -23,8 +24,10 @@ from distributed.comm import connect
 from distributed.core import Status
 from distributed.protocol import to_serialize
 
-from gbtrees.backends.dask.errors import LostError
+from gbtrees.backends.dask.spec import LostError
+from gbtrees.data.slices import PerSlice
 
+Item = TypeVar("Item", covariant=True)
 Result = TypeVar("Result")
 Message = Sequence[Any]  # a pickle, then the bytes of its large arrays
 
@@ -36,6 +39,7 @@ _INLINE_BYTES = 1 << 15  # more are sent as a frame of their own, which saves co
 SESSIONS: dict[tuple[str, str], dict[int, Any]] = {}
 HOST = 0  # the key of the Dask worker itself
 _OPENER = -1  # that of the connection that opened the session
+_KEYS = count(HOST + 1)
 
 
 class Kept(NamedTuple):
@@ -45,6 +49,8 @@ class Kept(NamedTuple):
 
 
 class Call(NamedTuple):
+    """One call of a function on a worker."""
+
     function: Callable[..., Any]
     args: tuple[Any, ...]
     key: int | None = None  # to keep the result under, instead of returning it
@@ -57,9 +63,11 @@ class Lines:
     def __init__(
         self, host: Any, addresses: Sequence[str], session: str, check: Callable[[], None]
     ) -> None:
-        self.addresses, self.session = list(addresses), session
+        self.addresses = list(addresses)
+        self.session = session
         self.n_round_trips = self.n_bytes = 0
-        self._host, self._check = host, check  # the host is a Dask client or worker
+        self._host = host  # a Dask client or worker
+        self._check = check
         self._comms: list[Any] = []
         self._unwanted: list[deque[int]] = [deque() for _ in addresses]
         self._lock = threading.Lock()
@@ -81,7 +89,7 @@ class Lines:
             results = [] if meanwhile is None else [meanwhile()]
             replies = _result(future, self._check)
             self.n_round_trips += 1
-            self.n_bytes += sum(len(part) for one in (*requests.values(), *replies) for part in one)
+            self.n_bytes += sum(map(len, chain(*requests.values(), *replies)))
         for has_failed, result in map(_unpack, replies):
             if has_failed:
                 raise result
@@ -107,7 +115,8 @@ class Lines:
 
     async def _exchange(self, requests: dict[int, Message]) -> list[Message]:
         async def ask(line: int) -> Any:
-            comm, unwanted = self._comms[line], self._unwanted[line]
+            comm = self._comms[line]
+            unwanted = self._unwanted[line]
             keys = [unwanted.popleft() for _ in range(len(unwanted))]
             await comm.write((keys, _framed(requests[line], comm)))
             return await comm.read()
@@ -179,9 +188,11 @@ def listen(dask_worker: Any) -> None:
 
 async def _serve(comm: Any, session: str, dask_worker: Any) -> None:
     place = session, dask_worker.address
-    comm.allow_offload, is_owner = False, place not in SESSIONS
+    comm.allow_offload = False
+    is_owner = place not in SESSIONS
     kept = SESSIONS.setdefault(place, {HOST: dask_worker, _OPENER: comm})
-    thread, loop = ThreadPoolExecutor(1, "gbtrees"), asyncio.get_running_loop()
+    thread = ThreadPoolExecutor(1, "gbtrees")
+    loop = asyncio.get_running_loop()
     try:
         await comm.write("ready")
         while True:
@@ -202,7 +213,8 @@ def _answer(kept: dict[int, Any], unwanted: Sequence[int], request: Message) -> 
         function, args, new_key, is_plain = _unpack(request)
         result = function(*(kept[arg.key] if isinstance(arg, Kept) else arg for arg in args))
         if new_key is not None:
-            kept[new_key], result = result, None
+            kept[new_key] = result
+            result = None
         return _pack((False, result), is_plain)
     except Exception as error:
         error.add_note("On a worker:\n" + "".join(traceback.format_tb(error.__traceback__)))
@@ -234,3 +246,65 @@ def _framed(message: Message, comm: Any) -> list[Any]:
     return [
         part if len(part) <= _INLINE_BYTES else to_serialize(memoryview(part)) for part in message
     ]
+
+
+class Place(NamedTuple):
+    """A process in one role."""
+
+    line: int
+    n_threads: int
+
+
+class RemoteSlices(PerSlice[Item]):
+    """`PerSlice` whose items are kept by the processes of a cluster. `items` has only their places.
+
+    By default, the slices are the Dask workers themselves.
+    """
+
+    is_remote = True
+
+    def __init__(self, lines: Lines, places: dict[int, Place], key: int = HOST) -> None:
+        self.lines = lines
+        self.items = places
+        self.kept = Kept(key)
+        self._whole: RemoteSlices[Item] | None = None
+
+    @property
+    def addresses(self) -> list[str]:
+        return [self.lines.addresses[place.line] for place in self.items.values()]
+
+    def collect(self, function: Callable[..., Result], *args: Any) -> list[Result]:
+        return self._call(Call(function, args))
+
+    def ask(self, function: Callable[..., Result], *args: Any) -> list[Result]:
+        """Return a quicker `collect`, for functions and types that every process can import."""
+        return self._call(Call(function, args, is_plain=True))
+
+    def map(self, function: Callable[..., Result], *args: Any) -> "RemoteSlices[Result]":
+        """The processes keep the results for as long as the object that is returned lives."""
+        key = next(_KEYS)
+        results: RemoteSlices[Result] = RemoteSlices(self.lines, self.items, key)
+        weakref.finalize(results, self.lines.release, self._line_numbers(), key)
+        self._call(Call(function, args, key))
+        return results
+
+    def only(self, chosen: Iterable[Any]) -> "RemoteSlices[Item]":
+        places = dict(compress(self.items.items(), chosen))
+        subset: RemoteSlices[Item] = RemoteSlices(self.lines, places, self.kept.key)
+        subset._whole = self  # which must live, or the processes would drop the items
+        return subset
+
+    def threads(self, n_threads: int) -> PerSlice[int]:
+        return self.each(place.n_threads for place in self.items.values())
+
+    def _call(self, call: Call) -> list[Any]:
+        args = tuple(
+            arg.kept if isinstance(arg, RemoteSlices) else arg for arg in (self, *call.args)
+        )
+        calls = [call._replace(args=args)] * len(self)
+        if any(isinstance(arg, PerSlice) for arg in args):
+            calls = super().collect(lambda _, *values: call._replace(args=values), *args)
+        return self.lines.call(dict(zip(self._line_numbers(), calls, strict=True)))
+
+    def _line_numbers(self) -> list[int]:
+        return [place.line for place in self.items.values()]

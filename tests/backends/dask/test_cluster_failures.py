@@ -26,7 +26,7 @@ from sklearn.base import clone
 
 import gbtrees
 from gbtrees import ClusterSpec
-from gbtrees.backends.dask import futures, leaves, relay, wire
+from gbtrees.backends.dask import loading, relay, sharded_leaves, wire
 from gbtrees.backends.dask.local import local_cluster
 from gbtrees.training import arguments, listeners
 
@@ -112,14 +112,14 @@ def test_a_worker_that_falls_silent_is_replaced(client, on, after_rounds, monkey
 def test_killing_a_server_in_an_update_changes_nothing(client, on, after_rounds, monkeypatch):
     X, y = numbers()
     found, expected = (estimator_for().fit(X[:400], y[:400]) for _ in range(2))
-    victims, descend = ["parameter-server-1"], leaves.ServedLeafTable.descend
+    victims, descend = ["parameter-server-1"], sharded_leaves.ServedLeafTable.descend
 
     def descend_and_kill(table, *arguments):
         descend(table, *arguments)
         while victims:
             kill(client, victims.pop())
 
-    monkeypatch.setattr(leaves.ServedLeafTable, "descend", descend_and_kill)
+    monkeypatch.setattr(sharded_leaves.ServedLeafTable, "descend", descend_and_kill)
     found.set_params(cluster=on(1, 2)).partial_fit(X[400:], y[400:])
     assert_same_fit(found, expected.partial_fit(X[400:], y[400:]))
     assert not victims
@@ -161,7 +161,7 @@ def test_a_worker_that_stays_paused_is_an_error_and_no_hang(client, on, monkeypa
         if dask_worker.name == "worker-1":
             dask_worker.status = Status[name]
 
-    monkeypatch.setattr(futures, "_LONGEST_PAUSE", 0)
+    monkeypatch.setattr(loading, "_LONGEST_PAUSE", 0)
     X, y = numbers()
     client.run(set_status, "paused")
     try:

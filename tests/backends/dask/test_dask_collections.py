@@ -20,9 +20,8 @@ from samples import estimator_for, fitted, mixed_frame, numbers, target_for
 from sklearn.exceptions import NotFittedError
 
 from gbtrees import GBTreesRegressor
-from gbtrees.backends.dask import leaves, wire
-from gbtrees.backends.dask.assembly import Assembly
-from gbtrees.backends.dask.partitions import joined
+from gbtrees.backends.dask import sharded_leaves, wire
+from gbtrees.backends.dask.partitions import Assembly, joined
 from gbtrees.data import limits
 from gbtrees.data.inputs import column_types
 from gbtrees.data.inputs.merging import merge_schemas
@@ -318,9 +317,9 @@ def test_a_score_takes_collections(kind):
 
 @pytest.mark.parametrize(("kind", "n_servers"), [("squared_error", 2), ("multiclass", 4)])
 def test_parameter_servers_update_the_leaves_as_one_process_does(on, monkeypatch, kind, n_servers):
-    n_shards, retrieve = [], leaves.ServedLeafTable.retrieve
+    n_shards, retrieve = [], sharded_leaves.ServedLeafTable.retrieve
     monkeypatch.setattr(
-        leaves.ServedLeafTable,
+        sharded_leaves.ServedLeafTable,
         "retrieve",
         lambda it: n_shards.append(len(it._shards)) or retrieve(it),
     )

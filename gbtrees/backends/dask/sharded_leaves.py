@@ -1,13 +1,13 @@
 """The leaf table, sharded by whole trees over the parameter servers."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from gbtrees.backends.dask.remote import RemoteSlices
 from gbtrees.backends.dask.server import even_runs
+from gbtrees.backends.dask.wire import RemoteSlices
 from gbtrees.backends.leaf_table import LeafStep, LocalLeafTable
-from gbtrees.data.slices import PerSlice
 from gbtrees.ops.arrays import Array
 from gbtrees.ops.trees.ensemble import Trees, some_trees
 
@@ -29,20 +29,22 @@ class ServedLeafTable:
         self._waiting: list[Descent] = []
 
     def partial_logits(self, leaves: Array) -> Array:
-        own = self._runs.map(leaves.__getitem__)
-        return np.sum(self._shards.ask(_partial_logits, self._take_waiting(), own), axis=0)
+        sums = self._ask(LocalLeafTable.partial_logits, self._runs.map(leaves.__getitem__))
+        return np.sum(sums, axis=0)
 
     def descend(self, leaves: Array, gradients: Array, hessians: Array, step: LeafStep) -> None:
         self._waiting.append((leaves, gradients, hessians, step))
 
     def retrieve(self) -> tuple[Array, Array]:
-        shards = self._shards.collect(_retrieve, self._take_waiting())
-        values, accumulators = map(np.concatenate, zip(*shards, strict=True))
-        return values, accumulators
+        values, accumulators = zip(*self._ask(LocalLeafTable.retrieve), strict=True)
+        return np.concatenate(values), np.concatenate(accumulators)
 
-    def _take_waiting(self) -> PerSlice[list[Any]]:
-        waiting, self._waiting = self._waiting, []
-        return self._runs.map(lambda run: [(leaves[run], *rest) for leaves, *rest in waiting])
+    def _ask(self, method: Callable[..., Any], *args: Any) -> list[Any]:
+        """Call a method of every shard, once it has taken the steps that wait."""
+        waiting = self._waiting
+        self._waiting = []
+        descents = self._runs.map(lambda run: [(leaves[run], *rest) for leaves, *rest in waiting])
+        return self._shards.ask(_call_after, descents, method, *args)
 
 
 def _shard(run: slice, trees: Trees, accumulators: Array) -> tuple[Trees, Array]:
@@ -50,15 +52,9 @@ def _shard(run: slice, trees: Trees, accumulators: Array) -> tuple[Trees, Array]
     return some_trees(trees, run.start, run.stop), accumulators[nodes]
 
 
-def _partial_logits(shard: LocalLeafTable, descents: list[Descent], leaves: Array) -> Array:
-    return _caught_up(shard, descents).partial_logits(leaves)
-
-
-def _retrieve(shard: LocalLeafTable, descents: list[Descent]) -> tuple[Array, Array]:
-    return _caught_up(shard, descents).retrieve()
-
-
-def _caught_up(shard: LocalLeafTable, descents: list[Descent]) -> LocalLeafTable:
+def _call_after(
+    shard: LocalLeafTable, descents: list[Descent], method: Callable[..., Any], *args: Any
+) -> Any:
     for descent in descents:
         shard.descend(*descent)
-    return shard
+    return method(shard, *args)
