@@ -24,7 +24,7 @@ from benchmarks.report import print_table, progress
 from datasets import make_dense
 from gbtrees import GBTreesClassifier, GBTreesRanker, embedding
 from gbtrees.backends.jax.shapes import row_class
-from gbtrees.backends.jax.state import SHARED, DeviceState, Program
+from gbtrees.backends.jax.state import SHARED, DeviceProgram, DeviceState
 
 _ENVIRONMENT = {
     "TPU_SKIP_MDS_QUERY": "1",  # or the library would ask a cloud metadata server
@@ -38,7 +38,9 @@ _MOST_ROWS = {"find_leaves": 1 << 16}  # an update finds leaves for a part of it
 
 
 class Launch(NamedTuple):
-    program: Program
+    """One call of a device program, with its arguments."""
+
+    program: DeviceProgram
     state: DeviceState
     arrays: tuple[Any, ...]
     options: dict[str, Any]
@@ -65,15 +67,15 @@ def exercise(n_features: int) -> None:
 def record_launches(n_features: int) -> list[Launch]:
     """One launch for each program, set of shapes and precision."""
     launches: dict[Any, Launch] = {}
-    run = Program.__call__
+    run = DeviceProgram.__call__
 
-    def record(program: Program, state: DeviceState, *arrays: Any, **options: Any) -> Any:
+    def record(program: DeviceProgram, state: DeviceState, *arrays: Any, **options: Any) -> Any:
         leaves, structure = jax.tree.flatten((state, arrays))
         key = program, structure, *map(np.shape, leaves), *options.items()
         launches.setdefault(key, Launch(program, state, arrays, options))
         return run(program, state, *arrays, **options)
 
-    with patch.object(Program, "__call__", record):
+    with patch.object(DeviceProgram, "__call__", record):
         exercise(n_features)
     return list(launches.values())
 
@@ -84,12 +86,14 @@ def lower_for(chips: tuple[Any, ...], launch: Launch, n_rows: int) -> Any:
     room = row_class(n_rows, len(chips)) * len(chips)
 
     def describe(arrays: Any, specs: Any, has_rows: bool) -> Any:
-        def one(array: Any, spec: Any) -> Any:
+        def describe_array(array: Any, spec: Any) -> Any:
             shape = (*array.shape[:-1], room) if has_rows and spec != SHARED else array.shape
             return jax.ShapeDtypeStruct(shape, array.dtype, sharding=state.sharding(spec))
 
         return jax.tree.map(
-            lambda spec, part: jax.tree.map(lambda array: one(array, spec), part), specs, arrays
+            lambda spec, part: jax.tree.map(lambda array: describe_array(array, spec), part),
+            specs,
+            arrays,
         )
 
     state_specs, *specs = launch.program.specs(state)
@@ -122,7 +126,7 @@ def estimates(launch: Launch, compiled: Any) -> dict[str, Any]:
 
 def faults(table: pd.DataFrame) -> Iterator[str]:
     modules = [m for name, m in sys.modules.items() if name.startswith("gbtrees.backends.jax")]
-    programs = {x.name for m in modules for x in vars(m).values() if isinstance(x, Program)}
+    programs = {x.name for m in modules for x in vars(m).values() if isinstance(x, DeviceProgram)}
     for name in sorted(programs - set(table["program"])):
         yield f"{name} was never launched, so it was not compiled."
     sums = table[table["program"].isin(_ON_MATRIX_UNIT)]
@@ -148,7 +152,9 @@ def main() -> None:
     jax.config.update("jax_num_cpu_devices", _N_CHIPS)
     chips = tuple(topologies.get_topology_desc("v5e:2x2", "tpu").devices)
     rows: dict[str, dict[str, Any]] = {}
-    for launch in sorted(record_launches(arguments.features), key=lambda one: one.program.name):
+    for launch in sorted(
+        record_launches(arguments.features), key=lambda launch: launch.program.name
+    ):
         lowered = lower_for(chips, launch, arguments.rows)
         if (text := lowered.as_text()) not in rows:  # most are the same in both precisions
             progress(f"compiling {launch.program.name}")

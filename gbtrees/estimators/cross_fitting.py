@@ -126,7 +126,7 @@ def cross_fit(
     return CrossFit(oof, np.array(scores), n_trees, models, rows.classes)
 
 
-class _Rows(NamedTuple):
+class _FoldRows(NamedTuple):
     X: Any
     classes: Array | None
     y: Array
@@ -135,12 +135,12 @@ class _Rows(NamedTuple):
     sample_weight: Array | None
     offset: Array | None
 
-    def take(self, rows: Array) -> "_Rows":
+    def take(self, rows: Array) -> "_FoldRows":
         per_row: list[Any] = [None if values is None else values[rows] for values in self[2:]]
-        return _Rows(_safe_indexing(self.X, rows), self.classes, *per_row)
+        return _FoldRows(_safe_indexing(self.X, rows), self.classes, *per_row)
 
 
-def _read(model: Any, X: Any, y: Any, groups: Any, sample_weight: Any, offset: Any) -> _Rows:
+def _read(model: Any, X: Any, y: Any, groups: Any, sample_weight: Any, offset: Any) -> _FoldRows:
     estimator, X = final_step(model)[1], X.tocsr() if sparse.issparse(X) else X
     n_rows = X.shape[0] if hasattr(X, "shape") else len(X)
     column = getattr(estimator, "group_column", None)
@@ -150,7 +150,7 @@ def _read(model: Any, X: Any, y: Any, groups: Any, sample_weight: Any, offset: A
     if groups is None and hasattr(estimator, "group_column"):
         raise ValueError("A ranker's folds keep queries whole. Pass groups, an id for each row.")
     offset = np.full(n_rows, offset) if isinstance(offset, Real) else offset
-    return _Rows(
+    return _FoldRows(
         X,
         *_read_target(estimator, y, n_rows, transforms_target(model)),
         read_groups(groups, n_rows),
@@ -175,7 +175,7 @@ def _read_target(
     return target.classes, y, y["event"] if y.dtype.names else None
 
 
-def _as_dataset(model: Any, rows: _Rows) -> SlicedDataset | None:
+def _as_dataset(model: Any, rows: _FoldRows) -> SlicedDataset | None:
     declared = model.categorical_features if isinstance(model, GBTrees) else "auto"
     try:
         with warnings.catch_warnings(action="ignore"):  # each fit gives them
@@ -197,7 +197,7 @@ def _forward_folds(model: Any, data: SlicedDataset, n_folds: int) -> list[tuple[
     return [] if column is None else Splitter(data).forward_folds(column, n_folds)
 
 
-def _fit(model: Any, rows: _Rows, trial: Any) -> Any:
+def _fit(model: Any, rows: _FoldRows, trial: Any) -> Any:
     prefix = final_step(model)[0]
     per_row = {name: getattr(rows, name) for name in ("groups", "sample_weight", "offset")} | {
         "trial": trial

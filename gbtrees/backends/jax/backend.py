@@ -7,12 +7,16 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from gbtrees.backends.jax.device_rows import DeviceRows
-from gbtrees.backends.jax.leaves import load_model
-from gbtrees.backends.jax.online import DeviceLeafTable
-from gbtrees.backends.jax.replica import replica_of
+from gbtrees.backends.jax.leaf_embedding import DeviceLeafTable, load_model
 from gbtrees.backends.jax.shapes import RowLayout, feature_class, padded, size_class
 from gbtrees.backends.jax.state import DeviceState, new_state
-from gbtrees.backends.jax.walk import TREES_AT_ONCE, find_leaves, new_cache, training_predict
+from gbtrees.backends.jax.walk import (
+    TREES_AT_ONCE,
+    find_leaves,
+    new_cache,
+    replica_of,
+    training_predict,
+)
 from gbtrees.backends.protocol import Backend, RowData, Rows, TreeSettings
 from gbtrees.data.table import Table
 from gbtrees.model.model import Model
@@ -50,8 +54,8 @@ class DeviceBackend(Backend):
         roots = padded(trees.starts[:-1].astype(np.int32), size_class(len(leaves), TREES_AT_ONCE))
         for rows, buckets in self._batches(model, table, len(roots), n_threads):
             layout = RowLayout(state, buckets.shape[1], _FEWEST_LEAF_ROWS)
-            found = find_leaves(state, layout.place_buckets(buckets), roots)
-            leaves[:, rows] = layout.collect(found)[: len(leaves)]
+            reached = find_leaves(state, layout.place_buckets(buckets), roots)
+            leaves[:, rows] = layout.collect(reached)[: len(leaves)]
         return leaves
 
     def for_probes(self) -> "DeviceBackend":
@@ -59,7 +63,8 @@ class DeviceBackend(Backend):
         return DeviceBackend(mixed_precision=False)
 
     def predict(self, model: Model, table: Table, n_threads: int) -> Array:
-        state, logits = self._load(model), model.predictor.start(table)
+        state = self._load(model)
+        logits = model.predictor.start(table)
         for rows, buckets in self._batches(model, table, logits.shape[1], n_threads):
             layout = RowLayout(state, buckets.shape[1])
             cache = new_cache(layout, logits[rows])

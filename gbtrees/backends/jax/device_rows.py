@@ -10,20 +10,12 @@ import jax
 import numpy as np
 
 from gbtrees.backends.jax import growing
-from gbtrees.backends.jax.gradients import (
-    NARROW_BITS,
-    differentiate,
-    quantize,
-    scales_of,
-    to_device_quantization,
-)
-from gbtrees.backends.jax.leaves import load_model
+from gbtrees.backends.jax.histograms import join_limbs, join_parts, join_total
+from gbtrees.backends.jax.leaf_embedding import load_model
 from gbtrees.backends.jax.losses import host_derivatives, to_device_loss
-from gbtrees.backends.jax.replica import node_table, replica_of
 from gbtrees.backends.jax.shapes import RowLayout, node_class, padded, size_class
 from gbtrees.backends.jax.state import DeviceArray, DeviceState
-from gbtrees.backends.jax.sums import join_limbs, join_parts, join_total
-from gbtrees.backends.jax.walk import new_cache, training_predict
+from gbtrees.backends.jax.walk import new_cache, node_table, replica_of, training_predict
 from gbtrees.backends.protocol import LossSummary, Quantization, RowData, TreeSettings
 from gbtrees.backends.workspace import SteppedRows
 from gbtrees.ops.arrays import Array
@@ -62,7 +54,8 @@ class DeviceRows(SteppedRows):
             self._host_loss = loss.bind(data.targets, data.weights, data.groups, n_threads)
         weights = np.ones(n_rows, np.float32) if data.weights is None else data.weights
         self._weights = layout.place(weights)
-        self._cache, self._n_trees = new_cache(layout, data.logits), 0
+        self._cache = new_cache(layout, data.logits)
+        self._n_trees = 0
         if settings is not None:
             has_even_hessians = loss.has_constant_hessian and data.weights is None
             has_even_hessians &= not np.isnan(data.targets).any()
@@ -78,7 +71,7 @@ class DeviceRows(SteppedRows):
             self._walk(replace(self._state, model=model), len(ensemble))
         if self._host_loss is not None:
             self._targets = self._layout.place(host_derivatives(self._host_loss, self.logits()))
-        self._derivatives, largest, totals = differentiate(
+        self._derivatives, largest, totals = growing.differentiate(
             self._state, self._cache.logits, self._targets, self._weights, loss=self._loss
         )
         whole, remainder = join_total(totals)
@@ -90,11 +83,11 @@ class DeviceRows(SteppedRows):
         return self._layout.collect(self._cache.logits).T.copy()
 
     def start_tree(self, quantization: Quantization) -> tuple[int, int]:
-        self._planes, self._reached, wide = quantize(
+        self._planes, self._reached, wide = growing.quantize(
             self._state,
             self._derivatives,
             self._weights,
-            to_device_quantization(quantization, self._layout.share),
+            growing.to_device_quantization(quantization, self._layout.share),
             counts_rows=self._format.counts_rows,
         )
         totals = join_total(wide)
@@ -112,18 +105,25 @@ class DeviceRows(SteppedRows):
         return join_parts(jax.device_get(counts))[children], histograms
 
     def leaf_sums(self, nodes: Array, quantization: Quantization, tree_id: int) -> Array:
-        parents, splits = np.full(node_class(len(nodes)), -1, np.int32), nodes[:, LEFT] >= 0
+        parents = np.full(node_class(len(nodes)), -1, np.int32)
+        splits = nodes[:, LEFT] >= 0
         parents[nodes[splits][:, [LEFT, RIGHT]]] = np.flatnonzero(splits)[:, None]
-        per_row = self._derivatives, self._reached, self._cache[:2]
         (tree_ids, node_ids), wide = growing.sum_leaves(
-            self._state, *per_row, scales_of(quantization), parents, np.int32(tree_id)
+            self._state,
+            self._derivatives,
+            self._reached,
+            self._cache[:2],
+            growing.scales_of(quantization),
+            parents,
+            np.int32(tree_id),
         )
         self._cache = self._cache._replace(tree_ids=tree_ids, node_ids=node_ids)
         sums = join_limbs(join_parts(jax.device_get(wide)[..., : len(nodes)]))
         return np.ascontiguousarray(sums.transpose(2, 0, 1))
 
     def _walk(self, state: DeviceState, n_trees: int) -> None:
-        self._cache, self._n_trees = training_predict(state, self._buckets, self._cache), n_trees
+        self._cache = training_predict(state, self._buckets, self._cache)
+        self._n_trees = n_trees
 
     def _sum(self, nodes: Array) -> DeviceArray:
         width = next(width for width in self._format.widths if width >= len(nodes))
@@ -139,26 +139,31 @@ class DeviceRows(SteppedRows):
 
 
 class _HistogramFormat:
-    """Return the devices' padded sums as `gbtrees.ops.grow.histogram` lays histograms out."""
+    """Lays the devices' padded sums out as the histograms of `gbtrees.ops.grow.histogram`."""
 
     def __init__(self, growth: Growth, is_narrow: bool, has_even_hessians: bool) -> None:
-        rule, n_cells = growth.rule[0], np.diff(growth.cell_starts)
-        self._n_logits, self._n_planes = int(rule["n_logits"]), 2 * int(rule["n_words"])
-        self._is_narrow, self._keeps_counts = is_narrow, rule["n_words"] > rule["n_logits"]
+        rule = growth.rule[0]
+        n_cells = np.diff(growth.cell_starts)
+        self._n_logits = int(rule["n_logits"])
+        self._n_planes = 2 * int(rule["n_words"])
+        self._is_narrow = is_narrow
+        self._keeps_counts = rule["n_words"] > rule["n_logits"]
         # A narrow Hessian can be 0, yet the split search takes a sum of 0 to mean no rows.
         self._lifts_hessians = is_narrow and not has_even_hessians
         self.counts_rows = bool(self._keeps_counts or self._lifts_hessians)
-        self.n_features, self.n_buckets = len(n_cells), size_class(n_cells.max(), 16, factor=4)
+        self.n_features = len(n_cells)
+        self.n_buckets = size_class(n_cells.max(), 16, factor=4)
         is_cell = np.arange(self.n_buckets) < n_cells[:, None, None]
         self._cells = np.flatnonzero(is_cell.repeat(self._n_planes, axis=1))
-        self.size, most = len(self._cells), _MAX_CELLS // (is_cell.size * self._n_planes)
+        self.size = len(self._cells)
+        most = _MAX_CELLS // (is_cell.size * self._n_planes)
         self.widths = [width for width in _WIDTHS if width <= max(most, _WIDTHS[0])]
 
     def read(self, wide: DeviceArray, n_nodes: int) -> Array:
         sums = join_parts(jax.device_get(wide)[:, : self.n_features, :n_nodes]).swapaxes(0, 1)
         planes = np.zeros((n_nodes, self.n_features, self._n_planes, self.n_buckets), np.int64)
         n = 2 * self._n_logits
-        planes[:, :, :n] = sums[:, :, :n] << (COARSE_BITS - NARROW_BITS) * self._is_narrow
+        planes[:, :, :n] = sums[:, :, :n] << (COARSE_BITS - growing.NARROW_BITS) * self._is_narrow
         if self._lifts_hessians:
             planes[:, :, :n:2] += sums[:, :, n:]
         if self._keeps_counts:

@@ -69,9 +69,7 @@ class RowLayout:
         return self._join(lambda rows: padded(array[..., rows], self.room, fill), spec)
 
     def place_buckets(self, buckets: Buckets) -> DeviceArray:
-        """Return ``[feature, row]``, dense whatever the form of `buckets`, with padding
-        features.
-        """
+        """Return ``[feature, row]`` with padding features, dense even if `buckets` is sparse."""
         if isinstance(buckets, SparseBuckets):
             return self._place_sparse(buckets)
 

@@ -49,7 +49,7 @@ class DeviceState:
     devices: tuple[Any, ...] = static()
     mixed_precision: bool = static()
     has_matrix_unit: bool = static()
-    model: Any = None  # a `gbtrees.backends.jax.replica.Replica`
+    model: Any = None  # a `gbtrees.backends.jax.walk.Replica`
     optimizer: Slots | None = None
 
     def sharding(self, spec: PartitionSpec) -> NamedSharding:
@@ -89,7 +89,7 @@ def read_devices(given: Sequence[Any]) -> tuple[Any, ...]:
     return devices
 
 
-class Program:
+class DeviceProgram:
     """`function`, run by every device on its share of the arguments.
 
     It takes a `DeviceState`, then arrays that are split as `takes` says. It is compiled once for
@@ -123,5 +123,5 @@ class Program:
             return self.compiled(state, *arrays, **options)
 
 
-def program(*takes: Any, gives: Any) -> Callable[[Callable[..., Any]], Program]:
-    return partial(Program, takes=takes, gives=gives)
+def program(*takes: Any, gives: Any) -> Callable[[Callable[..., Any]], DeviceProgram]:
+    return partial(DeviceProgram, takes=takes, gives=gives)

@@ -1,25 +1,30 @@
-"""Embedding tables with their Adagrad accumulators, a shard on each device.
+"""Embedding tables, a shard on each device, trained as `gbtrees.ops.adagrad` trains arrays.
 
-The shards that are loaded and retrieved need not be the devices' own: rows go where they belong.
+The shards that are loaded and retrieved need not be the devices' own: rows go where they belong. A
+row is named by its *place*, ``(device, row in that device's shard)``; device -1 pads a list.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+from jax import lax
 from numpy.typing import ArrayLike
 
-from gbtrees.backends.jax.adagrad import Rule, gather_parameters, sparse_apply
 from gbtrees.backends.jax.config import Config, TableConfig, locate, read_config
 from gbtrees.backends.jax.shapes import padded, size_class
 from gbtrees.backends.jax.state import (
+    AXIS,
+    SHARED,
     SPLIT,
     DeviceArray,
     DeviceState,
     Slots,
     new_state,
+    program,
     read_devices,
 )
 from gbtrees.data.accepts import check, integer
@@ -29,9 +34,75 @@ _FEWEST_ROWS = 256
 _MOST_NAMED = 8
 
 
+class DeviceRule(NamedTuple):
+    """The learning rate and the penalties of a step, as float32 scalars."""
+
+    lr: DeviceArray
+    l1: DeviceArray
+    l2: DeviceArray
+
+
+def descend(slots: Slots, rule: DeviceRule, gradients: DeviceArray) -> Slots:
+    """Step at the rate that the accumulators give, and apply both penalties."""
+    rates = rule.lr / jnp.sqrt(slots.accumulators)
+    moved = slots.parameters - rates * gradients
+    # Not maximum(): that could hide the NaN which a zero accumulator gives.
+    sizes = abs(moved) - rates * rule.l1
+    moved = jnp.where(rule.l1 > 0, jnp.where(sizes <= 0, 0, jnp.copysign(sizes, moved)), moved)
+    return slots._replace(parameters=jnp.where(rule.l2 > 0, moved / (1 + rates * rule.l2), moved))
+
+
+def proximal_step(slots: Slots, rule: DeviceRule, gradients: DeviceArray) -> Slots:
+    return descend(slots._replace(accumulators=slots.accumulators + gradients**2), rule, gradients)
+
+
+def update_rows(
+    slots: Any, rows: DeviceArray, is_due: DeviceArray, update: Callable[[Slots], Slots]
+) -> Slots:
+    """In a program: change those of `rows` that are due. A repeated row must get the same."""
+    rows = jnp.where(is_due, rows, len(slots.parameters))
+    new = update(Slots(*(jnp.take(array, rows, axis=0, mode="clip") for array in slots)))
+    return Slots(*(a.at[rows].set(b, mode="drop") for a, b in zip(slots, new, strict=True)))
+
+
+def read_parameters(state: DeviceState, places: DeviceArray) -> DeviceArray:
+    """In a program: ``[len(places[0]), dimension]`` on every device, from those that hold them."""
+    assert state.optimizer is not None
+    rows = jnp.take(state.optimizer.parameters, places[1], axis=0, mode="clip")
+    return lax.psum(jnp.where((places[0] == state.id)[:, None], rows, 0), AXIS)
+
+
+@program(SHARED, gives=SHARED)
+def gather_parameters(state: DeviceState, places: DeviceArray) -> DeviceArray:
+    """Return ``[dimension, len(places[0])]``."""
+    return read_parameters(state, places).T
+
+
+@program(SHARED, SHARED, SHARED, SHARED, gives=SPLIT)
+def sparse_apply(
+    state: DeviceState,
+    places: DeviceArray,
+    turns: DeviceArray,
+    gradients: DeviceArray,
+    rule: DeviceRule,
+) -> Slots:
+    """Update the rows at `places`. A row's n-th update has turn n, so a turn names no row twice."""
+
+    def take_turn(turn: DeviceArray, slots: Slots) -> Slots:
+        is_due = (places[0] == state.id) & (turns == turn)
+        return update_rows(
+            slots, places[1], is_due, lambda old: proximal_step(old, rule, gradients)
+        )
+
+    return lax.fori_loop(0, turns.max() + 1, take_turn, state.optimizer)
+
+
 class ShardedTable:
+    """One table's parameters and accumulators, and which of its rows have been loaded."""
+
     def __init__(self, state: DeviceState, config: TableConfig) -> None:
-        self.config, self._state = config, state
+        self.config = config
+        self._state = state
         self.places = locate(config, len(state.devices))
         self._is_loaded = np.zeros(config.vocabulary_size, bool)
         self._n_shards = len(state.devices)  # as last loaded, to name those that are missing
@@ -40,7 +111,8 @@ class ShardedTable:
         self._shards: list[Slots] = [empty] * len(state.devices)
 
     def load(self, parameters: Array, accumulators: Array, num_shards: int, shard_id: int) -> None:
-        slots, ids = Slots(parameters, accumulators), self.config.shard_rows(num_shards, shard_id)
+        slots = Slots(parameters, accumulators)
+        ids = self.config.shard_rows(num_shards, shard_id)
         for name, array in slots._asdict().items():
             self._check_shard(name, array, len(ids), f"Shard {shard_id} of {num_shards}")
         devices, rows = self.places[:, ids]
@@ -49,7 +121,8 @@ class ShardedTable:
             for old, new in zip(shard, slots, strict=True):
                 old[rows[devices == d]] = np.asarray(new)[devices == d]
             self._shards[d] = jax.device_put(shard, self._state.devices[d])
-        self._is_loaded[ids], self._n_shards = True, num_shards
+        self._is_loaded[ids] = True
+        self._n_shards = num_shards
 
     def retrieve(self, num_shards: int, shard_id: int) -> tuple[Array, Array]:
         ids = self.config.shard_rows(num_shards, shard_id)
@@ -58,8 +131,8 @@ class ShardedTable:
         devices, rows = self.places[:, ids]
         slots = Slots(*np.empty((2, len(ids), self.config.dimension), np.float32))
         for d in np.unique(devices):
-            for found, held in zip(slots, jax.device_get(self._shards[d]), strict=True):
-                found[devices == d] = held[rows[devices == d]]
+            for wanted, held in zip(slots, jax.device_get(self._shards[d]), strict=True):
+                wanted[devices == d] = held[rows[devices == d]]
         return slots.parameters, slots.accumulators
 
     def whole(self, purpose: str) -> DeviceState:
@@ -80,33 +153,39 @@ class ShardedTable:
 
     def look_up(self, ids: ArrayLike) -> Array:
         rows = self._read_ids(ids, "ids")
-        found = self.gather(rows, size_class(len(rows), _FEWEST_ROWS))
-        return jax.device_get(found)[:, : len(rows)].T.copy()
+        parameters = self.gather(rows, size_class(len(rows), _FEWEST_ROWS))
+        return jax.device_get(parameters)[:, : len(rows)].T.copy()
 
-    def sparse_apply(self, rule: Rule, grad: ArrayLike, indices: ArrayLike) -> None:
-        state, ids = self.whole("train"), self._read_ids(indices, "indices")
+    def sparse_apply(self, rule: DeviceRule, grad: ArrayLike, indices: ArrayLike) -> None:
+        state = self.whole("train")
+        ids = self._read_ids(indices, "indices")
         if not len(ids) and not np.size(grad):
             return
         gradients = as_float32(grad, "grad", (len(ids), self.config.dimension))
-        order, turns = np.argsort(ids, kind="stable"), np.empty_like(ids)
+        order = np.argsort(ids, kind="stable")
+        turns = np.empty_like(ids)
         turns[order] = np.arange(len(ids)) - np.searchsorted(ids[order], ids[order])
         room = size_class(len(ids), _FEWEST_ROWS)
-        lists = padded(self.places[:, ids], room, -1), padded(turns, room)
-        self.keep(sparse_apply(state, *lists, padded(gradients.T, room).T, rule))
+        places = padded(self.places[:, ids], room, -1)
+        self.keep(
+            sparse_apply(state, places, padded(turns, room), padded(gradients.T, room).T, rule)
+        )
 
     def _read_ids(self, ids: ArrayLike, name: str) -> Array:
-        rows, size = as_int32(ids, name, (None,)), self.config.vocabulary_size
+        rows = as_int32(ids, name, (None,))
+        size = self.config.vocabulary_size
         if np.asarray(ids).dtype == bool:
             raise ValueError(f"{name} must hold integers, but is a mask. Use numpy.flatnonzero.")
-        for i in np.flatnonzero((rows < 0) | (rows >= size))[:1]:
+        if (is_outside := (rows < 0) | (rows >= size)).any():
+            i = is_outside.argmax()
             raise ValueError(
                 f"{name}[{i}] is {rows[i]}, but table {self.config.name!r} has {size} rows."
             )
         return rows
 
     def _check_shard(self, name: str, array: Any, n_rows: int, shard: str) -> None:
-        if (found := getattr(array, "dtype", type(array).__name__)) != np.dtype(np.float32).name:
-            raise ValueError(f"{name} must be a float32 array, but is {found}.")
+        if (kind := getattr(array, "dtype", type(array).__name__)) != np.dtype(np.float32).name:
+            raise ValueError(f"{name} must be a float32 array, but is {kind}.")
         if array.ndim != 2:
             raise ValueError(f"{name} must have rank 2, but has shape {array.shape}.")
         if array.shape != (shape := (n_rows, self.config.dimension)):
@@ -117,7 +196,9 @@ class ShardedTable:
 
     def _missing(self, purpose: str) -> ValueError:
         shards = np.unique(locate(self.config, self._n_shards)[0, ~self._is_loaded]).tolist()
-        named = ", ".join(map(str, shards[:_MOST_NAMED])) + ", ..." * (len(shards) > _MOST_NAMED)
+        named = ", ".join(map(str, shards[:_MOST_NAMED]))
+        if len(shards) > _MOST_NAMED:
+            named += ", ..."
         return ValueError(
             f"Cannot {purpose}: table {self.config.name!r} is missing shard {named} of "
             f"{self._n_shards}. Load every shard with load_proximal_adagrad_parameters first."
@@ -128,7 +209,8 @@ class Tables:
     """The tables that `gbtrees.embedding` has configured."""
 
     def __init__(self, config: Config, devices: Sequence[Any] | None) -> None:
-        self._config, state = read_config(config), new_state(devices=devices)
+        self._config = read_config(config)
+        state = new_state(devices=devices)
         self._devices = state.devices
         self._tables = [ShardedTable(state, table) for table in self._config]
 
@@ -147,21 +229,22 @@ class Tables:
 
     def require_same(self, config: Config | None, devices: Sequence[Any] | None) -> None:
         """None stands for what is configured."""
-        for name, given, own in (
-            ("config", self._config if config is None else read_config(config), self._config),
-            ("devices", self._devices if devices is None else read_devices(devices), self._devices),
-        ):
-            if given != own:
-                raise ValueError(
-                    f"{name}={list(given)} conflicts with what is configured, {list(own)}. To "
-                    "drop those tables, call gbtrees.embedding.reset()."
-                )
+        if config is not None:
+            _require_equal("config", read_config(config), self._config)
+        if devices is not None:
+            _require_equal("devices", read_devices(devices), self._devices)
 
 
-def read_rule(lr: float, l1: float, l2: float) -> Rule:
-    rule = Rule(
-        *(as_float32(x, name, ()) for name, x in zip(Rule._fields, (lr, l1, l2), strict=True))
-    )
+def _require_equal(name: str, given: tuple[Any, ...], configured: tuple[Any, ...]) -> None:
+    if given != configured:
+        raise ValueError(
+            f"{name}={list(given)} conflicts with what is configured, {list(configured)}. To "
+            "drop those tables, call gbtrees.embedding.reset()."
+        )
+
+
+def read_rule(lr: float, l1: float, l2: float) -> DeviceRule:
+    rule = DeviceRule(as_float32(lr, "lr", ()), as_float32(l1, "l1", ()), as_float32(l2, "l2", ()))
     if not (np.isfinite(rule).all() and rule.lr > 0 and min(rule.l1, rule.l2) >= 0):
         raise ValueError(
             f"lr must be above 0, l1 and l2 at least 0, and all finite; found {lr}, {l1} and {l2}."

@@ -1,24 +1,74 @@
-"""`training_predict` on the devices, with the semantics of `gbtrees.ops.trees.walk`."""
+"""`training_predict` on the devices, each of which has a copy of the trees that are yet to walk.
 
+It has the semantics of `gbtrees.ops.trees.walk`, for trees that were not post-pruned.
+"""
+
+from dataclasses import dataclass
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from gbtrees.backends.jax.shapes import RowLayout
-from gbtrees.backends.jax.state import BY_ROW, SHARED, SPLIT, DeviceArray, DeviceState, program
+from gbtrees.backends.jax.shapes import RowLayout, node_class, padded, size_class
+from gbtrees.backends.jax.state import (
+    BY_ROW,
+    SHARED,
+    SPLIT,
+    DeviceArray,
+    DeviceState,
+    program,
+    static,
+)
 from gbtrees.ops.arrays import Array
-from gbtrees.ops.trees.ensemble import FEATURE, SET
+from gbtrees.ops.trees.ensemble import FEATURE, SET, Trees
 
 NOWHERE = -1  # the node of a row that takes no part
 TREES_AT_ONCE = 16  # that `find_leaves` walks side by side
-
 _PAST_ALL_TREES = np.iinfo(np.int32).max  # the cached tree of padding, which so never walks
 _MAX_SELECTED = 2048
 
 
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Replica:
+    """Consecutive trees of an ensemble. All arrays are padded."""
+
+    tree_ids: DeviceArray  # int32 [2]: the first tree's id, and the id after the last
+    starts: DeviceArray  # int32 [tree]
+    weights: DeviceArray  # float32 [tree]
+    nodes: DeviceArray  # int32 [field, node]
+    values: DeviceArray  # float32 [logit, node]
+    tree_room: int = static()  # no tree has more nodes, and as many can be read from any root
+
+
+def replica_of(trees: Trees, first: int = 0) -> Replica:
+    """Return the trees from `first` on, still in the host's memory."""
+    starts = trees.starts[first:] - trees.starts[first]
+    new_nodes = slice(trees.starts[first], None)
+    tree_room = node_class(np.diff(starts).max(initial=0))
+    n_trees = len(starts) - 1
+    n_slots = size_class(n_trees, 1, factor=16)
+    n_nodes = size_class(starts[:-1].max(initial=0) + tree_room, tree_room, factor=4)
+    return Replica(
+        tree_ids=np.array([first, first + n_trees], np.int32),
+        starts=padded(starts[:-1].astype(np.int32), n_slots),
+        weights=padded(trees.weights[first:], n_slots),
+        nodes=node_table(trees.nodes[new_nodes], n_nodes),
+        values=padded(trees.values[new_nodes].T, n_nodes),
+        tree_room=tree_room,
+    )
+
+
+def node_table(nodes: Array, room: int) -> Array:
+    """Return ``[field, room]``, padded with leaves."""
+    return padded(nodes.T, room, fill=-1)
+
+
 class Cache(NamedTuple):
+    """Where each row stopped in its walk, and its logits so far."""
+
     tree_ids: DeviceArray  # int32 [row]
     node_ids: DeviceArray  # int32 [row]
     logits: DeviceArray  # float32 [logit, row]
@@ -37,9 +87,7 @@ def new_cache(layout: RowLayout, logits: Array) -> Cache:
 
 
 def _select(options: DeviceArray, ids: DeviceArray) -> DeviceArray:
-    """Return ``options[..., ids[row], row]`` by comparing with every id: a TPU gathers item by
-    item.
-    """
+    """Return ``options[..., ids[row], row]`` by comparing with every id: a TPU gathers slowly."""
     # At full shape: a mask that several fields shared would be written out to memory.
     shape = *options.shape[:-1], len(ids)
     is_chosen = lax.broadcasted_iota(jnp.int32, shape, len(shape) - 2) == ids
@@ -97,36 +145,20 @@ def find_leaves(state: DeviceState, buckets: DeviceArray, roots: DeviceArray) ->
     return lax.map(walk, roots, batch_size=TREES_AT_ONCE)
 
 
-def _after_pruning(
-    state: DeviceState, i: DeviceArray, nodes: DeviceArray
-) -> tuple[DeviceArray, DeviceArray]:
-    """Return the present ids of cached nodes of the replica's tree `i`, and the change in their
-    values.
-    """
-    if state.model.pruning is None:
-        return nodes, 0
-    starts, new_ids, changes = state.model.pruning
-    is_pruned, old = starts[i + 1] > starts[i], starts[i] + nodes
-    return (
-        jnp.where(is_pruned, look_up(state, new_ids[None], old)[0], nodes),
-        jnp.where(is_pruned, look_up(state, changes, old), 0),
-    )
-
-
 def add_tree(state: DeviceState, buckets: DeviceArray, i: DeviceArray, cache: Cache) -> Cache:
     """Walk the replica's tree `i`, on from the cached node where a row has one in it."""
-    model, tree_id = state.model, state.model.tree_ids[0] + i
+    model = state.model
+    tree_id = state.model.tree_ids[0] + i
     tree, values = (
         lax.dynamic_slice_in_dim(table, model.starts[i], model.tree_room, axis=1)
         for table in (model.nodes, model.values)
     )
     walks = cache.tree_ids <= tree_id
     resumes = (cache.tree_ids == tree_id) & (cache.node_ids >= 0)
-    origins, changes = _after_pruning(state, i, cache.node_ids)
-    offsets = jnp.where(resumes, changes - look_up(state, values, origins), 0)
-    origins = jnp.where(resumes, origins, jnp.where(walks, 0, NOWHERE))
+    counted = jnp.where(resumes, look_up(state, values, cache.node_ids), 0)
+    origins = jnp.where(resumes, cache.node_ids, jnp.where(walks, 0, NOWHERE))
     leaves = _to_leaves(state, tree, buckets, origins)
-    partial_logits = model.weights[i] * (offsets + look_up(state, values, leaves))
+    partial_logits = model.weights[i] * (look_up(state, values, leaves) - counted)
     return Cache(
         jnp.maximum(cache.tree_ids, tree_id),
         jnp.where(walks, leaves, cache.node_ids),

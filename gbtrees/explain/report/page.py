@@ -15,7 +15,7 @@ from gbtrees.data.units import decode, number_text, value_text
 from gbtrees.explain.curves import bin_means, grid_of, predict_over, sample_rows
 from gbtrees.explain.drift import drift_of
 from gbtrees.explain.report import markup, scores
-from gbtrees.explain.report.scores import Rows
+from gbtrees.explain.report.scores import ScoredRows
 from gbtrees.explain.shap.explainer import explainer_of
 from gbtrees.explain.subject import Subject
 from gbtrees.explain.summary import findings_of
@@ -104,7 +104,7 @@ def report(
 
 def _scored_rows(
     subject: Subject, table: Table, X: Any, y: Any, sample_weight: Any, groups: Any, offset: Any
-) -> Rows:
+) -> ScoredRows:
     subject.check_scored(X, y, offset)
     require_same_order(X=X, sample_weight=sample_weight, groups=groups)
     n_rows = table.n_rows
@@ -118,7 +118,7 @@ def _scored_rows(
     chosen = np.isin(units, sample_rows(n_units, max(n_units * _MOST_ROWS // n_rows, 1)))
     rows = np.flatnonzero(chosen & (weights > 0))
     predicted, observed = subject.predict(table, offset), scores.observe(subject, y, n_rows)
-    return Rows(
+    return ScoredRows(
         table.take(rows).copy(),
         predicted[rows],
         observed[rows],
@@ -172,7 +172,7 @@ def _values(column: Column, values: Array) -> str:
     return " to ".join(map(value_text, decode(column, ends)))
 
 
-def _scores(subject: Subject, rows: Rows) -> str:
+def _scores(subject: Subject, rows: ScoredRows) -> str:
     found = [
         (
             one.name,
@@ -190,7 +190,7 @@ def _scores(subject: Subject, rows: Rows) -> str:
     return markup.section("Scores", note, markup.table(["Score", "Value", "95% interval"], found))
 
 
-def _calibration(subject: Subject, rows: Rows) -> str:
+def _calibration(subject: Subject, rows: ScoredRows) -> str:
     task, predicted, observed = subject.task, rows.predicted, rows.observed
     if not task.estimates_y:
         return ""
@@ -224,7 +224,7 @@ def _calibration(subject: Subject, rows: Rows) -> str:
     return markup.section("Calibration", note, markup.figures(charts))
 
 
-def _segments(subject: Subject, rows: Rows, used: list[int]) -> str:
+def _segments(subject: Subject, rows: ScoredRows, used: list[int]) -> str:
     if not subject.task.estimates_y:
         return ""
     columns = [j for j in range(len(subject.schema.columns)) if not subject.schema.columns[j].is_id]

@@ -25,7 +25,7 @@ _POWERS = {"poisson": 1.0, "gamma": 2.0}
 Metric = Callable[[Array], float]  # of the rows' weights
 
 
-class Rows(NamedTuple):
+class ScoredRows(NamedTuple):
     """Those that are scored."""
 
     table: Table
@@ -58,7 +58,7 @@ def observe(subject: Subject, y: Any, n_rows: int) -> Array:
     )
 
 
-def scores_of(subject: Subject, rows: Rows) -> list[Score]:
+def scores_of(subject: Subject, rows: ScoredRows) -> list[Score]:
     """Return each with the middle 95% of its values when rows, or groups, are drawn anew."""
     units = (
         np.arange(len(rows.weights))
@@ -77,7 +77,7 @@ def scores_of(subject: Subject, rows: Rows) -> list[Score]:
     return scores
 
 
-def row_losses(subject: Subject, rows: Rows) -> tuple[str, Array]:
+def row_losses(subject: Subject, rows: ScoredRows) -> tuple[str, Array]:
     """Return the name of a loss that suits the model, and each row's, averaged over targets."""
     task, p, y = subject.task, rows.predicted, rows.observed
     power = _POWERS.get(task.loss, subject.parameters.get("tweedie_power"))
@@ -114,7 +114,7 @@ def _deviances(y: Array, p: Array, power: float) -> Array:
     return np.asarray(2 * (y**b / (a * b) - y * p**a / a + p**b / b))
 
 
-def _metrics(subject: Subject, rows: Rows) -> dict[str, Metric]:
+def _metrics(subject: Subject, rows: ScoredRows) -> dict[str, Metric]:
     task, p, y = subject.task, rows.predicted, rows.observed
     if task.loss == "lambdamart":
         cutoff = subject.parameters["ndcg_at"]
@@ -158,7 +158,7 @@ def _area(ranks: Array, flags: Array, weights: Array) -> float:
     return float(ones @ (np.cumsum(zeros) - zeros / 2) / (ones.sum() * zeros.sum()))
 
 
-def weakest_segments(subject: Subject, rows: Rows, columns: list[int]) -> list[Segment]:
+def weakest_segments(subject: Subject, rows: ScoredRows, columns: list[int]) -> list[Segment]:
     """Return the worst of each column, where its loss is clearly above that of all rows."""
     losses, weights = row_losses(subject, rows)[1], rows.weights
     mean, segments = np.average(losses, weights=weights), []

@@ -9,14 +9,15 @@ from simulated import state_on
 
 from gbtrees import TreeEnsemble
 from gbtrees.backends.jax import growing, shapes
-from gbtrees.backends.jax.replica import replica_of
+from gbtrees.backends.jax.histograms import count_spans, join_parts, widen
 from gbtrees.backends.jax.shapes import RowLayout, feature_class, row_class
-from gbtrees.backends.jax.sums import count_spans, join_parts, widen
-from gbtrees.backends.jax.walk import new_cache, training_predict
-from gbtrees.ops.trees.ensemble import pruning_of, trees_of
+from gbtrees.backends.jax.walk import new_cache, replica_of, training_predict
+from gbtrees.ops.trees.ensemble import trees_of
 
 REFERENCE = Path(__file__).parents[2] / "reference/training_predict.json"
+# Only `gbtrees.ops.training_predict` takes post-pruned trees, and it never uses the devices.
 CASES = json.loads(REFERENCE.read_text())["cases"]
+CASES = [case for case in CASES if not case["name"].startswith("post_pruned")]
 
 
 def walk_on_devices(state, case, tree_ids, node_ids):
@@ -28,7 +29,7 @@ def walk_on_devices(state, case, tree_ids, node_ids):
     if tree_ids is not None:
         ids = (layout.place(np.array(each, np.int32)) for each in (tree_ids, node_ids))
         cache = type(cache)(*ids, cache.logits)
-    state = replace(state, model=replica_of(trees_of(ensemble), 0, pruning_of(ensemble)))
+    state = replace(state, model=replica_of(trees_of(ensemble)))
     cache = training_predict(state, layout.place_buckets(features), cache)
     return [layout.collect(array).T for array in cache]
 
@@ -39,8 +40,8 @@ def assert_like_tensorflow(state, case):
     assert_array_equal(tree_ids, expected["tree_ids"])
     assert_array_equal(node_ids, expected["node_ids"])
     full = walk_on_devices(state, case, None, None)[2]
-    for found, name in (partial, "partial_logits"), (full, "full_logits"):
-        assert_allclose(found.ravel(), np.ravel(expected[name]), rtol=1e-5, atol=1e-5)
+    for actual, name in (partial, "partial_logits"), (full, "full_logits"):
+        assert_allclose(actual.ravel(), np.ravel(expected[name]), rtol=1e-5, atol=1e-5)
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case["name"])
@@ -48,7 +49,7 @@ def test_training_predict_on_devices_matches_tensorflow(case):
     assert_like_tensorflow(state_on(), case)
 
 
-@pytest.mark.parametrize("word", ["post_pruned", "equality"])
+@pytest.mark.parametrize("word", ["cached_leaf_since_split", "equality"])
 def test_training_predict_without_gathers_matches_tensorflow(word):
     case = next(case for case in CASES if word in case["name"])
     assert_like_tensorflow(state_on(has_matrix_unit=True), case)

@@ -44,13 +44,13 @@ SMALL = {"n_estimators": 3, "max_depth": 2, "max_bins": 15, "learning_rate": 0.5
 BACKENDS = "jax", "numba"
 
 
-def assert_alike(found, expected):
-    ours, theirs = model_of(found).trees, model_of(expected).trees
-    assert len(theirs.nodes) > len(theirs.weights)
-    assert_array_equal(ours.nodes, theirs.nodes)
-    assert_allclose(ours.values, theirs.values, rtol=1e-4, atol=1e-5)
+def assert_alike(actual, expected):
+    device, host = model_of(actual).trees, model_of(expected).trees
+    assert len(host.nodes) > len(host.weights)
+    assert_array_equal(device.nodes, host.nodes)
+    assert_allclose(device.values, host.values, rtol=1e-4, atol=1e-5)
     for name, curve in expected.history_.items():
-        assert_allclose(found.history_[name], curve, rtol=1e-5)
+        assert_allclose(actual.history_[name], curve, rtol=1e-5)
 
 
 @pytest.mark.parametrize("name", LOSSES)
@@ -61,9 +61,9 @@ def test_a_device_loss_gives_the_same_derivatives_far_into_the_tails(name):
     targets = loss.targets(y, Link(np.zeros(n_logits, np.float32)))
     expected = np.empty_like(logits), np.empty_like(logits), np.empty(N, np.float32)
     loss.derivatives(logits.ravel(), targets, *(array.ravel() for array in expected))
-    found = jax.jit(to_device_loss(loss))(logits.T, targets.reshape(N, -1).T.astype(np.float32))
-    for ours, theirs in zip(found, expected, strict=True):
-        assert_allclose(ours.T, theirs, rtol=3e-5, atol=2e-6)
+    actual = jax.jit(to_device_loss(loss))(logits.T, targets.reshape(N, -1).T.astype(np.float32))
+    for device, host in zip(actual, expected, strict=True):
+        assert_allclose(device.T, host, rtol=3e-5, atol=2e-6)
 
 
 def test_every_pointwise_loss_runs_on_the_devices():

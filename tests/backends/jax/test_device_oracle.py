@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 def test_devices_grow_the_naive_boosters_trees(fit):
     model, arguments = fit
     expected = model_of(fit_naively(model, arguments))
-    found = model_of(model.set_params(backend="jax").fit(**arguments))
-    assert_array_equal(found.trees.nodes, expected.trees.nodes)
-    assert_array_equal(found.covers, expected.covers)
-    assert_allclose(found.trees.values, expected.trees.values, rtol=1e-4, atol=1e-5)
+    actual = model_of(model.set_params(backend="jax").fit(**arguments))
+    assert_array_equal(actual.trees.nodes, expected.trees.nodes)
+    assert_array_equal(actual.covers, expected.covers)
+    assert_allclose(actual.trees.values, expected.trees.values, rtol=1e-4, atol=1e-5)

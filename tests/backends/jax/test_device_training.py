@@ -30,16 +30,16 @@ def on_jax(task, *data, **options):
 
 def assert_like_numba(task, *data, **options):
     """The same splits. The leaves may differ in their last bits, as `exp` does."""
-    found = on_jax(task, *data, **options)
+    actual = on_jax(task, *data, **options)
     expected = fitted(task, *(data or (X, Y)), **SMALL | options)
     assert max(leaf_counts(expected)) > 2
-    ours, theirs = model_of(found), model_of(expected)
-    assert_array_equal(ours.trees.nodes, theirs.trees.nodes)
-    assert_array_equal(ours.covers, theirs.covers)
-    assert_allclose(ours.trees.values, theirs.trees.values, rtol=1e-4, atol=1e-5)
-    assert_allclose(ours.accumulators, theirs.accumulators, rtol=1e-4)
-    assert found.history_.keys() == expected.history_.keys()
-    for name, losses in found.history_.items():
+    device, host = model_of(actual), model_of(expected)
+    assert_array_equal(device.trees.nodes, host.trees.nodes)
+    assert_array_equal(device.covers, host.covers)
+    assert_allclose(device.trees.values, host.trees.values, rtol=1e-4, atol=1e-5)
+    assert_allclose(device.accumulators, host.accumulators, rtol=1e-4)
+    assert actual.history_.keys() == expected.history_.keys()
+    for name, losses in actual.history_.items():
         assert_allclose(losses, expected.history_[name], rtol=1e-5)
 
 
@@ -105,8 +105,8 @@ def test_one_device_and_four_give_the_same_model(task, is_mixed):
 
 def test_the_matrix_unit_gives_the_same_model():
     with on_devices(has_matrix_unit=True):
-        found = on_jax("binary", n_estimators=2, max_depth=3, subsample=0.8)
-    assert_same_model(found, on_jax("binary", n_estimators=2, max_depth=3, subsample=0.8))
+        actual = on_jax("binary", n_estimators=2, max_depth=3, subsample=0.8)
+    assert_same_model(actual, on_jax("binary", n_estimators=2, max_depth=3, subsample=0.8))
 
 
 @pytest.mark.parametrize("task", ["regression", "binary"])
@@ -208,8 +208,8 @@ def test_fits_on_several_threads_do_not_disturb_each_other():
 
 def test_jaxs_64_bit_mode_changes_nothing():
     with (jax if hasattr(jax, "enable_x64") else jax.experimental).enable_x64(True):
-        found = on_jax("multiclass", max_depth=2)
-    assert_same_model(found, on_jax("multiclass", max_depth=2))
+        actual = on_jax("multiclass", max_depth=2)
+    assert_same_model(actual, on_jax("multiclass", max_depth=2))
 
 
 def test_divergence_is_reported():

@@ -32,12 +32,12 @@ def test_partial_fit_on_devices_moves_the_leaves_as_on_the_host(kind):
     weights = None if more else np.linspace(0.5, 2, len(rows[1]))
     before = model_of(model).trees.values
     with patch.object(Predictor, "leaves", side_effect=AssertionError("found on the host")):
-        found = model_of(on_jax(model).partial_fit(*rows, sample_weight=weights, **more))
+        actual = model_of(on_jax(model).partial_fit(*rows, sample_weight=weights, **more))
     expected = model_of(model.partial_fit(*rows, sample_weight=weights, **more))
     assert abs(expected.trees.values - before).max() > 0.1
-    assert found.trees.values.dtype == found.accumulators.dtype == np.float32
-    assert_allclose(found.trees.values, expected.trees.values, rtol=1e-4, atol=1e-5)
-    assert_allclose(found.accumulators, expected.accumulators, rtol=1e-4)
+    assert actual.trees.values.dtype == actual.accumulators.dtype == np.float32
+    assert_allclose(actual.trees.values, expected.trees.values, rtol=1e-4, atol=1e-5)
+    assert_allclose(actual.accumulators, expected.accumulators, rtol=1e-4)
 
 
 @pytest.mark.parametrize("has_matrix_unit", [False, True])
@@ -46,8 +46,8 @@ def test_devices_find_the_hosts_leaves_batch_by_batch(has_matrix_unit, monkeypat
     model, table = model_of(estimator.fit(X, y)), table_of(estimator, X)
     monkeypatch.setattr(backend, "_BATCH_BYTES", 8000)
     with on_devices(has_matrix_unit=has_matrix_unit):
-        found = backend.DeviceBackend().leaves(model, table, 1)
-    assert_array_equal(found, model.predictor.leaves(table, 1), strict=True)
+        actual = backend.DeviceBackend().leaves(model, table, 1)
+    assert_array_equal(actual, model.predictor.leaves(table, 1), strict=True)
 
 
 def test_a_saved_model_is_updated_in_the_sharded_table_alike_on_any_devices(tmp_path):
@@ -56,8 +56,8 @@ def test_a_saved_model_is_updated_in_the_sharded_table_alike_on_any_devices(tmp_
     with on_devices(1):
         expected = on_jax(model).partial_fit(*rows)
     with loading_of(model):
-        found = gbtrees.load(tmp_path / "model.gbt").partial_fit(*rows)
-    assert_same_model(found, expected)
+        actual = gbtrees.load(tmp_path / "model.gbt").partial_fit(*rows)
+    assert_same_model(actual, expected)
 
 
 def test_a_stream_of_updates_compiles_nothing_more():
@@ -71,7 +71,7 @@ def test_a_stream_of_updates_compiles_nothing_more():
 
 def test_new_trees_grow_on_the_devices():
     model, rows, _ = first_fit("squared_error")
-    found = model_of(on_jax(model).partial_fit(*rows, n_new_trees=1, pace=0)).trees
+    actual = model_of(on_jax(model).partial_fit(*rows, n_new_trees=1, pace=0)).trees
     expected = model_of(model.partial_fit(*rows, n_new_trees=1, pace=0)).trees
-    assert len(found.weights) > 8
-    assert_array_equal(found.nodes, expected.nodes)
+    assert len(actual.weights) > 8
+    assert_array_equal(actual.nodes, expected.nodes)

@@ -8,9 +8,9 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from gbtrees import embedding
-from gbtrees.backends.jax.adagrad import Rule, descend
 from gbtrees.backends.jax.config import TableConfig
 from gbtrees.backends.jax.state import Slots
+from gbtrees.backends.jax.tables import DeviceRule, descend
 from gbtrees.embedding import load_proximal_adagrad_parameters as load
 from gbtrees.embedding import retrieve_proximal_adagrad_parameters as retrieve
 
@@ -45,17 +45,17 @@ def test_adagrad_on_devices_matches_tensorflow(case):
     embedding.configure(table)
     load_all(table, *slots, 3)
     for step in case["steps"]:
-        rule = Rule(*np.array([step["lr"], step.get("l1", 0), step.get("l2", 0)], np.float32))
+        rule = DeviceRule(*np.array([step["lr"], step.get("l1", 0), step.get("l2", 0)], np.float32))
         gradients, indices = as_table(step["grad"], case), step.get("indices", [0])
         if case.get("update_slots", True):
             embedding.sparse_apply_proximal_adagrad(*rule, gradients, indices, table_id=0)
             slots = Slots(*retrieve(1, 0, table_id=0))
         else:  # a table always keeps its accumulators up, so this is the step without that
             for row, gradient in zip(indices, gradients, strict=True):
-                own = Slots(slots.parameters[row], slots.accumulators[row])
-                slots.parameters[row] = jax.jit(descend)(own, rule, gradient).parameters
-        for found, name in zip(slots, ("var", "accum"), strict=True):
-            assert_allclose(found, as_table(step["expected"][name], case), rtol=2e-6, atol=2e-6)
+                row_slots = Slots(slots.parameters[row], slots.accumulators[row])
+                slots.parameters[row] = jax.jit(descend)(row_slots, rule, gradient).parameters
+        for actual, name in zip(slots, ("var", "accum"), strict=True):
+            assert_allclose(actual, as_table(step["expected"][name], case), rtol=2e-6, atol=2e-6)
 
 
 def test_shards_have_the_promised_rows():
