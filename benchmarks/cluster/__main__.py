@@ -32,7 +32,7 @@ def parse_arguments(arguments: list[str]) -> argparse.Namespace:
 def confine_to_loopback(arguments: list[str]) -> None:
     """Start again with no network but loopback: the peers' workers listen on every interface."""
     interfaces = psutil.net_if_stats().values()
-    if all("loopback" in one.flags for one in interfaces if one.isup):
+    if all("loopback" in interface.flags for interface in interfaces if interface.isup):
         return
     if not (shutil.which("unshare") and shutil.which("ip")):
         sys.exit("Confining the peers needs unshare and ip. Else pass --any-interface, or --peers.")

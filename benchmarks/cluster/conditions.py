@@ -89,9 +89,9 @@ def separate() -> Iterator[Condition]:
         address = f"tls://{hosts[1]}:{(port := _free_port())}"
         worker = ["worker", address, "--no-nanny", "--nthreads", "1", "--local-directory", folder]
         commands = [["scheduler", "--port", port], *([*worker, "--name", n] for n in _PROCESSES)]
-        for i, own in enumerate(commands, 1):
+        for i, words in enumerate(commands, 1):
             places = ["--host", hosts[i], "--no-dashboard", "--dashboard-address", f"{hosts[i]}:0"]
-            command = [sys.executable, "-m", "dask", *map(str, own), "--protocol", "tls"]
+            command = [sys.executable, "-m", "dask", *map(str, words), "--protocol", "tls"]
             command += places + tls
             log = stack.enter_context((folder / f"{i}.log").open("w"))
             process = (
@@ -157,7 +157,9 @@ def main(arguments: list[str]) -> None:
         os.execvpe("unshare", command, os.environ | {_IN_NAMESPACE: "1"})
     table = make_dense(_ROWS, _COLUMNS, "binary")
     expected = _model().fit(table.X, table.y)
-    results = pd.DataFrame([_try(one, table.X, table.y, expected) for one in options.only])
+    results = pd.DataFrame(
+        [_try(condition, table.X, table.y, expected) for condition in options.only]
+    )
     print_table(f"{_ROUNDS} trees on {_ROWS:,} x {_COLUMNS}", results)
     if not results["same model"].all():
         sys.exit("A cluster gave another model.")

@@ -18,6 +18,8 @@ _PARTITIONS = 8
 
 
 class Data:
+    """A synthetic table that is written once, and read onto the workers for each fit."""
+
     def __init__(self, client: Any, n_rows: int, folder: Path) -> None:
         self.client, self.n_rows, self._folder = client, n_rows, folder
         client.submit(_write, folder, n_rows + _TEST_ROWS).result()

@@ -28,6 +28,8 @@ _LARGE_REPLY = 1 << 19
 
 
 class Timing(NamedTuple):
+    """How long a fit took."""
+
     seconds: float  # of the whole fit
     tree_seconds: float  # the median
 
@@ -110,8 +112,12 @@ def main(arguments: list[str]) -> None:
     print_machine(describe_machine(["gbtrees"], threads=1))
     with sections.two_warm_workers(options.rows) as data:
         costs = measure_costs(data.client)
-        one, two = (time_fit(data, options.rounds, n_workers) for n_workers in (1, 2))
-    times = {"One worker": one, "Two workers": two, "Speed-up": np.divide(one, two).tolist()}
+        alone, paired = (time_fit(data, options.rounds, n_workers) for n_workers in (1, 2))
+    times = {
+        "One worker": alone,
+        "Two workers": paired,
+        "Speed-up": np.divide(alone, paired).tolist(),
+    }
     print_table(
         f"{options.rows:,} x {N_COLUMNS}, {options.rounds} trees, a thread per worker",
         pd.DataFrame([(n, *t) for n, t in times.items()], columns=["", "Fit, s", "Median tree, s"]),
@@ -122,7 +128,7 @@ def main(arguments: list[str]) -> None:
         "Large replies, MB/s": 1e-6 / costs.byte,
     }
     print_table("A message, with TLS on loopback", pd.DataFrame([figures]))
-    print_table("An estimate for 1B rows", estimate(one.tree_seconds / options.rows, costs))
+    print_table("An estimate for 1B rows", estimate(alone.tree_seconds / options.rows, costs))
 
 
 if __name__ == "__main__":

@@ -25,12 +25,12 @@ Contenders = dict[str, tuple[str, dict[str, Any]]]
 
 def contenders() -> Contenders:
     """Each one's library and settings. Times are compared with the first's."""
-    found: Contenders = {}
+    contenders: Contenders = {}
     if find_spec("xgboost"):
         has_cuda = import_module("xgboost").build_info()["USE_CUDA"]
         device = "cuda" if has_cuda and jax.default_backend() == "gpu" else "cpu"
-        found[f"xgboost hist, {device}"] = "xgboost", {"device": device}
-    return found | {
+        contenders[f"xgboost hist, {device}"] = "xgboost", {"device": device}
+    return contenders | {
         "gbtrees numba": ("gbtrees", {}),
         "gbtrees jax": ("gbtrees", {"backend": "jax"}),
         "gbtrees jax, mixed": ("gbtrees", {"backend": "jax", "mixed_precision": True}),

@@ -60,9 +60,9 @@ def test_matches_tensorflow(case, layout):
         arguments = {name: step[name] for name in ("lr", "l1", "l2", "indices") if name in step}
         grad = read_only(lay_out(floats(step["grad"], dtype)))
         assert OPS[case["op"]](**state, **arguments, **options, grad=grad) is state["var"]
-        for name, found in state.items():
+        for name, actual in state.items():
             expected = floats(step["expected"][name], dtype)
-            assert_allclose(found, expected, rtol=TOLERANCES[dtype], atol=TOLERANCES[dtype])
+            assert_allclose(actual, expected, rtol=TOLERANCES[dtype], atol=TOLERANCES[dtype])
 
 
 def test_interleaved_views_of_one_table_are_not_aliases():

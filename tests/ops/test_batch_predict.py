@@ -98,9 +98,9 @@ def test_oblivious_trees_are_tables_that_give_way_to_blanks(has_sets):
     buckets, program = padded[:, :N_ROWS].copy(), compile_program(trees, N_FEATURES)
     assert (program.starts[1:, LEAVES] > program.starts[:-1, ENTRIES]).all()
 
-    logits, found = np.zeros((N_ROWS, 1), np.float32), np.zeros((2, 20, N_ROWS), np.int32)
+    logits, actual = np.zeros((N_ROWS, 1), np.float32), np.zeros((2, 20, N_ROWS), np.int32)
     predict_batch(program, padded, logits)
     assert_array_equal(logits, training_predict(ensemble, *NO_CACHE, list(buckets), 1)[0])
-    list_batch(program, padded, found[0])
-    find_leaves(trees, compile_steps(trees), buckets, found[1])
-    assert_array_equal(*found)
+    list_batch(program, padded, actual[0])
+    find_leaves(trees, compile_steps(trees), buckets, actual[1])
+    assert_array_equal(*actual)

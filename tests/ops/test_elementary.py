@@ -25,8 +25,8 @@ def test_exp_is_within_a_few_units_in_the_last_place():
 
 
 def test_exp_is_one_at_zero_and_clipped_at_both_ends():
-    found = exp_and_log1p([0, -60, -1e30, -np.inf, 60, 1e30, np.inf])[0]
-    assert found.tolist() == [1, *[found[1]] * 3, *[found[4]] * 3]
+    actual = exp_and_log1p([0, -60, -1e30, -np.inf, 60, 1e30, np.inf])[0]
+    assert actual.tolist() == [1, *[actual[1]] * 3, *[actual[4]] * 3]
 
 
 def test_log1p_is_within_a_few_units_in_the_last_place_even_near_zero():

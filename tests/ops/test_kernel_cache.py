@@ -18,7 +18,9 @@ def test_an_edit_in_any_folder_changes_the_digest(tmp_path):
 
 
 def test_a_kernels_cache_is_named_after_its_source():
-    assert (own := Kernel(ordered_means.function)).digest in own.dispatcher.py_func.__qualname__
+    assert (
+        kernel := Kernel(ordered_means.function)
+    ).digest in kernel.dispatcher.py_func.__qualname__
 
 
 @pytest.fixture
@@ -65,6 +67,6 @@ def test_a_failed_write_is_harmless_and_leaves_nothing(new_kernel, tmp_path, mon
 def test_an_entry_is_never_taken_for_that_of_other_types(new_kernel, tmp_path):
     assert not is_loaded(new_kernel(), 3) and not is_loaded(new_kernel(), 0.25)
     assert is_loaded(new_kernel(), 3) and is_loaded(new_kernel(), 0.25)
-    one, other = tmp_path.rglob("*.nbc")
-    one.write_bytes(other.read_bytes())
+    first, other = tmp_path.rglob("*.nbc")
+    first.write_bytes(other.read_bytes())
     assert is_loaded(new_kernel(), 3) + is_loaded(new_kernel(), 0.25) == 1

@@ -27,7 +27,7 @@ def digest_of_fits():
 
 @pytest.mark.skipif(IS_CHECKED, reason="the shipped code is set aside")
 def test_every_kernel_is_shipped():
-    missing = [one.name for one in kernels.all_kernels() if not one.shipped]
+    missing = [kernel.name for kernel in kernels.all_kernels() if not kernel.shipped]
     assert not missing, "Run the tests through make, which compiles what has changed."
 
 

@@ -127,8 +127,8 @@ def test_a_pickled_ensemble_gives_the_same_results(case):
     ensemble = TreeEnsemble.from_dict(case["ensemble"])
     features = np.array(case["features"], np.int32).reshape(-1, case["num_features"]).T
     rest = case["cached_tree_ids"], case["cached_node_ids"], features, case["logits_dimension"]
-    found = training_predict(pickle.loads(pickle.dumps(ensemble)), *rest)
-    np.testing.assert_equal(found, training_predict(ensemble, *rest))
+    actual = training_predict(pickle.loads(pickle.dumps(ensemble)), *rest)
+    np.testing.assert_equal(actual, training_predict(ensemble, *rest))
 
 
 def test_arguments_are_never_changed():

@@ -25,16 +25,16 @@ def from_partitions(*parts):
         return dd.from_delayed([*map(dask.delayed, parts)], parts[0].iloc[:0], verify_meta=False)
 
 
-def assert_same_fit(found, expected):
-    assert_same_model(found, expected)
-    assert model_of(found).record.fingerprint == model_of(expected).record.fingerprint
-    assert_array_equal(model_of(found).task.classes, model_of(expected).task.classes, strict=True)
-    np.testing.assert_equal(calibration_of(found), calibration_of(expected))
+def assert_same_fit(actual, expected):
+    assert_same_model(actual, expected)
+    assert model_of(actual).record.fingerprint == model_of(expected).record.fingerprint
+    assert_array_equal(model_of(actual).task.classes, model_of(expected).task.classes, strict=True)
+    np.testing.assert_equal(calibration_of(actual), calibration_of(expected))
 
 
 def fit_both(estimator, cluster, arguments, **lazy):
     """Fit in memory, and on `cluster` with `lazy` in place of some arguments; require one model."""
     expected = clone(estimator).fit(**arguments)
-    found = clone(estimator).set_params(cluster=cluster).fit(**arguments | lazy)
-    assert_same_fit(found, expected)
-    return found
+    actual = clone(estimator).set_params(cluster=cluster).fit(**arguments | lazy)
+    assert_same_fit(actual, expected)
+    return actual

@@ -65,7 +65,7 @@ def test_a_local_worker_that_loses_the_scheduler_is_replaced(client):
         return address
 
     lost, deadline = client.run_on_scheduler(cut_off), time.monotonic() + 60
-    while lost in (found := client.nthreads()) or len(found) < N_PROCESSES:
+    while lost in (actual := client.nthreads()) or len(actual) < N_PROCESSES:
         assert time.monotonic() < deadline
         time.sleep(0.1)
     assert pid_of(client, "worker-2")
@@ -111,7 +111,7 @@ def test_a_worker_that_falls_silent_is_replaced(client, on, after_rounds, monkey
 
 def test_killing_a_server_in_an_update_changes_nothing(client, on, after_rounds, monkeypatch):
     X, y = numbers()
-    found, expected = (estimator_for().fit(X[:400], y[:400]) for _ in range(2))
+    actual, expected = (estimator_for().fit(X[:400], y[:400]) for _ in range(2))
     victims, descend = ["parameter-server-1"], sharded_leaves.ServedLeafTable.descend
 
     def descend_and_kill(table, *arguments):
@@ -120,8 +120,8 @@ def test_killing_a_server_in_an_update_changes_nothing(client, on, after_rounds,
             kill(client, victims.pop())
 
     monkeypatch.setattr(sharded_leaves.ServedLeafTable, "descend", descend_and_kill)
-    found.set_params(cluster=on(1, 2)).partial_fit(X[400:], y[400:])
-    assert_same_fit(found, expected.partial_fit(X[400:], y[400:]))
+    actual.set_params(cluster=on(1, 2)).partial_fit(X[400:], y[400:])
+    assert_same_fit(actual, expected.partial_fit(X[400:], y[400:]))
     assert not victims
 
 
@@ -246,9 +246,9 @@ def test_slices_that_are_read_at_once_leave_the_warning_filters_alone():
 def test_a_cluster_listens_on_loopback_only(client):
     supervisor = psutil.Process(client.run_on_scheduler(os.getpid))
     processes = supervisor, *supervisor.children(recursive=True)
-    sockets = [one for process in processes for one in process.net_connections()]
-    assert sum(one.status == psutil.CONN_LISTEN for one in sockets) > N_PROCESSES
-    assert {end.ip for one in sockets for end in (one.laddr, one.raddr) if end} == {"127.0.0.1"}
+    sockets = [sock for process in processes for sock in process.net_connections()]
+    assert sum(sock.status == psutil.CONN_LISTEN for sock in sockets) > N_PROCESSES
+    assert {end.ip for sock in sockets for end in (sock.laddr, sock.raddr) if end} == {"127.0.0.1"}
 
 
 def test_a_machine_type_sets_threads_and_memory_within_the_hosts(client):
@@ -281,7 +281,9 @@ def test_a_local_cluster_admits_only_its_owner():
     with local_cluster(ClusterSpec()) as (address, security):
         with Client(address, security=security, set_as_default=False) as client:
             addresses = [address, *client.nthreads()]
-        assert len(addresses) == 2 and all(one.startswith("tls://127.0.0.1:") for one in addresses)
+        assert len(addresses) == 2 and all(
+            place.startswith("tls://127.0.0.1:") for place in addresses
+        )
         strangers = Security.temporary()
         strangers.tls_ca_file = security.tls_ca_file  # they trust it, but it does not trust them
 

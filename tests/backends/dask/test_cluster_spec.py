@@ -63,7 +63,7 @@ def test_manifest_has_the_image_and_room_for_both_roles():
     master, worker, scheduler = (pod["spec"]["containers"][0] for pod in pods)
     assert {master["image"], worker["image"], scheduler["image"]} == {"me/trees:1"}
     assert master["command"] == ["gbtrees", "train"]
-    settings = dask.config.collect_env({one["name"]: one["value"] for one in master["env"]})
+    settings = dask.config.collect_env({entry["name"]: entry["value"] for entry in master["env"]})
     assert dask.config.get("gbtrees.worker-timeout", config=settings) == "10m"
     assert cluster["worker"]["replicas"] == 5
     assert worker["resources"]["limits"] == {"cpu": "8", "memory": "13312Mi"}

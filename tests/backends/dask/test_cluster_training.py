@@ -163,15 +163,15 @@ def test_a_scorer_gets_the_held_out_rows_of_collections(on):
 def test_text_time_order_and_sets_of_levels_give_the_same_model(on):
     rng, day = np.random.default_rng(0), np.arange(600) // 2
     shop, mood = rng.integers(0, 24, len(day)), rng.integers(0, 2, len(day))
-    fillers = (" ".join(f"w{k}" for k in own) for own in rng.integers(0, 200, (len(day), 8)))
+    fillers = (" ".join(f"w{k}" for k in words) for words in rng.integers(0, 200, (len(day), 8)))
     notes = [f"{['late', 'lovely'][i]} {words}" for i, words in zip(mood, fillers, strict=True)]
     X = pd.DataFrame({"day": pd.Timestamp("2022") + pd.to_timedelta(day, "D"), "note": notes})
     X["shop"], y = [f"s{i}" for i in shop], day / 50 + 4 * mood + 6 * (shop % 2)
     options = {"n_estimators": 3, "max_depth": 3, "n_bags": 1, "derived_features": False}
     estimator = estimator_for(preset="auto", time_column="day", **options)
-    found = fit_both(estimator, on(2, 1), {"X": X, "y": y}, X=cut(X, 250))
-    intervals, model = found.predict_interval(cut(X, 250)), model_of(found)
-    np.testing.assert_array_equal(intervals.compute(scheduler="sync"), found.predict_interval(X))
+    actual = fit_both(estimator, on(2, 1), {"X": X, "y": y}, X=cut(X, 250))
+    intervals, model = actual.predict_interval(cut(X, 250)), model_of(actual)
+    np.testing.assert_array_equal(intervals.compute(scheduler="sync"), actual.predict_interval(X))
     assert model.schema.texts and model.forecast is not None
     assert model.features.are_sets.any()
 

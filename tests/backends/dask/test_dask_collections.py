@@ -75,7 +75,7 @@ def test_partitions_of_unlike_types_give_one_model_on_any_number_of_workers(on):
         "large": [large, blank, large + 9],
         "widening": [[1, 2, 3], [1.5, np.nan, 2], [True, False, True]],
     }
-    parts = [pd.DataFrame({name: own[i] for name, own in columns.items()}) for i in range(3)]
+    parts = [pd.DataFrame({name: pieces[i] for name, pieces in columns.items()}) for i in range(3)]
     X = pd.concat([part.astype(object) for part in parts]).astype({"coded by number": "category"})
     lazy = from_partitions(parts[0], parts[1].iloc[:0], *parts[1:])
     for n_workers in 1, 2, 3:
@@ -87,7 +87,7 @@ def test_a_slice_is_put_together_in_any_order_and_keeps_no_piece_alive():
     X = mixed_frame(30)[0].set_axis(np.arange(30)[::-1])
     X["size"] = pd.Categorical([*"sml"] * 10, [*"sml"], ordered=True)
     frames = [X[:10], X[10:25].astype({"noise": float}), X[25:]]
-    for pieces in frames, [one["income"] for one in frames], np.split(numbers(30)[0], [10, 25]):
+    for pieces in frames, [frame["income"] for frame in frames], np.split(numbers(30)[0], [10, 25]):
         assembly = Assembly(30)
         for i, first_row in (2, 25), (0, 0), (1, 10):
             piece = pieces[i].copy()
@@ -96,8 +96,8 @@ def test_a_slice_is_put_together_in_any_order_and_keeps_no_piece_alive():
             kept = weakref.ref(numbers_ if numbers_.base is None else numbers_.base)
             del piece, numbers_
             assert kept() is None
-        found, expected = (pd.DataFrame(one) for one in (assembly.finish(), joined(pieces)))
-        pd.testing.assert_frame_equal(found, expected)
+        actual, expected = (pd.DataFrame(frame) for frame in (assembly.finish(), joined(pieces)))
+        pd.testing.assert_frame_equal(actual, expected)
 
 
 @pytest.mark.parametrize("n_workers", [1, 2])
@@ -156,10 +156,10 @@ def test_files_are_read_by_the_workers_of_the_current_client(client, tmp_path):
     lazy = dd.read_parquet(tmp_path)
     lazy = lazy.map_partitions(elsewhere, meta=lazy._meta)
     with client.as_current(), dask.config.set(scheduler=client):
-        found = estimator_for("labels", n_estimators=2).fit(lazy.drop(columns="label"), lazy.label)
+        actual = estimator_for("labels", n_estimators=2).fit(lazy.drop(columns="label"), lazy.label)
     expected = estimator_for("labels", n_estimators=2).fit(X.drop(columns="label"), X["label"])
-    assert_same_fit(found, expected)
-    assert list(found.feature_names_in_) == list(X.columns[:-1])
+    assert_same_fit(actual, expected)
+    assert list(actual.feature_names_in_) == list(X.columns[:-1])
 
 
 def test_columns_of_a_shuffled_frame_stay_in_step(on):
@@ -232,11 +232,11 @@ def test_predictions_on_a_frame_are_lazy_and_the_same(kind):
     lazy = lazy.map_partitions(lambda part: seen.append(len(part)) or part, meta=lazy._meta)
     for name in {"predict", "predict_proba", "decision_function"} & set(dir(model)):
         seen.clear()
-        found, expected = getattr(model, name)(lazy), getattr(model, name)(X)
-        assert isinstance(found, da.Array)
+        actual, expected = getattr(model, name)(lazy), getattr(model, name)(X)
+        assert isinstance(actual, da.Array)
         assert not seen
-        assert (found.dtype, found.shape[1:]) == (expected.dtype, expected.shape[1:])
-        assert_array_equal(found.compute(scheduler="sync"), expected, strict=True)
+        assert (actual.dtype, actual.shape[1:]) == (expected.dtype, expected.shape[1:])
+        assert_array_equal(actual.compute(scheduler="sync"), expected, strict=True)
 
 
 @pytest.mark.parametrize("kind", ["squared_error", "targets", "multiclass"])
@@ -245,9 +245,9 @@ def test_intervals_and_sets_are_lazy_and_the_same(kind):
     model.fit(X, y)
     is_set = hasattr(model, "predict_set")
     method = partial(model.predict_set, allow_empty=False) if is_set else model.predict_interval
-    found, expected = method(cut(X, 90, 90), 0.7), method(X, 0.7)
-    assert (found.dtype, found.shape[1:]) == (expected.dtype, expected.shape[1:])
-    assert_array_equal(found.compute(scheduler="sync"), expected, strict=True)
+    actual, expected = method(cut(X, 90, 90), 0.7), method(X, 0.7)
+    assert (actual.dtype, actual.shape[1:]) == (expected.dtype, expected.shape[1:])
+    assert_array_equal(actual.compute(scheduler="sync"), expected, strict=True)
     with pytest.raises(ValueError, match="coverage"):
         method(cut(X, 90), coverage=2)
 
@@ -264,19 +264,19 @@ def test_shap_values_are_computed_by_the_workers(client, monkeypatch):
     monkeypatch.setattr("gbtrees.estimators.explaining.shap_values", None)  # in this process
     for call, wanted in zip(calls, expected, strict=True):
         with dask.config.set(scheduler=client):
-            found = call(cut(X, 20, 20), cut(X[:5], 2))
-        assert_array_equal(found.values, wanted.values, strict=True)
-        assert_array_equal(found.base_values, wanted.base_values, strict=True)
-        pd.testing.assert_frame_equal(found.data, wanted.data)
+            actual = call(cut(X, 20, 20), cut(X[:5], 2))
+        assert_array_equal(actual.values, wanted.values, strict=True)
+        assert_array_equal(actual.base_values, wanted.base_values, strict=True)
+        pd.testing.assert_frame_equal(actual.data, wanted.data)
 
 
 def test_a_lazy_prediction_keeps_the_model_that_it_was_asked_of(client):
     X, y = numbers()
     model, lazy = fitted("regression", X, y), da.from_array(X, (250, 2))
-    found, expected = model.predict(lazy, offset=y), model.predict(X, offset=y)
+    actual, expected = model.predict(lazy, offset=y), model.predict(X, offset=y)
     model.fit(X, -y)
-    assert found.chunks == ((250, 250, 100),)
-    assert_array_equal(client.compute(found).result(), expected)
+    assert actual.chunks == ((250, 250, 100),)
+    assert_array_equal(client.compute(actual).result(), expected)
     with pytest.raises(NotFittedError):
         estimator_for().predict(lazy)
 
@@ -295,13 +295,13 @@ def test_lazy_offsets_reach_their_own_rows_or_are_refused():
     X, y = numbers()
     frame, offset = pd.DataFrame(X, columns=["chunks", *"bcde"]), pd.Series(y)
     model, unnamed = fitted("regression", frame, y), fitted("regression", X, y)
-    for found in (
+    for actual in (
         model.predict(cut(frame, 100), offset=cut(y, 100)),
         unnamed.predict(cut(X, 100), offset=cut(offset, 100)),
         unnamed.predict(cut(X, 100), offset=cut(y, 7, 300)),
         unnamed.predict(cut(X, 100), offset=offset.astype("Float64")),
     ):
-        assert_array_equal(found.compute(scheduler="sync"), model.predict(frame, offset=y))
+        assert_array_equal(actual.compute(scheduler="sync"), model.predict(frame, offset=y))
     with pytest.raises(ValueError, match="X has 600 rows but offset has 599"):
         unnamed.predict(cut(X, 100), offset=y[1:])
     for unlike in y, cut(y, 0, 200), cut(np.r_[1, y], 1, 101):
@@ -324,11 +324,11 @@ def test_parameter_servers_update_the_leaves_as_one_process_does(on, monkeypatch
         lambda it: n_shards.append(len(it._shards)) or retrieve(it),
     )
     expected, X, y, _ = task(kind, l1_regularization=0.5)
-    found = pickle.loads(pickle.dumps(expected.fit(X, y))).set_params(cluster=on(1, n_servers))
+    actual = pickle.loads(pickle.dumps(expected.fit(X, y))).set_params(cluster=on(1, n_servers))
     _, X, y, _ = task(kind, 200, seed=1)
     before = expected.predict(X)
-    assert_same_model(found.partial_fit(X, y), expected.partial_fit(X, y))
-    found.partial_fit(cut(X, 50), y, n_new_trees=1)
-    assert_same_model(found, expected.partial_fit(X, y, n_new_trees=1))
+    assert_same_model(actual.partial_fit(X, y), expected.partial_fit(X, y))
+    actual.partial_fit(cut(X, 50), y, n_new_trees=1)
+    assert_same_model(actual, expected.partial_fit(X, y, n_new_trees=1))
     assert n_shards == [n_servers] * 2
-    assert (found.predict(X) != before).any()
+    assert (actual.predict(X) != before).any()

@@ -20,7 +20,8 @@ def visits(n_rows):
         {
             "day": pd.date_range("2023-01-01", periods=n_rows),
             "note": [
-                f"a {'fine' if own else 'poor'} visit, number {i}" for i, own in enumerate(is_fine)
+                f"a {'fine' if fine else 'poor'} visit, number {i}"
+                for i, fine in enumerate(is_fine)
             ],
             "shop": [f"s{i}" for i in shop],
             "size": size,
