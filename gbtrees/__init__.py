@@ -7,8 +7,7 @@ if TYPE_CHECKING:
     from gbtrees import embedding, mlflow, ops
     from gbtrees.backends.dask.spec import ClusterSpec
     from gbtrees.estimators.classifier import GBTreesClassifier
-    from gbtrees.estimators.cross_fitting import cross_fit
-    from gbtrees.estimators.fold_models import CrossFit
+    from gbtrees.estimators.cross_fit import CrossFit, cross_fit
     from gbtrees.estimators.importing import import_model
     from gbtrees.estimators.loading import load
     from gbtrees.estimators.ranker import GBTreesRanker
@@ -48,7 +47,7 @@ __all__ = [
 # Each name is imported when it is first used. Those that are not here are modules.
 _HOMES = {
     "ClusterSpec": "backends.dask.spec",
-    "CrossFit": "estimators.fold_models",
+    "CrossFit": "estimators.cross_fit",
     "GBTreesClassifier": "estimators.classifier",
     "GBTreesRanker": "estimators.ranker",
     "GBTreesRegressor": "estimators.regressor",
@@ -56,7 +55,7 @@ _HOMES = {
     "Predictor": "serving",
     "ShapValues": "explain.shap.values",
     "TreeEnsemble": "ops.trees.ensemble",
-    "cross_fit": "estimators.cross_fitting",
+    "cross_fit": "estimators.cross_fit",
     "import_model": "estimators.importing",
     "import_params": "interop.importers.parameters",
     "load": "estimators.loading",

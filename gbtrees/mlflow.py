@@ -80,7 +80,8 @@ def save_model(
     """
     if not isinstance(model, GBTrees):
         raise TypeError(f"model must be a gbtrees estimator; found {type(model).__name__}.")
-    described, folder = mlflow_model or _mlflow("models").Model(), Path(path)
+    described = mlflow_model or _mlflow("models").Model()
+    folder = Path(path)
     described.signature = _signature(model) if signature is None else signature or None
     if folder.exists() and any(folder.iterdir()):
         raise FileExistsError(f"{str(folder)!r} exists, and is not empty.")
@@ -125,16 +126,15 @@ def _signature(model: GBTrees) -> Any:
 
     So the columns are of any type, and the model reads and checks them as `predict` does.
     """
-    types, task = _mlflow("types.schema"), model_of(model).task
-    schema, width = model_of(model).schema, task.n_logits
+    types = _mlflow("types.schema")
+    task = model_of(model).task
+    schema = model_of(model).schema
     inputs = [types.ColSpec(types.AnyType(), c.name, required=not c.is_id) for c in schema.columns]
     if not schema.named:
         inputs = [types.ColSpec(types.AnyType()) for _ in schema.columns]
     if task.classes is None or task.is_multilabel:
         dtype = np.dtype(np.int64 if task.is_multilabel else np.float64)
-        output = types.TensorSpec(
-            dtype, (-1,) if width == 1 and task.output != "sorted" else (-1, width)
-        )
+        output = types.TensorSpec(dtype, (-1, task.n_logits) if task.has_output_axis else (-1,))
     else:
         kind = {"b": "boolean", "i": "long", "u": "long", "f": "double", "M": "datetime"}
         output = types.ColSpec(kind.get(task.classes.dtype.kind, "string"))
@@ -196,7 +196,9 @@ def _integration() -> Any:
 
 
 def _log_fit(model: GBTrees, logs_model: bool) -> None:
-    mlflow, now, metrics = _mlflow(), int(time.time() * 1000), []
+    mlflow = _mlflow()
+    now = int(time.time() * 1000)
+    metrics = []
     mlflow.log_params(model.get_params() | model.params_)
     for name, curve in model.history_.items():
         rounds = np.unique(np.linspace(1, len(curve), _MOST_POINTS).astype(int)).tolist()

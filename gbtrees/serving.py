@@ -14,8 +14,8 @@ from gbtrees.model.file import container
 from gbtrees.model.file.format import CROSS_FIT, Stored, blaming, from_parts
 from gbtrees.ops.arrays import Array
 from gbtrees.ops.runtime.names import public
-from gbtrees.tasks.losses.outputs import outputs, squeezed
-from gbtrees.tasks.problems import Classification, Ranking, Regression, Survival
+from gbtrees.tasks.outputs import squeezed
+from gbtrees.tasks.targets import Classification, Ranking, Regression, Survival
 
 _PROBLEMS = {one.estimator: one for one in (Classification(), Ranking(), Regression(), Survival())}
 
@@ -65,7 +65,7 @@ class Predictor:
         X, offset : as for `predict`
         """
         self._require(Classification.estimator, "predict_proba")
-        return outputs(self._raw(X, offset)[1], self._model.task.output)
+        return self._model.task.output.inverse_link(self._raw(X, offset)[1])
 
     def decision_function(self, X: Any, *, offset: Any = None) -> Array:
         """Predict a classifier's logits.
@@ -162,8 +162,8 @@ def load_predictor(path: str | os.PathLike[str], n_jobs: int | None = None) -> P
             raise container.FormatError("holds the result of cross_fit. Save one of its models")
         stored = from_parts(header, arrays)
         problem, task = _PROBLEMS.get(stored.estimator), stored.model.task
-        if problem is None or task.loss not in problem.losses:
-            raise container.FormatError("has an unknown loss, so it may need a newer gbtrees")
+        if problem is None:
+            raise container.FormatError("has an unknown estimator, so it may need a newer gbtrees")
         if not problem.allows(task):
             raise ValueError(f"its classes or link do not fit a {stored.estimator}")
     return Predictor(stored, n_jobs)

@@ -17,7 +17,7 @@ from gbtrees.backends.dask.spec import ClusterSpec
 from gbtrees.cli.files import encoding_of, in_utf8
 from gbtrees.cli.messages import brief, nearest
 from gbtrees.cli.tasks import TASKS
-from gbtrees.estimators.foreign_names import translation
+from gbtrees.interop.parameter_names import translation
 
 _SPEC_FIELDS = {
     "scaleTier": "scale_tier",

@@ -27,11 +27,9 @@ from gbtrees.estimators.callbacks import (
     pruning_listener,
     with_callbacks,
 )
-from gbtrees.estimators.dask_input import lazy_on_dask
-from gbtrees.estimators.disk_input import in_batches
 from gbtrees.estimators.explaining import Explaining
-from gbtrees.estimators.foreign_names import naming_ours
-from gbtrees.estimators.parameters import Auto, Parameterized, estimator
+from gbtrees.estimators.lazy_input import in_batches, lazy_on_dask
+from gbtrees.estimators.parameters import Auto, Parameterized, estimator, naming_ours
 from gbtrees.estimators.scoring import scorer_of
 from gbtrees.explain.subject import Subject
 from gbtrees.explain.summary import describe_forecast
@@ -43,7 +41,7 @@ from gbtrees.model.file.migrations import migrate_arguments
 from gbtrees.model.model import Model
 from gbtrees.model.parameters import AUTO
 from gbtrees.ops.arrays import Array
-from gbtrees.tasks.problems import Problem
+from gbtrees.tasks.targets import Problem
 from gbtrees.training.arguments import read_arguments
 from gbtrees.training.fitting import Hooks, fit_model
 from gbtrees.training.listeners import Listener

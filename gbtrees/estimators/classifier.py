@@ -5,21 +5,20 @@ from typing import Any, ClassVar, Literal
 
 import numpy as np
 from sklearn.base import ClassifierMixin
-from sklearn.metrics import accuracy_score
 from sklearn.utils import Tags
 
 from gbtrees.backends.dask.partitions import computed
 from gbtrees.data.inputs.arguments import RowArguments
-from gbtrees.data.inputs.targets import read_columns, read_labels, read_weights
+from gbtrees.data.inputs.targets import read_labels, read_weights
 from gbtrees.estimators.base import GBTrees
-from gbtrees.estimators.dask_input import lazy_on_dask
-from gbtrees.estimators.disk_input import in_batches
+from gbtrees.estimators.lazy_input import in_batches, lazy_on_dask
 from gbtrees.estimators.parameters import DESCRIPTION, estimator
 from gbtrees.model import answers
 from gbtrees.ops.arrays import Array
 from gbtrees.ops.runtime.names import public
-from gbtrees.tasks.losses.outputs import outputs, squeezed
-from gbtrees.tasks.problems import Classification, Problem
+from gbtrees.tasks.metrics import accuracy
+from gbtrees.tasks.outputs import squeezed
+from gbtrees.tasks.targets import Classification, Problem
 
 
 @public
@@ -71,7 +70,7 @@ class GBTreesClassifier(ClassifierMixin, GBTrees):
         array([[1., 0., 0.]])
         """
         model = self._model
-        return outputs(self._raw(X, model, offset), model.task.output)
+        return model.task.output.inverse_link(self._raw(X, model, offset))
 
     @lazy_on_dask
     @in_batches
@@ -100,7 +99,7 @@ class GBTreesClassifier(ClassifierMixin, GBTrees):
         An iterator over the results of `predict_proba`, with one more round of trees in each.
         """
         model = self._model
-        return (outputs(raw, model.task.output) for raw in self._staged_raw(X, model, offset))
+        return map(model.task.output.inverse_link, self._staged_raw(X, model, offset))
 
     def staged_decision_function(self, X: Any, *, offset: Any = None) -> Iterator[Array]:
         """Do `decision_function` after each round of boosting.
@@ -164,17 +163,17 @@ class GBTreesClassifier(ClassifierMixin, GBTrees):
         ----------
         X, y, sample_weight, offset : as for `fit`
         """
-        given = RowArguments(X, y, sample_weight, offset=offset)
-        X, y, sample_weight, _, offset, _ = self._scored_rows(given)
-        predictions, y, sample_weight = computed(self.predict(X, offset=offset), y, sample_weight)
-        task, n_rows = self._model.task, len(predictions)
-        if predictions.ndim > 1:
-            y = read_columns(y, n_rows, "y", task.target_names)
-            y = np.where(np.isnan(y), predictions, y) if y.shape == predictions.shape else y
-        else:  # as codes, since scikit-learn reads fewer containers and kinds of label
-            y = read_labels(y, self.classes_, n_rows, "y", allows_others=True)
-            predictions = self.classes_.searchsorted(predictions)
-        return accuracy_score(y, predictions, sample_weight=read_weights(sample_weight, n_rows))
+        given = self._scored_rows(RowArguments(X, y, sample_weight, offset=offset))
+        labels = self.predict(given.X, offset=given.offset)
+        labels, y, sample_weight = computed(labels, given.y, given.sample_weight)
+        task = self._model.task
+        if task.is_multilabel:
+            y = task.observe(y, len(labels))
+            task.make_loss().check(np.nan_to_num(y), "y")
+        else:
+            y = read_labels(y, self.classes_, len(labels), "y", allows_others=True)
+            labels = self.classes_.searchsorted(labels)
+        return accuracy(y, labels, read_weights(sample_weight, len(labels)))
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -10,13 +10,13 @@ from sklearn.utils import estimator_html_repr
 
 from gbtrees.data.accepts import check, one_of
 from gbtrees.data.inputs.arguments import RowArguments
-from gbtrees.estimators.dask_input import explained_on_dask
+from gbtrees.estimators.lazy_input import explained_on_dask
 from gbtrees.explain.drift import drift
-from gbtrees.explain.importances import importances
-from gbtrees.explain.plots import attributions, checks, effects, overview
+from gbtrees.explain.inspection import importances
+from gbtrees.explain.plots import attributions, predictions
 from gbtrees.explain.plots.canvas import Axes
-from gbtrees.explain.plots.tree import plot_tree
-from gbtrees.explain.report.page import Report, report
+from gbtrees.explain.plots.model import plot_importances, plot_learning_curve, plot_tree
+from gbtrees.explain.report import Report, report
 from gbtrees.explain.shap.attribution import shap_values
 from gbtrees.explain.shap.drop_in import ShapExplainer
 from gbtrees.explain.shap.values import ShapValues
@@ -79,9 +79,8 @@ class Explaining:
         ----------
         background, output : as for `shap_values`
         """
-        return ShapExplainer(
-            self._subject(), background, check("output", output, one_of("raw", "probability"))
-        )
+        output = check("output", output, one_of("raw", "probability"))
+        return ShapExplainer(self._subject(), background, output)
 
     @explained_on_dask
     def shap_interaction_values(self, X: Any, *, offset: Any = None) -> ShapValues:
@@ -190,7 +189,7 @@ class Explaining:
         An object with ``save(path)`` and the page's text as ``html``. A notebook shows it.
         """
         given = RowArguments(X, y, sample_weight, groups, offset).with_source_read()
-        return report(self._subject(), *given[:-1])
+        return report(self._subject(), given)
 
     def drift(self, X: Any, *, reference: Any = None) -> pd.DataFrame:
         """Measure how far each column of `X` has moved.
@@ -229,7 +228,7 @@ class Explaining:
         -------
         The matplotlib Axes.
         """
-        return overview.plot_learning_curve(self._subject(), ax)
+        return plot_learning_curve(self._subject(), ax)
 
     def plot_importances(
         self, kind: Importance = "gain", X: Any = None, *, top: int = 15, ax: Axes = None
@@ -239,16 +238,13 @@ class Explaining:
         Parameters
         ----------
         kind, X : as for `importances`
-        top : int
-            The most columns to show.
-        ax : matplotlib Axes, optional
-            Where to draw. The default is a new figure.
+        top, ax : as for `plot_shap_summary`
 
         Returns
         -------
         The matplotlib Axes.
         """
-        return overview.plot_importances(self._subject(), kind, X, top, ax)
+        return plot_importances(self._subject(), kind, X, top, ax)
 
     def plot_shap_summary(
         self, X: Any, *, output: Any = None, top: int = 15, ax: Axes = None
@@ -291,12 +287,7 @@ class Explaining:
         ----------
         X, offset : as for `predict`
         row : int, default=0
-        output : optional
-            The class, quantile or position of the target to show.
-        top : int
-            The most columns to show.
-        ax : matplotlib Axes, optional
-            Where to draw. The default is a new figure.
+        output, top, ax : as for `plot_shap_summary`
 
         Returns
         -------
@@ -320,16 +311,13 @@ class Explaining:
         ----------
         X : rows, as for `predict`
         column : name or position, or a pair of them
-        output : optional
-            The class, quantile or position of the target to show.
-        ax : matplotlib Axes, optional
-            Where to draw. The default is a new figure.
+        output, ax : as for `plot_shap_summary`
 
         Returns
         -------
         The matplotlib Axes.
         """
-        return effects.plot_effect(self._subject().showing(output), X, column, ax)
+        return predictions.plot_effect(self._subject().showing(output), X, column, ax)
 
     def plot_tree(
         self, tree: int = 0, *, max_depth: int | None = 3, output: Any = None, ax: Axes = None
@@ -340,10 +328,7 @@ class Explaining:
         ----------
         tree : int, default=0
         max_depth : int or None, default=3
-        output : optional
-            The class, quantile or position of the target to show.
-        ax : matplotlib Axes, optional
-            Where to draw. The default is a new figure.
+        output, ax : as for `plot_shap_summary`
 
         Returns
         -------
@@ -367,19 +352,15 @@ class Explaining:
         Parameters
         ----------
         X, y, sample_weight, offset : as for `fit`
-        output : optional
-            The class, quantile or position of the target to show.
         n_bins : int, default=10
-        ax : matplotlib Axes, optional
-            Where to draw. The default is a new figure.
+        output, ax : as for `plot_shap_summary`
 
         Returns
         -------
         The matplotlib Axes.
         """
-        return checks.plot_calibration(
-            self._subject().showing(output), X, y, sample_weight, offset, n_bins, ax
-        )
+        subject = self._subject().showing(output)
+        return predictions.plot_calibration(subject, X, y, sample_weight, offset, n_bins, ax)
 
     def plot_residuals(
         self, X: Any, y: Any, *, output: Any = None, offset: Any = None, ax: Axes = None
@@ -389,16 +370,13 @@ class Explaining:
         Parameters
         ----------
         X, y, offset : as for `fit`
-        output : optional
-            The class, quantile or position of the target to show.
-        ax : matplotlib Axes, optional
-            Where to draw. The default is a new figure.
+        output, ax : as for `plot_shap_summary`
 
         Returns
         -------
         The matplotlib Axes.
         """
-        return checks.plot_residuals(self._subject().showing(output), X, y, offset, ax)
+        return predictions.plot_residuals(self._subject().showing(output), X, y, offset, ax)
 
     @property
     def _repr_html_(self) -> Callable[[], str]:

@@ -1,25 +1,34 @@
 """Another library's model as a fitted estimator."""
 
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+from sklearn.utils.validation import check_is_fitted
 
 from gbtrees.data.inputs.targets import learn_labels
 from gbtrees.data.profile import learn_profile
 from gbtrees.estimators.base import GBTrees, adopt, settings_of
 from gbtrees.estimators.loading import ESTIMATORS
 from gbtrees.features.constraints import read_constraints
+from gbtrees.interop.importers import catboost, lightgbm, sklearn, xgboost
 from gbtrees.interop.importers.assembly import assemble
-from gbtrees.interop.importers.dialects import CLASSIFIER
 from gbtrees.interop.importers.foreign import Foreign, refuse
-from gbtrees.interop.importers.sources import read_foreign
+from gbtrees.interop.parameter_names import CLASSIFIER
 from gbtrees.model.parameters import PLAIN, read_parameters
 from gbtrees.model.record import CURVES, TrainingRecord
 from gbtrees.ops.arrays import Array
 from gbtrees.ops.grow.growth import MAX_LEAVES
-from gbtrees.tasks.problems import RawTarget
-from gbtrees.tasks.targets import Target
+from gbtrees.ops.runtime.extras import require
+from gbtrees.tasks.targets import RawTarget, Target
+
+_READERS = {"lightgbm": lightgbm, "xgboost": xgboost, "catboost": catboost}
+_KINDS = "an XGBoost, LightGBM, CatBoost or scikit-learn HistGradientBoosting model"
 
 
 def import_model(model_or_path: Any, X: Any = None) -> Any:
@@ -48,13 +57,16 @@ def import_model(model_or_path: Any, X: Any = None) -> Any:
     >>> bool(abs(ours.predict(X) - theirs.predict(X)).max() < 1e-4)
     True
     """
-    foreign = _with_names_of(X, read_foreign(model_or_path, X))
+    foreign = _with_names_of(X, _read_foreign(model_or_path, X))
     foreign, classes = _with_sorted_classes(foreign)
     parameters = foreign.parameters | {"n_estimators": max(len(foreign.trees), 1)}
-    if len(foreign.base) > 1 or not isinstance(parameters.get("random_state", 0), int):
-        parameters.pop("monotonic_cst" if len(foreign.base) > 1 else "random_state", None)
+    n_outputs = len(foreign.base)
+    if n_outputs > 1:
+        parameters.pop("monotonic_cst", None)
+    elif not isinstance(parameters.get("random_state", 0), int):
+        del parameters["random_state"]
     estimator = ESTIMATORS[foreign.estimator](**parameters)
-    target = _target_of(estimator, classes, len(foreign.base))
+    target = _target_of(estimator, classes, n_outputs)
     model = assemble(foreign, target.loss)
     if np.diff(model.trees.starts).max() >= 2 * MAX_LEAVES:
         raise refuse(foreign.library, f"a tree has more than {MAX_LEAVES:,} leaves")
@@ -64,7 +76,7 @@ def import_model(model_or_path: Any, X: Any = None) -> Any:
     record = TrainingRecord(
         parameters=read_parameters(PLAIN | parameters),
         constraints=read_constraints(
-            estimator.monotonic_cst, estimator.interaction_cst, schema, len(foreign.base)
+            estimator.monotonic_cst, estimator.interaction_cst, schema, n_outputs
         ),
         seed=parameters.get("random_state", 0) if isinstance(estimator.random_state, int) else 0,
         fingerprint=0,
@@ -75,11 +87,67 @@ def import_model(model_or_path: Any, X: Any = None) -> Any:
     profile = None
     if X is not None:
         profile = learn_profile(settings_of(estimator).reader.read(X, schema), model.column_gains())
-    adopt(
-        estimator,
-        model.annotated(task=target.task(len(foreign.base)), training=record, profile=profile),
-    )
+    adopt(estimator, model.annotated(task=target.task(n_outputs), training=record, profile=profile))
     return estimator
+
+
+def _read_foreign(source: Any, X: Any) -> Foreign:
+    """Tell which library a model or a file comes from, and read it."""
+    if isinstance(source, str | os.PathLike):
+        return _read_file(Path(source), X)
+    for base in type(source).__mro__:
+        package = base.__module__.partition(".")[0]
+        is_sklearn = (package, base.__name__) == ("sklearn", "BaseHistGradientBoosting")
+        if is_sklearn or package in _READERS:
+            if package == "catboost" and not source.is_fitted():
+                raise ValueError(f"This {type(source).__name__} is not fitted yet.")
+            if package != "catboost" and hasattr(source, "get_params"):
+                check_is_fitted(source)
+            foreign: Foreign = _READERS.get(package, sklearn).from_object(source, X)
+            return foreign
+    raise TypeError(
+        f"import_model takes {_KINDS}, or the path of its file; found {type(source).__name__}. Of "
+        "a Pipeline, import the last step."
+    )
+
+
+@contextmanager
+def _blaming(path: Path, *kinds: type[Exception]) -> Iterator[None]:
+    try:
+        yield
+    except kinds as error:
+        raise ValueError(f"{str(path)!r} is cut short or damaged ({error!r:.100}).") from error
+
+
+def _read_file(path: Path, X: Any) -> Foreign:
+    content = path.read_bytes().removeprefix(b"\xef\xbb\xbf")
+    with _blaming(path, LookupError, TypeError, json.JSONDecodeError, UnicodeError):
+        if content.startswith(b"tree"):
+            return lightgbm.from_text(content.decode(), X)
+        if content.startswith(b"CBM1"):
+            library = require("catboost", "catboost")
+            with _blaming(path, library.CatBoostError):
+                model = library.CatBoost().load_model(blob=content)
+            return catboost.from_object(model, X)
+        if content.startswith(b"{") and content[1:].lstrip().startswith(b'"'):
+            data = json.loads(content)
+            if "learner" in data:
+                return xgboost.from_json(data, X)
+            if "features_info" in data:
+                return catboost.from_json(data)
+        elif content.startswith(b"{"):  # XGBoost's binary form of JSON
+            library = require("xgboost", "xgboost")
+            with _blaming(path, library.core.XGBoostError):
+                booster = library.Booster(model_file=bytearray(content))
+            return xgboost.from_json(json.loads(booster.save_raw("json")), X)
+    if content.startswith(b"PK"):
+        raise ValueError(f"{str(path)!r} is a zip archive. If gbtrees wrote it, use gbtrees.load.")
+    if content.startswith(b"\x80"):
+        raise ValueError(
+            f"{str(path)!r} is a pickle, which can run any code. If you trust it, load it "
+            "yourself and import the object."
+        )
+    raise ValueError(f"{str(path)!r} is not the file that save_model writes for {_KINDS}.")
 
 
 def _with_names_of(X: Any, foreign: Foreign) -> Foreign:
@@ -90,16 +158,13 @@ def _with_names_of(X: Any, foreign: Foreign) -> Foreign:
 
 
 def _with_sorted_classes(foreign: Foreign) -> tuple[Foreign, Array | None]:
-    if foreign.estimator != CLASSIFIER:
+    if foreign.estimator != CLASSIFIER or foreign.is_multilabel:
         return foreign, None
     n_outputs = len(foreign.base)
-    if foreign.is_multilabel:
-        return foreign, np.arange(0)
-    labels = (
-        np.arange(max(n_outputs, 2)) if foreign.classes is None else np.asarray(foreign.classes)
-    )
+    n_classes = max(n_outputs, 2)
+    labels = np.arange(n_classes) if foreign.classes is None else np.asarray(foreign.classes)
     classes, places = learn_labels(labels, len(labels))
-    if len(classes) != max(n_outputs, 2):
+    if len(classes) != n_classes:
         raise refuse(foreign.library, f"it has {len(classes)} labels for {n_outputs} outputs")
     # From their outputs to ours. Two classes share one logit, which is that of the second.
     mixing = np.eye(len(classes))[places]
@@ -116,9 +181,7 @@ def _with_sorted_classes(foreign: Foreign) -> tuple[Foreign, Array | None]:
 
 def _target_of(estimator: GBTrees, classes: Array | None, n_outputs: int) -> Target:
     """Return the target that `fit` would have read, from a small `y` of the same kind."""
-    y = np.ones((2, n_outputs)) if classes is None or not len(classes) else classes
-    y = y[:, 0] if y.shape[1:] == (1,) else y
+    y = np.ones((2, n_outputs)).squeeze() if classes is None else classes
     settings = settings_of(estimator)
-    listed = classes if classes is not None and len(classes) else None
     raw = RawTarget.of(y, len(y))
-    return settings.problem.read_target(settings.values, raw, classes=listed)[0]
+    return settings.problem.read_target(settings.values, raw, classes=classes)[0]

@@ -6,7 +6,7 @@ from typing import Any
 
 from gbtrees.estimators.base import adopt
 from gbtrees.estimators.classifier import GBTreesClassifier
-from gbtrees.estimators.fold_models import CrossFit, read_cross_fit
+from gbtrees.estimators.cross_fit import CrossFit, read_cross_fit
 from gbtrees.estimators.ranker import GBTreesRanker
 from gbtrees.estimators.regressor import GBTreesRegressor
 from gbtrees.estimators.survival import GBTreesSurvival
@@ -61,11 +61,7 @@ def load_estimator(path: str) -> Any:
 def _estimator(stored: Stored, name: str) -> Any:
     kind, arguments, model = stored[:3]
     cls = ESTIMATORS.get(kind)
-    if cls is None:
-        unknown = {kind}
-    else:
-        unknown = arguments.keys() - cls._DEFAULTS.keys()
-        unknown |= {model.task.loss} - set(cls._PROBLEM.losses)
+    unknown = {kind} if cls is None else arguments.keys() - cls._DEFAULTS.keys()
     if cls is None or unknown:
         raise ValueError(f"{name} uses {sorted(unknown)}, so it may need a newer gbtrees.")
     estimator = cls(**arguments)

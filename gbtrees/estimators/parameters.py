@@ -1,18 +1,46 @@
 """The constructor that every estimator shares, and its one description."""
 
+import difflib
+import functools
 import inspect
 import os
+from collections.abc import Callable, Collection
 from dataclasses import make_dataclass
-from typing import Any, ClassVar, Literal, Self, TypeVar, dataclass_transform
+from typing import Any, ClassVar, Literal, Self, TypeVar, cast, dataclass_transform
 
 import numpy as np
 from sklearn.base import BaseEstimator
 
-from gbtrees.estimators.foreign_names import advice, naming_ours
+from gbtrees.interop.parameter_names import translation
 
 Auto = Literal["auto"]
 
 Class = TypeVar("Class", bound=type)
+Method = TypeVar("Method", bound=Callable[..., Any])
+
+
+def _advice(name: str, known: Collection[str]) -> str:
+    """Return what to tell a user who gave `name`, which is not among those `known`."""
+    nearest = difflib.get_close_matches(name, known, 1)
+    guess = f" Did you mean {nearest[0]}?" if nearest else ""
+    return translation(name) or f"Invalid parameter {name!r}.{guess}"
+
+
+def naming_ours(method: Method) -> Method:
+    """Make `method` answer an unknown keyword with the name that was meant."""
+    known = inspect.signature(method).parameters
+
+    @functools.wraps(method)
+    def checked(self: Any, *args: Any, **keywords: Any) -> Any:
+        for name in keywords:
+            if name not in known:
+                fault = _advice(name, known)
+                if name in self._get_param_names():
+                    fault = f"{name!r} is a parameter of the model. Give it to the constructor."
+                raise TypeError(f"{type(self).__name__}.{method.__name__}: {fault}")
+        return method(self, *args, **keywords)
+
+    return cast(Method, checked)
 
 
 @dataclass_transform(kw_only_default=True, eq_default=False)
@@ -29,7 +57,8 @@ def estimator(cls: Class) -> Class:
     defaults = {name: getattr(cls, name) for name in annotations if not name.startswith("_")}
     fields = [(name, annotations[name], default) for name, default in defaults.items()]
     constructor = make_dataclass(cls.__name__, fields, kw_only=True).__init__  # type: ignore[misc]
-    cls.__init__, cls._DEFAULTS = naming_ours(constructor), defaults  # type: ignore[misc, attr-defined]
+    cls.__init__ = naming_ours(constructor)  # type: ignore[misc]
+    cls._DEFAULTS = defaults  # type: ignore[attr-defined]
     return cls
 
 
@@ -129,6 +158,8 @@ DESCRIPTION = """
 
 @estimator
 class Parameterized(BaseEstimator):
+    """The parameters that every estimator has."""
+
     _DEFAULTS: ClassVar[dict[str, Any]]  # by parameter, without those that a user's subclass adds
 
     preset: Literal["auto", "best", "plain"] = "auto"
@@ -172,6 +203,8 @@ class Parameterized(BaseEstimator):
 
     def set_params(self, **parameters: Any) -> Self:
         """Set parameters by name, as in scikit-learn. If one is unknown, none changes."""
-        if fault := advice(parameters, self._get_param_names()):
-            raise ValueError(f"{type(self).__name__}: {fault}")
+        known = self._get_param_names()
+        for name in parameters:
+            if name not in known:
+                raise ValueError(f"{type(self).__name__}: {_advice(name, known)}")
         return super().set_params(**parameters)

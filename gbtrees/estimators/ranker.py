@@ -7,12 +7,11 @@ from sklearn.utils import Tags
 
 from gbtrees.backends.dask.partitions import computed
 from gbtrees.data.inputs.arguments import Reader, RowArguments
-from gbtrees.data.inputs.targets import read_groups, read_numbers, read_weights
 from gbtrees.estimators.base import GBTrees
 from gbtrees.estimators.parameters import DESCRIPTION, estimator
 from gbtrees.ops.runtime.names import public
-from gbtrees.tasks.losses.ranking import ndcg
-from gbtrees.tasks.problems import Problem, Ranking
+from gbtrees.tasks.metrics import compare, default_score
+from gbtrees.tasks.targets import Problem, Ranking
 
 
 @public
@@ -66,13 +65,11 @@ class GBTreesRanker(GBTrees):
         """
         X, y, sample_weight, groups, offset = computed(X, y, sample_weight, groups, offset)
         given = self._scored_rows(RowArguments(X, y, sample_weight, groups, offset))
-        X, y, sample_weight, _, offset, _ = given
-        scores, loss = self.predict(X, offset=offset), Ranking().loss(vars(self), self._model.task)
-        queries = read_groups(self._reader().with_groups(given).groups, len(scores))
-        relevance, weights = read_numbers(y, len(scores)), read_weights(sample_weight, len(scores))
-        loss.check(relevance, "y")
-        assert queries is not None
-        return ndcg(relevance, scores, queries, loss.cutoff, weights, loss.gain)
+        task = self._model.task
+        scores = self.predict(given.X, offset=given.offset)
+        queries = self._reader().with_groups(given).groups
+        rows = compare(task, given.y, scores, given.sample_weight, queries)
+        return default_score(rows._replace(loss=self._PROBLEM.make_loss(vars(self), task)))
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -80,4 +77,6 @@ class GBTreesRanker(GBTrees):
         return tags
 
     def _reader(self) -> Reader:
-        return Reader(type(self).__name__, self.on_unseen, True, self.group_column)
+        return Reader(
+            type(self).__name__, self.on_unseen, needs_groups=True, group_column=self.group_column
+        )

@@ -3,24 +3,20 @@
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
-import numpy as np
 from sklearn.base import RegressorMixin
-from sklearn.metrics import d2_pinball_score, r2_score
 from sklearn.utils import Tags
 
 from gbtrees.backends.cores import threads_for
 from gbtrees.backends.dask.partitions import computed
 from gbtrees.data.inputs.arguments import RowArguments
-from gbtrees.data.inputs.targets import read_columns, read_weights
 from gbtrees.estimators.base import GBTrees
-from gbtrees.estimators.dask_input import lazy_on_dask
+from gbtrees.estimators.lazy_input import lazy_on_dask
 from gbtrees.estimators.parameters import DESCRIPTION, Auto, estimator
 from gbtrees.model import answers
 from gbtrees.ops.arrays import Array
 from gbtrees.ops.runtime.names import public
-from gbtrees.tasks.problems import Problem, Regression
-from gbtrees.tasks.targets import mean_over_targets
-from gbtrees.tasks.task import Task
+from gbtrees.tasks.metrics import compare, default_score
+from gbtrees.tasks.targets import Problem, Regression
 
 
 @public
@@ -87,30 +83,14 @@ class GBTreesRegressor(RegressorMixin, GBTrees):
         ----------
         X, y, sample_weight, offset : as for `fit`
         """
-        given = RowArguments(X, y, sample_weight, offset=offset)
-        X, y, sample_weight, _, offset, _ = self._scored_rows(given)
-        predictions, y, sample_weight = computed(self.predict(X, offset=offset), y, sample_weight)
-        return regression_score(self._model.task, y, predictions, sample_weight)
+        given = self._scored_rows(RowArguments(X, y, sample_weight, offset=offset))
+        predictions = self.predict(given.X, offset=given.offset)
+        predictions, y, sample_weight = computed(predictions, given.y, given.sample_weight)
+        return default_score(compare(self._model.task, y, predictions, sample_weight))
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.target_tags.multi_output = True
-        tags.target_tags.positive_only = self.loss in (
-            "poisson",
-            "gamma",
-            "tweedie",
-            "mape",
-            "rmsle",
-        )
+        loss = self._PROBLEM.losses.get(self.loss) if isinstance(self.loss, str) else None
+        tags.target_tags.positive_only = bool(loss and loss.domain and loss.domain.low >= 0)
         return tags
-
-
-def regression_score(task: Task, y: Any, predictions: Array, sample_weight: Any) -> float:
-    """Return what `GBTreesRegressor.score` does, for predictions that are at hand."""
-    y = read_columns(y, len(predictions), "y", task.target_names)
-    sample_weight = read_weights(sample_weight, len(y))
-    if task.output != "sorted":
-        return mean_over_targets(r2_score, y, predictions, sample_weight)
-    columns = zip(predictions.T, task.quantiles, strict=True)
-    shares = [d2_pinball_score(y, p, sample_weight=sample_weight, alpha=q) for p, q in columns]
-    return float(np.mean(shares))

@@ -6,14 +6,13 @@ from sklearn.utils import Tags
 
 from gbtrees.backends.dask.partitions import computed
 from gbtrees.data.inputs.arguments import RowArguments
-from gbtrees.data.inputs.targets import read_survival, read_weights
 from gbtrees.estimators.base import GBTrees
 from gbtrees.estimators.parameters import DESCRIPTION, estimator
 from gbtrees.model import answers
 from gbtrees.ops.arrays import Array
 from gbtrees.ops.runtime.names import public
-from gbtrees.tasks.losses import survival
-from gbtrees.tasks.problems import Problem, Survival
+from gbtrees.tasks.metrics import compare, default_score
+from gbtrees.tasks.targets import Problem, Survival
 
 
 @public
@@ -66,13 +65,10 @@ class GBTreesSurvival(GBTrees):
         ----------
         X, y, sample_weight, offset : as for `fit`
         """
-        given = RowArguments(X, y, sample_weight, offset=offset)
-        X, y, sample_weight, _, offset, _ = self._scored_rows(given)
-        model = self._model
-        X, y, sample_weight, offset = computed(X, y, sample_weight, offset)
-        risks = self._raw(X, model, offset)[:, 0] * (1 if model.task.loss == "cox" else -1)
-        weights = read_weights(sample_weight, len(risks))
-        return survival.concordance(read_survival(y, len(risks)), risks, weights)
+        given = self._scored_rows(RowArguments(X, y, sample_weight, offset=offset))
+        predictions = self.predict(given.X, offset=given.offset)
+        predictions, y, sample_weight = computed(predictions, given.y, given.sample_weight)
+        return default_score(compare(self._model.task, y, predictions, sample_weight))
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

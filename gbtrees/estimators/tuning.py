@@ -1,10 +1,16 @@
-"""Distributions to search over."""
+"""A model in model selection: its search space, and the way to it through its wrappers.
 
+The wrappers are scikit-learn's Pipeline and TransformedTargetRegressor.
+"""
+
+import copy
 from typing import Any
 
 from scipy import stats
+from sklearn.compose import TransformedTargetRegressor
+from sklearn.pipeline import Pipeline
 
-from gbtrees.estimators.wrappers import final_step
+from gbtrees.estimators.base import GBTrees
 from gbtrees.model.parameters import AUTO
 
 
@@ -30,12 +36,10 @@ def search_space(model: Any) -> dict[str, Any]:
     >>> "learning_rate" in space, "max_depth" in space
     (True, False)
     """
-    prefix, estimator = final_step(model)
-    stops = (
-        estimator.preset != "plain"
-        if estimator.early_stopping == AUTO
-        else estimator.early_stopping
-    )
+    estimator = final_step(model)
+    stops = estimator.early_stopping
+    if stops == AUTO:
+        stops = estimator.preset != "plain"
     space = {
         "learning_rate": stats.loguniform(0.02, 0.2),
         "max_depth": stats.randint(3, 9),
@@ -46,4 +50,59 @@ def search_space(model: Any) -> dict[str, Any]:
     }
     if not stops:
         space["n_estimators"] = stats.randint(100, 1001)
-    return {prefix + name: one for name, one in space.items() if getattr(estimator, name) == AUTO}
+    prefix = prefix_of(model)
+    return {prefix + name: space[name] for name in space if getattr(estimator, name) == AUTO}
+
+
+def _layers(model: Any) -> list[Any]:
+    """Return `model`, what it wraps, and so on down to the gbtrees estimator."""
+    if isinstance(model, GBTrees):
+        return [model]
+    if isinstance(model, Pipeline):
+        return [model, *_layers(model.steps[-1][1])]
+    if isinstance(model, TransformedTargetRegressor):
+        return [model, *_layers(getattr(model, "regressor_", model.regressor))]
+    raise TypeError(
+        "model must be a gbtrees estimator, alone or at the end of a Pipeline or in a "
+        f"TransformedTargetRegressor, not {model!r}."
+    )
+
+
+def final_step(model: Any) -> GBTrees:
+    return _layers(model)[-1]
+
+
+def prefix_of(model: Any) -> str:
+    """Return the prefix by which the arguments of `fit` reach the final step."""
+    pipelines = [layer for layer in _layers(model) if isinstance(layer, Pipeline)]
+    return "".join(f"{pipeline.steps[-1][0]}__" for pipeline in pipelines)
+
+
+def transforms_target(model: Any) -> bool:
+    return any(isinstance(layer, TransformedTargetRegressor) for layer in _layers(model))
+
+
+def as_final_step_sees(model: Any, X: Any) -> Any:
+    """Return `X` after the transformers of a fitted `model`."""
+    for layer in _layers(model):
+        if X is not None and isinstance(layer, Pipeline) and len(layer) > 1:
+            X = layer[:-1].transform(X)
+    return X
+
+
+def bound_to(model: Any, **arguments: Any) -> Any:
+    """Return a stand-in for `model` that knows its rows' `offset` and `groups`.
+
+    Scorers and wrappers pass neither on.
+    """
+    known = {name: values for name, values in arguments.items() if values is not None}
+    bound = copy.copy(model)
+    if isinstance(model, Pipeline):
+        name, last_step = model.steps[-1]
+        bound.steps = [*model.steps[:-1], (name, bound_to(last_step, **known))]
+    elif isinstance(model, TransformedTargetRegressor):
+        bound.regressor_ = bound_to(model.regressor_, **known)
+    elif known:
+        bound._scored_rows = lambda given: model._scored_rows(given._replace(**known))
+        bound._raw = lambda X, fitted, asked=None: model._raw(X, fitted, known.get("offset", asked))
+    return bound

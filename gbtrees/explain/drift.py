@@ -38,11 +38,14 @@ def drift(subject: Subject, X: Any, reference: Any) -> pd.DataFrame:
 
 def drift_of(subject: Subject, table: Table, profile: Profile) -> pd.DataFrame:
     table = table.take(np.arange(0, table.n_rows, -(-table.n_rows // _MOST_ROWS))).copy()
-    columns, gains, rows = subject.schema.columns, subject.model.column_gains(), {}
+    columns = subject.schema.columns
+    gains = subject.model.column_gains()
+    rows = {}
     for j, marks, before in zip(profile.columns.tolist(), *profile[1:], strict=True):
         values = binned_values(table, j)
         now = count_bins(values, columns[j], marks)
-        old, new = before / max(before.sum(), 1), now / now.sum()
+        old = before / max(before.sum(), 1)
+        new = now / now.sum()
         unseen = float(np.mean(values == UNSEEN)) if has_levels(columns[j]) else np.nan
         moved = int(abs(new - old).argmax())
         change = f"{_bin_text(columns[j], marks, moved)}: {old[moved]:.0%} to {new[moved]:.0%}"
@@ -58,13 +61,13 @@ def drift_of(subject: Subject, table: Table, profile: Profile) -> pd.DataFrame:
 def _stability_index(before: Array, now: Array) -> float:
     """Return the population stability index, less what two samples of one source would show."""
     is_used = before + now > 0
-    sizes = max(before.sum(), 1), now.sum()
-    pooled = (before + now)[is_used] / sum(sizes)
-    # A row or so in the common proportions keeps an empty bin finite.
-    old, new = (
-        (own[is_used] + pooled * 2) / (n + 2) for own, n in zip((before, now), sizes, strict=True)
-    )
-    chance = (is_used.sum() - 1) * (1 / sizes[0] + 1 / sizes[1])
+    n_before = max(before.sum(), 1)
+    n_now = now.sum()
+    # Two more rows, in the common proportions, keep an empty bin finite.
+    prior = 2 * (before + now)[is_used] / (n_before + n_now)
+    old = (before[is_used] + prior) / (n_before + 2)
+    new = (now[is_used] + prior) / (n_now + 2)
+    chance = (is_used.sum() - 1) * (1 / n_before + 1 / n_now)
     return max(float(((new - old) * np.log(new / old)).sum() - chance), 0.0)
 
 
@@ -76,14 +79,10 @@ def _bin_text(column: Column, marks: Array, place: int) -> str:
         return shortened(next(named, "other levels"))
     unit = Column("", "number") if column.text else column
     ends = [None, *map(value_text, decode(unit, marks[~np.isnan(marks)])), None]
-    low, high = ends[place - 1], ends[min(place, len(ends) - 1)]
-    text = (
-        f"{low} to {high}"
-        if low and high
-        else f"above {low}"
-        if low
-        else f"up to {high}"
-        if high
-        else "filled"
-    )
-    return "length " * bool(column.text) + text
+    low = ends[place - 1]
+    high = ends[min(place, len(ends) - 1)]
+    if low:
+        text = f"{low} to {high}" if high else f"above {low}"
+    else:
+        text = f"up to {high}" if high else "filled"
+    return f"length {text}" if column.text else text

@@ -10,16 +10,15 @@ from itertools import islice
 import numpy as np
 
 from gbtrees.data.units import number_text, shortened
-from gbtrees.explain.importances import importances
+from gbtrees.explain.inspection import importances
+from gbtrees.explain.markup import BLUE, NO_TEX, Chart
 from gbtrees.explain.subject import Subject
 from gbtrees.explain.summary import Course, course_of, findings_of, forecast_sentence
 
 _TOP_COLUMNS = 8
 _MOST_FINDINGS = 8
 _MOST_POINTS = 300
-_COLORS = {"train": "#3987e5", "validation": "#e07b27"}
-_LEFT, _TOP, _WIDTH, _HEIGHT = 58, 8, 272, 130
-_NO_TEX = "tex2jax_ignore mathjax_ignore"  # Jupyter would typeset names with dollar signs
+_COLORS = {"train": BLUE, "validation": "#e07b27"}
 
 _STYLE = """<style>
 .gbtrees{font:13px/1.45 system-ui,sans-serif;max-width:760px;padding:12px 16px;text-align:left;
@@ -44,7 +43,7 @@ _STYLE = """<style>
 def model_html(subject: Subject) -> str:
     panels = f"<div>{_curve_panel(subject)}</div><div>{_importance_panel(subject)}</div>"
     return (
-        f'{_STYLE}<div class="gbtrees {_NO_TEX}"><div class="gb-name">{escape(subject.name)}</div>'
+        f'{_STYLE}<div class="gbtrees {NO_TEX}"><div class="gb-name">{escape(subject.name)}</div>'
         f'<div class="gb-note">{escape(_summary(subject))}</div>'
         f'<div class="gb-note">{escape(forecast_sentence(subject.model))}</div>'
         f'<div class="gb-panels">{panels}</div>{_warnings(subject)}{_parameters(subject)}</div>'
@@ -52,7 +51,7 @@ def model_html(subject: Subject) -> str:
 
 
 def _count(n: int, noun: str) -> str:
-    return f"{n:,} {noun}{'s' * (n != 1)}"
+    return f"{n:,} {noun}" if n == 1 else f"{n:,} {noun}s"
 
 
 def _summary(subject: Subject) -> str:
@@ -62,7 +61,8 @@ def _summary(subject: Subject) -> str:
         columns += f" ({', '.join(f'{n:,} {kind}' for kind, n in kinds.most_common())})"
     trees = _count(len(subject.model.rounds), "tree")
     n_bags = subject.model.record.parameters.n_members
-    trees += f" in {n_bags} members" * (n_bags > 1)
+    if n_bags > 1:
+        trees += f" in {n_bags} members"
     return " · ".join([subject.task.title, f"loss {subject.task.loss}", columns, trees])
 
 
@@ -70,51 +70,34 @@ def _curve_panel(subject: Subject) -> str:
     if not subject.model.history:
         return '<div class="gb-head">Learning curve</div>None, as the model was imported.'
     course = course_of(subject)
-    head = f'<div class="gb-head">Learning curve: {escape(subject.task.metric)}</div>'
+    metric = escape(subject.task.loss_class.metric_name)
     keys = [
         f'<span style="color:{_COLORS[name]}">&#9632;</span> {name} '
         + number_text(losses[: course.kept.max()][-1], 4)
         for name, losses in course.losses.items()
     ]
-    stop = f'<div class="gb-note">{course.stop_text.capitalize()}</div>' * course.stopped
-    return f"{head}{_curve(course)}<div>{' &nbsp; '.join(keys)}</div>{stop}"
+    panel = f'<div class="gb-head">Learning curve: {metric}</div>{_curve(course)}'
+    panel += f"<div>{' &nbsp; '.join(keys)}</div>"
+    if course.stopped:
+        panel += f'<div class="gb-note">{course.stop_text.capitalize()}</div>'
+    return panel
 
 
 def _curve(course: Course) -> str:
-    known = np.concatenate(
-        [[], *(losses[np.isfinite(losses)] for losses in course.losses.values())]
-    )
-    if not len(known):
+    all_losses = np.concatenate(list(course.losses.values()))
+    if not np.isfinite(all_losses).any():
         return ""
-    low, high, n_rounds = known.min(), known.max(), max(map(len, course.losses.values()))
-    bottom, right = _TOP + _HEIGHT, _LEFT + _WIDTH
-
-    def x(round_: float) -> str:
-        return f"{_LEFT + _WIDTH * (min(round_, n_rounds) - 1) / max(n_rounds - 1, 1):.1f}"
-
-    parts = [f'<path d="M{_LEFT} {_TOP}V{bottom}H{right}" fill="none" stroke="#888"/>']
-    for kept in np.unique(course.kept) if course.stopped else ():
-        parts.append(f'<path d="M{x(kept)} {_TOP}V{bottom}" stroke="#888" stroke-dasharray="3"/>')
+    n_rounds = max(map(len, course.losses.values()))
+    ends = ["1", f"round {n_rounds:,}"]
+    chart = Chart(np.array([1, n_rounds]), all_losses[np.isfinite(all_losses)], ends, digits=4)
+    if course.stopped:
+        for last_round in np.unique(course.kept.clip(max=n_rounds)):
+            chart.add_dashes(last_round, last_round)
     for name, losses in course.losses.items():
-        rounds = np.unique(np.linspace(0, len(losses) - 1, _MOST_POINTS).astype(int))
-        heights = bottom - _HEIGHT * (losses - low) / (high - low or 1)
-        points = [f"{x(r + 1)},{heights[r]:.1f}" for r in rounds if np.isfinite(losses[r])]
-        parts.append(
-            f'<polyline points="{" ".join(points[:1] + points)}" fill="none" stroke-width="2" '
-            f'stroke="{_COLORS[name]}" stroke-linecap="round" stroke-linejoin="round"/>'
-        )
-    for left, top, anchor, text in (
-        (_LEFT - 5, _TOP + 6, "end", f"{high:.4g}"),
-        (_LEFT - 5, bottom, "end", f"{low:.4g}"),
-        (_LEFT, bottom + 14, "start", "1"),
-        (right, bottom + 14, "end", f"round {n_rounds:,}"),
-    ):
-        parts.append(f'<text x="{left}" y="{top}" text-anchor="{anchor}">{text}</text>')
-    return (
-        f'<svg viewBox="0 0 {right + 4} {bottom + 20}" width="{right + 4}" style="max-width:100%" '
-        f'role="img" aria-label="Loss by round" fill="currentColor" font-size="11">'
-        f"{''.join(parts)}</svg>"
-    )
+        shown = np.unique(np.linspace(0, len(losses) - 1, _MOST_POINTS).astype(int))
+        shown = shown[np.isfinite(losses[shown])]
+        chart.add_line(shown + 1, losses[shown], _COLORS[name])
+    return chart.svg("Loss by round")
 
 
 def _name(name: str) -> str:

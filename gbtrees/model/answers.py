@@ -25,7 +25,7 @@ def offsets_of(offset: Any, X: Any, table: Table, model: Model) -> Array | None:
 
 
 def intervals(model: Model, table: Table, raw: Array, coverage: Any, n_threads: int) -> Array:
-    coverage, centres = check("coverage", coverage, FRACTION), model.task.centres(raw)
+    coverage, centres = check("coverage", coverage, FRACTION), model.task.output.centres(raw)
     bounds = conformal_of(model).intervals(model, table, centres, coverage, n_threads)
     return bounds[:, 0] if bounds.shape[1] == 1 else bounds
 
@@ -34,7 +34,7 @@ def sets(
     model: Model, table: Table, raw: Array, coverage: Any, allow_empty: Any, by_class: Any
 ) -> Array:
     coverage, by_class = check("coverage", coverage, FRACTION), check("by_class", by_class, BOOLEAN)
-    probabilities = model.task.centres(raw)
+    probabilities = model.task.output.centres(raw)
     found = conformal_of(model).sets(model, table, probabilities, coverage, by_class)
     if not check("allow_empty", allow_empty, BOOLEAN):
         found[np.arange(len(found)), probabilities.argmax(axis=1)] = True

@@ -1,19 +1,37 @@
-"""Targets: a loss, together with how `y` is read for it."""
+"""The four kinds of problem, and how each makes a target of an estimator's parameters and `y`.
+
+A `Target` is a loss, together with how `y` is read for it.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from numbers import Real
-from typing import Any
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from gbtrees.data.inputs.targets import read_columns, read_labels, read_numbers, read_survival
+from gbtrees.data.accepts import Accepts, check, one_of
+from gbtrees.data.inputs.merging import end_to_end
+from gbtrees.data.inputs.targets import (
+    column_names,
+    has_columns,
+    learn_labels,
+    read_columns,
+    read_labels,
+    read_numbers,
+    read_survival,
+)
 from gbtrees.data.limits import check_class_count
-from gbtrees.data.slices import PerSlice, totals_over
+from gbtrees.data.slices import PerSlice, extremes_over, totals_over
 from gbtrees.ops.arrays import Array
+from gbtrees.tasks.losses import LOSSES
 from gbtrees.tasks.losses.base import Loss
+from gbtrees.tasks.losses.custom import CUSTOM
+from gbtrees.tasks.losses.ranking import MAX_GRADE
 from gbtrees.tasks.losses.survival import EVENT, TIME
 from gbtrees.tasks.task import Task
+
+Values = Mapping[str, Any]  # an estimator's parameters, by name
 
 _FEW_CLASSES = 100  # so few are quick to fit, whatever they are
 
@@ -23,9 +41,9 @@ class Target:
     """One number for each row."""
 
     loss: Loss
-    settings: dict[str, Any] = field(default_factory=dict)  # the parameters that shape the loss
     classes: Array | None = None
     names: Sequence[str] = ()  # of several columns
+    learned_settings: dict[str, Any] = field(default_factory=dict)  # stored with the loss's own
 
     def read(self, y: Any, n_rows: int, name: str) -> Array:
         """Return `y`, which errors call `name`, as numbers or class codes."""
@@ -34,7 +52,8 @@ class Target:
     def task(self, n_logits: int) -> Task:
         """Return what a model that is trained for this target predicts."""
         roles = {"target": list(self.names)} if self.names else {}
-        return Task(self.loss.name, self.loss.output, n_logits, self.classes, self.settings, roles)
+        settings = self.loss.settings | self.learned_settings
+        return Task(self.loss.name, self.loss.output, n_logits, self.classes, settings, roles)
 
     def as_given(self, y: Array) -> Any:
         """Return what `read` returned, in the form that the user's own code takes."""
@@ -48,32 +67,23 @@ class Columns(Target):
         return read_columns(y, n_rows, name, self.names)
 
 
-def mean_over_targets(
-    metric: Callable[..., Any], y: Array, predictions: Array, weights: Array | None
-) -> float:
-    """Return a scikit-learn metric, taking each target on the rows that have it."""
-    if y.shape != predictions.shape or not np.isnan(y).any():
-        return float(metric(y, predictions, sample_weight=weights))
-    scores = [
-        metric(own[rows], found[rows], sample_weight=None if weights is None else weights[rows])
-        for own, found, rows in zip(y.T, predictions.T, ~np.isnan(y.T), strict=True)
-        if rows.any()
-    ]
-    return float(np.mean(scores))
-
-
 class Times(Target):
+    """A time for each row, and whether its event was seen."""
+
     def read(self, y: Any, n_rows: int, name: str) -> Array:
         return read_survival(y, n_rows, name)
 
     def as_given(self, y: Array) -> Any:
         records = np.empty(len(y), [("event", bool), ("time", np.float64)])
-        records["event"], records["time"] = y[:, EVENT], y[:, TIME]
+        records["event"] = y[:, EVENT]
+        records["time"] = y[:, TIME]
         return records
 
 
 @dataclass(frozen=True)
 class Labels(Target):
+    """One of the `classes` for each row."""
+
     classes: Array = field(kw_only=True)
     class_weights: Array | None = field(kw_only=True, default=None)
 
@@ -88,7 +98,8 @@ class Labels(Target):
             factors = None if choice is None else _listed_weights(choice, self.classes)
             return replace(self, class_weights=factors)
         factors = _balancing(codes, weights, len(self.classes)) if kept is None else np.array(kept)
-        return replace(self, settings={"class_weight": factors.tolist()}, class_weights=factors)
+        settings = {"class_weight": factors.tolist()}
+        return replace(self, learned_settings=settings, class_weights=factors)
 
     def weighted(self, y: Array, weights: Array | None) -> Array:
         """Return the rows' weights times those of their classes."""
@@ -99,21 +110,173 @@ class Labels(Target):
         return self.classes[y]
 
 
-def check_classes(classes: Array) -> None:
-    if len(classes) < 2:
-        raise ValueError(f"y has only one class, {classes.tolist()[0]!r}; a classifier needs 2.")
-    check_class_count(len(classes))
+class RawTarget(NamedTuple):
+    """The user's `y` in parts, with their numbers of rows."""
+
+    parts: PerSlice[Any]
+    sizes: PerSlice[int]
+    map: Callable[..., PerSlice[Any]]  # as `PerSlice.map`, but its errors count rows over all parts
+
+    @staticmethod
+    def of(y: Any, n_rows: int) -> "RawTarget":
+        """Return a `y` that is in one part."""
+        return RawTarget(PerSlice.of(y), PerSlice.of(n_rows), PerSlice.map)
+
+    def read(self, target: Target, name: str = "y") -> PerSlice[Array]:
+        return self.map(self.parts, target.read, self.sizes, name)
+
+    def names(self, previous: Task | None) -> Sequence[str]:
+        """Return the names of several targets, which a fitted model has settled."""
+        return self.parts.collect(column_names)[0] if previous is None else previous.target_names
 
 
-def check_labels_repeat(classes: Array, n_rows: int) -> None:
-    """A quantity in whole numbers, or an id, could pass for classes and take hours to fit."""
-    n_classes = len(classes)
-    if n_classes > max(_FEW_CLASSES, n_rows / 2):
+class Problem:
+    """One kind of problem, which one estimator solves."""
+
+    name: ClassVar[str]
+    estimator: ClassVar[str]  # the name of its class, which a model file stores
+    target_class: ClassVar[type[Target]] = Target
+    has_vector_leaves: ClassVar[bool] = True
+
+    @property
+    def losses(self) -> dict[str, type[Loss]]:
+        return {loss.name: loss for loss in LOSSES if loss.problem == self.name}
+
+    def make_loss(self, values: Values, previous: Task | None = None) -> Loss:
+        """Return the loss that the parameters ask for, after checking them."""
+        losses = self.losses
+        asked = values["loss"]
+        accepts = one_of(*(name for name in losses if name != CUSTOM))
+        if CUSTOM in losses:
+            if isinstance(asked, str) and asked == CUSTOM:
+                raise ValueError("A model file holds no code. Set loss to your function again.")
+            accepts |= Accepts(callable, "a function")
+        check("loss", asked, accepts)
+        return losses[CUSTOM if callable(asked) else asked].from_parameters(values)
+
+    def allows(self, task: Task) -> bool:
+        """Return whether a model of `task` can be one of this problem."""
+        is_too_wide = task.n_logits > 1 and not self.has_vector_leaves
+        return task.loss_class.problem == self.name and not is_too_wide
+
+    def read_target(
+        self, values: Values, y: RawTarget, previous: Task | None = None, classes: Any = None
+    ) -> tuple[Target, PerSlice[Array]]:
+        """Return how to read targets like `y`, and `y` so read.
+
+        `previous` is the task of a model that goes on training, and `classes` are those that the
+        user has listed.
+        """
+        names = y.names(previous) if self.has_vector_leaves else ()
+        target = self.target_class(self.make_loss(values, previous), names=names)
+        return target, y.read(target)
+
+
+class Regression(Problem):
+    """Predicting one or more quantities."""
+
+    name = "regression"
+    estimator = "GBTreesRegressor"
+    target_class = Columns
+
+
+class Survival(Problem):
+    """Predicting the time until an event."""
+
+    name = "survival"
+    estimator = "GBTreesSurvival"
+    target_class = Times
+    has_vector_leaves = False
+
+
+class Ranking(Problem):
+    """Ordering the rows of each query. A gain of "auto" is settled by the first fit."""
+
+    name = "ranking"
+    estimator = "GBTreesRanker"
+    has_vector_leaves = False
+
+    def make_loss(self, values: Values, previous: Task | None = None) -> Loss:
+        if previous is not None and _has_auto_gain(values):
+            values = {**values, **previous.settings}
+        return super().make_loss(values)
+
+    def read_target(
+        self, values: Values, y: RawTarget, previous: Task | None = None, classes: Any = None
+    ) -> tuple[Target, PerSlice[Array]]:
+        target, relevance = super().read_target(values, y, previous)
+        if previous is None and _has_auto_gain(values) and extremes_over(relevance)[1] > MAX_GRADE:
+            target = Target(self.make_loss({**values, "gain": "linear"}))
+        return target, relevance
+
+
+class Classification(Problem):
+    """Predicting a class, or several labels."""
+
+    name = "classification"
+    estimator = "GBTreesClassifier"
+
+    def read_target(
+        self, values: Values, y: RawTarget, previous: Task | None = None, classes: Any = None
+    ) -> tuple[Target, PerSlice[Array]]:
+        loss = self.make_loss(values)
+        if y.parts.collect(has_columns)[0] if previous is None else previous.is_multilabel:
+            if values["class_weight"] is not None:
+                raise ValueError(
+                    "class_weight does not apply to a multilabel y. Use sample_weight."
+                )
+            target = Columns(loss.for_multilabel(), names=y.names(previous))
+            flags = y.read(target)
+            n_labels = flags.collect(target.loss.n_logits)[0]
+            return replace(target, classes=np.arange(n_labels)), flags
+        classes = _known_classes(classes, previous)
+        if classes is None:
+            classes, codes = _learn_classes(y)
+        else:
+            codes = y.map(y.parts, read_labels, classes, y.sizes, "y")
+        if len(classes) < 2:
+            label = classes.tolist()[0]
+            raise ValueError(f"y has only one class, {label!r}; a classifier needs 2.")
+        check_class_count(len(classes))
+        return Labels(loss.for_classes(len(classes)), classes=classes), codes
+
+
+def _has_auto_gain(values: Values) -> bool:
+    return isinstance(values["gain"], str) and values["gain"] == "auto"
+
+
+def _known_classes(listed: Any, previous: Task | None) -> Array | None:
+    classes = None if listed is None else learn_labels(listed, len(listed))[0]
+    if previous is None or previous.classes is None:
+        return classes
+    if classes is not None and not np.array_equal(classes, previous.classes):
         raise ValueError(
-            f"y has {n_classes:,} classes in {n_rows:,} rows. With over {_FEW_CLASSES} classes, a "
-            "classifier needs two rows for each on average. If y is a quantity, use "
+            f"classes={classes.tolist()} is not the same as on the first call, "
+            f"{previous.classes.tolist()}."
+        )
+    return previous.classes
+
+
+def _learn_classes(y: RawTarget) -> tuple[Array, PerSlice[Array]]:
+    """Return the sorted classes of all the parts, and each row's place among them."""
+    learned = y.map(y.parts, learn_labels, y.sizes)
+    classes_by_part = learned.collect(lambda pair: pair[0])
+    codes = learned.map(lambda pair: pair[1])
+    classes = classes_by_part[0]
+    if len(classes_by_part) > 1:
+        ends = np.cumsum([*map(len, classes_by_part)])
+        classes, places = learn_labels(end_to_end(classes_by_part), int(ends[-1]))
+        places_by_part = codes.each(np.split(places, ends[:-1]))
+        codes = codes.map(lambda part_codes, part_places: part_places[part_codes], places_by_part)
+    # A quantity in whole numbers, or an id, could pass for classes and take hours to fit.
+    n_rows = sum(y.sizes.collect(int))
+    if len(classes) > max(_FEW_CLASSES, n_rows / 2):
+        raise ValueError(
+            f"y has {len(classes):,} classes in {n_rows:,} rows. With over {_FEW_CLASSES} classes, "
+            "a classifier needs two rows for each on average. If y is a quantity, use "
             "GBTreesRegressor."
         )
+    return classes, codes
 
 
 def _balancing(codes: PerSlice[Array], weights: PerSlice[Array] | None, n_classes: int) -> Array:

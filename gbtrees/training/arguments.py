@@ -28,9 +28,7 @@ from gbtrees.features.constraints import Constraints, read_constraints
 from gbtrees.model.model import Model
 from gbtrees.ops.arrays import Array
 from gbtrees.tasks.losses.base import Loss
-from gbtrees.tasks.losses.custom import CUSTOM
-from gbtrees.tasks.problems import RawTarget
-from gbtrees.tasks.targets import Labels, Target
+from gbtrees.tasks.targets import Labels, RawTarget, Target
 from gbtrees.tasks.task import Task
 from gbtrees.training.dataset import Dataset
 from gbtrees.training.settings import Settings
@@ -241,8 +239,6 @@ def _dataset(
 ) -> Dataset:
     """Return one part, after checking its targets and offsets against the loss."""
     loss.check(y, f"y{given.suffix}")
-    if loss.name == CUSTOM and np.isnan(y).any():
-        raise ValueError(f"y{given.suffix} has NaN (a gap), which only the built-in losses take.")
     groups = read_groups(given.groups, table.n_rows, f"groups{given.suffix}")
     offsets = task.read_offsets(given.offset, table.n_rows, given.suffix)
     # A loss with its own units judges its offsets by the size of its steps.

@@ -60,7 +60,8 @@ _FEWEST_HELD_EVENTS = 100
 
 def calibrate(model: Model, rows: SlicedDataset, held_out: HeldOut | None, n_threads: int) -> Model:
     """Return `model`, which was trained on `rows`, with the calibration that its task has."""
-    if (curves := SURVIVAL_CURVES.get(model.task.loss)) is not None:
+    if (time_model := model.task.loss_class.time_model) is not None:
+        curves = SURVIVAL_CURVES[time_model]
         return model.annotated(
             calibration=_survival_curves(curves, model, rows, held_out, n_threads)
         )
@@ -120,7 +121,7 @@ def _finite_predictions(rows: HeldOut, task: Task) -> Array | None:
     if not len(rows.data):
         return None
     with np.errstate(over="ignore", invalid="ignore"):
-        predictions = task.centres(rows.raw)
+        predictions = task.output.centres(rows.raw)
     return predictions if np.isfinite(predictions).all() else None
 
 

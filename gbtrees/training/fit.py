@@ -13,8 +13,6 @@ from gbtrees.model.parameters import AUTO
 from gbtrees.model.record import TrainingRecord
 from gbtrees.ops.randomness import derive_key
 from gbtrees.tasks.losses.base import Link
-from gbtrees.tasks.losses.regression import SquaredError
-from gbtrees.tasks.losses.tweedie import Tweedie
 from gbtrees.training import recipe
 from gbtrees.training.bag import Trainer, join_members, split_members, stack_curves
 from gbtrees.training.booster import Member
@@ -123,7 +121,7 @@ def fit(
         model = with_trust(model, held_out, trainer.featurizer.loss, job.n_threads)
         held_out = held_out._replace(future=future, predictors=())
     model = _with_what_rows_are_like(model, data, held_out, key, job)
-    if not job.parameters.is_plain and isinstance(job.loss, Tweedie):
+    if not job.parameters.is_plain and job.loss.needs_balanced_totals:
         return balance_totals(model, data, held_out, job.n_threads)
     return model, held_out
 
@@ -217,7 +215,7 @@ def _tames_targets(data: SlicedDataset, job: Job) -> bool:
     """Return whether this is a fit of squared error that stops on held-out rows."""
     asked = job.parameters
     stops = not asked.is_plain if asked.early_stopping == AUTO else asked.early_stopping
-    return bool(stops) and job.loss.name == SquaredError.name and len(data) >= TINY_ROWS
+    return bool(stops) and job.loss.is_swayed_by_outliers and len(data) >= TINY_ROWS
 
 
 def _members_so_far(trainer: Trainer, start: Model, job: Job) -> list[Member]:

@@ -11,8 +11,7 @@ from gbtrees.model.predictor import WalkedRows
 from gbtrees.ops.arrays import Array
 from gbtrees.ops.buckets import Buckets
 from gbtrees.ops.trees.ensemble import Trees, some_trees
-from gbtrees.tasks.losses.base import Link, Loss
-from gbtrees.tasks.losses.elementwise import Elementwise
+from gbtrees.tasks.losses.base import Elementwise, Link, Loss
 from gbtrees.training.dataset import Dataset
 
 MOST_VALUES = 200_000  # held-out rows times outputs
@@ -23,10 +22,10 @@ _LEAST_GAIN = 0.03  # of a rare class's summed loss, which may go on falling tow
 
 def stops_apart(loss: Loss, link: Link, n_rows: int) -> bool:
     """Return whether the outputs need stops of their own. Quantiles belong together."""
-    if loss.output == "softmax":
+    if loss.output.picks_one_class:
         has_rows = special.softmax(link.base) * n_rows > _FEWEST_RARE_ROWS
         return loss.is_pointwise and bool((_are_rare(link) & has_rows).any())
-    return isinstance(loss, Elementwise) and loss.output != "sorted" and len(link.base) > 1
+    return isinstance(loss, Elementwise) and loss.output.n_targets(len(link.base)) > 1
 
 
 def _are_rare(link: Link) -> Array:
@@ -47,11 +46,11 @@ class OutputStopping:
         self._weights = np.ones(len(rows)) if rows.weights is None else rows.weights
         # ``[figure, output]``: whether an output trains on while that figure improves.
         self._follows = np.eye(len(link.base), dtype=bool)
-        if loss.output == "softmax":
+        if loss.output.picks_one_class:
             self._rare = np.intersect1d(np.flatnonzero(_are_rare(link)), rows.y)
             self._follows = np.vstack([self._follows[self._rare], self._follows.any(axis=0)])
         self._least_gains = np.zeros(len(self._follows))
-        self._least_gains[:-1] = _LEAST_GAIN * (loss.output == "softmax")
+        self._least_gains[:-1] = _LEAST_GAIN * loss.output.picks_one_class
         self._least = np.full(len(self._follows), np.inf)
         self._best = np.zeros(len(self._follows), np.int64)
         self._is_open = np.ones(len(self._follows), bool)

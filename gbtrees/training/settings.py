@@ -14,7 +14,7 @@ from gbtrees.features.constraints import Constraints
 from gbtrees.model.file.format import Stored
 from gbtrees.model.model import Model
 from gbtrees.model.parameters import AUTO, Parameters, read_parameters
-from gbtrees.tasks.problems import Problem
+from gbtrees.tasks.targets import Problem
 from gbtrees.training.forecasting.time_order import find_time_column
 from gbtrees.training.sliced_dataset import SlicedDataset
 

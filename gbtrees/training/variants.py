@@ -175,7 +175,7 @@ def weigh_bags(
             return float(targets.derivatives(loss, mean)[2].sum(dtype=float))
 
         weights[trained] = pick_greedily(logits, loss_of)
-        if loss.output == "softmax":  # whose averaged logits are often too timid
+        if loss.output.picks_one_class:  # whose averaged logits are often too timid
             start = link.start(len(rows), rows.offsets)
             steps = sum(w * one for w, one in zip(weights[trained], logits, strict=True)) - start
             weights *= min(_TEMPERINGS, key=lambda factor: loss_of(start + factor * steps))

@@ -18,8 +18,7 @@ from gbtrees.data.slices import mean_over
 from gbtrees.model.record import ErrorLimits
 from gbtrees.ops.arrays import Array
 from gbtrees.tasks.losses.base import Link, Loss
-from gbtrees.tasks.losses.outputs import outputs
-from gbtrees.tasks.losses.survival import EVENT, TIME, AcceleratedFailureTime
+from gbtrees.tasks.losses.survival import EVENT, TIME
 from gbtrees.training.dataset import Dataset
 from gbtrees.training.sliced_dataset import SlicedDataset
 
@@ -98,7 +97,7 @@ def _tamed(
 
 def has_error_limits(loss: Loss) -> bool:
     """Return whether the target is a quantity. One wrong class or rank has a bounded gradient."""
-    return loss.is_of_rows and loss.output not in ("sigmoid", "softmax", "share")
+    return loss.is_of_rows and not loss.output.is_probability
 
 
 def learn_error_limits(y: Array, raw: Array, loss: Loss) -> ErrorLimits | None:
@@ -137,7 +136,7 @@ def limit_errors(
     if not (is_wild := errors > limit).any():
         return y, limits
     moved, y = observed.clip(predicted - limit, predicted + limit)[is_wild], y.copy()
-    if isinstance(loss, AcceleratedFailureTime):
+    if loss.time_model is not None:
         y[is_wild[:, 0], TIME] = np.exp(moved)
     else:
         y[is_wild.reshape(y.shape)] = moved
@@ -146,20 +145,18 @@ def limit_errors(
 
 def _compared(y: Array, raw: Array, loss: Loss) -> tuple[Array, Array]:
     """Return what was observed and what was predicted, both ``[row, target]``."""
-    if isinstance(loss, AcceleratedFailureTime):
+    if loss.time_model is not None:
         times = np.log(y[:, [TIME]])  # a time that was censored early is no surprise
         return np.where(y[:, [EVENT]] > 0, times, np.maximum(times, raw)), raw
-    if loss.output == "sorted":
-        return y[:, None], np.median(raw, axis=1, keepdims=True)
     with np.errstate(over="ignore"):
-        predicted = outputs(raw, loss.output).clip(-_LARGEST, _LARGEST)
-    y, predicted = y.reshape(len(y), -1), predicted.reshape(len(y), -1)
+        predicted = loss.output.centres(raw).clip(-_LARGEST, _LARGEST)
+    y = y.reshape(len(y), -1)
     return np.where(np.isnan(y), predicted, y), predicted
 
 
 def _guessed_limits(predicted: Array, loss: Loss, link: Link) -> tuple[float, ...]:
     """Return limits for a model that recorded none, from the scale of its link."""
-    if loss.output in ("exp", "expm1") and not isinstance(loss, AcceleratedFailureTime):
+    if loss.output.is_logarithmic and loss.time_model is None:
         sizes = 10 * np.maximum(predicted.max(axis=0), 1)
     else:
         sizes = 5 * np.resize(link.scale, predicted.shape[1])

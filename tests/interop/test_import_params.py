@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 from sklearn.ensemble import HistGradientBoostingRegressor
 
 from gbtrees import GBTreesClassifier, GBTreesRegressor, import_params
-from gbtrees.interop.importers.dialects import LIGHTGBM
+from gbtrees.interop.parameter_names import LIGHTGBM
 
 RNG = np.random.default_rng(0)
 X = RNG.integers(0, 30, (2000, 4)).astype(float)

@@ -9,7 +9,7 @@ import pytest
 from inside import settings_of
 
 import gbtrees
-from gbtrees.estimators.foreign_names import NO_COUNTERPART, THEIR_NAMES
+from gbtrees.interop.parameter_names import DIALECTS, NO_COUNTERPART, by_name
 from gbtrees.tasks.losses.custom import CUSTOM
 
 DOCS = Path(__file__).parents[2] / "docs"
@@ -63,11 +63,14 @@ def test_the_reference_has_every_argument(name):
     assert sorted(listed) == sorted(inspect.signature(function).parameters)
 
 
-def test_the_guide_and_the_errors_know_the_same_names():
-    listed = {" and ".join(ours): set(theirs) - {*ours, "alpha"} for ours, theirs in RENAMED}
-    assert {ours: theirs for ours, theirs in listed.items() if theirs} == {
-        ours: set(theirs.split()) for ours, theirs in THEIR_NAMES.items()
-    }
+def test_every_alias_of_import_params_gets_an_error_that_names_a_parameter_of_the_guide():
+    in_guide = {name for ours, _ in RENAMED for name in ours}
+    parameters = set().union(*(estimator().get_params() for estimator in ESTIMATORS))
+    for dialect in DIALECTS.values():
+        aliases = " ".join(names for names, _ in dialect.names.values()).split()
+        for name in set(aliases) - parameters - by_name(NO_COUNTERPART).keys():
+            for error in errors_for(name):
+                assert re.search(r"In gbtrees, use (\w+)", error)[1] in in_guide
 
 
 @pytest.mark.parametrize(("ours", "theirs"), RENAMED, ids=[ours[0] for ours, _ in RENAMED])

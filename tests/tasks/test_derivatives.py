@@ -4,7 +4,6 @@ from numpy.testing import assert_allclose
 from scipy import special
 
 from gbtrees.tasks.losses.classification import LogLoss
-from gbtrees.tasks.losses.outputs import outputs
 from gbtrees.tasks.losses.regression import SquaredError
 
 
@@ -67,4 +66,4 @@ def test_the_base_logits_give_the_weighted_class_shares(n_classes):
     y, weights = rng.integers(0, n_classes, 200, np.int32), rng.lognormal(size=200)
     base = LogLoss(n_classes).fit_link(y, weights).base.astype(np.float64)
     shares = np.bincount(y, weights) / weights.sum()
-    assert_allclose(outputs(base[None], LogLoss(n_classes).output)[0], shares, rtol=1e-6)
+    assert_allclose(LogLoss(n_classes).output.inverse_link(base[None])[0], shares, rtol=1e-6)

@@ -11,7 +11,7 @@ from gbtrees.tasks.losses.classification import MultilabelLogLoss
 from gbtrees.tasks.losses.ranking import LambdaMart, ndcg
 from gbtrees.tasks.losses.regression import AbsoluteError, Huber, Quantile, SquaredError
 from gbtrees.tasks.losses.survival import AcceleratedFailureTime, Cox, concordance
-from gbtrees.tasks.losses.tweedie import Tweedie
+from gbtrees.tasks.losses.tweedie import Gamma, Poisson, Tweedie
 
 N = 200
 RNG = np.random.default_rng(0)
@@ -45,9 +45,9 @@ POINTWISE = {
     "absolute": (AbsoluteError(), NUMBERS, pinball(0.5), False),
     "quantile": (Quantile(0.9), NUMBERS, pinball(0.9), False),
     "quantiles": (Quantile([0.1, 0.6]), NUMBERS, pinball(np.array([0.1, 0.6])), False),
-    "poisson": (Tweedie("poisson", 1), COUNTS, tweedie(1), True),
-    "tweedie": (Tweedie("tweedie", 1.4), COUNTS * AMOUNTS, tweedie(1.4), True),
-    "gamma": (Tweedie("gamma", 2), AMOUNTS, tweedie(2), True),
+    "poisson": (Poisson(), COUNTS, tweedie(1), True),
+    "tweedie": (Tweedie(1.4), COUNTS * AMOUNTS, tweedie(1.4), True),
+    "gamma": (Gamma(), AMOUNTS, tweedie(2), True),
     "aft": (AcceleratedFailureTime(), TIMES, log_normal, True),
     "multilabel": (
         MultilabelLogLoss(),

@@ -1,6 +1,6 @@
 """Rows held on JAX's devices. Only splits go to them, and only sums over all rows come back.
 
-The exception is a loss that is not pointwise. For that, each round brings the logits to the host,
+The exception is a loss with no JAX formula. For that, each round brings the logits to the host,
 and takes their derivatives back.
 """
 
@@ -47,7 +47,7 @@ class DeviceRows(SteppedRows):
         self._layout = layout = RowLayout(state, n_rows)
         self._buckets = layout.place_buckets(data.buckets)
         self._host_loss = None
-        if loss.is_pointwise:
+        if not self._loss.is_on_host:
             self._targets = layout.place(data.targets.reshape(n_rows, -1).T.astype(np.float32))
         else:
             self._host_loss = loss.bind(data.targets, data.weights, data.groups, n_threads)

@@ -1,7 +1,7 @@
 """The losses as the devices see them.
 
-A pointwise loss is a JAX formula, which follows its own in `gbtrees.tasks.losses`. Any other loss
-compares rows or is a user's Python function, so the host computes it and the devices pass it on.
+A pointwise loss is a JAX formula, which follows its own in `gbtrees.tasks.losses`. The host
+computes any loss that has no formula here, and the devices pass it on.
 """
 
 import math
@@ -29,7 +29,7 @@ from gbtrees.tasks.losses.regression import (
     SquaredError,
 )
 from gbtrees.tasks.losses.survival import EVENT, TIME, AcceleratedFailureTime
-from gbtrees.tasks.losses.tweedie import Tweedie
+from gbtrees.tasks.losses.tweedie import Gamma, Poisson, Tweedie
 
 Result = tuple[DeviceArray, DeviceArray, DeviceArray]
 
@@ -45,10 +45,15 @@ class DeviceLoss:
     formula: Callable[..., Result]
     constants: tuple[float, ...] = ()
 
+    @property
+    def is_on_host(self) -> bool:
+        """Whether it has no formula, and takes `host_derivatives` as its targets."""
+        return self.formula is _pass_through
+
     def __call__(self, logits: DeviceArray, targets: DeviceArray) -> Result:
         """From ``logits[logit, row]`` and ``targets[target, row]``, as `Loss.derivatives`."""
         gradients, hessians, losses = self.formula(logits, targets, *self.constants)
-        if self.formula is not _pass_through and 1 < len(logits) <= len(targets):
+        if not self.is_on_host and 1 < len(logits) <= len(targets):
             is_gap = jnp.isnan(targets[:: len(targets) // len(logits)])
             gradients, hessians, losses = (
                 jnp.where(is_gap, 0, part) for part in (gradients, hessians, losses)
@@ -57,16 +62,13 @@ class DeviceLoss:
 
 
 def to_device_loss(loss: Loss) -> DeviceLoss:
-    """Unless `loss` is pointwise, the result takes `host_derivatives` as its targets."""
-    if not loss.is_pointwise:
-        return DeviceLoss(_pass_through)
     if type(loss) is LogLoss:
         return DeviceLoss(_logistic if loss.n_classes == 2 else _softmax)
     if type(loss) is Quantile or type(loss) is AbsoluteError:
         return DeviceLoss(_pinball, tuple(loss.quantiles.tolist()))
-    if type(loss) is Tweedie:
+    if type(loss) is Poisson or type(loss) is Gamma or type(loss) is Tweedie:
         return DeviceLoss(_tweedie, (float(loss.power),))
-    return DeviceLoss(_FORMULAS[type(loss)])
+    return DeviceLoss(_FORMULAS.get(type(loss), _pass_through))
 
 
 def host_derivatives(loss: BoundLoss, logits: Array) -> Array:

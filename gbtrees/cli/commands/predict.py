@@ -19,7 +19,7 @@ from gbtrees.cli.reading.roles import (
 )
 from gbtrees.cli.reading.sheet import Sheet
 from gbtrees.cli.reading.tables import open_sheet
-from gbtrees.cli.tasks import Columns, Scored, task_of
+from gbtrees.cli.tasks import Columns, scores_of, task_of
 from gbtrees.cli.writing import write_columns
 from gbtrees.data.disk.sources import with_progress
 from gbtrees.estimators.base import model_of
@@ -61,8 +61,7 @@ def evaluate(options: Namespace) -> None:
     sheet, X = _open(model, roles, options)
     y = task.read_target(sheet, roles, model_of(model).task.classes)
     with sheet.naming_lines():
-        found = task.scores(model, Scored(X, y, **read_arguments(sheet, roles)))
-    scores = {name: float(score) for name, score in found.items()}
+        scores = scores_of(model, X, y, **read_arguments(sheet, roles))
     if options.json:
         lines = [json.dumps({"rows": len(sheet)} | scores)]
     else:

@@ -25,8 +25,7 @@ from gbtrees.cli.reading.roles import (
 )
 from gbtrees.cli.reading.sheet import Sheet
 from gbtrees.cli.reading.tables import open_sheet
-from gbtrees.cli.task_detection import infer_task
-from gbtrees.cli.tasks import TASKS, CommandTask
+from gbtrees.cli.tasks import TASKS, CommandTask, infer_task
 from gbtrees.data.cells import level_text
 from gbtrees.data.inputs.reading import learn_schema
 from gbtrees.data.parsing.texts import MARKERS

@@ -5,20 +5,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from gbtrees.data.accepts import check, integer
 from gbtrees.data.units import as_numbers, number_text, value_text
-from gbtrees.explain.curves import sample_rows
-from gbtrees.explain.plots.canvas import (
-    DOWN,
-    MOST_SERIES,
-    NEUTRAL,
-    UP,
-    Axes,
-    add_legend,
-    check_top,
-    label,
-    listing_axes,
-    matplotlib,
-)
+from gbtrees.explain.inspection import sample_rows
+from gbtrees.explain.plots import canvas
+from gbtrees.explain.plots.canvas import DOWN, MOST_SERIES, NEUTRAL, UP, Axes, label, matplotlib
 from gbtrees.explain.shap.attribution import Pick, shap_values
 from gbtrees.explain.shap.values import ShapValues
 from gbtrees.explain.subject import Subject, check_position
@@ -29,13 +20,15 @@ _SWARM_BINS = 80
 
 
 def plot_shap_summary(subject: Subject, X: Any, top: int, ax: Axes | None) -> Axes:
-    top, task, k = check_top(top), subject.task, subject.chosen
+    top = check("top", top, integer(1))
+    task = subject.task
+    k = subject.chosen
     values, _, data = _explained(subject, X, lambda n: sample_rows(n, _MOST_DOTS), None)
     if k is None and values.shape[2] > 1:
         return _stack_outputs(subject, np.abs(values).mean(axis=0), data, top, ax)
     values = values[:, :, k or 0]
     order = np.argsort(-np.abs(values).mean(axis=0), kind="stable")[:top]
-    ax = listing_axes(ax, [label(data.columns[j]) for j in order])
+    ax = canvas.listing_axes(ax, [label(data.columns[j]) for j in order])
     colors = matplotlib("colors").LinearSegmentedColormap.from_list("", [DOWN, "#9b6bc0", UP])
     colors = colors.with_extremes(bad=NEUTRAL)
     bins = np.linspace(values[:, order].min(), values[:, order].max(), _SWARM_BINS)
@@ -47,41 +40,42 @@ def plot_shap_summary(subject: Subject, X: Any, top: int, ax: Axes | None) -> Ax
         if isinstance(data.dtypes.iloc[j], pd.CategoricalDtype):
             _name_ends(ax, data.iloc[:, j], values[:, j], height)
     _add_color_bar(ax, colors)
-    ax.set_xlabel(f"SHAP value ({label(task.qualified(task.raw_name, k or 0), 48)})")
+    ax.set_xlabel(f"SHAP value ({label(task.qualified(task.output.raw_name, k or 0), 48)})")
     return ax
 
 
 def plot_waterfall(
     subject: Subject, X: Any, row: int, offset: Any, top: int, ax: Axes | None
 ) -> Axes:
-    top, task, k = check_top(top), subject.task, subject.chosen
+    top = check("top", top, integer(1))
+    task = subject.task
+    k = subject.chosen
     values, bases, data = _explained(subject, X, lambda n: [check_position("row", row, n)], offset)
     raw = bases + values.sum(axis=1)
     if k is None:
         k = int(raw[0].argmax()) if task.picks_one_class else len(subject.outputs) // 2
     steps, names = _largest_steps(values[0, :, k], data, top)
-    ax = listing_axes(ax, names)
+    ax = canvas.listing_axes(ax, names)
     # From the bottom up, so that the largest step is the last, and ends on the prediction.
-    base, ends = bases[0, k], bases[0, k] + np.cumsum(steps[::-1])[::-1]
-    starts, heights = ends - steps, np.arange(len(steps))
+    base = bases[0, k]
+    ends = base + np.cumsum(steps[::-1])[::-1]
+    heights = np.arange(len(steps))
     ax.use_sticky_edges = False
-    bars = ax.barh(heights, steps, 0.65, starts, color=np.where(steps < 0, DOWN, UP))
+    bars = ax.barh(heights, steps, 0.65, ends - steps, color=np.where(steps < 0, DOWN, UP))
     ax.bar_label(bars, [number_text(step, sign="+") for step in steps], padding=3, fontsize="small")
     ax.vlines(ends[1:], heights[:-1] - 0.325, heights[1:] + 0.325, NEUTRAL, linewidth=0.8)
     ax.axvline(base, color=NEUTRAL, linewidth=0.8, linestyle="--", zorder=0)
     ax.margins(x=0.18)
-    ax.set_xlabel(label(task.qualified(task.raw_name, k), 48))
+    ax.set_xlabel(label(task.qualified(task.output.raw_name, k), 48))
     title = f"from a base of {number_text(base, 4)} to {number_text(raw[0, k], 4)}"
-    if task.has_link:
-        title += f" ({task.predicted_name} {number_text(task.respond(raw)[0, k])})"
+    if task.output.has_link:
+        title += f" ({task.output.predicted_name} {number_text(task.respond(raw)[0, k])})"
     ax.set_title(title, fontsize="medium")
     return ax
 
 
 def _explained(subject: Subject, X: Any, pick: Pick, offset: Any) -> tuple[Array, Array, Any]:
-    """Return ``[row, column, output]``, the bases and the data of the rows that `pick` takes from
-    X.
-    """
+    """Return ``[row, column, output]``, the bases and the data of the rows that `pick` takes."""
     names = set(subject.schema.names)
     if isinstance(X, ShapValues):
         is_ours = X.base_values[:1].size == len(subject.outputs) and names <= set(X.feature_names)
@@ -92,25 +86,27 @@ def _explained(subject: Subject, X: Any, pick: Pick, offset: Any) -> tuple[Array
         result = X[pick(len(X))]
     else:
         result = shap_values(subject, X, offset, pick=pick)
-    is_read, sign = result.data.columns.isin(names), subject.task.sign
-    values, bases = np.atleast_3d(result.values)[:, is_read], result.base_values
-    return sign * values, sign * bases.reshape(len(values), -1), result.data.loc[:, is_read]
+    is_read = result.data.columns.isin(names)
+    values = subject.task.sign * np.atleast_3d(result.values)[:, is_read]
+    bases = subject.task.sign * result.base_values.reshape(len(values), -1)
+    return values, bases, result.data.loc[:, is_read]
 
 
 def _stack_outputs(subject: Subject, sizes: Array, data: Any, top: int, ax: Axes | None) -> Axes:
     """Bars of each column's mean absolute value, with a part for each output."""
     order = np.argsort(-sizes.sum(axis=1), kind="stable")[:top]
-    ax = listing_axes(ax, [label(data.columns[j]) for j in order])
-    parts, names = sizes[order].T, subject.outputs
+    ax = canvas.listing_axes(ax, [label(data.columns[j]) for j in order])
+    parts = sizes[order].T
+    names = subject.outputs
     if len(parts) > MOST_SERIES:
         ranked = np.argsort(-parts.sum(axis=1), kind="stable")
-        shown, rest = ranked[: MOST_SERIES - 1], ranked[MOST_SERIES - 1 :]
+        shown, rest = np.split(ranked, [MOST_SERIES - 1])
         parts = np.vstack([parts[shown], parts[rest].sum(axis=0)])
         names = [*(names[k] for k in shown), f"{len(rest)} others"]
     lefts = parts.cumsum(axis=0) - parts
     bars = [ax.barh(range(len(order)), p, 0.7, left) for p, left in zip(parts, lefts, strict=True)]
-    add_legend(ax, bars, names, is_outside=True)
-    ax.set_xlabel(f"mean |SHAP value| ({label(subject.task.raw_name, 48)})")
+    canvas.add_legend(ax, bars, names, is_outside=True)
+    ax.set_xlabel(f"mean |SHAP value| ({subject.task.output.raw_name})")
     return ax
 
 
@@ -119,9 +115,9 @@ def _name_ends(ax: Axes, levels: pd.Series, values: Array, height: int) -> None:
     if values.min() == values.max():
         return
     for row, side, anchor in ((values.argmin(), -1, "right"), (values.argmax(), 1, "left")):
-        text, place = label(value_text(levels.iloc[row]), 12), (values[row], height)
+        text = label(value_text(levels.iloc[row]), 12)
         style = {"ha": anchor, "va": "center", "fontsize": "x-small", "color": NEUTRAL}
-        ax.annotate(text, place, (4 * side, 0), textcoords="offset points", **style)
+        ax.annotate(text, (values[row], height), (4 * side, 0), textcoords="offset points", **style)
     ax.margins(x=0.18)
 
 
@@ -151,7 +147,7 @@ def _ranks(column: pd.Series) -> Array:
 def _largest_steps(values: Array, data: pd.DataFrame, top: int) -> tuple[Array, list[str]]:
     order = np.argsort(-np.abs(values), kind="stable")
     n_shown = len(order) if len(order) <= top + 1 else top
-    shown, rest = order[:n_shown], order[n_shown:]
+    shown, rest = np.split(order, [n_shown])
     names = [f"{label(data.columns[j])} = {label(value_text(data.iat[0, j]), 26)}" for j in shown]
     if not len(rest):
         return values[shown], names

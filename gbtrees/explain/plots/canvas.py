@@ -2,13 +2,14 @@
 
 from typing import Any
 
-from gbtrees.data.accepts import check, integer
 from gbtrees.data.units import shortened
 from gbtrees.ops.runtime.extras import require
 
 Axes = Any  # matplotlib's
 
-UP, DOWN, NEUTRAL = "#d6455d", "#2f7ed8", "#8c8c8c"
+UP = "#d6455d"
+DOWN = "#2f7ed8"
+NEUTRAL = "#8c8c8c"
 MOST_SERIES = 10  # the colours of matplotlib's cycle
 
 
@@ -38,10 +39,6 @@ def listing_axes(ax: Axes | None, names: list[str]) -> Axes:
 def label(text: Any, most: int = 32) -> str:
     """Return the user's text, as matplotlib must get it: it reads a pair of dollar signs as TeX."""
     return shortened(str(text), most).replace("$", r"\$")
-
-
-def check_top(top: Any) -> int:
-    return check("top", top, integer(1))
 
 
 def add_legend(ax: Axes, handles: list[Any], names: list[Any], is_outside: bool = False) -> None:

@@ -21,7 +21,7 @@ from gbtrees.explain.shap.explainer import explainer_of
 from gbtrees.explain.shap.values import ABSENT, KeptRows, ShapValues
 from gbtrees.explain.subject import Subject
 from gbtrees.ops.arrays import Array
-from gbtrees.tasks.task import PROBABILITY
+from gbtrees.tasks.outputs import PROBABILITY
 
 Pick = Callable[[int], Any]  # from the number of rows to the positions of some, ascending
 
@@ -44,7 +44,7 @@ def shap_values(
     """Return the SHAP values of the rows of `X` that `pick` takes."""
     require_same_order(X=X, offset=offset)
     is_scaled = check("output", output, one_of("raw", PROBABILITY)) == PROBABILITY
-    if is_scaled and subject.task.output not in ("sigmoid", "softmax", "share"):
+    if is_scaled and not subject.task.output.is_probability:
         raise ValueError(
             f'output="probability" needs a model that predicts one, not loss={subject.task.loss!r}.'
         )
@@ -63,10 +63,10 @@ def shap_values(
         if is_scaled:
             is_softmax = subject.task.picks_one_class
             values, base = rescaled(values, base, is_softmax), probabilities(base, is_softmax)
-    if subject.task.output == "sorted":
+    if subject.task.output.sorts_logits:
         _uncross(values, base)
     kept = _keep_rows(table, layout, rows, X.index[rows] if isinstance(X, pd.DataFrame) else None)
-    if n_outputs == 1 and subject.task.output != "sorted":  # as in `predict`
+    if not subject.task.has_output_axis:  # as in `predict`
         return ShapValues(values[..., 0], base[:, 0], layout.names, None, kept, output)
     return ShapValues(values, base, layout.names, list(subject.outputs), kept, output)
 

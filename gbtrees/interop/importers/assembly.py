@@ -72,9 +72,9 @@ def assemble(foreign: Foreign, loss: Loss) -> Model:
     if not np.isfinite(values).all():
         raise refuse(foreign.library, "a leaf is not finite")
     # Squared gradients were not kept, so each row counts with a usual one.
-    usual = (
-        0.1 if loss.output == "sigmoid" else 0.25 / (len(mean) if loss.output == "softmax" else 1)
-    )
+    usual = 0.1 if loss.output.has_classes else 0.25
+    if loss.output.picks_one_class:
+        usual = 0.25 / len(mean)
     return Model(
         features=features,
         link=link,
@@ -250,7 +250,7 @@ def _centred(found: _Nodes) -> tuple[Array, Array, Array]:
 
 def _link(foreign: Foreign, loss: Loss, mean: Array, variance: Array) -> Link:
     """Return a link like the one that `loss` would have fitted, as far as the trees tell."""
-    if loss.output in ("sigmoid", "softmax", "share"):
+    if loss.output.is_probability:
         return Link(mean.astype(np.float32))
     scale = np.ones(len(mean))
     if loss.is_of_errors:  # a tree at rate r explains about 2 / r times its own variance

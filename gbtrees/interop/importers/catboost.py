@@ -27,27 +27,25 @@ def from_object(model: Any, X: Any) -> Foreign:
 
 
 def from_json(data: Mapping[str, Any]) -> Foreign:
-    info, columns = data["model_info"], data["features_info"].get("float_features", [])
-    for kind in data["features_info"].keys() - {"float_features"}:
-        raise refuse(LIBRARY, _NOT_NUMBERS.format(kind.removesuffix("_features")))
-    stored = info["params"]
+    if other_kinds := data["features_info"].keys() - {"float_features"}:
+        raise refuse(LIBRARY, _NOT_NUMBERS.format(min(other_kinds).removesuffix("_features")))
+    columns = data["features_info"].get("float_features", [])
+    stored = data["model_info"]["params"]
     loss = stored["loss_function"]
     objective = f"{loss['type']}:" + ";".join(f"{k}={v}" for k, v in loss["params"].items())
     given = {**stored.get("boosting_options", {}), **stored.get("tree_learner_options", {})}
-    given |= {
-        "class_weights": stored.get("data_processing_options", {}).get("class_weights") or None
-    }
-    labels = info.get("class_params", {})
+    given["class_weights"] = stored.get("data_processing_options", {}).get("class_weights") or None
+    labels = data["model_info"].get("class_params", {})
     is_multilabel = loss["type"] in ("MultiLogloss", "MultiCrossEntropy")
     classes = None if is_multilabel else labels.get("class_names") or None
     if classes is not None and labels.get("class_label_type") == "Float":
         classes = np.array(classes, float)
     estimator, parameters = of_model(given | {"loss_function": objective}, LIBRARY, classes)
     scale, base = data["scale_and_bias"]
-    blanks_left = np.array([one["nan_value_treatment"] != "AsTrue" for one in columns])
+    blanks_left = np.array([column["nan_value_treatment"] != "AsTrue" for column in columns])
     trees = [_oblivious(tree) for tree in data.get("oblivious_trees", ())]
     trees += [_nested(tree) for tree in data.get("trees", ())]
-    names = [one.get("feature_id", "") for one in columns]
+    names = [column.get("feature_id", "") for column in columns]
     is_named = all(names) and names != [str(j) for j in range(len(names))]
     return Foreign(
         library=LIBRARY,
@@ -68,7 +66,8 @@ _Parts = tuple[Array, list[Any], Array, Array]  # by node: left child, split, va
 
 def _oblivious(tree: Mapping[str, Any]) -> _Parts:
     """Each split gives one bit of the leaf's number, the last the highest."""
-    splits, n_leaves = tree["splits"] or [], len(tree["leaf_weights"])
+    splits = tree["splits"] or []
+    n_leaves = len(tree["leaf_weights"])
     levels = [split for depth, split in enumerate(splits[::-1]) for _ in range(2**depth)]
     left = np.append(2 * np.arange(n_leaves - 1) + 1, [-1] * n_leaves)
     values = np.pad(np.reshape(tree["leaf_values"], (n_leaves, -1)), ((n_leaves - 1, 0), (0, 0)))
@@ -76,10 +75,12 @@ def _oblivious(tree: Mapping[str, Any]) -> _Parts:
 
 
 def _nested(root: Mapping[str, Any]) -> _Parts:
-    nodes, left = [root], []
+    nodes = [root]
+    left = []
     for node in nodes:
         left.append(len(nodes) if "split" in node else -1)
-        nodes += [node["left"], node["right"]] if "split" in node else []
+        if "split" in node:
+            nodes += [node["left"], node["right"]]
     width = np.size(nodes[-1]["value"])
     values = np.array([np.broadcast_to(node.get("value", 0.0), width) for node in nodes])
     weights = np.array([node.get("weight", 0) for node in nodes])

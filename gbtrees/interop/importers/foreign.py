@@ -35,6 +35,8 @@ class ForeignTree:
 
 @dataclass(frozen=True)
 class Foreign:
+    """A whole model: its columns, its trees, and the estimator that is to hold it."""
+
     library: str
     estimator: str  # the name of the gbtrees class
     parameters: dict[str, Any]  # of that class: its loss, and how to train further
@@ -66,6 +68,11 @@ def up_to_in_float32(limits: Any) -> Array:
 def below_in_float32(limits: Any) -> Array:
     """Return the greatest float64 values that round to less than these float32 `limits`."""
     return up_to_in_float32(np.nextafter(np.asarray(limits, np.float32), np.float32(-np.inf)))
+
+
+def set_bits(words: Array) -> Array:
+    """Return the members of a bit set that is held in words of 32 bits."""
+    return np.flatnonzero(np.unpackbits(words.astype("<u4").view(np.uint8), bitorder="little"))
 
 
 def declared_categories(X: Any) -> dict[int, list[Any]]:

@@ -14,6 +14,7 @@ from gbtrees.interop.importers.foreign import (
     LevelSplit,
     declared_categories,
     refuse,
+    set_bits,
 )
 from gbtrees.interop.importers.parameters import of_model
 from gbtrees.ops.arrays import Array
@@ -44,21 +45,19 @@ def from_text(
     if "sqrt" in options:
         raise refuse(LIBRARY, "reg_sqrt squares its predictions")
     settings = {k: _value(v) for k, v in re.findall(r"^\[(\w+): (.+)\]$", rest, re.M)}
-    estimator, parameters = of_model(
-        {**settings, **(more or {}), "objective": name}, LIBRARY, classes
-    )
-    n_outputs, names = int(head["num_tree_per_iteration"]), head["feature_names"].split(" ")
-    factor = float(dict(one.split(":") for one in options).get("sigmoid", 1))
-    factor /= len(blocks) / n_outputs if "average_output" in head else 1
+    given = {**settings, **(more or {}), "objective": name}
+    estimator, parameters = of_model(given, LIBRARY, classes)
+    n_outputs = int(head["num_tree_per_iteration"])
+    names = head["feature_names"].split(" ")
+    factor = float(dict(option.split(":") for option in options).get("sigmoid", 1))
+    if "average_output" in head:
+        factor /= len(blocks) / n_outputs
     trees = [_tree(block, i % n_outputs, factor) for i, block in enumerate(blocks)]
-    zeros = {
-        j
-        for block in blocks
-        for j, kind in zip(
-            _numbers(block, "split_feature"), _numbers(block, "decision_type"), strict=True
-        )
-        if kind >> 2 == _ZERO_MISSING and not kind & _IS_CATEGORICAL
-    }
+    zeros = set()  # the columns in which zero counts as missing
+    for block in blocks:
+        kinds = _numbers(block, "decision_type")
+        is_zero_missing = (kinds >> 2 == _ZERO_MISSING) & (kinds & _IS_CATEGORICAL == 0)
+        zeros.update(_numbers(block, "split_feature")[is_zero_missing].tolist())
     levels = json.loads(rest.partition("\npandas_categorical:")[2] or "null") or []
     categories = _categories(head["feature_infos"].split(" "), settings, levels, X)
     if zeros & categories.keys():
@@ -73,7 +72,7 @@ def from_text(
         trees=trees,
         base=np.zeros(n_outputs),
         classes=classes,
-        blanks=dict.fromkeys(map(int, zeros), (-_ZERO, _ZERO)),
+        blanks=dict.fromkeys(zeros, (-_ZERO, _ZERO)),
     )
 
 
@@ -96,18 +95,19 @@ def _tree(block: Mapping[str, str], output: int, factor: float) -> ForeignTree:
     """LightGBM numbers splits and leaves apart. Here the leaves follow the splits."""
     if block.get("is_linear", "0") != "0":
         raise refuse(LIBRARY, "linear_tree gives it a linear model in each leaf")
-    leaves, kinds = _numbers(block, "leaf_value", float), _numbers(block, "decision_type")
-    thresholds, n_splits = _numbers(block, "threshold", float), len(kinds)
+    leaves = _numbers(block, "leaf_value", float)
+    kinds = _numbers(block, "decision_type")
+    thresholds = _numbers(block, "threshold", float)
+    n_splits = len(kinds)
 
     def padded(of_splits: Array, filler: Any = 0) -> Array:
         return np.append(of_splits, np.full(len(leaves), filler, of_splits.dtype))
 
     left, right = (_numbers(block, name) for name in ("left_child", "right_child"))
-    ends, words = _numbers(block, "cat_boundaries"), _numbers(block, "cat_threshold").astype("<u4")
+    bit_sets = np.split(_numbers(block, "cat_threshold"), _numbers(block, "cat_boundaries")[1:-1])
     level_splits = {}
     for node in np.flatnonzero(kinds & _IS_CATEGORICAL).tolist():
-        own = words[ends[int(thresholds[node])] : ends[int(thresholds[node]) + 1]]
-        codes = np.flatnonzero(np.unpackbits(own.view(np.uint8), bitorder="little"))
+        codes = set_bits(bit_sets[int(thresholds[node])])
         level_splits[node] = LevelSplit(codes, listed_left=True, unseen_left=False)
     blanks_left = np.where(kinds >> 2 == _NONE_MISSING, thresholds >= 0, kinds & _DEFAULT_LEFT > 0)
     return ForeignTree(
@@ -137,20 +137,19 @@ def _categories(
     if X is not None and len(declared := declared_categories(X)) == len(levels):
         return categories | dict(zip(declared, levels, strict=True))
 
-    def fits(j: int, own: list[Any]) -> bool:
+    def fits(j: int, candidates: list[Any]) -> bool:
         """An ordered category is trained on as the numbers of its codes."""
+        if j in known:
+            return n_codes[j] <= len(candidates)
         span = re.fullmatch(r"\[(\d+):(\d+)\]", infos[j])
-        return n_codes[j] <= len(own) if j in known else bool(span and int(span[2]) < len(own))
+        return bool(span and int(span[2]) < len(candidates))
 
     others = [j for j in range(len(infos)) if j not in known and any(fits(j, x) for x in levels)]
-    n_more = len(levels) - len(known)
-    guesses = (
-        combinations(others, n_more) if n_more >= 0 else combinations(sorted(known), len(levels))
-    )
-    tried = [
-        sorted({*guess, *(known if n_more >= 0 else ())})
-        for guess in islice(guesses, _MOST_GUESSES)
-    ]
+    if len(levels) >= len(known):
+        guesses: Any = ((*known, *more) for more in combinations(others, len(levels) - len(known)))
+    else:
+        guesses = combinations(sorted(known), len(levels))
+    tried = [sorted(guess) for guess in islice(guesses, _MOST_GUESSES)]
     sound = [columns for columns in tried if all(map(fits, columns, levels))]
     if len(sound) != 1 or len(tried) == _MOST_GUESSES:
         raise refuse(

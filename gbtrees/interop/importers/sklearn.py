@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gbtrees.interop.importers.foreign import Foreign, ForeignTree, LevelSplit, refuse
+from gbtrees.interop.importers.foreign import Foreign, ForeignTree, LevelSplit, refuse, set_bits
 from gbtrees.interop.importers.parameters import of_model
 from gbtrees.ops.arrays import Array
 
@@ -17,13 +17,13 @@ def from_object(model: Any, X: Any) -> Foreign:
         raise refuse(LIBRARY, "its loss is an object, whose link is not known")
     classes = getattr(model, "classes_", None)
     estimator, parameters = of_model(model.get_params(), LIBRARY, classes)
-    columns, categories = np.arange(model.n_features_in_), {}
+    columns = np.arange(model.n_features_in_)
+    categories = {}
     if model.is_categorical_ is not None:  # it trains with those columns first
         columns = np.argsort(~model.is_categorical_, kind="stable")
-        found = model._preprocessor.named_transformers_["encoder"].categories_
-        categories = {
-            int(j): own[~pd.isna(own)].tolist() for j, own in zip(columns, found, strict=False)
-        }
+        encoder = model._preprocessor.named_transformers_["encoder"]
+        for j, levels in zip(columns.tolist(), encoder.categories_, strict=False):
+            categories[j] = levels[~pd.isna(levels)].tolist()
     names = getattr(model, "feature_names_in_", None)
     return Foreign(
         library=LIBRARY,
@@ -33,7 +33,7 @@ def from_object(model: Any, X: Any) -> Foreign:
         names=None if names is None else names.tolist(),
         categories=categories,
         trees=[
-            _tree(one, k, columns) for round_ in model._predictors for k, one in enumerate(round_)
+            _tree(tree, k, columns) for trees in model._predictors for k, tree in enumerate(trees)
         ],
         base=model._baseline_prediction.ravel(),
         classes=classes,
@@ -41,12 +41,13 @@ def from_object(model: Any, X: Any) -> Foreign:
 
 
 def _tree(predictor: Any, output: int, columns: Array) -> ForeignTree:
-    nodes, level_splits = predictor.nodes, {}
+    nodes = predictor.nodes
+    level_splits = {}
     is_leaf = nodes["is_leaf"].astype(bool)
     for node in np.flatnonzero(nodes["is_categorical"] & ~is_leaf).tolist():
-        words = predictor.raw_left_cat_bitsets[nodes["bitset_idx"][node]].astype("<u4")
-        codes = np.flatnonzero(np.unpackbits(words.view(np.uint8), bitorder="little"))
-        level_splits[node] = LevelSplit(codes, True, bool(nodes["missing_go_to_left"][node]))
+        codes = set_bits(predictor.raw_left_cat_bitsets[nodes["bitset_idx"][node]])
+        unseen_left = bool(nodes["missing_go_to_left"][node])
+        level_splits[node] = LevelSplit(codes, listed_left=True, unseen_left=unseen_left)
     return ForeignTree(
         left=np.where(is_leaf, -1, nodes["left"].astype(np.int64)),
         right=nodes["right"],

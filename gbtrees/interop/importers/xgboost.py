@@ -44,14 +44,15 @@ def from_json(
     missing: float = np.nan,
 ) -> Foreign:
     learner = data["learner"]
-    booster, shape, objective = (
-        learner[k] for k in ("gradient_booster", "learner_model_param", "objective")
-    )
+    booster = learner["gradient_booster"]
+    shape = learner["learner_model_param"]
+    objective = learner["objective"]
     if booster["name"] == "gblinear":
         raise refuse(LIBRARY, "its booster is gblinear, which has no trees")
     given = dict(settings or {})
     for group in objective.values():
-        given |= group if isinstance(group, dict) else {}
+        if isinstance(group, dict):
+            given |= group
     given = {name: _value(text) for name, text in given.items() if text}
     estimator, parameters = of_model(given | {"objective": objective["name"]}, LIBRARY, None)
     if np.size(parameters.get("quantile", 0)) > 1:
@@ -62,24 +63,19 @@ def from_json(
         n_trees = model["iteration_indptr"][int(learner["attributes"]["best_iteration"]) + 1]
     # DART's weights are beside the model in older files, and within it in newer ones.
     weights = booster.get("weight_drop") or model.get("weight_drop") or [1.0] * n_trees
-    trees = [
-        _tree(*one)
-        for one in zip(model["trees"][:n_trees], model["tree_info"], weights, strict=False)
-    ]
+    trees = list(map(_tree, model["trees"][:n_trees], model["tree_info"], weights))
     n_outputs = max(int(shape["num_class"]), int(shape.get("num_target", 1)))
-    base = np.broadcast_to(np.array(_value(shape["base_score"]), np.float32), n_outputs).astype(
-        float
-    )
-    # The base score is a prediction, except where the objective's output is not one number's link.
-    hessian = 2 / n_outputs * (1 - 1 / n_outputs) if objective["name"].startswith("multi") else 1.0
-    if objective["name"] in ("binary:logistic", "reg:logistic"):
-        base, hessian = special.logit(base), float(np.mean(base * (1 - base)))
-    elif parameters["loss"] in ("poisson", "gamma", "tweedie"):
-        base, hessian = np.log(base), float(base.mean()) ** (parameters["loss"] == "poisson")
-    n_columns, categories = int(shape["num_feature"]), _categories(learner, model, trees, X)
-    span = float(np.nextafter(below_in_float32(missing), np.inf)), float(up_to_in_float32(missing))
-    if not np.isnan(missing) and any(0 <= missing < len(levels) for levels in categories.values()):
-        raise refuse(LIBRARY, f"missing={missing} is also the code of a level")
+    base_score = np.broadcast_to(np.array(_value(shape["base_score"]), np.float32), n_outputs)
+    base, hessian = _raw_base(base_score.astype(float), objective["name"])
+    n_columns = int(shape["num_feature"])
+    categories = _categories(learner, model, trees, X)
+    blanks = {}
+    if not np.isnan(missing):
+        if any(0 <= missing < len(levels) for levels in categories.values()):
+            raise refuse(LIBRARY, f"missing={missing} is also the code of a level")
+        low = float(np.nextafter(below_in_float32(missing), np.inf))
+        high = float(up_to_in_float32(missing))
+        blanks = {j: (low, high) for j in range(n_columns) if j not in categories}
     return Foreign(
         library=LIBRARY,
         estimator=estimator,
@@ -91,11 +87,24 @@ def from_json(
         base=base,
         is_multilabel=int(shape.get("num_target", 1)) > 1,
         n_rows=max(float(trees[0].covers[0]) / max(hessian, 1e-6), 1) if trees else None,
-        blanks={}
-        if np.isnan(missing)
-        else {j: span for j in range(n_columns) if j not in categories},
+        blanks=blanks,
         absent_is_blank=True,
     )
+
+
+def _raw_base(base_score: Array, objective: str) -> tuple[Array, float]:
+    """Return the raw prediction before the first tree, and a row's usual Hessian there.
+
+    The base score is a prediction, except where the objective's output is not one number's link.
+    """
+    if objective in ("binary:logistic", "reg:logistic"):
+        return special.logit(base_score), float(np.mean(base_score * (1 - base_score)))
+    if objective == "count:poisson":
+        return np.log(base_score), float(base_score.mean())
+    if objective in ("reg:gamma", "reg:tweedie"):
+        return np.log(base_score), 1.0
+    n_classes = len(base_score)
+    return base_score, 2 / n_classes * (1 - 1 / n_classes) if objective.startswith("multi") else 1.0
 
 
 def _value(text: str) -> Any:
@@ -138,7 +147,9 @@ def _tree(tree: Mapping[str, Any], output: int, weight: float) -> ForeignTree:
 def _categories(
     learner: Mapping[str, Any], model: Mapping[str, Any], trees: list[ForeignTree], X: Any
 ) -> dict[int, list[Any]]:
-    stored, declared, categories = model.get("cats", {}).get("enc"), declared_categories(X), {}
+    stored = model.get("cats", {}).get("enc")
+    declared = declared_categories(X)
+    categories = {}
     for j in (j for j, kind in enumerate(learner.get("feature_types", ())) if kind == "c"):
         levels = _levels(stored[j]) if stored else None
         if levels is None and j in declared:

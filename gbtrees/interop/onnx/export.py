@@ -15,7 +15,16 @@ from gbtrees.model.forecast import Forecast, Trend
 from gbtrees.model.model import Model
 from gbtrees.ops.arrays import Array
 from gbtrees.ops.trees.ensemble import FEATURE
-from gbtrees.tasks.losses.base import Output
+from gbtrees.tasks.outputs import (
+    Exp,
+    Expm1,
+    Identity,
+    Output,
+    Share,
+    Sigmoid,
+    Softmax,
+    SortedQuantiles,
+)
 
 
 def export(model: Model, has_offset: bool, name: str) -> Any:
@@ -24,13 +33,15 @@ def export(model: Model, has_offset: bool, name: str) -> Any:
     graph, width = Graph(input_names(model.features.schema)), len(model.link.base)
     raw = _raw(graph, model)
     if has_offset:
-        size = 1 if output == "sorted" else width
+        size = model.task.n_targets
         raw += graph.input(graph.free_name("offset"), np.float64, size, "Added before the link.")
     if classes is None:
         graph.output("prediction", _predictions(raw, output, width), [width])
         return graph.finish(name, {})
     labels = _as_tensor_values(classes)
-    if output == "sigmoid" and width > 1:
+    if not isinstance(output, Sigmoid | Softmax):
+        raise ValueError(f"ONNX has no formula for the output {output.name!r}.")
+    if model.task.is_multilabel:
         graph.output("label", (raw > 0).astype(np.int64), [width])
         graph.output("probabilities", _sigmoid(raw), [width])
     else:
@@ -72,14 +83,18 @@ def _trend(columns: Tensor, forecast: Forecast, trend: Trend, schema: Schema) ->
 
 
 def _predictions(raw: Tensor, output: Output, width: int) -> Tensor:
-    if output == "sorted":
+    if isinstance(output, SortedQuantiles):
         inputs = [raw, raw.graph.constant([width], np.int64)]
         return raw.graph.apply("TopK", inputs, raw.dtype, {"largest": 0}, n_outputs=2)
-    if output == "share":
+    if isinstance(output, Share):
         return _sigmoid(raw)
-    if output == "expm1":
+    if isinstance(output, Expm1):
         return raw.apply("Max", 0).apply("Exp") - 1
-    return raw.apply("Exp") if output == "exp" else raw
+    if isinstance(output, Exp):
+        return raw.apply("Exp")
+    if isinstance(output, Identity):
+        return raw
+    raise ValueError(f"ONNX has no formula for the output {output.name!r}.")
 
 
 def _sigmoid(raw: Tensor) -> Tensor:

@@ -38,7 +38,7 @@ class Conformal:
             bounds[rows] = self.periods[period].intervals(
                 own, centres[rows], coverage, n_threads, widths
             )
-        return bounds.clip(0, 1) if model.task.output == "share" else bounds
+        return bounds.clip(0, 1) if model.task.output.is_probability else bounds
 
     def sets(
         self, model: Model, table: Table, probabilities: Array, coverage: float, by_class: bool

@@ -208,7 +208,8 @@ def _positive(arrays: Mapping[str, Array], name: str) -> float:
     return float(value)
 
 
-SURVIVAL_CURVES: dict[str, Any] = {"cox": CoxCurves, "aft": LogNormalCurves}  # by loss
+# By `Loss.time_model`.
+SURVIVAL_CURVES: dict[str, Any] = {"proportional hazards": CoxCurves, "log-normal": LogNormalCurves}
 
 
 class Baseline(NamedTuple):
@@ -220,6 +221,6 @@ class Baseline(NamedTuple):
         return prefixed("survival/", self.curves.to_arrays())
 
     @staticmethod
-    def from_arrays(arrays: Mapping[str, Array], loss: str) -> "Baseline | None":
+    def from_arrays(arrays: Mapping[str, Array], time_model: str) -> "Baseline | None":
         own = arrays_under(arrays, "survival/")
-        return Baseline(SURVIVAL_CURVES[loss].from_arrays(own)) if own else None
+        return Baseline(SURVIVAL_CURVES[time_model].from_arrays(own)) if own else None

@@ -3,17 +3,17 @@
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any, BinaryIO, NamedTuple, get_args
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
-from gbtrees.data.accepts import FRACTION, POSITIVE, check
+from gbtrees.data.accepts import POSITIVE, check
 from gbtrees.data.labels import labels_from_dict, labels_to_dict
 from gbtrees.data.profile import Profile
 from gbtrees.data.stored import arrays_under
 from gbtrees.features.kinds.score import count_scores
 from gbtrees.model.calibration.conformal import Conformal
-from gbtrees.model.calibration.survival import SURVIVAL_CURVES, Baseline
+from gbtrees.model.calibration.survival import Baseline
 from gbtrees.model.file import container
 from gbtrees.model.file.container import FormatError
 from gbtrees.model.file.migrations import migrate
@@ -23,9 +23,10 @@ from gbtrees.model.model import Calibration, Model
 from gbtrees.model.parameters import read_variants
 from gbtrees.model.plain_data import model_from_data, model_to_data
 from gbtrees.ops.arrays import Array
-from gbtrees.tasks.losses.base import MAX_STATISTICS, Output
+from gbtrees.tasks.losses.base import MAX_STATISTICS
 from gbtrees.tasks.losses.custom import CUSTOM
-from gbtrees.tasks.task import Task
+from gbtrees.tasks.outputs import Output
+from gbtrees.tasks.task import Task, find_loss
 
 CROSS_FIT = "CrossFit"
 # Where to connect and where to write are for whoever runs a fit to choose, and never for a file.
@@ -56,7 +57,7 @@ def to_bytes(stored: Stored) -> bytes:
         },
         "loss": task.loss,
         "classes": None if task.classes is None else labels_to_dict(task.classes),
-        "output": task.output,
+        "output": task.output.name,
         "settings": dict(task.settings),
         "roles": dict(task.roles),
         "checkpoint": stored.checkpoint,
@@ -103,7 +104,7 @@ def blaming(name: str) -> Iterator[None]:
 def _read(header: Mapping[str, Any], arrays: Mapping[str, Array]) -> Stored:
     model = model_from_data(header["model"], arrays)
     record, task = record_from_data(header, arrays, model), _read_task(header, len(model.link.base))
-    _check_statistics(model, task.output)
+    _check_statistics(model, task.n_targets)
     if any(len(limits) != task.n_targets for limits in record.error_limits or ()):
         raise ValueError("its limits on errors do not fit its target")
     profile = (
@@ -118,9 +119,12 @@ def _read(header: Mapping[str, Any], arrays: Mapping[str, Array]) -> Stored:
 
 def _read_task(header: Mapping[str, Any], n_logits: int) -> Task:
     classes = None if header["classes"] is None else labels_from_dict(header["classes"])
-    output, settings, roles = header["output"], dict(header["settings"]), dict(header["roles"])
-    if output not in get_args(Output):
-        raise FormatError(f"has the output {output!r}, so it may need a newer gbtrees")
+    settings, roles = dict(header["settings"]), dict(header["roles"])
+    try:
+        output = find_loss(header["loss"], header["output"])[1]
+    except ValueError as error:
+        unknown = f"the loss {header['loss']!r} with the output {header['output']!r}"
+        raise FormatError(f"has {unknown}, so it may need a newer gbtrees") from error
     _check_target(n_logits, classes, output, settings)
     if not all(type(v) is list and all(type(n) is str for n in v) for v in roles.values()):
         raise ValueError("its column roles are not lists of names")
@@ -128,8 +132,8 @@ def _read_task(header: Mapping[str, Any], n_logits: int) -> Task:
 
 
 def _read_calibration(arrays: Mapping[str, Array], model: Model) -> Calibration | None:
-    if model.task.loss in SURVIVAL_CURVES:
-        return Baseline.from_arrays(arrays, model.task.loss)
+    if (time_model := model.task.loss_class.time_model) is not None:
+        return Baseline.from_arrays(arrays, time_model)
     try:
         return Conformal.from_arrays(arrays, model)
     except KeyError as error:
@@ -141,15 +145,8 @@ def _read_calibration(arrays: Mapping[str, Array], model: Model) -> Calibration 
 def _check_target(
     n_logits: int, classes: Array | None, output: Output, settings: Mapping[str, Any]
 ) -> None:
-    if output in ("sigmoid", "softmax"):
-        n_classes = max(n_logits, 2 if output == "sigmoid" else 3)
-        fits = classes is not None and len(classes) == len(set(classes)) == n_classes
-        fits = fits and (output == "sigmoid" or n_logits == n_classes)
-    elif output == "sorted":
-        quantiles = [check("a quantile", value, FRACTION) for value in settings["quantile"]]
-        fits = classes is None and len(quantiles) == n_logits
-    else:
-        fits = classes is None
+    fits = output.fits(n_logits, 0 if classes is None else len(classes), settings)
+    fits = fits and (classes is None or len(set(classes)) == len(classes) > 0)
     if "class_weight" in settings:
         factors = [check("a class's weight", value, POSITIVE) for value in settings["class_weight"]]
         fits = fits and classes is not None and len(factors) == len(classes)
@@ -157,10 +154,10 @@ def _check_target(
         raise ValueError("its leaves do not fit its target")
 
 
-def _check_statistics(model: Model, output: Output) -> None:
+def _check_statistics(model: Model, n_targets: int) -> None:
     """Training writes a row of buckets for each statistic that the loss gives, unchecked."""
     features = model.features
-    n_statistics = 1 if output == "sorted" else min(len(model.link.base), MAX_STATISTICS)
+    n_statistics = min(n_targets, MAX_STATISTICS)
     if any(len(encoder.statistics) != 1 + n_statistics for encoder in features.encoders):
         raise ValueError("its category statistics do not fit its target")
     if len(features.terms) not in (0, count_scores(n_statistics)):

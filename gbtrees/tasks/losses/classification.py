@@ -6,21 +6,32 @@ from gbtrees.ops.arrays import Array, Array1
 from gbtrees.ops.elementary import exp, log1p_unit
 from gbtrees.ops.runtime.kernels import kernel
 from gbtrees.ops.sums import mean
-from gbtrees.tasks.losses.base import MAX_STATISTICS, Link, Loss
-from gbtrees.tasks.losses.elementwise import Elementwise
+from gbtrees.tasks.losses.base import (
+    MAX_STATISTICS,
+    Domain,
+    Elementwise,
+    Floats,
+    Link,
+    LogitLink,
+    Loss,
+)
+from gbtrees.tasks.outputs import Output, Share, Sigmoid, Softmax
 
 _ZERO, _ONE = np.float32(0), np.float32(1)
 _LEAST_SHARE = 1e-12  # of a class that has no rows, or whose rows all have weight 0
 _LEAST_MEAN = 1e-9
+_LEAST_PROBABILITY = np.finfo(np.float64).eps  # as in scikit-learn's log_loss
+# Two classes rarely make Newton's step blow up, and a tight bound slows their first rounds.
+_MAX_BINARY_STEP = 4.0
 
 
 @kernel
 def _logistic(
-    logits: Array1[np.float32],
-    targets: Array1[np.float32] | Array1[np.int32],
-    gradients: Array1[np.float32],
-    hessians: Array1[np.float32],
-    losses: Array1[np.float32],
+    logits: Floats,
+    targets: Floats | Array1[np.int32],
+    gradients: Floats,
+    hessians: Floats,
+    losses: Floats,
 ) -> None:
     for row in range(len(targets)):
         # From the smaller probability, so that neither tail is lost to rounding.
@@ -36,11 +47,7 @@ def _logistic(
 
 @kernel
 def _softmax(
-    logits: Array1[np.float32],
-    targets: Array1[np.int32],
-    gradients: Array1[np.float32],
-    hessians: Array1[np.float32],
-    losses: Array1[np.float32],
+    logits: Floats, targets: Array1[np.int32], gradients: Floats, hessians: Floats, losses: Floats
 ) -> None:
     n_classes = len(logits) // len(targets)
     for row in range(len(targets)):
@@ -67,11 +74,7 @@ def _softmax(
 
 @kernel
 def _soft_logistic(
-    logits: Array1[np.float32],
-    targets: Array1[np.float32],
-    gradients: Array1[np.float32],
-    hessians: Array1[np.float32],
-    losses: Array1[np.float32],
+    logits: Floats, targets: Floats, gradients: Floats, hessians: Floats, losses: Floats
 ) -> None:
     for i in range(len(targets)):
         logit = logits[i]
@@ -83,12 +86,31 @@ def _soft_logistic(
         losses[i] = log1p_unit(odds) + abs(logit) * (rest if logit > _ZERO else targets[i])
 
 
-class LogLoss(Loss):
-    name = "log_loss"
+def _cross_entropies(y: Array, probabilities: Array) -> Array:
+    surprise_if_true = -np.log(probabilities.clip(_LEAST_PROBABILITY))
+    surprise_if_false = -np.log((1 - probabilities).clip(_LEAST_PROBABILITY))
+    return y * surprise_if_true + (1 - y) * surprise_if_false
 
-    def __init__(self, n_classes: int) -> None:
+
+class LogLoss(Loss):
+    """`y` is the code of each row's class."""
+
+    name = "log_loss"
+    problem = "classification"
+    output: Output = Sigmoid()
+    other_outputs = (Softmax(),)
+    metric_name = "log loss"
+    has_target_as_residual = True
+
+    def __init__(self, n_classes: int = 2) -> None:
         self.n_classes = n_classes
-        self.output = "sigmoid" if n_classes == 2 else "softmax"
+        self.output = Sigmoid() if n_classes == 2 else Softmax()
+
+    def for_classes(self, n_classes: int) -> Loss:
+        return LogLoss(n_classes)
+
+    def for_multilabel(self) -> Loss:
+        return MultilabelLogLoss()
 
     def n_logits(self, y: Array) -> int:
         return 1 if self.n_classes == 2 else self.n_classes
@@ -104,68 +126,61 @@ class LogLoss(Loss):
             base -= [mean(offsets[:, k], weights) for k in range(offsets.shape[1])]
         return Link(base.astype(np.float32))
 
-    def targets(self, y: Array, link: Link) -> Array:
-        return y
-
     def derivatives(
         self, logits: Array, targets: Array, gradients: Array, hessians: Array, losses: Array
     ) -> None:
-        (_logistic if self.n_classes == 2 else _softmax)(
-            logits, targets, gradients, hessians, losses
-        )
+        formula = _logistic if self.n_classes == 2 else _softmax
+        formula(logits, targets, gradients, hessians, losses)
 
     def step_bound(self, targets: Array) -> float:
-        # Two classes rarely make Newton's step blow up, and a tight bound slows their first rounds.
-        return 4.0 if self.n_classes == 2 else 1.0
+        return _MAX_BINARY_STEP if self.n_classes == 2 else self.max_step
 
     def level_targets(self, targets: Array) -> Array:
         """Return each class's share; where they are too many, those of pools of them."""
-        shares = np.arange(self.n_classes == 2, min(self.n_classes, MAX_STATISTICS))
-        return (targets % MAX_STATISTICS == shares[:, None]).astype(np.float32)
+        pools = np.arange(self.n_classes == 2, min(self.n_classes, MAX_STATISTICS))
+        return (targets % MAX_STATISTICS == pools[:, None]).astype(np.float32)
+
+    def row_losses(self, y: Array, predictions: Array) -> Array:
+        """The classes of a softmax share one loss."""
+        if self.n_classes == 2:
+            return _cross_entropies(y, predictions)
+        of_true_class = (y * predictions).sum(axis=1, keepdims=True)
+        return -np.log(of_true_class.clip(_LEAST_PROBABILITY))
 
 
 class ShareLogLoss(Elementwise):
     """`y` is a share, or a soft label, from 0 to 1."""
 
     name = "log_loss"
-    output = "share"
+    domain = Domain("a share from 0 to 1", low=0.0, high=1.0)
+    output: Output = Share()
+    metric_name = "log loss"
+    max_step = _MAX_BINARY_STEP
+    has_target_as_residual = True
     compare = staticmethod(_soft_logistic)
 
-    def check(self, y: Array, name: str) -> None:
-        self.require((y >= 0) & (y <= 1), y, name, "a share from 0 to 1")
-
-    def fit_column(
-        self, y: Array, weights: Array | None, offsets: Array | None
-    ) -> tuple[float, float, float]:
+    def fit_column(self, y: Array, weights: Array | None, offsets: Array | None) -> LogitLink:
         share = min(max(mean(y, weights), _LEAST_MEAN), 1 - _LEAST_MEAN)
-        base = float(np.log(share / (1 - share)))
-        return base - (0 if offsets is None else mean(offsets, weights)), 0.0, 1.0
+        log_odds = float(np.log(share / (1 - share)))
+        return LogitLink(base=log_odds - (0 if offsets is None else mean(offsets, weights)))
 
     def targets(self, y: Array, link: Link) -> Array:
         return y.astype(np.float32)
 
-    def step_bound(self, targets: Array) -> float:
-        return LogLoss(2).step_bound(targets)
+    def row_losses(self, y: Array, predictions: Array) -> Array:
+        return _cross_entropies(y, predictions)
 
 
-class MultilabelLogLoss(Elementwise):
-    """`y` is 0 or 1 for each label."""
+class MultilabelLogLoss(ShareLogLoss):
+    """What `LogLoss` becomes where `y` is 0 or 1 for each of several labels."""
 
-    name = "log_loss"
-    output = "sigmoid"
+    problem = "classification"
+    output = Sigmoid()
     compare = staticmethod(_logistic)
 
     def check(self, y: Array, name: str) -> None:
         self.require((y == 0) | (y == 1), y, name, "0 or 1 in each column of a 2-D target")
 
-    def fit_column(
-        self, y: Array, weights: Array | None, offsets: Array | None
-    ) -> tuple[float, float, float]:
+    def fit_column(self, y: Array, weights: Array | None, offsets: Array | None) -> LogitLink:
         column = None if offsets is None else offsets[:, None]
-        return LogLoss(2).fit_link(y.astype(np.int32), weights, column).base[0], 0.0, 1.0
-
-    def targets(self, y: Array, link: Link) -> Array:
-        return y.astype(np.float32)
-
-    def step_bound(self, targets: Array) -> float:
-        return LogLoss(2).step_bound(targets)
+        return LogitLink(base=LogLoss().fit_link(y.astype(np.int32), weights, column).base[0])

@@ -1,9 +1,10 @@
 """A user's own loss: a function from ``(y, raw predictions)`` to gradients and Hessians."""
 
+import copy
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import cache
-from typing import Any
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -11,9 +12,10 @@ from gbtrees.data.libraries import optimize
 from gbtrees.ops.arrays import Array, Array1, Array2
 from gbtrees.ops.runtime.kernels import kernel
 from gbtrees.ops.sums import mean
-from gbtrees.tasks.losses.base import BoundLoss, Link, Loss
-from gbtrees.tasks.losses.elementwise import join_columns
-from gbtrees.tasks.losses.outputs import squeezed
+from gbtrees.tasks.losses.base import BoundLoss, Floats, Link, LogitLink, Loss, join_links
+from gbtrees.tasks.losses.classification import LogLoss
+from gbtrees.tasks.losses.regression import SquaredError
+from gbtrees.tasks.outputs import squeezed
 
 CUSTOM = "custom"
 
@@ -29,12 +31,12 @@ _TO_THE_LAST_BITS = {"xtol": 1e-300, "rtol": 1e-14, "maxiter": 300, "disp": Fals
 
 @kernel
 def _integrate(
-    logits: Array1[np.float32],
-    gradients: Array1[np.float32],
+    logits: Floats,
+    gradients: Floats,
     half: float,
     last: Array2[np.float32],
     totals: Array1[np.float64],
-    losses: Array1[np.float32],
+    losses: Floats,
 ) -> None:
     """Add to `totals` a trapezoid from the `last` logits and gradients, and sum them by row."""
     for i in range(len(logits)):
@@ -49,36 +51,141 @@ def _integrate(
 
 
 class Custom(Loss):
-    """`like` is the built-in loss for the same kind of target, and lends its output.
+    """`like` is the built-in loss for the same kind of target, and lends its output and scores.
 
     The function gives no loss, so that is the gradient's integral along each row's path since the
     first round, by the trapezoid rule. It starts at 0 and falls.
     """
 
     name = CUSTOM
+    metric_name = "custom loss"
     is_pointwise = False
     is_path_dependent = True
+    built_in: ClassVar[Loss]
 
-    def __init__(self, function: Callable[[Array, Array], Any], like: Loss) -> None:
-        self._function, self._like, self.output = function, like, like.output
+    def __init__(self, function: Any, like: Loss) -> None:
+        self.output = like.output
+        self._function = function
+        self._like = like
         self._link = Link(np.zeros(1, np.float32))
+
+    @classmethod
+    def from_parameters(cls, parameters: Mapping[str, Any]) -> Self:
+        return cls(parameters.get("loss"), cls.built_in)
+
+    @property
+    def metric_key(self) -> str:
+        return self._like.metric_key
 
     def n_logits(self, y: Array) -> int:
         return self._like.n_logits(y)
 
+    def check(self, y: Array, name: str) -> None:
+        self._like.check(y, name)
+        if np.isnan(y).any():
+            raise ValueError(f"{name} has NaN (a gap), which only the built-in losses take.")
+
+    def linked(self, link: Link) -> Self:
+        linked = copy.copy(self)
+        linked._link = link
+        return linked
+
+    def check_offsets(self, offsets: Array) -> None:
+        if (abs(offsets) > _LARGEST_OFFSET * self._link.scale).any():
+            raise ValueError(
+                f"An offset reaches {abs(offsets).max():g}, which would drown errors of about "
+                f"{self._link.unit:g} in a function's loss. Subtract it from y instead."
+            )
+
+    def bind(
+        self, targets: Array, weights: Array | None, groups: Array | None, n_threads: int
+    ) -> BoundLoss:
+        link = self._link
+        y = targets.view()
+        y.flags.writeable = False
+        scales = np.resize(np.asarray(link.scale, np.float64), len(y) * len(link.base))
+        curvatures = np.resize(np.asarray(link.curvature, np.float64), len(scales))
+        last = np.zeros((2, len(scales)), np.float32)
+        totals = np.zeros(len(scales))
+        half = 0.0  # the first call starts the path
+
+        def derivatives(logits: Array, gradients: Array, hessians: Array, losses: Array) -> None:
+            nonlocal half
+            raw = link.raw(logits.reshape(len(y), -1))
+            raw_gradients, raw_hessians = map(np.ravel, self._call(y, raw))
+            np.divide(raw_gradients, scales * curvatures, out=gradients, casting="same_kind")
+            if link.replaces_hessians:
+                hessians[:] = _secants(gradients, (raw.ravel() - y.ravel()) / scales)
+            else:
+                np.divide(raw_hessians, curvatures, out=hessians, casting="same_kind")
+            _integrate(logits, gradients, half, last, totals, losses)
+            half = 0.5
+
+        return derivatives
+
+    def level_targets(self, targets: Array) -> Array:
+        like = self._like
+        return like.level_targets(like.targets(targets, like.fit_link(targets, None)))
+
+    def report(self, mean_loss: float, link: Link) -> float:
+        return mean_loss * link.square_unit * float(np.mean(link.curvature))
+
+    def row_losses(self, y: Array, predictions: Array) -> Array:
+        return self._like.row_losses(y, predictions)
+
+    def _call(self, y: Array, raw: Array) -> tuple[Array, Array]:
+        """A negative Hessian counts by its size, so that a step still goes downhill."""
+        predictions = squeezed(raw)
+        result = self._function(y, predictions)
+        if not (isinstance(result, tuple | list) and len(result) == 2):
+            raise ValueError(
+                "The loss function must return (gradients, hessians), but returned a "
+                f"{type(result).__name__}."
+            )
+        gradients = _checked(result[0], "gradients", predictions.shape)
+        hessians = _checked(result[1], "Hessians", predictions.shape)
+        return gradients.reshape(raw.shape), abs(hessians).reshape(raw.shape)
+
+
+class CustomClassification(Custom):
+    """A classifier's function, which starts from the log-odds of the classes as log loss does."""
+
+    problem = "classification"
+    built_in = LogLoss()
+    output = LogLoss.output
+    other_outputs = LogLoss.other_outputs
+
+    def for_classes(self, n_classes: int) -> Loss:
+        return CustomClassification(self._function, self._like.for_classes(n_classes))
+
+    def for_multilabel(self) -> Loss:
+        return CustomClassification(self._function, self._like.for_multilabel())
+
     def fit_link(self, y: Array, weights: Array | None, offsets: Array | None = None) -> Link:
-        if self.output != "identity":
-            return self._like.fit_link(y, weights, offsets)
+        return self._like.fit_link(y, weights, offsets)
+
+    def step_bound(self, targets: Array) -> float:
+        return self._like.step_bound(targets)
+
+
+class CustomRegression(Custom):
+    """A regressor's function, whose start and units are found by calling it."""
+
+    built_in = SquaredError()
+    max_step = math.inf
+    has_own_units = True
+
+    def fit_link(self, y: Array, weights: Array | None, offsets: Array | None = None) -> Link:
         raw = np.zeros((len(y), self.n_logits(y))) + (0 if offsets is None else offsets)
         columns = [self._fit_column(y, weights, raw, k) for k in range(raw.shape[1])]
-        shifts, scales, curvatures, are_misleading = zip(*columns, strict=True)
-        link = join_columns([(0.0, *pair) for pair in zip(shifts, scales, strict=True)])
+        links, curvatures, are_misleading = zip(*columns, strict=True)
         curvature = np.array(curvatures) if len(columns) > 1 else curvatures[0]
+        link = join_links(links)
         return link._replace(curvature=curvature, replaces_hessians=any(are_misleading))
 
     def _fit_column(
         self, y: Array, weights: Array | None, raw: Array, k: int
-    ) -> tuple[float, float, float, bool]:
+    ) -> tuple[LogitLink, float, bool]:
         """Return the constant at which the gradients cancel, and the size of a step from there.
 
         Also return `Link.curvature`, and whether the Hessians say little of how the gradients
@@ -90,81 +197,23 @@ class Custom(Loss):
         def slope(constant: float) -> float:
             return mean(self._call(y, raw + constant * step)[0][:, k], weights)
 
-        near, far = 0.0, -float(np.sign(slope(0.0)))
+        near = 0.0
+        far = -float(np.sign(slope(0.0)))
         while far and slope(far) * far < 0 and abs(far) < 1e100:
-            near, far = far, 2 * far
+            near = far
+            far *= 2
         has_root = far and slope(far) * far >= 0
         shift = optimize.brentq(slope, near, far, **_TO_THE_LAST_BITS) if has_root else 0.0
-        gradients, hessians = (part[:, k] for part in self._call(y, raw + shift * step))
-        pull, stated = mean(abs(gradients), weights), mean(hessians, weights)
-        size = pull / (stated or math.inf) or 1.0
+        gradients, hessians = self._call(y, raw + shift * step)
+        pull = mean(abs(gradients[:, k]), weights)
+        hessian = mean(hessians[:, k], weights)
+        by_newton = LogitLink(shift=shift, scale=pull / (hessian or math.inf) or 1.0)
         if not (has_root or slope(0.0) == 0) or not pull:
-            return shift, size, 1.0, False
+            return by_newton, 1.0, False
         reach = _reach(lambda distance: (slope(shift + distance) - slope(shift - distance)) / pull)
-        if reach is None or 1 / _MISLEADING < stated * reach / pull < _MISLEADING:
-            return shift, size, stated if 0 < stated < _LEAST_CURVATURE else 1.0, False
-        return shift, reach, pull / reach, True
-
-    def linked(self, link: Link) -> "Custom":
-        linked = Custom(self._function, self._like)
-        linked._link = link
-        return linked
-
-    def check_offsets(self, offsets: Array) -> None:
-        if (abs(offsets) > _LARGEST_OFFSET * self._link.scale).any():
-            raise ValueError(
-                f"An offset reaches {abs(offsets).max():g}, which would drown errors of about "
-                f"{self._link.unit:g} in a function's loss. Subtract it from y instead."
-            )
-
-    def targets(self, y: Array, link: Link) -> Array:
-        return y
-
-    def bind(
-        self, targets: Array, weights: Array | None, groups: Array | None, n_threads: int
-    ) -> BoundLoss:
-        link, y = self._link, targets.view()
-        y.flags.writeable = False
-        scales = np.resize(np.asarray(link.scale, np.float64), len(y) * len(link.base))
-        curvatures = np.resize(np.asarray(link.curvature, np.float64), len(scales))
-        last, totals = np.zeros((2, len(scales)), np.float32), np.zeros(len(scales))
-        half = 0.0  # the first call starts the path
-
-        def derivatives(logits: Array, gradients: Array, hessians: Array, losses: Array) -> None:
-            nonlocal half
-            raw = link.raw(logits.reshape(len(y), -1))
-            found = self._call(y, raw)
-            np.divide(found[0].ravel(), scales * curvatures, out=gradients, casting="same_kind")
-            if link.replaces_hessians:
-                hessians[:] = _secants(gradients, (raw.ravel() - y.ravel()) / scales)
-            else:
-                np.divide(found[1].ravel(), curvatures, out=hessians, casting="same_kind")
-            _integrate(logits, gradients, half, last, totals, losses)
-            half = 0.5
-
-        return derivatives
-
-    def level_targets(self, targets: Array) -> Array:
-        like = self._like
-        return like.level_targets(like.targets(targets, like.fit_link(targets, None)))
-
-    def step_bound(self, targets: Array) -> float:
-        return math.inf if self.output == "identity" else self._like.step_bound(targets)
-
-    def report(self, mean_loss: float, link: Link) -> float:
-        return mean_loss * link.square_unit * float(np.mean(link.curvature))
-
-    def _call(self, y: Array, raw: Array) -> tuple[Array, Array]:
-        """A negative Hessian counts by its size, so that a step still goes downhill."""
-        given = squeezed(raw)
-        result = self._function(y, given)
-        if not (isinstance(result, tuple | list) and len(result) == 2):
-            raise ValueError(
-                "The loss function must return (gradients, hessians), but returned a "
-                f"{type(result).__name__}."
-            )
-        gradients, hessians = map(_checked, result, ("gradients", "Hessians"), [given.shape] * 2)
-        return gradients.reshape(raw.shape), abs(hessians).reshape(raw.shape)
+        if reach is None or 1 / _MISLEADING < hessian * reach / pull < _MISLEADING:
+            return by_newton, hessian if 0 < hessian < _LEAST_CURVATURE else 1.0, False
+        return LogitLink(shift=shift, scale=reach), pull / reach, True
 
 
 def _reach(rise: Callable[[float], float]) -> float | None:
@@ -177,9 +226,13 @@ def _reach(rise: Callable[[float], float]) -> float | None:
         while high - low > 1:
             middle = (low + high) // 2
             try:
-                low, high = (low, middle) if rise(2.0**middle) >= 1 else (middle, high)
+                is_far_enough = rise(2.0**middle) >= 1
             except ValueError:  # the function overflows that far out
+                is_far_enough = True
+            if is_far_enough:
                 high = middle
+            else:
+                low = middle
     return None if low == _EXPONENTS[0] or high == _EXPONENTS[1] else 2.0**high * 2**0.5
 
 

@@ -6,18 +6,22 @@ swapped places.
 """
 
 import math
+from collections.abc import Mapping
+from functools import partial
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from gbtrees.data.accepts import PENALTY, check, integer, is_listing, one_of
 from gbtrees.ops.arrays import Array, Array1, Array2
 from gbtrees.ops.elementary import exp
 from gbtrees.ops.randomness import row_hashes
 from gbtrees.ops.runtime.intrinsics import load, reinterpret, splat, store, where
 from gbtrees.ops.runtime.kernels import inlined, kernel
 from gbtrees.ops.runtime.threads import parallel_map
-from gbtrees.tasks.losses.base import BoundLoss, Link, Loss
+from gbtrees.tasks.losses.base import BoundLoss, Domain, Floats, Link, Loss
+from gbtrees.tasks.outputs import Identity
 
 Gain = str | list[float]  # "exponential", "linear", or the gain of each relevance from 0
 MAX_GRADE = 31  # a larger relevance is a place or a count, which an exponential gain would distort
@@ -31,10 +35,12 @@ _LANE_NUMBERS = np.arange(_LANES, dtype=np.int32)
 
 
 class Queries(NamedTuple):
+    """The rows, arranged by query, with what their NDCG is made of."""
+
     rows: Array1[np.int64]  # query by query, shuffled within each so that ties favour no row
     starts: Array1[np.int64]  # [n_queries + 1]
-    gains: Array1[np.float32]  # in the order of `rows`
-    discounts: Array1[np.float32]  # by rank
+    gains: Floats  # in the order of `rows`
+    discounts: Floats  # by rank
     cutoff: int
     keys: Array1[np.int64]  # in the order of `rows`: score and place, sorted as of the last call
 
@@ -97,8 +103,8 @@ def _add_pairs(ranked: Array, discounts: Array, top: int, n_rows: int, has_sprea
         weight = where(load(_LANE_NUMBERS, 0, _LANES) <= n_rows - 1 - i, weight, 0)
         if has_spread:  # pairs that are nearly tied swap most readily
             weight = weight / (load(scores, i, _LANES) * -1 + scores[top] + 0.01)
-        theirs = load(odds, i, _LANES)
-        below = theirs / (theirs + odds[top])
+        other_odds = load(odds, i, _LANES)
+        below = other_odds / (other_odds + odds[top])
         above = below * -1 + 1
         size = where(rise > 0, weight * -1, weight)
         pull, curvature = weight * where(rise > 0, above, below), size * below * above
@@ -125,30 +131,30 @@ def _lambdas(
     first: int,
     stop: int,
     ranked: Array2[np.float32],
-    logits: Array1[np.float32],
-    gradients: Array1[np.float32],
-    hessians: Array1[np.float32],
-    losses: Array1[np.float32],
+    logits: Floats,
+    gradients: Floats,
+    hessians: Floats,
+    losses: Floats,
 ) -> None:
     """For queries `first` to `stop`. `best_totals` is ``[(cut-off, top ranks), query]``."""
     for query in range(first, stop):
-        own = slice(queries.starts[query], queries.starts[query + 1])
-        rows, keys, gains = queries.rows[own], queries.keys[own], queries.gains[own]
+        span = slice(queries.starts[query], queries.starts[query + 1])
+        rows, keys, gains = queries.rows[span], queries.keys[span], queries.gains[span]
         _rank(keys, rows, logits)
-        n_rows, found, total = len(rows), 0.0, 0.0
+        n_rows, dcg, total = len(rows), 0.0, 0.0
         for i in range(n_rows + _LANES):
             place = keys[min(i, n_rows - 1)] & 0xFFFFFFFF
             ranked[_SCORE, i], ranked[_GAIN, i] = logits[rows[place]], gains[place]
             ranked[_ODDS, i] = exp(ranked[_SCORE, i] - ranked[_SCORE, 0])
             ranked[_GRADIENT, i] = ranked[_HESSIAN, i] = 0
         for i in range(min(n_rows, queries.cutoff)):
-            found += np.float64(ranked[_GAIN, i]) * queries.discounts[i]
+            dcg += np.float64(ranked[_GAIN, i]) * queries.discounts[i]
         has_spread = ranked[_SCORE, 0] > ranked[_SCORE, n_rows - 1]
         for top in range(min(n_rows - 1, max(queries.cutoff, _TOP_RANKS))):
             total += _add_pairs(ranked, queries.discounts, top, n_rows, has_spread)
         # A query counts by the logarithm of its pull, so that long ones do not drown the rest.
         factor = math.log2(1 + total / best_totals[1, query]) / total if total > 0 else 0.0
-        ndcg = found / best_totals[0, query] if best_totals[0, query] > 0 else 1.0
+        ndcg = dcg / best_totals[0, query] if best_totals[0, query] > 0 else 1.0
         for i in range(n_rows):
             row = rows[keys[i] & 0xFFFFFFFF]
             gradients[row] = ranked[_GRADIENT, i] * factor
@@ -156,23 +162,50 @@ def _lambdas(
             losses[row] = (1 - ndcg) * mean_size / n_rows
 
 
+class RankingScore(Identity):
+    """Only its order within a query has a meaning."""
+
+    raw_name = predicted_name = "score"
+    estimates_y = False
+
+
 class LambdaMart(Loss):
     """Its reported loss is 1 less the mean NDCG at `cutoff`."""
 
     name = "lambdamart"
+    problem = "ranking"
+    domain = Domain("a relevance from 0 to 1e38", low=0.0, high=1e38)
+    output = RankingScore()
+    metric_name = "1 - NDCG"
+    max_step = 4.0
     is_pointwise = False
     is_groupwise = True
 
     def __init__(
         self, cutoff: int | None, gain: Gain = "exponential", mean_size: float | None = None
     ) -> None:
-        self.cutoff, self.gain, self._mean_size = cutoff, gain, mean_size
+        self.cutoff = cutoff
+        self.gain = gain
+        self._mean_size = mean_size
+
+    @classmethod
+    def from_parameters(cls, parameters: Mapping[str, Any]) -> Self:
+        gain = parameters.get("gain", "auto")
+        if is_listing(gain):
+            gain = [float(check("Each gain", value, PENALTY)) for value in gain]
+        elif check("gain", gain, one_of("auto", "exponential", "linear")) == "auto":
+            gain = "exponential"
+        return cls(check("ndcg_at", parameters.get("ndcg_at"), integer(1) | one_of(None)), gain)
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return {} if self.gain == "exponential" else {"gain": self.gain}
 
     def for_groups(self, mean_size: float) -> "LambdaMart":
         return LambdaMart(self.cutoff, self.gain, mean_size)
 
     def check(self, y: Array, name: str) -> None:
-        self.require((y >= 0) & (y <= 1e38), y, name, "a relevance from 0 to 1e38")
+        super().check(y, name)
         if not isinstance(self.gain, str):
             need = f"a whole relevance below {len(self.gain)}, the length of gain"
             self.require((y < len(self.gain)) & (y % 1 == 0), y, name, need)
@@ -193,20 +226,19 @@ class LambdaMart(Loss):
         n_threads = min(n_threads, 1 + len(targets) // _ROWS_PER_THREAD)
         ends = queries.starts.searchsorted(np.linspace(0, len(targets), n_threads + 1)).tolist()
         shape = _HESSIAN + 2, len(queries.discounts) + 2 * _LANES
-        parts = [(*part, np.zeros(shape, np.float32)) for part in pairwise(ends)]
-
-        shared = queries, best_totals, self._mean_size or len(targets) / (len(queries.starts) - 1)
+        mean_size = self._mean_size or len(targets) / (len(queries.starts) - 1)
+        jobs = []
+        for first, stop in pairwise(ends):
+            ranked = np.zeros(shape, np.float32)
+            jobs.append(partial(_lambdas, queries, best_totals, mean_size, first, stop, ranked))
 
         def derivatives(*arrays: Array) -> None:
-            parallel_map(lambda p: _lambdas(*shared, *p, *arrays), parts, n_threads)
+            parallel_map(lambda job: job(*arrays), jobs, n_threads)
 
         return derivatives
 
     def level_targets(self, targets: Array) -> Array:
         return (targets.clip(max=MAX_GRADE) + np.log1p((targets - MAX_GRADE).clip(0)))[None]
-
-    def step_bound(self, targets: Array) -> float:
-        return 4.0
 
 
 def ndcg(
@@ -222,16 +254,16 @@ def ndcg(
     Tied rows share their discounts evenly. A query with no relevant row counts as 1.
     """
     queries = _queries(relevance, groups, cutoff, gain)
-    sizes, best = np.diff(queries.starts), _best_totals(queries, queries.cutoff)
-    numbers, ranks = np.repeat(np.arange(len(sizes)), sizes), queries.keys
+    sizes = np.diff(queries.starts)
+    numbers = np.repeat(np.arange(len(sizes)), sizes)
+    ranks = queries.keys
     order = np.lexsort((-scores[queries.rows], numbers))
     ranked = scores[queries.rows[order]]
     ties = np.cumsum((ranks == 0) | (np.diff(ranked, prepend=np.nan) != 0)) - 1
-    shared = np.bincount(ties, queries.discounts[ranks] * (ranks < queries.cutoff)) / np.bincount(
-        ties
-    )
-    found = np.bincount(numbers, queries.gains[order] * shared[ties])
-    by_query = None if weights is None else np.bincount(numbers, weights[queries.rows]) / sizes
-    return float(
-        np.average(np.divide(found, best, np.ones(len(best)), where=best > 0), weights=by_query)
-    )
+    discounts = queries.discounts[ranks] * (ranks < queries.cutoff)
+    tie_discounts = np.bincount(ties, discounts) / np.bincount(ties)
+    dcg = np.bincount(numbers, queries.gains[order] * tie_discounts[ties])
+    best = _best_totals(queries, queries.cutoff)
+    ratios = np.divide(dcg, best, np.ones(len(best)), where=best > 0)
+    query_weights = None if weights is None else np.bincount(numbers, weights[queries.rows]) / sizes
+    return float(np.average(ratios, weights=query_weights))

@@ -1,16 +1,26 @@
 """Losses of an error: squared, Huber's, absolute and a quantile's; logarithmic and relative."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from gbtrees.ops.arrays import Array, Array1
+from gbtrees.data.accepts import FRACTION, POSITIVE, check, is_listing, one_of
+from gbtrees.ops.arrays import Array
 from gbtrees.ops.elementary import exp
 from gbtrees.ops.runtime.kernels import kernel
 from gbtrees.ops.sums import mean, mean_and_deviation
-from gbtrees.tasks.losses.base import Link
-from gbtrees.tasks.losses.elementwise import Elementwise, join_columns
+from gbtrees.tasks.losses.base import (
+    ABOVE_ZERO,
+    NON_NEGATIVE,
+    Elementwise,
+    Floats,
+    Link,
+    LogitLink,
+    join_links,
+)
+from gbtrees.tasks.outputs import Exp, Expm1, Output, SortedQuantiles
 
 # In units of the target's spread: see `Quantile`. In the tails, long steps overfit the few rows.
 SOFTENING, CENTRAL_SOFTENING = np.float32(0.1), np.float32(0.4)
@@ -24,11 +34,7 @@ LARGEST_POWER = np.float32(7)  # a prediction over 1,000 times too high pulls no
 
 @kernel
 def _squared_error(
-    logits: Array1[np.float32],
-    targets: Array1[np.float32],
-    gradients: Array1[np.float32],
-    hessians: Array1[np.float32],
-    losses: Array1[np.float32],
+    logits: Floats, targets: Floats, gradients: Floats, hessians: Floats, losses: Floats
 ) -> None:
     for i in range(len(targets)):
         error = logits[i] - targets[i]
@@ -37,11 +43,7 @@ def _squared_error(
 
 @kernel
 def _huber(
-    logits: Array1[np.float32],
-    targets: Array1[np.float32],
-    gradients: Array1[np.float32],
-    hessians: Array1[np.float32],
-    losses: Array1[np.float32],
+    logits: Floats, targets: Floats, gradients: Floats, hessians: Floats, losses: Floats
 ) -> None:
     for i in range(len(targets)):
         error = logits[i] - targets[i]
@@ -53,12 +55,12 @@ def _huber(
 
 @kernel
 def _pinball(
-    quantiles: Array1[np.float32],
-    logits: Array1[np.float32],
-    targets: Array1[np.float32],
-    gradients: Array1[np.float32],
-    hessians: Array1[np.float32],
-    losses: Array1[np.float32],
+    quantiles: Floats,
+    logits: Floats,
+    targets: Floats,
+    gradients: Floats,
+    hessians: Floats,
+    losses: Floats,
 ) -> None:
     for i in range(len(targets)):
         error = logits[i] - targets[i]
@@ -70,11 +72,7 @@ def _pinball(
 
 @kernel
 def _percentage_error(
-    logits: Array1[np.float32],
-    targets: Array1[np.float32],
-    gradients: Array1[np.float32],
-    hessians: Array1[np.float32],
-    losses: Array1[np.float32],
+    logits: Floats, targets: Floats, gradients: Floats, hessians: Floats, losses: Floats
 ) -> None:
     """`targets` holds a pair for each logit: the standardised logarithm of y, and its scale."""
     for i in range(len(logits)):
@@ -91,11 +89,9 @@ class _OfErrors(Elementwise):
     is_of_errors = True
 
     def check(self, y: Array, name: str) -> None:
+        super().check(y, name)
         if _range(y) == math.inf:
             raise ValueError(f"The range of {name} is too wide for a float64. Scale it down.")
-
-    def targets(self, y: Array, link: Link) -> Array:
-        return ((y - link.shift) / link.scale).astype(np.float32)
 
     def step_bound(self, targets: Array) -> float:
         # The range: a bound of one standard deviation underfits heavy tails badly.
@@ -106,24 +102,31 @@ class SquaredError(_OfErrors):
     """Reported as the root of its mean."""
 
     name = "squared_error"
+    metric_name = "RMSE"
+    metric_key = "rmse"
+    metric_is_root = True
     has_constant_hessian = True
+    has_target_as_residual = True
+    is_swayed_by_outliers = True
     compare = staticmethod(_squared_error)
 
-    def fit_column(
-        self, y: Array, weights: Array | None, offsets: Array | None
-    ) -> tuple[float, float, float]:
+    def fit_column(self, y: Array, weights: Array | None, offsets: Array | None) -> LogitLink:
         center, deviation = mean_and_deviation(y, weights)
-        return 0.0, center, deviation or 1.0
+        return LogitLink(shift=center, scale=deviation or 1.0)
 
     def report(self, mean_loss: float, link: Link) -> float:
         return math.sqrt(mean_loss) * link.unit
+
+    def row_losses(self, y: Array, predictions: Array) -> Array:
+        return (predictions - y) ** 2
 
 
 class _Robust(_OfErrors):
     """Standardised by the median distance from the median, which outliers cannot move."""
 
     def targets(self, y: Array, link: Link) -> Array:
-        y = np.repeat(y[:, None], len(link.base), 1) if y.ndim == 1 < len(link.base) else y
+        if y.ndim == 1 and len(link.base) > 1:  # several quantiles of one target
+            y = np.repeat(y[:, None], len(link.base), axis=1)
         with np.errstate(over="ignore"):
             return np.clip((y - link.shift) / link.scale, -_FARTHEST, _FARTHEST).astype(np.float32)
 
@@ -134,30 +137,44 @@ class _Robust(_OfErrors):
 class Huber(_Robust):
     """Squared within `delta` and linear beyond. None is the target's spread.
 
-    Beyond `delta`, the Hessian is that of the tightest parabola above the loss.
+    Beyond `delta`, the Hessian is that of the tightest parabola above the loss. Its predictions
+    are scored by their absolute error, which needs no `delta`.
     """
 
     name = "huber"
+    metric_name = "Huber loss"
+    metric_key = "mae"
     compare = staticmethod(_huber)
 
     def __init__(self, delta: float | None = None) -> None:
         self.delta = delta
 
-    def fit_column(
-        self, y: Array, weights: Array | None, offsets: Array | None
-    ) -> tuple[float, float, float]:
-        center, delta = _quantile(y, 0.5, weights), self.delta or _spread(y, weights)
+    @classmethod
+    def from_parameters(cls, parameters: Mapping[str, Any]) -> Self:
+        delta = check("huber_delta", parameters.get("huber_delta"), POSITIVE | one_of("auto"))
+        return cls(None if delta == "auto" else delta)
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return {"huber_delta": self.delta or "auto"}
+
+    def fit_column(self, y: Array, weights: Array | None, offsets: Array | None) -> LogitLink:
+        center = _quantile(y, 0.5, weights)
+        delta = self.delta or _spread(y, weights)
         for _ in range(5):
             pulls = delta / np.maximum(abs(y - center), delta)
             center += mean(y - center, pulls if weights is None else pulls * weights)
-        return 0.0, center, delta
+        return LogitLink(shift=center, scale=delta)
 
     def report(self, mean_loss: float, link: Link) -> float:
         return mean_loss * link.square_unit
 
+    def row_losses(self, y: Array, predictions: Array) -> Array:
+        return abs(predictions - y)
+
 
 class Quantile(_Robust):
-    """The pinball loss of one quantile, or a logit for each of several.
+    """The pinball loss of one quantile, or a logit for each of a list of them.
 
     It has no curvature, so a row's Hessian is ``|gradient| / (|error| + softening)``. A leaf whose
     rows all lie to one side then moves by about their typical error, whatever its size. The
@@ -165,13 +182,37 @@ class Quantile(_Robust):
     """
 
     name = "quantile"
+    other_outputs: ClassVar[tuple[Output, ...]] = (SortedQuantiles(),)
+    metric_name = "pinball loss"
 
     def __init__(self, quantiles: float | Sequence[float]) -> None:
         self.quantiles = np.atleast_1d(np.array(quantiles, np.float64))
-        self.output = "sorted" if np.ndim(quantiles) else "identity"
+        if is_listing(quantiles):
+            self.output = SortedQuantiles()
+
+    @classmethod
+    def from_parameters(cls, parameters: Mapping[str, Any]) -> Self:
+        given: Any = parameters.get("quantile")
+        if not is_listing(given):
+            return cls(check("quantile", given, FRACTION))
+        quantiles = [check("Each quantile", value, FRACTION) for value in given]
+        if not quantiles or quantiles != sorted(set(quantiles)):
+            raise ValueError(
+                f"quantile must list one or more, each above the last; found {given!r}."
+            )
+        return cls(quantiles)
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        quantiles = self.quantiles.tolist()
+        return {"quantile": quantiles if self.output.sorts_logits else quantiles[0]}
+
+    @property
+    def metric_key(self) -> str:
+        return "pinball" if len(self.quantiles) > 1 else f"pinball_{self.quantiles[0]:g}"
 
     def check(self, y: Array, name: str) -> None:
-        if y.ndim > 1 and self.output == "sorted":
+        if y.ndim > 1 and self.output.sorts_logits:
             raise ValueError(
                 f"Several quantiles need a 1-D target, but {name} has shape {y.shape}."
             )
@@ -180,16 +221,15 @@ class Quantile(_Robust):
     def n_logits(self, y: Array) -> int:
         return len(self.quantiles) * super().n_logits(y)
 
-    def fit_column(
-        self, y: Array, weights: Array | None, offsets: Array | None
-    ) -> tuple[float, float, float]:
-        return 0.0, _quantile(y, self.quantiles[0], weights), _spread(y, weights)
+    def fit_column(self, y: Array, weights: Array | None, offsets: Array | None) -> LogitLink:
+        return LogitLink(shift=_quantile(y, self.quantiles[0], weights), scale=_spread(y, weights))
 
     def fit_link(self, y: Array, weights: Array | None, offsets: Array | None = None) -> Link:
         if len(self.quantiles) == 1:
             return super().fit_link(y, weights)
         spread = _spread(y, weights)
-        return join_columns([(0.0, _quantile(y, q, weights), spread) for q in self.quantiles])
+        shifts = [_quantile(y, quantile, weights) for quantile in self.quantiles]
+        return join_links([LogitLink(shift=shift, scale=spread) for shift in shifts])
 
     def compare(
         self, logits: Array, targets: Array, gradients: Array, hessians: Array, losses: Array
@@ -204,52 +244,70 @@ class Quantile(_Robust):
     def report(self, mean_loss: float, link: Link) -> float:
         return mean_loss * link.unit
 
+    def row_losses(self, y: Array, predictions: Array) -> Array:
+        return (y - predictions) * (self.quantiles - (y < predictions))
+
 
 class AbsoluteError(Quantile):
+    """Twice the pinball loss of the median."""
+
     name = "absolute_error"
+    other_outputs = ()
+    metric_name = "mean absolute error"
+    metric_key = "mae"
 
     def __init__(self) -> None:
         super().__init__(0.5)
 
+    @classmethod
+    def from_parameters(cls, parameters: Mapping[str, Any]) -> Self:
+        return cls()
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return {}
+
     def report(self, mean_loss: float, link: Link) -> float:
         return 2 * mean_loss * link.unit
+
+    def row_losses(self, y: Array, predictions: Array) -> Array:
+        return abs(predictions - y)
 
 
 class LogError(SquaredError):
     """The squared error of ``log(1 + y)``, whose root is the RMSLE."""
 
-    name = "rmsle"
-    output = "expm1"
+    name = metric_key = "rmsle"
+    domain = NON_NEGATIVE
+    output = Expm1()
+    metric_name = "RMSLE"
     is_of_errors = False  # an offset is added to the logarithm
+    has_target_as_residual = False
+    is_swayed_by_outliers = False
 
-    def check(self, y: Array, name: str) -> None:
-        self.require(y >= 0, y, name, "a target of at least 0")
-
-    def fit_column(
-        self, y: Array, weights: Array | None, offsets: Array | None
-    ) -> tuple[float, float, float]:
+    def fit_column(self, y: Array, weights: Array | None, offsets: Array | None) -> LogitLink:
         return super().fit_column(np.log1p(y) - (0 if offsets is None else offsets), weights, None)
 
     def targets(self, y: Array, link: Link) -> Array:
         return super().targets(np.log1p(y), link)
+
+    def row_losses(self, y: Array, predictions: Array) -> Array:
+        return super().row_losses(np.log1p(y), np.log1p(predictions))
 
 
 class PercentageError(Elementwise):
     """``|prediction / y - 1|``, under a log link. Its Hessians are made as `Quantile`'s are."""
 
     name = "mape"
-    output = "exp"
+    domain = ABOVE_ZERO._replace(description="a target above 0, since it divides by it")
+    output = Exp()
+    metric_name = "mean absolute relative error"
     compare = staticmethod(_percentage_error)
 
-    def check(self, y: Array, name: str) -> None:
-        self.require(y > 0, y, name, "a target above 0, since it divides by it")
-
-    def fit_column(
-        self, y: Array, weights: Array | None, offsets: Array | None
-    ) -> tuple[float, float, float]:
+    def fit_column(self, y: Array, weights: Array | None, offsets: Array | None) -> LogitLink:
         logs = np.log(y) - (0 if offsets is None else offsets)
         pulls = np.exp(logs.min() - logs) * (1 if weights is None else weights)
-        return 0.0, _quantile(logs, 0.5, pulls), _spread(logs, weights)
+        return LogitLink(shift=_quantile(logs, 0.5, pulls), scale=_spread(logs, weights))
 
     def targets(self, y: Array, link: Link) -> Array:
         logs = ((np.log(y) - link.shift) / link.scale).clip(-_FARTHEST, _FARTHEST)
@@ -261,9 +319,13 @@ class PercentageError(Elementwise):
     def step_bound(self, targets: Array) -> float:
         return _range(targets[..., 0]) or 1.0
 
+    def row_losses(self, y: Array, predictions: Array) -> Array:
+        return abs(predictions / y - 1)
+
 
 def _range(values: Array) -> float:
-    least, most = (ufunc.reduce(values, axis=None) for ufunc in (np.fmin, np.fmax))
+    least = np.fmin.reduce(values, axis=None)
+    most = np.fmax.reduce(values, axis=None)
     return float(most - least) if values.dtype == np.float32 else float(most) - float(least)
 
 

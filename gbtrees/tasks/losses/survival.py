@@ -1,6 +1,7 @@
 """Losses for right-censored times. `y` is ``[n_rows, (TIME, EVENT)]``, and 0 is censored."""
 
 import math
+from functools import partial
 
 import numpy as np
 
@@ -8,7 +9,8 @@ from gbtrees.data.libraries import optimize, special
 from gbtrees.ops.arrays import Array, Array1, Array2
 from gbtrees.ops.runtime.kernels import Scalar, kernel
 from gbtrees.ops.sums import mean, mean_and_deviation
-from gbtrees.tasks.losses.base import BoundLoss, Link, Loss
+from gbtrees.tasks.losses.base import ABOVE_ZERO, NON_NEGATIVE, BoundLoss, Floats, Link, Loss
+from gbtrees.tasks.outputs import Exp, Identity
 
 TIME, EVENT = range(2)
 
@@ -23,10 +25,10 @@ def _cox(
     weights: Array1[np.float64],
     risks: Array1[np.float64],
     totals: Array1[np.float64],
-    logits: Array1[np.float32],
-    gradients: Array1[np.float32],
-    hessians: Array1[np.float32],
-    losses: Array1[np.float32],
+    logits: Floats,
+    gradients: Floats,
+    hessians: Floats,
+    losses: Floats,
 ) -> None:
     """`order` lists the rows by time; `events`, `weights` and `risks` follow it."""
     top = logits[0]
@@ -56,11 +58,7 @@ def _cox(
 
 @kernel
 def _log_normal(
-    logits: Array1[np.float32],
-    targets: Array2[np.float32],
-    gradients: Array1[np.float32],
-    hessians: Array1[np.float32],
-    losses: Array1[np.float32],
+    logits: Floats, targets: Array2[np.float32], gradients: Floats, hessians: Floats, losses: Floats
 ) -> None:
     for row in range(len(logits)):
         z: Scalar = np.float64(targets[row, TIME] - logits[row])
@@ -75,21 +73,38 @@ def _log_normal(
         gradients[row], hessians[row], losses[row] = -hazard, hessian, loss
 
 
+class LogHazardRatio(Identity):
+    """A row's risk beside a baseline. Higher is sooner."""
+
+    raw_name = predicted_name = "log hazard ratio"
+    estimates_y = False
+
+
+class MedianTime(Exp):
+    """It cannot be compared with a time that was censored."""
+
+    raw_name = "log median time"
+    predicted_name = "median time"
+    estimates_y = False
+
+
 class Cox(Loss):
     """The negative log partial likelihood, with Breslow's rule for ties."""
 
     name = "cox"
+    problem = "survival"
+    domain = NON_NEGATIVE._replace(description="a time of at least 0")
+    output = LogHazardRatio()
+    metric_name = "cox loss"
     is_pointwise = False
+    time_model = "proportional hazards"
 
     def check(self, y: Array, name: str) -> None:
-        self.require(y[:, TIME] >= 0, y[:, TIME], name, "a time of at least 0")
+        super().check(y[:, TIME], name)
 
     def fit_link(self, y: Array, weights: Array | None, offsets: Array | None = None) -> Link:
         _require_an_event(y, self.name)
         return Link(np.zeros(1, np.float32))
-
-    def targets(self, y: Array, link: Link) -> Array:
-        return y
 
     def bind(
         self, targets: Array, weights: Array | None, groups: Array | None, n_threads: int
@@ -97,17 +112,14 @@ class Cox(Loss):
         order = np.argsort(targets[:, TIME], kind="stable")
         tie_ends = np.flatnonzero(np.diff(targets[order, TIME], append=np.inf)) + 1
         weights = np.ones(len(order)) if weights is None else weights[order].astype(np.float64)
-        fixed = order, tie_ends, targets[order, EVENT], weights, *np.empty((2, len(order)))
-        return lambda *arrays: _cox(*fixed, *arrays)
+        risks, totals = np.empty((2, len(order)))
+        return partial(_cox, order, tie_ends, targets[order, EVENT], weights, risks, totals)
 
     def level_targets(self, targets: Array) -> Array:
         """Events less those expected by then of an average row."""
         times, hazards = cumulative_hazard(targets, np.zeros(len(targets)), None)
         expected = np.append(0, hazards)[times.searchsorted(targets[:, TIME], "right")]
         return (targets[:, EVENT] - expected).astype(np.float32)[None]
-
-    def step_bound(self, targets: Array) -> float:
-        return 1.0
 
 
 class AcceleratedFailureTime(Loss):
@@ -117,11 +129,16 @@ class AcceleratedFailureTime(Loss):
     """
 
     name = "aft"
-    output = "exp"
+    problem = "survival"
+    domain = ABOVE_ZERO._replace(description="a time above 0")
+    output = MedianTime()
+    metric_name = "aft loss"
+    max_step = 4.0
+    time_model = "log-normal"
     derivatives = staticmethod(_log_normal)
 
     def check(self, y: Array, name: str) -> None:
-        self.require(y[:, TIME] > 0, y[:, TIME], name, "a time above 0")
+        super().check(y[:, TIME], name)
 
     def fit_link(self, y: Array, weights: Array | None, offsets: Array | None = None) -> Link:
         _require_an_event(y, self.name)
@@ -141,9 +158,6 @@ class AcceleratedFailureTime(Loss):
         _log_normal(np.zeros(len(targets), np.float32), targets, gradients, hessians, losses)
         return -gradients[None]
 
-    def step_bound(self, targets: Array) -> float:
-        return 4.0
-
 
 def _require_an_event(y: Array, loss: str) -> None:
     if not y[:, EVENT].any():
@@ -155,11 +169,13 @@ def fit_censored_normal(values: Array, events: Array, weights: Array | None) -> 
     center, deviation = mean_and_deviation(values, weights)
     if not deviation:
         return center, 1.0
-    standardised, is_seen = (values - center) / deviation, events > 0
+    standardised = (values - center) / deviation
+    is_seen = events > 0
 
     def loss(point: Array) -> tuple[float, Array]:
         z = (standardised - point[0]) / math.exp(point[1])
-        losses, slopes = 0.5 * z * z + point[1], z.copy()
+        losses = 0.5 * z * z + point[1]
+        slopes = z.copy()
         losses[~is_seen] = tails = -special.log_ndtr(-z[~is_seen])
         slopes[~is_seen] = np.exp(tails - 0.5 * z[~is_seen] ** 2 - _LOG_ROOT_TWO_PI)
         gradient = -mean(slopes, weights) / math.exp(point[1]), mean(is_seen - slopes * z, weights)
@@ -209,8 +225,8 @@ def concordance(y: Array, risks: Array, weights: Array | None = None) -> float:
     order = np.lexsort((y[:, EVENT], -y[:, TIME]))
     ranks = np.unique(risks, return_inverse=True)[1][order]
     weights = np.ones(len(y)) if weights is None else weights[order].astype(np.float64)
-    columns = y[order, TIME], y[order, EVENT], ranks, weights
-    agreeing, comparable = _count_pairs(*columns, np.zeros(len(y) + 1))
+    tree = np.zeros(len(y) + 1)
+    agreeing, comparable = _count_pairs(y[order, TIME], y[order, EVENT], ranks, weights, tree)
     if not comparable:
         raise ValueError("Concordance needs an event before some other row's time, but has none.")
     return agreeing / comparable

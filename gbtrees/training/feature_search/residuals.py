@@ -32,7 +32,6 @@ from gbtrees.training.sliced_dataset import SlicedDataset
 
 _LEAST_WEIGHT = 0.05  # a row with hardly any Hessian would ask for a boundless step
 
-_OF_MEANS = ("squared_error", "log_loss")  # whose residual from a constant is the raw target
 _MOST_ROWS = 30_000
 _PILOT: dict[str, Any] = PLAIN | {
     "n_estimators": 25,
@@ -49,7 +48,7 @@ def derivatives_for_levels(gradients: Array, hessians: Array, loss: Loss) -> tup
     every statistic parts the classes about in half.
     """
     n_logits = gradients.shape[1]
-    if n_logits == 1 or loss.output == "sorted":
+    if loss.output.n_targets(n_logits) == 1:
         return gradients[:, [n_logits // 2]], hessians[:, n_logits // 2]
     if n_logits > MAX_STATISTICS:
         bits = row_hashes(0, n_logits)[:, None] >> np.arange(MAX_STATISTICS, dtype=np.uint32) & 1
@@ -86,7 +85,7 @@ def with_residuals(trainer: Trainer) -> Trainer:
     if len(features := _of_other_columns(local.featurizer)):
         local.train_bag(members := [Member()], features)
         pilot = join_members(members, features, trainer.link)
-    elif not data.has_offsets and len(trainer.link.base) == 1 and loss.name in _OF_MEANS:
+    elif not data.has_offsets and len(trainer.link.base) == 1 and loss.has_target_as_residual:
         return trainer
     threads = data.parts.threads(featurizer.n_threads)
     derivatives = data.parts.map(_derivatives, pilot, trainer.link, loss, threads)

@@ -155,7 +155,7 @@ def fit_chains(
             a.astype(np.float64) for a in data.derivatives(loss, start + fitted)[:2]
         )
         hessians = np.maximum(hessians, abs(gradients) / 1e4).clip(1e-12)
-        points, damping = chains.points.copy(), 0.5 if loss.output == "softmax" else 1.0
+        points, damping = chains.points.copy(), 0.5 if loss.output.picks_one_class else 1.0
         for k, weights in enumerate((hessians / hessians.mean(axis=0)).T):
             goals = fitted[:, k] - damping * gradients[:, k] / hessians[:, k] - effects[seasons, k]
             overall = _solve(places * 0, 1, pieces, shares, n_pieces, weights, goals)[0]

@@ -17,7 +17,8 @@ from gbtrees.model.plain_data import LARGEST_LEAF
 from gbtrees.model.record import Pace
 from gbtrees.ops.arrays import Array
 from gbtrees.ops.randomness import derive_key, row_hashes
-from gbtrees.tasks.losses.base import Loss, Output
+from gbtrees.tasks.losses.base import Loss
+from gbtrees.tasks.outputs import Output
 from gbtrees.training.bag import Trainer
 from gbtrees.training.booster import Member
 from gbtrees.training.dataset import Dataset
@@ -85,9 +86,9 @@ def update(
 def admit_classes(model: Model, y: Array, output: Output, n_rows: int) -> Model:
     """Give each class or label that was ruled out, and is now in `y`, its share of `n_rows`."""
     base = model.link.base
-    if output not in ("sigmoid", "softmax") or abs(base).max() < _RULED_OUT:
+    if not output.has_classes or abs(base).max() < _RULED_OUT:
         return model
-    if output == "softmax":
+    if output.picks_one_class:
         counts = np.bincount(y, minlength=len(base)) * (base < -_RULED_OUT)
         lifted = np.log(counts.clip(1) / n_rows)
     else:

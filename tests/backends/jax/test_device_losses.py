@@ -17,7 +17,7 @@ from gbtrees.tasks.losses.regression import (
     SquaredError,
 )
 from gbtrees.tasks.losses.survival import AcceleratedFailureTime
-from gbtrees.tasks.losses.tweedie import Tweedie
+from gbtrees.tasks.losses.tweedie import Deviance, Gamma, Poisson, Tweedie
 
 N = 400
 RNG = np.random.default_rng(0)
@@ -29,9 +29,9 @@ LOSSES = {
     "absolute error": (AbsoluteError(), NUMBERS),
     "quantile": (Quantile(0.9), NUMBERS[:, 0]),
     "quantiles": (Quantile([0.1, 0.6]), NUMBERS[:, 0]),
-    "poisson": (Tweedie("poisson", 1), COUNTS),
-    "tweedie": (Tweedie("tweedie", 1.4), COUNTS * AMOUNTS),
-    "gamma": (Tweedie("gamma", 2), AMOUNTS[:, 0]),
+    "poisson": (Poisson(), COUNTS),
+    "tweedie": (Tweedie(1.4), COUNTS * AMOUNTS),
+    "gamma": (Gamma(), AMOUNTS[:, 0]),
     "rmsle": (LogError(), AMOUNTS),
     "mape": (PercentageError(), AMOUNTS),
     "shares": (ShareLogLoss(), AMOUNTS / (1 + AMOUNTS)),
@@ -72,7 +72,8 @@ def test_every_pointwise_loss_runs_on_the_devices():
 
     built_in = {cls for cls in family(Loss) if cls.__module__.startswith("gbtrees.")}
     pointwise = {cls for cls in built_in if cls.is_pointwise and not cls.__abstractmethods__}
-    assert pointwise == {type(loss) for loss, _ in LOSSES.values()}
+    assert pointwise - {Deviance} == {type(loss) for loss, _ in LOSSES.values()}
+    assert not any(to_device_loss(loss).is_on_host for loss, _ in LOSSES.values())
 
 
 @pytest.mark.parametrize(

@@ -1,13 +1,38 @@
-"""The numbers behind the pictures of effects and calibration, for plots and the report alike."""
+"""Importances, partial dependence and calibration: the numbers behind plots and the report."""
 
 from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
+from gbtrees.data.accepts import check, one_of
 from gbtrees.data.schema import MISSING, Column
 from gbtrees.data.table import MatrixStore, Table
+from gbtrees.explain.shap.explainer import explainer_of
 from gbtrees.explain.subject import Subject
+from gbtrees.features.catalog import source_shares
 from gbtrees.ops.arrays import Array
+from gbtrees.ops.trees.ensemble import FEATURE
+
+
+def importances(subject: Subject, kind: str, X: Any = None) -> pd.Series:
+    """Return how much each column matters, by its name, the largest first."""
+    model = subject.model
+    check("kind", kind, one_of("gain", "split", "shap"))
+    if (kind == "shap") != (X is not None):
+        raise ValueError('kind="shap" needs the rows X to average over, and no other kind takes X.')
+    if kind == "shap":
+        values = explainer_of(model).mean_sizes(subject.read(X), subject.count_threads)
+    elif kind == "gain":
+        values = model.column_gains()
+        values = values / (values.sum() or 1)
+    else:
+        tested = model.trees.nodes[:, FEATURE]
+        counts = np.bincount(tested[tested >= 0], minlength=len(model.features))
+        values = counts @ source_shares(model.features, model.column_gains())
+    series = pd.Series(values, pd.Index(subject.schema.names, name="column"), float, name=kind)
+    return series.sort_values(ascending=False, kind="stable")
 
 
 def sample_rows(n_rows: int, most: int) -> Array:
@@ -31,7 +56,8 @@ def grid_of(column: Column, values: Array, most_points: int, most_levels: int) -
         if len(grid) > most_points:
             inner = np.quantile(finite, np.linspace(0.01, 0.99, most_points), method="nearest")
             grid = np.unique(inner if inner[0] < inner[-1] else grid[:: len(grid) // most_points])
-        grid = np.append(grid, [np.nan] * bool(len(grid) and np.isnan(values).any()))
+        if len(grid) and np.isnan(values).any():
+            grid = np.append(grid, np.nan)
     if not len(grid):
         raise ValueError(f"Column {column.name!r} of X has no value that the model knows to plot.")
     return grid
@@ -50,22 +76,37 @@ def predict_over(
     return np.array([predict(point) for point in points])
 
 
-def bin_means(
-    x: Array, y: Array, weights: Array, n_bins: int, is_chance: bool = False
-) -> tuple[Array, ...]:
-    """In equally heavy bins of `x`: the means of both, and the standard error of that of `y`.
+class Bins(NamedTuple):
+    """In each bin of `x`: the means of `x` and `y`, and the standard error of that of `y`."""
 
-    Rows with no weight or no `y` are left out.
-    """
+    x: Array
+    y: Array
+    errors: Array
+
+
+def bin_means(x: Array, y: Array, weights: Array, n_bins: int, is_chance: bool = False) -> Bins:
+    """The bins are equally heavy. Rows with no weight or no `y` are left out."""
     is_used = (weights > 0) & ~np.isnan(y)
-    x, y, weights = x[is_used], y[is_used], weights[is_used]
+    x, y, weights = (values[is_used] for values in (x, y, weights))
     order = np.argsort(x)
     places = np.append(0, np.cumsum(weights[order]))[np.searchsorted(x[order], x)] / weights.sum()
     if is_chance:  # a good classifier's crowd at 0 and 1, so go halfway to equally wide bins
         places = (places + x / (x.max(initial=0) or 1)) / 2
     bins = np.unique(np.floor(places * n_bins + 1e-9), return_inverse=True)[1]
     totals = np.bincount(bins, weights)
-    x_means, y_means = (np.bincount(bins, weights * one) / totals for one in (x, y))
+    y_means = np.bincount(bins, weights * y) / totals
     lengths = np.zeros(len(totals))
     np.hypot.at(lengths, bins, weights * (y - y_means[bins]))  # squares could overflow
-    return x_means, y_means, lengths / totals
+    return Bins(np.bincount(bins, weights * x) / totals, y_means, lengths / totals)
+
+
+def coverages(quantiles: list[float], y: Array, predictions: Array, weights: Array) -> Array:
+    """For each output: its quantile, the share of `y` at or below it, and that share's error."""
+    results = np.full((y.shape[1], 3), np.nan)
+    results[:, 0] = quantiles
+    is_below = np.where(np.isnan(y), np.nan, y <= predictions)
+    for k, flags in enumerate(is_below.T):
+        bins = bin_means(weights, flags, weights, n_bins=1)
+        if len(bins.y):
+            results[k, 1:] = bins.y[0], bins.errors[0]
+    return results

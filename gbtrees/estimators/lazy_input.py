@@ -1,4 +1,8 @@
-"""Answers for Dask collections, which Dask works out a partition at a time."""
+"""Answers for rows that are not in memory.
+
+Dask works those of its collections out a partition at a time. A pyarrow dataset or a polars
+LazyFrame is read here, a batch at a time.
+"""
 
 import functools
 from collections.abc import Callable
@@ -7,6 +11,8 @@ from typing import Any, TypeVar, cast
 import numpy as np
 
 from gbtrees.backends.dask.partitions import collect_rows, computed, is_collection, map_rows
+from gbtrees.data.disk import sources
+from gbtrees.data.errors import DataProblem
 from gbtrees.data.schema import MISSING
 from gbtrees.data.table import MatrixStore, Table
 from gbtrees.explain.shap.values import joined_values
@@ -47,14 +53,42 @@ def explained_on_dask(method: Method) -> Method:
     return cast(Method, explain)
 
 
-def bare_copy(estimator: Any, **changes: Any) -> Any:
-    """Return an estimator with the same parameters, but no model and no callbacks."""
-    return type(estimator)(**estimator.get_params(deep=False) | changes)
+def in_batches(method: Method) -> Method:
+    """Make ``method(X, *, offset)`` take a source a batch at a time. `offset` may name a column."""
+
+    @functools.wraps(method)
+    def predict(self: Any, X: Any, *, offset: Any = None) -> Any:
+        if not sources.is_source(X):
+            return method(self, X, offset=offset)
+        names = sources.column_names(X)
+        needed = [names[j] for j in sources.positions_of(names, offset, "offset")]
+        if offset is not None and not needed:
+            return method(self, X, offset=offset)  # the whole of it is checked against all rows
+        schema = self._model.schema
+        needed += [column.name for column in schema.columns if not column.is_id]
+        can_select = schema.named and needed and set(needed) <= set(names)
+        batches = sources.batches_of(X, list(dict.fromkeys(needed)) if can_select else None)
+        results = []
+        first_row = 0
+        for batch in sources.with_progress(batches, self.verbose > 0):
+            offsets = None
+            if offset is not None:
+                offsets = batch[offset] if isinstance(offset, str) else batch.select(list(offset))
+            try:
+                results.append(method(self, batch, offset=offsets))
+            except DataProblem as error:
+                error.count_from(first_row)
+                raise
+            first_row += len(batch)
+        return np.concatenate(results)
+
+    return cast(Method, predict)
 
 
 def _snapshot(estimator: Any) -> Any:
     """Dask runs partitions side by side, and a later fit must not change what they give."""
-    snapshot = bare_copy(estimator, n_jobs=estimator.n_jobs or 1)
+    parameters = estimator.get_params(deep=False) | {"n_jobs": estimator.n_jobs or 1}
+    snapshot = type(estimator)(**parameters)  # with no callbacks
     snapshot._fitted_state = estimator._model
     return snapshot
 
@@ -64,9 +98,8 @@ def _blank_row(model: Model) -> tuple[Table, Any]:
     schema = model.features.schema
     row = [MISSING if column.kind == "category" else np.nan for column in schema.columns]
     row += [np.nan] * sum(map(len, schema.text_places.values()))
-    return Table(schema, MatrixStore(np.array([row], float)), 1), np.zeros(
-        (1, len(model.link.base))
-    )
+    table = Table(schema, MatrixStore(np.array([row], float)), 1)
+    return table, np.zeros((1, model.task.n_logits))
 
 
 def _call(

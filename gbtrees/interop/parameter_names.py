@@ -1,14 +1,27 @@
-"""What each library calls its parameters and losses, and what its defaults are."""
+"""What other libraries call our parameters and losses, and what their defaults are.
 
-from typing import Any, NamedTuple
+`import_params` and `import_model` translate by this table, and the error for an unknown keyword
+takes its advice from it. Lists of names are separated by spaces.
+"""
 
-CLASSIFIER, REGRESSOR, RANKER, SURVIVAL = (
-    f"GBTrees{kind}" for kind in ("Classifier", "Regressor", "Ranker", "Survival")
-)
+from collections.abc import Mapping
+from typing import Any, NamedTuple, TypeVar
+
+Value = TypeVar("Value")
+
+CLASSIFIER = "GBTreesClassifier"
+REGRESSOR = "GBTreesRegressor"
+RANKER = "GBTreesRanker"
+SURVIVAL = "GBTreesSurvival"
+
+
+def by_name(table: Mapping[str, Value]) -> dict[str, Value]:
+    """Return `table` with a key for each name in its lists of names."""
+    return {name: value for names, value in table.items() for name in names.split()}
 
 
 class Dialect(NamedTuple):
-    """Lists of names are separated by spaces."""
+    """One library's names."""
 
     # By our name: theirs, and their default. Of several that are given, the first listed wins.
     # A key that is not one of our parameters is taken up by `gbtrees.interop.importers.parameters`.
@@ -19,21 +32,9 @@ class Dialect(NamedTuple):
     harmless: str  # that do not shape the model
 
 
-_OF_FIT = "is an argument of fit: pass {}"
-ADVICE = {
-    "eval_set valid_sets evals": _OF_FIT.format("X_val and y_val"),
-    "base_score": "the starting value is learned from y",
-    "booster boosting boost boosting_type": "there is no DART, ordered, forest or linear boosting",
-    "max_cat_threshold max_cat_to_onehot cat_smooth cat_l2 min_data_per_group "
-    "one_hot_max_size": "categories are regularised from the data",
-    "random_strength": 'the "auto" preset adds its own noise to the choice of splits',
-    "max_delta_step": 'leaf_update="adagrad" bounds each step instead',
-    "bagging_temperature bootstrap_type": "subsample draws rows evenly",
-}
-
 LIGHTGBM = Dialect(
     names={
-        "objective": ("objective objective_type app application loss", None),
+        "loss": ("objective objective_type app application loss", None),
         "n_estimators": (
             "num_iterations num_iteration n_iter num_tree num_trees num_round num_rounds nrounds "
             "num_boost_round max_iter n_estimators",
@@ -88,9 +89,8 @@ LIGHTGBM = Dialect(
             "squared_error",
         ),
         "regression_l1 l1 mean_absolute_error mae": (REGRESSOR, "absolute_error"),
-        **{
-            name: (REGRESSOR, name) for name in ("huber", "quantile", "poisson", "gamma", "tweedie")
-        },
+        **{name: (REGRESSOR, name) for name in ("huber", "quantile")},
+        **{name: (REGRESSOR, name) for name in ("poisson", "gamma", "tweedie")},
         "cross_entropy xentropy": (REGRESSOR, "log_loss"),
         "lambdarank": (RANKER, "lambdamart"),
     },
@@ -99,11 +99,11 @@ LIGHTGBM = Dialect(
         "rank_xendcg xendcg xe_ndcg xe_ndcg_mart xendcg_mart": (RANKER, "lambdamart"),
     },
     idle={
-        **dict.fromkeys(("boosting", "boosting_type", "boost"), "gbdt"),
-        **dict.fromkeys(("max_delta_step", "path_smooth", "extra_trees", "linear_tree"), 0),
-        **dict.fromkeys(("zero_as_missing", "use_quantized_grad", "reg_sqrt"), 0),
-        **dict.fromkeys(("boost_from_average", "use_missing", "sigmoid"), 1),
-        **dict.fromkeys(("device", "device_type"), "cpu"),
+        "boosting boosting_type boost": "gbdt",
+        "max_delta_step path_smooth extra_trees linear_tree": 0,
+        "zero_as_missing use_quantized_grad reg_sqrt": 0,
+        "boost_from_average use_missing sigmoid": 1,
+        "device device_type": "cpu",
         "data_sample_strategy": "bagging",
     },
     harmless="verbose verbosity silent importance_type force_row_wise force_col_wise deterministic "
@@ -113,7 +113,7 @@ LIGHTGBM = Dialect(
 
 XGBOOST = Dialect(
     names={
-        "objective": ("objective", None),
+        "loss": ("objective", None),
         "n_estimators": ("n_estimators num_boost_round num_round", 100),
         "learning_rate": ("learning_rate eta", 0.3),
         "max_depth": ("max_depth", 6),
@@ -172,7 +172,7 @@ XGBOOST = Dialect(
 
 CATBOOST = Dialect(
     names={
-        "objective": ("loss_function objective", None),
+        "loss": ("loss_function objective", None),
         "n_estimators": ("iterations n_estimators num_boost_round num_trees", 1000),
         "learning_rate": ("learning_rate eta", 0.03),
         "max_depth": ("depth max_depth", 6),
@@ -223,9 +223,13 @@ CATBOOST = Dialect(
     "use_best_model custom_metric custom_loss used_ram_limit",
 )
 
+_AS_IN_SKLEARN = (
+    "class_weight monotonic_cst interaction_cst categorical_features scoring early_stopping "
+    "validation_fraction n_iter_no_change random_state warm_start"
+)
 SKLEARN = Dialect(
     names={
-        "objective": ("loss", None),
+        "loss": ("loss", None),
         "n_estimators": ("max_iter", 100),
         "learning_rate": ("learning_rate", 0.1),
         "max_leaf_nodes": ("max_leaf_nodes", 31),
@@ -235,28 +239,12 @@ SKLEARN = Dialect(
         "max_features": ("max_features", 1.0),
         "max_bins": ("max_bins", 255),
         "quantile": ("quantile", 0.5),
-        "class_weight": ("class_weight", None),
-        **{
-            name: (name, None)
-            for name in (
-                "monotonic_cst",
-                "interaction_cst",
-                "categorical_features",
-                "scoring",
-                "early_stopping",
-                "validation_fraction",
-                "n_iter_no_change",
-                "random_state",
-                "warm_start",
-            )
-        },
+        **{name: (name, None) for name in _AS_IN_SKLEARN.split()},
     },
     objectives={
         "log_loss": (CLASSIFIER, "log_loss"),
-        **{
-            name: (REGRESSOR, name)
-            for name in ("squared_error", "absolute_error", "quantile", "poisson", "gamma")
-        },
+        **{name: (REGRESSOR, name) for name in ("squared_error", "absolute_error", "quantile")},
+        **{name: (REGRESSOR, name) for name in ("poisson", "gamma")},
     },
     near_objectives={},
     idle={"tol": 1e-7},
@@ -279,3 +267,82 @@ SCORERS = {
     "logloss mlogloss binary_logloss multi_logloss binary multiclass cross_entropy ndcg loss none "
     "huber quantile poisson gamma tweedie poisson-nloglik gamma-nloglik tweedie-nloglik": "loss",
 }
+
+# Our parameters for the names that no dialect gives straight to one.
+_OTHER_NAMES = {
+    "alpha": "l1_regularization, quantile or huber_delta",
+    "scale_pos_weight is_unbalance unbalance unbalanced_sets auto_class_weights": "class_weight",
+    "ndcg_exp_gain": "gain",
+    "colsample_bylevel": "max_features",
+    "leaf_estimation_method max_delta_step": "leaf_update",
+    "enable_categorical": "categorical_features",
+    "num_parallel_tree": "n_bags",
+    "use_best_model": "early_stopping",
+    "init_model xgb_model": "warm_start",
+    "device device_type task_type": "backend",
+    "save_snapshot snapshot_file": "checkpoint_dir",
+    "verbosity silent logging_level": "verbose",
+}
+_ARGUMENTS_OF_FIT = {
+    "eval_set valid_sets evals eval_X eval_y": "X_val and y_val",
+    "eval_sample_weight sample_weight_eval_set": "sample_weight_val",
+    "group qid group_id": "groups",
+    "eval_group eval_qid": "groups_val",
+    "base_margin init_score baseline": "offset",
+    "base_margin_eval_set eval_init_score": "offset_val",
+}
+# Where the same value under our name would mean something else.
+_CAVEATS = {
+    "group eval_group": "It takes each row's query id, not the sizes of the queries.",
+    "scale_pos_weight": "It takes a dict from label to weight.",
+    "is_unbalance auto_class_weights": 'Set it to "balanced".',
+    "init_model xgb_model": "Set it on the fitted model, and raise n_estimators to the new total.",
+    "early_stopping_rounds early_stopping_round od_wait": "It does not turn early_stopping on.",
+    "max_delta_step": 'Its default, "adagrad", bounds each step.',
+    "num_parallel_tree": "Each member is boosted on its own.",
+}
+NO_COUNTERPART = {
+    "random_strength": 'The "auto" preset adds its own noise to the gains, and plain adds none.',
+    "tree_method": "Splits are always found on histograms.",
+    "booster boosting boosting_type boost": "There is no DART, ordered or linear boosting.",
+    "subsample_freq bagging_freq": "subsample draws rows anew in every round.",
+    "bootstrap_type bagging_temperature": "subsample draws rows evenly.",
+    "num_class num_classes classes_count": "The classes are read from y.",
+    "base_score boost_from_average": "The starting value is learned from y; fit takes an offset.",
+    "importance_type": "Pass the kind to the method importances.",
+    "max_cat_to_onehot one_hot_max_size": "Each category's encoding is chosen for you.",
+    "max_cat_threshold cat_smooth cat_l2 min_data_per_group": "Levels are regularised for you.",
+    "allow_writing_files train_dir": "A fit writes no log files; see checkpoint_dir.",
+}
+
+
+def advice_on(name: str) -> str | None:
+    """Return what to use in place of `name`, if it is another library's."""
+    if instead := by_name(NO_COUNTERPART).get(name):
+        return f"It has no counterpart in gbtrees. {instead}"
+    caveat = by_name(_CAVEATS).get(name, "")
+    if name == "callbacks":
+        return "In gbtrees, use set_callbacks (a method)."
+    if ours := by_name(_ARGUMENTS_OF_FIT).get(name):
+        return f"In gbtrees, use {ours} (an argument of fit). {caveat}".rstrip()
+    if ours := _our_parameter(name):
+        return f"In gbtrees, use {ours} (a parameter of the model). {caveat}".rstrip()
+    return None
+
+
+def translation(name: str) -> str | None:
+    """Return the error for a keyword of another library, or None for any other."""
+    advice = advice_on(name)
+    if advice is None:
+        return None
+    if name not in by_name(NO_COUNTERPART) and _our_parameter(name):
+        advice += " gbtrees.import_params translates a whole dict."
+    return f"{name!r} is another library's name. {advice}"
+
+
+def _our_parameter(name: str) -> str | None:
+    parameters: dict[str, str] = {}
+    for dialect in DIALECTS.values():
+        parameters |= by_name({names: ours for ours, (names, _) in dialect.names.items()})
+    ours = (parameters | by_name(_OTHER_NAMES)).get(name)
+    return None if ours == name else ours

@@ -1,0 +1,349 @@
+"""The report: one HTML page about a model and some rows. It has no script and loads nothing."""
+
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gbtrees.data.inputs.arguments import RowArguments
+from gbtrees.data.inputs.row_order import require_same_order
+from gbtrees.data.schema import MISSING, UNSEEN, Column
+from gbtrees.data.table import Table
+from gbtrees.data.units import decode, number_text, value_text
+from gbtrees.explain import markup
+from gbtrees.explain.drift import drift_of
+from gbtrees.explain.inspection import bin_means, coverages, grid_of, predict_over, sample_rows
+from gbtrees.explain.shap.explainer import explainer_of
+from gbtrees.explain.subject import Subject
+from gbtrees.explain.summary import findings_of
+from gbtrees.explain.view import model_html
+from gbtrees.model.file.atomic_write import write_atomically
+from gbtrees.ops.arrays import Array
+from gbtrees.tasks.metrics import METRICS, Comparison, compare, metrics_for
+
+_MOST_ROWS = 50_000
+_SHAP_ROWS = 300
+_EFFECT_ROWS = 200
+_MOST_COLUMNS = 200
+_MOST_LISTED = 12
+_MOST_CHARTS = 6
+_N_RESAMPLES = 200
+_MOST_SEGMENTED_COLUMNS = 50
+_MOST_SEGMENT_LEVELS = 30
+_N_SEGMENT_RANGES = 5
+_FEWEST_SEGMENT_ROWS = 20
+_CLEAR_EXCESS = 3.0  # standard errors
+_ORDERS = {"dmy": "day first", "mdy": "month first", "ymd": "year first", ",": "decimal comma"}
+
+_STYLE = """<style>
+.gbtrees-report{font:14px/1.5 system-ui,sans-serif;max-width:960px;margin:auto;text-align:left}
+.gbtrees-report .gbtrees{max-width:none}
+.gbtrees-report h2{font-size:17px;margin:28px 0 0}
+.gbtrees-report .gb-note{opacity:.75;margin:2px 0 8px}
+.gbtrees-report .gb-scroll{overflow:auto;max-height:520px}
+.gbtrees-report table{border-collapse:collapse;font-size:13px}
+.gbtrees-report th,.gbtrees-report td{padding:3px 18px 3px 0;text-align:left;
+ border-bottom:1px solid #8884}
+.gbtrees-report .gb-share{display:inline-block;height:9px;border-radius:2px;background:#3987e5}
+.gbtrees-report .gb-figures{display:flex;flex-wrap:wrap;gap:14px 18px}
+.gbtrees-report figure{margin:0}
+.gbtrees-report figcaption{font-weight:600;font-size:13px}
+</style>"""
+_HEAD = (
+    '<!DOCTYPE html><html lang="en"><head><meta charset="utf-8">'
+    '<meta name="viewport" content="width=device-width,initial-scale=1">'
+    '<meta name="color-scheme" content="light dark"><title>gbtrees model report</title></head>'
+)
+
+
+@dataclass(frozen=True, repr=False)
+class Report:
+    """What an estimator's `report` returns. A notebook shows it, and `save` writes it."""
+
+    _body: str
+
+    @property
+    def html(self) -> str:
+        """The whole page."""
+        return f"{_HEAD}<body>{self._body}</body></html>\n"
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the page to one file, which needs nothing else to be shown.
+
+        Parameters
+        ----------
+        path : str or path
+            A file that is there is replaced in one step.
+        """
+        write_atomically(path, self.html.encode("utf-8", "replace"))
+
+    def _repr_html_(self) -> str:
+        return self._body
+
+    def __repr__(self) -> str:
+        return "<Report: show it in a notebook, or call save(path)>"
+
+
+def report(subject: Subject, given: RowArguments) -> Report:
+    table = subject.read(given.X)
+    gains = subject.model.column_gains()
+    ranked = np.argsort(-gains, kind="stable").tolist()
+    used = [j for j in ranked if gains[j] > 0]
+    sample = table.take(sample_rows(table.n_rows, _MOST_ROWS)).copy()
+    parts = [model_html(subject), _columns(subject, sample, ranked, table.n_rows)]
+    if given.y is not None:
+        scored_table, rows = _scored_rows(subject, table, given)
+        parts.append(_scores(rows))
+        if subject.task.estimates_y:
+            parts += [_calibration(rows), _weakest_segments(scored_table, rows, used)]
+    parts += [_importances(subject, sample), _effects(subject, sample, used)]
+    if subject.model.profile is not None:
+        parts.append(_drift(drift_of(subject, sample, subject.model.profile)))
+    return Report(f'{_STYLE}<div class="gbtrees-report {markup.NO_TEX}">{"".join(parts)}</div>')
+
+
+def _columns(subject: Subject, table: Table, ranked: list[int], n_rows: int) -> str:
+    findings = findings_of(subject.model, subject.parameters["max_bins"])
+    lines = []
+    for j in sorted(ranked[:_MOST_COLUMNS]):
+        column = subject.schema.columns[j]
+        values = table.column(j)
+        kind = "ordered category" if column.order else column.role
+        details = [_ORDERS.get(column.convention), column.unit and f"in {column.unit}", column.zone]
+        reading = ", ".join(filter(None, [kind, *details]))
+        is_blank = values == MISSING if column.kind == "category" else np.isnan(values)
+        blanks = "" if column.is_id else f"{is_blank.mean():.1%}"
+        finding = findings.get(column.name, "")
+        lines.append((column.name, reading, _values_text(column, values), blanks, finding))
+    note = f"The values are those of the {n_rows:,} rows that this report was given."
+    if len(lines) < len(ranked):
+        note += f" These are the {len(lines)} most important of {len(ranked):,} columns."
+    header = ["Column", "Read as", "Values", "Blank", "Note"]
+    return markup.section("How each column was read", note, markup.table(header, lines))
+
+
+def _values_text(column: Column, values: Array) -> str:
+    if column.is_id or column.text:
+        return ""
+    if column.kind == "category":
+        text = f"{len(column.levels):,} levels"
+        unseen = np.mean(values == UNSEEN)
+        return f"{text}; {unseen:.1%} of rows have others" if unseen else text
+    return _range_text(column, values[~np.isnan(values)])
+
+
+def _range_text(column: Column, known: Array) -> str:
+    ends = np.unique([known.min(), known.max()]) if len(known) else known
+    return " to ".join(map(value_text, decode(column, ends)))
+
+
+def _scored_rows(subject: Subject, table: Table, given: RowArguments) -> tuple[Table, Comparison]:
+    """Return a sample of the rows that have weight. It keeps groups whole."""
+    subject.check_scored(given.X, given.y, given.offset)
+    require_same_order(X=given.X, sample_weight=given.sample_weight, groups=given.groups)
+    rows = compare(
+        task=subject.task,
+        y=given.y,
+        predictions=subject.predict(table, given.offset),
+        sample_weight=given.sample_weight,
+        groups=subject.reader.with_groups(given).groups,
+        ndcg_at=subject.parameters.get("ndcg_at"),
+    )
+    rows = rows._replace(weights=rows.weights / rows.weights.max())
+    units = np.arange(table.n_rows) if rows.groups is None else rows.groups
+    n_units = int(units.max()) + 1
+    chosen_units = sample_rows(n_units, max(n_units * _MOST_ROWS // table.n_rows, 1))
+    chosen = np.flatnonzero(np.isin(units, chosen_units) & (rows.weights > 0))
+    return table.take(chosen).copy(), rows.take(chosen)
+
+
+def _scores(rows: Comparison) -> str:
+    """Each comes with the middle 95% of its values when the rows, or groups, are drawn anew."""
+    units = np.arange(len(rows.y))
+    if rows.groups is not None:
+        units = np.unique(rows.groups, return_inverse=True)[1]
+    n_units = units.max() + 1
+    metrics = list(metrics_for(rows).values())
+    scores = np.full((len(metrics), 1 + _N_RESAMPLES), np.nan)  # first on the rows as they are
+    weights = rows.weights
+    random = np.random.default_rng(0)
+    with np.errstate(all="ignore"):
+        scorers = [metric.prepare(rows) for metric in metrics]
+        for draw in range(1 + _N_RESAMPLES):
+            for i, scorer in enumerate(scorers):
+                with suppress(ValueError):  # a draw may lack every event
+                    scores[i, draw] = scorer(weights)
+            copies = np.bincount(random.integers(n_units, size=n_units), minlength=n_units)
+            weights = rows.weights * copies[units]
+    lines = []
+    for metric, values in zip(metrics, scores, strict=True):
+        if np.isfinite(values[0]):
+            ends = [number_text(end, 4) for end in np.nanquantile(values, [0.025, 0.975])]
+            lines.append((metric.title, number_text(values[0], 4), " to ".join(ends)))
+    note = (
+        f"On {len(rows.y):,} rows. They flatter the model if it was trained on those rows. The "
+        f"interval is from {_N_RESAMPLES} resamples of the "
+        f"{'rows' if rows.groups is None else 'groups'}."
+    )
+    return markup.section("Scores", note, markup.table(["Score", "Value", "95% interval"], lines))
+
+
+def _calibration(rows: Comparison) -> str:
+    task = rows.task
+    if task.quantiles:
+        results = coverages(task.quantiles, rows.y, rows.predictions, rows.weights)
+        lines = [
+            (f"{quantile:g}", f"{share:.3f} ± {2 * error:.3f}")
+            for quantile, share, error in results
+            if not np.isnan(share)
+        ]
+        note = "The share of the targets at or below each quantile, with two standard errors."
+        return markup.section("Calibration", note, markup.table(["Quantile", "Share"], lines))
+    charts = []
+    for k in np.argsort(-np.nansum(rows.y, axis=0), kind="stable")[:_MOST_CHARTS].tolist():
+        bins = bin_means(
+            rows.predictions[:, k], rows.y[:, k], rows.weights, 10, task.output.has_classes
+        )
+        if len(bins.x):
+            chart = markup.calibration_chart(bins.x, bins.y, 2 * bins.errors)
+            charts.append((task.qualified(task.output.predicted_name, k), chart))
+    note = (
+        "Upward, the observed mean with two standard errors. Across, the mean prediction. A "
+        "calibrated model follows the dashed line."
+    )
+    return markup.section("Calibration", note, markup.figures(charts))
+
+
+class _Segment(NamedTuple):
+    """The rows with one level, or one range, of a column."""
+
+    column: str
+    values: str
+    n_rows: int
+    ratio: float  # of its mean loss to that of all rows
+    excess: float  # in standard errors
+
+
+def _weakest_segments(table: Table, rows: Comparison, used: list[int]) -> str:
+    columns = [j for j, column in enumerate(table.schema.columns) if not column.is_id]
+    if len(columns) > _MOST_SEGMENTED_COLUMNS:
+        columns = used[:_MOST_SEGMENTED_COLUMNS]
+    by_target = rows.loss.row_losses(rows.y, rows.predictions)
+    losses = np.nansum(by_target, axis=1) / (~np.isnan(by_target)).sum(axis=1).clip(1)
+    segments = [_weakest_segment(table, j, losses, rows.weights) for j in columns]
+    weakest = sorted(filter(None, segments), key=lambda segment: -segment.excess)
+    key = rows.loss.metric_key
+    name = METRICS[key].title if key in METRICS else rows.loss.metric_name
+    if not weakest:
+        note = f"No level or range of a column has a clearly higher {name} than the rest."
+        return markup.section("Weakest segments", note)
+    lines = [
+        (segment.column, segment.values, f"{segment.n_rows:,}", f"{segment.ratio:.2f} times")
+        for segment in weakest[:_MOST_LISTED]
+    ]
+    note = (
+        f"For each column, the level or range whose {name} is most clearly above that of all rows, "
+        f"by at least {_CLEAR_EXCESS:g} standard errors."
+    )
+    if rows.loss.metric_is_root:
+        note += " The loss is its square."
+    header = ["Column", "Values", "Rows", "Loss"]
+    return markup.section("Weakest segments", note, markup.table(header, lines))
+
+
+def _weakest_segment(table: Table, j: int, losses: Array, weights: Array) -> _Segment | None:
+    """Return the worst of column `j`, if its loss is clearly above that of all rows."""
+    mean = np.average(losses, weights=weights)
+    deviation = np.sqrt(np.average((losses - mean) ** 2, weights=weights))
+    segments = []
+    for text, is_in in _segments_of(table.schema.columns[j], table.column(j)):
+        inner = weights[is_in]
+        if len(inner) >= _FEWEST_SEGMENT_ROWS and deviation > 0:
+            loss = np.average(losses[is_in], weights=inner)
+            excess = (loss - mean) / deviation * inner.sum() / np.sqrt(inner @ inner)
+            if excess > _CLEAR_EXCESS:
+                name = table.schema.names[j]
+                segments.append(_Segment(name, text, len(inner), loss / mean, excess))
+    return max(segments, key=lambda segment: segment.excess, default=None)
+
+
+def _segments_of(column: Column, values: Array) -> Iterator[tuple[str, Array]]:
+    if column.kind == "category":
+        codes, counts = np.unique(values.astype(int), return_counts=True)
+        for code in codes[np.argsort(-counts, kind="stable")[:_MOST_SEGMENT_LEVELS]]:
+            special_text = "blank" if code == MISSING else "rare or unseen in fit"
+            yield column.levels[code] if code >= 0 else special_text, values == code
+        return
+    is_blank = np.isnan(values)
+    yield "blank", is_blank
+    if not is_blank.all():
+        shares = np.arange(1, _N_SEGMENT_RANGES) / _N_SEGMENT_RANGES
+        edges = np.unique(np.quantile(values[~is_blank], shares, method="lower"))
+        ranges = np.where(is_blank, -1, edges.searchsorted(values))
+        for place in np.unique(ranges[~is_blank]):
+            yield _range_text(column, values[ranges == place]), ranges == place
+
+
+def _importances(subject: Subject, table: Table) -> str:
+    sample = table.take(sample_rows(table.n_rows, _SHAP_ROWS))
+    sizes = explainer_of(subject.model).mean_sizes(sample, subject.count_threads)
+    lines = [
+        (subject.schema.names[j], number_text(sizes[j]), float(sizes[j] / sizes.sum()))
+        for j in np.argsort(-sizes, kind="stable")[:_MOST_LISTED]
+        if sizes[j] > 0
+    ]
+    note = (
+        f"How far each column moves the {subject.task.output.raw_name}: its mean absolute SHAP "
+        f"value in {sample.n_rows:,} rows."
+    )
+    header = ["Column", "Mean size", "Share"]
+    return markup.section("Importances", note, markup.table(header, lines))
+
+
+def _effects(subject: Subject, table: Table, used: list[int]) -> str:
+    task = subject.task
+    has_several = len(task.outputs) > 1
+    charts = []
+    for j in [j for j in used if not subject.schema.columns[j].text][:_MOST_CHARTS]:
+        column = subject.schema.columns[j]
+        values = table.column(j)
+        values = values[values >= MISSING if column.kind == "category" else np.isfinite(values)]
+        if not len(values):
+            continue
+        grid = grid_of(column, values, most_points=25, most_levels=8)
+        means = predict_over(subject, table, [j], grid[:, None], _EFFECT_ROWS).mean(axis=1)
+        k = int(np.ptp(means, axis=0).argmax())
+        names = list(map(value_text, decode(column, grid)))
+        if column.kind == "category":
+            chart = markup.level_chart(names, means[:, k])
+        else:
+            chart = markup.line_chart(grid, means[:, k], names)
+        caption = f"{column.name}: output {task.outputs[k]}" if has_several else column.name
+        charts.append((caption, chart))
+    name = task.output.predicted_name
+    note = (
+        f"The mean {name if has_several else task.qualified(name, 0)} as one column is set to each "
+        "value in turn, and the others stay as they are."
+    )
+    if has_several:
+        note += " Each chart is of the output that moves the most."
+    return markup.section("Effects", note, markup.figures(charts))
+
+
+def _drift(frame: Any) -> str:
+    lines = [
+        (row.Index, f"{row.drift:.2f}", float(row.importance), row.largest_change)
+        for row in frame.query("drift >= 0.05")[:_MOST_LISTED].itertuples()
+    ]
+    if not lines:
+        note = "No column is spread clearly otherwise than in the training rows."
+        return markup.section("Drift", note)
+    note = (
+        "Columns that are spread otherwise than in the training rows. A stability index above "
+        "0.25 is a large shift."
+    )
+    header = ["Column", "Stability index", "Importance", "Largest change"]
+    return markup.section("Drift", note, markup.table(header, lines))

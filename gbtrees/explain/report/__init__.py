@@ -1,1 +1,0 @@
-"""One self-contained HTML page about a model and some rows, to hand to a reviewer."""

@@ -1,0 +1,212 @@
+"""The one table of metrics, for the estimators' `score`, the report and ``gbtrees evaluate``.
+
+A metric is prepared once for some rows, and can then be taken under many weightings of them, which
+is how the report resamples. Several targets are each scored on the rows that have them, and their
+scores are averaged.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from sklearn.metrics import d2_pinball_score, r2_score
+
+from gbtrees.data.inputs.targets import read_groups, read_numbers, read_survival, read_weights
+from gbtrees.ops.arrays import Array
+from gbtrees.tasks.losses.base import Loss
+from gbtrees.tasks.losses.classification import LogLoss
+from gbtrees.tasks.losses.ranking import ndcg
+from gbtrees.tasks.losses.regression import AbsoluteError, Quantile, SquaredError
+from gbtrees.tasks.losses.survival import concordance
+from gbtrees.tasks.task import Task
+
+Scorer = Callable[[Array], float]  # of the rows' weights
+
+
+class Comparison(NamedTuple):
+    """Some rows' targets and weights, beside what a model predicted for them."""
+
+    task: Task
+    loss: Any  # the task's `Loss`. That of a ranker has a `cutoff` and a `gain`
+    y: Array  # like `predictions`, if those estimate it
+    predictions: Array  # [row, output]
+    weights: Array
+    groups: Array | None
+
+    def take(self, rows: Array) -> "Comparison":
+        groups = None if self.groups is None else self.groups[rows]
+        return Comparison(
+            self.task, self.loss, self.y[rows], self.predictions[rows], self.weights[rows], groups
+        )
+
+
+def compare(
+    task: Task,
+    y: Any,
+    predictions: Array,
+    sample_weight: Any,
+    groups: Any = None,
+    ndcg_at: int | None = None,
+) -> Comparison:
+    """Read the user's arguments. `predictions` are numbers, or a classifier's probabilities."""
+    loss = task.make_loss(ndcg_at=ndcg_at)
+    n_rows = len(predictions)
+    if task.estimates_y:
+        y = task.observe(y, n_rows)
+    elif loss.time_model is not None:
+        y = read_survival(y, n_rows)
+    else:
+        y = read_numbers(y, n_rows)
+    weights = read_weights(sample_weight, n_rows)
+    return Comparison(
+        task=task,
+        loss=loss,
+        y=y,
+        predictions=predictions.reshape(n_rows, -1)[:, -task.n_logits :],
+        weights=np.ones(n_rows) if weights is None else weights,
+        groups=read_groups(groups, n_rows),
+    )
+
+
+class Metric(NamedTuple):
+    """What a reader calls a metric, and how it is prepared for some rows."""
+
+    title: str
+    prepare: Callable[[Comparison], Scorer]
+
+
+def metrics_for(rows: Comparison) -> dict[str, Metric]:
+    """Return the metrics that suit a model, by the names that the command prints."""
+    task = rows.task
+    loss = rows.loss
+    if loss.problem == "ranking":
+        at = "" if loss.cutoff is None else f"@{loss.cutoff}"
+        return {f"ndcg{at}": METRICS["ndcg"]._replace(title=f"NDCG{at}")}
+    if loss.problem == "survival":
+        return {"concordance": METRICS["concordance"]}
+    if task.quantiles:
+        metrics = {
+            f"pinball_{quantile:g}": Metric(f"pinball loss at {quantile:g}", partial(_pinball, k))
+            for k, quantile in enumerate(task.quantiles)
+        }
+    elif task.classes is None:
+        keys = ["rmse", "mae", "r2"] if len(rows.y) > 1 else ["rmse", "mae"]
+        metrics = {key: METRICS[key] for key in keys}
+    else:
+        metrics = {key: METRICS[key] for key in ("accuracy", "log_loss")}
+        if task.n_logits == 1 and np.ptp(rows.y[rows.weights > 0]):
+            metrics["roc_auc"] = METRICS["roc_auc"]
+    metrics.setdefault(loss.metric_key, Metric(loss.metric_name, partial(_mean_loss, loss)))
+    return metrics
+
+
+def default_score(rows: Comparison) -> float:
+    """Return the `score` of a regressor, a ranker or a survival model."""
+    key = {"ranking": "ndcg", "survival": "concordance"}.get(rows.loss.problem, "r2")
+    metric = METRICS["d2_pinball" if rows.task.output.sorts_logits else key]
+    return metric.prepare(rows)(rows.weights)
+
+
+def accuracy(y: Array, labels: Array, weights: Array | None) -> float:
+    """Return the `score` of a classifier, from the codes of its classes or its columns of flags."""
+    return float(np.average(_is_right(y, labels), weights=weights))
+
+
+def _is_right(y: Array, labels: Array) -> Array:
+    """A multilabel row is right if all its known labels are."""
+    return ((labels == y) | np.isnan(y)).reshape(len(y), -1).all(axis=1)
+
+
+def _mean_loss(loss: Loss, rows: Comparison) -> Scorer:
+    losses = loss.row_losses(rows.y, rows.predictions)
+    is_known = ~np.isnan(rows.y[:, : losses.shape[1]])
+    losses = np.where(is_known, losses, 0.0)
+    counts = is_known.astype(np.float64)
+
+    def score(weights: Array) -> float:
+        totals = weights @ counts
+        means = (weights @ losses)[totals > 0] / totals[totals > 0]
+        return float(np.mean(np.sqrt(means) if loss.metric_is_root else means))
+
+    return score
+
+
+def _log_loss(rows: Comparison) -> Scorer:
+    return _mean_loss(LogLoss(rows.task.n_logits if rows.task.picks_one_class else 2), rows)
+
+
+def _pinball(k: int, rows: Comparison) -> Scorer:
+    if rows.task.output.sorts_logits:
+        rows = rows._replace(y=rows.y[:, [k]], predictions=rows.predictions[:, [k]])
+    return _mean_loss(Quantile(rows.task.quantiles[k]), rows)
+
+
+def _accuracy(rows: Comparison) -> Scorer:
+    if rows.task.picks_one_class:
+        is_right = _is_right(rows.y.argmax(axis=1), rows.predictions.argmax(axis=1))
+    else:
+        is_right = _is_right(rows.y, rows.predictions > 0.5)
+    return lambda weights: float(np.average(is_right, weights=weights))
+
+
+def _roc_auc(rows: Comparison) -> Scorer:
+    """scikit-learn's would sort the rows again for each weighting."""
+    ranks = np.unique(rows.predictions[:, 0], return_inverse=True)[1]
+
+    def score(weights: Array) -> float:
+        positives = np.bincount(ranks, weights * rows.y[:, 0])
+        negatives = np.bincount(ranks, weights * (1 - rows.y[:, 0]))
+        ordered_pairs = positives @ (np.cumsum(negatives) - negatives / 2)
+        return float(ordered_pairs / (positives.sum() * negatives.sum()))
+
+    return score
+
+
+def _r2(rows: Comparison) -> Scorer:
+    def score(weights: Array) -> float:
+        scores = []
+        for y, predictions in zip(rows.y.T, rows.predictions.T, strict=True):
+            known = ~np.isnan(y)
+            if weights[known].any():
+                scores.append(r2_score(y[known], predictions[known], sample_weight=weights[known]))
+        return float(np.mean(scores))
+
+    return score
+
+
+def _d2_pinball(rows: Comparison) -> Scorer:
+    def score(weights: Array) -> float:
+        scores = [
+            d2_pinball_score(rows.y[:, k], rows.predictions[:, k], sample_weight=weights, alpha=q)
+            for k, q in enumerate(rows.task.quantiles)
+        ]
+        return float(np.mean(scores))
+
+    return score
+
+
+def _ndcg(rows: Comparison) -> Scorer:
+    assert rows.groups is not None
+    loss = rows.loss
+    loss.check(rows.y, "y")
+    return partial(ndcg, rows.y, rows.predictions[:, 0], rows.groups, loss.cutoff, gain=loss.gain)
+
+
+def _concordance(rows: Comparison) -> Scorer:
+    """A model predicts either a risk, or a time, which is the longer the lower the risk."""
+    sign = 1 if rows.loss.time_model == "proportional hazards" else -1
+    return partial(concordance, rows.y, sign * rows.predictions[:, 0])
+
+
+METRICS = {
+    "rmse": Metric("RMSE", partial(_mean_loss, SquaredError())),
+    "mae": Metric("mean absolute error", partial(_mean_loss, AbsoluteError())),
+    "r2": Metric("R²", _r2),
+    "d2_pinball": Metric("share of the pinball loss explained", _d2_pinball),
+    "accuracy": Metric("accuracy", _accuracy),
+    "log_loss": Metric("log loss", _log_loss),
+    "roc_auc": Metric("ROC AUC", _roc_auc),
+    "ndcg": Metric("NDCG", _ndcg),
+    "concordance": Metric("concordance", _concordance),
+}
