@@ -76,7 +76,7 @@ class CommandTask(NamedTuple):
             raise ValueError(f"--probabilities is for classification, not for {self.name}.")
         task = model_of(model).task
         probabilities = model.predict_proba(X, offset=offset)
-        if task.picks_one_class:
+        if task.output.picks_one_class:
             return _named(probabilities, list(map(level_text, model.classes_)))
         return _named(probabilities[:, -task.n_logits :], _headers(model))
 
@@ -103,14 +103,14 @@ def scores_of(
 ) -> dict[str, float]:
     """Return what ``evaluate`` prints."""
     task = model_of(model).task
-    n_targets = 1 if task.picks_one_class else task.n_targets
+    n_targets = 1 if task.output.picks_one_class else task.n_targets
     if y.size != len(y) * n_targets:
         raise ValueError(f"The model has {counted(n_targets, 'target')}. Give --target for each.")
     model_of(model).require_offset(offset)
     predict = model.predict if task.classes is None else model.predict_proba
     cutoff = getattr(model, "ndcg_at", None)
     rows = compare(task, y, predict(X, offset=offset), sample_weight, groups, ndcg_at=cutoff)
-    if task.classes is None and task.estimates_y:
+    if task.classes is None and task.output.estimates_y:
         rows.loss.check(y, "y")
     return {key: metric.prepare(rows)(rows.weights) for key, metric in metrics_for(rows).items()}
 
@@ -200,7 +200,7 @@ def _read_flags(sheet: Sheet, name: str, allows_gaps: bool = False) -> np.ndarra
 def _headers(model: Any) -> list[str]:
     """Return a name for each column of predictions, or one that stands for them all."""
     task = model_of(model).task
-    if not task.estimates_y:
+    if not task.output.estimates_y:
         return [task.output.predicted_name.replace(" ", "_")]
     names = task.target_names or ["prediction"]
     if task.output.sorts_logits:

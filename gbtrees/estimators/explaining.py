@@ -222,11 +222,7 @@ class Explaining:
         Parameters
         ----------
         ax : matplotlib Axes, optional
-            Where to draw. The default is a new figure.
-
-        Returns
-        -------
-        The matplotlib Axes.
+            Where to draw, by default in a new figure. The Axes are returned.
         """
         return plot_learning_curve(self._subject(), ax)
 
@@ -239,10 +235,6 @@ class Explaining:
         ----------
         kind, X : as for `importances`
         top, ax : as for `plot_shap_summary`
-
-        Returns
-        -------
-        The matplotlib Axes.
         """
         return plot_importances(self._subject(), kind, X, top, ax)
 
@@ -261,11 +253,7 @@ class Explaining:
         top : int
             The most columns to show.
         ax : matplotlib Axes, optional
-            Where to draw. The default is a new figure.
-
-        Returns
-        -------
-        The matplotlib Axes.
+            Where to draw, by default in a new figure. The Axes are returned.
         """
         return attributions.plot_shap_summary(self._subject().showing(output), X, top, ax)
 
@@ -288,10 +276,6 @@ class Explaining:
         X, offset : as for `predict`
         row : int, default=0
         output, top, ax : as for `plot_shap_summary`
-
-        Returns
-        -------
-        The matplotlib Axes.
         """
         return attributions.plot_waterfall(self._subject().showing(output), X, row, offset, top, ax)
 
@@ -312,10 +296,6 @@ class Explaining:
         X : rows, as for `predict`
         column : name or position, or a pair of them
         output, ax : as for `plot_shap_summary`
-
-        Returns
-        -------
-        The matplotlib Axes.
         """
         return predictions.plot_effect(self._subject().showing(output), X, column, ax)
 
@@ -329,10 +309,6 @@ class Explaining:
         tree : int, default=0
         max_depth : int or None, default=3
         output, ax : as for `plot_shap_summary`
-
-        Returns
-        -------
-        The matplotlib Axes.
         """
         return plot_tree(self._subject().showing(output), tree, max_depth, ax)
 
@@ -354,10 +330,6 @@ class Explaining:
         X, y, sample_weight, offset : as for `fit`
         n_bins : int, default=10
         output, ax : as for `plot_shap_summary`
-
-        Returns
-        -------
-        The matplotlib Axes.
         """
         subject = self._subject().showing(output)
         return predictions.plot_calibration(subject, X, y, sample_weight, offset, n_bins, ax)
@@ -371,10 +343,6 @@ class Explaining:
         ----------
         X, y, offset : as for `fit`
         output, ax : as for `plot_shap_summary`
-
-        Returns
-        -------
-        The matplotlib Axes.
         """
         return predictions.plot_residuals(self._subject().showing(output), X, y, offset, ax)
 

@@ -97,7 +97,7 @@ def report(subject: Subject, given: RowArguments) -> Report:
     if given.y is not None:
         scored_table, rows = _scored_rows(subject, table, given)
         parts.append(_scores(rows))
-        if subject.task.estimates_y:
+        if subject.task.output.estimates_y:
             parts += [_calibration(rows), _weakest_segments(scored_table, rows, used)]
     parts += [_importances(subject, sample), _effects(subject, sample, used)]
     if subject.model.profile is not None:

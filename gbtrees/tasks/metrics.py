@@ -10,7 +10,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-from sklearn.metrics import d2_pinball_score, r2_score
+from sklearn.metrics import d2_pinball_score
 
 from gbtrees.data.inputs.targets import read_groups, read_numbers, read_survival, read_weights
 from gbtrees.ops.arrays import Array
@@ -52,7 +52,7 @@ def compare(
     """Read the user's arguments. `predictions` are numbers, or a classifier's probabilities."""
     loss = task.make_loss(ndcg_at=ndcg_at)
     n_rows = len(predictions)
-    if task.estimates_y:
+    if task.output.estimates_y:
         y = task.observe(y, n_rows)
     elif loss.time_model is not None:
         y = read_survival(y, n_rows)
@@ -133,7 +133,7 @@ def _mean_loss(loss: Loss, rows: Comparison) -> Scorer:
 
 
 def _log_loss(rows: Comparison) -> Scorer:
-    return _mean_loss(LogLoss(rows.task.n_logits if rows.task.picks_one_class else 2), rows)
+    return _mean_loss(LogLoss(rows.task.n_logits if rows.task.output.picks_one_class else 2), rows)
 
 
 def _pinball(k: int, rows: Comparison) -> Scorer:
@@ -143,7 +143,7 @@ def _pinball(k: int, rows: Comparison) -> Scorer:
 
 
 def _accuracy(rows: Comparison) -> Scorer:
-    if rows.task.picks_one_class:
+    if rows.task.output.picks_one_class:
         is_right = _is_right(rows.y.argmax(axis=1), rows.predictions.argmax(axis=1))
     else:
         is_right = _is_right(rows.y, rows.predictions > 0.5)
@@ -164,13 +164,21 @@ def _roc_auc(rows: Comparison) -> Scorer:
 
 
 def _r2(rows: Comparison) -> Scorer:
-    def score(weights: Array) -> float:
+    """scikit-learn's formula. Its own function would check the rows again for each weighting."""
+    targets = []
+    for y, predictions in zip(rows.y.T, rows.predictions.T, strict=True):
+        known = ~np.isnan(y) if np.isnan(y).any() else slice(None)
+        targets.append((known, y[known].copy(), (y - predictions)[known] ** 2))
+
+    def score(all_weights: Array) -> float:
         scores = []
-        for y, predictions in zip(rows.y.T, rows.predictions.T, strict=True):
-            known = ~np.isnan(y)
-            if weights[known].any():
-                scores.append(r2_score(y[known], predictions[known], sample_weight=weights[known]))
-        return float(np.mean(scores))
+        for known, y, squared_errors in targets:
+            weights = all_weights[known]
+            if total_weight := weights.sum():
+                residual = (weights * squared_errors).sum()
+                total = (weights * (y - (weights * y).sum() / total_weight) ** 2).sum()
+                scores.append(1 - residual / total if total else float(residual == 0))
+        return float(np.mean(scores)) if len(all_weights) > 1 else np.nan
 
     return score
 

@@ -52,7 +52,7 @@ class Target:
     def task(self, n_logits: int) -> Task:
         """Return what a model that is trained for this target predicts."""
         roles = {"target": list(self.names)} if self.names else {}
-        settings = self.loss.settings | self.learned_settings
+        settings = {**self.loss.settings, **self.learned_settings}
         return Task(self.loss.name, self.loss.output, n_logits, self.classes, settings, roles)
 
     def as_given(self, y: Array) -> Any:

@@ -45,15 +45,7 @@ class Task(NamedTuple):
 
     @property
     def is_multilabel(self) -> bool:
-        return self.output.has_classes and not self.picks_one_class and self.n_targets > 1
-
-    @property
-    def picks_one_class(self) -> bool:
-        return self.output.picks_one_class
-
-    @property
-    def estimates_y(self) -> bool:
-        return self.output.estimates_y
+        return self.output.has_classes and not self.output.picks_one_class and self.n_targets > 1
 
     @property
     def has_output_axis(self) -> bool:
@@ -105,7 +97,7 @@ class Task(NamedTuple):
 
     def observe(self, y: Any, n_rows: int) -> Array:
         """Return `y` as what `respond` estimates, ``[row, output]``."""
-        if not self.estimates_y:
+        if not self.output.estimates_y:
             raise ValueError(
                 f"This plot compares predictions with y, which the {self.output.predicted_name} of "
                 f"loss={self.loss!r} does not estimate row by row. Use score(X, y)."
@@ -124,7 +116,7 @@ class Task(NamedTuple):
     def read_offsets(self, offset: Any, n_rows: int, suffix: str = "") -> Array | None:
         """Quantiles share one offset; to give all classes the same one would change nothing."""
         offsets = read_offsets(offset, n_rows, self.n_targets, f"offset{suffix}")
-        if offsets is not None and self.picks_one_class and offsets.shape[1] == 1:
+        if offsets is not None and self.output.picks_one_class and offsets.shape[1] == 1:
             raise ValueError(
                 f"offset{suffix} must have a column for each of the {self.n_logits} classes."
             )

@@ -65,7 +65,7 @@ def calibrate(model: Model, rows: SlicedDataset, held_out: HeldOut | None, n_thr
         return model.annotated(
             calibration=_survival_curves(curves, model, rows, held_out, n_threads)
         )
-    if not model.task.estimates_y:
+    if not model.task.output.estimates_y:
         return model
     periods: list[Any] = []
     widening = None

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from sklearn import metrics
 
-from gbtrees.tasks.metrics import compare, metrics_for
+from gbtrees.tasks.metrics import compare, default_score, metrics_for
 from gbtrees.tasks.task import Task, find_loss
 
 RNG = np.random.default_rng(0)
@@ -43,6 +43,14 @@ def test_each_target_is_scored_on_the_rows_that_have_it(loss, output, key, oracl
         for k, known in enumerate(~np.isnan(Y.T))
     ]
     assert scores(task, Y, PREDICTIONS)[key] == pytest.approx(np.mean(expected))
+
+
+@pytest.mark.parametrize("y", [Y[:, 0], np.ones(60)], ids=["varied", "constant"])
+@pytest.mark.parametrize("weights", [None, np.arange(60.0)], ids=["even", "weighted"])
+def test_a_regressors_score_is_scikit_learns_r2(y, weights):
+    for predictions in (PREDICTIONS[:, 0], y):
+        expected = metrics.r2_score(y, predictions, sample_weight=weights)
+        assert default_score(compare(Task(), y, predictions, weights)) == pytest.approx(expected)
 
 
 @pytest.mark.parametrize(

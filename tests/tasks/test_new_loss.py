@@ -55,10 +55,10 @@ class Square(Output):
         return raw**2
 
 
-class RootLink(RootError):
+class SquaredLinkError(RootError):
     """The same error, with the root itself as the raw prediction."""
 
-    name = "root_link"
+    name = "squared_link"
     output = Square()
 
     def fit_column(self, y, weights, offsets):
@@ -92,7 +92,7 @@ class Brier(Elementwise):
         return (predictions - y) ** 2
 
 
-TOYS = [RootError, RootLink, Brier]
+TOYS = [RootError, SquaredLinkError, Brier]
 
 
 @pytest.fixture(autouse=True)
@@ -179,7 +179,7 @@ def test_onnx_gives_the_same_prediction():
 
 def test_onnx_refuses_a_new_output_by_name():
     with pytest.raises(ValueError, match="no formula for the output 'square'"):
-        fitted(RootLink).to_onnx()
+        fitted(SquaredLinkError).to_onnx()
 
 
 def test_jax_trains_with_a_loss_that_it_has_no_formula_for():

@@ -53,7 +53,7 @@ def plot_waterfall(
     values, bases, data = _explained(subject, X, lambda n: [check_position("row", row, n)], offset)
     raw = bases + values.sum(axis=1)
     if k is None:
-        k = int(raw[0].argmax()) if task.picks_one_class else len(subject.outputs) // 2
+        k = int(raw[0].argmax()) if task.output.picks_one_class else len(subject.outputs) // 2
     steps, names = _largest_steps(values[0, :, k], data, top)
     ax = canvas.listing_axes(ax, names)
     # From the bottom up, so that the largest step is the last, and ends on the prediction.

@@ -198,7 +198,7 @@ def plot_calibration(
     if task.quantiles:
         results = coverages(task.quantiles, observed, predicted, weights)
         return _plot_coverage(results[subject.pick_outputs(len(results))], ax)
-    if subject.chosen is None and task.picks_one_class and len(task.outputs) > MOST_SERIES:
+    if subject.chosen is None and task.output.picks_one_class and len(task.outputs) > MOST_SERIES:
         likeliest = predicted.argmax(axis=1, keepdims=True)
         predicted = np.take_along_axis(predicted, likeliest, axis=1)
         observed = np.take_along_axis(observed, likeliest, axis=1)

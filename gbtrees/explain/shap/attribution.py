@@ -61,7 +61,7 @@ def shap_values(
         explain(table, layout.places, values, subject.count_threads)
         base += explainer.base_values
         if is_scaled:
-            is_softmax = subject.task.picks_one_class
+            is_softmax = subject.task.output.picks_one_class
             values, base = rescaled(values, base, is_softmax), probabilities(base, is_softmax)
     if subject.task.output.sorts_logits:
         _uncross(values, base)
@@ -86,7 +86,7 @@ def _against(
     except ValueError as error:
         raise ValueError(f"In background: {error}") from error
     raw = model.link.raw(model.predictor.logits(others, subject.count_threads()))
-    is_softmax = subject.task.picks_one_class
+    is_softmax = subject.task.output.picks_one_class
 
     def convert(found: Array, rows: slice, i: int) -> Array:
         return rescaled(found, raw[i] + offsets[rows], is_softmax) if is_scaled else found

@@ -39,7 +39,11 @@ class ShapExplainer:
         raw = explainer_of(model).base_values[None]
         if self._background is not None:
             raw = model.link.raw(model.predictor.logits(subject.read(self._background), 1))
-        bases = raw if self._output == "raw" else probabilities(raw, subject.task.picks_one_class)
+        bases = (
+            raw
+            if self._output == "raw"
+            else probabilities(raw, subject.task.output.picks_one_class)
+        )
         return np.squeeze(bases.mean(axis=0))[()]
 
     def _explain(self, X: Any, with_interactions: bool) -> ShapValues:

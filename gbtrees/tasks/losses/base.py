@@ -75,6 +75,7 @@ class Loss(ABC):
 
     name: ClassVar[str]
     problem: ClassVar[Literal["regression", "classification", "ranking", "survival"]] = "regression"
+    settings: Mapping[str, Any] = {}  # the parameters that shape it, which a model file stores
     domain: Domain | None = None  # None allows any target that the problem can read
     output: Output = Identity()
     other_outputs: ClassVar[tuple[Output, ...]] = ()  # that its settings or classes may call for
@@ -97,13 +98,8 @@ class Loss(ABC):
 
     @classmethod
     def from_parameters(cls, parameters: Mapping[str, Any]) -> Self:
-        """Return the loss for an estimator's parameters or a model's `settings`, once checked."""
+        """Return the loss for an estimator's parameters, or a model's `settings`. Check them."""
         return cls()
-
-    @property
-    def settings(self) -> dict[str, Any]:
-        """The parameters that shape it, as plain data that a model file stores."""
-        return {}
 
     @property
     def metric_key(self) -> str:

@@ -186,6 +186,7 @@ class LambdaMart(Loss):
     ) -> None:
         self.cutoff = cutoff
         self.gain = gain
+        self.settings = {} if gain == "exponential" else {"gain": gain}
         self._mean_size = mean_size
 
     @classmethod
@@ -196,10 +197,6 @@ class LambdaMart(Loss):
         elif check("gain", gain, one_of("auto", "exponential", "linear")) == "auto":
             gain = "exponential"
         return cls(check("ndcg_at", parameters.get("ndcg_at"), integer(1) | one_of(None)), gain)
-
-    @property
-    def settings(self) -> dict[str, Any]:
-        return {} if self.gain == "exponential" else {"gain": self.gain}
 
     def for_groups(self, mean_size: float) -> "LambdaMart":
         return LambdaMart(self.cutoff, self.gain, mean_size)

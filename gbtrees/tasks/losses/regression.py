@@ -148,15 +148,12 @@ class Huber(_Robust):
 
     def __init__(self, delta: float | None = None) -> None:
         self.delta = delta
+        self.settings = {"huber_delta": delta or "auto"}
 
     @classmethod
     def from_parameters(cls, parameters: Mapping[str, Any]) -> Self:
         delta = check("huber_delta", parameters.get("huber_delta"), POSITIVE | one_of("auto"))
         return cls(None if delta == "auto" else delta)
-
-    @property
-    def settings(self) -> dict[str, Any]:
-        return {"huber_delta": self.delta or "auto"}
 
     def fit_column(self, y: Array, weights: Array | None, offsets: Array | None) -> LogitLink:
         center = _quantile(y, 0.5, weights)
@@ -187,6 +184,7 @@ class Quantile(_Robust):
 
     def __init__(self, quantiles: float | Sequence[float]) -> None:
         self.quantiles = np.atleast_1d(np.array(quantiles, np.float64))
+        self.settings = {"quantile": quantiles}
         if is_listing(quantiles):
             self.output = SortedQuantiles()
 
@@ -201,11 +199,6 @@ class Quantile(_Robust):
                 f"quantile must list one or more, each above the last; found {given!r}."
             )
         return cls(quantiles)
-
-    @property
-    def settings(self) -> dict[str, Any]:
-        quantiles = self.quantiles.tolist()
-        return {"quantile": quantiles if self.output.sorts_logits else quantiles[0]}
 
     @property
     def metric_key(self) -> str:
@@ -258,14 +251,11 @@ class AbsoluteError(Quantile):
 
     def __init__(self) -> None:
         super().__init__(0.5)
+        self.settings = {}
 
     @classmethod
     def from_parameters(cls, parameters: Mapping[str, Any]) -> Self:
         return cls()
-
-    @property
-    def settings(self) -> dict[str, Any]:
-        return {}
 
     def report(self, mean_loss: float, link: Link) -> float:
         return 2 * mean_loss * link.unit

@@ -118,6 +118,7 @@ class Tweedie(Deviance):
 
     def __init__(self, power: float) -> None:
         self.power = power
+        self.settings = {"tweedie_power": power}
         if power == Gamma.power:
             self.domain = Gamma.domain
 
@@ -125,7 +126,3 @@ class Tweedie(Deviance):
     def from_parameters(cls, parameters: Mapping[str, Any]) -> Self:
         accepts = number(lambda power: 1 <= power <= 2, "from 1 to 2")
         return cls(check("tweedie_power", parameters.get("tweedie_power"), accepts))
-
-    @property
-    def settings(self) -> dict[str, Any]:
-        return {"tweedie_power": self.power}
