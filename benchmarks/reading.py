@@ -16,7 +16,7 @@ import pandas as pd
 
 from benchmarks.report import print_table
 from gbtrees import GBTreesRegressor
-from gbtrees.cli.reading.tables import open_sheet
+from gbtrees.cli.sheet import open_sheet
 
 _TABLES = ("adult", "california_housing", "hard/rossmann_sales", "hard/clothing_reviews")
 _FILE_ROWS = 400_000
@@ -41,10 +41,11 @@ def compare_reading(source: Path, path: Path) -> dict[str, Any]:
 
     def read() -> list[Any]:
         sheet = open_sheet(str(path), ["target"], options)
-        return list(sheet.infer_all(sheet.names, ""))
+        return [sheet.infer(name, advice="") for name in sheet.names]
 
-    own, peer = least_seconds(read), least_seconds(lambda: pd.read_csv(path, parse_dates=dates))
-    return {"table": source.stem, "seconds": own, "over pandas": own / peer}
+    seconds = least_seconds(read)
+    pandas_seconds = least_seconds(lambda: pd.read_csv(path, parse_dates=dates))
+    return {"table": source.stem, "seconds": seconds, "over pandas": seconds / pandas_seconds}
 
 
 def measure_growth() -> Iterator[dict[str, Any]]:

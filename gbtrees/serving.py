@@ -1,23 +1,19 @@
 """A saved model's predictions, in a process that has nothing loaded but NumPy."""
 
 import os
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from gbtrees.backends.cores import check_n_jobs, threads_for
 from gbtrees.data.inputs.arguments import Reader
-from gbtrees.data.table import Table
-from gbtrees.model import answers
-from gbtrees.model.file import container
-from gbtrees.model.file.format import CROSS_FIT, Stored, blaming, from_parts
+from gbtrees.model.cores import check_n_jobs
+from gbtrees.model.model import Model, SavedModel
+from gbtrees.model.predictions import PredictionSettings
 from gbtrees.ops.arrays import Array
 from gbtrees.ops.runtime.modules import public
-from gbtrees.tasks.outputs import squeezed
 from gbtrees.tasks.targets import Classification, Ranking, Regression, Survival
 
-_PROBLEMS = {one.estimator: one for one in (Classification(), Ranking(), Regression(), Survival())}
+_PROBLEMS = {kind.estimator: kind() for kind in (Classification, Ranking, Regression, Survival)}
 
 
 @public
@@ -25,14 +21,18 @@ class Predictor:
     """What `load_predictor` returns. Any number of threads may call it at once.
 
     Each method takes and gives what the estimator's method of that name does. One that the
-    estimator lacks raises TypeError. Do not make one yourself: `stored` is the content of a model
+    estimator lacks raises TypeError. Do not make one yourself: `saved` is the content of a model
     file, and `n_jobs` is as for `load_predictor`.
     """
 
-    def __init__(self, stored: Stored, n_jobs: int | None) -> None:
-        self._model, self._estimator, self._n_jobs = stored.model, stored.estimator, n_jobs
-        on_unseen, groups = (stored.arguments.get(name) for name in ("on_unseen", "group_column"))
-        self._reader = Reader(stored.estimator, on_unseen or "ignore", group_column=groups)
+    def __init__(self, saved: SavedModel, n_jobs: int | None) -> None:
+        self._model = saved.model
+        self._estimator = saved.estimator
+        on_unseen = saved.arguments.get("on_unseen") or "ignore"
+        reader = Reader(
+            saved.estimator, on_unseen, group_column=saved.arguments.get("group_column")
+        )
+        self._settings = PredictionSettings(reader, n_jobs)
 
     @property
     def classes_(self) -> Array:
@@ -55,7 +55,7 @@ class Predictor:
         ----------
         X, offset : as for `GBTreesRegressor.predict`
         """
-        return self._model.task.predictions(self._raw(X, offset)[1])
+        return self._model.predict(X, self._settings, offset)
 
     def predict_proba(self, X: Any, *, offset: Any = None) -> Array:
         """Predict the probability of each class.
@@ -65,7 +65,7 @@ class Predictor:
         X, offset : as for `predict`
         """
         self._require(Classification.estimator, "predict_proba")
-        return self._model.task.output.inverse_link(self._raw(X, offset)[1])
+        return self._model.predict_proba(X, self._settings, offset)
 
     def decision_function(self, X: Any, *, offset: Any = None) -> Array:
         """Predict a classifier's logits.
@@ -75,7 +75,7 @@ class Predictor:
         X, offset : as for `predict`
         """
         self._require(Classification.estimator, "decision_function")
-        return squeezed(self._raw(X, offset)[1])
+        return self._model.decision_function(X, self._settings, offset)
 
     def predict_set(
         self,
@@ -93,7 +93,9 @@ class Predictor:
         X, coverage, allow_empty, by_class, offset : as for `GBTreesClassifier.predict_set`
         """
         self._require(Classification.estimator, "predict_set")
-        return answers.sets(self._model, *self._raw(X, offset), coverage, allow_empty, by_class)
+        return self._model.predict_set(
+            X, self._settings, coverage, offset, allow_empty=allow_empty, by_class=by_class
+        )
 
     def predict_interval(self, X: Any, coverage: float = 0.9, *, offset: Any = None) -> Array:
         """Predict bounds on each row's target.
@@ -103,9 +105,7 @@ class Predictor:
         X, coverage, offset : as for `GBTreesRegressor.predict_interval`
         """
         self._require(Regression.estimator, "predict_interval")
-        table, raw = self._raw(X, offset)
-        n_threads = threads_for(table.n_rows, self._n_jobs)
-        return answers.intervals(self._model, table, raw, coverage, n_threads)
+        return self._model.predict_interval(X, self._settings, coverage, offset)
 
     def predict_survival(self, X: Any, times: Any, *, offset: Any = None) -> Array:
         """Predict the chance that each row outlasts each of some times.
@@ -115,19 +115,13 @@ class Predictor:
         X, times, offset : as for `GBTreesSurvival.predict_survival`
         """
         self._require(Survival.estimator, "predict_survival")
-        return answers.survival(self._model, self._raw(X, offset)[1], times)
+        return self._model.predict_survival(X, self._settings, times, offset)
 
     def __repr__(self) -> str:
         return f"<Predictor of a {self._estimator} with {len(self._model.rounds)} trees>"
 
     def __reduce__(self) -> Any:
         raise TypeError("A Predictor is not pickled. Call load_predictor in each process.")
-
-    def _raw(self, X: Any, offset: Any) -> tuple[Table, Array]:
-        model = self._model
-        table = self._reader.read(X, model.features.schema)
-        offsets = answers.offsets_of(offset, X, table, model)
-        return table, model.raw(table, offsets, threads_for(table.n_rows, self._n_jobs))
 
     def _require(self, estimator: str, method: str) -> None:
         if self._estimator != estimator:
@@ -155,15 +149,11 @@ def load_predictor(path: str | os.PathLike[str], n_jobs: int | None = None) -> P
     >>> gbtrees.load_predictor("prices.gbt").predict({"town": "Oslo", "rooms": 3}).round(-1)
     array([150.])
     """
-    name, n_jobs = repr(os.fspath(path)), check_n_jobs(n_jobs)
-    with Path(path).open("rb") as file, blaming(name):
-        header, arrays = container.unpack(file)
-        if header["estimator"] == CROSS_FIT:
-            raise container.FormatError("holds the result of cross_fit. Save one of its models")
-        stored = from_parts(header, arrays)
-        problem, task = _PROBLEMS.get(stored.estimator), stored.model.task
-        if problem is None:
-            raise container.FormatError("has an unknown estimator, so it may need a newer gbtrees")
-        if not problem.allows(task):
-            raise ValueError(f"its classes or link do not fit a {stored.estimator}")
-    return Predictor(stored, n_jobs)
+    n_jobs = check_n_jobs(n_jobs)
+    saved = Model.load(path)
+    name = repr(os.fspath(path))
+    if saved.estimator not in _PROBLEMS:
+        raise ValueError(f"{name} has an unknown estimator, so it may need a newer gbtrees.")
+    if not _PROBLEMS[saved.estimator].allows(saved.model.task):
+        raise ValueError(f"{name} is damaged: its classes or link do not fit a {saved.estimator}.")
+    return Predictor(saved, n_jobs)

@@ -7,6 +7,8 @@ import pytest
 from hypothesis import settings
 
 from gbtrees.ops.runtime import kernels
+from gbtrees.training.config import tuned
+from gbtrees.training.tuning import ProbeSettings
 
 os.environ.setdefault("JAX_NUM_CPU_DEVICES", "4")
 os.environ.setdefault("JAX_PLATFORMS", "cpu")
@@ -16,6 +18,12 @@ pytest.register_assert_rewrite("inside")
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60)
 settings.load_profile("seeded")
+
+
+@pytest.fixture
+def short_probes():
+    with tuned(probes={"parameters": ProbeSettings().parameters | {"n_estimators": 4}}):
+        yield
 
 
 @pytest.fixture(autouse=True)

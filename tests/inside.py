@@ -8,11 +8,10 @@ from itertools import pairwise
 import numpy as np
 from numpy.testing import assert_allclose, assert_array_equal
 
-from gbtrees.estimators.base import adopt, model_of, settings_of
-from gbtrees.model.plain_data import model_to_data
+from gbtrees.estimators.base import adopt, config_of, file_of, model_of
 from gbtrees.ops.trees.ensemble import LEFT, RIGHT
 
-__all__ = ["adopt", "model_of", "settings_of"]
+__all__ = ["adopt", "config_of", "file_of", "model_of"]
 
 
 def uncompressed(data):
@@ -28,7 +27,18 @@ def pickled(estimator):
 
 
 def table_of(estimator, X):
-    return settings_of(estimator).reader.read(X, model_of(estimator).schema)
+    return config_of(estimator).reader.read(X, model_of(estimator).schema)
+
+
+def blocks_of(features, kind):
+    return [block for block, _ in features.of_kind(kind)]
+
+
+def formulas_of(estimator):
+    """The name of each feature."""
+    features = model_of(estimator).features
+    located = map(features.locate, range(len(features)))
+    return [block.describe(features.schema, place) for block, place in located]
 
 
 def calibration_of(estimator):
@@ -57,8 +67,8 @@ def leaf_counts(estimator):
 
 def assert_same_model(found, expected, history_tolerance=0):
     """Features, trees, leaf table and history are all the same, bit for bit."""
-    header, arrays = model_to_data(model_of(found))
-    expected_header, expected_arrays = model_to_data(model_of(expected))
+    header, arrays = model_of(found).to_data()
+    expected_header, expected_arrays = model_of(expected).to_data()
     assert header == expected_header
     assert arrays.keys() == expected_arrays.keys()
     for name, array in arrays.items():

@@ -5,25 +5,23 @@ Some parts are not parameters, so they are switched off inside the package for t
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
+from dataclasses import replace
 from functools import partial
 from typing import Any
 from unittest.mock import patch
 
 from benchmarks.accuracy.protocol import Contender
 from gbtrees.training import recipe
-from gbtrees.training.feature_search import derivation
+from gbtrees.training.config import tuned
 
 Patch = Callable[[], AbstractContextManager[Any]]
 
 
-def _style(**changes: Any) -> Patch:
-    style_of = recipe.style_of
-    return partial(patch.object, recipe, "style_of", lambda *a: style_of(*a)._replace(**changes))
-
-
-def _without_family(name: str) -> Patch:
-    others = tuple(one for one in derivation._FAMILIES if one[0].__name__ != name)
-    return partial(patch.object, derivation, "_FAMILIES", others)
+def _options(**changes: Any) -> Patch:
+    choose = recipe.choose_options
+    return partial(
+        patch.object, recipe, "choose_options", lambda *a: replace(choose(*a), **changes)
+    )
 
 
 _SETTINGS: dict[str, dict[str, Any]] = {
@@ -34,11 +32,11 @@ _SETTINGS: dict[str, dict[str, Any]] = {
     "no derived features": {"derived_features": False},
 }
 _PATCHES: dict[str, Patch] = {
-    "no ridge scores": partial(patch.object, derivation, "_MAX_SCORE_INPUTS", 0),
-    "no arithmetic": _without_family("_arithmetic"),
-    "no category combinations": _without_family("_combinations"),
-    "no split noise": _style(threshold_noise=0.0, feature_noise=0.0),
-    "no overshoot": _style(overshoot=1.0),
+    "no ridge scores": partial(tuned, probes={"most_score_inputs": 0}),
+    "no arithmetic": partial(tuned, probes={"top_numbers": 0}),
+    "no category combinations": partial(tuned, probes={"top_for_pairs": 0, "top_for_triples": 0}),
+    "no split noise": _options(threshold_noise=0.0, feature_noise=0.0),
+    "no overshoot": _options(overshoot=1.0),
 }
 PARTS = {name: Contender("gbtrees", settings) for name, settings in _SETTINGS.items()}
 PARTS |= {name: Contender("gbtrees", context=context) for name, context in _PATCHES.items()}

@@ -45,9 +45,9 @@ class Costs(NamedTuple):
 def time_fit(data: Data, rounds: int, n_workers: int) -> Timing:
     seconds, add_tree = [], Booster.add_tree
 
-    def timed(booster: Booster) -> None:
+    def timed(booster: Booster, active_logits: Any) -> None:
         start = time.perf_counter()
-        add_tree(booster)
+        add_tree(booster, active_logits)
         seconds.append(time.perf_counter() - start)
 
     train, model = data.training(n_workers), sections.model_of("gbtrees", data, rounds, n_workers)

@@ -12,7 +12,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
-from unittest.mock import patch
 
 import jax
 import numpy as np
@@ -23,7 +22,8 @@ from benchmarks.measure import loss_on
 from benchmarks.report import geometric_mean, print_table, progress
 from benchmarks.suite import read_table, read_tasks
 from datasets import Table
-from gbtrees.training.feature_search import derivation
+from gbtrees.training.config import tuned
+from gbtrees.training.tuning import ProbeSettings
 
 BACKENDS: dict[str, dict[str, Any]] = {
     "numba": {},
@@ -76,7 +76,7 @@ def main(arguments: list[str] | None = None) -> None:
     for name in options.tables or read_tasks(options.suite):
         table = thinned(read_table(options.suite, name), options.rows)
         splits = splits_of(table, options.test_rows, index.loc[name].get("split") == "time")
-        with patch.dict(derivation._PROBE, probe):
+        with tuned(probes={"parameters": ProbeSettings().parameters | probe}):
             rows.append(compare(splits, settings, options.backends))
     results = pd.DataFrame(rows)
     ratios = results.filter(like="/")

@@ -18,7 +18,7 @@ from benchmarks.libraries import Trees, like_for_like, make_model
 from benchmarks.measure import loss_on, measure_fit
 from benchmarks.report import describe_machine, print_machine, print_table, progress
 from datasets import Table, make_dense
-from gbtrees.backends.cores import count_threads
+from gbtrees.model.cores import count_threads
 
 Contenders = dict[str, tuple[str, dict[str, Any]]]
 

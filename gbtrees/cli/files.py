@@ -1,4 +1,4 @@
-"""Bytes in and out: archives, text encodings, standard streams, and outputs that do no harm."""
+"""Opening what the commands read: standard input, archives, encoded text and Parquet."""
 
 import io
 import os
@@ -7,27 +7,25 @@ import shutil
 import sys
 import tempfile
 import zipfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
 import chardet
+import pyarrow as pa
+import pyarrow.parquet
 from xopen import xopen
 
-from gbtrees.cli.messages import listed
-from gbtrees.model.file.atomic_write import write_atomically
-
-STANDARD_STREAM = "-"
+from gbtrees.cli.output import STANDARD_STREAM, listed
+from gbtrees.data.disk.sources import batch_rows, batches_of, with_progress
+from gbtrees.data.disk.spool import SpooledFrame
 
 _ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
 _OTHER_SCRIPTS = ["cp1251", "cp932", "gb18030", "cp949", "big5"]
-_PART_BYTES, _SAMPLE_BYTES = 1 << 20, 1 << 24
+_SAMPLE_BYTES = 1 << 24
 _WORKBOOK = "it is a spreadsheet workbook, which you can save as CSV"
-
-
-class OutputClosedError(Exception):
-    """Whoever read standard output has had enough."""
 
 
 @contextmanager
@@ -49,14 +47,14 @@ def open_data(path: str) -> Iterator[IO[bytes]]:
             file = stack.enter_context(os.fdopen(file.fileno(), "rb", closefd=False))
             file = file if file.seekable() else copy_of(file)
         try:
-            unpacked = stack.enter_context(_unpacking(file))
+            unpacked = stack.enter_context(_unpack(file))
             file = file if unpacked is file else copy_of(unpacked)
         except Exception as error:  # each decompressor has its own kinds
             raise ValueError(f"Cannot read {path!r}: {error}.") from None
         yield file
 
 
-def bytes_at(file: IO[bytes], start: int, size: int) -> bytes:
+def _peek(file: IO[bytes], start: int, size: int) -> bytes:
     """Return some bytes, counted from the end if `start` is negative, and go back to the first."""
     file.seek(max(file.seek(0, os.SEEK_END) + start, 0) if start < 0 else start)
     data = file.read(size)
@@ -64,13 +62,14 @@ def bytes_at(file: IO[bytes], start: int, size: int) -> bytes:
     return data
 
 
-def _unpacking(file: Any) -> Any:
-    if (start := bytes_at(file, 0, 4)) == b"\xd0\xcf\x11\xe0":
+def _unpack(file: Any) -> Any:
+    signature = _peek(file, 0, 4)
+    if signature == b"\xd0\xcf\x11\xe0":
         raise ValueError(_WORKBOOK)
-    if start != b"PK\3\4":
+    if signature != b"PK\3\4":
         return xopen(file, "rb", threads=0)
     archive = zipfile.ZipFile(file)
-    names = [n for n in archive.namelist() if not (n.endswith("/") or "__MACOSX" in n)]
+    names = [name for name in archive.namelist() if not (name.endswith("/") or "__MACOSX" in name)]
     if {"[Content_Types].xml", "content.xml"} & set(names):
         raise ValueError(_WORKBOOK)
     if "header.json" in names:
@@ -80,82 +79,65 @@ def _unpacking(file: Any) -> Any:
     return archive.open(names[0])
 
 
-def encoding_of(file: IO[bytes], path: str) -> str:
-    """Return the encoding of a text, going by the first part of it that is not ASCII."""
-    parts = iter(lambda: file.read(_SAMPLE_BYTES), b"")
-    data = next((one for one in parts if not one.isascii() or b"\0" in one[:100]), b"")
-    data += file.readline(_SAMPLE_BYTES)
-    file.seek(0)
-    if not data:
-        return "utf-8"
-    # A lone accent or currency sign is too little for the detector to tell scripts by.
-    others = _OTHER_SCRIPTS if re.search(rb"[\x80-\xff]{4}", data) else []
-    found = chardet.detect(
-        data, max_bytes=len(data), include_encodings=_ENCODINGS + others, compat_names=False
-    )
-    if (encoding := found["encoding"]) is None:
-        raise ValueError(f"{path!r} is not text, or needs --encoding.")
-    return encoding
-
-
-def in_utf8(file: IO[bytes], encoding: str) -> Iterator[bytes]:
-    """Yield a text in parts, in UTF-8 without a byte-order mark."""
+@contextmanager
+def open_text(file: IO[bytes], encoding: str | None = None) -> Iterator[io.TextIOWrapper]:
+    """Yield the file as text, in the encoding that is given or else detected."""
+    encoding = encoding or _detect_encoding(file)
     try:
-        text = io.TextIOWrapper(file, encoding, newline="")
-        yield text.read(_PART_BYTES).removeprefix("\ufeff").encode()
-        while part := text.read(_PART_BYTES):
-            yield part.encode()
+        with io.TextIOWrapper(file, encoding, newline="") as text:
+            yield text
     except (LookupError, UnicodeError) as error:
         raise ValueError(f"It is not text in {encoding}: {error}.") from None
 
 
-def check_output(path: str, inputs: Iterable[str | None]) -> None:
-    """Refuse, before any work is done, a path that cannot be written or that is an input."""
-    if path == STANDARD_STREAM:
+def _detect_encoding(file: IO[bytes]) -> str:
+    # A file may be plain ASCII for a long way, which says nothing of the rest.
+    parts = iter(partial(file.read, _SAMPLE_BYTES), b"")
+    sample = next((part for part in parts if not part.isascii() or b"\0" in part[:100]), b"")
+    sample += file.readline(_SAMPLE_BYTES)
+    file.seek(0)
+    # Offered other scripts, chardet takes a lone "£" or "é" for Cyrillic.
+    has_words = re.search(rb"[\x80-\xff]{4}", sample)
+    encodings = _ENCODINGS + _OTHER_SCRIPTS if has_words else _ENCODINGS
+    guess = chardet.detect(
+        sample, max_bytes=2 * _SAMPLE_BYTES, include_encodings=encodings, compat_names=False
+    )
+    if guess["encoding"] is None:
+        raise ValueError("It is not text, or needs --encoding.")
+    return guess["encoding"]
+
+
+def is_parquet(file: IO[bytes]) -> bool:
+    start = _peek(file, 0, 5)
+    return start == b"PAR1\x15" or start[:4] == _peek(file, -4, 4) == b"PAR1"
+
+
+def read_parquet(path: str, file: IO[bytes] | None, shows_progress: bool) -> SpooledFrame:
+    """Read an open file, or else the folder at `path`."""
+    batches = with_progress(_parquet_batches(path, file), shows_progress)
+    try:
+        return SpooledFrame.of_batches(map(_without_string_views, batches))
+    except (OSError, pa.ArrowException) as error:
+        raise ValueError(f"Cannot read {path!r} as Parquet: {error}") from None
+
+
+def _parquet_batches(path: str, file: IO[bytes] | None) -> Iterator[pa.Table]:
+    if file is None:
+        import pyarrow.dataset as ds
+
+        yield from batches_of(ds.dataset(Path(path).resolve(), partitioning="hive"))
         return
-    target = Path(path).resolve()
-    if target.exists() and not target.is_file():
-        raise OSError(f"Cannot write {path!r}: it exists, and is not a regular file.")
-    if not target.parent.is_dir():
-        raise OSError(f"Cannot write {path!r}: its folder does not exist.")
-    if not os.access(target.parent, os.W_OK | os.X_OK):
-        raise OSError(f"Cannot write {path!r}: its folder is not writable.")
-    for source in filter(None, inputs):
-        if target.exists() and os.access(source, os.F_OK) and target.samefile(source):
-            raise ValueError(f"The output {path!r} is also an input. Give it another name.")
-        if Path(source).is_dir() and target.is_relative_to(Path(source).resolve()):
-            raise ValueError(f"The output {path!r} is in the folder of data. Put it elsewhere.")
+    reader = pyarrow.parquet.ParquetFile(file, buffer_size=1 << 16, pre_buffer=False)
+    if not reader.metadata.num_rows:
+        yield reader.schema_arrow.empty_table()
+    for batch in reader.iter_batches(batch_rows(len(reader.schema_arrow)), use_threads=False):
+        yield pa.Table.from_batches([batch])
 
 
-@contextmanager
-def naming_output(path: str) -> Iterator[None]:
-    """The system's error would name the temporary file."""
-    try:
-        yield
-    except OSError as error:
-        raise OSError(f"Cannot write {path!r}: {error.strerror or error}.") from error
-
-
-def write_bytes(path: str, data: bytes | IO[bytes]) -> None:
-    file = io.BytesIO(data) if isinstance(data, bytes) else data
-    if path != STANDARD_STREAM:
-        with naming_output(path):
-            write_atomically(path, file)
-    elif hasattr(sys.stdout, "buffer"):
-        while part := file.read(_PART_BYTES):
-            _write_standard_output(memoryview(part))
-    else:
-        sys.stdout.write(file.read().decode())
-
-
-def _write_standard_output(remaining: memoryview) -> None:
-    try:
-        while remaining:  # an unbuffered stream may take only a part
-            remaining = remaining[sys.stdout.buffer.write(remaining) :]
-        sys.stdout.buffer.flush()
-    except OSError as error:
-        # Python flushes it once more as it exits, which would fail again.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        if isinstance(error, BrokenPipeError):
-            raise OutputClosedError from None
-        raise OSError(f"Cannot write to standard output: {error.strerror}.") from error
+def _without_string_views(table: pa.Table) -> pa.Table:
+    """Few of Arrow's functions take them."""
+    columns = [
+        column.cast(pa.large_string()) if str(column.type) == "string_view" else column
+        for column in table.columns
+    ]
+    return pa.table(columns, table.column_names)

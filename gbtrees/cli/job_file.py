@@ -14,8 +14,8 @@ from typing import Any
 import yaml
 
 from gbtrees.backends.dask.spec import ClusterSpec
-from gbtrees.cli.files import encoding_of, in_utf8
-from gbtrees.cli.messages import brief, nearest
+from gbtrees.cli.files import open_text
+from gbtrees.cli.output import brief, nearest
 from gbtrees.cli.tasks import TASKS
 from gbtrees.interop.parameter_names import translation
 
@@ -30,13 +30,14 @@ _SPEC_FIELDS = {
 }
 _JOB_KEYS = {name: key for key, name in _SPEC_FIELDS.items()}
 _PARAMETERS = {name for task in TASKS.values() for name in task.parameter_names}
+# trainingInput and --groups give the first two, and `train` has no fitted model to start from.
+_PARAMETERS -= {"cluster", "group_column", "warm_start"}
 
 MAX_BYTES = 2**17
+_MAX_SIZE = f"{MAX_BYTES >> 10} KiB"
 _MAX_DEPTH = 8
 _MAX_DIGITS = 40
 _TOO_DEEP = f"it is nested more than {_MAX_DEPTH} deep"
-# trainingInput and --groups give the first two, and `train` has no fitted model to start from.
-_PARAMETERS -= {"cluster", "group_column", "warm_start"}
 _KEYS = {
     "": ("trainingInput", "parameters"),
     "trainingInput": tuple(key.partition(".")[0] for key in _SPEC_FIELDS),
@@ -55,7 +56,9 @@ _CLOUD_ONLY = {  # Cloud ML Engine's keys that mean nothing here, by what to do 
 
 
 @dataclass(frozen=True)
-class Job:
+class JobFile:
+    """What a job file asks for: where to train, and the estimator's parameters."""
+
     cluster: ClusterSpec | None = None
     parameters: dict[str, Any] = field(default_factory=dict)
 
@@ -66,11 +69,9 @@ class Job:
         return {"trainingInput": given, "parameters": self.parameters}
 
 
-def read_job(source: str | None, settings: Sequence[str] = ()) -> Job:
-    """Return the job in the file `source`, or in that JSON text, with NAME=VALUE `settings`
-    on top.
-    """
-    job = Job()
+def read_job(source: str | None, settings: Sequence[str] = ()) -> JobFile:
+    """Return the job in a file or in JSON text, with NAME=VALUE `settings` on top."""
+    job = JobFile()
     if source is not None:
         is_inline = source.lstrip().startswith("{")
         try:
@@ -78,35 +79,38 @@ def read_job(source: str | None, settings: Sequence[str] = ()) -> Job:
         except ValueError as error:
             where = "--config" if is_inline else f"the job file {source!r}"
             raise ValueError(f"In {where}: {str(error).rstrip('.')}.") from None
-    return Job(job.cluster, job.parameters | dict(map(_read_setting, settings)))
+    for setting in settings:
+        job.parameters.update(_read_setting(setting))
+    return job
 
 
 def _read_document(path: str) -> Any:
     with Path(path).open("rb") as file:
         data = file.read(MAX_BYTES + 1)
     if len(data) > MAX_BYTES:
-        raise ValueError(f"it is larger than the limit of {MAX_BYTES // 1024} KiB")
-    text = b"".join(in_utf8(io.BytesIO(data), encoding_of(io.BytesIO(data), path))).decode()
+        raise ValueError(f"it is larger than the limit of {_MAX_SIZE}")
+    with open_text(io.BytesIO(data)) as decoded:
+        text = decoded.read()
     document = parse_json(text) if path.lower().endswith(".json") else parse_yaml(text)
     if document is None:
         raise ValueError("it is empty")
     return document
 
 
-def _read_setting(setting: str) -> tuple[str, Any]:
+def _read_setting(setting: str) -> dict[str, Any]:
     name, equals, text = setting.partition("=")
     try:
         if not (equals and text.strip()):
             raise ValueError("it must look like learning_rate=0.05")
-        return next(iter(_block({name.strip(): parse_yaml(text)}, "parameters").items()))
+        return _block({name.strip(): parse_yaml(text)}, "parameters")
     except ValueError as error:
         raise ValueError(f"In --set {brief(setting)}: {str(error).rstrip('.')}.") from None
 
 
-def _from_data(data: Any) -> Job:
+def _from_data(data: Any) -> JobFile:
     blocks = _block(data, "")
     cluster = _cluster(blocks["trainingInput"]) if "trainingInput" in blocks else None
-    return Job(cluster, _block(blocks.get("parameters"), "parameters"))
+    return JobFile(cluster, _block(blocks.get("parameters"), "parameters"))
 
 
 def _block(data: Any, path: str) -> dict[str, Any]:
@@ -155,7 +159,7 @@ def _cluster(data: Any) -> ClusterSpec:
         raise ValueError(re.sub(names, lambda name: _JOB_KEYS[name[0]], str(error))) from None
 
 
-class _Loader(yaml.SafeLoader):
+class _JobLoader(yaml.SafeLoader):
     """Keys are always text, so that the classes Yes and No keep their names."""
 
     depth = 0
@@ -182,9 +186,7 @@ class _Loader(yaml.SafeLoader):
             raise _fault(event, "an alias may stand for one short value only")
         self.n_aliased += len(node.value)
         if self.n_aliased > MAX_BYTES:
-            raise _fault(
-                event, f"its aliases stand for more than the limit of {MAX_BYTES >> 10} KiB"
-            )
+            raise _fault(event, f"its aliases stand for more than the limit of {_MAX_SIZE}")
 
     def construct_mapping(self, node: Any, deep: bool = False) -> dict[Any, Any]:
         mapping = {}
@@ -202,14 +204,14 @@ def _fault(where: Any, problem: str) -> yaml.YAMLError:
 
 
 # YAML 1.1 would read 1e-3 as text, 010 as eight, 1:30 as ninety and 2024-01-01 as a date.
-_Loader.yaml_implicit_resolvers = {}
+_JobLoader.yaml_implicit_resolvers = {}
 for _tag, _pattern in {
     "null": "|~|null|none",
     "bool": "true|false|yes|no",
     "int": rf"[-+]?(0|[1-9][0-9_]{{0,{_MAX_DIGITS}}})",
     "float": r"[-+]?([0-9]+\.[0-9]*|\.[0-9]+|[0-9]+(?=e))(e[-+]?[0-9]+)?",
 }.items():
-    _Loader.add_implicit_resolver(
+    _JobLoader.add_implicit_resolver(
         f"tag:yaml.org,2002:{_tag}", re.compile(rf"({_pattern})\Z", re.I | re.A), None
     )
 
@@ -217,7 +219,7 @@ for _tag, _pattern in {
 def parse_yaml(text: str) -> Any:
     """Return the data, or a ValueError whose message completes a sentence."""
     try:
-        return yaml.load(text, _Loader)
+        return yaml.load(text, _JobLoader)
     except yaml.MarkedYAMLError as error:
         line = f"line {error.problem_mark.line + 1}: " if error.problem_mark else ""
         problem = ", ".join(filter(None, [error.context, error.problem]))
@@ -256,6 +258,8 @@ def _short_integer(digits: str) -> int:
 def _check_depth(data: Any, room: int) -> None:
     if room < 0:
         raise ValueError(_TOO_DEEP)
-    if isinstance(data, dict | list):
-        for item in data.values() if isinstance(data, dict) else data:
+    if isinstance(data, dict):
+        data = list(data.values())
+    if isinstance(data, list):
+        for item in data:
             _check_depth(item, room - 1)

@@ -1,46 +1,46 @@
 """The ``gbtrees`` command: it runs a subcommand, and turns every failure into one line."""
 
 import os
+import pkgutil
 import signal
 import threading
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from gbtrees.cli.commands.importing import import_file
-from gbtrees.cli.commands.info import info
-from gbtrees.cli.commands.manifest import write_manifest
-from gbtrees.cli.commands.predict import drift, evaluate, predict, report
-from gbtrees.cli.commands.train import train
-from gbtrees.cli.files import OutputClosedError
-from gbtrees.cli.messages import say
 from gbtrees.cli.options import UsageError, build_parser
+from gbtrees.cli.output import OutputClosedError, say
 
+# Within `gbtrees.cli.commands`. Only the one that runs is imported.
 _COMMANDS = {
-    "train": train,
-    "predict": predict,
-    "evaluate": evaluate,
-    "report": report,
-    "drift": drift,
-    "import": import_file,
-    "info": info,
-    "manifest": write_manifest,
+    "train": "train:train",
+    "predict": "predict:predict",
+    "evaluate": "predict:evaluate",
+    "report": "predict:report",
+    "drift": "predict:drift",
+    "import": "model_files:import_file",
+    "info": "model_files:info",
+    "manifest": "manifest:write_manifest",
 }
-_FAILED, _MISUSED = 1, 2
-_INTERRUPTED, _PIPE_CLOSED, _TERMINATED = 130, 141, 143  # as a shell reports these signals
+_FAILED = 1
+_MISUSED = 2
+_INTERRUPTED = 130  # this and the next two are 128 plus a signal, as a shell reports them
+_PIPE_CLOSED = 141
+_TERMINATED = 143
 
 
 class _Terminated(KeyboardInterrupt):
-    pass
+    """The process got SIGTERM."""
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command line, by default this process's, and return its exit status."""
     try:
         options = build_parser().parse_args(arguments)
+        command = pkgutil.resolve_name(f"gbtrees.cli.commands.{_COMMANDS[options.command]}")
         with _unwinding_on_sigterm(), warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: say(f"gbtrees: warning: {message}")
-            _COMMANDS[options.command](options)
+            command(options)
     except UsageError as error:
         say(f"gbtrees: error: {error}")
         return _MISUSED

@@ -4,7 +4,7 @@ import argparse
 from importlib.metadata import version
 from typing import Any, NoReturn
 
-from gbtrees.cli.files import STANDARD_STREAM
+from gbtrees.cli.output import STANDARD_STREAM
 from gbtrees.cli.tasks import TASKS
 
 _DATA = "a CSV or Parquet file, a folder of Parquet files, or - for standard input"
@@ -23,10 +23,12 @@ _REPEATED = ("target", "id", "drop", "categorical")
 
 
 class UsageError(Exception):
-    pass
+    """A wrong command line."""
 
 
-class _Parser(argparse.ArgumentParser):
+class _StrictParser(argparse.ArgumentParser):
+    """Raises its errors, so that `main` can print them as one line."""
+
     def __init__(self, **settings: Any) -> None:
         # An abbreviation that works today would break when an option is added.
         super().__init__(**settings, allow_abbrev=False)
@@ -36,7 +38,8 @@ class _Parser(argparse.ArgumentParser):
 
 
 def build_parser() -> argparse.ArgumentParser:
-    parser = _Parser(prog="gbtrees", description="Gradient-boosted trees on CSV and Parquet files.")
+    about = "Gradient-boosted trees on CSV and Parquet files."
+    parser = _StrictParser(prog="gbtrees", description=about)
     parser.add_argument("--version", action="version", version=f"gbtrees {version('gbtrees')}")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
     for name, add_options, summary in [
@@ -69,7 +72,7 @@ def _manifest(parser: Any) -> None:
 
 def _training(parser: Any) -> None:
     parser.add_argument("data", metavar="DATA", help=_DATA)
-    parser.add_argument("--model", metavar="OUT", required=True, help="the model file to write")
+    _new_model(parser)
     parser.add_argument("--task", choices=list(TASKS), help="instead of the one that is inferred")
     parser.add_argument("--config", metavar="JOB", help="a YAML or JSON job file, or JSON text")
     parser.add_argument(
@@ -130,7 +133,7 @@ def _drift(parser: Any) -> None:
 
 def _import(parser: Any) -> None:
     parser.add_argument("source", metavar="FILE", help="what that library's save_model wrote")
-    parser.add_argument("--model", metavar="OUT", required=True, help="the model file to write")
+    _new_model(parser)
 
 
 def _info(parser: Any) -> None:
@@ -141,6 +144,11 @@ def _info(parser: Any) -> None:
 def _model_and_data(parser: Any) -> None:
     parser.add_argument("model", metavar="MODEL", help="a file from train, or from save in Python")
     parser.add_argument("data", metavar="DATA", help=_DATA)
+
+
+def _new_model(parser: Any) -> None:
+    words = "the model file to write"
+    parser.add_argument("--model", metavar="OUT", type=_file_name, required=True, help=words)
 
 
 def _output(parser: Any, words: str) -> None:
@@ -164,6 +172,12 @@ def _reading(parser: Any) -> None:
     group.add_argument("--decimal", metavar="MARK", choices=[".", ","], help="a point or a comma")
     group.add_argument("--date-order", choices=["dmy", "mdy", "ymd"], help="of day, month and year")
     group.add_argument("--encoding", help="such as cp1250")
+
+
+def _file_name(text: str) -> str:
+    if text == STANDARD_STREAM:
+        raise argparse.ArgumentTypeError("must name a file")
+    return text
 
 
 def _separator(text: str) -> str:

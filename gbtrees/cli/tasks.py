@@ -7,11 +7,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gbtrees.cli.messages import brief, counted, listed, nearest
-from gbtrees.cli.reading.roles import Roles, read_quantity, require
-from gbtrees.cli.reading.sheet import Sheet, is_text
+from gbtrees.cli.output import brief, counted, listed, nearest
+from gbtrees.cli.sheet import Roles, Sheet, read_quantity, require
 from gbtrees.data.cells import level_text
-from gbtrees.estimators.base import model_of, settings_of
+from gbtrees.data.parsing.texts import is_text
+from gbtrees.estimators.base import config_of, model_of
 from gbtrees.estimators.classifier import GBTreesClassifier
 from gbtrees.estimators.ranker import GBTreesRanker
 from gbtrees.estimators.regressor import GBTreesRegressor
@@ -38,7 +38,7 @@ class CommandTask(NamedTuple):
 
     @property
     def losses(self) -> dict[str, type[Loss]]:
-        return settings_of(self.estimator()).problem.losses
+        return config_of(self.estimator()).problem.losses
 
     def check_exposure(self, roles: Roles, loss: str) -> None:
         loss_class = self.losses.get(str(loss))
@@ -95,7 +95,7 @@ TASKS = {task.name: task for task in (CLASSIFICATION, REGRESSION, RANKING, SURVI
 
 
 def task_of(model: Any) -> CommandTask:
-    return TASKS[settings_of(model).problem.name]
+    return TASKS[config_of(model).problem.name]
 
 
 def scores_of(

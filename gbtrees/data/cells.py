@@ -14,11 +14,11 @@ from uuid import UUID
 
 import numpy as np
 
-from gbtrees.data import times, zones
+from gbtrees.data import times
 from gbtrees.data.errors import Cell, DataError, DataTypeError
 from gbtrees.data.libraries import is_pandas, pandas_has
 from gbtrees.data.schema import MISSING, UNSEEN, Column, Kind
-from gbtrees.data.tokens import TAG_SEPARATOR
+from gbtrees.data.text import TAG_SEPARATOR
 
 # The first match wins: NumPy's timedelta64 is an integer, and an IntEnum is a number.
 _KINDS: tuple[tuple[Kind, Any], ...] = (
@@ -31,7 +31,7 @@ _PANDAS_KINDS: dict[str, Kind] = {"Period": "datetime", "Interval": "category"}
 _TAG_LISTS = (list, tuple, set, frozenset, np.ndarray)
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d[\d:.]*(Z|[+-]\d\d:\d\d)?)?")
 _WHOLE = re.compile(r"-?[1-9]\d*")
-_HOLDS = {"number": "numbers", "category": "text", "datetime": "dates", "duration": "durations"}
+PLURALS = {"number": "numbers", "category": "text", "datetime": "dates", "duration": "durations"}
 CONVERTERS = {"number": "to_numeric", "datetime": "to_datetime", "duration": "to_timedelta"}
 
 
@@ -66,7 +66,7 @@ def is_tags(value: Any) -> bool:
 
 @lru_cache(maxsize=256)
 def _kind_of_type(cls: type) -> Kind | None:
-    kinds = *_KINDS, *((kind, pandas_has(name)) for name, kind in _PANDAS_KINDS.items())
+    kinds = [*_KINDS, *((kind, pandas_has(name)) for name, kind in _PANDAS_KINDS.items())]
     return next((kind for kind, types in kinds if issubclass(cls, types)), None)
 
 
@@ -104,8 +104,7 @@ def is_whole(number: Any) -> bool:
 
 
 def read_cell(column: Column, value: Any) -> float | None:
-    """Return the float that stands for ``value`` in ``column``, or None if it does not belong
-    there.
+    """Return the float that stands for ``value`` in ``column``, or None if it does not belong.
 
     Text for another kind of column is left to `gbtrees.data.parsing`, unless it is an ISO date.
     """
@@ -120,18 +119,15 @@ def read_cell(column: Column, value: Any) -> float | None:
     kind = kind_of(value)
     if column.kind == "category":
         code = _read_level(column, level_text(value)) if kind else None
-        return (
-            None
-            if code == UNSEEN and not column.text and _spelled_otherwise(column, value)
-            else code
-        )
+        is_respelled = code == UNSEEN and not column.text and _spelled_otherwise(column, value)
+        return None if is_respelled else code
     if kind != column.kind:
         return None
     if kind == "number":
         exact = column.origin and is_whole(value)
         return _to_float(int(value) - column.origin) if exact else _to_float(value) - column.origin
     if column.zone and isinstance(value, dt.datetime) and value.utcoffset() is not None:
-        value = zones.clock_of(column.zone, value)
+        value = times.clock_of(column.zone, value)
     seconds, nanoseconds = times.split_value(value)
     return (seconds - column.origin) + nanoseconds / times.BILLION
 
@@ -159,43 +155,37 @@ def cell_of(value: Any, row: int) -> Cell:
     """Return a value and its place, which a message shows as "'n/a' in row 17"."""
     if isinstance(value, np.generic) and value.dtype.kind not in "Mm":
         value = value.item()
-    return Cell(
-        row, str(value) if kind_of(value) in ("datetime", "duration") else reprlib.repr(value)
-    )
+    is_time = kind_of(value) in ("datetime", "duration")
+    return Cell(row, str(value) if is_time else reprlib.repr(value))
 
 
 def unreadable(name: str, value: Any, row: int) -> Exception:
     """Return the error for a value that no column can hold."""
-    found = f"Column {name!r} holds ", cell_of(value, row)
+    start = f"Column {name!r} holds "
+    cell = cell_of(value, row)
     if isinstance(value, np.timedelta64):
-        return DataError(
-            *found, ", whose unit has no fixed length.", remedy="Convert it to days.", column=name
-        )
+        fault = ", whose unit has no fixed length."
+        return DataError(start, cell, fault, remedy="Convert it to days.", column=name)
     if isinstance(value, Complex):
-        return DataError(
-            "Complex data not supported. ",
-            *found,
-            ".",
-            remedy="Split it into its two parts.",
-            column=name,
-        )
-    return DataTypeError(
-        *found,
+        start = f"Complex data not supported. {start}"
+        return DataError(start, cell, ".", remedy="Split it into its two parts.", column=name)
+    fault = (
         f", of type {type(value).__name__}. Each cell of the X argument must be a string, "
-        "a number, a date, a duration or a list of tags.",
-        remedy="Convert the column, or drop it.",
-        column=name,
+        "a number, a date, a duration or a list of tags."
     )
+    return DataTypeError(start, cell, fault, remedy="Convert the column, or drop it.", column=name)
 
 
 def mismatch(column: Column, value: Any, row: int) -> Exception:
     """Return the error for a value that ``read_cell`` turned down."""
-    kind, ending = kind_of(value), "."
+    kind = kind_of(value)
+    ending = "."
     if kind is None:
         return unreadable(column.name, value, row)
     if column.kind == "category" and (codes := column.candidates(level_text(value))):
         levels = " or ".join(reprlib.repr(column.levels[code]) for code in codes[:4])
-        fault, ending = "holds", f", which may mean {levels}."
+        fault = "holds"
+        ending = f", which may mean {levels}."
         remedy = (
             "Those were different levels in fit, so spell it as one of them, or make it missing."
         )
@@ -204,12 +194,7 @@ def mismatch(column: Column, value: Any, row: int) -> Exception:
         fault = f"held text in fit, such as {level!r}, but holds numbers now, such as"
         remedy = "Give it the levels as they were written, not as numbers or codes."
     else:
-        fault = f"held {_HOLDS[column.kind]} in fit but holds {_HOLDS[kind]} now, such as"
+        fault = f"held {PLURALS[column.kind]} in fit but holds {PLURALS[kind]} now, such as"
         remedy = f'Convert it with pandas.{CONVERTERS[column.kind]}(..., errors="coerce").'
-    return DataError(
-        f"Column {column.name!r} {fault} ",
-        cell_of(value, row),
-        ending,
-        remedy=remedy,
-        column=column.name,
-    )
+    start = f"Column {column.name!r} {fault} "
+    return DataError(start, cell_of(value, row), ending, remedy=remedy, column=column.name)

@@ -22,7 +22,9 @@ class DataProblem(Exception):  # noqa: N818
     def __init__(
         self, *parts: str | Cell, remedy: str = "", column: str | None = None, argument: str = "X"
     ) -> None:
-        self.remedy, self.column, self.argument = remedy, column, argument
+        self.remedy = remedy
+        self.column = column
+        self.argument = argument
         self.reword(*parts)
 
     def reword(self, *parts: str | Cell) -> None:
@@ -41,12 +43,11 @@ class DataProblem(Exception):  # noqa: N818
 
     def count_from(self, first_row: int) -> None:
         """Renumber the rows, which were counted within a part that starts at `first_row`."""
-        self.reword(
-            *(
-                part._replace(row=first_row + part.row) if isinstance(part, Cell) else part
-                for part in self.parts
-            )
-        )
+        parts = [
+            Cell(first_row + part.row, part.value) if isinstance(part, Cell) else part
+            for part in self.parts
+        ]
+        self.reword(*parts)
 
 
 class DataError(DataProblem, ValueError):

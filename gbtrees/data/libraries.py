@@ -12,6 +12,8 @@ _STORED_INDEX = re.compile(r"__index_level_\d+__")
 
 
 class _Library:
+    """Stands for a module until one of its members is asked for."""
+
     def __init__(self, name: str) -> None:
         self._name = name
 

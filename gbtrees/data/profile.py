@@ -23,6 +23,8 @@ _FEWEST_ROWS = 5  # of a level that has a bin to itself
 
 
 class Profile(NamedTuple):
+    """The bins of some columns, and how many of a sample of the training rows were in each."""
+
     columns: Array  # int32: those that gained the most, if there are too many
     marks: Array  # float64 [column, N_MARKS]: edges, or checksums of levels; then NaN
     counts: Array  # int32 [column, N_MARKS + 2]: the sampled rows in each bin
@@ -33,14 +35,10 @@ class Profile(NamedTuple):
     @staticmethod
     def from_arrays(arrays: Mapping[str, Array], schema: Schema) -> "Profile":
         columns, marks, counts = (arrays[f"profile/{name}"] for name in Profile._fields)
-        n = columns.size
-        shapes = [columns.shape, marks.shape, counts.shape] == [
-            (n,),
-            (n, N_MARKS),
-            (n, N_MARKS + 2),
-        ]
+        shapes = [(columns.size,), (columns.size, N_MARKS), (columns.size, N_MARKS + 2)]
+        fits = [columns.shape, marks.shape, counts.shape] == shapes
         is_known = columns.dtype == np.int32 and np.isin(columns, range(len(schema.columns))).all()
-        if not (shapes and is_known and counts.dtype == np.int32 and (counts >= 0).all()):
+        if not (fits and is_known and counts.dtype == np.int32 and (counts >= 0).all()):
             raise ValueError("its profile does not fit its columns")
         return Profile(columns, marks, counts)
 
@@ -53,9 +51,10 @@ def learn_profile(table: Table, gains: Array) -> Profile:
     marks = np.full((len(columns), N_MARKS), np.nan)
     counts = np.zeros((len(columns), N_MARKS + 2), np.int32)
     for i, j in enumerate(columns.tolist()):
-        values, column = binned_values(table, j), table.schema.columns[j]
-        own = _common_levels(values, column) if has_levels(column) else _edges(values)
-        marks[i, : len(own)] = own
+        column = table.schema.columns[j]
+        values = binned_values(table, j)
+        column_marks = _common_levels(values, column) if has_levels(column) else _edges(values)
+        marks[i, : len(column_marks)] = column_marks
         counts[i] = count_bins(values, column, marks[i])
     return Profile(columns, marks, counts)
 
@@ -75,13 +74,10 @@ def count_bins(values: Array, column: Column, marks: Array) -> Array:
         return np.bincount(bins, minlength=N_MARKS + 2)
     codes, counts = np.unique(values.astype(np.int64), return_counts=True)
     places = {mark: i for i, mark in enumerate(marks.tolist(), 1)}
-    own = [
-        0
-        if code == MISSING
-        else places.get(checksum(column.levels[code]) if code >= 0 else -1, N_MARKS + 1)
-        for code in codes.tolist()
-    ]
-    return np.bincount(own, counts, N_MARKS + 2).astype(np.int64)
+    level_bins = np.where(codes == MISSING, 0, N_MARKS + 1)
+    for i in np.flatnonzero(codes >= 0):
+        level_bins[i] = places.get(checksum(column.levels[codes[i]]), N_MARKS + 1)
+    return np.bincount(level_bins, counts, N_MARKS + 2).astype(np.int64)
 
 
 def checksum(level: str) -> int:
@@ -92,9 +88,8 @@ def checksum(level: str) -> int:
 def _common_levels(values: Array, column: Column) -> Array:
     counts = np.bincount(values[values >= 0].astype(np.intp), minlength=1)
     common = np.argsort(-counts, kind="stable")[:N_MARKS]
-    return np.array(
-        [checksum(column.levels[code]) for code in common if counts[code] >= _FEWEST_ROWS]
-    )
+    common = common[counts[common] >= _FEWEST_ROWS]
+    return np.array([checksum(column.levels[code]) for code in common])
 
 
 def _edges(values: Array) -> Array:

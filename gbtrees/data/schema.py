@@ -21,17 +21,18 @@ floats. In a table, those of all such columns follow the columns' own.
 A column of ids has no levels and no features, and may be left out wherever columns go by name.
 """
 
-from collections.abc import Callable, Mapping
+import unicodedata
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import accumulate, pairwise
-from operator import itemgetter
+from operator import attrgetter, itemgetter
 from typing import Any, Literal, NamedTuple, get_args
 
-from gbtrees.data.spelling import Spellings
 from gbtrees.data.text import Text
-from gbtrees.data.zones import is_zone
+from gbtrees.data.times import is_zone
 
 Kind = Literal["number", "category", "datetime", "duration"]
 # How a text that is not a level is read. Under "open" and "complete", it is the level that it
@@ -40,13 +41,57 @@ Kind = Literal["number", "category", "datetime", "duration"]
 Vocabulary = Literal["open", "complete", "exact"]
 
 # What a category was made of: undeclared text, lists of tags, declared numbers, or anything else.
-Source = Literal["text", "tags", "numbers", "other"]
+LevelSource = Literal["text", "tags", "numbers", "other"]
 
 _CONVENTIONS = {"number": ("", ".", ","), "datetime": ("", "dmy", "mdy", "ymd")}
+_OPTIONAL_FIELDS = ("is_id", "vocabulary", "convention", "unit", "zone")  # of a stored column
 
 MISSING = -1.0
 UNSEEN = -2.0
 LONGEST_SCALE = 255  # an ordered category of up to so many levels keeps all, with or without rows
+
+BLANK_WORDS = ("nan", "None", "<NA>", "NaT")  # what `str` makes of missing values
+
+# Marks of no width that editors and web pages leave at the ends of a text.
+_INVISIBLE = "\ufeff\u200b\u200e\u200f\u2060"
+
+
+def composed(text: str) -> str:
+    """Return the text without padding, in the form that most programs would have written it.
+
+    macOS stores an accent apart from its letter, and web pages have no-break spaces.
+    """
+    return unicodedata.normalize("NFC", text).replace("\N{NO-BREAK SPACE}", " ").strip()
+
+
+def unpadded(text: str) -> str:
+    """Return the text in Unicode's form NFKC, without spaces or invisible marks at its ends."""
+    return unicodedata.normalize("NFKC", text).strip().strip(_INVISIBLE).strip()
+
+
+def caseless(text: str) -> str:
+    """Return a form that is the same for the text and for its upper and lower case."""
+    # Through capitals, since the dotless i of Turkish does not come back from them.
+    return unicodedata.normalize("NFKC", unpadded(text).upper().casefold())
+
+
+class Spellings:
+    """An index of some levels by their other spellings.
+
+    A text is first compared without its padding and in one Unicode form. Only if that finds no
+    level is its letter case ignored too, so "Aa " is "Aa" in a column that also has "AA".
+    """
+
+    def __init__(self, levels: Sequence[str]) -> None:
+        self._by_unpadded: dict[str, list[int]] = defaultdict(list)
+        self._by_caseless: dict[str, list[int]] = defaultdict(list)
+        for code, level in enumerate(levels):
+            self._by_unpadded[unpadded(level)].append(code)
+            self._by_caseless[caseless(level)].append(code)
+
+    def matches(self, text: str) -> list[int]:
+        """Return the position of each level that is closest to `text`, if any is close."""
+        return self._by_unpadded.get(unpadded(text)) or self._by_caseless.get(caseless(text), [])
 
 
 @dataclass(frozen=True)
@@ -61,12 +106,12 @@ class Column:
     vocabulary: Vocabulary = "open"
     convention: str = ""
     unit: str = ""
-    zone: str = ""  # see `gbtrees.data.zones`
+    zone: str = ""  # see `gbtrees.data.times`
     text: Text | None = None
     order: tuple[str, ...] = ()  # of an ordered category's levels, from the least
     # These two are known only during the fit. Until its text model is learned, a column that awaits
     # one has every text as a level.
-    source: Source = field(default="other", compare=False)
+    source: LevelSource = field(default="other", compare=False)
     awaits_text: Literal["", "perhaps", "surely"] = field(default="", compare=False)
 
     @cached_property
@@ -189,11 +234,10 @@ class Schema:
     def from_dict(cls, data: Any) -> "Schema":
         """Rebuild a schema from ``to_dict``'s data; raise ValueError on anything else."""
         _require_fields(data, {"named": bool, "columns": list})
-        columns, labels = tuple(map(_column_from_dict, data["columns"])), data.get("labels", [])
+        columns = tuple(map(_column_from_dict, data["columns"]))
+        labels = data.get("labels", [])
         _require(bool(columns), "it has no columns")
-        _require(
-            type(labels) is list and all(type(x) is str for x in labels), "a label is not text"
-        )
+        _require(_are_texts(labels), "a label is not text")
         _require(len(set(labels)) == len(labels) in (0, len(columns)), "its labels do not fit")
         schema = cls(columns, data["named"], tuple(labels), data.get("absent_is_blank") is True)
         _require(len(set(schema.names)) == len(schema.names), "column names repeat")
@@ -216,40 +260,32 @@ def _column_to_dict(column: Column) -> dict[str, Any]:
 
 def _column_from_dict(data: Any) -> Column:
     _require_fields(data, {"name": str, "kind": str, "origin": int, "levels": list})
-    name, kind, origin, levels = data["name"], data["kind"], data["origin"], data["levels"]
+    name, kind, origin, levels = itemgetter("name", "kind", "origin", "levels")(data)
     where = f"column {name!r} has"
     _require(kind in get_args(Kind), f"{where} the unknown kind {kind!r}")
     _require(-(2**63) <= origin < 2**63, f"{where} an origin outside int64")
-    _require(all(type(level) is str for level in levels), f"{where} a level that is not text")
+    _require(_are_texts(levels), f"{where} a level that is not text")
     _require(all(a < b for a, b in pairwise(levels)), f"{where} unsorted or repeated levels")
     _require(kind == "category" or not levels, f"{where} levels but is not a category")
     _require(kind != "category" or not origin, f"{where} an origin but is a category")
-    is_id, vocabulary = data.get("is_id", False), data.get("vocabulary", "open")
+    order = data.get("order", [])
+    is_order = _are_texts(order) and len(set(order) & set(levels)) == len(order)
+    _require(is_order, f"{where} a bad order")
+    text = Text.from_dict(data["text"]) if "text" in data else None
+    optional = {key: data[key] for key in _OPTIONAL_FIELDS if key in data}
+    column = Column(name, kind, origin, tuple(levels), text=text, order=tuple(order), **optional)
+    is_id, vocabulary, convention, unit, zone = attrgetter(*_OPTIONAL_FIELDS)(column)
     _require(is_id is False or (is_id is True and not levels), f"{where} a bad mark as an id")
     _require(vocabulary in get_args(Vocabulary), f"{where} the unknown vocabulary {vocabulary!r}")
-    convention, unit = data.get("convention", ""), data.get("unit", "")
     _require(convention in _CONVENTIONS.get(kind, ("",)), f"{where} an unknown convention")
     _require(type(unit) is str, f"{where} a unit that is not text")
-    text = Text.from_dict(data["text"]) if "text" in data else None
     _require(text is None or (kind == "category" and not is_id), f"{where} a misplaced text model")
-    zone = data.get("zone", "")
     _require(zone == "" or (kind == "datetime" and is_zone(zone)), f"{where} an unknown time zone")
-    order = data.get("order", [])
-    is_order = type(order) is list and all(type(level) is str for level in order)
-    _require(is_order and len(set(order) & set(levels)) == len(order), f"{where} a bad order")
-    return Column(
-        name,
-        kind,
-        origin,
-        tuple(levels),
-        is_id,
-        vocabulary,
-        convention,
-        unit,
-        zone,
-        text,
-        tuple(order),
-    )
+    return column
+
+
+def _are_texts(values: Any) -> bool:
+    return type(values) is list and all(type(value) is str for value in values)
 
 
 def _require_fields(data: Any, fields: dict[str, type]) -> None:

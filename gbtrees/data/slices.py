@@ -1,9 +1,8 @@
 """One value for each consecutive slice of the rows, wherever the slices are kept.
 
 Code that reduces over rows sends a function to the slices and merges the answers, so it is the same
-for data in memory, which is one slice, and for data on a cluster's workers.
-
-Reductions over sliced rows that give the very result that one slice of them all would.
+for data in memory, which is one slice, and for data on a cluster's workers. The reductions here
+give the very result that one slice of all the rows would.
 """
 
 import math
@@ -19,6 +18,10 @@ from gbtrees.ops.sums import SUM_BITS, exponent_of, integer_sum
 
 Item = TypeVar("Item", covariant=True)
 Result = TypeVar("Result")
+
+_LIMB_BITS = 21  # 2**32 whole numbers of so many bits sum exactly in a float64
+_N_LIMBS = 3
+_HEAVIEST = 1024  # a level's heaviest row counts this much, and lighter rows are rounded down
 
 
 class PerSlice(Generic[Item]):
@@ -72,9 +75,8 @@ class PerSlice(Generic[Item]):
     def fold(self, function: Callable[..., Result], value: Result, *args: Any) -> Result:
         """Pass `value` through ``function(item, value, *args)`` for each slice in turn."""
         for turn in range(len(self)):
-            (value,) = self.only(i == turn for i in range(len(self))).collect(
-                function, value, *args
-            )
+            current = self.only(i == turn for i in range(len(self)))
+            (value,) = current.collect(function, value, *args)
         return value
 
 
@@ -94,7 +96,7 @@ def mean_over(values: PerSlice[Array], weights: PerSlice[Array] | None = None) -
         divisor = sum(values.collect(len)) << SUM_BITS
     else:
         shift = -exponent_of(extremes_over(weights))
-        weights = weights.map(lambda own: np.ldexp(own, shift, dtype=np.float64))
+        weights = weights.map(lambda part: np.ldexp(part, shift, dtype=np.float64))
         divisor = sum(weights.collect(integer_sum, None, 0))
     total = sum(values.collect(integer_sum, weights, exponent))
     return math.ldexp(Fraction(total, divisor), exponent)
@@ -112,12 +114,33 @@ def totals_over(
     return np.ldexp(limbs, -_LIMB_BITS * np.arange(1, _N_LIMBS + 1)[:, None]).sum(axis=0)
 
 
-_LIMB_BITS, _N_LIMBS = 21, 3  # 2**32 whole numbers of so many bits sum exactly in a float64
-
-
 def _limb_totals(codes: Array, weights: Array, shift: int, n_codes: int) -> Array:
-    rest, totals = np.ldexp(weights, shift, dtype=np.float64), []
+    rest = np.ldexp(weights, shift, dtype=np.float64)
+    totals = []
     for _ in range(_N_LIMBS):
         rest, limb = np.modf(rest * 2**_LIMB_BITS)
         totals.append(np.bincount(codes, limb, n_codes))
     return np.array(totals)
+
+
+def supported(codes: PerSlice[Array], weights: PerSlice[Array] | None, n_codes: int) -> Array:
+    """Return, for each code from 0, whether it has enough rows to be stored in a model.
+
+    A level that occurs in one row names that row, and its mean target is that row's target. So it
+    needs a second row, whose weight is not negligible.
+    """
+    if weights is None:
+        return np.sum(codes.collect(np.bincount, None, n_codes), axis=0) > 1
+    heaviest = np.max(codes.collect(_heaviest, weights, n_codes), axis=0)
+    return np.sum(codes.collect(_relative_totals, weights, heaviest), axis=0) > _HEAVIEST
+
+
+def _heaviest(codes: Array, weights: Array, n_codes: int) -> Array:
+    heaviest = np.zeros(n_codes)
+    np.maximum.at(heaviest, codes, weights.astype(np.float64))
+    return heaviest
+
+
+def _relative_totals(codes: Array, weights: Array, heaviest: Array) -> Array:
+    shares = weights / np.where(heaviest > 0, heaviest, 1)[codes]
+    return np.bincount(codes, np.floor(shares * _HEAVIEST), len(heaviest))

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from gbtrees.data.conversion import Converted, kept
 from gbtrees.data.disk.spool import Spool
 from gbtrees.data.libraries import sparse
 from gbtrees.data.schema import MISSING, UNSEEN, Column, Schema
+from gbtrees.data.vectors import Converted, kept
 
-Rows = slice | np.ndarray
+RowIndex = slice | np.ndarray
 
 _ALL = slice(None)
 _FORMAT_LOCK = threading.Lock()
@@ -24,13 +24,13 @@ class MatrixStore:
     def __init__(self, matrix: np.ndarray) -> None:
         self._matrix = matrix
 
-    def block(self, rows: Rows, n_rows: int) -> np.ndarray:
+    def block(self, rows: RowIndex, n_rows: int) -> np.ndarray:
         return self._matrix[rows].T.astype(np.float64, order="C")
 
-    def column(self, j: int, rows: Rows) -> np.ndarray:
+    def column(self, j: int, rows: RowIndex) -> np.ndarray:
         return self._matrix[:, j][rows].astype(np.float64)
 
-    def part(self, rows: Rows) -> "MatrixStore":
+    def part(self, rows: RowIndex) -> "MatrixStore":
         return MatrixStore(self._matrix[rows])
 
     def with_columns(self, changed: dict[int, Converted]) -> "ColumnStore":
@@ -41,19 +41,20 @@ class ColumnStore:
     """Separate columns, each of its own type. With a `spool`, they are on disk."""
 
     def __init__(self, columns: Sequence[Converted], spool: Spool | None = None) -> None:
-        self._columns, self.spool = columns, spool
+        self._columns = columns
+        self.spool = spool
 
-    def block(self, rows: Rows, n_rows: int) -> np.ndarray:
+    def block(self, rows: RowIndex, n_rows: int) -> np.ndarray:
         size = len(range(n_rows)[rows] if isinstance(rows, slice) else rows)
         block = np.empty((len(self._columns), size))
         for j, column in enumerate(self._columns):
             block[j] = column[rows]
         return block
 
-    def column(self, j: int, rows: Rows) -> np.ndarray:
+    def column(self, j: int, rows: RowIndex) -> np.ndarray:
         return self._columns[j][rows].astype(np.float64)
 
-    def part(self, rows: Rows) -> "ColumnStore":
+    def part(self, rows: RowIndex) -> "ColumnStore":
         return ColumnStore([column[rows] for column in self._columns])
 
     def with_columns(self, changed: dict[int, Converted]) -> "ColumnStore":
@@ -69,14 +70,14 @@ class SparseStore:
         self.converted = converted
         self._formats = {matrix.format: matrix}
 
-    def block(self, rows: Rows, n_rows: int) -> np.ndarray:
+    def block(self, rows: RowIndex, n_rows: int) -> np.ndarray:
         part = self._as_format("csr")[rows].astype(np.float64)
         block = np.ascontiguousarray(part.toarray(order="F").T)
         for j, column in self.converted.items():
             block[j] = column[rows]
         return block
 
-    def column(self, j: int, rows: Rows) -> np.ndarray:
+    def column(self, j: int, rows: RowIndex) -> np.ndarray:
         if j in self.converted:
             return self.converted[j][rows].astype(np.float64)
         matrix = self._as_format("csc")
@@ -85,7 +86,7 @@ class SparseStore:
         dense[matrix.indices[entries]] = matrix.data[entries]
         return np.ascontiguousarray(dense[rows])
 
-    def part(self, rows: Rows) -> "SparseStore":
+    def part(self, rows: RowIndex) -> "SparseStore":
         matrix = self._as_format("csr")[rows]
         matrix.sum_duplicates()
         return SparseStore(matrix, {j: column[rows] for j, column in self.converted.items()})
@@ -107,16 +108,16 @@ class GappedStore:
     def __init__(self, matrix: Any) -> None:
         self._matrix = matrix.tocsr()
 
-    def block(self, rows: Rows, n_rows: int) -> np.ndarray:
+    def block(self, rows: RowIndex, n_rows: int) -> np.ndarray:
         entries = self._matrix[rows].tocoo()
         block = np.full(entries.shape[::-1], np.nan)
         block[entries.col, entries.row] = entries.data
         return block
 
-    def column(self, j: int, rows: Rows) -> np.ndarray:
+    def column(self, j: int, rows: RowIndex) -> np.ndarray:
         return GappedStore(self._matrix[:, [j]]).block(rows, 0)[0]
 
-    def part(self, rows: Rows) -> "GappedStore":
+    def part(self, rows: RowIndex) -> "GappedStore":
         return GappedStore(self._matrix[rows])
 
     def with_columns(self, changed: dict[int, Converted]) -> ColumnStore:
@@ -182,11 +183,11 @@ class Table:
             store = MatrixStore(np.hstack([table.block(_ALL) for table in tables]).T)
         return Table(tables[0].schema, store, len(origins), None, origins)
 
-    def block(self, rows: Rows) -> np.ndarray:
+    def block(self, rows: RowIndex) -> np.ndarray:
         """Return a new C-contiguous float64 array ``[n_columns, k]`` of the given rows."""
         return self._store.block(self._locate(rows), self.n_rows)
 
-    def column(self, j: int, rows: Rows = _ALL) -> np.ndarray:
+    def column(self, j: int, rows: RowIndex = _ALL) -> np.ndarray:
         """Return a new float64 array ``[k]``, equal to ``block(rows)[j]``."""
         return self._store.column(j, self._locate(rows))
 
@@ -211,26 +212,22 @@ class Table:
             for j, (old, new) in enumerate(zip(self.schema.columns, schema.columns, strict=True))
             if old.levels != new.levels
         }
-        for j, text in () if self.schema.texts else schema.texts.items():
+        new_texts = {} if self.schema.texts else schema.texts
+        for j, text in new_texts.items():
             used, codes = np.unique(self._store.column(j, _ALL).astype(int), return_inverse=True)
+            levels = self.schema.columns[j].levels
             floats = np.full((text.width, len(used)), np.nan)
-            floats[:, used >= 0] = text.values(
-                [self.schema.columns[j].levels[c] for c in used[used >= 0]]
-            )
-            words = (kept(own[codes], spool) for own in floats)
+            floats[:, used >= 0] = text.values([levels[code] for code in used[used >= 0]])
+            words = (kept(feature[codes], spool) for feature in floats)
             changed |= zip(schema.text_places[j], words, strict=True)
         store = self._store.with_columns(changed) if changed else self._store
         return Table(schema, store, self.n_rows, self._selection, self._origins)
 
     def with_columns(self, changed: dict[int, Converted]) -> "Table":
         """Return these rows with other floats in some columns."""
-        if self._selection is None:
-            return Table(
-                self.schema, self._store.with_columns(changed), self.n_rows, None, self._origins
-            )
-        return Table(
-            self.schema, self._own_store().with_columns(changed), self.n_rows, None, self.origins
-        )
+        store = self._store if self._selection is None else self._own_store()
+        origins = self._origins if self._selection is None else self.origins
+        return Table(self.schema, store.with_columns(changed), self.n_rows, origins=origins)
 
     def starting_at(self, row: int) -> "Table":
         """This table, as the part of the user's data from ``row`` on."""
@@ -261,5 +258,5 @@ class Table:
     def _own_store(self) -> Store:
         return self._store.part(self._locate(_ALL))
 
-    def _locate(self, rows: Rows) -> Rows:
+    def _locate(self, rows: RowIndex) -> RowIndex:
         return rows if self._selection is None else self._selection[rows]

@@ -1,6 +1,5 @@
 """What the estimators share: fitting, raw predictions, fitted attributes and storage."""
 
-import io
 import os
 import threading
 from collections.abc import Iterator
@@ -15,12 +14,10 @@ from sklearn.base import is_classifier
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags
 
-from gbtrees.backends.cores import count_threads, threads_for
 from gbtrees.backends.dask.partitions import computed
 from gbtrees.backends.registry import predicting_backend
 from gbtrees.data.accepts import BOOLEAN, FRACTION, PENALTY, check, integer, one_of
 from gbtrees.data.inputs.arguments import Reader, RowArguments
-from gbtrees.data.table import Table
 from gbtrees.estimators.callbacks import (
     CallbackSupportMixin,
     calling_back,
@@ -32,23 +29,22 @@ from gbtrees.estimators.explaining import Explaining
 from gbtrees.estimators.lazy_input import in_batches, lazy_on_dask
 from gbtrees.estimators.parameters import Auto, Parameterized, estimator, naming_ours
 from gbtrees.estimators.scoring import scorer_of
-from gbtrees.explain.subject import Subject
+from gbtrees.explain.explained_model import ExplainedModel
 from gbtrees.explain.summary import describe_forecast
-from gbtrees.interop.onnx.export import export
-from gbtrees.model import answers
-from gbtrees.model.file.atomic_write import write_atomically
-from gbtrees.model.file.format import Stored, blaming, from_file, to_bytes
+from gbtrees.interop.export.onnx.export import export
+from gbtrees.model.file.format import blaming
 from gbtrees.model.file.migrations import migrate_arguments
 from gbtrees.model.model import Model
 from gbtrees.model.parameters import AUTO
+from gbtrees.model.predictions import PredictionSettings
 from gbtrees.ops.arrays import Array
 from gbtrees.tasks.targets import Problem
 from gbtrees.training.arguments import read_arguments
-from gbtrees.training.fitting import Hooks, fit_model
+from gbtrees.training.config import Config
+from gbtrees.training.launch import launch_fit
 from gbtrees.training.listeners import Listener
 from gbtrees.training.online.compression import compress
-from gbtrees.training.online.update import learn_batch
-from gbtrees.training.settings import Settings
+from gbtrees.training.update import learn_batch
 
 # Two threads that update one estimator take turns, so that neither's rows are lost.
 _LOCKS: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()
@@ -175,7 +171,7 @@ class GBTrees(Explaining, CallbackSupportMixin, Parameterized):
                 return self
             self._fitted_state: Model = learn_batch(
                 self._model,
-                self._settings(),
+                config_of(self),
                 RowArguments(*computed(*given.with_source_read())),
                 classes,
                 n_new_trees,
@@ -219,10 +215,11 @@ class GBTrees(Explaining, CallbackSupportMixin, Parameterized):
         size = check("size", size, FRACTION)
         given = RowArguments(X, y, sample_weight, groups, offset)
         with _LOCKS.setdefault(self, threading.RLock()):
-            model, settings = self._model.with_record(training_link=None), self._settings()
-            reading = read_arguments(settings, given.with_source_read(), previous=model)
+            model = self._model.with_record(training_link=None)
+            config = config_of(self)
+            data = read_arguments(config, given.with_source_read(), previous=model)
             self._fitted_state = compress(
-                model, reading.data.gather(), reading.target.loss, size, settings.n_threads
+                model, data.rows.gather(), data.target.loss, size, config.n_threads
             )
         return self
 
@@ -252,8 +249,7 @@ class GBTrees(Explaining, CallbackSupportMixin, Parameterized):
         >>> model.predict(X[[0, -1]])
         array([0, 2])
         """
-        model = self._model
-        return model.task.predictions(self._raw(X, model, offset))
+        return self._model.predict(X, self._prediction_settings(), offset)
 
     def staged_predict(self, X: Any, *, offset: Any = None) -> Iterator[Array]:
         """Predict after each round of boosting.
@@ -267,7 +263,7 @@ class GBTrees(Explaining, CallbackSupportMixin, Parameterized):
         An iterator over the results of `predict`, with one more round of trees in each.
         """
         model = self._model
-        return (model.task.predictions(raw) for raw in self._staged_raw(X, model, offset))
+        return map(model.task.predictions, model.staged_raw(X, self._prediction_settings(), offset))
 
     def to_onnx(self, *, offset: bool = False) -> Any:
         """Return the whole model, from raw columns to predictions, as an ``onnx.ModelProto``.
@@ -294,12 +290,12 @@ class GBTrees(Explaining, CallbackSupportMixin, Parameterized):
         path : str or path
             A file that is there is replaced in one step.
         """
-        write_atomically(path, to_bytes(self._settings().stored(self._model)))
+        self._model.save(path, self._PROBLEM.estimator, self._arguments())
 
     @property
     def params_(self) -> dict[str, Any]:
         """The parameters that shaped the model, with every "auto" resolved."""
-        return asdict(self._model.record.parameters)
+        return asdict(self._model.parameters)
 
     @property
     def n_iter_(self) -> int:
@@ -324,9 +320,7 @@ class GBTrees(Explaining, CallbackSupportMixin, Parameterized):
     def time_column_(self) -> str | None:
         """The name of the column that was taken to order the rows, or None."""
         model = self._model
-        return (
-            None if model.forecast is None else model.features.schema.names[model.forecast.column]
-        )
+        return None if model.forecast is None else model.schema.names[model.forecast.column]
 
     @property
     def forecast_(self) -> dict[str, Any] | None:
@@ -345,12 +339,12 @@ class GBTrees(Explaining, CallbackSupportMixin, Parameterized):
     @property
     def n_features_in_(self) -> int:
         """The number of columns of `X` in `fit`."""
-        return len(self._model.features.schema.columns)
+        return len(self._model.schema.columns)
 
     @property
     def feature_names_in_(self) -> Array:
         """The names of the columns of `X` in `fit`, if they were all text."""
-        schema = self._model.features.schema
+        schema = self._model.schema
         if not schema.named:
             raise AttributeError(
                 "feature_names_in_ exists only if the columns of X had text names."
@@ -373,7 +367,7 @@ class GBTrees(Explaining, CallbackSupportMixin, Parameterized):
     def __getstate__(self) -> dict[str, Any]:
         state = dict(vars(self))
         if self.__sklearn_is_fitted__():
-            state["_fitted_state"] = to_bytes(Stored(self._PROBLEM.estimator, {}, self._model))
+            state["_fitted_state"] = self._model.to_bytes(self._PROBLEM.estimator, arguments={})
         return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -381,7 +375,7 @@ class GBTrees(Explaining, CallbackSupportMixin, Parameterized):
         # the pickle gets its default.
         self.__dict__.update(self._DEFAULTS | migrate_arguments(state))
         if "_fitted_state" in state:
-            stored = from_file(io.BytesIO(state["_fitted_state"]), "The pickled model")
+            stored = Model.from_bytes(state["_fitted_state"], "The pickled model")
             adopt(self, stored.model, "The pickled model")
 
     @property
@@ -395,13 +389,17 @@ class GBTrees(Explaining, CallbackSupportMixin, Parameterized):
     def _reader(self) -> Reader:
         return Reader(type(self).__name__, self.on_unseen)
 
-    def _settings(self) -> Settings:
-        values = {name: getattr(self, name) for name in self._DEFAULTS}
-        return Settings(self._PROBLEM, values, self._reader())
+    def _arguments(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in self._DEFAULTS}
 
-    def _subject(self) -> Subject:
-        model, more = self._model, {"ndcg_at": self.ndcg_at} if hasattr(self, "ndcg_at") else {}
-        return Subject(model, model.task, self._reader(), self.n_jobs, more)
+    def _prediction_settings(self) -> PredictionSettings:
+        choose_backend = partial(predicting_backend, self.backend)
+        return PredictionSettings(self._reader(), self.n_jobs, choose_backend)
+
+    def _explained(self) -> ExplainedModel:
+        model = self._model
+        of_scores = {"ndcg_at": self.ndcg_at} if hasattr(self, "ndcg_at") else {}
+        return ExplainedModel(model, model.task, self._reader(), self.n_jobs, of_scores)
 
     def _fit(
         self, given: RowArguments, held: RowArguments, classes: Any = None, trial: Any = None
@@ -410,35 +408,24 @@ class GBTrees(Explaining, CallbackSupportMixin, Parameterized):
         is_verbose = check("verbose", self.verbose, integer(-1) | BOOLEAN) > 0
         is_warm = check("warm_start", self.warm_start, BOOLEAN) and self.__sklearn_is_fitted__()
         pruning = pruning_listener(trial)
-        given, held = given.with_source_read(is_verbose), held.with_source_read(is_verbose)
+        given = given.with_source_read(is_verbose)
+        held = held.with_source_read(is_verbose)
 
         def open_listeners() -> list[Listener]:
             callbacks = stack.enter_context(calling_back(self, given, held))
             bar = stack.enter_context(progress_bar(is_verbose))
             return [listener for listener in (callbacks, bar, pruning) if listener is not None]
 
-        hooks = Hooks(open_listeners, partial(scorer_of, self, given, held))
-        previous = self._model if is_warm else None
         with ExitStack() as stack:  # the last callback must see the fitted estimator
-            self._fitted_state = fit_model(self._settings(), given, held, hooks, previous, classes)
-
-    def _raw(self, X: Any, model: Model, offset: Any = None) -> Array:
-        """Return the predictions before the link, float64 ``[n_rows, logits_dimension]``."""
-        return self._read_and_predict(X, model, offset)[1]
-
-    def _read_and_predict(self, X: Any, model: Model, offset: Any) -> tuple[Table, Array]:
-        table = self._reader().read(X, model.features.schema)
-        offsets = answers.offsets_of(offset, X, table, model)
-        n_threads = threads_for(table.n_rows, self.n_jobs)
-        logits = predicting_backend(self.backend, table.n_rows).predict(model, table, n_threads)
-        return table, model.link.raw(logits, offsets)
-
-    def _staged_raw(self, X: Any, model: Model, offset: Any = None) -> Iterator[Array]:
-        table = self._reader().read(X, model.schema)
-        stages = np.cumsum(np.bincount(model.rounds))
-        offsets = answers.offsets_of(offset, X, table, model)
-        staged = model.predictor.staged_logits(table, stages, count_threads(self.n_jobs))
-        return (model.link.raw(logits, offsets) for logits in staged)
+            self._fitted_state = launch_fit(
+                config_of(self),
+                given,
+                held,
+                previous=self._model if is_warm else None,
+                classes=classes,
+                make_scorer=partial(scorer_of, self),
+                open_listeners=open_listeners,
+            )
 
     def _scored_rows(self, given: RowArguments) -> RowArguments:
         """Return rows whose targets will be compared with their predictions, after checks."""
@@ -453,9 +440,14 @@ def model_of(estimator: GBTrees) -> Model:
     return estimator._model
 
 
-def settings_of(estimator: GBTrees) -> Settings:
-    """Return an estimator's parameters as they are now."""
-    return estimator._settings()
+def config_of(estimator: GBTrees) -> Config:
+    """Return an estimator's parameters as they are now, checked."""
+    return Config.of(estimator._PROBLEM, estimator._reader(), estimator._arguments())
+
+
+def file_of(estimator: GBTrees) -> bytes:
+    """Return what `save` writes."""
+    return estimator._model.to_bytes(estimator._PROBLEM.estimator, estimator._arguments())
 
 
 def adopt(estimator: GBTrees, model: Model, name: str = "The model") -> None:

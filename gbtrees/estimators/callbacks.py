@@ -86,7 +86,8 @@ def progress_bar(verbose: int) -> Iterator[Callable[[Round], None] | None]:
     if not verbose or sys.stderr is None:
         yield None
         return
-    lock, least = threading.Lock(), math.inf
+    lock = threading.Lock()
+    least = math.inf
     done: dict[int, int] = {}
     with _open_bar() as bar:
 
@@ -152,7 +153,8 @@ def pruning_listener(trial: Any) -> Listener | None:
         raise TypeError(f"trial must be an Optuna trial; found {type(trial).__name__}.")
     import optuna
 
-    study, least = getattr(trial, "study", None), math.inf
+    study = getattr(trial, "study", None)
+    least = math.inf
     sign = -1 if study is not None and study.direction.name == "MAXIMIZE" else 1
 
     def listen(event: Round) -> None:

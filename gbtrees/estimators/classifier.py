@@ -13,7 +13,6 @@ from gbtrees.data.inputs.targets import read_labels, read_weights
 from gbtrees.estimators.base import GBTrees
 from gbtrees.estimators.lazy_input import in_batches, lazy_on_dask
 from gbtrees.estimators.parameters import DESCRIPTION, estimator
-from gbtrees.model import answers
 from gbtrees.ops.arrays import Array
 from gbtrees.ops.runtime.modules import public
 from gbtrees.tasks.metrics import accuracy
@@ -69,8 +68,7 @@ class GBTreesClassifier(ClassifierMixin, GBTrees):
         >>> model.predict_proba(X[:1]).round()
         array([[1., 0., 0.]])
         """
-        model = self._model
-        return model.task.output.inverse_link(self._raw(X, model, offset))
+        return self._model.predict_proba(X, self._prediction_settings(), offset)
 
     @lazy_on_dask
     @in_batches
@@ -85,7 +83,7 @@ class GBTreesClassifier(ClassifierMixin, GBTrees):
         -------
         An array of shape (n_rows,) for two classes, and otherwise (n_rows, n_classes).
         """
-        return squeezed(self._raw(X, self._model, offset))
+        return self._model.decision_function(X, self._prediction_settings(), offset)
 
     def staged_predict_proba(self, X: Any, *, offset: Any = None) -> Iterator[Array]:
         """Do `predict_proba` after each round of boosting.
@@ -99,7 +97,8 @@ class GBTreesClassifier(ClassifierMixin, GBTrees):
         An iterator over the results of `predict_proba`, with one more round of trees in each.
         """
         model = self._model
-        return map(model.task.output.inverse_link, self._staged_raw(X, model, offset))
+        staged = model.staged_raw(X, self._prediction_settings(), offset)
+        return map(model.task.output.inverse_link, staged)
 
     def staged_decision_function(self, X: Any, *, offset: Any = None) -> Iterator[Array]:
         """Do `decision_function` after each round of boosting.
@@ -112,7 +111,7 @@ class GBTreesClassifier(ClassifierMixin, GBTrees):
         -------
         An iterator over the results of `decision_function`, with one more round of trees in each.
         """
-        return map(squeezed, self._staged_raw(X, self._model, offset))
+        return map(squeezed, self._model.staged_raw(X, self._prediction_settings(), offset))
 
     @lazy_on_dask
     def predict_set(
@@ -152,9 +151,14 @@ class GBTreesClassifier(ClassifierMixin, GBTrees):
         >>> model.predict_set(X[:1], allow_empty=False)
         array([[ True, False, False]])
         """
-        model = self._model
-        table, raw = self._read_and_predict(X, model, offset)
-        return answers.sets(model, table, raw, coverage, allow_empty, by_class)
+        return self._model.predict_set(
+            X,
+            self._prediction_settings(),
+            coverage,
+            offset,
+            allow_empty=allow_empty,
+            by_class=by_class,
+        )
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> float:
         """Return the share of the rows whose label, or whole set of labels, is predicted.

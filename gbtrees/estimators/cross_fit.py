@@ -1,12 +1,11 @@
 """Cross-validation that keeps its models; those models as one; and their file."""
 
-import io
 import os
 import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from numbers import Integral, Real
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -25,9 +24,8 @@ from gbtrees.data.inputs import targets
 from gbtrees.data.inputs.arguments import RowArguments
 from gbtrees.data.inputs.containers import split_column
 from gbtrees.data.inputs.reading import learn_table
-from gbtrees.data.labels import labels_from_dict, labels_to_dict
-from gbtrees.data.stored import take
-from gbtrees.estimators.base import GBTrees, model_of, settings_of
+from gbtrees.data.stored import labels_from_dict, labels_to_dict, take
+from gbtrees.estimators.base import GBTrees, config_of, file_of, model_of
 from gbtrees.estimators.explaining import Importance, Units
 from gbtrees.estimators.scoring import apply_scorer
 from gbtrees.estimators.tuning import (
@@ -41,15 +39,16 @@ from gbtrees.explain.shap.values import ShapValues
 from gbtrees.features.constraints import Constraints
 from gbtrees.model.file import container
 from gbtrees.model.file.atomic_write import write_atomically
-from gbtrees.model.file.format import CROSS_FIT, to_bytes
+from gbtrees.model.file.format import CROSS_FIT
 from gbtrees.ops.arrays import Array
 from gbtrees.ops.runtime.modules import public
 from gbtrees.tasks.metrics import compare, default_score
 from gbtrees.tasks.targets import RawTarget
-from gbtrees.training.dataset import Dataset
-from gbtrees.training.folds import Splitter
-from gbtrees.training.settings import draw_seed
-from gbtrees.training.sliced_dataset import SlicedDataset
+from gbtrees.training.config import draw_seed
+from gbtrees.training.dataset import Dataset, Part
+from gbtrees.training.duplicates import are_many, find_originals
+from gbtrees.training.recipe import time_column_of
+from gbtrees.training.splits import forward_folds
 
 # A file holds no code, so it can only name a target's transformation.
 _FUNCTION_NAMES = "log exp log1p expm1 log2 exp2 sqrt square arcsinh sinh reciprocal"
@@ -162,8 +161,7 @@ class CrossFit:
             A file that is there is replaced in one step.
         """
         functions = _function_names(self.models[0])
-        estimators = map(final_step, self.models)
-        files = [to_bytes(settings_of(fold).stored(model_of(fold))) for fold in estimators]
+        files = [file_of(final_step(model)) for model in self.models]
         header = {
             "estimator": CROSS_FIT,
             "sizes": list(map(len, files)),
@@ -268,7 +266,7 @@ def cross_fit(
     return CrossFit(oof, np.array(scores), n_trees, models, rows.classes)
 
 
-class _Rows(NamedTuple):
+class _FoldRows(NamedTuple):
     """The arguments of `cross_fit`, in forms that can be indexed and then given to `fit`."""
 
     X: Any
@@ -279,12 +277,12 @@ class _Rows(NamedTuple):
     sample_weight: Array | None
     offset: Array | None
 
-    def take(self, rows: Array) -> "_Rows":
+    def take(self, rows: Array) -> "_FoldRows":
         per_row: list[Any] = [None if values is None else values[rows] for values in self[2:]]
-        return _Rows(_safe_indexing(self.X, rows), self.classes, *per_row)
+        return _FoldRows(_safe_indexing(self.X, rows), self.classes, *per_row)
 
 
-def _read_rows(model: Any, given: RowArguments) -> _Rows:
+def _read_rows(model: Any, given: RowArguments) -> _FoldRows:
     estimator = final_step(model)
     X = given.X.tocsr() if sparse.issparse(given.X) else given.X
     n_rows = X.shape[0] if hasattr(X, "shape") else len(X)
@@ -301,7 +299,7 @@ def _read_rows(model: Any, given: RowArguments) -> _Rows:
     offset = np.full(n_rows, given.offset) if isinstance(given.offset, Real) else given.offset
     if offset is not None:
         offset = targets.read_columns(offset, n_rows, "offset", allows_gaps=False)
-    return _Rows(X, classes, y, strata, groups, weights, offset)
+    return _FoldRows(X, classes, y, strata, groups, weights, offset)
 
 
 def _read_target(model: Any, y: Any, n_rows: int) -> tuple[Any, Array, Any]:
@@ -309,8 +307,8 @@ def _read_target(model: Any, y: Any, n_rows: int) -> tuple[Any, Array, Any]:
     if is_classifier(final_step(model)) and not targets.has_columns(y):
         classes, codes = targets.learn_labels(y, n_rows)
         return classes, classes[codes], codes
-    settings = settings_of(final_step(model))
-    target, parts = settings.problem.read_target(settings.values, RawTarget.of(y, n_rows))
+    config = config_of(final_step(model))
+    target, parts = config.problem.read_target(config.arguments, RawTarget.of(y, n_rows))
     values = parts.join(np.asarray)
     if not transforms_target(model):
         target.loss.check(values, "y")  # while an error can still name the row
@@ -318,27 +316,30 @@ def _read_target(model: Any, y: Any, n_rows: int) -> tuple[Any, Array, Any]:
     return target.classes, y, y["event"] if y.dtype.names else None
 
 
-def _split(model: Any, rows: _Rows, cv: Any) -> Any:
+def _split(model: Any, rows: _FoldRows, cv: Any) -> Any:
     """Return the training and test rows of each fold."""
     y = rows.y if rows.strata is None else rows.strata
     if cv is not None and not isinstance(cv, Integral):
         return model_selection.check_cv(cv).split(rows.X, y, rows.groups)
     n_folds = 5 if cv is None else int(cv)
+    config = config_of(final_step(model))
     groups = rows.groups
     if groups is None and (data := _as_dataset(model, rows)) is not None:
         if n_folds > 1 and (folds := _forward_folds(model, data, n_folds)):
             return folds
-        groups = Splitter(data).copies_for_folds(n_folds)
+        originals = find_originals(data, config.tuning)
+        if originals is not None and are_many(data, originals, config.tuning):
+            groups = originals if len(set(originals)) >= n_folds else None
     splitter = model_selection.KFold if groups is None else model_selection.GroupKFold
     if rows.strata is not None:
         splitter = model_selection.StratifiedKFold
         if groups is not None:
             splitter = model_selection.StratifiedGroupKFold
-    seed = draw_seed(final_step(model).random_state)
+    seed = draw_seed(config.random_state)
     return splitter(n_folds, shuffle=True, random_state=seed).split(rows.X, y, groups)
 
 
-def _as_dataset(model: Any, rows: _Rows) -> SlicedDataset | None:
+def _as_dataset(model: Any, rows: _FoldRows) -> Dataset | None:
     declared = model.categorical_features if isinstance(model, GBTrees) else "auto"
     try:
         with warnings.catch_warnings(action="ignore"):  # each fit gives them
@@ -348,19 +349,19 @@ def _as_dataset(model: Any, rows: _Rows) -> SlicedDataset | None:
     y = structured_to_unstructured(rows.y, np.float64) if rows.y.dtype.names else rows.y
     if rows.classes is not None and rows.strata is not None:
         y = rows.strata
-    return SlicedDataset.of(Dataset(table, y))
+    return Dataset.of(Part(table, y))
 
 
-def _forward_folds(model: Any, data: SlicedDataset, n_folds: int) -> list[tuple[Array, Array]]:
+def _forward_folds(model: Any, data: Dataset, n_folds: int) -> list[tuple[Array, Array]]:
     estimator = final_step(model)
     asked = estimator.time_column
     if estimator is not model and asked != "auto" and asked not in data.schema.names:
         return []  # a pipeline's earlier steps make or move that column
-    column = settings_of(estimator).time_column(data, Constraints())
-    return [] if column is None else Splitter(data).forward_folds(column, n_folds)
+    column = time_column_of(data, config_of(estimator), Constraints())
+    return [] if column is None else forward_folds(data, column, n_folds)
 
 
-def _fit_fold(model: Any, rows: _Rows, trial: Any) -> Any:
+def _fit_fold(model: Any, rows: _FoldRows, trial: Any) -> Any:
     arguments = {name: getattr(rows, name) for name in ("groups", "sample_weight", "offset")}
     arguments["trial"] = trial
     prefix = prefix_of(model)
@@ -392,13 +393,13 @@ def _function_names(model: Any) -> list[str] | None:
 
 
 def read_cross_fit(
-    header: Mapping[str, Any], arrays: Mapping[str, Array], read: Callable[[BinaryIO], GBTrees]
+    header: Mapping[str, Any], arrays: Mapping[str, Array], read: Callable[[bytes], GBTrees]
 ) -> CrossFit:
     """Return what `CrossFit.save` wrote. `read` opens the file of one estimator."""
     models: list[Any] = []
     for i, size in enumerate(header["sizes"]):
         file = arrays[f"models/{i}"].astype("<i4").tobytes()[:size]
-        models.append(read(io.BytesIO(file)))
+        models.append(read(file))
     if len(set(map(type, models))) != 1:
         raise ValueError("its models are not of one kind")
     scores = take(arrays, "scores", "float64", (len(models),), allows_nan=True)

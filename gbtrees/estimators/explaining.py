@@ -12,6 +12,7 @@ from gbtrees.data.accepts import check, one_of
 from gbtrees.data.inputs.arguments import RowArguments
 from gbtrees.estimators.lazy_input import explained_on_dask
 from gbtrees.explain.drift import drift
+from gbtrees.explain.explained_model import ExplainedModel
 from gbtrees.explain.inspection import importances
 from gbtrees.explain.plots import attributions, predictions
 from gbtrees.explain.plots.canvas import Axes
@@ -21,7 +22,6 @@ from gbtrees.explain.shap.attribution import shap_values
 from gbtrees.explain.shap.drop_in import ShapExplainer
 from gbtrees.explain.shap.values import ShapValues
 from gbtrees.explain.shap.words import shap_words
-from gbtrees.explain.subject import Subject
 from gbtrees.explain.tree_table import linear_terms, trees_frame
 from gbtrees.explain.view import model_html
 from gbtrees.ops.arrays import Array
@@ -33,7 +33,7 @@ Units = Literal["raw", "probability"]
 class Explaining:
     """The explaining methods of every estimator."""
 
-    def _subject(self) -> Subject:
+    def _explained(self) -> ExplainedModel:
         raise NotImplementedError
 
     @explained_on_dask
@@ -70,7 +70,7 @@ class Explaining:
         >>> bool(abs(totals - model.predict(X)).max() < 1e-3)
         True
         """
-        return shap_values(self._subject(), X, offset, background=background, output=output)
+        return shap_values(self._explained(), X, offset, background=background, output=output)
 
     def shap_explainer(self, background: Any = None, *, output: Units = "raw") -> ShapExplainer:
         """Return an object that is used like a ``shap.TreeExplainer``, for shap's own plots.
@@ -80,7 +80,7 @@ class Explaining:
         background, output : as for `shap_values`
         """
         output = check("output", output, one_of("raw", "probability"))
-        return ShapExplainer(self._subject(), background, output)
+        return ShapExplainer(self._explained(), background, output)
 
     @explained_on_dask
     def shap_interaction_values(self, X: Any, *, offset: Any = None) -> ShapValues:
@@ -94,7 +94,7 @@ class Explaining:
         -------
         A `ShapValues` with a symmetric matrix for each row, whose rows add up to `shap_values`.
         """
-        return shap_values(self._subject(), X, offset, with_interactions=True)
+        return shap_values(self._explained(), X, offset, with_interactions=True)
 
     def shap_words(self, X: Any) -> pd.DataFrame:
         """Return the words that moved each row: a text column's SHAP value, shared among them.
@@ -106,7 +106,7 @@ class Explaining:
         ----------
         X : rows, as for `predict`
         """
-        return shap_words(self._subject(), X)
+        return shap_words(self._explained(), X)
 
     def importances(self, kind: Importance = "gain", X: Any = None) -> pd.Series:
         """Return how much each column matters to the model.
@@ -131,7 +131,7 @@ class Explaining:
         >>> sorted(model.importances().nlargest(2).index)
         ['bmi', 's5']
         """
-        return importances(self._subject(), kind, X)
+        return importances(self._explained(), kind, X)
 
     def apply(self, X: Any) -> Array:
         """Return the leaf that each row reaches in each tree, with shape (n_rows, n_trees_).
@@ -142,8 +142,8 @@ class Explaining:
         ----------
         X : rows, as for `predict`
         """
-        subject = self._subject()
-        return subject.model.predictor.leaves(subject.read(X), subject.count_threads()).T
+        explained = self._explained()
+        return explained.model.predictor.leaves(explained.read(X), explained.count_threads()).T
 
     def trees_to_dataframe(self, tree: int | None = None) -> pd.DataFrame:
         """Return a frame with a row for each node, in the columns' own names and units.
@@ -155,7 +155,7 @@ class Explaining:
         tree : int, optional
             The one tree to list. The default is all of them.
         """
-        return trees_frame(self._subject(), tree)
+        return trees_frame(self._explained(), tree)
 
     def linear_terms(self) -> pd.DataFrame:
         """Return a frame of the terms of the linear scores that the trees split on, if any.
@@ -163,7 +163,7 @@ class Explaining:
         A score is the sum of one "term" for each "feature" and "part" of it: that of the first line
         whose "up_to" the row's value does not pass, or whose "levels" hold the row's level.
         """
-        return linear_terms(self._subject().model)
+        return linear_terms(self._explained().model)
 
     def report(
         self,
@@ -189,7 +189,7 @@ class Explaining:
         An object with ``save(path)`` and the page's text as ``html``. A notebook shows it.
         """
         given = RowArguments(X, y, sample_weight, groups, offset).with_source_read()
-        return report(self._subject(), given)
+        return report(self._explained(), given)
 
     def drift(self, X: Any, *, reference: Any = None) -> pd.DataFrame:
         """Measure how far each column of `X` has moved.
@@ -214,7 +214,7 @@ class Explaining:
         >>> model.drift(X.assign(bmi=X["bmi"] + 0.05))["drift"].idxmax()
         'bmi'
         """
-        return drift(self._subject(), X, reference)
+        return drift(self._explained(), X, reference)
 
     def plot_learning_curve(self, *, ax: Axes = None) -> Axes:
         """Draw `history_`, and the round at which early stopping cut the model off.
@@ -224,7 +224,7 @@ class Explaining:
         ax : matplotlib Axes, optional
             Where to draw, by default in a new figure. The Axes are returned.
         """
-        return plot_learning_curve(self._subject(), ax)
+        return plot_learning_curve(self._explained(), ax)
 
     def plot_importances(
         self, kind: Importance = "gain", X: Any = None, *, top: int = 15, ax: Axes = None
@@ -236,7 +236,7 @@ class Explaining:
         kind, X : as for `importances`
         top, ax : as for `plot_shap_summary`
         """
-        return plot_importances(self._subject(), kind, X, top, ax)
+        return plot_importances(self._explained(), kind, X, top, ax)
 
     def plot_shap_summary(
         self, X: Any, *, output: Any = None, top: int = 15, ax: Axes = None
@@ -255,7 +255,7 @@ class Explaining:
         ax : matplotlib Axes, optional
             Where to draw, by default in a new figure. The Axes are returned.
         """
-        return attributions.plot_shap_summary(self._subject().showing(output), X, top, ax)
+        return attributions.plot_shap_summary(self._explained().showing(output), X, top, ax)
 
     def plot_waterfall(
         self,
@@ -277,7 +277,9 @@ class Explaining:
         row : int, default=0
         output, top, ax : as for `plot_shap_summary`
         """
-        return attributions.plot_waterfall(self._subject().showing(output), X, row, offset, top, ax)
+        return attributions.plot_waterfall(
+            self._explained().showing(output), X, row, offset, top, ax
+        )
 
     def plot_effect(
         self,
@@ -297,7 +299,7 @@ class Explaining:
         column : name or position, or a pair of them
         output, ax : as for `plot_shap_summary`
         """
-        return predictions.plot_effect(self._subject().showing(output), X, column, ax)
+        return predictions.plot_effect(self._explained().showing(output), X, column, ax)
 
     def plot_tree(
         self, tree: int = 0, *, max_depth: int | None = 3, output: Any = None, ax: Axes = None
@@ -310,7 +312,7 @@ class Explaining:
         max_depth : int or None, default=3
         output, ax : as for `plot_shap_summary`
         """
-        return plot_tree(self._subject().showing(output), tree, max_depth, ax)
+        return plot_tree(self._explained().showing(output), tree, max_depth, ax)
 
     def plot_calibration(
         self,
@@ -331,8 +333,8 @@ class Explaining:
         n_bins : int, default=10
         output, ax : as for `plot_shap_summary`
         """
-        subject = self._subject().showing(output)
-        return predictions.plot_calibration(subject, X, y, sample_weight, offset, n_bins, ax)
+        explained = self._explained().showing(output)
+        return predictions.plot_calibration(explained, X, y, sample_weight, offset, n_bins, ax)
 
     def plot_residuals(
         self, X: Any, y: Any, *, output: Any = None, offset: Any = None, ax: Axes = None
@@ -344,7 +346,7 @@ class Explaining:
         X, y, offset : as for `fit`
         output, ax : as for `plot_shap_summary`
         """
-        return predictions.plot_residuals(self._subject().showing(output), X, y, offset, ax)
+        return predictions.plot_residuals(self._explained().showing(output), X, y, offset, ax)
 
     @property
     def _repr_html_(self) -> Callable[[], str]:
@@ -359,4 +361,4 @@ class Explaining:
 
 def _html_of(estimator: Any) -> str:
     is_fitted = estimator.__sklearn_is_fitted__()
-    return model_html(estimator._subject()) if is_fitted else estimator_html_repr(estimator)
+    return model_html(estimator._explained()) if is_fitted else estimator_html_repr(estimator)

@@ -13,13 +13,14 @@ from sklearn.utils.validation import check_is_fitted
 
 from gbtrees.data.inputs.targets import learn_labels
 from gbtrees.data.profile import learn_profile
-from gbtrees.estimators.base import GBTrees, adopt, settings_of
+from gbtrees.estimators.base import GBTrees, adopt, config_of
 from gbtrees.estimators.loading import ESTIMATORS
 from gbtrees.features.constraints import read_constraints
 from gbtrees.interop.importers import catboost, lightgbm, sklearn, xgboost
 from gbtrees.interop.importers.assembly import assemble
 from gbtrees.interop.importers.foreign import Foreign, refuse
 from gbtrees.interop.parameter_names import CLASSIFIER
+from gbtrees.model.model import Model
 from gbtrees.model.parameters import PLAIN, read_parameters
 from gbtrees.model.record import CURVES, TrainingRecord
 from gbtrees.ops.arrays import Array
@@ -67,10 +68,10 @@ def import_model(model_or_path: Any, X: Any = None) -> Any:
         del parameters["random_state"]
     estimator = ESTIMATORS[foreign.estimator](**parameters)
     target = _target_of(estimator, classes, n_outputs)
-    model = assemble(foreign, target.loss)
-    if np.diff(model.trees.starts).max() >= 2 * MAX_LEAVES:
+    ensemble = assemble(foreign, target.loss)
+    if np.diff(ensemble.trees.starts).max() >= 2 * MAX_LEAVES:
         raise refuse(foreign.library, f"a tree has more than {MAX_LEAVES:,} leaves")
-    schema = model.features.schema
+    schema = ensemble.schema
     if isinstance(directions := estimator.monotonic_cst, list):  # the last ones may be left out
         estimator.monotonic_cst = directions + [0] * (len(schema.columns) - len(directions))
     record = TrainingRecord(
@@ -84,10 +85,11 @@ def import_model(model_or_path: Any, X: Any = None) -> Any:
         mean_weight=1.0,
         curves={name: np.empty((1, 0)) for name in CURVES},
     )
-    profile = None
+    model = Model.from_ensemble(ensemble, target.task(n_outputs), record)
     if X is not None:
-        profile = learn_profile(settings_of(estimator).reader.read(X, schema), model.column_gains())
-    adopt(estimator, model.annotated(task=target.task(n_outputs), training=record, profile=profile))
+        profile = learn_profile(config_of(estimator).reader.read(X, schema), model.column_gains())
+        model = replace(model, profile=profile)
+    adopt(estimator, model)
     return estimator
 
 
@@ -182,6 +184,6 @@ def _with_sorted_classes(foreign: Foreign) -> tuple[Foreign, Array | None]:
 def _target_of(estimator: GBTrees, classes: Array | None, n_outputs: int) -> Target:
     """Return the target that `fit` would have read, from a small `y` of the same kind."""
     y = np.ones((2, n_outputs)).squeeze() if classes is None else classes
-    settings = settings_of(estimator)
+    config = config_of(estimator)
     raw = RawTarget.of(y, len(y))
-    return settings.problem.read_target(settings.values, raw, classes=classes)[0]
+    return config.problem.read_target(config.arguments, raw, classes=classes)[0]

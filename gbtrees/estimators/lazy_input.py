@@ -13,10 +13,10 @@ import numpy as np
 from gbtrees.backends.dask.partitions import collect_rows, computed, is_collection, map_rows
 from gbtrees.data.disk import sources
 from gbtrees.data.errors import DataProblem
-from gbtrees.data.schema import MISSING
+from gbtrees.data.inputs.arguments import Reader
+from gbtrees.data.schema import MISSING, Schema
 from gbtrees.data.table import MatrixStore, Table
 from gbtrees.explain.shap.values import joined_values
-from gbtrees.model.model import Model
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 
@@ -30,7 +30,7 @@ def lazy_on_dask(method: Method) -> Method:
             return method(self, X, *args, offset=offset, **options)
         # An answer for a blank row gives the shape and type, and checks the other arguments now.
         stand_in = _snapshot(self)
-        stand_in._read_and_predict = lambda _, model, offset: _blank_row(model)
+        stand_in._reader = lambda: _BlankRowReader("")
         empty = method(stand_in, None, *args, **options)[:0]
         # Not by its name: a subclass's method that called this one would be applied twice.
         function = functools.partial(_call, predict, _snapshot(self), args, options)
@@ -93,13 +93,13 @@ def _snapshot(estimator: Any) -> Any:
     return snapshot
 
 
-def _blank_row(model: Model) -> tuple[Table, Any]:
-    """Return a table of one row with no values, and raw predictions of zero for it."""
-    schema = model.features.schema
-    row = [MISSING if column.kind == "category" else np.nan for column in schema.columns]
-    row += [np.nan] * sum(map(len, schema.text_places.values()))
-    table = Table(schema, MatrixStore(np.array([row], float)), 1)
-    return table, np.zeros((1, model.task.n_logits))
+class _BlankRowReader(Reader):
+    """Reads anything as one row with no values."""
+
+    def read(self, X: Any, schema: Schema) -> Table:
+        row = [MISSING if column.kind == "category" else np.nan for column in schema.columns]
+        row += [np.nan] * sum(map(len, schema.text_places.values()))
+        return Table(schema, MatrixStore(np.array([row], float)), 1)
 
 
 def _call(

@@ -6,12 +6,13 @@ from typing import Any
 
 from gbtrees.estimators.base import adopt
 from gbtrees.estimators.classifier import GBTreesClassifier
-from gbtrees.estimators.cross_fit import CrossFit, read_cross_fit
+from gbtrees.estimators.cross_fit import read_cross_fit
 from gbtrees.estimators.ranker import GBTreesRanker
 from gbtrees.estimators.regressor import GBTreesRegressor
 from gbtrees.estimators.survival import GBTreesSurvival
 from gbtrees.model.file import container
-from gbtrees.model.file.format import CROSS_FIT, Stored, blaming, from_file, from_parts
+from gbtrees.model.file.format import CROSS_FIT, blaming
+from gbtrees.model.model import Model, SavedModel
 
 ESTIMATORS: dict[str, Any] = {
     cls._PROBLEM.estimator: cls
@@ -44,26 +45,25 @@ def load(path: str | os.PathLike[str]) -> Any:
     with Path(path).open("rb") as file, blaming(name):
         header, arrays = container.unpack(file)
         if header["estimator"] == CROSS_FIT:
-            return read_cross_fit(
-                header, arrays, lambda one: _estimator(from_file(one, "a fold"), "a fold")
-            )
-        stored = from_parts(header, arrays)
-    return _estimator(stored, name)
+            return read_cross_fit(header, arrays, _read_fold)
+        saved = Model.from_file_contents(header, arrays)
+    return _estimator(saved, name)
 
 
 def load_estimator(path: str) -> Any:
     """As `load`, for callers that need a single model."""
-    if isinstance(model := load(path), CrossFit):
-        raise ValueError(f"{path!r} holds the result of cross_fit. Save one of its models instead.")
-    return model
+    return _estimator(Model.load(path), repr(path))
 
 
-def _estimator(stored: Stored, name: str) -> Any:
-    kind, arguments, model = stored[:3]
-    cls = ESTIMATORS.get(kind)
-    unknown = {kind} if cls is None else arguments.keys() - cls._DEFAULTS.keys()
+def _read_fold(file: bytes) -> Any:
+    return _estimator(Model.from_bytes(file, "a fold"), "a fold")
+
+
+def _estimator(saved: SavedModel, name: str) -> Any:
+    cls = ESTIMATORS.get(saved.estimator)
+    unknown = {saved.estimator} if cls is None else saved.arguments.keys() - cls._DEFAULTS.keys()
     if cls is None or unknown:
         raise ValueError(f"{name} uses {sorted(unknown)}, so it may need a newer gbtrees.")
-    estimator = cls(**arguments)
-    adopt(estimator, model, name)
+    estimator = cls(**saved.arguments)
+    adopt(estimator, saved.model, name)
     return estimator

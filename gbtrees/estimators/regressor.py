@@ -6,13 +6,11 @@ from typing import Any, ClassVar
 from sklearn.base import RegressorMixin
 from sklearn.utils import Tags
 
-from gbtrees.backends.cores import threads_for
 from gbtrees.backends.dask.partitions import computed
 from gbtrees.data.inputs.arguments import RowArguments
 from gbtrees.estimators.base import GBTrees
 from gbtrees.estimators.lazy_input import lazy_on_dask
 from gbtrees.estimators.parameters import DESCRIPTION, Auto, estimator
-from gbtrees.model import answers
 from gbtrees.ops.arrays import Array
 from gbtrees.ops.runtime.modules import public
 from gbtrees.tasks.metrics import compare, default_score
@@ -72,9 +70,7 @@ class GBTreesRegressor(RegressorMixin, GBTrees):
         >>> bool(y.between(low, high).mean() > 0.8)
         True
         """
-        model = self._model
-        table, raw = self._read_and_predict(X, model, offset)
-        return answers.intervals(model, table, raw, coverage, threads_for(len(raw), self.n_jobs))
+        return self._model.predict_interval(X, self._prediction_settings(), coverage, offset)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> float:
         """Return R², or for several quantiles the mean share of pinball loss that is explained.

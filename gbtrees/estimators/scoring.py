@@ -3,10 +3,8 @@
 import copy
 import inspect
 import math
-from collections.abc import Callable
-from contextlib import suppress
+from dataclasses import dataclass
 from operator import attrgetter
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -17,29 +15,22 @@ from sklearn.metrics import check_scoring
 from sklearn.utils import _safe_indexing
 
 from gbtrees.backends.dask.partitions import joined
-from gbtrees.data.disk.frame import SpooledFrame
+from gbtrees.data.disk.spool import SpooledFrame
 from gbtrees.data.inputs.arguments import RowArguments
 from gbtrees.data.slices import PerSlice
+from gbtrees.model.predictions import PredictionSettings, Predicts
 from gbtrees.ops.arrays import Array
 from gbtrees.tasks.losses.base import Link
 from gbtrees.tasks.losses.custom import CUSTOM
 from gbtrees.tasks.targets import Labels, Target
-from gbtrees.training.arguments import Reading
-from gbtrees.training.bag import Scorer
-from gbtrees.training.dataset import Dataset
+from gbtrees.tasks.task import Task
+from gbtrees.training.dataset import Part, Scorer, TrainingData
 
 
-def scorer_of(
-    estimator: Any,
-    training: RowArguments,
-    held: RowArguments,
-    reading: Reading,
-    loaded: PerSlice[RowArguments] | None,
-) -> Scorer | None:
+def scorer_of(estimator: Any, data: TrainingData, parts: PerSlice[RowArguments]) -> Scorer | None:
     """Return what scores held-out rows, if the estimator has a `scoring`.
 
-    The scorer gets a stand-in for the estimator, which answers from the logits that the rows keep.
-    For Dask collections, `loaded` is the parts of the arguments whose rows may be held out.
+    `parts` are the user's own arguments, of the rows that may be held out.
     """
     scoring = estimator.scoring
     if not (scoring is None or isinstance(scoring, str) or callable(scoring)):
@@ -48,58 +39,88 @@ def scorer_of(
         return None
     if scoring == CUSTOM:
         raise ValueError("A model file holds no code. Set scoring to your function again.")
-    given, data = (
-        (training, reading.data) if reading.validation is None else (held, reading.validation)
-    )
-    parts, target = PerSlice.of(given) if loaded is None else loaded, reading.target
     metric = check_scoring(estimator, scoring)
-    takes_weights = scoring is None or _takes_weights(metric)
-    source = parts.map(lambda own: own.X.tocsr() if sparse.issparse(own.X) else own.X)
+    frames = parts.map(lambda part: part.X.tocsr() if sparse.issparse(part.X) else part.X)
+    return lambda held_out, link: _HeldOutScore(estimator, metric, data, frames, held_out, link)
 
-    def score_rows(held_out: Dataset, link: Link) -> Callable[[Array], float]:
-        rows = held_out.table.origins
-        X, codes = (_rows_at(values, data.spans, rows) for values in (source, data.y))
-        y = target.as_given(codes)
-        is_weighted = held_out.weights is not None and takes_weights
-        options: dict[str, Any] = {"sample_weight": held_out.weights} if is_weighted else {}
-        offsets = None
-        if data.has_offsets and held_out.offsets is None:  # they were taken off the targets
-            offsets = _rows_at(data.parts.map(attrgetter("offsets")), data.spans, rows)
-        stand_in: Any = copy.copy(estimator)
-        stand_in._fitted_state = SimpleNamespace(task=reading.task)
+
+@dataclass
+class _KnownPredictions(Predicts):
+    """Stands in for a model that is still being trained, on the one `X` that it has predicted."""
+
+    task: Task
+    X: Any
+    raw: Array
+
+    def predict_raw(self, X: Any, settings: PredictionSettings, offset: Any = None) -> Array:
+        if X is not self.X:
+            raise ValueError("A scorer for stopping must predict the very X it is given.")
+        return self.raw.copy()
+
+
+class _HeldOutScore:
+    """Scores the logits of one member's held-out rows, through a stand-in for the estimator."""
+
+    def __init__(
+        self,
+        estimator: Any,
+        metric: Any,
+        data: TrainingData,
+        frames: PerSlice[Any],
+        held_out: Part,
+        link: Link,
+    ) -> None:
+        rows = data.validation or data.rows
+        self._metric = metric
+        self._data = data
+        self._link = link
+        self._frames = frames
+        self._spans = rows.spans
+        self._positions = held_out.table.origins
+        self._X = _rows_at(frames, rows.spans, self._positions)
+        self._codes = _rows_at(rows.y, rows.spans, self._positions)
+        self._y = data.target.as_given(self._codes)
+        self._takes_weights = estimator.scoring is None or _takes_weights(metric)
+        self._weights = held_out.weights if self._takes_weights else None
+        self._offsets = None
+        if rows.has_offsets and held_out.offsets is None:  # they were taken off the targets
+            offsets = rows.parts.map(attrgetter("offsets"))
+            self._offsets = _rows_at(offsets, rows.spans, self._positions)
+        self._stand_in = copy.copy(estimator)
         # The logits already have their offsets.
-        stand_in._scored_rows = lambda given: given._replace(groups=held_out.groups)
+        self._stand_in._scored_rows = lambda given: given._replace(groups=held_out.groups)
+        self._absent = _absent_classes(data.target, self._codes)
 
-        n_added, absent = 0, _absent_classes(target, codes)
-
-        def evaluate(logits: Array) -> float:
-            def raw(asked: Any, *_: Any) -> Array:
-                if asked is not X:
-                    raise ValueError("A scorer for stopping must predict the very X it is given.")
-                return np.vstack([link.raw(logits, offsets), link.start(n_added)])
-
-            stand_in._raw = raw
-            return apply_scorer(metric, stand_in, X, y, options)
-
-        def score(logits: Array) -> float:
-            nonlocal X, y, options, n_added
-            may_add, value = takes_weights and len(absent) > n_added, math.nan
-            with suppress(*[ValueError] * may_add):
-                value = evaluate(logits)
-            if may_add and math.isnan(value):
-                # Such a scorer needs a row of every class. Those added weigh next to nothing.
-                n_added, weights = len(absent), options.get("sample_weight", np.ones(len(rows)))
-                X = _rows_at(source, data.spans, np.append(rows, rows[:1].repeat(n_added)))
-                y = target.as_given(np.append(codes, absent))
-                options = {"sample_weight": np.append(weights, np.full(n_added, 1e-9))}
-                value = evaluate(logits)
-            if math.isnan(value):
-                raise ValueError(f"scoring={scoring!r} gave NaN on {len(rows)} held-out rows.")
-            return value
-
+    def __call__(self, logits: Array) -> float:
+        may_add_classes = self._takes_weights and len(self._y) < len(logits) + len(self._absent)
+        try:
+            score = self._evaluate(logits)
+        except ValueError:
+            if not may_add_classes:
+                raise
+            score = math.nan
+        if may_add_classes and math.isnan(score):
+            self._add_absent_classes()
+            score = self._evaluate(logits)
+        if math.isnan(score):
+            scoring = self._stand_in.scoring
+            raise ValueError(f"scoring={scoring!r} gave NaN on {len(logits)} held-out rows.")
         return score
 
-    return score_rows
+    def _evaluate(self, logits: Array) -> float:
+        added = self._link.start(len(self._y) - len(logits))
+        raw = np.vstack([self._link.raw(logits, self._offsets), added])
+        self._stand_in._fitted_state = _KnownPredictions(self._data.task, self._X, raw)
+        options = {} if self._weights is None else {"sample_weight": self._weights}
+        return apply_scorer(self._metric, self._stand_in, self._X, self._y, options)
+
+    def _add_absent_classes(self) -> None:
+        """Some scorers need a row of every class. Those added weigh next to nothing."""
+        positions = np.append(self._positions, self._positions[:1].repeat(len(self._absent)))
+        weights = np.ones(len(self._y)) if self._weights is None else self._weights
+        self._X = _rows_at(self._frames, self._spans, positions)
+        self._y = self._data.target.as_given(np.append(self._codes, self._absent))
+        self._weights = np.append(weights, np.full(len(self._absent), 1e-9))
 
 
 def apply_scorer(scorer: Any, model: Any, X: Any, y: Array, options: dict[str, Any]) -> float:
@@ -126,8 +147,8 @@ def _rows_at(values: PerSlice[Any], spans: PerSlice[range], rows: Array) -> Any:
     if len(values) == 1:
         return values.collect(_take, rows)[0]
     distinct, places = np.unique(rows, return_inverse=True)
-    own = spans.map(lambda s: distinct[(s.start <= distinct) & (distinct < s.stop)] - s.start)
-    pieces = values.only(own.collect(len)).collect(_safe_indexing, own)
+    local = spans.map(lambda s: distinct[(s.start <= distinct) & (distinct < s.stop)] - s.start)
+    pieces = values.only(local.collect(len)).collect(_safe_indexing, local)
     return _safe_indexing(joined(pieces), places)
 
 

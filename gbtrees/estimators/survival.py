@@ -8,7 +8,6 @@ from gbtrees.backends.dask.partitions import computed
 from gbtrees.data.inputs.arguments import RowArguments
 from gbtrees.estimators.base import GBTrees
 from gbtrees.estimators.parameters import DESCRIPTION, estimator
-from gbtrees.model import answers
 from gbtrees.ops.arrays import Array
 from gbtrees.ops.runtime.modules import public
 from gbtrees.tasks.metrics import compare, default_score
@@ -55,8 +54,7 @@ class GBTreesSurvival(GBTrees):
         array([[0.],
                [1.]])
         """
-        model = self._model
-        return answers.survival(model, self._raw(X, model, offset), times)
+        return self._model.predict_survival(X, self._prediction_settings(), times, offset)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> float:
         """Return Harrell's concordance index: 0.5 by chance, and 1 for a perfect order.

@@ -104,5 +104,7 @@ def bound_to(model: Any, **arguments: Any) -> Any:
         bound.regressor_ = bound_to(model.regressor_, **known)
     elif known:
         bound._scored_rows = lambda given: model._scored_rows(given._replace(**known))
-        bound._raw = lambda X, fitted, asked=None: model._raw(X, fitted, known.get("offset", asked))
+        bound._prediction_settings = lambda: model._prediction_settings()._replace(
+            offset=known.get("offset")
+        )
     return bound

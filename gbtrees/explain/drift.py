@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from gbtrees.data.display import decode, shortened, value_text
 from gbtrees.data.profile import (
     N_MARKS,
     Profile,
@@ -16,30 +17,29 @@ from gbtrees.data.profile import (
 )
 from gbtrees.data.schema import UNSEEN, Column
 from gbtrees.data.table import Table
-from gbtrees.data.units import decode, shortened, value_text
-from gbtrees.explain.subject import Subject
+from gbtrees.explain.explained_model import ExplainedModel
 from gbtrees.ops.arrays import Array
 
 _MOST_ROWS = 100_000
 _FIELDS = ("drift", "blank_in_fit", "blank_now", "unseen_now", "largest_change")
 
 
-def drift(subject: Subject, X: Any, reference: Any) -> pd.DataFrame:
-    profile = subject.model.profile
+def drift(explained: ExplainedModel, X: Any, reference: Any) -> pd.DataFrame:
+    profile = explained.model.profile
     if reference is not None:
-        profile = learn_profile(subject.read(reference), subject.model.column_gains())
+        profile = learn_profile(explained.read(reference), explained.model.column_gains())
     if profile is None:
         raise ValueError(
             "This model does not know what its training rows were like, as it was imported or "
             "comes from an earlier release. Pass some of them as reference."
         )
-    return drift_of(subject, subject.read(X), profile)
+    return drift_of(explained, explained.read(X), profile)
 
 
-def drift_of(subject: Subject, table: Table, profile: Profile) -> pd.DataFrame:
+def drift_of(explained: ExplainedModel, table: Table, profile: Profile) -> pd.DataFrame:
     table = table.take(np.arange(0, table.n_rows, -(-table.n_rows // _MOST_ROWS))).copy()
-    columns = subject.schema.columns
-    gains = subject.model.column_gains()
+    columns = explained.schema.columns
+    gains = explained.model.column_gains()
     rows = {}
     for j, marks, before in zip(profile.columns.tolist(), *profile[1:], strict=True):
         values = binned_values(table, j)
@@ -54,7 +54,7 @@ def drift_of(subject: Subject, table: Table, profile: Profile) -> pd.DataFrame:
     frame.insert(0, "kind", [column.role for column in columns])
     frame.insert(2, "importance", gains / (gains.sum() or 1))
     frame.insert(3, "weighted_drift", frame["drift"].astype(float) * frame["importance"])
-    frame.index = pd.Index(subject.schema.names, name="column")
+    frame.index = pd.Index(explained.schema.names, name="column")
     return frame.sort_values(["weighted_drift", "drift"], ascending=False, kind="stable")
 
 

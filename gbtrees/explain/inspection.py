@@ -9,29 +9,28 @@ import pandas as pd
 from gbtrees.data.accepts import check, one_of
 from gbtrees.data.schema import MISSING, Column
 from gbtrees.data.table import MatrixStore, Table
+from gbtrees.explain.explained_model import ExplainedModel
 from gbtrees.explain.shap.explainer import explainer_of
-from gbtrees.explain.subject import Subject
-from gbtrees.features.catalog import source_shares
 from gbtrees.ops.arrays import Array
 from gbtrees.ops.trees.ensemble import FEATURE
 
 
-def importances(subject: Subject, kind: str, X: Any = None) -> pd.Series:
+def importances(explained: ExplainedModel, kind: str, X: Any = None) -> pd.Series:
     """Return how much each column matters, by its name, the largest first."""
-    model = subject.model
+    model = explained.model
     check("kind", kind, one_of("gain", "split", "shap"))
     if (kind == "shap") != (X is not None):
         raise ValueError('kind="shap" needs the rows X to average over, and no other kind takes X.')
     if kind == "shap":
-        values = explainer_of(model).mean_sizes(subject.read(X), subject.count_threads)
+        values = explainer_of(model).mean_sizes(explained.read(X), explained.count_threads)
     elif kind == "gain":
         values = model.column_gains()
         values = values / (values.sum() or 1)
     else:
         tested = model.trees.nodes[:, FEATURE]
         counts = np.bincount(tested[tested >= 0], minlength=len(model.features))
-        values = counts @ source_shares(model.features, model.column_gains())
-    series = pd.Series(values, pd.Index(subject.schema.names, name="column"), float, name=kind)
+        values = counts @ model.features.source_shares(model.column_gains())
+    series = pd.Series(values, pd.Index(explained.schema.names, name="column"), float, name=kind)
     return series.sort_values(ascending=False, kind="stable")
 
 
@@ -64,14 +63,14 @@ def grid_of(column: Column, values: Array, most_points: int, most_levels: int) -
 
 
 def predict_over(
-    subject: Subject, table: Table, columns: Sequence[int], points: Array, most_rows: int
+    explained: ExplainedModel, table: Table, columns: Sequence[int], points: Array, most_rows: int
 ) -> Array:
     """Return ``[point, row, output]``, with `columns` set to each of the `points` in turn."""
     rows = table.block(sample_rows(table.n_rows, most_rows))
 
     def predict(point: Array) -> Array:
         rows[columns] = point[:, None]
-        return subject.predict(Table(table.schema, MatrixStore(rows.T), rows.shape[1]))
+        return explained.predict(Table(table.schema, MatrixStore(rows.T), rows.shape[1]))
 
     return np.array([predict(point) for point in points])
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from gbtrees.data.units import number_text, shortened
+from gbtrees.data.display import number_text, shortened
 from gbtrees.ops.arrays import Array
 
 BLUE = "#3987e5"

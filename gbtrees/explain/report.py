@@ -8,16 +8,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gbtrees.data.inputs.arguments import RowArguments
-from gbtrees.data.inputs.row_order import require_same_order
+from gbtrees.data.display import decode, number_text, value_text
+from gbtrees.data.inputs.arguments import RowArguments, require_same_order
 from gbtrees.data.schema import MISSING, UNSEEN, Column
 from gbtrees.data.table import Table
-from gbtrees.data.units import decode, number_text, value_text
 from gbtrees.explain import markup
 from gbtrees.explain.drift import drift_of
+from gbtrees.explain.explained_model import ExplainedModel
 from gbtrees.explain.inspection import bin_means, coverages, grid_of, predict_over, sample_rows
 from gbtrees.explain.shap.explainer import explainer_of
-from gbtrees.explain.subject import Subject
 from gbtrees.explain.summary import findings_of
 from gbtrees.explain.view import model_html
 from gbtrees.model.file.atomic_write import write_atomically
@@ -87,29 +86,29 @@ class Report:
         return "<Report: show it in a notebook, or call save(path)>"
 
 
-def report(subject: Subject, given: RowArguments) -> Report:
-    table = subject.read(given.X)
-    gains = subject.model.column_gains()
+def report(explained: ExplainedModel, given: RowArguments) -> Report:
+    table = explained.read(given.X)
+    gains = explained.model.column_gains()
     ranked = np.argsort(-gains, kind="stable").tolist()
     used = [j for j in ranked if gains[j] > 0]
     sample = table.take(sample_rows(table.n_rows, _MOST_ROWS)).copy()
-    parts = [model_html(subject), _columns(subject, sample, ranked, table.n_rows)]
+    parts = [model_html(explained), _columns(explained, sample, ranked, table.n_rows)]
     if given.y is not None:
-        scored_table, rows = _scored_rows(subject, table, given)
+        scored_table, rows = _scored_rows(explained, table, given)
         parts.append(_scores(rows))
-        if subject.task.output.estimates_y:
+        if explained.task.output.estimates_y:
             parts += [_calibration(rows), _weakest_segments(scored_table, rows, used)]
-    parts += [_importances(subject, sample), _effects(subject, sample, used)]
-    if subject.model.profile is not None:
-        parts.append(_drift(drift_of(subject, sample, subject.model.profile)))
+    parts += [_importances(explained, sample), _effects(explained, sample, used)]
+    if explained.model.profile is not None:
+        parts.append(_drift(drift_of(explained, sample, explained.model.profile)))
     return Report(f'{_STYLE}<div class="gbtrees-report {markup.NO_TEX}">{"".join(parts)}</div>')
 
 
-def _columns(subject: Subject, table: Table, ranked: list[int], n_rows: int) -> str:
-    findings = findings_of(subject.model, subject.parameters["max_bins"])
+def _columns(explained: ExplainedModel, table: Table, ranked: list[int], n_rows: int) -> str:
+    findings = findings_of(explained.model, explained.parameters["max_bins"])
     lines = []
     for j in sorted(ranked[:_MOST_COLUMNS]):
-        column = subject.schema.columns[j]
+        column = explained.schema.columns[j]
         values = table.column(j)
         kind = "ordered category" if column.order else column.role
         details = [_ORDERS.get(column.convention), column.unit and f"in {column.unit}", column.zone]
@@ -140,17 +139,19 @@ def _range_text(column: Column, known: Array) -> str:
     return " to ".join(map(value_text, decode(column, ends)))
 
 
-def _scored_rows(subject: Subject, table: Table, given: RowArguments) -> tuple[Table, Comparison]:
+def _scored_rows(
+    explained: ExplainedModel, table: Table, given: RowArguments
+) -> tuple[Table, Comparison]:
     """Return a sample of the rows that have weight. It keeps groups whole."""
-    subject.check_scored(given.X, given.y, given.offset)
+    explained.check_scored(given.X, given.y, given.offset)
     require_same_order(X=given.X, sample_weight=given.sample_weight, groups=given.groups)
     rows = compare(
-        task=subject.task,
+        task=explained.task,
         y=given.y,
-        predictions=subject.predict(table, given.offset),
+        predictions=explained.predict(table, given.offset),
         sample_weight=given.sample_weight,
-        groups=subject.reader.with_groups(given).groups,
-        ndcg_at=subject.parameters.get("ndcg_at"),
+        groups=explained.reader.with_groups(given).groups,
+        ndcg_at=explained.parameters.get("ndcg_at"),
     )
     rows = rows._replace(weights=rows.weights / rows.weights.max())
     units = np.arange(table.n_rows) if rows.groups is None else rows.groups
@@ -287,34 +288,34 @@ def _segments_of(column: Column, values: Array) -> Iterator[tuple[str, Array]]:
             yield _range_text(column, values[ranges == place]), ranges == place
 
 
-def _importances(subject: Subject, table: Table) -> str:
+def _importances(explained: ExplainedModel, table: Table) -> str:
     sample = table.take(sample_rows(table.n_rows, _SHAP_ROWS))
-    sizes = explainer_of(subject.model).mean_sizes(sample, subject.count_threads)
+    sizes = explainer_of(explained.model).mean_sizes(sample, explained.count_threads)
     lines = [
-        (subject.schema.names[j], number_text(sizes[j]), float(sizes[j] / sizes.sum()))
+        (explained.schema.names[j], number_text(sizes[j]), float(sizes[j] / sizes.sum()))
         for j in np.argsort(-sizes, kind="stable")[:_MOST_LISTED]
         if sizes[j] > 0
     ]
     note = (
-        f"How far each column moves the {subject.task.output.raw_name}: its mean absolute SHAP "
+        f"How far each column moves the {explained.task.output.raw_name}: its mean absolute SHAP "
         f"value in {sample.n_rows:,} rows."
     )
     header = ["Column", "Mean size", "Share"]
     return markup.section("Importances", note, markup.table(header, lines))
 
 
-def _effects(subject: Subject, table: Table, used: list[int]) -> str:
-    task = subject.task
+def _effects(explained: ExplainedModel, table: Table, used: list[int]) -> str:
+    task = explained.task
     has_several = len(task.outputs) > 1
     charts = []
-    for j in [j for j in used if not subject.schema.columns[j].text][:_MOST_CHARTS]:
-        column = subject.schema.columns[j]
+    for j in [j for j in used if not explained.schema.columns[j].text][:_MOST_CHARTS]:
+        column = explained.schema.columns[j]
         values = table.column(j)
         values = values[values >= MISSING if column.kind == "category" else np.isfinite(values)]
         if not len(values):
             continue
         grid = grid_of(column, values, most_points=25, most_levels=8)
-        means = predict_over(subject, table, [j], grid[:, None], _EFFECT_ROWS).mean(axis=1)
+        means = predict_over(explained, table, [j], grid[:, None], _EFFECT_ROWS).mean(axis=1)
         k = int(np.ptp(means, axis=0).argmax())
         names = list(map(value_text, decode(column, grid)))
         if column.kind == "category":

@@ -6,13 +6,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from gbtrees.data.display import decode, value_text
 from gbtrees.data.schema import Column
-from gbtrees.data.units import decode, value_text
-from gbtrees.explain.subject import Subject
-from gbtrees.features.catalog import sources_of
+from gbtrees.explain.explained_model import ExplainedModel
 from gbtrees.model.model import Model
+from gbtrees.model.terms.trend import Trend
 from gbtrees.ops.arrays import Array
-from gbtrees.ops.features import VALUE
 from gbtrees.ops.trees.ensemble import FEATURE
 
 _DAY = 86_400
@@ -25,7 +24,8 @@ ID_NAME = re.compile(r"(?i:(^|[\W_])id$|^id[\W_])|[a-z](Id|ID)$")
 def describe_forecast(model: Model) -> dict[str, Any] | None:
     if (forecast := model.forecast) is None:
         return None
-    schema, trend = model.features.schema, forecast.trend
+    schema = model.schema
+    trend = next((term for term in model.terms if isinstance(term, Trend)), None)
     column = schema.columns[forecast.column]
     slope = np.zeros(len(model.link.base)) if trend is None else trend.slopes[-1] * model.link.scale
     return {
@@ -33,7 +33,7 @@ def describe_forecast(model: Model) -> dict[str, Any] | None:
         "end": pd.Index(decode(column, np.array([forecast.end])))[0],
         **forecast.choices,
         "slope": (slope * (1 if column.kind == "number" else _DAY)).squeeze().tolist(),
-        "series": [] if trend is None else [schema.names[j] for j in trend.columns],
+        "series": [] if trend is None else [schema.names[j] for j in trend.series.columns],
         "trees": int((model.members >= forecast.first_member).sum()),
     }
 
@@ -57,26 +57,30 @@ class Course(NamedTuple):
 
     @property
     def stop_text(self) -> str:
-        first, last = self.kept.min(), self.kept.max()
+        first = self.kept.min()
+        last = self.kept.max()
         if first == last:
             return f"stopped at round {last:,}"
         return f"members stopped at rounds {first:,} to {last:,}"
 
 
-def course_of(subject: Subject) -> Course:
-    losses = {name: curve for name, curve in subject.model.history.items() if name != "score"}
-    members, kept = np.unique(subject.model.members, return_counts=True)
-    kept = kept[members < subject.model.record.parameters.n_members]  # a forecast's have no curves
-    return Course(losses, kept, bool(subject.parameters["early_stopping"]))
+def course_of(explained: ExplainedModel) -> Course:
+    losses = {name: curve for name, curve in explained.model.history.items() if name != "score"}
+    members, kept = np.unique(explained.model.members, return_counts=True)
+    kept = kept[
+        members < explained.model.record.parameters.n_members
+    ]  # a forecast's have no curves
+    return Course(losses, kept, bool(explained.parameters["early_stopping"]))
 
 
 def findings_of(model: Model, max_bins: int) -> dict[str, str]:
     """Return what is suspect about a column, by its name."""
-    features, nodes = model.features, model.trees.nodes
-    sources, definitions = sources_of(features), features.definitions.tolist()
-    tested = {sources[f] for f in np.unique(nodes[nodes[:, FEATURE] >= 0, FEATURE])}
-    plain = {first: f for f, (kind, first, _) in enumerate(definitions) if kind == VALUE}
-    n_rows, findings = int(model.covers.max()), {}  # the most that a tree was grown on
+    features = model.features
+    nodes = model.trees.nodes
+    tested = {features.sources[f] for f in np.unique(nodes[nodes[:, FEATURE] >= 0, FEATURE])}
+    plain = features.of_values
+    n_rows = int(model.covers.max())  # the most that a tree was grown on
+    findings = {}
     for j, column in enumerate(features.schema.columns):
         edges = features.edges_of(plain[j]) if j in plain else np.empty(0)
         if column.text:
@@ -116,5 +120,6 @@ def _counts_rows(column: Column, edges: Array, n_rows: int, max_bins: int) -> bo
         return False
     if n_rows < _FEWEST_ROWS or not 0.9 <= edges[-1] / n_rows - edges[0] / n_rows <= 2.5:
         return False
-    gaps, is_full = np.diff(edges), len(edges) >= min(n_rows, max_bins) / 2 - 1
+    gaps = np.diff(edges)
+    is_full = len(edges) >= min(n_rows, max_bins) / 2 - 1
     return bool(is_full and gaps.std() < max(0.1 * gaps.mean(), gaps.mean() ** 0.5))

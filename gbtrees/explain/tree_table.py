@@ -6,25 +6,30 @@ import numpy as np
 import pandas as pd
 
 from gbtrees.explain.conditions import Condition, Conditions
-from gbtrees.explain.subject import Subject, check_position
+from gbtrees.explain.explained_model import ExplainedModel, check_position
+from gbtrees.features.kinds.ridge import RidgeScores
 from gbtrees.model.model import Model
 from gbtrees.ops.arrays import Array
-from gbtrees.ops.features import SCORE
 from gbtrees.ops.trees.ensemble import LEFT, RIGHT, parents_of
 
 
-def trees_frame(subject: Subject, tree: Any = None) -> pd.DataFrame:
+def trees_frame(explained: ExplainedModel, tree: Any = None) -> pd.DataFrame:
     """Return a row for each node, of all trees or of one. docs/explain.md describes the columns."""
-    model, trees = subject.model, subject.model.trees
-    nodes, parents = np.arange(len(trees.nodes)), parents_of(trees)
+    model = explained.model
+    trees = model.trees
+    nodes = np.arange(len(trees.nodes))
+    parents = parents_of(trees)
     if tree is not None:
         tree = check_position("tree", tree, len(trees.weights))
         nodes = nodes[trees.starts[tree] : trees.starts[tree + 1]]
     owners = np.searchsorted(trees.starts, nodes, "right") - 1
-    roots, is_leaf = trees.starts[owners], trees.nodes[nodes, LEFT] < 0
+    roots = trees.starts[owners]
+    is_leaf = trees.nodes[nodes, LEFT] < 0
     values = trees.values[nodes] * trees.weights[owners, None].astype(np.float64) * model.link.scale
     values[~is_leaf] = np.nan
-    names = [f"value_{output}" for output in subject.outputs] if values.shape[1] > 1 else ["value"]
+    names = (
+        [f"value_{output}" for output in explained.outputs] if values.shape[1] > 1 else ["value"]
+    )
     with np.errstate(over="ignore", invalid="ignore"):
         gains = model.gains[nodes] * np.square(model.link.unit)
     frame = pd.DataFrame(
@@ -48,7 +53,8 @@ def trees_frame(subject: Subject, tree: Any = None) -> pd.DataFrame:
 
 
 def _depths(parents: Array, nodes: Array) -> Array:
-    depths, above = np.zeros(len(nodes), np.int64), parents[nodes]
+    depths = np.zeros(len(nodes), np.int64)
+    above = parents[nodes]
     while (is_below := above >= 0).any():
         depths += is_below
         above[is_below] = parents[above[is_below]]
@@ -75,19 +81,19 @@ def _conditions(model: Model, nodes: Array, is_leaf: Array) -> dict[str, Any]:
 
 
 def linear_terms(model: Model) -> pd.DataFrame:
-    features, rows = model.features, []
-    conditions, starts = Conditions(features), features.term_starts.tolist()
-    scores = [
-        conditions.name(int(f))
-        for f in np.flatnonzero((features.definitions[:, 0] == SCORE) & ~features.are_units)
-    ]
-    for feature in range(len(starts) - 1) if scores else ():
-        terms = features.terms[:, starts[feature] : starts[feature + 1]]
-        if not terms.any():
-            continue
-        name, buckets = conditions.name(feature), conditions.buckets(feature)
-        for score, own in zip(scores, terms.astype(float), strict=True):
-            rows += [(score, name, feature, *one, own[bucket]) for bucket, one in buckets.items()]
+    """Return a row for each bucket of each input of each linear score."""
+    conditions = Conditions(model.features)
+    rows = []
+    for block, ids in model.features.of_kind(RidgeScores):
+        scores = [conditions.name(feature) for feature in ids.tolist()]
+        by_input = np.split(block.terms.astype(float), block.term_starts[1:-1], axis=1)
+        for feature, terms in zip(block.inputs.tolist(), by_input, strict=True):
+            if not terms.any():
+                continue
+            name = conditions.name(feature)
+            buckets = conditions.buckets(feature).items()
+            for score, line in zip(scores, terms, strict=True):
+                rows += [(score, name, feature, *span, line[bucket]) for bucket, span in buckets]
     frame = pd.DataFrame(
         rows, columns=["score", "feature", "part", "up_to", "levels", "term"], dtype=object
     )

@@ -9,10 +9,10 @@ from itertools import islice
 
 import numpy as np
 
-from gbtrees.data.units import number_text, shortened
+from gbtrees.data.display import number_text, shortened
+from gbtrees.explain.explained_model import ExplainedModel
 from gbtrees.explain.inspection import importances
 from gbtrees.explain.markup import BLUE, NO_TEX, Chart
-from gbtrees.explain.subject import Subject
 from gbtrees.explain.summary import Course, course_of, findings_of, forecast_sentence
 
 _TOP_COLUMNS = 8
@@ -40,13 +40,13 @@ _STYLE = """<style>
 </style>"""
 
 
-def model_html(subject: Subject) -> str:
-    panels = f"<div>{_curve_panel(subject)}</div><div>{_importance_panel(subject)}</div>"
+def model_html(explained: ExplainedModel) -> str:
+    panels = f"<div>{_curve_panel(explained)}</div><div>{_importance_panel(explained)}</div>"
     return (
-        f'{_STYLE}<div class="gbtrees {NO_TEX}"><div class="gb-name">{escape(subject.name)}</div>'
-        f'<div class="gb-note">{escape(_summary(subject))}</div>'
-        f'<div class="gb-note">{escape(forecast_sentence(subject.model))}</div>'
-        f'<div class="gb-panels">{panels}</div>{_warnings(subject)}{_parameters(subject)}</div>'
+        f'{_STYLE}<div class="gbtrees {NO_TEX}"><div class="gb-name">{escape(explained.name)}</div>'
+        f'<div class="gb-note">{escape(_summary(explained))}</div>'
+        f'<div class="gb-note">{escape(forecast_sentence(explained.model))}</div>'
+        f'<div class="gb-panels">{panels}</div>{_warnings(explained)}{_parameters(explained)}</div>'
     )
 
 
@@ -54,23 +54,23 @@ def _count(n: int, noun: str) -> str:
     return f"{n:,} {noun}" if n == 1 else f"{n:,} {noun}s"
 
 
-def _summary(subject: Subject) -> str:
-    kinds = Counter("text" if column.text else column.kind for column in subject.schema.columns)
+def _summary(explained: ExplainedModel) -> str:
+    kinds = Counter("text" if column.text else column.kind for column in explained.schema.columns)
     columns = _count(kinds.total(), "column")
     if len(kinds) > 1:
         columns += f" ({', '.join(f'{n:,} {kind}' for kind, n in kinds.most_common())})"
-    trees = _count(len(subject.model.rounds), "tree")
-    n_bags = subject.model.record.parameters.n_members
+    trees = _count(len(explained.model.rounds), "tree")
+    n_bags = explained.model.record.parameters.n_members
     if n_bags > 1:
         trees += f" in {n_bags} members"
-    return " · ".join([subject.task.title, f"loss {subject.task.loss}", columns, trees])
+    return " · ".join([explained.task.title, f"loss {explained.task.loss}", columns, trees])
 
 
-def _curve_panel(subject: Subject) -> str:
-    if not subject.model.history:
+def _curve_panel(explained: ExplainedModel) -> str:
+    if not explained.model.history:
         return '<div class="gb-head">Learning curve</div>None, as the model was imported.'
-    course = course_of(subject)
-    metric = escape(subject.task.loss_class.metric_name)
+    course = course_of(explained)
+    metric = escape(explained.task.loss_class.metric_name)
     keys = [
         f'<span style="color:{_COLORS[name]}">&#9632;</span> {name} '
         + number_text(losses[: course.kept.max()][-1], 4)
@@ -104,8 +104,8 @@ def _name(name: str) -> str:
     return f'<span title="{escape(name)}">{escape(shortened(name, 28))}</span>'
 
 
-def _importance_panel(subject: Subject) -> str:
-    shares = importances(subject, "gain").iloc[:_TOP_COLUMNS]
+def _importance_panel(explained: ExplainedModel) -> str:
+    shares = importances(explained, "gain").iloc[:_TOP_COLUMNS]
     rows = "".join(
         f'{_name(name)}<div class="gb-bar" style="width:{share / shares.iloc[0]:.1%}"></div>'
         f'<span style="text-align:right">{share:.1%}</span>'
@@ -115,8 +115,8 @@ def _importance_panel(subject: Subject) -> str:
     return f'<div class="gb-head">Top columns: share of the gain</div>{body}'
 
 
-def _warnings(subject: Subject) -> str:
-    findings = findings_of(subject.model, subject.parameters["max_bins"])
+def _warnings(explained: ExplainedModel) -> str:
+    findings = findings_of(explained.model, explained.parameters["max_bins"])
     # Ids first: they can leak the target, whereas a constant column only costs time.
     ranked = sorted(findings.items(), key=lambda finding: " id" not in finding[1])
     lines = [f"<b>{_name(name)}</b> {text}." for name, text in islice(ranked, _MOST_FINDINGS)]
@@ -126,12 +126,12 @@ def _warnings(subject: Subject) -> str:
     return boxes and f'<div class="gb-head">Warnings about the data</div>{boxes}'
 
 
-def _parameters(subject: Subject) -> str:
+def _parameters(explained: ExplainedModel) -> str:
     pairs = "".join(
         f'<div><span class="gb-note">{escape(name)}</span><span>'
         f"{escape(f'{value:.4g}' if isinstance(value, float) else shortened(str(value), 80))}"
         "</span></div>"
-        for name, value in subject.parameters.items()
+        for name, value in explained.parameters.items()
     )
     head = '<summary class="gb-head">Resolved parameters</summary>'
     return f'<details open>{head}<div class="gb-pairs">{pairs}</div></details>'

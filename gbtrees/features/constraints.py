@@ -12,8 +12,7 @@ import numpy as np
 from gbtrees.data.accepts import is_listing
 from gbtrees.data.inputs.matching import column_positions
 from gbtrees.data.schema import Schema
-from gbtrees.features.catalog import having, source_shares
-from gbtrees.features.feature_set import Features
+from gbtrees.features.feature_set import FeatureSet
 from gbtrees.ops.arrays import Array
 
 _GROUP_SIZES = {"no_interactions": 1, "pairwise": 2}
@@ -22,6 +21,8 @@ _MAX_GROUP_BITS = 1 << 29  # groups times columns
 
 @dataclass(frozen=True)
 class Constraints:
+    """What the user's `monotonic_cst` and `interaction_cst` ask of the columns."""
+
     directions: tuple[int, ...] = ()  # by column; empty for none
     groups: tuple[tuple[int, ...], ...] = ()  # of columns, covering them all; empty for none
 
@@ -31,22 +32,20 @@ class Constraints:
             return False
         return not self.groups or np.bitwise_and.reduce(self._bits[list(columns)]).any()
 
-    def feature_directions(self, features: Features) -> Array:
-        """Return `Growth.directions`. A constrained column feeds no feature but its own value."""
+    def feature_directions(self, features: FeatureSet) -> Array:
+        """Return each feature's direction. A constrained column feeds none but its own value."""
         if not self.directions:
             return np.empty(0, np.int8)
-        directions = np.take(self.directions, features.definitions[:, 1], mode="clip")
-        return np.where(having(features, lambda kind: kind.keeps_order), directions, 0).astype(
-            np.int8
-        )
+        directions = np.zeros(len(features), np.int8)
+        for feature in np.flatnonzero(features.mask(lambda block: block.keeps_order)):
+            directions[feature] = self.directions[features.sources[feature][0]]
+        return directions
 
-    def feature_groups(self, features: Features) -> Array:
-        """Return `Growth.groups`: a feature is in the groups that hold all of its source
-        columns.
-        """
+    def feature_groups(self, features: FeatureSet) -> Array:
+        """Return the bits of each feature's groups: those that hold all of its source columns."""
         if not self.groups:
             return np.empty((0, 0), np.int64)
-        sources = source_shares(features)
+        sources = features.source_shares()
         return np.bitwise_and.reduceat(self._bits[sources.indices], sources.indptr[:-1])
 
     @cached_property
@@ -78,10 +77,9 @@ def _read_directions(given: Any, schema: Schema) -> list[int]:
         by_position = dict(zip(positions, given.values(), strict=True))
         given = [by_position.get(j, 0) for j in range(len(schema.columns))]
     is_by_name = any(isinstance(key, str) for key in getattr(given, "keys", tuple)())  # a Series
-    values = (
-        list(given) if is_listing(given) and not (is_by_name or isinstance(given, Set)) else None
-    )
-    if values is None or len(values) != len(schema.columns):
+    is_by_position = is_listing(given) and not (is_by_name or isinstance(given, Set))
+    values = list(given) if is_by_position else []
+    if len(values) != len(schema.columns):
         raise ValueError(
             "monotonic_cst must be a dict by column, or a list with a value for each of the "
             f"{len(schema.columns)} columns; found {given!r}."

@@ -1,45 +1,46 @@
 """Choosing bucket edges from a sample of the rows."""
 
-from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from gbtrees.ops.arrays import Array
 from gbtrees.ops.edges import find_edges
-from gbtrees.ops.randomness import row_hashes
 
-SAMPLE_ROWS = 200_000
+STANDARD_STEPS = 64  # in one standard deviation
+_MAX_DEVIATIONS = 4
 
 _FEWEST_FAR_ROWS = 5
 _MOST_GAPS = 4
 _WIDE_GAP = 0.25  # of the range of the middle nine tenths of the values
 
 
-def sample_of(n_rows: int, size: int, key: int, span: range | None = None) -> Array | slice:
-    """About `size` of the rows, in order, or all of them.
-
-    With a `span`, only those of them that lie in it, counted from its start.
-    """
-    if n_rows <= size:
-        return slice(None)
-    span = range(n_rows) if span is None else span
-    return np.flatnonzero(row_hashes(key, len(span), span.start) < size * 2**32 // n_rows)
-
-
 def edges_of(values: Array, max_bins: int, n_more_zeros: int = 0) -> Array:
-    """Edges that give every distinct value a bucket if they can, else even shares of the rows.
+    """Return edges that give each distinct value a bucket if they can, else even shares of rows.
 
     A few values that lie far from the rest, such as the code -9999, are kept apart from them.
     `values` (float64) is overwritten. The sample also holds `n_more_zeros` zeros.
     """
     if n_more_zeros:
-        values, n_more_zeros = np.append(values, 0.0), n_more_zeros - 1
+        values = np.append(values, 0.0)
+        n_more_zeros -= 1
     values.sort()
     gaps = _wide_gaps(values, n_more_zeros)[: max_bins // 8]
-    edges = _even_edges(values.copy() if len(gaps) else values, max_bins, n_more_zeros)
+    if not len(gaps):
+        return _even_edges(values, max_bins, n_more_zeros)
+    edges = _even_edges(values.copy(), max_bins, n_more_zeros)
     if np.isin(gaps, edges).all():
         return edges
     return np.union1d(_even_edges(values, max_bins - len(gaps), n_more_zeros), gaps)
+
+
+def sparse_edges(matrix: Any, max_bins: int) -> list[Array]:
+    """Return the edges of each column of a SciPy matrix: the same as those of its dense form."""
+    matrix = matrix.tocsc()
+    return [
+        edges_of(entries.astype(np.float64), max_bins, n_more_zeros=matrix.shape[0] - len(entries))
+        for entries in np.split(matrix.data, matrix.indptr[1:-1])
+    ]
 
 
 def has_far_values(values: Array) -> bool:
@@ -47,10 +48,29 @@ def has_far_values(values: Array) -> bool:
     return bool(len(_wide_gaps(np.sort(values), 0)))
 
 
+def standard_scores(edges: Array, buckets: Array, weights: Array) -> Array:
+    """Return each bucket's standardised middle, in whole steps. A missing value is at the mean."""
+    shares = np.bincount(buckets, weights, len(edges) + 2)[1:]
+    finite = edges[np.isfinite(edges)]
+    if np.count_nonzero(shares) < 2:
+        return np.zeros(len(edges) + 2)
+    if len(finite) < 2:
+        middles = np.arange(len(shares), dtype=np.float64)
+    else:
+        edges = np.clip(edges, finite[0], finite[-1]) / abs(finite).max()
+        bounds = np.concatenate([[2 * edges[0] - edges[1]], edges, [2 * edges[-1] - edges[-2]]])
+        middles = (bounds[:-1] + bounds[1:]) / 2
+    shares = shares / shares.sum()
+    middles -= (middles * shares).sum()
+    middles /= np.sqrt((middles**2 * shares).sum()) or 1
+    return np.append(0, np.rint(middles.clip(-_MAX_DEVIATIONS, _MAX_DEVIATIONS) * STANDARD_STEPS))
+
+
 def _even_edges(values: Array, max_bins: int, n_more_zeros: int) -> Array:
     edges = np.empty(max_bins - 1)
-    scratch = np.empty(len(values), np.int64), np.empty(len(edges), np.int64)
-    return edges[: find_edges(values, n_more_zeros, *scratch, edges)]
+    scratch_by_value = np.empty(len(values), np.int64)
+    scratch_by_edge = np.empty(len(edges), np.int64)
+    return edges[: find_edges(values, n_more_zeros, scratch_by_value, scratch_by_edge, edges)]
 
 
 def _wide_gaps(values: Array, n_more_zeros: int) -> Array:
@@ -59,27 +79,24 @@ def _wide_gaps(values: Array, n_more_zeros: int) -> Array:
     A gap must be wide beside the bulk of the values, and beside its own neighbours: those of a
     long tail are only the first.
     """
-    values, n = values[: values.searchsorted(np.nan)], _FEWEST_FAR_ROWS - 1
-    n_values, first_zero = len(values) + n_more_zeros, values.searchsorted(0)
+    values = values[: values.searchsorted(np.nan)]
+    n_values = len(values) + n_more_zeros
     if n_values <= 255:  # each has a bucket of its own, unless the user asked for fewer
         return values[:0]
+    margin = _FEWEST_FAR_ROWS - 1
+    first_zero = values.searchsorted(0)
     ranks = np.array([n_values // 20, n_values // 2, n_values - 1 - n_values // 20])
     low, median, high = values[ranks - (ranks - first_zero).clip(0, n_more_zeros)] / 2
-    values = (
-        np.insert(values, first_zero, np.zeros(min(n_more_zeros, n))) if n_more_zeros else values
-    )
+    if n_more_zeros:
+        values = np.insert(values, first_zero, np.zeros(min(n_more_zeros, margin)))
     with np.errstate(invalid="ignore"):
         halves = values / 2  # whose differences cannot overflow
-        at = n + np.flatnonzero(np.diff(halves[n:-n]) > _WIDE_GAP * (high - low))
-        below, above = halves[at], halves[at + 1]
-        neighbours = np.maximum(below - halves[at - n], halves[at + 1 + n] - above)
+        at = margin + np.flatnonzero(np.diff(halves[margin:-margin]) > _WIDE_GAP * (high - low))
+        below = halves[at]
+        above = halves[at + 1]
+        neighbours = np.maximum(below - halves[at - margin], halves[at + 1 + margin] - above)
         distances = np.minimum(abs(below - median), abs(above - median))
         at = at[above - below > np.maximum(neighbours, _WIDE_GAP * distances)]
         at = at[np.argsort(halves[at] - halves[at + 1], kind="stable")[:_MOST_GAPS]]
         middles = halves[at] + halves[at + 1]
     return np.where((values[at] <= middles) & (middles < values[at + 1]), middles, values[at])
-
-
-def join_edges(edges: Sequence[Array]) -> tuple[Array, Array]:
-    """All features' edges in one array, and where each feature's start."""
-    return np.concatenate(edges), np.cumsum([0, *map(len, edges)], dtype=np.int64)

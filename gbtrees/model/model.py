@@ -1,88 +1,102 @@
-"""A fitted model: the whole of what `fit` learns, with no estimator or training code."""
+"""A fitted model: the whole of what `fit` learns. It predicts, saves and loads."""
 
-from dataclasses import dataclass, field, replace
-from functools import cached_property
-from typing import Any, Protocol
+import io
+import os
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, fields, replace
+from pathlib import Path
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from gbtrees.data.accepts import BOOLEAN, FRACTION, check
+from gbtrees.data.disk.sources import columns_named, is_source
+from gbtrees.data.inputs.arguments import require_same_order
+from gbtrees.data.inputs.targets import read_numbers
 from gbtrees.data.profile import Profile
-from gbtrees.data.schema import Schema
+from gbtrees.data.stored import arrays_under, require_sound, take
 from gbtrees.data.table import Table
-from gbtrees.features.catalog import source_shares
-from gbtrees.features.feature_set import Features
-from gbtrees.model.forecast import Forecast
-from gbtrees.model.predictor import Predictor
+from gbtrees.model.calibration.conformal import Conformal
+from gbtrees.model.calibration.survival import Baseline
+from gbtrees.model.cores import count_threads, threads_for
+from gbtrees.model.ensemble import Ensemble
+from gbtrees.model.file import container
+from gbtrees.model.file.atomic_write import write_atomically
+from gbtrees.model.file.format import (
+    CROSS_FIT,
+    FAULTS,
+    arguments_from_data,
+    arguments_to_data,
+    blaming,
+    task_from_data,
+    task_to_data,
+)
+from gbtrees.model.file.migrations import migrate
+from gbtrees.model.file.trees import pack_trees, unpack_trees
+from gbtrees.model.parameters import Parameters
+from gbtrees.model.predictions import PredictionSettings, Predicts
 from gbtrees.model.record import TRAIN, TrainingRecord
 from gbtrees.ops.arrays import Array
-from gbtrees.ops.trees.ensemble import FEATURE, Trees
-from gbtrees.tasks.losses.base import Link
+from gbtrees.tasks.losses.base import MAX_STATISTICS
 from gbtrees.tasks.task import Task
 
 
-class Calibration(Protocol):
-    """What was learned after the trees: see `gbtrees.model.calibration`."""
+class SavedModel(NamedTuple):
+    """All that a model file holds."""
 
-    def to_arrays(self) -> dict[str, Array]:
-        """Return the arrays that a model file stores, by name."""
+    model: "Model"
+    estimator: str  # the name of its class
+    arguments: dict[str, Any]  # of its constructor
+    checkpoint: dict[str, Any] | None  # what identifies an unfinished fit
+    version: int  # of the file
 
 
 @dataclass(frozen=True, eq=False)
-class Model:
-    """Immutable, so a thread that predicts never sees half a change.
+class Model(Ensemble, Predicts):
+    """An ensemble, with what it predicts and what was learned after its trees.
 
-    It has one set of features and one flat ensemble, however many bag members made it.
-    The *leaf table* has a row per node: its parameters are ``trees.values``, beside `accumulators`.
-    Trees are ordered by round, then by member, and a split's children follow it side by side.
+    Estimators, `load_predictor` and the command only delegate to it.
     """
 
-    features: Features
-    link: Link
-    trees: Trees
-    accumulators: Array  # float32, like trees.values: squared row gradients, plus a prior
-    covers: Array  # int64 [n_nodes]: the training rows that reached each node
-    gains: Array  # float32 [n_nodes]; 0 at a leaf
-    rounds: Array  # int32 [n_trees]
-    members: Array  # int32 [n_trees]
-    rates: Array  # float64 [n_trees]: a tree's weight within its member
-    forecast: Forecast | None = None
-    trust: Array | None = None  # float32 [n_columns]: the share of its gain that held up
-    task: Task = field(default_factory=Task)
-    calibration: Calibration | None = None  # for intervals, sets or survival curves
+    task: Task = field(kw_only=True)
+    record: TrainingRecord = field(kw_only=True)
+    calibration: Conformal | Baseline | None = None  # for intervals and sets, or survival curves
     profile: Profile | None = None  # of the training rows
-    training: TrainingRecord | None = None  # None for a model that serves inside a fit
+    importance_discount: Array | None = None  # float32 [column]: the share of its gain that held up
 
-    @cached_property
-    def predictor(self) -> Predictor:
-        return Predictor(self.features, self.trees, self.link.base, self.forecast)
+    @classmethod
+    def from_ensemble(cls, ensemble: Ensemble, task: Task, record: TrainingRecord) -> Self:
+        parts = {part.name: getattr(ensemble, part.name) for part in fields(Ensemble)}
+        return cls(**parts, task=task, record=record)
+
+    def with_record(self, **changes: Any) -> Self:
+        """Return this model with changes to the record of its training."""
+        return self.with_same_splits(record=replace(self.record, **changes))
 
     @property
-    def schema(self) -> Schema:
-        return self.features.schema
-
-    @property
-    def record(self) -> TrainingRecord:
-        """`training`, for callers that need it."""
-        if self.training is None:
-            raise ValueError("This model has no record of its training.")
-        return self.training
+    def parameters(self) -> Parameters:
+        return self.record.parameters
 
     @property
     def history(self) -> dict[str, Array]:
         """Each curve of the training, averaged over the boosted members that have trees."""
-        record = self.record
-        is_boosted = ~np.all(np.isnan(record.curves[TRAIN]), axis=1)
-        started = np.unique(self.members % record.parameters.n_members)
-        started = (
-            started[is_boosted[started]]
-            if is_boosted[started].any()
-            else np.flatnonzero(is_boosted)
-        )
-        return {name: one[started].mean(axis=0) for name, one in record.curves.items() if one.size}
+        curves = self.record.curves
+        is_boosted: Any = ~np.isnan(curves[TRAIN]).all(axis=1)
+        is_shown = is_boosted & np.isin(np.arange(len(is_boosted)), self.members % len(is_boosted))
+        is_shown = is_shown if is_shown.any() else is_boosted
+        return {name: curve[is_shown].mean(axis=0) for name, curve in curves.items() if curve.size}
 
-    def raw(self, table: Table, offsets: Array | None = None, n_threads: int = 1) -> Array:
-        """Return the predictions before the link, float64 ``[n_rows, logits_dimension]``."""
-        return self.link.raw(self.predictor.logits(table, n_threads), offsets)
+    def column_gains(self) -> Array:
+        """Return the total gain that is credited to each input column.
+
+        Columns share a derived feature by what each gains alone. An equal share would credit a
+        useless column with half of every difference that it is carried along in.
+        """
+        gains = self.feature_gains()
+        shares = self.features.source_shares()
+        has_one_source = (shares > 0) @ np.ones(shares.shape[1]) == 1
+        gains = gains @ self.features.source_shares(strengths=(gains * has_one_source) @ shares)
+        return gains if self.importance_discount is None else gains * self.importance_discount
 
     def require_offset(self, offset: Any) -> None:
         """Refuse to score or train on rows without an offset, if the model was fitted with one."""
@@ -93,52 +107,181 @@ class Model:
                 "cross_val_score, route it with set_score_request(offset=True)."
             )
 
-    def annotated(self, **fields: Any) -> "Model":
-        """Return this model with changes to fields that its logits do not depend on."""
-        other = replace(self, **fields)
-        if "predictor" in vars(self):
-            vars(other)["predictor"] = self.predictor
-        return other
+    def predict_raw(self, X: Any, settings: PredictionSettings, offset: Any = None) -> Array:
+        return self._read_and_predict(X, settings, offset)[1]
 
-    def with_record(self, **fields: Any) -> "Model":
-        """Return this model with changes to the record of its training."""
-        return self.annotated(training=replace(self.record, **fields))
+    def staged_raw(self, X: Any, settings: PredictionSettings, offset: Any) -> Iterator[Array]:
+        """Return `predict_raw` after each round."""
+        table = settings.reader.read(X, self.schema)
+        offsets = self._read_offsets(offset, X, table)
+        stages = np.cumsum(np.bincount(self.rounds))
+        staged = self.predictor.staged_logits(table, stages, count_threads(settings.n_jobs))
+        return (self.link.raw(logits, offsets) for logits in staged)
+
+    def predict_interval(
+        self, X: Any, settings: PredictionSettings, coverage: Any, offset: Any
+    ) -> Array:
+        table, raw = self._read_and_predict(X, settings, offset)
+        bounds = self._conformal.intervals(
+            forecast=self.forecast,
+            table=table,
+            centres=self.task.output.centres(raw),
+            coverage=check("coverage", coverage, FRACTION),
+            n_threads=threads_for(table.n_rows, settings.n_jobs),
+        )
+        bounds = bounds.clip(0, 1) if self.task.output.is_probability else bounds
+        return bounds[:, 0] if bounds.shape[1] == 1 else bounds
+
+    def predict_set(
+        self,
+        X: Any,
+        settings: PredictionSettings,
+        coverage: Any,
+        offset: Any,
+        *,
+        allow_empty: Any,
+        by_class: Any,
+    ) -> Array:
+        table, raw = self._read_and_predict(X, settings, offset)
+        probabilities = self.task.output.centres(raw)
+        coverage = check("coverage", coverage, FRACTION)
+        by_class = check("by_class", by_class, BOOLEAN)
+        sets = self._conformal.sets(self.forecast, table, probabilities, coverage, by_class)
+        if not check("allow_empty", allow_empty, BOOLEAN):
+            sets[np.arange(len(sets)), probabilities.argmax(axis=1)] = True
+        return sets
+
+    def predict_survival(
+        self, X: Any, settings: PredictionSettings, times: Any, offset: Any
+    ) -> Array:
+        raw = self.predict_raw(X, settings, offset)
+        if not isinstance(self.calibration, Baseline):
+            raise ValueError("This model is from an unfinished fit, so it has no baseline yet.")
+        times = np.atleast_1d(times)
+        return self.calibration.curves.survival(raw[:, 0], read_numbers(times, len(times), "times"))
+
+    def save(
+        self,
+        path: str | os.PathLike[str],
+        estimator: str,
+        arguments: Mapping[str, Any],
+        checkpoint: dict[str, Any] | None = None,
+    ) -> None:
+        """Write `to_bytes` to a file, replacing any that is there in one step."""
+        write_atomically(path, self.to_bytes(estimator, arguments, checkpoint))
+
+    def to_bytes(
+        self, estimator: str, arguments: Mapping[str, Any], checkpoint: dict[str, Any] | None = None
+    ) -> bytes:
+        """Return the file of a `SavedModel`. The same model always gives the same bytes."""
+        record = self.record
+        if not checkpoint:  # progress counts trees, which `compress` may have dropped since
+            record = replace(record, progress=(), plan=None)
+        ensemble_header, arrays = self.to_data()
+        record_header, history = record.to_data()
+        header = {
+            "estimator": estimator,
+            "arguments": arguments_to_data(arguments, record.seed),
+            "checkpoint": checkpoint,
+            **task_to_data(self.task),
+            **record_header,
+            "model": ensemble_header,
+        }
+        for part in (self.profile, self.calibration):
+            arrays |= {} if part is None else part.to_arrays()
+        if self.importance_discount is not None:
+            arrays["trust"] = self.importance_discount
+        return container.pack(header, pack_trees(arrays) | history)
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str], name: str | None = None) -> SavedModel:
+        """Raise ValueError, calling the file `name`, unless it holds a sound model."""
+        with Path(path).open("rb") as file, blaming(name or repr(os.fspath(path))):
+            return cls.from_file_contents(*container.unpack(file))
+
+    @classmethod
+    def from_bytes(cls, data: bytes, name: str) -> SavedModel:
+        """As `load`, from the bytes of a file."""
+        with blaming(name):
+            return cls.from_file_contents(*container.unpack(io.BytesIO(data)))
+
+    @classmethod
+    def from_file_contents(cls, header: dict[str, Any], arrays: dict[str, Array]) -> SavedModel:
+        """Return what a container of any version held. Kernels check no bounds, so this must."""
+        if header["estimator"] == CROSS_FIT:
+            raise container.FormatError("holds the result of cross_fit. Save one of its models")
+        migrate(header, arrays)
+        unpack_trees(arrays)
+        ensemble = Ensemble.from_data(header["model"], arrays)
+        record = TrainingRecord.from_data(header, arrays, ensemble)
+        task = task_from_data(header, n_logits=len(ensemble.link.base))
+        # Training writes a line of buckets for each statistic that the loss gives.
+        for block in ensemble.features.blocks:
+            do_fit = block.fits_targets(min(task.n_targets, MAX_STATISTICS))
+            require_sound(do_fit, f"its {block.kind} features do not fit its target")
+        do_fit = all(len(limits) == task.n_targets for limits in record.error_limits or ())
+        require_sound(do_fit, "its limits on errors do not fit its target")
+        has_profile = bool(arrays_under(arrays, "profile/"))
+        model = replace(
+            cls.from_ensemble(ensemble, task, record),
+            calibration=_read_calibration(arrays, ensemble, task),
+            profile=Profile.from_arrays(arrays, ensemble.schema) if has_profile else None,
+            importance_discount=_read_discounts(arrays, len(ensemble.schema.columns)),
+        )
+        return SavedModel(
+            model=model,
+            estimator=str(header["estimator"]),
+            arguments=arguments_from_data(header["arguments"]),
+            checkpoint=header["checkpoint"] and dict(header["checkpoint"]),
+            version=header["version"],
+        )
 
     @property
-    def n_rounds(self) -> int:
-        return int(self.rounds.max(initial=-1)) + 1
-
-    def with_leaves(
-        self, values: Array, accumulators: Array, covers: Array | None = None
-    ) -> "Model":
-        trees = self.trees._replace(values=values)
-        covers = self.covers if covers is None else covers
-        return self._like(replace(self, trees=trees, accumulators=accumulators, covers=covers))
-
-    def with_features(self, features: Features) -> "Model":
-        """`features` must have the same buckets."""
-        return self if features is self.features else self._like(replace(self, features=features))
-
-    def _like(self, other: "Model") -> "Model":
-        """`other` has the same splits, so it shares what was prepared of them."""
-        if "predictor" in vars(self):
-            other.__dict__["predictor"] = self.predictor.updated(other.features, other.trees.values)
-        return other
-
-    def feature_gains(self) -> Array:
-        """Return the total gain of the splits on each feature."""
-        tested = self.trees.nodes[:, FEATURE]
-        return np.bincount(tested[tested >= 0], self.gains[tested >= 0], len(self.features))
-
-    def column_gains(self) -> Array:
-        """Return the total gain that is credited to each input column.
-
-        Columns share a derived feature by what each gains alone. An equal share would credit a
-        useless column with half of every difference that it is carried along in. A large
-        category's gain is discounted by its `trust`.
-        """
-        gains, shares = self.feature_gains(), source_shares(self.features)
-        alone = (gains * ((shares > 0) @ np.ones(shares.shape[1]) == 1)) @ shares
-        return (
-            gains @ source_shares(self.features, alone) * (1 if self.trust is None else self.trust)
+    def _conformal(self) -> Conformal:
+        if isinstance(self.calibration, Conformal):
+            return self.calibration
+        raise ValueError(
+            "Intervals and sets are calibrated on rows that fit held out, and this model has no "
+            'calibration. Nothing is held out under preset="plain", with early_stopping=False, or '
+            "below 10 rows, and an imported model has none. Fit with early_stopping=True, or pass "
+            "X_val and y_val."
         )
+
+    def _read_and_predict(
+        self, X: Any, settings: PredictionSettings, offset: Any
+    ) -> tuple[Table, Array]:
+        table = settings.reader.read(X, self.features.schema)
+        offset = offset if settings.offset is None else settings.offset
+        offsets = None if offset is None else self._read_offsets(offset, X, table)
+        n_threads = threads_for(table.n_rows, settings.n_jobs)
+        if settings.choose_backend is None:
+            return table, self.raw(table, offsets, n_threads)
+        logits = settings.choose_backend(table.n_rows).predict(self, table, n_threads)
+        return table, self.link.raw(logits, offsets)
+
+    def _read_offsets(self, offset: Any, X: Any, table: Table) -> Array | None:
+        if offset is not None and is_source(X):
+            offset = columns_named(X, offset, "offset")
+        require_same_order(X=X, offset=offset)
+        return self.task.read_offsets(offset, table.n_rows)
+
+
+def _read_calibration(
+    arrays: Mapping[str, Array], ensemble: Ensemble, task: Task
+) -> Conformal | Baseline | None:
+    if (time_model := task.loss_class.time_model) is not None:
+        return Baseline.from_arrays(arrays, time_model)
+    try:
+        return Conformal.from_arrays(arrays, ensemble, task)
+    except KeyError as error:
+        raise ValueError(f"its calibration lacks {error}") from error
+    except FAULTS as error:
+        raise ValueError(f"in its calibration, {error}") from error
+
+
+def _read_discounts(arrays: Mapping[str, Array], n_columns: int) -> Array | None:
+    if "trust" not in arrays:
+        return None
+    discounts = take(arrays, "trust", "float32", (n_columns,))
+    require_sound(0 < discounts.min() <= discounts.max() <= 1, "a discount is out of range")
+    return discounts

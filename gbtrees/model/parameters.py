@@ -2,12 +2,13 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 from gbtrees.data.accepts import BOOLEAN, FRACTION, PENALTY, Accepts, check, integer, number, one_of
 from gbtrees.ops.grow.growth import MAX_LEAVES, POLICIES
 
-AUTO, BEST = "auto", "best"
+AUTO = "auto"
+BEST = "best"
 CALENDAR_ONLY = "calendar"
 MAX_OBLIVIOUS_DEPTH = 10  # a whole level's histograms are held at once
 
@@ -43,10 +44,24 @@ class Parameters:
     def is_plain(self) -> bool:
         return self.preset == "plain"
 
+    # The rest is for parameters that have been resolved.
+
+    @property
+    def bags(self) -> list[dict[str, Any]]:
+        """The variant of each bag."""
+        return self.variants or [{}]
+
     @property
     def n_members(self) -> int:
-        """Once resolved. Each variant has a bag of its own."""
-        return int(self.n_bags * len(self.variants or [{}]))
+        return int(self.n_bags * len(self.bags))
+
+    def check_depth(self) -> None:
+        is_oblivious = self.grow_policy in ("oblivious", "mixed")
+        if is_oblivious and not 0 < (self.max_depth or 0) <= MAX_OBLIVIOUS_DEPTH:
+            raise ValueError(
+                f"grow_policy={self.grow_policy!r} needs a max_depth of at most "
+                f"{MAX_OBLIVIOUS_DEPTH}; found {self.max_depth}."
+            )
 
 
 _SHARE = number(lambda x: 0 < x <= 1, "above 0 and at most 1")
@@ -86,6 +101,7 @@ _SHARED = (
     "validation_fraction",
 )
 _OF_VARIANTS = {name: accepts for name, accepts in _RESOLVED.items() if name not in _SHARED} | {
+    "learner": Accepts(lambda x: isinstance(x, str), "the name of a learner"),
     "features": one_of("usual", "columns", "all"),
     "threshold_noise": PENALTY,
     "hidden_units": integer(0, 1024),
@@ -106,39 +122,21 @@ def read_variants(variants: Any) -> Any:
     if variants is None or (isinstance(variants, str) and variants == AUTO):
         return variants
     is_list = isinstance(variants, list | tuple) and 0 < len(variants) <= _MOST_VARIANTS
-    if not (is_list and all(isinstance(one, Mapping) for one in variants)):
+    if not (is_list and all(isinstance(variant, Mapping) for variant in variants)):
         raise ValueError(
             f'variants must be "auto", None, or a list of 1 to {_MOST_VARIANTS} dicts; '
             f"found {variants!r:.80}."
         )
-    if unknown := {name for one in variants for name in one} - _OF_VARIANTS.keys():
+    if unknown := {name for variant in variants for name in variant} - _OF_VARIANTS.keys():
         raise ValueError(
             f"A variant cannot set {sorted(map(str, unknown))}, only {[*_OF_VARIANTS]}."
         )
-    if variants[0].get("hidden_units"):
-        raise ValueError("The first of the variants must be of trees, not a network.")
+    if variants[0].get("hidden_units") or variants[0].get("learner", "trees") != "trees":
+        raise ValueError("The first of the variants must be of trees, not a network or such.")
     return [
-        {name: check(f"a variant's {name}", x, _OF_VARIANTS[name]) for name, x in one.items()}
-        for one in variants
+        {name: check(f"a variant's {name}", x, _OF_VARIANTS[name]) for name, x in variant.items()}
+        for variant in variants
     ]
-
-
-class BoostingOptions(NamedTuple):
-    """The parts of the recipe that are not parameters."""
-
-    # Noise on the square root of each split's gain, in standard deviations of one row's step.
-    threshold_noise: float = 0.0
-    feature_noise: float = 0.0  # it fades as the rounds go by
-    # An average overfits later than its members do, so each keeps this multiple of its best round.
-    overshoot: float = 1.0
-    level_cost: float = 0.8  # what a set of levels pays, in what chance would gain by it
-    max_unpooled_logits: int = 8  # with more, splits are searched on four random pools of them
-    breaks_ties: bool = False  # see `gbtrees.training.booster.Schedule`
-    stops_outputs_apart: bool = False
-    stops_together: bool = False  # the members stop at one round, chosen on all their hold-outs
-    # The features that were added for the variants that take all: the last before any scores.
-    n_spare_features: int = 0
-    has_spare_scores: bool = False
 
 
 PLAIN: dict[str, Any] = {

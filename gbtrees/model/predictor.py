@@ -3,14 +3,14 @@
 import copy
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 
 from gbtrees.data.table import Table
-from gbtrees.features.bucketizer import Bucketizer
-from gbtrees.features.feature_set import Features
-from gbtrees.features.sparse import cell_places, sparse_buckets, stays_sparse
-from gbtrees.model.forecast import Forecast
+from gbtrees.features.bucketizer import Bucketizer, cell_places, is_sparse_enough, sparse_buckets
+from gbtrees.features.feature_set import FeatureSet
+from gbtrees.model.terms.term import Term
 from gbtrees.ops.arrays import Array
 from gbtrees.ops.buckets import Buckets, cell_starts_of, spread_entries
 from gbtrees.ops.runtime.threads import chunks_of, parallel_map
@@ -25,21 +25,23 @@ _SPARSE_CHUNK_ROWS = 1024
 _MOST_DENSE_CELLS = 1 << 21  # of a few sparse rows
 
 
-class Predictor:
+class LogitPredictor:
     """An ensemble prepared for prediction. Only the features that it tests are computed."""
 
     def __init__(
-        self, features: Features, trees: Trees, base: Array, forecast: Forecast | None = None
+        self, features: FeatureSet, trees: Trees, base: Array, terms: tuple[Term, ...] = ()
     ) -> None:
-        self._forecast = forecast
+        self._features = features
+        self._all_trees = trees
+        self._base = base
+        self._terms = terms
         self._layout: BatchProgram | None = None  # a program of the same splits
         tested = trees.nodes[:, FEATURE]
-        self._features, self._base, self._all_trees = features, base, trees
         wanted = np.flatnonzero(np.bincount(tested.clip(0)))  # never none at all
         self._bucketizer = Bucketizer(features, wanted)
         nodes = trees.nodes[:, : None if trees.nodes[:, SET:].any() else NARROW].copy()
         nodes[tested >= 0, FEATURE] = np.searchsorted(self._bucketizer.wanted, tested[tested >= 0])
-        self.trees = trees._replace(nodes=nodes)
+        self.trees = trees._replace(nodes=nodes)  # on the wanted features, counted in turn
 
     def logits(self, table: Table, n_threads: int) -> Array:
         """Return float32 ``[n_rows, logits_dimension]``."""
@@ -53,17 +55,16 @@ class Predictor:
         return logits
 
     def _add_in_batches(self, table: Table, n_threads: int, logits: Array) -> None:
-        apart = self._programs_by_logit
-        program = None if apart else self._program
+        by_logit = self._programs_by_logit
+        program = None if by_logit else self._program
 
         def predict(rows: slice, buckets: Array) -> None:
-            for k, own in apart.items():
-                column = logits[rows, k : k + 1].copy()
-                predict_batch(own, buckets, column)
-                logits[rows, k] = column[:, 0]
-            if apart:
-                return
-            if program is None:
+            if by_logit:
+                for k, logit_program in by_logit.items():
+                    column = logits[rows, k : k + 1].copy()
+                    predict_batch(logit_program, buckets, column)
+                    logits[rows, k] = column[:, 0]
+            elif program is None:
                 walk_buckets(self.trees, buckets, logits[rows])
             else:
                 predict_batch(program, buckets, logits[rows])
@@ -71,11 +72,9 @@ class Predictor:
         self.map_chunks(predict, table, n_threads)
 
     def leaves(self, table: Table, n_threads: int) -> Array:
-        """Return int32 ``[n_trees, n_rows]``: the leaf that each row reaches, counted from its
-        root.
-        """
-        starts, program = self.trees.starts, self._program
-        leaves = np.empty((len(starts) - 1, table.n_rows), np.int32)
+        """Return int32 ``[n_trees, n_rows]``: each row's leaves, counted from their roots."""
+        program = self._program
+        leaves = np.empty((len(self.trees.weights), table.n_rows), np.int32)
 
         def find(rows: slice, buckets: Array) -> None:
             part = np.ascontiguousarray(leaves[:, rows])
@@ -89,11 +88,10 @@ class Predictor:
         self.map_chunks(find, table, n_threads)
         return leaves
 
-    def updated(self, features: Features, values: Array) -> "Predictor":
-        """Return the predictor of the same splits, with other leaf values or category
-        statistics.
-        """
+    def updated(self, features: FeatureSet, values: Array, terms: tuple[Term, ...]) -> Self:
+        """Return the predictor of the same splits, with other statistics, leaves or terms."""
         other = copy.copy(self)
+        other._terms = terms
         other.trees = self.trees._replace(values=values)
         other._all_trees = self._all_trees._replace(values=values)
         if values is not self.trees.values:
@@ -105,14 +103,13 @@ class Predictor:
         return other
 
     def staged_logits(self, table: Table, stages: Iterable[int], n_threads: int) -> Iterator[Array]:
-        """Return the logits after each number of trees in `stages`, as one array that keeps
-        changing.
-        """
+        """Yield the logits after each number of trees in `stages`, always in the same array."""
         if self._is_sparse(table):
             trees = self._all_trees
             buckets: Buckets = sparse_buckets(self._features, table.sparse, n_threads)
         else:
-            trees, buckets = self.trees, self._bucketizer.bucketize(table, n_threads)
+            trees = self.trees
+            buckets = self._bucketizer.bucketize(table, n_threads)
         cache = WalkedRows(buckets, self.start(table))
         for n_trees in stages:
             yield cache.advance(some_trees(trees, 0, n_trees))
@@ -121,7 +118,8 @@ class Predictor:
         self, function: Callable[[slice, Array], None], table: Table, n_threads: int
     ) -> None:
         """Call `function` with each chunk of rows and its buckets, padded to whole batches."""
-        is_sparse, wanted = self._is_sparse(table), self._bucketizer.wanted
+        is_sparse = self._is_sparse(table)
+        wanted = self._bucketizer.wanted
         most_rows = _SPARSE_CHUNK_ROWS if is_sparse else self._bucketizer.chunk_rows
         share = -(-table.n_rows // (n_threads * BATCH_ROWS)) * BATCH_ROWS
         chunks = chunks_of(table.n_rows, max(min(most_rows, share), 1))
@@ -140,13 +138,9 @@ class Predictor:
         parallel_map(call, chunks, n_threads)
 
     def start(self, table: Table) -> Array:
-        """Return each row's logits before the first tree: the base, and any trend."""
+        """Return each row's logits before the first tree: the base, and any terms."""
         logits = np.empty((table.n_rows, len(self._base)), np.float32)
-        logits[:] = (
-            self._base
-            if self._forecast is None
-            else self._base + self._forecast.trend_logits(table)
-        )
+        logits[:] = sum((term.logits(table) for term in self._terms), start=self._base)
         return logits
 
     def _is_too_wide_for_a_block(self, table: Table) -> bool:
@@ -154,9 +148,10 @@ class Predictor:
         return n_cells > _MOST_DENSE_CELLS and self._is_sparse(table)
 
     def _is_sparse(self, table: Table) -> bool:
-        features = self._features
-        is_read_as_it_is = features.are_the_columns and not len(features.imputed_columns)
-        return is_read_as_it_is and stays_sparse(table)
+        if table.sparse is None or len(self._features.imputation.columns):
+            return False
+        is_sparse = is_sparse_enough(table.sparse.nnz, *table.sparse.shape)
+        return is_sparse and self._features.are_the_columns
 
     @cached_property
     def _program(self) -> BatchProgram | None:
@@ -172,13 +167,17 @@ class Predictor:
         if values.shape[1] == 1 or (values[: starts[1]].any(axis=0)).sum() > 1:
             return {}
         adds = np.logical_or.reduceat(values != 0, starts[:-1])
+        if adds.sum(axis=1).max() != 1:
+            return {}
         sizes = np.diff(starts)
         programs = {}
-        for k in np.flatnonzero(adds.any(axis=0)).tolist() if adds.sum(axis=1).max() == 1 else ():
-            own = np.repeat(adds[:, k], sizes)
-            own_starts = np.append(0, np.cumsum(sizes[adds[:, k]]))
+        for k in np.flatnonzero(adds.any(axis=0)).tolist():
+            is_chosen = np.repeat(adds[:, k], sizes)
             trees = Trees(
-                own_starts, weights[adds[:, k]], nodes[own], values[own, k][:, None].copy()
+                starts=np.append(0, np.cumsum(sizes[adds[:, k]])),
+                weights=weights[adds[:, k]],
+                nodes=nodes[is_chosen],
+                values=values[is_chosen, k][:, None].copy(),
             )
             if (program := compile_program(trees, len(self._bucketizer.wanted))) is None:
                 return {}
@@ -203,9 +202,12 @@ class WalkedRows:
     """Rows that `training_predict` walks on as an ensemble lengthens."""
 
     def __init__(self, buckets: Buckets, logits: Array) -> None:
-        self._buckets, self._logits = buckets, logits
-        self._ids = np.zeros(len(logits), np.int32), np.full(len(logits), -1, np.int32)
+        self._buckets = buckets
+        self._logits = logits
+        self._tree_ids = np.zeros(len(logits), np.int32)
+        self._node_ids = np.full(len(logits), -1, np.int32)
 
     def advance(self, trees: Trees) -> Array:
-        advance(trees, no_pruning(trees), self._buckets, 0, *self._ids, self._logits)
+        pruning = no_pruning(trees)
+        advance(trees, pruning, self._buckets, 0, self._tree_ids, self._node_ids, self._logits)
         return self._logits

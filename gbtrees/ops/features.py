@@ -1,6 +1,7 @@
 """From a block of input columns to the values of features.
 
-A feature is three integers, ``(kind, first, second)``. The kinds are part of the model file.
+The kernel knows a feature as three integers, ``(kind, first, second)``. The blocks of
+`gbtrees.features.kinds` write those, and no other code reads them.
 
 ==========  =================================================================================
 VALUE       column `first` as it is
@@ -8,7 +9,6 @@ INDICATOR   whether category column `first` has code `second`; missing for an un
             for a blank unless `second` is the code for blanks
 LOOKUP      slot `second` of encoder `first`: a statistic of a level or combination of levels
 CALENDAR    part `second` of the date in column `first`
-SCORE       the sum, over the leading features, of score `first`'s term for the row's bucket
 DIFFERENCE  column `first` less column `second`; likewise PRODUCT and RATIO
 TEXT        row `second` of the block, which the text model of column `first` has filled
 LEVELS      the group that table `second` gives to the level of category column `first`. Groups
@@ -25,11 +25,11 @@ from gbtrees.ops.arrays import Array, Array1, Array2
 from gbtrees.ops.runtime.intrinsics import stack_array
 from gbtrees.ops.runtime.kernels import Scalar, inlined, kernel
 
-VALUE, INDICATOR, LOOKUP, CALENDAR, SCORE, DIFFERENCE, PRODUCT, RATIO = range(8)
+VALUE, INDICATOR, LOOKUP, CALENDAR = range(4)
 TEXT, LEVELS, RANK = range(8, 11)
-BY_LEVEL = LEVELS, RANK
-ARITHMETIC = DIFFERENCE, PRODUCT, RATIO
-TIME_OF_DAY, WEEKDAY, DAY_OF_MONTH, MONTH_AND_DAY = CALENDAR_PARTS = range(4)
+# Model files store the codes of the operators and of the parts of a date.
+DIFFERENCE, PRODUCT, RATIO = range(5, 8)
+TIME_OF_DAY, WEEKDAY, DAY_OF_MONTH, MONTH_AND_DAY = range(4)
 MAX_COMBINED = 3  # category columns in one encoder
 
 _GROUP_ROWS = 256
@@ -54,9 +54,7 @@ class Formulas(NamedTuple):
     encoders: Annotated[Array1[np.void], ENCODER]  # [n_encoders]
     keys: Array1[np.int64]  # ascending within an encoder
     statistics: Array1[np.float32]
-    fills: Array2[
-        np.float64
-    ]  # [n_columns, 2]: what a blank counts as in arithmetic, and as a divisor
+    fills: Array2[np.float64]  # [n_columns, 2]: a blank as an operand, and as a divisor
     table_starts: Array1[np.int64]  # [n_tables + 1]
     tables: Array1[np.float32]  # a value for the unseen, for blanks, and for each level
 
@@ -170,21 +168,19 @@ def compute_features(
 def compute_scores(
     term_starts: Array1[np.int64],
     terms: Array2[np.float32],
-    scores: Array1[np.int64],
     buckets: Array2[np.uint8],
-    first_row: int,
     values: Array2[np.float64],
 ) -> None:
-    """Write `scores` of the rows of ``buckets[feature, first_row:]`` to ``values[i, row]``.
+    """Write the scores of ``buckets[input, row]`` to ``values[score, row]``.
 
     The terms are added in a fixed order, so a row's score does not depend on its batch.
     """
-    for position in range(len(scores)):
-        out = values[position]
+    for score in range(len(terms)):
+        out = values[score]
         for i in range(len(out)):
             out[i] = 0
         for feature in range(len(term_starts) - 1):
-            term = terms[scores[position], term_starts[feature] :]
-            column = buckets[feature, first_row:]
+            term = terms[score, term_starts[feature] :]
+            column = buckets[feature]
             for i in range(len(out)):
                 out[i] += term[column[i]]

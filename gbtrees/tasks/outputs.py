@@ -12,6 +12,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from gbtrees.data.accepts import FRACTION, check
+from gbtrees.features.expressions import Expression, Expressions
 from gbtrees.ops.arrays import Array, Array2
 from gbtrees.ops.runtime.kernels import kernel
 
@@ -41,6 +42,10 @@ class Output(ABC):
     def inverse_link(self, raw: Array) -> Array:
         """Return a column for each target, quantile or class."""
 
+    def express(self, ops: Expressions, raw: Expression, n_logits: int) -> Expression:
+        """Return `inverse_link` for an exporter."""
+        raise ValueError(f"The output {self.name!r} has no formula that can be exported.")
+
     def predictions(self, raw: Array, classes: Any) -> Array:
         """Return what `predict` gives: numbers, or the most probable of the `classes`."""
         return squeezed(self.inverse_link(raw))
@@ -66,6 +71,9 @@ class Identity(Output):
     def inverse_link(self, raw: Array) -> Array:
         return raw
 
+    def express(self, ops: Expressions, raw: Expression, n_logits: int) -> Expression:
+        return raw
+
 
 class Exp(Output):
     """A log link."""
@@ -79,6 +87,9 @@ class Exp(Output):
         with np.errstate(under="ignore"):
             return np.exp(raw)
 
+    def express(self, ops: Expressions, raw: Expression, n_logits: int) -> Expression:
+        return raw.exp()
+
 
 class Expm1(Output):
     """A log link for targets that may be 0. It never predicts less."""
@@ -90,6 +101,9 @@ class Expm1(Output):
     def inverse_link(self, raw: Array) -> Array:
         return np.expm1(raw.clip(0))
 
+    def express(self, ops: Expressions, raw: Expression, n_logits: int) -> Expression:
+        return raw.maximum(0).exp() - 1
+
 
 class SortedQuantiles(Output):
     """Several quantiles of one target. Sorting them never raises their summed loss."""
@@ -99,6 +113,9 @@ class SortedQuantiles(Output):
 
     def inverse_link(self, raw: Array) -> Array:
         return np.sort(raw, axis=1)
+
+    def express(self, ops: Expressions, raw: Expression, n_logits: int) -> Expression:
+        return raw.sort(n_logits)
 
     def predictions(self, raw: Array, classes: Any) -> Array:
         return self.inverse_link(raw)  # a list of one quantile still gives a column
@@ -124,6 +141,9 @@ class Share(Output):
     def inverse_link(self, raw: Array) -> Array:
         return _sigmoid(raw)
 
+    def express(self, ops: Expressions, raw: Expression, n_logits: int) -> Expression:
+        return _express_sigmoid(raw)
+
 
 class Sigmoid(Output):
     """One logit for two classes, or a logit for each of several labels."""
@@ -136,6 +156,9 @@ class Sigmoid(Output):
 
     def inverse_link(self, raw: Array) -> Array:
         return _sigmoid(raw) if raw.shape[1] > 1 else _both_classes(raw)
+
+    def express(self, ops: Expressions, raw: Expression, n_logits: int) -> Expression:
+        return _express_sigmoid(raw) if n_logits > 1 else ops.concatenate([raw * 0, raw]).softmax()
 
     def predictions(self, raw: Array, classes: Any) -> Array:
         is_likely = (raw > 0).astype(np.int64)
@@ -161,6 +184,9 @@ class Softmax(Output):
             odds /= odds.sum(axis=1, keepdims=True)
         return odds
 
+    def express(self, ops: Expressions, raw: Expression, n_logits: int) -> Expression:
+        return raw.softmax()
+
     def predictions(self, raw: Array, classes: Any) -> Array:
         return classes[raw.argmax(axis=1)]
 
@@ -180,6 +206,11 @@ def _two_probabilities(raw: Array2[np.float64], both: Array2[np.float64]) -> Non
         likelier = np.uintp(raw[row, 0] > 0)
         both[row, likelier] = larger = 1 / (1 + odds)
         both[row, likelier ^ np.uintp(1)] = odds * larger
+
+
+def _express_sigmoid(raw: Expression) -> Expression:
+    """Runtimes approximate their own operator, and small probabilities would lose their digits."""
+    return 1 / ((-raw).exp() + 1)
 
 
 def _both_classes(raw: Array) -> Array:

@@ -10,8 +10,8 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from gbtrees.data.accepts import Accepts, check, one_of
-from gbtrees.data.inputs.merging import end_to_end
+from gbtrees.data.accepts import Accepts, check, check_class_count, one_of
+from gbtrees.data.inputs.reading import end_to_end
 from gbtrees.data.inputs.targets import (
     column_names,
     has_columns,
@@ -21,7 +21,6 @@ from gbtrees.data.inputs.targets import (
     read_numbers,
     read_survival,
 )
-from gbtrees.data.limits import check_class_count
 from gbtrees.data.slices import PerSlice, extremes_over, totals_over
 from gbtrees.ops.arrays import Array
 from gbtrees.tasks.losses import LOSSES

@@ -8,19 +8,19 @@ import threading
 import warnings
 from collections.abc import Callable
 from dataclasses import replace
+from itertools import chain
 from operator import attrgetter, getitem
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
+from gbtrees.data.accepts import MAX_CLASSES, MAX_OFFSET
 from gbtrees.data.errors import DataProblem, naming_argument
 from gbtrees.data.inputs.arguments import Reader, RowArguments
 from gbtrees.data.inputs.column_types import interpreted
 from gbtrees.data.inputs.matching import categorical_positions
-from gbtrees.data.inputs.merging import merge_groups, merge_schemas
-from gbtrees.data.inputs.reading import Survey, survey
+from gbtrees.data.inputs.reading import Survey, merge_groups, merge_schemas, survey
 from gbtrees.data.inputs.targets import read_groups, read_weights
-from gbtrees.data.limits import MAX_CLASSES, MAX_OFFSET
 from gbtrees.data.schema import Schema
 from gbtrees.data.slices import PerSlice
 from gbtrees.data.table import Table
@@ -30,25 +30,14 @@ from gbtrees.ops.arrays import Array
 from gbtrees.tasks.losses.base import Loss
 from gbtrees.tasks.targets import Labels, RawTarget, Target
 from gbtrees.tasks.task import Task
-from gbtrees.training.dataset import Dataset
-from gbtrees.training.settings import Settings
-from gbtrees.training.sliced_dataset import SlicedDataset
+from gbtrees.training.config import Config
+from gbtrees.training.dataset import Dataset, Part, TrainingData
 
 # From the arguments to their parts, and the position of each part's first row.
 Loader = Callable[[RowArguments, Reader], tuple[PerSlice[RowArguments], PerSlice[int]]]
 
 # Two `catch_warnings` that overlap leave the process swallowing all warnings for good.
 _CATCHING = threading.Lock()
-
-
-class Reading(NamedTuple):
-    """The arguments of `fit`, read. No later stage sees the user's own objects."""
-
-    data: SlicedDataset
-    validation: SlicedDataset | None
-    target: Target
-    task: Task
-    constraints: Constraints
 
 
 def in_one_part(
@@ -60,7 +49,7 @@ def in_one_part(
 
 
 def read_arguments(
-    settings: Settings,
+    config: Config,
     given: RowArguments,
     held: RowArguments | None = None,
     *,
@@ -68,59 +57,59 @@ def read_arguments(
     schema: Schema | None = None,
     classes: Any = None,
     load: Loader = in_one_part,
-) -> Reading:
+) -> TrainingData:
     """Read the training rows, and any `held` rows to validate on.
 
-    With `previous`, they and the settings must fit that model. They are then read under its schema,
+    With `previous`, they and the config must fit that model. They are then read under its schema,
     unless another is given.
     """
     if previous is not None:
         previous.require_offset(given.offset)
-    source = _Source(given, settings.reader, load)
-    tables = (
-        source.learn_tables(settings)
-        if previous is None
-        else source.read_tables(schema or previous.schema)
-    )
-    weights, old_task = source.read_weights(tables), None if previous is None else previous.task
-    target, y = settings.problem.read_target(
-        settings.values, source.raw_target(tables), old_task, classes
+    source = _Source(given, config.reader, load)
+    if previous is None:
+        tables = source.learn_tables(config)
+    else:
+        tables = source.read_tables(schema or previous.schema)
+    weights = source.read_weights(tables)
+    old_task = None if previous is None else previous.task
+    target, y = config.problem.read_target(
+        config.arguments, source.raw_target(tables), old_task, classes
     )
     if isinstance(target, Labels):
         kept = None if old_task is None else old_task.settings.get("class_weight")
-        target = target.with_class_weights(settings["class_weight"], y, weights, kept)
+        target = target.with_class_weights(config.arguments["class_weight"], y, weights, kept)
     task = target.task(y.collect(target.loss.n_logits)[0])
     data = source.dataset(tables, y, weights, target, task)
     constraints = read_constraints(
-        settings["monotonic_cst"], settings["interaction_cst"], data.schema, task.n_logits
+        config.monotonic_cst, config.interaction_cst, data.schema, task.n_logits
     )
     if previous is not None:
         _check_continuity(previous, task, constraints)
-        _check_categories(settings["categorical_features"], data.schema)
+        _check_categories(config.categorical_features, data.schema)
     validation = None
     if held is not None and _has_validation(held, data.has_offsets):
-        validation = _Source(held, settings.reader, load).read_like(data, target, task)
-    return Reading(data, validation, target, task, constraints)
+        validation = _Source(held, config.reader, load).read_like(data, target, task)
+    return TrainingData(data, validation, target, task, constraints)
 
 
 class _Source:
     """The parts of one set of arguments."""
 
     def __init__(self, given: RowArguments, reader: Reader, load: Loader) -> None:
-        self._reader, self._suffix = reader, given.suffix
+        self._reader = reader
+        self._suffix = given.suffix
         self._has_weights = given.sample_weight is not None
         parts, self._starts = load(given, reader)
         self._parts = self._map(parts, reader.with_groups)
 
-    def learn_tables(self, settings: Settings) -> PerSlice[Table]:
+    def learn_tables(self, config: Config) -> PerSlice[Table]:
         """Return `X` under the schema that all its rows call for."""
-        asked = settings["categorical_features"], settings["text_features"]
-        surveys = self._map(self._parts, _survey, *asked)
-        if not any(surveys.collect(lambda one: one.keep is None or one.keep.any())):
+        surveys = self._map(self._parts, _survey, config.categorical_features, config.text_features)
+        if not any(surveys.collect(lambda part: part.keep is None or part.keep.any())):
             self._refuse_weights()
-        n_rows = sum(surveys.collect(lambda one: one.container.shape[0]))
-        schema = interpreted(merge_schemas(surveys), settings["text_features"], n_rows)
-        schema = schema if settings.keeps_zones else schema.without_zones()
+        n_rows = sum(surveys.collect(lambda part: part.container.shape[0]))
+        schema = interpreted(merge_schemas(surveys), config.text_features, n_rows)
+        schema = schema if config.keeps_zones else schema.without_zones()
         return self._map(surveys, Survey.table, schema).map(Table.starting_at, self._starts)
 
     def read_tables(self, schema: Schema) -> PerSlice[Table]:
@@ -149,19 +138,18 @@ class _Source:
         weights: PerSlice[Array] | None,
         target: Target,
         task: Task,
-    ) -> SlicedDataset:
+    ) -> Dataset:
         """Return the rows, with their groups and offsets, and any weights of their classes."""
         if task.n_logits > MAX_CLASSES:
             raise ValueError(f"y needs {task.n_logits} outputs, over the limit of {MAX_CLASSES}.")
-        parts = self._map(self._parts, _dataset, tables, y, weights, target.loss, task)
-        data = SlicedDataset(
-            parts, tables.only(i == 0 for i in range(len(tables))).collect(attrgetter("schema"))[0]
-        )
+        parts = self._map(self._parts, _read_part, tables, y, weights, target.loss, task)
+        (schema,) = tables.only(i == 0 for i in range(len(tables))).collect(attrgetter("schema"))
+        data = Dataset(parts, schema)
         if data.has_groups and len(parts) > 1:
             ranks = merge_groups(
                 self._parts.map(attrgetter("groups")), parts.map(attrgetter("groups"))
             )
-            data = data.map(lambda part, own: replace(part, groups=own[part.groups]), ranks)
+            data = data.map(lambda part, rank: replace(part, groups=rank[part.groups]), ranks)
         if isinstance(target, Labels) and target.class_weights is not None:
             data = data.map(
                 lambda part: replace(part, weights=target.weighted(part.y, part.weights))
@@ -170,14 +158,14 @@ class _Source:
                 raise ValueError("class_weight leaves every row with a weight of zero.")
         return data
 
-    def read_like(self, data: SlicedDataset, target: Target, task: Task) -> SlicedDataset:
+    def read_like(self, data: Dataset, target: Target, task: Task) -> Dataset:
         """Return rows to validate on, which must have the columns and the target of `data`."""
         with naming_argument(f"X{self._suffix}"):
             tables = self.read_tables(data.schema)
         y = self.raw_target(tables).read(target, f"y{self._suffix}")
-        found, expected = (one.collect(np.shape)[0][1:] for one in (y, data.y))
-        if found != expected:
-            shape = sum(y.collect(len)), *found
+        row_shape = y.collect(np.shape)[0][1:]
+        if row_shape != (expected := data.y.collect(np.shape)[0][1:]):
+            shape = (sum(y.collect(len)), *row_shape)
             raise ValueError(
                 f"y_val has shape {shape}, which does not fit y's {(len(data), *expected)}."
             )
@@ -191,8 +179,8 @@ class _Source:
         if not parts.is_remote:
             return parts.map(function, *args)
         outcomes = parts.map(_reporting, self._starts, function, *args)
-        found = {str(one): one for own in outcomes.collect(getitem, 1) for one in own}
-        for warning in found.values():
+        caught = chain.from_iterable(outcomes.collect(getitem, 1))
+        for warning in {str(warning): warning for warning in caught}.values():
             warnings.warn(warning, stacklevel=2)
         return outcomes.map(getitem, 0)
 
@@ -219,11 +207,11 @@ def _survey(given: RowArguments, categorical_features: Any, text_features: Any) 
 def _with_all_texts(tables: PerSlice[Table], schema: Schema) -> Schema:
     """Return one schema for parts that have each listed their own texts as levels."""
     awaiting = [j for j, column in enumerate(schema.columns) if column.awaits_text]
-    found = tables.collect(lambda table: [table.schema.columns[j].levels for j in awaiting])
+    by_part = tables.collect(lambda table: [table.schema.columns[j].levels for j in awaiting])
     return schema.with_columns(
         {
-            j: replace(schema.columns[j], levels=tuple(sorted(set().union(*own))))
-            for j, *own in zip(awaiting, *found, strict=True)
+            j: replace(schema.columns[j], levels=tuple(sorted(set().union(*levels))))
+            for j, *levels in zip(awaiting, *by_part, strict=True)
         }
     )
 
@@ -234,22 +222,23 @@ def _weights_of(given: RowArguments, table: Table) -> Array | None:
     )
 
 
-def _dataset(
+def _read_part(
     given: RowArguments, table: Table, y: Array, weights: Array | None, loss: Loss, task: Task
-) -> Dataset:
+) -> Part:
     """Return one part, after checking its targets and offsets against the loss."""
     loss.check(y, f"y{given.suffix}")
     groups = read_groups(given.groups, table.n_rows, f"groups{given.suffix}")
     offsets = task.read_offsets(given.offset, table.n_rows, given.suffix)
     # A loss with its own units judges its offsets by the size of its steps.
     if offsets is not None and not (loss.is_of_errors or loss.has_own_units):
-        is_sound, name = abs(offsets) <= MAX_OFFSET, f"offset{given.suffix}"
-        loss.require(is_sound, offsets, name, f"offsets within ±{MAX_OFFSET:g}")
-    return Dataset(table, y, weights, groups, offsets)
+        is_sound = abs(offsets) <= MAX_OFFSET
+        loss.require(is_sound, offsets, f"offset{given.suffix}", f"offsets within ±{MAX_OFFSET:g}")
+    return Part(table, y, weights=weights, groups=groups, offsets=offsets)
 
 
 def _check_continuity(previous: Model, task: Task, constraints: Constraints) -> None:
-    old, old_constraints = previous.task, previous.record.constraints
+    old = previous.task
+    old_constraints = previous.record.constraints
     pairs = {
         "loss": (old.loss, task.loss),
         **{name: (old.settings.get(name), new) for name, new in task.settings.items()},

@@ -1,22 +1,10 @@
 """Growing one tree: from the rows' derivatives to its splits and leaf values."""
 
-from typing import NamedTuple
-
 import numpy as np
 
 from gbtrees.backends.protocol import LossSummary, Rows, TreeSettings, draw_round
-from gbtrees.ops.arrays import Array
+from gbtrees.model.ensemble import Tree
 from gbtrees.ops.grow.leaf_values import finish_tree
-
-
-class Tree(NamedTuple):
-    """A finished tree; every array has one item per node."""
-
-    nodes: Array
-    values: Array
-    accumulators: Array
-    covers: Array
-    gains: Array
 
 
 def grow_tree(

@@ -1,15 +1,11 @@
 """How listeners, such as a progress bar or a checkpoint, follow a fit."""
 
-import threading
 from collections.abc import Callable, Sequence
-from functools import partial
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from gbtrees.model.model import Model
-from gbtrees.model.record import TRAIN, VALIDATION
-from gbtrees.training.bag import Hook
-from gbtrees.training.booster import Member, Stage
-from gbtrees.training.clock import Clock
+
+Stage = Literal["member begins", "round begins", "round ends", "member ends"]
 
 
 class Round(NamedTuple):
@@ -23,40 +19,10 @@ class Round(NamedTuple):
     training_loss: float | None
     held_out_loss: float | None
     seconds_left: float  # infinite if the fit has no time limit
-    snapshot: Callable[[], Model | None]  # the whole bag as it stood; None before the first tree
+    snapshot: Callable[[], Model | None]  # all members as they stood; None before the first tree
 
 
-Listener = Callable[[Round], bool | None]  # its answer counts as a `Hook`'s
-
-
-def hook_for(
-    listeners: Sequence[Listener],
-    members: Sequence[Member],
-    max_rounds: int,
-    join: Callable[[Sequence[Member]], Model],
-    clock: Clock,
-) -> Hook | None:
-    """Return a hook that calls the listeners, never two at once."""
-    lock, latest = threading.Lock(), [member.copy() for member in members]
-
-    def snapshot(copies: list[Member]) -> Model | None:
-        if not any(member.trees for member in copies):
-            return None
-        return join(copies).with_record(progress=tuple(member.progress for member in copies))
-
-    def hook(number: int, stage: Stage) -> bool:
-        with lock:
-            if stage in ("round ends", "member ends"):
-                latest[number] = members[number].copy()
-            own = latest[number]
-            train, held = (own.curves[name] for name in (TRAIN, VALIDATION))
-            losses = train[-1] if train else None, held[-1] if held else None
-            counts = number, len(members), len(own.trees), max_rounds
-            event = Round(stage, *counts, *losses, clock.left, partial(snapshot, latest.copy()))
-            answers = [listener(event) for listener in listeners]
-        return any(answers)
-
-    return hook if listeners else None
+Listener = Callable[[Round], bool | None]  # True stops a member: see `gbtrees.training.bag.Hook`
 
 
 class Journal:
@@ -73,9 +39,10 @@ class Journal:
 
     def __call__(self, event: Round) -> bool:
         self._latest = event
-        self.n_rounds += event.stage == "round ends"
+        if event.stage == "round ends":
+            self.n_rounds += 1
         if event.stage.endswith("begins"):
-            task = event.member, event.n_rounds if event.stage == "round begins" else None
+            task = (event.member, event.n_rounds if event.stage == "round begins" else None)
             if task in self._begun:
                 return False
             self._begun.add(task)

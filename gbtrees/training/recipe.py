@@ -1,45 +1,61 @@
-"""The recipe: what every "auto" becomes. docs/accuracy.md gives what each part is worth.
+"""The recipe: from the user's parameters and the size of the table to a plan.
 
-The rules look only at `Facts`. Their constants are few, and round on purpose.
+Only this file knows the presets, and what every "auto" becomes. docs/accuracy.md gives what each
+part is worth. The constants are round on purpose.
 """
 
 from dataclasses import asdict, replace
+from operator import getitem
 from typing import Any, NamedTuple
 
-from gbtrees.model.parameters import (
-    AUTO,
-    BEST,
-    MAX_OBLIVIOUS_DEPTH,
-    PLAIN,
-    BoostingOptions,
-    Parameters,
-)
+import numpy as np
+
+from gbtrees.data.slices import extremes_over
+from gbtrees.features.bucketizer import MAX_DENSITY
+from gbtrees.features.constraints import Constraints
+from gbtrees.model.parameters import AUTO, BEST, MAX_OBLIVIOUS_DEPTH, PLAIN, Parameters
 from gbtrees.ops.grow.gradients import N_POOLS
+from gbtrees.ops.randomness import derive_key
+from gbtrees.training.config import Config
+from gbtrees.training.dataset import Dataset, Part, PreparedData, TrainingData
+from gbtrees.training.finishing import STEPS
+from gbtrees.training.forecasting.time_order import choose_time_column
+from gbtrees.training.plan import BagSettings, LargeTrees, Plan, Preparation
+from gbtrees.training.preparation.prepare import count_rows
+from gbtrees.training.splits import Splits
+from gbtrees.training.start import Start
+from gbtrees.training.tuning import BoostingOptions, Tuning
 
 TREE_BUDGET = 10_000  # for all bag members together; less when a leaf holds over 10 logits
-_FEWER_BINS = (600, 31), (200, 63)  # from so many columns times logits
+
+_FEWER_BINS = {600: 31, 200: 63}  # from so many columns times logits
 _ROWS_PER_BIN = 128
 _SHAPE = {"grow_policy", "max_depth", "max_leaf_nodes"}  # a user who sets one chooses the trees
-_SMALL_ROWS, _SMALL_DEPTH = 400, 4
+_SMALL_ROWS = 400  # up to here, members are shallow and oblivious, and stop together
+_SMALL_DEPTH = 4
 _FEWEST_HELD_FROM = 10  # among fewer rows, leaving one out changes what there is to learn
 _MOST_SLOWNESS = 100  # a rate that the user lowers gets up to this many times the rounds
+_FEWEST_FOR_LARGE_TREES = 100_000
+_CLEAR_GAIN = 0.005  # of a probe's loss
 
 
 class Facts(NamedTuple):
-    """All that the recipe knows of the data."""
+    """All that the choice of the parameters knows of the data."""
 
     n_rows: int
+    n_columns: int
     n_logits: int
     n_places: int  # rows or groups that can be held out
-    median_weight: float
-    is_mostly_zeros: bool
-    has_validation: bool
+    median_weight: float = 1.0
+    is_mostly_zeros: bool = False
+    has_validation: bool = False
     has_constant_target: bool = False
-    needs_large_trees: bool = False  # as a probe found
-    n_columns: int = 0
+    needs_large_trees: bool = False
 
 
 class _Size(NamedTuple):
+    """The parameters for tables of up to so many rows."""
+
     max_rows: float
     n_bags: int
     validation_fraction: float
@@ -60,32 +76,87 @@ _SIZES = (
     _Size(400_000, 2, 0.1, 1_000, 0.1, 10.0, 0.4, 30),
     _Size(float("inf"), 1, 0.02, 850, 0.2, 200.0, 1.0, 100),
 )
-
-
 # The same for large, leafwise trees, which are for tables whose signal has many interactions.
 _LARGE_SIZES = (
     _Size(400_000, 1, 0.05, 400, 0.15, 3.0, 0.6, 40, max_leaf_nodes=127),
     _Size(float("inf"), 1, 0.02, 400, 0.15, 3.0, 0.6, 40, max_leaf_nodes=255),
 )
-_FEWEST_FOR_LARGE_TREES = 100_000
-_CLEAR_GAIN = 0.005  # of a probe's loss
 
 
-def may_grow_large_trees(asked: Parameters, n_rows: int) -> bool:
-    """Return whether a probe gets to choose the size of the trees."""
-    is_open = asked.grow_policy == asked.max_depth == asked.max_leaf_nodes == AUTO
-    return is_open and not asked.is_plain and n_rows > _FEWEST_FOR_LARGE_TREES
+def choose_preparation(data: TrainingData, config: Config, start: Start) -> Preparation:
+    """Return the first part of the plan."""
+    asked = config.parameters
+    tuning = start.restore(config.tuning, "preparation", "tuning")
+    n_rows = count_rows(data.rows, tuning)
+    is_tiny = n_rows < tuning.tiny_rows
+    stops = asked.early_stopping
+    if stops == AUTO:
+        stops = not asked.is_plain and n_rows >= _FEWEST_HELD_FROM
+    has_levels = any(column.levels for column in data.rows.schema.columns)
+    return Preparation(
+        tuning=tuning,
+        seed=start.seed,
+        time_column=time_column_of(data.rows, config, data.constraints),
+        learns_levels=not start.rows_are_prepared,
+        clips_outliers=stops and data.target.loss.is_swayed_by_outliers and not is_tiny,
+        sorts_rows=is_tiny and not asked.is_plain,
+        finds_copies=stops or has_levels or not asked.is_plain,
+        groups_copies=start.may_group_copies,
+        holds_out=stops and data.validation is None,
+    )
 
 
-def wants_large_trees(gain: float, n_rows: int) -> bool:
-    """A probe sees few of the largest tables' rows, so there a tie goes to large trees."""
-    return gain > (_CLEAR_GAIN if n_rows <= _LARGE_SIZES[0].max_rows else -_CLEAR_GAIN)
+def time_column_of(rows: Dataset, config: Config, constraints: Constraints) -> int | None:
+    """Return the column that orders the rows, if the model is to have a forecast."""
+    is_open = isinstance(config.time_column, str) and config.time_column == AUTO
+    if is_open and config.parameters.is_plain:
+        return None
+    return choose_time_column(rows, config.time_column, constraints)
+
+
+def choose_plan(
+    data: PreparedData, splits: Splits, preparation: Preparation, config: Config, start: Start
+) -> Plan:
+    """Return the whole plan, for rows that have been prepared."""
+    asked = start.parameters(config.parameters)
+    facts = _find_facts(data, splits, preparation, asked, start)
+    is_shape_open = asked.grow_policy == asked.max_depth == asked.max_leaf_nodes == AUTO
+    large_trees = None
+    if is_shape_open and not asked.is_plain and facts.n_rows > _FEWEST_FOR_LARGE_TREES:
+        large = resolve(asked, facts._replace(needs_large_trees=True))
+        # A probe sees few of the largest tables' rows, so there a tie goes to large trees.
+        least_gain = _CLEAR_GAIN if facts.n_rows <= _LARGE_SIZES[0].max_rows else -_CLEAR_GAIN
+        options = choose_options(large, facts, preparation.tuning)
+        large_trees = LargeTrees(BagSettings(large, options), least_gain)
+        facts = facts._replace(needs_large_trees=start.grew_leafwise)
+    parameters = resolve(asked, facts)
+    if parameters.early_stopping and splits.folds is not None and facts.n_places < 2:
+        raise ValueError(
+            "early_stopping=True needs at least 2 rows or groups that can be held out, but "
+            f"n_samples={facts.n_rows} gives {facts.n_places}. Pass X_val, or turn it off."
+        )
+    parameters.check_depth()
+
+    is_small_stream = len(data.given) < preparation.tuning.tiny_rows and not start.is_warm
+    is_wanted = {
+        "unseen_missing": not asked.is_plain,
+        "forecast": preparation.time_column is not None,
+        "bias_correction": not asked.is_plain and data.target.loss.needs_balanced_totals,
+        "stream_rows": not asked.is_plain and is_small_stream,
+    }
+    return Plan(
+        preparation=preparation,
+        parameters=parameters,
+        options=choose_options(parameters, facts, preparation.tuning),
+        finishing=tuple(name for name in STEPS if is_wanted.get(name, True)),
+        large_trees=large_trees,
+    )
 
 
 def resolve(asked: Parameters, facts: Facts) -> Parameters:
     """Give a value to every parameter that is `AUTO`."""
     given = {name: value for name, value in asdict(asked).items() if value != AUTO}
-    defaults = PLAIN | ({} if asked.is_plain else _accurate(given, facts))
+    defaults = PLAIN | ({} if asked.is_plain else _accurate_defaults(given, facts))
     if given.get("max_leaf_nodes") is not None:
         defaults["grow_policy"] = "leafwise"
         if given.get("grow_policy", "leafwise") in ("leafwise", "depthwise"):
@@ -93,35 +164,27 @@ def resolve(asked: Parameters, facts: Facts) -> Parameters:
     resolved = replace(asked, **defaults | given)
     if asked.preset != BEST or "variants" in given or facts.has_constant_target:
         return resolved
-    fixed = given.keys() | (_SHAPE if given.keys() & _SHAPE else set())
-    fixed |= {"n_estimators"} if "learning_rate" in given else set()  # more only suit a lower rate
-    variants = [{n: x for n, x in one.items() if n not in fixed} for one in _variants(resolved)]
+    fixed = set(given)
+    if fixed & _SHAPE:
+        fixed |= _SHAPE
+    if "learning_rate" in fixed:  # more rounds only suit a lower rate
+        fixed.add("n_estimators")
+    variants = [
+        {name: value for name, value in variant.items() if name not in fixed}
+        for variant in _best_variants(resolved)
+    ]
     return replace(resolved, variants=variants)
 
 
-def _variants(usual: Parameters) -> list[dict[str, Any]]:
-    """Return those of the "best" preset, from the most valuable. The first is the "auto" preset."""
-    depth, rate, n_rounds = usual.max_depth or 8, usual.learning_rate, usual.n_estimators
-    oblivious = {"grow_policy": "oblivious", "max_depth": depth, "max_leaf_nodes": None}
-    leafwise = {"grow_policy": "leafwise", "max_depth": None, "max_leaf_nodes": 48}
-    slow = {"learning_rate": 0.6 * rate, "n_estimators": round(n_rounds / 0.6), "max_features": 0.3}
-    return [
-        {},
-        {**slow, "features": "all", "l2_regularization": usual.l2_regularization / 3},
-        {"hidden_units": 128},
-        {**leafwise, **slow, "features": "columns", "min_samples_leaf": 5, "subsample": 0.8},
-        {**oblivious, "features": "all", "threshold_noise": 8.0, "max_features": 0.15},
-    ]
-
-
-def style_of(parameters: Parameters, facts: Facts) -> BoostingOptions:
+def choose_options(parameters: Parameters, facts: Facts, tuning: Tuning) -> BoostingOptions:
     if parameters.is_plain:
-        return BoostingOptions()
-    overshoot, is_small = 1.25 if parameters.n_bags > 1 else 1.0, facts.n_rows <= _SMALL_ROWS
-    return BoostingOptions(
+        return tuning.plain_options
+    is_small = facts.n_rows <= _SMALL_ROWS
+    return replace(
+        tuning.plain_options,
         threshold_noise=1.5,
         feature_noise=2.0 if is_small else 1.0,
-        overshoot=overshoot,
+        overshoot=1.25 if parameters.n_bags > 1 else 1.0,
         max_unpooled_logits=4,
         breaks_ties=True,
         stops_outputs_apart=True,
@@ -129,19 +192,46 @@ def style_of(parameters: Parameters, facts: Facts) -> BoostingOptions:
     )
 
 
-def _bins_for(facts: Facts) -> int:
-    """A short, wide table spends its time on buckets, most of which hold no row of a node."""
-    width = facts.n_columns * min(facts.n_logits, N_POOLS)
-    bins = (bins for least_width, bins in _FEWER_BINS if width >= least_width)
-    return max(next(bins, PLAIN["max_bins"]), min(facts.n_rows // _ROWS_PER_BIN, PLAIN["max_bins"]))
-
-
-def _accurate(given: dict[str, Any], facts: Facts) -> dict[str, Any]:
-    size = next(
-        size
-        for size in (_LARGE_SIZES if facts.needs_large_trees else _SIZES)
-        if facts.n_rows <= size.max_rows
+def _find_facts(
+    data: PreparedData, splits: Splits, preparation: Preparation, asked: Parameters, start: Start
+) -> Facts:
+    rows = data.rows
+    facts = Facts(
+        n_rows=len(rows),
+        n_columns=len(rows.schema.columns),
+        n_logits=data.task.n_logits,
+        n_places=len(rows) if splits.folds is None else splits.folds.n_places,
+        has_validation=data.validation is not None,
     )
+    if asked.is_plain:
+        return facts
+    median_weight = max(data.mean_weight, 1)
+    if rows.weights is not None:
+        key = derive_key(preparation.seed, "weights")
+        sample = rows.sample_rows(preparation.tuning.samples.huge, key)
+        median_weight *= float(np.median(rows.weights.join(getitem, sample)))
+    targets = rows.map(Part.for_loss, data.target.loss)
+    may_be_constant = not (start.is_warm or targets.has_offsets)
+    return facts._replace(
+        median_weight=median_weight,
+        is_mostly_zeros=_is_mostly_zeros(rows),
+        has_constant_target=may_be_constant and np.array_equal(*extremes_over(targets.y)),
+    )
+
+
+def _is_mostly_zeros(rows: Dataset) -> bool:
+    """This is true of a matrix that stays sparse, and of its dense form too."""
+    if rows.stays_sparse:
+        return True
+    columns = rows.schema.columns
+    sample = rows.sample(512, key=0).gather().table.block(slice(None))[: len(columns)]
+    is_number = [column.kind == "number" for column in columns]
+    return bool((sample[is_number] == 0).sum() > (1 - 1.5 * MAX_DENSITY) * sample.size)
+
+
+def _accurate_defaults(given: dict[str, Any], facts: Facts) -> dict[str, Any]:
+    sizes = _LARGE_SIZES if facts.needs_large_trees else _SIZES
+    size = next(size for size in sizes if facts.n_rows <= size.max_rows)
     can_hold_out = facts.n_places > 1 and facts.n_rows >= _FEWEST_HELD_FROM
     stops = given.get("early_stopping", facts.has_validation or can_hold_out)
     holds_out = stops and not facts.has_validation
@@ -149,28 +239,66 @@ def _accurate(given: dict[str, Any], facts: Facts) -> dict[str, Any]:
     most_bags = min(size.n_bags, max(budget // 800, 1))
     # Members that all see the same rows differ less, so fewer of them are worth their time.
     n_bags = given.get("n_bags", min(most_bags, facts.n_places if holds_out else 2))
-    most_rounds = size.n_estimators if stops else size.n_estimators // 4
     # A tree serves all classes at once, so it does less for each when they are many.
     rate = min(size.learning_rate * max(facts.n_logits / 4, 1) ** 0.5, 0.3)
     slowness = min(max(rate / given.get("learning_rate", rate), 1), _MOST_SLOWNESS)
+    most_rounds = size.n_estimators if stops else size.n_estimators // 4
     most_rounds = round(min(most_rounds, max(budget // n_bags, 1)) * slowness)
     n_rounds = given.get("n_estimators", 1 if facts.has_constant_target else most_rounds)
-    is_small = facts.n_rows <= _SMALL_ROWS
-    depth = given.get("max_depth", _SMALL_DEPTH if is_small else PLAIN["max_depth"])
-    policy = "mixed" if n_bags > 1 else "oblivious" if size.n_bags == 1 else "depthwise"
-    policy = "oblivious" if is_small else policy
-    large = {"grow_policy": "leafwise", "max_depth": None, "max_leaf_nodes": size.max_leaf_nodes}
     return {
         "early_stopping": stops,
         "n_bags": n_bags,
-        "max_depth": depth,
         "validation_fraction": size.validation_fraction,
         "n_estimators": n_rounds,
         "n_iter_no_change": round(size.n_iter_no_change * slowness**0.5),
         "learning_rate": min(max(rate, 8 / n_rounds), 0.5),
-        "grow_policy": policy if depth and depth <= MAX_OBLIVIOUS_DEPTH else "depthwise",
         "l2_regularization": size.l2_regularization * min(facts.median_weight, 1e300),
         "max_features": size.max_features,
-        "max_bins": _bins_for(facts),
+        "max_bins": _choose_bins(facts),
         "derived_features": not facts.is_mostly_zeros,
-    } | (large if size.max_leaf_nodes else {})
+        **_choose_shape(given, facts, size, n_bags),
+    }
+
+
+def _choose_shape(given: dict[str, Any], facts: Facts, size: _Size, n_bags: int) -> dict[str, Any]:
+    if size.max_leaf_nodes:
+        return {"grow_policy": "leafwise", "max_depth": None, "max_leaf_nodes": size.max_leaf_nodes}
+    is_small = facts.n_rows <= _SMALL_ROWS
+    depth = given.get("max_depth", _SMALL_DEPTH if is_small else PLAIN["max_depth"])
+    if not depth or depth > MAX_OBLIVIOUS_DEPTH:
+        policy = "depthwise"
+    elif is_small or n_bags == size.n_bags == 1:
+        policy = "oblivious"
+    else:
+        policy = "mixed" if n_bags > 1 else "depthwise"
+    return {"grow_policy": policy, "max_depth": depth}
+
+
+def _choose_bins(facts: Facts) -> int:
+    """A short, wide table spends its time on buckets, most of which hold no row of a node."""
+    width = facts.n_columns * min(facts.n_logits, N_POOLS)
+    most = PLAIN["max_bins"]
+    by_width = next((bins for least, bins in _FEWER_BINS.items() if width >= least), most)
+    return int(max(by_width, min(facts.n_rows // _ROWS_PER_BIN, most)))
+
+
+def _best_variants(usual: Parameters) -> list[dict[str, Any]]:
+    """Return those of the "best" preset, from the most valuable. The first is the "auto" preset."""
+    oblivious = {
+        "grow_policy": "oblivious",
+        "max_depth": usual.max_depth or 8,
+        "max_leaf_nodes": None,
+    }
+    leafwise = {"grow_policy": "leafwise", "max_depth": None, "max_leaf_nodes": 48}
+    slow = {
+        "learning_rate": 0.6 * usual.learning_rate,
+        "n_estimators": round(usual.n_estimators / 0.6),
+        "max_features": 0.3,
+    }
+    return [
+        {},
+        {**slow, "features": "all", "l2_regularization": usual.l2_regularization / 3},
+        {"hidden_units": 128},
+        {**leafwise, **slow, "features": "columns", "min_samples_leaf": 5, "subsample": 0.8},
+        {**oblivious, "features": "all", "threshold_noise": 8.0, "max_features": 0.15},
+    ]

@@ -3,6 +3,9 @@
 import csv
 import io
 import json
+import os
+import subprocess
+import sys
 from decimal import Decimal
 from pathlib import Path
 
@@ -251,6 +254,18 @@ def test_evaluate_agrees_with_scikit_learn():
     found = dict(map(str.split, run("evaluate m.gbt data.csv").out.splitlines()))
     assert float(found["rmse"]) == pytest.approx(np.sqrt(np.mean(errors**2)), rel=1e-5)
     assert float(found["mae"]) == pytest.approx(np.abs(errors).mean(), rel=1e-5)
+
+
+def test_predict_imports_no_other_subcommand():
+    save(y=QUANTITY)
+    train("data.csv --target y")
+    code = "import sys; from gbtrees.cli.main import main; main(sys.argv[1:]); print(*sys.modules)"
+    command = [sys.executable, "-c", code, "predict", "m.gbt", "data.csv", "-o", "out.csv"]
+    environment = os.environ | {"PYTHONPATH": str(Path(gbtrees.__file__).parents[1])}
+    modules = subprocess.check_output(command, env=environment, text=True).split()
+    assert [name for name in modules if ".cli.commands." in name] == [
+        "gbtrees.cli.commands.predict"
+    ]
 
 
 def test_info_describes_the_model():

@@ -8,15 +8,16 @@ import lzma
 import unicodedata
 import zipfile
 from argparse import Namespace
+from unittest.mock import patch
 
 import pandas as pd
 import pytest
-from commanding import write
+from commanding import train, write
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gbtrees.cli.reading.delimited import read_cells
-from gbtrees.cli.reading.tables import open_sheet
+from gbtrees.cli import csv_reader
+from gbtrees.cli.sheet import open_sheet
 from gbtrees.data.inputs.reading import learn_table
 
 pytestmark = pytest.mark.usefixtures("in_empty_folder")
@@ -101,7 +102,7 @@ def test_a_file_gives_the_clean_values_however_it_was_saved(how):
 )
 def test_encodings_are_told_apart_and_a_guess_is_reported(text, encoding):
     sheet = sheet_of(f"x,y\n{text},1\nBob,2\n".encode(encoding))
-    assert sheet.text("x").to_pylist() == [text, "Bob"]
+    assert sheet.cells("x").to_pylist() == [text, "Bob"]
     assert (encoding in "".join(sheet.notes)) == (encoding != "utf-8")
 
 
@@ -171,6 +172,18 @@ def test_one_places_offsets_keep_their_clock_and_several_become_utc():
     assert found == [dt.datetime(2024, 3, 1, 10)] * 2
 
 
+def test_a_lone_column_may_have_decimal_commas():
+    assert values_of("y\n1,5\n2\n") == {"y": [1.5, 2]}
+
+
+@pytest.mark.parametrize(
+    ("name", "separator"), [("Preis, netto", ";"), ("P(a|b)", ","), ("a;b", ","), ("it's 'x'", "|")]
+)
+def test_a_name_may_hold_another_separator(name, separator):
+    text = f"{name}^x^y\n1^2^3\n".replace("^", separator)
+    assert values_of(text) == {name: [1], "x": [2], "y": [3]}
+
+
 def test_an_ambiguous_number_is_settled_by_an_option_or_another_column():
     with pytest.raises(ValueError, match=r"'1,234' in line 3 .* 1234.* 1\.234.*--decimal"):
         column_of(["5", "1,234"])
@@ -200,14 +213,13 @@ def test_an_option_is_never_overruled_by_a_value_that_does_not_fit_it():
 
 
 def test_numbers_that_become_categories_are_pointed_out():
-    sheet = sheet_of("x,y\n1,1\n2,1\n3+,0\n")
-    sheet.infer("x", "")
-    assert "categories, since it has '3+' in line 4" in sheet.notes[0]
+    write("data.csv", "x,y\n" + "1,1\n2,1\n3+,0\n" * 2)
+    assert "categories, since it has '3+' in line 4" in train("data.csv --target y").err
 
 
 def test_a_line_break_in_quotes_stays_and_later_lines_keep_their_numbers():
     sheet = sheet_of('x,y\n"a\nb",1\n\nc,2\n')
-    assert sheet.text("x").to_pylist() == ["a\nb", "c"]
+    assert sheet.cells("x").to_pylist() == ["a\nb", "c"]
     assert sheet.lines.load().to_pylist() == [2, 5]
 
 
@@ -270,9 +282,16 @@ def test_what_cannot_be_read_is_refused_by_its_cause(content, cause):
 CELLS = st.text('ab1,;"\n\t |', max_size=5).map(str.strip)
 
 
-@given(st.lists(st.tuples(CELLS, CELLS.filter(bool)), min_size=1), st.sampled_from(",;\t|"))
-def test_whatever_pandas_writes_is_read_back(rows, separator):
-    text = pd.DataFrame(rows, columns=["x", "y"]).to_csv(sep=separator, index=False)
-    (cells,) = read_cells(iter([text.encode()]), ["y"], None)
-    columns = [column.to_pylist() for column in cells.columns]
-    assert [(x or "", y) for x, y in zip(*columns, strict=True)] == rows
+@given(
+    rows=st.lists(st.tuples(CELLS, CELLS.filter(bool)), min_size=1),
+    separator=st.sampled_from(",;\t|"),
+    line_end=st.sampled_from(["\n", "\r\n"]),
+    batch_size=st.sampled_from([2, 7, 1000]),
+)
+def test_whatever_pandas_writes_is_read_back(rows, separator, line_end, batch_size):
+    frame = pd.DataFrame(rows, columns=["x", "y"])
+    text = frame.to_csv(sep=separator, lineterminator=line_end, index=False)
+    with patch.multiple(csv_reader, BATCH_SIZE=batch_size, _SIZE_PER_COLUMN=1):
+        reader = csv_reader.CsvReader(io.StringIO(text, newline=""), ["y"], None, False)
+        cells, _ = reader.read(shows_progress=False)
+    assert [(row["x"] or "", row["y"]) for row in cells.load().to_pylist()] == rows

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 import gbtrees
 from gbtrees.backends.dask.spec import ClusterSpec
-from gbtrees.cli.job_file import Job, read_job
+from gbtrees.cli.job_file import JobFile, read_job
 from gbtrees.cli.options import build_parser
 
 pytestmark = pytest.mark.usefixtures("in_empty_folder")
@@ -58,12 +58,14 @@ def test_yaml_and_json_mean_the_same(encoding):
     write("job.yaml", TEXT.replace("\n", "\r\n").encode(encoding))
     write("job.json", json.dumps(DATA, indent="\t").encode(encoding))
     for source in ("job.yaml", "job.json", json.dumps(DATA)):
-        assert read_job(source) == Job(SPEC, PARAMETERS)
+        assert read_job(source) == JobFile(SPEC, PARAMETERS)
 
 
 def test_settings_win_over_the_file_and_no_block_means_no_cluster():
     write("job.yaml", "parameters: {max_depth: 3, n_bags: 2}")
-    assert read_job("job.yaml", ["max_depth=None"]) == Job(None, {"max_depth": None, "n_bags": 2})
+    assert read_job("job.yaml", ["max_depth=None"]) == JobFile(
+        None, {"max_depth": None, "n_bags": 2}
+    )
 
 
 def test_the_manifests_command_is_the_same_job():
@@ -156,7 +158,7 @@ def test_a_huge_file_is_refused_without_being_read():
 def assert_read_or_refused(name, content):
     write(name, content)
     try:
-        assert isinstance(read_job(name), Job)
+        assert isinstance(read_job(name), JobFile)
     except ValueError as error:
         assert type(error) is ValueError and name in str(error) and len(str(error)) < 1000
 

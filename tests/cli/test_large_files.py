@@ -8,7 +8,7 @@ import pytest
 from commanding import refusal, run, train, write
 from samples import mixed_frame
 
-from gbtrees.cli.reading import delimited, tables
+from gbtrees.cli import csv_reader, files
 from gbtrees.data.disk import sources, spool
 
 pytestmark = pytest.mark.usefixtures("in_empty_folder")
@@ -19,9 +19,9 @@ def shrink(monkeypatch):
     def patch():
         monkeypatch.setattr(spool, "IN_MEMORY_BYTES", 2000)
         monkeypatch.setattr(sources, "_DELAY", 1000)
-        monkeypatch.setattr(delimited, "BATCH_BYTES", 4000)
-        monkeypatch.setattr(delimited, "_BYTES_PER_COLUMN", 1)
-        monkeypatch.setattr(tables, "batch_rows", lambda n_columns: 70)
+        monkeypatch.setattr(csv_reader, "BATCH_SIZE", 4000)
+        monkeypatch.setattr(csv_reader, "_SIZE_PER_COLUMN", 1)
+        monkeypatch.setattr(files, "batch_rows", lambda n_columns: 70)
 
     return patch
 
@@ -73,6 +73,15 @@ def test_a_fault_in_a_late_batch_names_its_line_and_writes_nothing(shrink):
     assert "'many' in line 2003" in refusal("predict m.gbt data")
     write("data", f"x,y\n{rows}1,2,3\n{rows}")
     assert "Line 2002 has 3 fields" in refusal("predict m.gbt data --output out.csv")
+
+
+def test_a_later_batch_may_not_change_the_decimal_mark(shrink):
+    points = "1.5;2\n2.5;3\n" * 500
+    write("data", f"x;y\n{points}")
+    train("data --target y")
+    shrink()
+    write("data", f"x;y\n{points}{points.replace('.', ',')}")
+    assert "as in --decimal '.', but has '1,5' in line 1002" in refusal("predict m.gbt data")
 
 
 def test_the_whole_file_settles_the_order_of_a_date(shrink):

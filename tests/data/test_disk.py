@@ -17,15 +17,13 @@ import gbtrees
 from gbtrees import GBTreesClassifier, GBTreesRanker, GBTreesRegressor
 from gbtrees.data.disk import sources, spool
 from gbtrees.data.errors import DataError
-from gbtrees.training.feature_search import derivation
 
 FEW = {"n_estimators": 8, "n_bags": 2, "n_jobs": 1}
 
 
 @pytest.fixture(autouse=True)
-def small_batches(monkeypatch):
+def small_batches(monkeypatch, short_probes):
     monkeypatch.setattr(spool, "IN_MEMORY_BYTES", 3000)
-    monkeypatch.setitem(derivation._PROBE, "n_estimators", 4)
     monkeypatch.setattr(sources, "batch_rows", lambda n_columns: 150)
 
 

@@ -19,7 +19,7 @@ from gbtrees.data.inputs.targets import (
     read_numbers,
     read_weights,
 )
-from gbtrees.data.labels import labels_from_dict, labels_to_dict
+from gbtrees.data.stored import labels_from_dict, labels_to_dict
 
 CONTAINERS = [
     list,

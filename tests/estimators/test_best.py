@@ -13,8 +13,9 @@ import gbtrees
 from gbtrees import GBTreesClassifier, GBTreesRanker, GBTreesRegressor
 from gbtrees.estimators import base
 from gbtrees.model.file import container
-from gbtrees.training import clock
-from gbtrees.training.variants import pick_greedily
+from gbtrees.training import config
+from gbtrees.training.blending import pick_greedily
+from gbtrees.training.tuning import BlendSettings
 
 QUICK = {"n_estimators": 25, "n_bags": 2}
 
@@ -42,6 +43,7 @@ def error(model):
 
 
 def test_it_is_far_ahead_where_trees_are_weak_and_drops_what_has_no_weight(best):
+    # With 25 rounds and 2 members the ratio is 0.73 to 0.78, by the seed.
     assert error(best) < 0.85 * error(GBTreesRegressor(**QUICK).fit(X, Y))
     table = best.trees_to_dataframe()
     assert table.feature.str.startswith("hidden unit").any()
@@ -72,6 +74,8 @@ def test_it_is_an_ordinary_model(best, tmp_path):
 def test_shap_values_find_the_columns_behind_a_network(best):
     found = best.shap_values(NEW)
     assert_allclose(found.values.sum(axis=1) + found.base_values, best.predict(NEW), atol=1e-4)
+    # A unit reads every column, so some of its credit strays. By the seed, the correlation is
+    # 0.94 to 0.95, and the useless column gets 0.18 to 0.33 of what the weakest other one does.
     assert np.corrcoef(found.values[:, 4], NEW.e**2)[0, 1] > 0.9
     sizes = abs(found.values).mean(axis=0)
     assert sizes[5] < 0.4 * np.delete(sizes, 5).min()
@@ -81,9 +85,10 @@ def test_shap_values_find_the_columns_behind_a_network(best):
 def test_damaged_units_are_refused(best, tmp_path, name):
     best.save(path := tmp_path / "best.gbt")
     header, arrays = container.unpack(io.BytesIO(path.read_bytes()))
-    arrays[f"features/units/{name}"].flat[-1] = 100_000
+    number = header["model"]["blocks"].index("hidden_units")
+    arrays[f"features/{number}/{name}"].flat[-1] = 100_000
     path.write_bytes(container.pack(header, arrays))
-    with pytest.raises(ValueError, match="hidden units are bad"):
+    with pytest.raises(ValueError, match=r"hidden.units.* are bad"):
         gbtrees.load(path)
 
 
@@ -128,7 +133,8 @@ def test_listeners_are_told_of_a_variant_with_more_rounds(monkeypatch):
 
 def test_greedy_weights_find_the_mix_whose_errors_cancel():
     logits = [np.array([1.0]), np.array([-3.0]), np.array([50.0])]
-    assert pick_greedily(logits, lambda mean: abs(mean[0])).tolist() == [0.75, 0.25, 0]
+    weights = pick_greedily(logits, lambda mean: abs(mean[0]), BlendSettings())
+    assert weights.tolist() == [0.75, 0.25, 0]
 
 
 @pytest.mark.parametrize(
@@ -146,7 +152,7 @@ def test_a_time_limit_is_kept_and_params_reproduce_the_model(
     monkeypatch, preset, limit, n_rows, is_dated
 ):
     ticks = itertools.count()  # each look at the clock takes a second
-    monkeypatch.setattr(clock, "monotonic", lambda: next(ticks))
+    monkeypatch.setattr(config, "monotonic", lambda: next(ticks))
     rows, y = X[:n_rows], Y[:n_rows]
     if is_dated:
         rows = rows.assign(day=pd.date_range("2024-01-01", periods=n_rows))

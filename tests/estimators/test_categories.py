@@ -4,11 +4,12 @@ import numpy as np
 import onnxruntime
 import pandas as pd
 import pytest
-from inside import model_of
+from inside import blocks_of, model_of
 from numpy.testing import assert_allclose, assert_array_equal
 
 import gbtrees
 from gbtrees import GBTreesClassifier, GBTreesRegressor
+from gbtrees.features.kinds.statistic import Statistics
 from gbtrees.ops.trees.ensemble import has_sets
 from gbtrees.training import recipe
 
@@ -115,7 +116,7 @@ def test_a_levels_statistic_is_what_the_offset_and_the_other_columns_leave():
     order = np.array(model_of(fitted).features.schema.columns[0].levels, int)
     raw, left = (
         np.corrcoef(e.statistics[1, 1:-1], own[order])[0, 1]
-        for e in model_of(fitted).features.encoders
+        for e in blocks_of(model_of(fitted).features, Statistics)
     )
     assert raw < 0.4 and left > 0.8
 
@@ -124,7 +125,7 @@ def test_a_levels_statistic_is_what_the_offset_and_the_other_columns_leave():
 def test_smoothing_is_the_noise_over_the_spread_of_the_levels(noise, least, most):
     y = RNG.normal(size=300)[SHOP] + noise * RNG.normal(size=N)
     fitted = GBTreesRegressor(preset="plain", n_estimators=1).fit(FRAME[["shop"]], y)
-    assert least < model_of(fitted).features.encoders[0].prior_weight < most
+    assert least < blocks_of(model_of(fitted).features, Statistics)[0].prior_weight < most
 
 
 def test_a_level_fixes_one_of_many_classes():

@@ -19,7 +19,7 @@ from numpy.testing import assert_array_equal
 from samples import PRESETS, TASKS, fitted, mixed_frame, numbers, raw, weights_for
 
 import gbtrees
-from gbtrees.backends.cores import count_threads
+from gbtrees.model.cores import count_threads
 from gbtrees.ops.runtime import threads
 from gbtrees.ops.runtime.kernels import load_jit
 from gbtrees.training import booster

@@ -7,7 +7,6 @@ from inside import model_of, nodes_by_tree
 from sample_tasks import SINGLE_OUTPUT, task
 from samples import PRESETS, estimator_for, numbers, raw, rmse
 
-from gbtrees.features.catalog import source_shares
 from gbtrees.ops.trees.ensemble import FEATURE, LEFT, RIGHT
 
 OPTIONS = st.fixed_dictionaries(
@@ -34,7 +33,7 @@ def assert_monotone(model, X, directions):
 def branches(model):
     """The set of columns behind the splits on each path from a root to a leaf."""
     features = model_of(model).features
-    sources, names = source_shares(features).toarray() > 0, np.array(features.schema.names)
+    sources, names = features.source_shares().toarray() > 0, np.array(features.schema.names)
     for nodes in nodes_by_tree(model):
         paths = {0: set()}
         for node in np.flatnonzero(nodes[:, LEFT] >= 0):
@@ -89,7 +88,7 @@ def test_a_constrained_column_feeds_no_derived_feature():
     X = pd.DataFrame(numbers(3000, 8)[0]).add_prefix("c")
     y = X.sum(axis=1) + 0.3 * X["c0"] * X["c1"]
     model = estimator_for(preset="auto", monotonic_cst={"c0": 1}).fit(X, y)
-    shares = source_shares(model_of(model).features).toarray()
+    shares = model_of(model).features.source_shares().toarray()
     assert len(shares) > 8 and np.count_nonzero(shares[:, 0]) == 1
     assert_monotone(model, X, {"c0": 1})
 

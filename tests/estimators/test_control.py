@@ -17,9 +17,8 @@ from sklearn.model_selection import GroupKFold, cross_validate
 from sklearn.utils.fixes import parse_version
 
 import gbtrees
-from gbtrees.model.parameters import BoostingOptions
 from gbtrees.training import booster, recipe
-from gbtrees.training.feature_search import residuals
+from gbtrees.training.tuning import BoostingOptions, PilotSettings
 
 X, Y = numbers(1000)
 needs_callbacks = pytest.mark.skipif(
@@ -178,7 +177,7 @@ def test_a_checkpoint_resumes_after_the_defaults_have_changed(interrupting, tmp_
         model.fit(X, y)
     sizes = [size._replace(n_bags=3, l2_regularization=50.0) for size in recipe._SIZES]
     monkeypatch.setattr(recipe, "_SIZES", sizes)
-    monkeypatch.setattr(recipe, "style_of", lambda *_: BoostingOptions(threshold_noise=9.0))
+    monkeypatch.setattr(recipe, "choose_options", lambda *_: BoostingOptions(threshold_noise=9.0))
     interrupting(10**6)
     assert_same_model(model.fit(X, y), unbroken)
     assert sklearn.clone(unbroken).fit(X, y).params_["n_bags"] == 3
@@ -189,8 +188,9 @@ import os, signal, sys
 from sample_tasks import task
 from gbtrees.training import checkpoints
 checkpoints._LEAST_INTERVAL = checkpoints._INTERVAL_PER_WRITE = 0
-writes = [checkpoints.write_atomically] * 14 + [lambda *_: os.kill(os.getpid(), signal.SIGKILL)]
-checkpoints.write_atomically = lambda *arguments: writes.pop(0)(*arguments)
+from gbtrees.model import model as models
+writes = [models.write_atomically] * 14 + [lambda *_: os.kill(os.getpid(), signal.SIGKILL)]
+models.write_atomically = lambda *arguments: writes.pop(0)(*arguments)
 model, X, y, _ = task("binary", preset="auto", checkpoint_dir=sys.argv[1], random_state=None)
 model.fit(X, y)
 """
@@ -204,7 +204,7 @@ def test_a_killed_process_leaves_a_checkpoint_that_predicts_and_resumes(tmp_path
     assert partial.score(X, y) > 0.8
     grown = interrupting(10**6)
     model.fit(X, y)
-    assert len(grown) == residuals._PILOT["n_estimators"] + 6 * 8 - 14
+    assert len(grown) == PilotSettings().parameters["n_estimators"] + 6 * 8 - 14
     seed = model_of(partial).record.seed
     assert_same_model(model, task("binary", preset="auto", random_state=seed)[0].fit(X, y))
 

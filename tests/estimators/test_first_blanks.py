@@ -6,15 +6,14 @@ import numpy as np
 import onnxruntime
 import pandas as pd
 import pytest
-from inside import model_of
+from inside import formulas_of, model_of
 from numpy.testing import assert_allclose, assert_array_equal
 from samples import rmse
 
 import gbtrees
 from gbtrees import GBTreesRegressor
-from gbtrees.ops.features import RATIO
 from gbtrees.ops.trees.ensemble import FEATURE, left_buckets
-from gbtrees.training import fit
+from gbtrees.training.finishing import STEPS
 
 RNG = np.random.default_rng(0)
 A, B, NOISE = RNG.uniform(1, 10, (3, 2000))
@@ -90,9 +89,9 @@ def test_preparing_for_blanks_changes_no_training_row(monkeypatch, tmp_path):
     y = 5 * np.sin(6 * top / (top + bottom + 1e-9)) + 3 * is_new + np.where(size > 0, size / 9, 7)
     GBTreesRegressor(text_features=["note"]).fit(rows, y).save(tmp_path / "model.gbt")
     prepared = gbtrees.load(tmp_path / "model.gbt")
-    assert RATIO in model_of(prepared).features.definitions[:, 0]
+    assert any(" / " in name for name in formulas_of(prepared))
 
-    monkeypatch.setattr(fit, "expect_blanks", lambda model, *_: model)
+    monkeypatch.setitem(STEPS, "unseen_missing", lambda model, held_out, _: (model, held_out))
     unprepared = GBTreesRegressor(text_features=["note"]).fit(rows, y)
     assert_array_equal(prepared.predict(rows), unprepared.predict(rows))
 
@@ -101,8 +100,8 @@ def test_zero_over_zero_goes_the_way_of_one_over_zero_if_training_never_saw_it()
     rows = np.c_[A, B]
     rows[:50, 1] = 0
     model = GBTreesRegressor().fit(rows, np.sin(5 * np.arctan2(*rows.T)))
-    features, nodes = model_of(model).features, model_of(model).trees.nodes
-    (ratio,) = np.flatnonzero(features.definitions[:, 0] == RATIO)
+    nodes = model_of(model).trees.nodes
+    (ratio,) = np.flatnonzero([" / " in name for name in formulas_of(model)])
     blanks_go_left = left_buckets(nodes[nodes[:, FEATURE] == ratio])[:, 0]
     assert len(blanks_go_left) > 100
     assert not blanks_go_left.any()

@@ -342,7 +342,7 @@ def words(text):
         ("spread/header", lambda a: words("[30]")),
         ("spread/header", lambda a: words("[" * 100_000)),
         ("spread/0/trees/features", lambda a: a * 1000),
-        ("spread/1/features/definitions", lambda a: a + 50),
+        ("spread/1/features/0/columns", lambda a: a + 50),
         ("spread/1/trees/values", None),
     ],
 )

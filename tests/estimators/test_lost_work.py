@@ -15,7 +15,6 @@ from samples import PRESETS, estimator_for, numbers
 import gbtrees
 from gbtrees import ClusterSpec
 from gbtrees.model.file import container
-from gbtrees.training import checkpoints
 
 
 def test_a_file_neither_keeps_nor_sets_a_cluster_or_a_folder(tmp_path):
@@ -40,7 +39,7 @@ def test_a_checkpoint_that_cannot_be_written_costs_one_warning(tmp_path, monkeyp
     (tmp_path / "file").touch()
     with pytest.warns(UserWarning, match="cannot be written"):
         first = estimator_for(checkpoint_dir=tmp_path / "file" / "below").fit(*numbers())
-    monkeypatch.setattr(checkpoints, "write_atomically", refuse)
+    monkeypatch.setattr("gbtrees.model.model.write_atomically", refuse)
     with pytest.warns(UserWarning, match="No space left") as caught:
         second = estimator_for(checkpoint_dir=tmp_path).fit(*numbers())
     assert len(caught) == 1

@@ -5,7 +5,7 @@ import threading
 import numpy as np
 import pandas as pd
 import pytest
-from inside import assert_same_model, model_of, table_of
+from inside import assert_same_model, blocks_of, model_of, table_of
 from numpy.testing import assert_allclose, assert_array_equal
 from sample_tasks import KINDS, task
 from samples import PRESETS, estimator_for, mixed_frame, numbers, raw, rmse
@@ -13,6 +13,7 @@ from samples import PRESETS, estimator_for, mixed_frame, numbers, raw, rmse
 import gbtrees
 from gbtrees import ops
 from gbtrees.backends.leaf_table import LeafStep, LocalLeafTable
+from gbtrees.features.kinds.statistic import Statistics
 
 X, Y = numbers(4000)
 
@@ -104,7 +105,9 @@ def test_new_levels_alone_change_no_prediction_for_old_ones():
     frame = pd.DataFrame(codes.astype(str), columns=[*"abc"]).assign(d=codes[:, 0] % 3 + 5.0)
     y = rng.normal(size=(12, 12))[codes[:, 0], codes[:, 1]]
     model = estimator_for(preset="auto", categorical_features=["d"]).fit(frame, y)
-    assert any(len(encoder.columns) > 1 for encoder in model_of(model).features.encoders)
+    assert any(
+        len(encoder.columns) > 1 for encoder in blocks_of(model_of(model).features, Statistics)
+    )
     before = model.predict(frame)
     model.partial_fit(pd.DataFrame({"a": ["0a"], "b": ["!"], "c": ["z"], "d": [1.0]}), [3], pace=0)
     assert_array_equal(model.predict(frame), before)

@@ -4,12 +4,13 @@ import numpy as np
 import onnxruntime
 import pandas as pd
 import pytest
-from inside import model_of, pickled, table_of, uncompressed
+from inside import blocks_of, model_of, pickled, table_of, uncompressed
 from numpy.testing import assert_allclose, assert_array_equal
 from samples import PRESETS, estimator_for, rmse
 
 import gbtrees
 from gbtrees import GBTreesClassifier, GBTreesRegressor
+from gbtrees.features.kinds.statistic import Statistics
 
 
 def people(n_rows=600, seed=0):
@@ -69,10 +70,10 @@ def test_every_stored_statistic_has_two_rows_also_after_updates():
     for start in range(3000, 3300, 30):
         model.partial_fit(X[start : start + 30], y[start : start + 30])
     features = model_of(model).features
-    assert (0, 1) in [tuple(sorted(encoder.columns)) for encoder in features.encoders]
+    assert (0, 1) in [tuple(sorted(encoder.columns)) for encoder in blocks_of(features, Statistics)]
     table = table_of(model, X).block(slice(None))
-    for encoder in features.encoders:
-        keys = features.codes_of(encoder).T
+    for encoder in blocks_of(features, Statistics):
+        keys = encoder.codes(features.schema).T
         rows = table[list(encoder.columns)].T
         # The key of a blank that was never seen stands for all of that column's levels.
         covers = (keys == -1) & ~(rows == -1).any(axis=0)

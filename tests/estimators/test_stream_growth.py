@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.metrics import roc_auc_score
 
 from gbtrees import GBTreesClassifier, GBTreesRegressor
-from gbtrees.training.online import growth
+from gbtrees.training.online import new_trees
 
 rng = np.random.default_rng
 
@@ -81,7 +81,7 @@ def test_a_column_that_starts_to_vary_is_learned():
 
 def test_growth_keeps_to_its_limit_and_can_be_turned_off(monkeypatch):
     X, y = varying_later()
-    monkeypatch.setattr(growth, "MOST_TREES", 3)
+    monkeypatch.setattr(new_trees, "MOST_TREES", 3)
     for options, n_new_trees, n_grown in [
         ({}, "auto", 3),
         ({}, 0, 0),
@@ -108,3 +108,12 @@ def test_a_steady_stream_grows_nothing():
     model = GBTreesRegressor().fit(X[:2000], y[:2000])
     n_trees = model.n_trees_
     assert follow(model, X[2000:], y[2000:], 100).n_trees_ == n_trees
+
+
+def test_a_small_stream_keeps_the_forecast_that_was_asked_for():
+    steps = np.arange(400.0)
+    X = pd.DataFrame({"step": steps, "noise": np.random.default_rng(0).normal(size=400)})
+    model = GBTreesRegressor(time_column="step").fit(X[:40], steps[:40])
+    for start in range(40, 320, 40):
+        model.partial_fit(X[start : start + 40], steps[start : start + 40])
+    assert model.predict(X[-1:]) > 350

@@ -93,11 +93,12 @@ def test_several_quantiles_cover_their_share_and_never_cross(preset):
 
 @pytest.mark.parametrize("preset", PRESETS)
 def test_an_offset_is_the_log_of_the_exposure(preset):
-    exposure, rate = 1e6 * RNG.uniform(0.1, 3, len(X)), 1e-6 * np.where(X[:, 0] > 0, 6, 2)
-    counts, offset = RNG.poisson(rate * exposure), np.log(exposure)
+    rng = np.random.default_rng(0)  # the shared one would depend on which tests ran before
+    exposure, rate = 1e6 * rng.uniform(0.1, 3, len(X)), 1e-6 * np.where(X[:, 0] > 0, 6, 2)
+    counts, offset = rng.poisson(rate * exposure), np.log(exposure)
     model = estimator_for(loss="poisson", preset=preset, n_estimators=40, max_depth=1)
     model.fit(X, counts, offset=offset)
-    assert np.median(abs(model.predict(X) / rate - 1)) < 0.08
+    assert np.median(abs(model.predict(X) / rate - 1)) < 0.06
     assert_allclose(model.predict(X, offset=offset), model.predict(X) * exposure)
 
 

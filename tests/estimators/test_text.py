@@ -9,11 +9,12 @@ import onnxruntime
 import pandas as pd
 import polars as pl
 import pytest
-from inside import model_of, pickled
+from inside import blocks_of, model_of, pickled
 from numpy.testing import assert_allclose, assert_array_equal
 
 import gbtrees
 from gbtrees import GBTreesClassifier, GBTreesRegressor
+from gbtrees.features.kinds.statistic import Statistics
 
 QUICK = {"n_bags": 2, "n_estimators": 40}
 ODD = ["", " ", "!!!", "LÓVELY  thanks…", "東京 -12.5x", "a" * 900, "broken\nbroken 😀", None]
@@ -210,5 +211,5 @@ def test_the_residuals_of_levels_do_not_come_from_their_own_text_score():
     X = pd.DataFrame({"x": x, "title": names})
     model = GBTreesRegressor(**QUICK).fit(X, 4 * (level % 2) + x + rng.normal(size=3000))
     assert 1 in texts_of(model)
-    raw, residual = (one.statistics[-1] for one in model_of(model).features.encoders)
+    raw, residual = (one.statistics[-1] for one in blocks_of(model_of(model).features, Statistics))
     assert np.corrcoef(raw, residual)[0, 1] > 0.9

@@ -8,7 +8,6 @@ from inside import model_of, tree_slices
 
 from gbtrees.data.inputs.reading import read_table
 from gbtrees.features.bucketizer import Bucketizer
-from gbtrees.features.catalog import source_shares
 from gbtrees.ops.trees.ensemble import left_buckets
 
 
@@ -17,7 +16,7 @@ def worths(estimator, X):
     model = model_of(estimator)
     schema = model.features.schema
     buckets = Bucketizer(model.features).bucketize(read_table(X, schema), 1)
-    columns = source_shares(model.features).toarray().argmax(axis=1)
+    columns = model.features.source_shares().toarray().argmax(axis=1)
     goes_left = left_buckets(model.trees.nodes)
 
     def expected(root, node, known):

@@ -158,7 +158,7 @@ def test_the_terms_add_up_to_the_linear_score():
     features = model_of(model).features
     buckets = Bucketizer(features).bucketize(table_of(model, numbers[:1]), 1)[:9, 0]
     assert own.sum() == pytest.approx(
-        features.terms[0, features.term_starts[:-1] + buckets].sum(), abs=1e-5
+        features.blocks[-1].terms[0, features.blocks[-1].term_starts[:-1] + buckets].sum(), abs=1e-5
     )
     assert terms.groupby("feature").term.agg(np.ptp).idxmax() == "x8"
     assert GBTreesRegressor(preset="plain").fit(numbers, numbers.x0).linear_terms().empty

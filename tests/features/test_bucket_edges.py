@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
-from gbtrees.features.edges import edges_of, join_edges
+from gbtrees.features.edges import edges_of
 from gbtrees.ops.edges import bucketize, bucketize_entries, search_table
 
 HUGE = np.finfo(float).max
@@ -26,7 +26,7 @@ def test_bucket_search_equals_searchsorted_for_every_number_of_edges():
     edges = [pool[:n] for n in range(255)] + [np.array([-np.inf, -HUGE, 0.0, HUGE])]
     values = np.concatenate([pool, np.nextafter(pool, 9), np.nextafter(pool, -9), SPECIAL])
     expected = np.array([searched(some, values) for some in edges])
-    table, starts = search_table(*join_edges(edges))
+    table, starts = search_table(np.concatenate(edges), np.cumsum([0, *map(len, edges)]))
 
     buckets = np.empty(expected.shape, np.uint8)
     bucketize(table, starts, values[None], np.zeros(len(edges), np.int64), buckets, 0)

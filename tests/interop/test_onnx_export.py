@@ -5,56 +5,31 @@ import sys
 from dataclasses import replace
 
 import numpy as np
-import onnx
-import onnxruntime
 import pandas as pd
 import pytest
-from inside import model_of, table_of
+from inside import blocks_of, model_of, table_of
 from numpy.testing import assert_allclose, assert_array_equal
+from onnx_runs import run_onnx, session_of
 from sample_tasks import KINDS, task
 from samples import TASKS, estimator_for, fitted, mixed_frame, numbers
 from scipy import sparse
 from sklearn.exceptions import NotFittedError
 
 from gbtrees import GBTreesClassifier, GBTreesRegressor
+from gbtrees.features.block import NewFeatures
 from gbtrees.features.bucketizer import Bucketizer
-from gbtrees.features.feature_set import append_features
-from gbtrees.interop.onnx.features import compute_inputs
-from gbtrees.interop.onnx.graph import Graph
-from gbtrees.interop.onnx.inputs import input_names, read_columns
+from gbtrees.features.kinds.arithmetic import Arithmetic
+from gbtrees.features.kinds.calendar import PART_NAMES, CalendarParts
+from gbtrees.features.kinds.statistic import Statistics
+from gbtrees.interop.export.onnx.export import _GraphExpressions
+from gbtrees.interop.export.onnx.graph import Graph
+from gbtrees.interop.export.onnx.inputs import input_names, read_columns
 from gbtrees.ops import features as kinds
 from gbtrees.ops.trees.ensemble import FEATURE, HIGH, LOW
 
 
-def session_of(proto, threads=1):
-    onnx.checker.check_model(proto, full_check=True)
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = threads
-    return onnxruntime.InferenceSession(proto.SerializeToString(), options)
-
-
-def as_input(column, onnx_type):
-    if onnx_type == "tensor(string)":
-        return column.to_numpy(object)[:, None]
-    if onnx_type == "tensor(int64)":
-        return column.to_numpy(np.int64, na_value=-(2**63))[:, None]
-    if column.dtype.kind == "M":
-        column = column - pd.Timestamp(0, tz=column.dt.tz).as_unit("s")
-    if column.dtype.kind == "m":
-        column = column / pd.Timedelta(seconds=1).as_unit("s")
-    return column.to_numpy(np.float64, na_value=np.nan)[:, None]
-
-
-def run(proto, X, threads=1, **more):
-    session = session_of(proto, threads)
-    if not isinstance(X, pd.DataFrame):
-        return session.run(None, {"X": X, **more})
-    inputs = [one for one in session.get_inputs() if one.name not in more]
-    return session.run(None, {i.name: as_input(X[i.name], i.type) for i in inputs} | more)
-
-
 def assert_agrees(model, X, threads=1):
-    outputs = run(model.to_onnx(), X, threads)
+    outputs = run_onnx(model.to_onnx(), X, threads)
     if isinstance(model, GBTreesClassifier):
         assert_array_equal(outputs[0], model.predict(X))
         assert_allclose(outputs[1], model.predict_proba(X), rtol=1e-12)
@@ -84,7 +59,7 @@ def test_every_loss_ends_in_its_own_link_after_any_offset(kind):
     model.fit(X, y, **more)
     width = 1 if kind == "quantiles" else len(model_of(model).link.base)
     offset = np.random.default_rng(0).normal(size=(len(X), width))
-    outputs = run(model.to_onnx(offset=True), X, offset=offset)
+    outputs = run_onnx(model.to_onnx(offset=True), X, offset=offset)
     methods = [model.predict, *([model.predict_proba] if len(outputs) > 1 else [])]
     for found, method in zip(outputs, methods, strict=True):
         expected = method(X, offset=offset.squeeze())
@@ -110,7 +85,7 @@ def test_quantiles_that_cross_are_sorted():
     model, X, y, _ = task("quantiles", n_estimators=30, learning_rate=0.5)
     model.set_params(quantile=[0.49, 0.5, 0.51]).fit(X, y)
     assert (np.diff(model_of(model).raw(table_of(model, X))) < 0).any()
-    assert_array_equal(run(model.to_onnx(), X)[0], model.predict(X))
+    assert_array_equal(run_onnx(model.to_onnx(), X)[0], model.predict(X))
 
 
 @pytest.mark.parametrize("threads", [1, 3])
@@ -125,7 +100,7 @@ def test_ridge_scores_agree(task):
     model = fitted(task, X[:600], np.nansum(X[:600], axis=1), preset="auto")
     inside = model_of(model)
     tested = inside.trees.nodes[:, FEATURE]
-    assert kinds.SCORE in inside.features.definitions[tested[tested >= 0], 0]
+    assert tested.max() >= inside.features.n_direct
     assert_agrees(model, X[600:])
 
 
@@ -138,28 +113,27 @@ def test_every_kind_of_feature_has_the_kernels_value():
     for name, n_levels in {"c": 3, "d": 9, "e": 20}.items():
         X[name] = rng.choice([None, *(f"l{i}" for i in range(n_levels))], 2000)
     model = fitted("regression", X[:150], rng.normal(size=150))
-    features, last = model_of(model).features, model_of(model).features.encoders[-1]
+    features, last = model_of(model).features, blocks_of(model_of(model).features, Statistics)[-1]
     keys = np.unique(rng.integers(0, 4 * 10 * 21, 400))
     statistics = rng.random((2, len(keys) + 1), np.float32)
     combined = replace(last, columns=(3, 4, 5), keys=keys, statistics=statistics)
-    more = [(kind, 0, 1) for kind in (kinds.DIFFERENCE, kinds.PRODUCT, kinds.RATIO)]
-    more += [(kinds.CALENDAR, 2, part) for part in kinds.CALENDAR_PARTS]
-    more += [(kinds.LOOKUP, len(features.encoders), slot) for slot in (0, 1)]
-    features = replace(features, encoders=(*features.encoders, combined))
-    features = append_features(features, more, [np.empty(0)] * len(more))
-    assert set(features.definitions[:, 0]) == {*range(kinds.RATIO + 1), kinds.LEVELS} - {
-        kinds.SCORE
-    }
+    parts = CalendarParts.of([(2, part) for part in PART_NAMES])
+    more = [Arithmetic.of_pairs(features.schema, [(0, 1)]), parts, combined]
+    features = features.extended(NewFeatures(x, [np.empty(0)] * len(x)) for x in more)
+    kinds_used = {"values", "indicators", "statistics", "groups", "calendar", "arithmetic"}
+    assert {block.kind for block in features.blocks} == kinds_used
     X.loc[::13, "d"] = X.loc[::17, "c"] = "new"
 
     graph, wanted = Graph(input_names(features.schema)), Bucketizer(features).wanted
-    inputs = compute_inputs(read_columns(graph, features.schema), features, wanted)
+    inputs = _GraphExpressions(read_columns(graph, features.schema), features).express_features(
+        wanted
+    )
     graph.output("values", inputs.values.take(inputs.places, axis=1), [len(features)])
     expected = np.empty((len(features), len(X)))
     kinds.compute_features(
         features.formulas, wanted, table_of(model, X).block(slice(None)), expected
     )
-    assert_array_equal(run(graph.finish("features", {}), X)[0], expected.T)
+    assert_array_equal(run_onnx(graph.finish("features", {}), X)[0], expected.T)
 
 
 def test_values_on_and_beside_an_edge_go_the_same_way():
@@ -217,7 +191,7 @@ def test_an_input_names_the_text_for_a_missing_level(levels):
     model = fitted("regression", X, by_level(X["text"]))
     proto = model.to_onnx()
     blank = proto.graph.input[0].doc_string.split('"')[1]
-    assert_array_equal(run(proto, X.fillna(blank))[0][:, 0], model.predict(X))
+    assert_array_equal(run_onnx(proto, X.fillna(blank))[0][:, 0], model.predict(X))
 
 
 def test_no_root_has_sides_of_one_number_which_older_runtimes_misread():
@@ -255,7 +229,7 @@ def test_a_matrix_model_takes_one_matrix_with_categories_as_numbers():
 def test_a_sparse_model_takes_the_dense_matrix():
     X = sparse.random_array((400, 60), density=0.05, random_state=0).tocsr()
     model = fitted("regression", X, X @ np.arange(60))
-    assert_array_equal(run(model.to_onnx(), X.toarray())[0][:, 0], model.predict(X))
+    assert_array_equal(run_onnx(model.to_onnx(), X.toarray())[0][:, 0], model.predict(X))
 
 
 def test_unnamed_columns_with_text_are_separate_inputs():
@@ -291,7 +265,7 @@ def test_a_model_without_splits_gives_its_constant():
 @pytest.mark.parametrize("task", TASKS)
 def test_an_empty_batch_gives_empty_outputs(task):
     X, y = mixed_frame()
-    assert {len(output) for output in run(fitted(task, X, y).to_onnx(), X[:0])} == {0}
+    assert {len(output) for output in run_onnx(fitted(task, X, y).to_onnx(), X[:0])} == {0}
 
 
 def test_what_cannot_be_exported_is_explained(monkeypatch):

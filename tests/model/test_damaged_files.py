@@ -5,20 +5,48 @@ import zipfile
 
 import numpy as np
 import pytest
+from inside import file_of
 from make_fixture import FIXTURES, read_rows
 from numpy.testing import assert_array_equal
 
 import gbtrees
 from gbtrees.model.file import container
-from gbtrees.ops import features as kinds
+from gbtrees.model.file.trees import unpack_trees
 from gbtrees.ops.trees.ensemble import FEATURE, HIGH, LEFT, LOW, RIGHT
 
-FOLDER = FIXTURES / f"v{container.VERSION}"
+FOLDER = FIXTURES / "v2"
+
+
+VALUE, LOOKUP, CALENDAR, SCORE, RATIO = 0, 2, 3, 4, 7  # the kinds of feature in that version
 
 
 @pytest.fixture(scope="module")
-def sound():
+def released():
     return (FOLDER / "classifier.gbt").read_bytes()
+
+
+def in_present_format(name):
+    """A released model, with its trees unpacked so that they can be changed."""
+    header, arrays = unpacked(file_of(gbtrees.load(FOLDER / name)))
+    unpack_trees(arrays)
+    return container.pack(header, arrays)
+
+
+@pytest.fixture(scope="module")
+def current():
+    return in_present_format("classifier.gbt")
+
+
+@pytest.fixture(scope="module", params=["released", "current"])
+def sound(request):
+    return request.getfixturevalue(request.param)
+
+
+def array_name(header, name):
+    """The name in a file of an array such as "values/columns", of the first block of that kind."""
+    kind, _, field = name.partition("/")
+    blocks = header["model"]["blocks"]
+    return f"features/{blocks.index(kind)}/{field}" if kind in blocks else name
 
 
 def zipped(entries, compression=zipfile.ZIP_STORED):
@@ -120,9 +148,6 @@ def test_a_pickle_is_checked_as_a_file_is(sound):
         (["model", "link", "base"], [0.0]),
         (["model", "link", "scale"], float("nan")),
         (["model", "link", "scale"], 0),
-        (["model", "encoders", 0], [99]),
-        (["model", "encoders", 0], [0]),
-        (["model", "encoders"], []),
         (["model", "schema", "columns"], []),
         (["arrays", "trees/nodes", "shape"], [10**12, 5]),
         (["arrays", "trees/nodes", "shape"], [-1, 5]),
@@ -134,6 +159,13 @@ def test_a_pickle_is_checked_as_a_file_is(sound):
 def test_a_tampered_header_is_refused(sound, load, path, value):
     with pytest.raises(ValueError, match="damaged"):
         load(with_header(sound, path, value))
+
+
+@pytest.mark.parametrize("encoders", [[[99]], [[0]], []], ids=str)
+def test_tampered_encoders_of_a_released_file_are_refused(released, load, encoders):
+    sound = unpacked(released)[0]["model"]["encoders"]
+    with pytest.raises(ValueError, match="damaged"):
+        load(with_header(released, ["model", "encoders"], encoders and encoders + sound[1:]))
 
 
 TAMPERINGS = {
@@ -156,20 +188,39 @@ TAMPERINGS = {
     "infinite weight": ("trees/weights", 0, np.inf),
     "round out of order": ("trees/rounds", -1, 2**31 - 1),
     "unknown member": ("trees/members", 0, 9),
-    "unknown kind": ("features/definitions", (0, 0), 99),
-    "column past the end": ("features/definitions", 0, (kinds.VALUE, 99, 0)),
-    "negative column": ("features/definitions", 0, (kinds.CALENDAR, -1, 0)),
-    "second column past the end": ("features/definitions", 0, (kinds.RATIO, 0, 99)),
-    "calendar of a number": ("features/definitions", 0, (kinds.CALENDAR, 0, 0)),
-    "value of a category": ("features/definitions", 0, (kinds.VALUE, 4, 0)),
-    "ratio to a category": ("features/definitions", 1, (kinds.RATIO, 0, 4)),
-    "encoder past the end": ("features/definitions", 0, (kinds.LOOKUP, 99, 0)),
-    "slot past the end": ("features/definitions", 0, (kinds.LOOKUP, 0, 99)),
-    "score past the end": ("features/definitions", -1, (kinds.SCORE, 99, 0)),
     "edges out of order": ("features/edges", 0, np.inf),
     "NaN edge": ("features/edges", 0, np.nan),
     "edges past the end": ("features/edge_starts", -1, 10**6),
     "negative edge start": ("features/edge_starts", 1, -1),
+}
+OF_BLOCKS = {
+    "unknown block": ("features/owners", 0, 99),
+    "score before a column": ("features/owners", [0, -1], None),
+    "column past the end": ("values/columns", 0, 99),
+    "negative column": ("calendar/columns", 0, -1),
+    "calendar of a number": ("calendar/columns", 0, 0),
+    "unknown part of a date": ("calendar/parts", 0, 9),
+    "value of a category": ("values/columns", 0, 4),
+    "second column past the end": ("arithmetic/others", 0, 99),
+    "ratio to a category": ("arithmetic/others", 0, 4),
+    "unknown operator": ("arithmetic/operators", 0, 2),
+    "input past the end": ("ridge/inputs", -1, 10**6),
+    "terms past the end": ("ridge/term_starts", -1, 10**6),
+    "terms of other buckets": ("ridge/term_starts", 1, 1),
+    "keys out of order": ("statistics/keys", 0, 10**6),
+    "negative key": ("statistics/keys", 0, -1),
+}
+OF_RELEASED_FEATURES = {
+    "unknown kind": ("features/definitions", (0, 0), 99),
+    "column past the end": ("features/definitions", 0, (VALUE, 99, 0)),
+    "negative column": ("features/definitions", 0, (CALENDAR, -1, 0)),
+    "second column past the end": ("features/definitions", 0, (RATIO, 0, 99)),
+    "calendar of a number": ("features/definitions", 0, (CALENDAR, 0, 0)),
+    "value of a category": ("features/definitions", 0, (VALUE, 4, 0)),
+    "ratio to a category": ("features/definitions", 1, (RATIO, 0, 4)),
+    "encoder past the end": ("features/definitions", 0, (LOOKUP, 99, 0)),
+    "slot past the end": ("features/definitions", 0, (LOOKUP, 0, 99)),
+    "score past the end": ("features/definitions", -1, (SCORE, 99, 0)),
     "terms past the end": ("features/term_starts", -1, 10**6),
     "keys out of order": ("encoders/0/keys", 0, 10**6),
     "negative key": ("encoders/0/keys", 0, -1),
@@ -179,6 +230,25 @@ TAMPERINGS = {
 @pytest.mark.parametrize("fault", TAMPERINGS)
 def test_a_tampered_array_is_refused(sound, load, fault):
     (header, arrays), (name, place, value) = unpacked(sound), TAMPERINGS[fault]
+    arrays[name][place] = value
+    with pytest.raises(ValueError, match="damaged"):
+        load(container.pack(header, arrays))
+
+
+@pytest.mark.parametrize("fault", OF_BLOCKS)
+def test_a_tampered_block_is_refused(load, fault):
+    name, place, value = OF_BLOCKS[fault]
+    holders = {"arithmetic": "regressor.gbt", "ridge": "best.gbt", "features": "best.gbt"}
+    header, arrays = unpacked(in_present_format(holders.get(name.split("/")[0], "classifier.gbt")))
+    array = arrays[array_name(header, name)]
+    array[place] = array[place[::-1]] if value is None else value
+    with pytest.raises(ValueError, match="damaged"):
+        load(container.pack(header, arrays))
+
+
+@pytest.mark.parametrize("fault", OF_RELEASED_FEATURES)
+def test_a_tampered_feature_of_a_released_file_is_refused(released, load, fault):
+    (header, arrays), (name, place, value) = unpacked(released), OF_RELEASED_FEATURES[fault]
     arrays[name][place] = value
     with pytest.raises(ValueError, match="damaged"):
         load(container.pack(header, arrays))
@@ -225,7 +295,7 @@ def assert_refused_or_usable(load, data, rows):
 def test_fuzzed_arrays_are_refused_or_usable(sound, load):
     rng, rows, (header, arrays) = np.random.default_rng(0), read_rows(FOLDER), unpacked(sound)
     names = [name for name, array in arrays.items() if array.size]
-    names += ["trees/nodes", "features/definitions"] * 8
+    names += ["trees/nodes", *(name for name in names if name.startswith("features/"))] * 4
     for name in rng.choice(names, 300):
         array = arrays[name].copy()
         values = [-2, -1, 0, 1, 2, 3, 4, 7, 255, 256, 2**31 - 1, -(2**31)]

@@ -1,24 +1,22 @@
 """A damaged file of any task is refused, or is safe in everything that a loaded model can do."""
 
 import copy
-import io
 import json
 from contextlib import suppress
 from functools import cache
 
 import numpy as np
 import pytest
-from inside import model_of, settings_of
+from inside import file_of, model_of
 from numpy.testing import assert_array_equal
 from sample_tasks import task
 from sklearn.base import clone
-from test_damaged_files import entries_of, paths_in, unpacked, with_header
+from test_damaged_files import array_name, entries_of, paths_in, unpacked, with_header
 
 import gbtrees
 from gbtrees.model.file import container
-from gbtrees.model.file.format import from_file, to_bytes
 from gbtrees.model.file.trees import unpack_trees
-from gbtrees.ops import features as kinds
+from gbtrees.model.model import Model
 from gbtrees.training.checkpoints import FILE_NAME
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning", "ignore:warm_start got other")
@@ -34,7 +32,7 @@ def sound(kind):
     if kind in ("poisson", "cox"):
         model.set_params(monotonic_cst={"income": 1}, interaction_cst=[[0, 1], [1, 2]])
     model.fit(X, y, **more).partial_fit(X.replace("oslo", "agra"), y, **more)
-    return to_bytes(settings_of(model).stored(model_of(model))), X, y, more
+    return file_of(model), X, y, more
 
 
 def assert_refused_or_safe(load, data, X, y, more):
@@ -60,7 +58,7 @@ def assert_refused_or_safe(load, data, X, y, more):
         with suppress(ValueError):
             use(own)
         if model_of(own) is not model_of(model):
-            from_file(io.BytesIO(to_bytes(settings_of(own).stored(model_of(own)))), "The result")
+            Model.from_bytes(file_of(own), "The result")
 
 
 def damaged_arrays(data, rng, n_files):
@@ -104,9 +102,9 @@ def test_a_fuzzed_model_is_refused_or_safe_to_use_and_train(load, kind, damage):
         ("trees/rates", 1e300),
         ("trees/accumulators", 0),
         ("trees/covers", -1),
-        ("encoders/0/counts", -1),
-        ("encoders/0/keys", 10**6),
-        ("encoders/0/statistics", np.inf),
+        ("statistics/counts", -1),
+        ("statistics/keys", 10**6),
+        ("statistics/statistics", np.inf),
         ("survival/times", -1),
         ("survival/hazards", 0),
     ],
@@ -114,7 +112,7 @@ def test_a_fuzzed_model_is_refused_or_safe_to_use_and_train(load, kind, damage):
 def test_a_number_that_training_could_not_have_left_is_refused(load, name, value):
     header, arrays = unpacked(sound("cox")[0])
     unpack_trees(arrays)
-    arrays[name].flat[-1] = value
+    arrays[array_name(header, name)].flat[-1] = value
     with pytest.raises(ValueError, match="damaged"):
         load(container.pack(header, arrays))
 
@@ -124,16 +122,13 @@ def test_statistics_that_do_not_fit_the_loss_are_refused(load):
     data = with_header(sound("quantiles")[0], ["output"], "identity")
     header, arrays = unpacked(data)
     arrays = {name: a for name, a in arrays.items() if not name.startswith("calibration/")}
-    with pytest.raises(ValueError, match="statistics do not fit"):
+    with pytest.raises(ValueError, match="statistics features do not fit"):
         load(container.pack(header, arrays))
 
 
-@pytest.mark.parametrize("kind", [kinds.LOOKUP, kinds.INDICATOR])
-def test_a_slot_out_of_turn_or_a_code_past_the_levels_is_refused(load, kind):
+def test_a_code_past_the_levels_is_refused(load):
     header, arrays = unpacked(sound("multiclass")[0])
-    definitions = arrays["features/definitions"]
-    last = np.flatnonzero(definitions[:, 0] == kind)[-1]
-    definitions[last, 2] = 0 if kind == kinds.LOOKUP else 99
+    arrays[array_name(header, "indicators/codes")][-1] = 99
     with pytest.raises(ValueError, match="damaged"):
         load(container.pack(header, arrays))
 
@@ -148,7 +143,7 @@ def test_several_logits_cannot_pass_for_a_ranker(load):
 def test_a_small_file_cannot_declare_a_huge_array(load):
     data = sound("poisson")[0]
     labels = {"dtype": "U", "values": ["x" * 10**6, *map(str, range(10**5))]}
-    changes = (["arrays", "features/terms", "shape"], [10**15, 0]), (["classes"], labels)
+    changes = (["arrays", "features/edges", "shape"], [10**15, 0]), (["classes"], labels)
     for change in changes:
         with pytest.raises(ValueError, match="damaged"):
             load(with_header(data, *change))

@@ -42,6 +42,7 @@ def test_a_damaged_header_is_refused_or_safe(tmp_path):
     columns, frame = header["model"]["schema"]["columns"], raw_rows()[0][::40]
     places = [
         *places_in(header["model"]["forecast"]),
+        *places_in(header["model"]["terms"]),
         *places_in(columns[0]),
         *places_in(columns[3]),
     ]

@@ -30,7 +30,7 @@ def test_fuzzed_arrays_are_refused_or_usable(load):
         header, arrays = container.unpack(file)
     names = [name for name in arrays if name.startswith(("trees/", "features/"))]
     names = [name for name in names if arrays[name].size] + ["trees/splits", "trees/features"] * 4
-    assert "features/units/loadings" in names
+    assert any(name.endswith("/loadings") for name in names)
     rng, n_refused = np.random.default_rng(0), 0
     for name in rng.choice(names, 150):
         array, values = arrays[name].copy(), [-2, -1, 0, 1, 2, 3, 16, 255, 2**31 - 1, -(2**31)]

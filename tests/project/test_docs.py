@@ -6,7 +6,6 @@ from pathlib import Path
 import pytest
 
 from gbtrees.training import recipe
-from gbtrees.training.feature_search import derivation
 
 ROOT = Path(__file__).parents[2]
 EXAMPLES = {
@@ -17,11 +16,10 @@ EXAMPLES = {
 
 
 @pytest.mark.parametrize("page", EXAMPLES)
-def test_a_pages_examples_run_in_order(page, tmp_path, monkeypatch):
+def test_a_pages_examples_run_in_order(page, tmp_path, monkeypatch, short_probes):
     monkeypatch.chdir(tmp_path)
     # Every step is taken, but with few trees.
     monkeypatch.setattr(recipe, "_SIZES", [one._replace(n_estimators=30) for one in recipe._SIZES])
-    monkeypatch.setitem(derivation._PROBE, "n_estimators", 4)
     names = {}
     for block in EXAMPLES[page]:
         exec(block, names)

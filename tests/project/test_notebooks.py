@@ -22,11 +22,13 @@ sys.path.insert(0, "..")
 import catboost
 from benchmarks import measure
 from gbtrees.training import recipe
-from gbtrees.training.feature_search import derivation
+from gbtrees.training import config, tuning
 
 measure.BATCH_CELLS = 1
 recipe._SIZES = [size._replace(n_estimators=30) for size in recipe._SIZES]
-derivation._PROBE["n_estimators"] = 4
+_brief = tuning.ProbeSettings().parameters | {"n_estimators": 4}
+_short = config.tuned(probes={"parameters": _brief})
+_short.__enter__()
 for name in ("CatBoostClassifier", "CatBoostRegressor"):
     setattr(catboost, name, partial(getattr(catboost, name), iterations=30))
 """

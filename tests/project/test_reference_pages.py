@@ -6,7 +6,7 @@ import runpy
 from pathlib import Path
 
 import pytest
-from inside import settings_of
+from inside import config_of
 
 import gbtrees
 from gbtrees.interop.parameter_names import DIALECTS, NO_COUNTERPART, by_name
@@ -95,7 +95,7 @@ def test_the_guide_lists_every_loss():
     losses = {
         (one.__name__, f'"{loss}"')
         for one in ESTIMATORS
-        for loss in settings_of(one()).problem.losses
+        for loss in config_of(one()).problem.losses
     }
     assert listed == {pair for pair in losses if pair[1] != f'"{CUSTOM}"'}
 

@@ -178,7 +178,7 @@ def test_onnx_gives_the_same_prediction():
 
 
 def test_onnx_refuses_a_new_output_by_name():
-    with pytest.raises(ValueError, match="no formula for the output 'square'"):
+    with pytest.raises(ValueError, match="output 'square' has no formula"):
         fitted(SquaredLinkError).to_onnx()
 
 

@@ -1,18 +1,19 @@
 import numpy as np
 import pandas as pd
 import pytest
-from inside import model_of
+from inside import blocks_of, formulas_of, model_of
 from numpy.testing import assert_array_equal
 from samples import fitted, numbers, rmse
 
 from gbtrees import GBTreesClassifier, GBTreesRegressor
+from gbtrees.features.kinds.ridge import RidgeScores
+from gbtrees.features.kinds.statistic import Statistics
 from gbtrees.model.parameters import read_parameters
-from gbtrees.ops import features as kinds
 from gbtrees.training import recipe
 
 
 def kinds_in(model):
-    return set(model_of(model).features.definitions[:, 0].tolist())
+    return {block.kind for block in model_of(model).features.blocks}
 
 
 def errors_with_and_without_derived(X, y, n_train):
@@ -27,14 +28,14 @@ def test_a_ridge_score_is_kept_for_a_linear_target():
     rng = np.random.default_rng(0)
     X = rng.normal(size=(1500, 12))
     model, derived, raw = errors_with_and_without_derived(X, X @ rng.normal(size=12), 1000)
-    assert kinds.SCORE in kinds_in(model)
+    assert "ridge" in kinds_in(model)
     assert derived < raw / 2
 
 
 def test_a_product_is_kept_where_the_target_follows_one():
     X = np.random.default_rng(0).normal(size=(3000, 5))
     model, derived, raw = errors_with_and_without_derived(X, np.sin(2 * X[:, 0] * X[:, 1]), 2000)
-    assert kinds.PRODUCT in kinds_in(model)
+    assert {"x0 * x1", "x1 * x0"} & set(formulas_of(model))
     assert derived < raw / 2
 
 
@@ -43,9 +44,10 @@ def test_many_products_are_found_among_many_columns_and_no_score_reads_them():
     y = X @ np.linspace(1, 2, 12) + sum(X[:, j] * X[:, j + 5] for j in range(5))
     model, derived, raw = errors_with_and_without_derived(X, y, 3000)
     features = model_of(model).features
-    products = {frozenset(pair) for kind, *pair in features.definitions if kind == kinds.PRODUCT}
-    assert len(products & {frozenset({j, j + 5}) for j in range(5)}) >= 3
-    assert len(features.terms) == 1 and len(features.term_starts) - 1 == 12
+    products = {frozenset(name.split(" * ")) for name in formulas_of(model)}
+    assert len(products & {frozenset({f"x{j}", f"x{j + 5}"}) for j in range(5)}) >= 3
+    (scores,) = blocks_of(features, RidgeScores)
+    assert (len(scores), len(scores.inputs)) == (1, 12)
     assert derived < 0.6 * raw
 
 
@@ -54,7 +56,9 @@ def test_a_pair_of_categories_is_kept_where_only_the_pair_tells():
     a, b = rng.integers(0, 25, (2, 8000))
     X = pd.DataFrame({"a": a.astype(str), "b": b.astype(str)})
     model, derived, raw = errors_with_and_without_derived(X, rng.normal(size=(25, 25))[a, b], 7000)
-    assert {frozenset(e.columns) for e in model_of(model).features.encoders} >= {frozenset({0, 1})}
+    assert {frozenset(e.columns) for e in blocks_of(model_of(model).features, Statistics)} >= {
+        frozenset({0, 1})
+    }
     assert derived < 0.7 * raw
 
 
@@ -62,7 +66,7 @@ def test_nothing_is_derived_where_nothing_pays():
     rng = np.random.default_rng(0)
     X = rng.normal(size=(5000, 6))
     model = GBTreesRegressor().fit(X, (X[:, 0] > 0) + rng.normal(size=5000))
-    assert kinds_in(model) == {kinds.VALUE}
+    assert kinds_in(model) == {"values"}
 
 
 def test_negative_zero_is_zero_in_a_ratio():
@@ -70,7 +74,7 @@ def test_negative_zero_is_zero_in_a_ratio():
     X = np.round(rng.normal(size=(2000, 3)) * 3)
     y = np.clip(X[:, 0] / (X[:, 1] + 0.01), -3, 3) + 0.1 * rng.normal(size=2000)
     model = GBTreesRegressor(n_estimators=30).fit(X + 0.0, y)
-    assert kinds.RATIO in kinds_in(model)
+    assert any(" / " in formula for formula in formulas_of(model))
     assert_array_equal(model.predict(X), model.predict(X + 0.0))
 
 
@@ -110,7 +114,7 @@ def test_a_warm_start_on_other_rows_keeps_the_features_and_says_so():
 @pytest.mark.parametrize("n_logits", [1, 10, 26, 100])
 def test_the_default_stays_under_the_tree_budget(n_rows, n_logits):
     asked = read_parameters(GBTreesRegressor().get_params())
-    found = recipe.resolve(asked, recipe.Facts(n_rows, n_logits, n_rows, 1.0, False, False))
+    found = recipe.resolve(asked, recipe.Facts(n_rows, 0, n_logits, n_rows))
     assert found.n_bags * found.n_estimators * max(n_logits, 10) <= 10 * recipe.TREE_BUDGET
 
 
@@ -159,15 +163,14 @@ def test_a_stray_zero_in_each_column_does_not_cost_their_ratio():
     y = np.sin(3 * np.log(X[:, 0] / X[:, 1]))
     X[0, 0] = X[1, 1] = 0
     model, derived, raw = errors_with_and_without_derived(X, y, 2000)
-    definitions = model_of(model).features.definitions.tolist()
-    assert {0, 1} in [set(pair) for kind, *pair in definitions if kind == kinds.RATIO]
+    assert {"x0 / x1", "x1 / x0"} & set(formulas_of(model))
     assert derived < 0.6 * raw
 
 
 def test_variants_get_more_rounds_only_with_their_lower_rate():
     def changed(**given):
         asked = read_parameters(GBTreesRegressor(preset="best", **given).get_params())
-        variants = recipe.resolve(asked, recipe.Facts(5000, 1, 5000, 1.0, False, False)).variants
+        variants = recipe.resolve(asked, recipe.Facts(5000, 0, 1, 5000)).variants
         return {name for one in variants for name in one} & {"learning_rate", "n_estimators"}
 
     assert changed() == {"learning_rate", "n_estimators"}

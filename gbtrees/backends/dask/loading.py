@@ -32,9 +32,14 @@ from gbtrees.backends.dask.partitions import (
 )
 from gbtrees.backends.dask.spec import ClusterError
 from gbtrees.backends.dask.wire import SESSIONS, RemoteSlices, wait_for
-from gbtrees.data.inputs.arguments import Reader, RowArguments
-from gbtrees.data.inputs.row_order import compare_digests, digest_of, merge_digests
-from gbtrees.data.limits import check_shape
+from gbtrees.data.accepts import check_shape
+from gbtrees.data.inputs.arguments import (
+    Reader,
+    RowArguments,
+    compare_digests,
+    digest_of,
+    merge_digests,
+)
 from gbtrees.data.slices import PerSlice
 from gbtrees.ops.arrays import Array
 

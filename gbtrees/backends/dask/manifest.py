@@ -28,7 +28,8 @@ def manifest(spec: ClusterSpec, command: list[str], name: str) -> dict[str, Any]
         raise ValueError(
             f"A manifest starts its own scheduler, so it cannot use the address {spec.address!r}."
         )
-    image, layout = spec.image or _DEFAULT_IMAGE, layout_of(spec)
+    image = spec.image or _DEFAULT_IMAGE
+    layout = layout_of(spec)
     # Kubernetes replaces $(NAME) in a command by a variable, and $$ by $.
     command = [word.replace("$", "$$") for word in command]
     job = _container("job", image, command, layout.master) | {"env": [dict(_PATIENCE)]}

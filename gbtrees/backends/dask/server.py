@@ -49,7 +49,8 @@ def even_runs(starts: Array, n_servers: int) -> list[range]:
 
 def split_cells(growth: Growth, nodes: Array, splits: Array) -> tuple[Array, Array]:
     """Return where the histograms have each split's missing rows, left side and whole node."""
-    n_planes, features = 2 * int(growth.rule[0]["n_words"]), splits["feature"]
+    n_planes = 2 * int(growth.rule[0]["n_words"])
+    features = splits["feature"]
     starts = growth.cell_starts[features]
     sizes = growth.cell_starts[features + 1] - starts
     cells = np.arange(MAX_BUCKETS)
@@ -80,11 +81,13 @@ class SplitServer:
             )
         )
         self._cells = slice(n_planes * first, n_planes * stop)
-        self._lines, self._heads = heads.lines_from(host, owner=self), heads
+        self._lines = heads.lines_from(host, owner=self)
+        self._heads = heads
 
     def search(self, turn: int, question: Question, decisions: dict[str, Array]) -> Bests:
         """Ask the workers the `question` of this turn, and search the histograms in its answer."""
-        growth, builds = self._growth, decisions["builds"]
+        growth = self._growth
+        builds = decisions["builds"]
         for name, array in decisions.items():
             getattr(growth, name)[: len(array)] = array
         args = self._heads.kept, turn, question, self._cells
@@ -97,11 +100,13 @@ class SplitServer:
         search_step(growth)
         state = growth.state[0]
         if state["policy"] == OBLIVIOUS:
-            nodes, n_new = growth.queue[: state["tail"]], 1
+            nodes = growth.queue[: state["tail"]]
+            n_new = 1
         else:
             nodes = np.concatenate([builds["node"], builds["sibling"][builds["sibling"] >= 0]])
             n_new = state["n_nodes"] - state["first_new"]
         splits = growth.candidates[candidate_rows(growth, nodes), 0]
-        nodes, splits = nodes[splits["gain"] > 0], splits[splits["gain"] > 0]
+        nodes = nodes[splits["gain"] > 0]
+        splits = splits[splits["gain"] > 0]
         cells = growth.histograms[split_cells(growth, nodes, splits)]
         return Bests(counts, growth.candidates[:n_new, 0], nodes, cells)

@@ -68,5 +68,6 @@ def locate(table: TableConfig, num_shards: int) -> Array:
     places = np.empty((2, table.vocabulary_size), np.int32)
     for shard in range(num_shards):
         rows = table.shard_rows(num_shards, shard)
-        places[0, rows], places[1, rows] = shard, np.arange(len(rows))
+        places[0, rows] = shard
+        places[1, rows] = np.arange(len(rows))
     return places

@@ -100,7 +100,8 @@ def _huber(logits: DeviceArray, targets: DeviceArray) -> Result:
 
 
 def _pinball(logits: DeviceArray, targets: DeviceArray, *quantiles: float) -> Result:
-    errors, shares = logits - targets, np.array(quantiles, np.float32)[:, None]
+    errors = logits - targets
+    shares = np.array(quantiles, np.float32)[:, None]
     slopes = jnp.where(errors > 0, 1 - shares, -shares)
     softening = SOFTENING + CENTRAL_SOFTENING * (0.5 - abs(shares - 0.5))
     hessians = abs(slopes) / (abs(errors) + softening)
@@ -108,8 +109,10 @@ def _pinball(logits: DeviceArray, targets: DeviceArray, *quantiles: float) -> Re
 
 
 def _tweedie(logits: DeviceArray, targets: DeviceArray, power: float) -> Result:
-    low, high = np.float32(power) - np.float32(1), np.float32(2) - np.float32(power)
-    pull, push = targets[::2] * _exp(-low * logits), _exp(high * logits)
+    low = np.float32(power) - np.float32(1)
+    high = np.float32(2) - np.float32(power)
+    pull = targets[::2] * _exp(-low * logits)
+    push = _exp(high * logits)
     losses = (pull / low if low else -pull * logits) + (push / high if high else logits)
     return push - pull, high * push + low * pull, losses - targets[1::2]
 
@@ -127,7 +130,8 @@ def _logistic(logits: DeviceArray, targets: DeviceArray) -> Result:
 def _soft_logistic(logits: DeviceArray, targets: DeviceArray) -> Result:
     odds = _exp(-abs(logits))
     larger = 1 / (1 + odds)
-    smaller, rest = odds * larger, 1 - targets
+    smaller = odds * larger
+    rest = 1 - targets
     losses = jnp.log1p(odds) + abs(logits) * jnp.where(logits > 0, rest, targets)
     return jnp.where(logits > 0, rest - smaller, smaller - targets), smaller * larger, losses
 
@@ -149,13 +153,15 @@ def _softmax(logits: DeviceArray, targets: DeviceArray) -> Result:
 
 
 def _log_normal(logits: DeviceArray, targets: DeviceArray) -> Result:
-    z, is_seen = targets[TIME] - logits, targets[EVENT] > 0
+    z = targets[TIME] - logits
+    is_seen = targets[EVENT] > 0
     surprise = 0.5 * z * z + _LOG_ROOT_TWO_PI
     # In float32 the chance to survive underflows early, and `hazard - z` cancels before that.
     far = jnp.zeros_like(z)
     for k in range(_FRACTION_TERMS, 0, -1):
         far = k / (jnp.maximum(z, _FAR_TAIL) + far)
-    survival, is_far = 0.5 * lax.erfc(z / math.sqrt(2)), z > _FAR_TAIL
+    survival = 0.5 * lax.erfc(z / math.sqrt(2))
+    is_far = z > _FAR_TAIL
     hazards = jnp.where(is_far, z + far, jnp.exp(-surprise) / survival)
     hessians = hazards * jnp.where(is_far, far, hazards - z)
     losses = jnp.where(is_far, surprise + jnp.log(hazards), -jnp.log(survival))

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from gbtrees.backends.jax.state import BY_ROW, SPLIT, DeviceArray, DeviceState
-from gbtrees.features.sparse import cell_places
+from gbtrees.features.bucketizer import cell_places
 from gbtrees.ops.arrays import Array
 from gbtrees.ops.buckets import Buckets, SparseBuckets, spread_entries
 from gbtrees.ops.grow.gradients import SHARD_ROWS
@@ -59,7 +59,8 @@ class RowLayout:
     def __init__(self, state: DeviceState, n_rows: int, least_room: int = _FEWEST_ROWS) -> None:
         if n_rows > _MAX_ROWS:
             raise ValueError(f'backend="jax" takes at most {_MAX_ROWS} rows; found {n_rows}.')
-        self._state, self.n_rows = state, n_rows
+        self._state = state
+        self.n_rows = n_rows
         self.share = -(-n_rows // len(state.devices))
         self.room = row_class(n_rows, len(state.devices), least_room)
 

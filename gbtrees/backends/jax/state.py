@@ -98,7 +98,8 @@ class DeviceProgram:
 
     def __init__(self, function: Callable[..., Any], takes: tuple[Any, ...], gives: Any) -> None:
         def mapped(state: DeviceState, *arrays: Any, **options: Any) -> Any:
-            mesh, specs = state.sharding(SHARED).mesh, self.specs(state)
+            mesh = state.sharding(SHARED).mesh
+            specs = self.specs(state)
             local = partial(function, **options)
             return jax.shard_map(
                 local, mesh=mesh, in_specs=specs, out_specs=gives, check_vma=False

@@ -9,8 +9,8 @@ import yaml
 
 from gbtrees.backends.dask.manifest import manifest
 from gbtrees.backends.dask.spec import ClusterSpec
-from gbtrees.cli.files import check_output, write_bytes
-from gbtrees.cli.job_file import Job, read_job
+from gbtrees.cli.job_file import JobFile, read_job
+from gbtrees.cli.output import check_output, write_text
 
 _MOUNT = "/data"
 _NOT_FOR_TRAIN = ("command", "data", "config", "set", "name", "output", "volume")
@@ -29,10 +29,10 @@ def write_manifest(options: Namespace) -> None:
     document = manifest(job.cluster or ClusterSpec(), _command(options, job), options.name)
     if options.volume:
         _mount(document["spec"]["job"]["spec"], options.volume)
-    write_bytes(options.output, yaml.dump(document, Dumper=_Dumper, sort_keys=False).encode())
+    write_text(options.output, yaml.dump(document, Dumper=_Dumper, sort_keys=False))
 
 
-def _command(options: Namespace, job: Job) -> list[str]:
+def _command(options: Namespace, job: JobFile) -> list[str]:
     """The job file is not in the container, so its content goes on the command line."""
     command = ["gbtrees", "train", options.data, f"--config={json.dumps(job.to_dict())}"]
     for name, given in vars(options).items():

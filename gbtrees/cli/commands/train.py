@@ -10,126 +10,172 @@ import numpy as np
 import pyarrow as pa
 
 from gbtrees.backends.dask.spec import CUSTOM, ClusterSpec
-from gbtrees.cli.files import STANDARD_STREAM, check_output, naming_output
-from gbtrees.cli.job_file import Job, read_job
-from gbtrees.cli.messages import counted, listed, say
-from gbtrees.cli.reading.columns import learn_features, with_conventions
-from gbtrees.cli.reading.levels import match_levels
-from gbtrees.cli.reading.roles import (
+from gbtrees.cli.job_file import JobFile, read_job
+from gbtrees.cli.output import brief, check_output, counted, listed, naming_output, say
+from gbtrees.cli.sheet import (
+    UNNAMED,
     Roles,
+    Sheet,
     given_roles,
     names_in,
-    notes_of,
+    open_sheet,
     read_arguments,
     read_features,
 )
-from gbtrees.cli.reading.sheet import Sheet
-from gbtrees.cli.reading.tables import open_sheet
 from gbtrees.cli.tasks import TASKS, CommandTask, infer_task
 from gbtrees.data.cells import level_text
+from gbtrees.data.disk.spool import SpooledColumn, SpooledFrame
+from gbtrees.data.inputs.matching import categorical_positions, heading_of, text_positions
 from gbtrees.data.inputs.reading import learn_schema
-from gbtrees.data.parsing.texts import MARKERS
+from gbtrees.data.parsing.texts import MARKERS, changed_by_pandas, is_text, match_levels
 from gbtrees.data.schema import Schema
 from gbtrees.estimators.base import adopt, model_of
-from gbtrees.explain.summary import forecast_sentence
+from gbtrees.explain.summary import ID_NAME, forecast_sentence
 from gbtrees.model.parameters import read_parameters
 
 
 def train(options: Namespace) -> None:
-    job, roles = read_job(options.config, options.set), given_roles(options)
-    if options.model == STANDARD_STREAM:
-        raise ValueError("--model must be a file.")
+    job = read_job(options.config, options.set)
     check_output(options.model, [options.data, options.validation, options.config])
-    sheet = open_sheet(options.data, names_in(roles), options)
-    roles = _as_spelled(sheet, roles)
+    sheet = open_sheet(options.data, names_in(given_roles(options)), options)
+    roles = _find_roles(sheet, given_roles(options))
     if options.task:
-        task, reason = TASKS[options.task], ""
+        task = TASKS[options.task]
+        reason = ""
     else:
         task, reason = infer_task(sheet, roles, job.parameters)
-    model = _estimator(task, job)
+    model = _make_estimator(task, job, options.address)
     task.check_roles(roles, model.loss)
-    y, arguments = task.read_target(sheet, roles), read_arguments(sheet, roles)
-    X = learn_features(sheet, roles, model, options.categorical)
-    schema = with_conventions(
-        learn_schema(X, model.categorical_features, model.text_features), sheet
-    )
-    has_classes = task.name == "classification" and y.ndim == 1
-    classes = _prepare_classes(sheet, roles, model, y) if has_classes else None
+    y = task.read_target(sheet, roles)
+    arguments = read_arguments(sheet, roles)
+    names = _feature_names(sheet, roles)
+    X = _infer_features(sheet, names, _declare_columns(sheet, names, model, options.categorical))
+    schema = learn_schema(X, model.categorical_features, model.text_features)
+    schema = sheet.parser.with_conventions(schema)
+    classes = None
+    if task.name == "classification" and y.ndim == 1:
+        classes = _prepare_classes(sheet, roles, model, y)
     if options.validation:
-        later = open_sheet(options.validation, [*schema.names, *names_in(roles)], options)
-        arguments |= _validation(later, task, schema, roles, classes)
-        sheet.notes += notes_of(later)
-    if not options.quiet:
+        validation = open_sheet(options.validation, [*schema.names, *names_in(roles)], options)
+        arguments |= _read_validation(validation, task, schema, roles, classes)
+        sheet.notes += validation.all_notes()
+    if options.quiet:
+        model.verbose = 0
+    else:
         _introduce(sheet, schema, task, reason, classes)
-    model.cluster = _cluster(job, options.address)
-    with sheet.naming_lines():
-        _fit_and_save(model, {"X": X, "y": y} | arguments, sheet, roles, options)
-
-
-def _fit_and_save(
-    model: Any, arguments: dict[str, Any], sheet: Sheet, roles: Roles, options: Namespace
-) -> None:
     started = time.monotonic()
-    model.verbose = 0 if options.quiet else model.verbose
-    model.fit(**arguments)
-    model.verbose = 0  # it belongs to this run, not to the model
-    learned = model_of(model)
-    features = replace(learned.features, schema=with_conventions(learned.schema, sheet))
-    adopt(model, learned.with_features(features).annotated(task=learned.task._replace(roles=roles)))
-    with naming_output(options.model):
-        model.save(options.model)
+    with sheet.naming_lines():
+        model.fit(X, y, **arguments)
+    _save(model, sheet, roles, options.model)
     if not options.quiet:
-        seconds, schema = time.monotonic() - started, model_of(model).schema
-        if schema.texts:
-            say(f"Learned from the words of {listed([schema.names[j] for j in schema.texts])}.")
-        if sentence := forecast_sentence(learned):
-            say(sentence)
-        if ids := [column.name for column in schema.columns if column.is_id]:
-            say(f"Left out columns of ids: {listed(ids)}.")
-        say(f"Saved {options.model!r}: {counted(model.n_trees_, 'tree')} in {seconds:.1f} s.")
+        _conclude(model, options.model, seconds=time.monotonic() - started)
 
 
-def _as_spelled(sheet: Sheet, roles: Roles) -> Roles:
-    """With the file's spelling of each name."""
-    found = {role: list(map(sheet.find, names)) for role, names in roles.items()}
-    for role in found.keys() - {"target"}:
-        if both := set(found[role]) & set(found["target"]):
+def _find_roles(sheet: Sheet, roles: Roles) -> Roles:
+    """Return the roles with the file's spelling of each name."""
+    roles = {role: list(map(sheet.find, names)) for role, names in roles.items()}
+    for role in roles.keys() - {"target"}:
+        if both := set(roles[role]) & set(roles["target"]):
             raise ValueError(f"Column {both.pop()!r} is given as both --target and --{role}.")
-    return found
+    return roles
 
 
-def _estimator(task: CommandTask, job: Job) -> Any:
+def _make_estimator(task: CommandTask, job: JobFile, address: str | None) -> Any:
     if stray := job.parameters.keys() - task.parameter_names:
         raise ValueError(f"A {task.name} model has no parameter {listed(sorted(stray))}.")
     model = task.estimator(**{"verbose": 1} | job.parameters)
     read_parameters(vars(model))
+    model.cluster = job.cluster
+    if address:  # alone it means all of that scheduler's workers, where BASIC would take one
+        model.cluster = replace(job.cluster or ClusterSpec(CUSTOM), address=address)
     return model
 
 
-def _cluster(job: Job, address: str | None) -> ClusterSpec | None:
-    """An address alone means all of that scheduler's workers, where BASIC would take one."""
-    return replace(job.cluster or ClusterSpec(CUSTOM), address=address) if address else job.cluster
+def _feature_names(sheet: Sheet, roles: Roles) -> list[str]:
+    taken = set(names_in(roles))
+    if unnamed := [name for name in sheet.names if UNNAMED.fullmatch(name) and name not in taken]:
+        sheet.notes.append(f"Left out columns that have no name: {listed(unnamed)}.")
+    names = [name for name in sheet.names if not (name in taken or UNNAMED.fullmatch(name))]
+    if not names:
+        raise ValueError(f"{sheet.path!r} has no column left to learn from.")
+    return names
+
+
+def _declare_columns(
+    sheet: Sheet, names: list[str], model: Any, categorical: list[str]
+) -> set[str]:
+    """Give the model's parameters the file's spellings, and return the categories and texts."""
+
+    def respell(features: Any) -> Any:
+        if not isinstance(features, list):
+            return features
+        return [sheet.find(entry) if isinstance(entry, str) else entry for entry in features]
+
+    heading = heading_of(names, len(names))
+    positions = categorical_positions(respell(model.categorical_features), heading)
+    declared = {names[j] for j in positions} | set(map(sheet.find, categorical))
+    if declared:
+        model.categorical_features = [name for name in names if name in declared]
+    if isinstance(model.time_column, str) and sheet.has(model.time_column):
+        model.time_column = sheet.find(model.time_column)
+    model.text_features = respell(model.text_features)
+    return declared | {names[j] for j in text_positions(model.text_features, heading)}
+
+
+def _infer_features(sheet: Sheet, names: list[str], declared: set[str]) -> Any:
+    """Return the columns as a frame, which is on disk if it is large."""
+    columns = {}
+    for name in names:
+        if name in declared:
+            values = sheet.parser.declare_column(sheet.cells(name))
+        else:
+            values = sheet.infer(name, ", or name the column with --categorical or --drop")
+            _note_doubts(sheet, name, values)
+        columns[name] = sheet.columns[sheet.position(name)]
+        if sheet.parser.is_delimited or name in sheet.parser.inferred:
+            columns[name] = SpooledColumn.of(values, columns[name].spool)
+    changed = {}
+    for name, column in columns.items():
+        if sheet.parser.is_delimited and is_text(column):
+            words = sheet.parser.with_markers_missing(column.load())
+            if words.null_count > column.null_count:
+                columns[name] = SpooledColumn.of(words, column.spool)
+            if levels := changed_by_pandas(words):
+                changed[name] = min(levels)
+    if changed:  # in Python the model would take those for missing or unseen, without a word
+        sheet.notes.append(
+            f"To use the model in Python, read {listed(changed)} as written: pandas.read_csv "
+            f"would change values such as {brief(next(iter(changed.values())))}."
+        )
+    return SpooledFrame(names, list(columns.values())).loaded_if_small()
+
+
+def _note_doubts(sheet: Sheet, name: str, values: pa.ChunkedArray) -> None:
+    if not is_text(values):  # the fit itself leaves out ids that are text
+        if ID_NAME.search(name) and len(values.unique()) == len(values) > 20:
+            sheet.notes.append(f"Column {name!r} looks like an id. --id would leave it out.")
+    elif word := sheet.parser.stray_words.get(name):
+        cell = sheet.locate(name, word)
+        sheet.notes.append(f"Column {name!r} is read as categories, since it has {cell}.")
 
 
 def _prepare_classes(sheet: Sheet, roles: Roles, model: Any, y: np.ndarray) -> np.ndarray:
-    """Return the classes.
-
-    The keys of `class_weight`, which a job file gives as text, become them.
-    """
-    classes, name = np.unique(y), roles["target"][0]
+    """Return the classes. The keys of `class_weight`, which a job gives as text, become them."""
+    classes = np.unique(y)
     labels = {level_text(label): label for label in classes.tolist()}
     if len(classes) < 2:
+        name = roles["target"][0]
         raise ValueError(f"The target {name!r} is {listed(labels.values())} in every row.")
     if doubtful := sorted(MARKERS & labels.keys()):
         sheet.notes.append(f"In the target, {listed(doubtful)} counts as a class, not as missing.")
     if isinstance(model.class_weight, dict):
-        keys = match_levels(pa.chunked_array([list(model.class_weight)], pa.string()), [*labels])
+        keys = match_levels(pa.array(list(model.class_weight), pa.string()), list(labels))
         pairs = zip(keys.to_pylist(), model.class_weight.values(), strict=True)
         model.class_weight = {labels.get(key, key): weight for key, weight in pairs}
     return classes
 
 
-def _validation(
+def _read_validation(
     sheet: Sheet, task: CommandTask, schema: Schema, roles: Roles, classes: np.ndarray | None
 ) -> dict[str, Any]:
     if task.name != "ranking":
@@ -138,6 +184,17 @@ def _validation(
     arguments["X"] = read_features(sheet, schema, roles)
     arguments["y"] = task.read_target(sheet, roles, classes)
     return {f"{name}_val": value for name, value in arguments.items()}
+
+
+def _save(model: Any, sheet: Sheet, roles: Roles, path: str) -> None:
+    """Save the model with what only the command knows: the roles, and how text was written."""
+    model.verbose = 0  # it belongs to this run, not to the model
+    learned = model_of(model)
+    features = replace(learned.features, schema=sheet.parser.with_conventions(learned.schema))
+    task = learned.task._replace(roles=roles)
+    adopt(model, learned.with_same_splits(features=features, task=task))
+    with naming_output(path):
+        model.save(path)
 
 
 def _introduce(
@@ -151,5 +208,16 @@ def _introduce(
     for note in sheet.notes:
         say(note)
     among = "" if classes is None else f" into {listed(classes.tolist())}"
-    because = reason and f", inferred because {reason}. --task overrides that"
+    because = f", inferred because {reason}. --task overrides that" if reason else ""
     say(f"Task: {task.name}{among}{because}.")
+
+
+def _conclude(model: Any, path: str, seconds: float) -> None:
+    schema = model_of(model).schema
+    if schema.texts:
+        say(f"Learned from the words of {listed([schema.names[j] for j in schema.texts])}.")
+    if sentence := forecast_sentence(model_of(model)):
+        say(sentence)
+    if ids := [column.name for column in schema.columns if column.is_id]:
+        say(f"Left out columns of ids: {listed(ids)}.")
+    say(f"Saved {path!r}: {counted(model.n_trees_, 'tree')} in {seconds:.1f} s.")

@@ -1,17 +1,18 @@
 """Sources, which are tables that are read in batches: a pyarrow dataset or a polars LazyFrame."""
 
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache
 from typing import Any, TypeVar
 
-from gbtrees.data.disk.frame import SpooledFrame
+from gbtrees.data.disk.spool import SpooledFrame
 from gbtrees.data.libraries import is_stored_index
 
-Batch = TypeVar("Batch", bound=Any)
+AnyBatch = TypeVar("AnyBatch", bound=Any)
 
-_BATCH_CELLS, _FEWEST_ROWS = 1 << 21, 1 << 10
+_BATCH_CELLS = 1 << 21
+_FEWEST_ROWS = 1 << 10
 _DELAY = 2  # seconds before progress is shown
 
 
@@ -32,12 +33,12 @@ def batches_of(source: Any, names: list[str] | None = None) -> Iterator[Any]:
 
     With `names`, only those columns are read.
     """
-    size, is_empty = batch_rows(len(names or column_names(source))), True
+    size = batch_rows(len(names or column_names(source)))
+    is_empty = True
     if _is_polars(source):
         by_name = sys.modules["polars"].selectors.by_name
-        batches = (source.select(by_name(names)) if names else source).collect_batches(
-            chunk_size=size
-        )
+        selected = source.select(by_name(names)) if names else source
+        batches = selected.collect_batches(chunk_size=size)
     else:
         batches = _scan(source, size, names)
     for batch in filter(len, batches):
@@ -58,9 +59,7 @@ def spooled(
     return replace(frame, as_native=sys.modules["polars"].from_arrow)
 
 
-def with_progress(
-    batches: Iterable[Batch], is_shown: bool, n_rows: Callable[[Batch], int] = len
-) -> Iterator[Batch]:
+def with_progress(batches: Iterable[AnyBatch], is_shown: bool) -> Iterator[AnyBatch]:
     """Yield the batches, and count their rows on standard error once that has taken a while."""
     if not is_shown:
         yield from batches
@@ -72,7 +71,7 @@ def with_progress(
         for batch in batches:
             if n_done:  # so that a table of one batch never has a bar
                 bar.update(n_done)
-            n_done = n_rows(batch)
+            n_done = len(batch)
             yield batch
 
 
@@ -97,8 +96,9 @@ def columns_named(source: Any, value: Any, parameter: str) -> Any:
 
 @cache
 def _is_source_type(kind: type) -> bool:
-    known = ("pyarrow.dataset", "Dataset"), ("polars", "LazyFrame")
-    return any(issubclass(kind, getattr(sys.modules.get(at), name, ())) for at, name in known)
+    dataset = getattr(sys.modules.get("pyarrow.dataset"), "Dataset", ())
+    lazy_frame = getattr(sys.modules.get("polars"), "LazyFrame", ())
+    return issubclass(kind, (dataset, lazy_frame))
 
 
 def _is_polars(source: Any) -> bool:
@@ -110,34 +110,33 @@ def _scan(dataset: Any, size: int, names: list[str] | None) -> Iterator[Any]:
     import pyarrow as pa
     import pyarrow.dataset as ds
 
-    _require_the_same_columns(dataset)
+    if isinstance(dataset, ds.FileSystemDataset):
+        _require_the_same_columns(dataset)
     options = {"batch_size": size, "batch_readahead": 0, "fragment_readahead": 0}
     if isinstance(getattr(dataset, "format", None), ds.ParquetFileFormat):
         streamed = ds.ParquetFragmentScanOptions(use_buffered_stream=True, pre_buffer=False)
         options["fragment_scan_options"] = streamed
-    waiting, n_rows = [], 0
     scanner = dataset.scanner(columns=names, **options, use_threads=False)
+    waiting = []
+    n_rows = 0
     for batch in scanner.to_batches():
         waiting.append(batch)
-        if 2 * (n_rows := n_rows + len(batch)) > size:
+        n_rows += len(batch)
+        if 2 * n_rows > size:
             yield pa.Table.from_batches(waiting)
-            waiting, n_rows = [], 0
+            waiting = []
+            n_rows = 0
     yield pa.Table.from_batches(waiting, scanner.projected_schema)
 
 
 def _require_the_same_columns(dataset: Any) -> None:
     """Arrow takes the columns of the first file, and drops any others without a word."""
-    import pyarrow.dataset as ds
-
-    if not isinstance(dataset, ds.FileSystemDataset):
-        return
-    found = {
-        path: set(dataset.format.inspect(path, dataset.filesystem).names) for path in dataset.files
-    }
-    (first, usual), known = next(iter(found.items()), ("", set())), set(dataset.schema.names)
-    for path, own in found.items():
-        if (differing := {name for name in own ^ usual if not is_stored_index(name)}) - known:
+    paths = dataset.files
+    names = [set(dataset.format.inspect(path, dataset.filesystem).names) for path in paths]
+    for path, file_names in zip(paths, names, strict=True):
+        differing = {name for name in file_names ^ names[0] if not is_stored_index(name)}
+        if differing and not differing.issubset(dataset.schema.names):
             raise ValueError(
-                f"The files {first!r} and {path!r} differ in the columns "
+                f"The files {paths[0]!r} and {path!r} differ in the columns "
                 f"{sorted(differing)!r:.300}. Make them alike, or give a schema that has them all."
             )

@@ -1,11 +1,19 @@
-"""The arguments that hold rows, and the settings by which an estimator reads them."""
+"""The arguments that hold rows, and the settings by which an estimator reads them.
 
+Rows are matched by position, but pandas matches them by label. Where the two disagree either may
+be meant: `X` was sorted and `y` was not, or both were shuffled and only one index was reset.
+"""
+
+from collections.abc import Iterable, Mapping
+from itertools import combinations
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from gbtrees.data.disk.sources import column_names, is_source, positions_of, spooled
 from gbtrees.data.inputs.containers import split_column
 from gbtrees.data.inputs.reading import read_table
-from gbtrees.data.inputs.row_order import require_same_order
+from gbtrees.data.libraries import is_pandas, pd
 from gbtrees.data.schema import Schema
 from gbtrees.data.table import Table
 
@@ -34,9 +42,10 @@ class RowArguments(NamedTuple):
             for field in self._fields[1:-1]
             if (positions := positions_of(names, getattr(self, field), field + self.suffix))
         }
-        frame, taken = spooled(self.X, shows_progress), {j for own in named.values() for j in own}
+        frame = spooled(self.X, shows_progress)
+        taken = set().union(*named.values())
         features = frame.select([j for j in range(len(names)) if j not in taken])
-        arguments = {field: frame.select(own).as_argument() for field, own in named.items()}
+        arguments = {field: frame.select(named[field]).as_argument() for field in named}
         return self._replace(X=features.loaded_if_small(), **arguments)
 
     def require_same_order(self) -> None:
@@ -64,19 +73,65 @@ class Reader(NamedTuple):
 
     def with_groups(self, given: RowArguments) -> RowArguments:
         """Return the rows with their column of groups moved out of `X`."""
-        X, groups = given.X, given.groups
         if self.group_column is not None:
-            X, column = split_column(X, self.group_column, "group_column")
-            groups = column if groups is None else groups
-        if groups is None and self.needs_groups:
+            X, column = split_column(given.X, self.group_column, "group_column")
+            given = given._replace(X=X, groups=column if given.groups is None else given.groups)
+        if given.groups is None and self.needs_groups:
             raise ValueError(
                 f"A ranker needs each row's query. Pass groups{given.suffix}, with an id for each "
                 "row, or set group_column."
             )
-        return given._replace(X=X, groups=groups)
+        return given
 
 
 def _width(X: Any) -> int | None:
     if isinstance(X, list | tuple):
         return len(X[0]) if X and isinstance(X[0], list | tuple) else None
     return getattr(X, "shape", (None,))[-1]
+
+
+class IndexDigest(NamedTuple):
+    """Sums of the hashes of an index's labels, which merge across partitions."""
+
+    n_rows: int
+    labels: int  # the same in any order
+    order: int  # with each hash times its position
+
+
+def digest_of(value: Any) -> IndexDigest | None:
+    """Return the digest of the index of a pandas frame or series, and None for anything else."""
+    if not is_pandas(value, "DataFrame", "Series"):
+        return None
+    hashes = pd.util.hash_pandas_object(value.index, index=False).to_numpy()
+    positions = np.arange(len(hashes), dtype=np.uint64)
+    return IndexDigest(len(hashes), int(hashes.sum()), int((hashes * positions).sum()))
+
+
+def merge_digests(digests: Iterable[IndexDigest | None]) -> IndexDigest | None:
+    """Return the digest of partitions end to end."""
+    n_rows = labels = order = 0
+    for digest in digests:
+        if digest is None:
+            return None
+        order += digest.order + n_rows * digest.labels
+        n_rows += digest.n_rows
+        labels += digest.labels
+    return IndexDigest(n_rows, labels % 2**64, order % 2**64)
+
+
+def require_same_order(**arguments: Any) -> None:
+    """Raise ValueError if two of the arguments have the same index labels in different orders."""
+    indexed = {n: a for n, a in arguments.items() if is_pandas(a, "DataFrame", "Series")}
+    if not all(a.index.equals(b.index) for a, b in combinations(indexed.values(), 2)):
+        compare_digests({name: digest_of(value) for name, value in indexed.items()})
+
+
+def compare_digests(digests: Mapping[str, IndexDigest | None]) -> None:
+    """As `require_same_order`, from the digest of each argument."""
+    for (first, a), (second, b) in combinations(digests.items(), 2):
+        if a and b and (a.n_rows, a.labels) == (b.n_rows, b.labels) and a.order != b.order:
+            raise ValueError(
+                f"{first} and {second} have the same index labels in different orders, so their "
+                f"rows could be matched in two ways. To match them by index, pass "
+                f"{second}.loc[{first}.index]; by position, {second}.to_numpy()."
+            )

@@ -1,7 +1,7 @@
 """Deciding in fit what a column is: its kind, its origin or levels, and what its text holds.
 
-Such a column is first read as a category. Its levels are then its distinct texts, in memory and on
-a cluster alike, and they decide what it is.
+A column of strings is first read as a category. Its levels are then its distinct texts, in memory
+and on a cluster alike, and they decide what it is.
 """
 
 import re
@@ -15,10 +15,17 @@ import numpy as np
 from gbtrees.data import cells, times
 from gbtrees.data.errors import DataError
 from gbtrees.data.inputs import matching
-from gbtrees.data.schema import LONGEST_SCALE, Column, Kind, Schema, Source
-from gbtrees.data.spelling import BLANK_WORDS, composed
-from gbtrees.data.vectors import Coded, Typed, Vector
-from gbtrees.data.zones import common_zone, zone_of
+from gbtrees.data.schema import (
+    BLANK_WORDS,
+    LONGEST_SCALE,
+    Column,
+    Kind,
+    LevelSource,
+    Schema,
+    composed,
+)
+from gbtrees.data.times import common_zone, zone_of
+from gbtrees.data.vectors import Coded, Typed, Vector, from_parsed
 
 EXACT_IN_FLOAT64 = 2**53
 _LARGEST_ORIGIN = 2**63 - 1024  # the largest int64 that is also a float64
@@ -88,8 +95,8 @@ def _learn_coded(name: str, vector: Coded, keep: np.ndarray | None) -> Column:
         return Column(name, "category", levels=levels, source=_source(vector, by_kind), order=order)
     if "datetime" in by_kind:
         origin = min(times.split_value(value)[0] for value in values)
-        found = {zone_of(v.tzinfo, v) for v in values if getattr(v, "tzinfo", None)}
-        return Column(name, "datetime", origin, zone=common_zone(found))
+        zones = {zone_of(time.tzinfo, time) for time in values if getattr(time, "tzinfo", None)}
+        return Column(name, "datetime", origin, zone=common_zone(zones))
     if "duration" in by_kind:
         return Column(name, "duration")
     if any(isinstance(value, float | np.floating) or not cells.is_whole(value) for value in values):
@@ -103,7 +110,7 @@ def _order_of(vector: Coded) -> tuple[str, ...]:
     return tuple(dict.fromkeys(map(cells.level_text, values)))
 
 
-def _source(vector: Coded, by_kind: dict[Kind, dict[int, Any]]) -> Source:
+def _source(vector: Coded, by_kind: dict[Kind, dict[int, Any]]) -> LevelSource:
     others = [value for value in by_kind.get("category", {}).values() if not isinstance(value, str)]
     if any(map(cells.is_tags, others)):
         return "tags"
@@ -140,10 +147,10 @@ def _refuse_stray_values(name: str, vector: Coded, by_kind: dict[Kind, dict[int,
         return
     if len(kinds) == 1 and all(isinstance(text, str) for text in by_kind["category"].values()):
         texts = [cells.level_text(value) for group in by_kind.values() for value in group.values()]
-        from gbtrees.data.parsing.strings import read_values
+        from gbtrees.data.parsing.parser import parse_strings
 
         with suppress(ValueError):
-            read_values(Column(name, kinds.pop()), texts, int)
+            parse_strings(Column(name, kinds.pop()), texts, row_of=int)
             return
     rows = sorted(vector.first_row(list(group)) for group in by_kind.values())
     first, *others = (cells.cell_of(vector.value(row), row) for row in rows)
@@ -180,11 +187,11 @@ def _parsed(columns: dict[int, Column], n_rows: int) -> dict[int, Column]:
     columns = {j: c for j, c in columns.items() if any(map(_SIGN_OF_A_VALUE.search, c.levels))}
     if not columns:
         return {}
-    from gbtrees.data.parsing.strings import find_values
+    from gbtrees.data.parsing.parser import parse_levels
 
     return {
-        j: replace(column, origin=learn_column(column.name, values, None).origin)
-        for j, (column, values) in find_values(columns, n_rows).items()
+        j: replace(column, origin=learn_column(column.name, from_parsed(values), None).origin)
+        for j, (column, values) in parse_levels(columns, n_rows).items()
     }
 
 

@@ -1,4 +1,7 @@
-"""Any accepted ``X`` behind one face: a shape, column labels, and a vector per column."""
+"""Any accepted ``X`` behind one face: a shape, column labels, and a vector per column.
+
+Columns of polars and Arrow are opened through narwhals.
+"""
 
 import copy
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -7,12 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from gbtrees.data.disk.frame import SpooledFrame
+from gbtrees.data.accepts import check_shape
 from gbtrees.data.disk.sources import is_source, spooled
-from gbtrees.data.inputs import frames, matching, records
-from gbtrees.data.libraries import is_pandas, is_sparse, is_stored_index, pd
-from gbtrees.data.limits import check_shape
-from gbtrees.data.vectors import Typed, Vector, blank, from_array, from_objects
+from gbtrees.data.disk.spool import SpooledFrame
+from gbtrees.data.inputs import matching, records
+from gbtrees.data.libraries import is_pandas, is_sparse, is_stored_index, pd, sparse
+from gbtrees.data.times import zone_of
+from gbtrees.data.vectors import Coded, Typed, Vector, as_category, blank, from_array, from_objects
 
 
 @dataclass(frozen=True)
@@ -70,12 +74,11 @@ def _without_stored_index(container: Container, needed: Collection[str]) -> Cont
 
 
 def split_column(X: Any, column: Any, parameter: str) -> tuple[Any, Any]:
-    """Return ``X`` without the column that `parameter` gives by name or position, and that
-    column.
-    """
+    """Return ``X`` without the column that `parameter` gives, and that column."""
     container = open_container(X, needed=_open(X).labels or ())
     heading = matching.heading_of(container.labels, container.shape[1])
-    names, (j,) = heading.names, matching.column_positions([column], heading, parameter)
+    names = heading.names
+    (j,) = matching.column_positions([column], heading, parameter)
     others = [i for i in range(len(names)) if i != j]
     if container.rows is not None:
         X = pd.DataFrame(container.rows, columns=container.labels, dtype=object)
@@ -85,22 +88,22 @@ def split_column(X: Any, column: Any, parameter: str) -> tuple[Any, Any]:
         return X.select(others), X.column(j)
     if is_sparse(X):
         return container.matrix[:, others], container.matrix[:, [j]].toarray().ravel()
-    if not isinstance(X, np.ndarray) and (frame := frames.to_narwhals(X)) is not None:
+    if not isinstance(X, np.ndarray) and (frame := to_narwhals(X)) is not None:
         return frame.drop(names[j]).to_native(), frame.get_column(names[j]).to_native()
     X = X if np.ma.isMaskedArray(X) else np.asarray(X)
-    return (
-        (X[[names[i] for i in others]], X[names[j]]) if heading.named else (X[:, others], X[:, j])
-    )
+    if heading.named:
+        return X[[names[i] for i in others]], X[names[j]]
+    return X[:, others], X[:, j]
 
 
 def _open(X: Any) -> Container:
     if isinstance(X, np.ndarray):
         return _open_array(X)
     if is_pandas(X, "DataFrame"):
-        if (matrix := frames.as_sparse_matrix(X)) is not None:
+        if (matrix := as_sparse_matrix(X)) is not None:
             return replace(_open_sparse(matrix), labels=X.columns.tolist())
         columns = [series for _, series in X.items()]
-        return Container(X.shape, X.columns.tolist(), lambda j: frames.from_pandas(columns[j]))
+        return Container(X.shape, X.columns.tolist(), lambda j: from_pandas(columns[j]))
     if isinstance(X, Mapping) and not is_sparse(X):  # a DOK matrix is a dict
         return _open_rows(records.as_one_row(X))
     if isinstance(X, list | tuple):
@@ -110,27 +113,20 @@ def _open(X: Any) -> Container:
     if is_source(X):
         return _open(spooled(X).loaded_if_small())
     if isinstance(X, SpooledFrame):
-        return _open_spooled(X)
-    frame = frames.to_narwhals(X)
+        return Container(
+            X.shape, X.names, lambda j: from_narwhals(to_narwhals(X.column(j))), is_on_disk=True
+        )
+    frame = to_narwhals(X)
     if frame is not None:
         _require_two_dimensions(frame.shape)
         names = frame.columns
-        return Container(
-            frame.shape, names, lambda j: frames.from_narwhals(frame.get_column(names[j]))
-        )
+        return Container(frame.shape, names, lambda j: from_narwhals(frame.get_column(names[j])))
     if not (hasattr(X, "__array__") or isinstance(X, Sequence)) or isinstance(X, str | bytes):
         raise TypeError(
             "X must be an array, a frame, a sparse matrix, a dict or a list of rows; "
             f"found {type(X).__name__}."
         )
     return _open_rows(X) if isinstance(X, Sequence) else _open_array(np.asarray(X))
-
-
-def _open_spooled(X: SpooledFrame) -> Container:
-    def vector(j: int) -> Vector:
-        return frames.from_narwhals(frames.to_narwhals(X.column(j)))
-
-    return Container(X.shape, X.names, vector, is_on_disk=True)
 
 
 def _open_array(X: np.ndarray) -> Container:
@@ -173,3 +169,121 @@ def _require_two_dimensions(shape: tuple[int, ...]) -> None:
             f"Expected a 2D table for X, found shape {shape}. Reshape your data with "
             "X.reshape(-1, 1) if it is one column, or X.reshape(1, -1) if it is one row."
         )
+
+
+def from_pandas(series: Any) -> Vector:
+    """Wrap a pandas Series, Index or extension array."""
+    dtype = series.dtype
+    if isinstance(dtype, np.dtype | pd.SparseDtype):
+        return from_array(np.asarray(series))
+    array = getattr(series, "array", series)
+    if is_pandas(dtype, "CategoricalDtype"):
+        levels = _distinct(dtype.categories)
+        return Coded(array.codes, levels, declared=True, ordered=bool(dtype.ordered))
+    if is_pandas(dtype, "DatetimeTZDtype"):
+        return Typed(array.tz_convert(None).to_numpy(), zone=zone_of(dtype.tz))
+    if is_pandas(dtype, "ArrowDtype"):
+        return from_narwhals(to_narwhals(array.__arrow_array__()))
+    if dtype.kind in "biuf" and hasattr(dtype, "numpy_dtype"):
+        return _from_nullable(array)
+    codes, distinct = array.factorize()
+    return Coded(codes, _distinct(distinct))
+
+
+def as_sparse_matrix(frame: "pd.DataFrame") -> Any:
+    """Return a frame of numbers as a CSC matrix, if most of its columns are sparse around zero."""
+    dtypes = frame.dtypes.tolist()
+    are_sparse = [is_pandas(dtype, "SparseDtype") and dtype.fill_value == 0 for dtype in dtypes]
+    if 2 * sum(are_sparse) <= len(dtypes) or not len(frame):
+        return None
+    rows = []
+    values = []
+    for (_, series), stays in zip(frame.items(), are_sparse, strict=True):
+        dtype = series.dtype.subtype if isinstance(series.dtype, pd.SparseDtype) else series.dtype
+        if not (isinstance(dtype, np.dtype) and dtype.kind in "biuf"):
+            return None
+        array = series.array if stays else pd.arrays.SparseArray(series.to_numpy(), fill_value=0)
+        if dtype.kind in "iu" and (abs(array.sp_values) > 2**53).any():
+            return None
+        rows.append(array.sp_index.to_int_index().indices)
+        values.append(array.sp_values.astype(np.float64))
+    starts = np.cumsum([0, *map(len, rows)])
+    return sparse.csc_array((np.concatenate(values), np.concatenate(rows), starts), frame.shape)
+
+
+def _distinct(values: Any) -> Any:
+    """Keep pandas' own array, whose values are boxed only when used, unless NumPy's will do."""
+    return np.asarray(values) if isinstance(values.dtype, np.dtype) else values
+
+
+def _from_nullable(array: Any) -> Typed:
+    dtype = array.dtype.numpy_dtype
+    missing = np.asarray(array.isna())
+    if not missing.any():
+        return Typed(array.to_numpy(dtype))
+    return Typed(array.to_numpy(dtype, na_value=dtype.type(0).item()), missing)
+
+
+def to_narwhals(data: Any) -> Any:
+    """Return ``data`` as a narwhals DataFrame or Series, or None if it is neither."""
+    import narwhals as nw
+
+    if hasattr(data, "__dask_graph__") and hasattr(data, "columns"):
+        raise TypeError("This method does not take a Dask frame. Call its compute() first.")
+    wrapped = nw.from_native(data, pass_through=True, allow_series=True)
+    if isinstance(wrapped, nw.LazyFrame):
+        raise TypeError(f"Found a lazy {type(data).__name__}. Collect it into a frame first.")
+    if isinstance(wrapped, nw.DataFrame | nw.Series):
+        return wrapped
+    if type(data).__name__ == "RecordBatch":
+        return nw.from_arrow(data, backend="pyarrow")
+    if hasattr(data, "__arrow_c_array__") and hasattr(data, "to_pylist"):
+        return nw.new_series("", data, backend="pyarrow")
+    return None
+
+
+def from_narwhals(series: Any) -> Vector:
+    """Wrap a narwhals Series. Nothing here needs pyarrow, unless the series is Arrow's."""
+    import narwhals as nw
+
+    series = series.alias("values")  # polars reads a name such as "*" or "^a$" as a pattern
+    dtype = series.dtype
+    if dtype == nw.Datetime and dtype.time_zone:
+        return Typed(series.to_numpy(), zone=zone_of(dtype.time_zone))
+    if dtype.is_float() or dtype in (nw.Datetime, nw.Date, nw.Duration):
+        return Typed(series.to_numpy())
+    if dtype == nw.Boolean or (dtype.is_integer() and dtype not in (nw.Int128, nw.UInt128)):
+        return _from_integers(series, False if dtype == nw.Boolean else 0)
+    if dtype not in (nw.String, nw.Categorical, nw.Enum):
+        return from_objects(series.to_list())
+    return replace(_from_text(series), declared=dtype != nw.String)
+
+
+def _from_text(series: Any) -> Coded:
+    import narwhals as nw
+
+    if series.implementation.is_polars():
+        return _from_polars_text(series.cast(nw.String))
+    try:
+        # Arrow's own conversion: narwhals goes by way of NumPy, which loses a dictionary's nulls.
+        return as_category(from_pandas(series.to_native().to_pandas()))
+    except (AttributeError, ValueError, TypeError, NotImplementedError):
+        # pandas refuses some dictionaries, such as those with a null or repeated entry.
+        return as_category(from_objects(series.to_list()))
+
+
+def _from_integers(series: Any, filler: int) -> Typed:
+    """Fill the nulls, since converting with them would round the integers to floats."""
+    if not series.null_count():
+        return Typed(series.to_numpy())
+    return Typed(series.fill_null(filler).to_numpy(), series.is_null().to_numpy())
+
+
+def _from_polars_text(series: Any) -> Coded:
+    import narwhals as nw
+
+    distinct = series.drop_nulls().unique().to_list()
+    if not distinct:
+        return Coded(np.full(len(series), -1, np.int8), np.empty(0, object), declared=True)
+    codes = series.replace_strict(distinct, list(range(len(distinct))), return_dtype=nw.Int32)
+    return Coded(codes.fill_null(-1).to_numpy(), np.array(distinct, object), declared=True)

@@ -22,7 +22,8 @@ def heading_of(labels: Sequence[Any] | None, width: int) -> Heading:
         _refuse_duplicates(labels)
         return Heading(names := tuple(map(str, labels)), names)
     texts = tuple(map(_label_text, labels or ()))
-    return Heading(tuple(f"x{j}" for j in range(width)), texts * (len(set(texts)) == len(texts)))
+    are_distinct = len(set(texts)) == len(texts)
+    return Heading(names=tuple(f"x{j}" for j in range(width)), labels=texts if are_distinct else ())
 
 
 def _label_text(label: Any) -> str:
@@ -101,9 +102,7 @@ def _position(entry: Any, positions: dict[str, int], heading: Heading, parameter
 def match_columns(
     labels: Sequence[Any] | None, width: int, schema: Schema, owner: str
 ) -> Sequence[int | None]:
-    """Return the position in ``X`` of each of the schema's columns; None for ids that are
-    left out.
-    """
+    """Return the position in ``X`` of each of the schema's columns, or None for absent ids."""
     if labels is not None and _goes_by_label(labels, schema):
         return _match_names([*map(_label_text, labels)], schema, owner)
     if width != len(schema.columns):
@@ -134,7 +133,8 @@ def _goes_by_label(labels: Sequence[Any], schema: Schema) -> bool:
 
 def _match_names(labels: Sequence[Any], schema: Schema, owner: str) -> Sequence[int | None]:
     _refuse_duplicates(labels)
-    positions, names = {label: j for j, label in enumerate(labels)}, schema.heading.labels
+    names = schema.heading.labels
+    positions = {label: j for j, label in enumerate(labels)}
     if not positions.keys() >= set(names):  # LightGBM writes an underscore for each space
         positions = {label.replace(" ", "_"): j for label, j in positions.items()} | positions
     needed = (name for name, column in zip(names, schema.columns, strict=True) if not column.is_id)
@@ -157,5 +157,6 @@ def _refuse_duplicates(labels: Sequence[Any]) -> None:
 
 def _listed(names: Iterable[Any]) -> str:
     shortener = reprlib.Repr()
-    shortener.maxlist, shortener.maxstring = 20, 200
+    shortener.maxlist = 20
+    shortener.maxstring = 200
     return shortener.repr(list(names))

@@ -1,26 +1,49 @@
-"""From the user's ``X`` to a ``Table``: ``learn_table`` in fit, ``read_table`` after it."""
+"""From the user's ``X`` to a ``Table``: ``learn_table`` in fit, ``read_table`` after it.
+
+On a cluster each slice of the rows is surveyed where it is, and the surveys are merged.
+"""
 
 import sys
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from gbtrees.data import cells, times
+from gbtrees.data.accepts import check_cell_count
 from gbtrees.data.cells import cell_of
-from gbtrees.data.conversion import convert, convert_words, kept
 from gbtrees.data.disk.spool import Spool
 from gbtrees.data.errors import DataError, DataWarning
 from gbtrees.data.inputs import matching, records
-from gbtrees.data.inputs.column_types import has_large_integers, interpreted, learn_column
+from gbtrees.data.inputs.column_types import (
+    EXACT_IN_FLOAT64,
+    has_large_integers,
+    interpreted,
+    learn_column,
+    thinned,
+)
 from gbtrees.data.inputs.containers import Container, open_container
-from gbtrees.data.inputs.targets import read_weights
+from gbtrees.data.inputs.targets import read_groups, read_weights
 from gbtrees.data.libraries import is_pandas, is_sparse
-from gbtrees.data.limits import check_cell_count
 from gbtrees.data.schema import UNSEEN, Column, Schema
+from gbtrees.data.slices import PerSlice
 from gbtrees.data.table import ColumnStore, GappedStore, MatrixStore, SparseStore, Store, Table
-from gbtrees.data.vectors import Typed, Vector, as_category
+from gbtrees.data.times import common_zone
+from gbtrees.data.vectors import (
+    Typed,
+    Vector,
+    as_category,
+    convert,
+    convert_words,
+    from_array,
+    kept,
+)
+from gbtrees.ops.arrays import Array
+
+_SOURCES = ("tags", "other", "text", "numbers")  # a column has the first that any slice has
 
 
 class Survey(NamedTuple):
@@ -33,23 +56,35 @@ class Survey(NamedTuple):
 
     def table(self, schema: Schema) -> Table:
         """Return these rows under the schema that was settled for all of them."""
-        vectors, container = self.vectors, self.container
-        store = _store(
-            container, schema, lambda j: vectors[j] if j in vectors else container.vector(j)
-        )
-        return Table(schema, store, container.shape[0])
+        store = _store(self.container, schema, self._vector)
+        return Table(schema, store, self.container.shape[0])
+
+    def _vector(self, j: int) -> Vector:
+        return self.vectors[j] if j in self.vectors else self.container.vector(j)
 
 
 def survey(X: Any, categorical_features: Any, text_features: Any, sample_weight: Any) -> Survey:
-    """Look at the columns of `X`. Rows of weight 0 do not shape the schema."""
+    """Look at the columns of `X`, apart from rows of weight 0. Any text is still a category."""
     container = open_container(X)
     if not is_sparse(container.matrix):
         check_cell_count(*container.shape)
     weights = read_weights(sample_weight, container.shape[0], is_whole=False)
     keep = None if weights is None or weights.all() else weights > 0
-    return Survey(
-        container, keep, *learn_columns(container, categorical_features, text_features, keep)
-    )
+    heading = matching.heading_of(container.labels, container.shape[1])
+    declared = matching.categorical_positions(categorical_features, heading)
+    if (texts := matching.text_positions(text_features, heading)) and is_sparse(container.matrix):
+        raise ValueError("text_features lists a column, but a sparse X holds no text.")
+    declared |= texts
+    columns = [Column(name, "number") for name in heading.names]
+    positions = sorted(declared) if _is_plain_matrix(container.matrix) else range(len(columns))
+    vectors = {}
+    for j in positions:
+        vector = _prepared(container.vector(j), j in declared)
+        columns[j] = learn_column(heading.names[j], vector, keep)
+        if not container.is_on_disk:
+            vectors[j] = vector
+    schema = Schema(tuple(columns), heading.named, labels=() if heading.named else heading.labels)
+    return Survey(container, keep, schema, vectors)
 
 
 def learn_table(
@@ -59,35 +94,14 @@ def learn_table(
     text_features: Any = "auto",
 ) -> Table:
     """Return `X` under the schema that it calls for."""
-    found = survey(X, categorical_features, text_features, sample_weight)
-    return found.table(interpreted(found.schema, text_features, found.container.shape[0]))
+    surveyed = survey(X, categorical_features, text_features, sample_weight)
+    return surveyed.table(interpreted(surveyed.schema, text_features, surveyed.container.shape[0]))
 
 
 def learn_schema(X: Any, categorical_features: Any, text_features: Any) -> Schema:
     """Return the schema that `learn_table` would give."""
-    found = survey(X, categorical_features, text_features, None)
-    return interpreted(found.schema, text_features, found.container.shape[0])
-
-
-def learn_columns(
-    container: Container, categorical_features: Any, text_features: Any, keep: np.ndarray | None
-) -> tuple[Schema, dict[int, Vector]]:
-    """Return the schema of the rows in the mask ``keep``, and the vectors that were opened for it.
-
-    Every column of text is still a category.
-    """
-    heading = matching.heading_of(container.labels, width := container.shape[1])
-    names, declared = heading.names, matching.categorical_positions(categorical_features, heading)
-    if (texts := matching.text_positions(text_features, heading)) and is_sparse(container.matrix):
-        raise ValueError("text_features lists a column, but a sparse X holds no text.")
-    columns, declared = [Column(name, "number") for name in names], declared | texts
-    vectors = {}
-    for j in sorted(declared) if _is_plain_matrix(container.matrix) else range(width):
-        vector = prepared(container.vector(j), j in declared)
-        columns[j] = learn_column(names[j], vector, keep)
-        if not container.is_on_disk:
-            vectors[j] = vector
-    return Schema(tuple(columns), heading.named, () if heading.named else heading.labels), vectors
+    surveyed = survey(X, categorical_features, text_features, sample_weight=None)
+    return interpreted(surveyed.schema, text_features, surveyed.container.shape[0])
 
 
 def read_table(
@@ -98,12 +112,8 @@ def read_table(
         raise ValueError(f'on_unseen must be "ignore", "warn" or "raise"; found {on_unseen!r}.')
     if type(X) is np.ndarray and schema.is_plain and _fits_as_it_is(X, schema):
         return Table(schema, MatrixStore(X), len(X))
-    if (
-        type(X) is not dict
-        and is_pandas(X, "Series")
-        and schema.named
-        and not set(schema.names).isdisjoint(X.index)
-    ):
+    is_series = type(X) is not dict and is_pandas(X, "Series")
+    if is_series and schema.named and not set(schema.names).isdisjoint(X.index):
         X = X.to_dict()  # one row of a frame
     if type(X) is dict or (isinstance(X, Mapping) and not is_sparse(X)):
         X = records.as_one_row(X, any(text.style == "tags" for text in schema.texts.values()))
@@ -126,13 +136,15 @@ def read_table(
 
 def _with_own_texts(X: Any, schema: Schema, owner: str) -> Schema:
     """Return the schema in which the columns that await a text model lose no text of `X`."""
-    container, changed = open_container(X, schema.names), {}
+    container = open_container(X, schema.names)
+    changed = {}
     positions = matching.match_columns(container.labels, container.shape[1], schema, owner)
     for j, column in enumerate(schema.columns):
         if column.awaits_text:
-            own = learn_column(column.name, as_category(container.vector_at(positions[j])), None)
-            if any(column.code_of(level) == UNSEEN for level in own.levels):
-                changed[j] = replace(column, levels=own.levels)
+            vector = as_category(container.vector_at(positions[j]))
+            levels = learn_column(column.name, vector, keep=None).levels
+            if any(column.code_of(level) == UNSEEN for level in levels):
+                changed[j] = replace(column, levels=levels)
     return schema.with_columns(changed)
 
 
@@ -152,7 +164,7 @@ def _is_plain_matrix(matrix: Any) -> bool:
     return matrix is not None and (is_sparse(matrix) or not has_large_integers(matrix))
 
 
-def prepared(vector: Vector, declared: bool) -> Vector:
+def _prepared(vector: Vector, declared: bool) -> Vector:
     """Factorize once what both inference and conversion will need coded."""
     if declared:
         return as_category(vector)
@@ -172,11 +184,14 @@ def _store(container: Container, schema: Schema, vector: Callable[[int], Vector]
         return SparseStore(container.matrix, converted)
     if container.matrix is not None and schema.is_plain:
         return MatrixStore(container.matrix)
-    spool, floats, words = Spool() if container.is_on_disk else None, [], []
+    spool = Spool() if container.is_on_disk else None
+    floats = []
+    words = []
     for j, column in columns:
-        floats.append(kept(convert(own := vector(j), column), spool))
+        values = vector(j)
+        floats.append(kept(convert(values, column), spool))
         if column.text:
-            words += [kept(one, spool) for one in convert_words(own, column.text)]
+            words += [kept(feature, spool) for feature in convert_words(values, column.text)]
     if spool is not None:
         sys.modules["pyarrow"].default_memory_pool().release_unused()
     return ColumnStore(floats + words, spool)
@@ -184,11 +199,7 @@ def _store(container: Container, schema: Schema, vector: Callable[[int], Vector]
 
 def _report_unseen(table: Table, on_unseen: str, value_at: Callable[[int, int], Any]) -> None:
     for j, column in enumerate(table.schema.columns):
-        if (
-            column.kind != "category"
-            or column.text
-            or not (unseen := table.column(j) == UNSEEN).any()
-        ):
+        if column.role != "category" or not (unseen := table.column(j) == UNSEEN).any():
             continue
         row = int(unseen.argmax())
         problem = (DataError if on_unseen == "raise" else DataWarning)(
@@ -202,3 +213,86 @@ def _report_unseen(table: Table, on_unseen: str, value_at: Callable[[int, int], 
         if not isinstance(problem, DataWarning):
             raise problem
         warnings.warn(problem, stacklevel=4)
+
+
+def merge_schemas(surveys: PerSlice[Survey]) -> Schema:
+    """Return the schema that a survey of all the rows would give."""
+    schemas = surveys.collect(attrgetter("schema"))
+    if len(schemas) == 1:
+        return schemas[0]
+    large = set().union(*surveys.collect(_columns_of_large_integers))
+    if len({(schema.names, schema.labels) for schema in schemas}) > 1:
+        raise ValueError("The partitions of X do not all have the same columns.")
+    columns = []
+    for j, first in enumerate(schemas[0].columns):
+        parts = [schema.columns[j] for schema in schemas]
+        levels = tuple(sorted(set().union(*(part.levels for part in parts))))
+        is_one_kind = all(part.kind == first.kind for part in parts)
+        if is_one_kind and first.kind != "datetime" and j not in large:
+            source = min((part.source for part in parts), key=_SOURCES.index)
+            orders = {part.order for part in parts if part.levels}  # they count only if they agree
+            order = orders.pop() if len(orders) == 1 else ()
+            columns.append(replace(first, levels=levels, source=source, order=order))
+        else:
+            deciding = surveys.collect(_deciding_values, j, bool(levels))
+            column = _learn_from(first.name, end_to_end(deciding))
+            zones = {part.zone for part in parts if part.kind == column.kind == "datetime"}
+            columns.append(replace(column, zone=common_zone(zones)))
+    return replace(schemas[0], columns=tuple(columns))
+
+
+def _columns_of_large_integers(survey: Survey) -> set[int]:
+    numbers = (j for j in survey.vectors if survey.schema.columns[j].kind == "number")
+    return {j for j in numbers if _has_large_integers(survey.vectors[j])}
+
+
+def _has_large_integers(vector: Vector) -> bool:
+    if isinstance(vector, Typed):
+        return has_large_integers(vector.values)
+    return any(not cells.is_missing(x) and abs(x) > EXACT_IN_FLOAT64 for x in vector.used()[1])
+
+
+def _deciding_values(survey: Survey, j: int, are_levels: bool) -> Array:
+    """Return the values of a slice's column that bear on its kind, origin and levels."""
+    column = survey.schema.columns[j]
+    keep = survey.keep
+    vector = _prepared(survey.container.vector(j), declared=False)
+    if isinstance(vector, Typed):
+        values = vector.present(keep)
+        if column.kind == "datetime":
+            return np.fmin.reduce(values, keepdims=True) if len(values) else values
+        values = np.unique(values)
+        return thinned(values) if values.dtype.kind in "iu" and not are_levels else values
+    objects = [value for value in vector.used(keep)[1] if not cells.is_missing(value)]
+    if column.kind == "datetime":
+        objects = [min(objects, key=times.split_value)]
+    return np.fromiter(objects, object)
+
+
+def _learn_from(name: str, deciding: Array) -> Column:
+    try:
+        return learn_column(name, from_array(deciding), None)
+    except DataError as error:  # the places of these values are not those of rows
+        raise ValueError(error.worded(None)) from None
+
+
+def end_to_end(arrays: Sequence[Array]) -> Array:
+    """Return the arrays as one, in which no value is converted to another's kind."""
+    if len({array.dtype.kind for array in arrays}) == 1:
+        return np.concatenate(arrays)
+    return np.fromiter((value for array in arrays for value in array), object)
+
+
+def merge_groups(groups: PerSlice[Any], ranks: PerSlice[Array]) -> PerSlice[Array]:
+    """Return the rank among all groups of those of each slice. `ranks` are those within it."""
+    distinct = groups.collect(_one_of_each, ranks)
+    joined = end_to_end(distinct)
+    merged: Any = read_groups(joined, len(joined))
+    return groups.each(np.split(merged, np.cumsum(list(map(len, distinct)))[:-1]))
+
+
+def _one_of_each(groups: Any, ranks: Array) -> Array:
+    from sklearn.utils import _safe_indexing
+
+    chosen = _safe_indexing(groups, np.unique(ranks, return_index=True)[1])
+    return np.asarray(chosen, object if isinstance(chosen, list) else None).reshape(-1)

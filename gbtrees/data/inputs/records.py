@@ -7,9 +7,8 @@ from typing import Any
 import numpy as np
 
 from gbtrees.data.cells import is_missing, level_text, read_cell
-from gbtrees.data.conversion import convert
 from gbtrees.data.schema import Schema
-from gbtrees.data.vectors import from_objects
+from gbtrees.data.vectors import convert, from_objects
 
 # NumPy converts these to float64 as read_cell would. It would also parse text, hence the list.
 _PLAIN_TYPES = frozenset({float, int, bool, type(None), np.float64, np.float32, np.int64, np.int32})
@@ -69,9 +68,9 @@ def _checked_rows(rows: Sequence[Any]) -> list[Any]:
     """Return the rows, each indexable by position, after checking that they are equally long."""
     for index, row in enumerate(rows):
         if not is_row(row) or len(row) != len(rows[0]):
-            found = f"has {len(row)}" if is_row(row) else f"is a {type(row).__name__}"
+            fault = f"has {len(row)}" if is_row(row) else f"is a {type(row).__name__}"
             raise ValueError(
-                f"Row 0 of X has {len(rows[0])} values but row {index} {found}. "
+                f"Row 0 of X has {len(rows[0])} values but row {index} {fault}. "
                 "Give every row the same length, with None for a missing value."
             )
     return [row if isinstance(row, list | tuple | np.ndarray) else list(row) for row in rows]
@@ -88,7 +87,7 @@ def pick_from_dicts(dicts: Sequence[Any], schema: Schema) -> list[Sequence[Any]]
     """Return each dict's values for the schema's columns; other keys are ignored."""
     if schema.id_names:
         blanks = dict.fromkeys(schema.id_names)
-        dicts = [{**blanks, **one} if isinstance(one, Mapping) else one for one in dicts]
+        dicts = [{**blanks, **row} if isinstance(row, Mapping) else row for row in dicts]
     if any(type(record) is not dict for record in dicts):  # a defaultdict would make a value up
         _require_keys(dicts, schema.names)
     try:
@@ -117,7 +116,8 @@ def read_rows(rows: Sequence[Sequence[Any]], schema: Schema) -> np.ndarray:
             return np.array(rows, np.float64)
         except OverflowError:
             pass
-    matrix, unread = np.empty((len(rows), len(schema.columns))), set[int]()
+    matrix = np.empty((len(rows), len(schema.columns)))
+    unread: set[int] = set()
     for index, row in enumerate(rows):
         cells = list(map(read_cell, schema.columns, row))
         if None in cells:
@@ -128,8 +128,6 @@ def read_rows(rows: Sequence[Sequence[Any]], schema: Schema) -> np.ndarray:
     blocks = [matrix]
     for j, text in schema.texts.items():
         is_blank = [is_missing(row[j]) for row in rows]
-        texts = [
-            "" if blank else level_text(row[j]) for row, blank in zip(rows, is_blank, strict=True)
-        ]
+        texts = ["" if is_blank[i] else level_text(row[j]) for i, row in enumerate(rows)]
         blocks.append(np.where(is_blank, np.nan, text.values(texts)).T)
     return np.hstack(blocks) if schema.texts else matrix

@@ -1,6 +1,6 @@
 """The arguments that have a value per row: targets, labels, weights and groups.
 
-Rows are matched with ``X`` by position (see `row_order`). Results are new arrays.
+Rows are matched with ``X`` by position (see `require_same_order`). Results are new arrays.
 """
 
 import warnings
@@ -11,21 +11,14 @@ from typing import Any
 import numpy as np
 
 from gbtrees.data import cells
-from gbtrees.data.conversion import convert
+from gbtrees.data.accepts import MAX_CLASSES, check_class_count
 from gbtrees.data.errors import Cell, DataError
-from gbtrees.data.inputs import frames
-from gbtrees.data.inputs.containers import open_container
+from gbtrees.data.inputs.containers import from_narwhals, from_pandas, open_container, to_narwhals
 from gbtrees.data.inputs.records import is_row
-from gbtrees.data.labels import is_storable
-from gbtrees.data.libraries import (
-    is_extension_array,
-    is_pandas,
-    is_sparse,
-    is_stored_index,
-)
-from gbtrees.data.limits import MAX_CLASSES, check_class_count
+from gbtrees.data.libraries import is_extension_array, is_pandas, is_sparse, is_stored_index
 from gbtrees.data.schema import Column
-from gbtrees.data.vectors import Coded, Typed, Vector, from_array, from_objects
+from gbtrees.data.stored import is_storable
+from gbtrees.data.vectors import Coded, Typed, Vector, convert, from_array, from_objects
 
 _GLANCE = 1000  # rows checked before a continuous target is factorized in vain
 _LONG_GLANCE = 10 * MAX_CLASSES  # likewise for one of whole numbers
@@ -43,8 +36,7 @@ def _as_numbers(vector: Vector, name: str, allows_gaps: bool = False) -> np.ndar
     numbers = convert(vector, Column(name, "number"))[:].astype(np.float64)
     if not (finite := ~np.isinf(numbers) if allows_gaps else np.isfinite(numbers)).all():
         row = int(finite.argmin())
-        found = "NaN (a missing value)" if np.isnan(numbers[row]) else "infinity"
-        raise _gap(name, found, row)
+        raise _gap(name, "NaN (a missing value)" if np.isnan(numbers[row]) else "infinity", row)
     return numbers
 
 
@@ -79,7 +71,7 @@ def has_columns(y: Any) -> bool:
         return bool(y) and is_row(y[0]) and len(y[0]) > 1
     shape = y.shape if hasattr(y, "shape") else np.shape(np.asarray(y, object))
     if len(shape) == 2 and hasattr(y, "column_names"):  # an Arrow table
-        shape = shape[0], sum(not is_stored_index(name) for name in y.column_names)
+        return sum(not is_stored_index(name) for name in y.column_names) > 1
     return len(shape) == 2 and shape[1] > 1
 
 
@@ -98,9 +90,7 @@ def read_offsets(offset: Any, n_rows: int, n_logits: int, name: str) -> np.ndarr
 
 
 def read_survival(y: Any, n_rows: int, name: str = "y") -> np.ndarray:
-    """Return float64 ``[n_rows, (time, event)]``, from two fields or columns: the event, then the
-    time.
-    """
+    """Return float64 ``[n_rows, (time, event)]``, from the event and then the time."""
     is_records = len(getattr(getattr(y, "dtype", None), "names", None) or ()) == 2
     table = open_container(y) if is_records or has_columns(y) else None
     if table is None or table.shape[1] != 2:
@@ -193,9 +183,7 @@ def read_labels(
 
 
 def read_groups(groups: Any, n_rows: int, name: str = "groups") -> np.ndarray | None:
-    """Return each row's int64 rank among the distinct groups: numbers by value, others by their
-    text.
-    """
+    """Return each row's int64 rank among the groups: numbers by value, others by their text."""
     if groups is None:
         return None
     coded = _open(groups, n_rows, name).coded()
@@ -207,14 +195,9 @@ def read_groups(groups: Any, n_rows: int, name: str = "groups") -> np.ndarray | 
     return coded.recode(used, np.unique(keys, return_inverse=True)[1], -1, np.int64)
 
 
-def _gap(name: str, found: str, row: int) -> DataError:
-    return DataError(
-        f"Input {name} contains {found} ",
-        Cell(row),
-        ".",
-        remedy="Drop or fill such rows.",
-        argument=name,
-    )
+def _gap(name: str, value: str, row: int) -> DataError:
+    start = f"Input {name} contains {value} "
+    return DataError(start, Cell(row), ".", remedy="Drop or fill such rows.", argument=name)
 
 
 def _open(data: Any, n_rows: int, name: str) -> Vector:
@@ -234,21 +217,21 @@ def _sized(vector: Vector, n_rows: int, name: str) -> Vector:
 
 def _open_any(data: Any, name: str) -> Vector:
     if is_pandas(data, "Series", "Index") or is_extension_array(data):
-        return frames.from_pandas(data)
+        return from_pandas(data)
     if is_pandas(data, "DataFrame"):
         _require_one_column(data.shape, name)
-        return frames.from_pandas(data.iloc[:, 0])
+        return from_pandas(data.iloc[:, 0])
     if is_sparse(data):
         raise TypeError(f"{name} is sparse, but must be dense. Convert it with toarray().")
     if isinstance(data, Sequence) and not isinstance(data, str | bytes):
         if not (data and is_row(data[0])):
             return from_objects(data)
         data = np.array(data, object)
-    if not isinstance(data, np.ndarray) and (wrapped := frames.to_narwhals(data)) is not None:
+    if not isinstance(data, np.ndarray) and (wrapped := to_narwhals(data)) is not None:
         if len(wrapped.shape) == 2:
             wrapped = wrapped.drop(list(filter(is_stored_index, wrapped.columns)))
         _require_one_column(wrapped.shape, name)
-        return frames.from_narwhals(wrapped if len(wrapped.shape) == 1 else wrapped[:, 0])
+        return from_narwhals(wrapped if len(wrapped.shape) == 1 else wrapped[:, 0])
     array = data if np.ma.isMaskedArray(data) else np.asarray(data)
     _require_one_column(array.shape, name)
     return from_array(array.reshape(-1))

@@ -17,11 +17,10 @@ from gbtrees.data.parsing.texts import (
     map_distinct,
     matching,
 )
-from gbtrees.data.zones import common_zone, to_clock, zone_of_offset
+from gbtrees.data.times import common_zone, to_clock, zone_of_offset
 
 ORDERS = {"dmy": ["%d %m %Y", "%d %m %y"], "mdy": ["%m %d %Y", "%m %d %y"], "ymd": ["%y %m %d"]}
 
-_INSTANT, _DURATION = "datetime64[us]", "timedelta64[us]"
 _ISO = r"^\d{4}-\d\d-\d\d"
 _ZONE = r"^.{10}.+[Z+-]"
 _OFFSET = r":\d\d(?:\.\d+)?(?P<end>Z| UTC| ?[+-](?:[01]\d|2[0-3])(?::?[0-5]\d)?)$"
@@ -52,9 +51,8 @@ def read_dates(texts: Texts, given: str | None = None, unit: str = "") -> Readin
     }
     if given:
         return readings
-    if readings["dmy"].null_count == iso.null_count - len(texts.drop_null()) and all_match(
-        texts, _DOTTED
-    ):
+    fits_day_first = readings["dmy"].null_count == iso.null_count - len(texts.drop_null())
+    if fits_day_first and all_match(texts, _DOTTED):
         return {ANY: readings["dmy"]}  # the custom wherever dots are used
     return _without_days_as_years(readings)
 
@@ -67,24 +65,25 @@ def read_durations(texts: Texts, given: str | None = None, unit: str = "") -> Re
         if series.str.count(":").eq(2).any():  # beside 1:02:10, 59:30 is hardly in hours
             series = series.mask(series.str.fullmatch(_PAST_A_DAY, na=False))
         series = series.mask(series.str.count(":") == 1, series + ":00")
-        return pa.array(pd.to_timedelta(series, errors="coerce").astype(_DURATION))
+        return pa.array(pd.to_timedelta(series, errors="coerce").astype("timedelta64[us]"))
 
     return {ANY: map_distinct(texts, read)}
 
 
 def find_zone(texts: Texts) -> str:
     """Return the zone of the texts that end in an offset."""
-    return common_zone(
-        {zone_of_offset(s) if s else "" for s in _offsets(texts).drop_null().unique().to_pylist()}
-    )
+    offsets = _offsets(texts).drop_null().unique().to_pylist()
+    return common_zone({zone_of_offset(seconds) if seconds else "" for seconds in offsets})
 
 
 def by_clock(instants: pa.Array, texts: Texts, zone: str) -> pa.Array:
     """Return the instants that were read from `texts` by the clock of `zone`."""
     if not zone:
         return instants
-    own, seconds = _offsets(texts), instants.cast(pa.int64()).fill_null(0).to_numpy() // 10**6
-    shifts = to_clock(zone, seconds, own.fill_null(0).to_numpy()) * own.is_valid().to_numpy(False)
+    offsets = _offsets(texts)
+    seconds = instants.cast(pa.int64()).fill_null(0).to_numpy() // 10**6
+    shifts = to_clock(zone, seconds, offsets.fill_null(0).to_numpy())
+    shifts[offsets.is_null().to_numpy(False)] = 0  # such a time is by that clock already
     return pc.add(instants, pa.array(shifts.astype("m8[s]")))
 
 
@@ -115,8 +114,8 @@ def _read_iso(distinct: pa.Array) -> pa.Array:
     texts = pc.replace_substring_regex(matching(distinct, _ISO), " UTC$", "")
     # Apart, since pandas 2.2 lends a time that has no zone the last one that it read.
     has_zone = pc.match_substring_regex(texts, _ZONE)
-    parts = pc.if_else(has_zone, texts, None), pc.if_else(has_zone, None, texts)
-    return pc.coalesce(*(_parse(part, ["ISO8601"]) for part in parts))
+    zoned = _parse(pc.if_else(has_zone, texts, None), ["ISO8601"])
+    return pc.coalesce(zoned, _parse(pc.if_else(has_zone, None, texts), ["ISO8601"]))
 
 
 def _read_written(distinct: pa.Array, order: str) -> pa.Array:
@@ -143,12 +142,12 @@ def _read_clock(distinct: pa.Array) -> pa.Array:
 
 def _parse(texts: pa.Array, formats: Sequence[str]) -> pa.Array:
     """Return each text by the first format that fits it, or else null."""
-    found = pa.nulls(len(texts), pa.timestamp("us"))
+    instants = pa.nulls(len(texts), pa.timestamp("us"))
     for layout in formats:
         if texts.null_count == len(texts):
             break
         series = texts.to_numpy(zero_copy_only=False)
         parsed = pd.to_datetime(series, format=layout, errors="coerce", utc=True, cache=False)
-        found = found.fill_null(pa.array(parsed.tz_localize(None).astype(_INSTANT)))
-        texts = pc.if_else(found.is_null(), texts, None)
-    return found
+        instants = instants.fill_null(pa.array(parsed.tz_localize(None).astype("datetime64[us]")))
+        texts = pc.if_else(instants.is_null(), texts, None)
+    return instants

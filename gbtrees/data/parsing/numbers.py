@@ -4,11 +4,13 @@ import re
 from contextlib import suppress
 from typing import NamedTuple
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from gbtrees.data.parsing.texts import (
     ANY,
+    GLANCE,
     TRUTHS,
     Readings,
     Texts,
@@ -16,6 +18,7 @@ from gbtrees.data.parsing.texts import (
     any_match,
     map_texts,
     matching,
+    trimmed,
 )
 
 _THOUSANDS = {".": ", '", ",": ". '"}  # by the decimal mark
@@ -27,16 +30,17 @@ _PARTS = (
     r"(?P<digits>[.,]?\d(?:[\d.,' ]*\d)?[.,]?(?:[eE][+-]?\d{1,4})?|(?i:inf|infinity))"
     r"(?P<last_sign>-?) ?(?P<after>[\pL\p{Sc}%°][\pL\d°/.^]{0,11}(?: \pL{1,8}\.?)?|)(?P<close>\)?)$"
 )
-_DIGITS = r"^\+?\d[\d ]*$"
 _SYMBOL = r"^(\p{Sc}|%)$"  # of a unit that may be left out
 _MULTIPLIERS = ("k", "m", "b", "bn")  # "950" beside "1.2k" is not in thousands
 _NAME_OF_A_CODE = re.compile(
     r"(?i)zip|post|plz|phone|mobile|code|(^|[\W_])(id|tel|fax|pin|cep)($|[\W_])"
 )
-_ROWS_PER_CODE, _GLANCE = 4, 100
+_ROWS_PER_CODE = 4
 
 
-class _Parts(NamedTuple):
+class _Quantities(NamedTuple):
+    """Texts, each cut into a number and its unit."""
+
     numbers: Texts  # with any minus in front, and with a percentage as an exponent
     units: Texts  # in lower case and in the singular; "" for none
 
@@ -57,7 +61,7 @@ def read_numbers(texts: Texts, mark: str | None = None, unit: str = "") -> Readi
 
 def read_plain_numbers(texts: Texts) -> Readings:
     """Return the readings if every text is a number as programs write them, and else none."""
-    glance = texts[:_GLANCE]  # since a cast that fails is slow
+    glance = texts[:GLANCE]  # since a cast that fails is slow
     try:
         glance.cast(pa.float64())
         if all_match(glance, r"^-?\d{1,19}$"):
@@ -79,7 +83,8 @@ def find_unit(texts: Texts) -> str | None:
         return ""
     units = _split(texts).units.drop_null()
     named = units.filter(pc.not_equal(units, ""))
-    n_bare, distinct = len(units) - len(named), named.unique().to_pylist()
+    n_bare = len(units) - len(named)
+    distinct = named.unique().to_pylist()
     if len(named) <= 1 < n_bare:  # a slip, which is for the caller to report
         return ""
     if len(distinct) != 1:
@@ -88,14 +93,10 @@ def find_unit(texts: Texts) -> str | None:
     return distinct[0] if may_be_bare and not all_match(texts, r"^\d+[A-Z]$") else None
 
 
-def are_codes(texts: Texts) -> bool:
-    """Return whether the texts are digits that would lose something as numbers, as "007" does."""
-    if not all_match(texts[:_GLANCE], _DIGITS):
-        return False
-    is_odd = pc.and_(pc.less(texts, "1"), pc.greater(lengths := pc.binary_length(texts), 1))
-    if not (pc.any(is_odd).as_py() or (pc.max(lengths).as_py() or 0) >= 20):  # the quick test
-        return False
-    return any_match(texts, r"^(0\d|\+\d{8}|\d{20})") and all_match(texts, _DIGITS)
+def ends_with_sum(texts: Texts) -> bool:
+    """Return whether, by some reading, the last number is the sum of the others and is not 0."""
+    readings = (numbers.to_numpy() for numbers in read_numbers(trimmed(texts)).values())
+    return any(x[-1] != 0 and np.isclose(np.nansum(x[:-1]), x[-1], rtol=1e-4) for x in readings)
 
 
 def look_like_codes(name: str, texts: Texts, n_rows: int) -> bool:
@@ -106,9 +107,8 @@ def look_like_codes(name: str, texts: Texts, n_rows: int) -> bool:
     """
     if not all_match(texts, r"^-?\d[\d ]*$"):
         return False
-    lengths = (
-        pc.binary_length(pc.replace_substring(texts.drop_null(), " ", "")).unique().to_pylist()
-    )
+    digits = pc.replace_substring(texts.drop_null(), " ", "")
+    lengths = pc.binary_length(digits).unique().to_pylist()
     if not texts.null_count and n_rows >= _ROWS_PER_CODE * len(texts) and not any_match(texts, " "):
         return True
     if len(lengths) != 1 or lengths[0] < 4:
@@ -116,21 +116,24 @@ def look_like_codes(name: str, texts: Texts, n_rows: int) -> bool:
     return 9 <= lengths[0] <= 15 or bool(_NAME_OF_A_CODE.search(name))
 
 
-def _split(texts: Texts) -> _Parts:
+def _split(texts: Texts) -> _Quantities:
     texts = texts.cast(pa.string())
     if not pc.all(pc.string_is_ascii(texts), min_count=0).as_py():
         texts = pc.utf8_normalize(texts, "NFKC")
         for lookalike, plain in _LOOKALIKES.items():
             texts = pc.replace_substring(texts, lookalike, plain)
-    truths = pc.index_in(pc.ascii_lower(texts), pa.array(sorted(TRUTHS, key=TRUTHS.__getitem__)))
-    found = pc.extract_regex(pc.coalesce(truths.cast(pa.string()), texts), _PARTS)
-    opening, sign, before, inner_sign, digits, last_sign, after, closing = found.flatten()
-    brackets = pc.replace_substring(pc.binary_join_element_wise(opening, closing, ""), "()", "-")
+    truths = pc.index_in(pc.ascii_lower(texts), pa.array(list(TRUTHS)))
+    parts = pc.extract_regex(pc.coalesce(truths.cast(pa.string()), texts), _PARTS)
+    opening, sign, before, inner_sign, digits, last_sign, after, closing = parts.flatten()
+    brackets = pc.replace_substring(_joined(opening, closing), "()", "-")
     exponent = pc.if_else(pc.equal(after, "%"), "e-2", "")
-    pieces = brackets, sign, inner_sign, last_sign, pc.ascii_lower(digits), exponent
-    units = pc.binary_join_element_wise(map_texts(before, _as_currency), after, "")
-    units = pc.replace_substring_regex(pc.utf8_lower(units), r"(\pL\pL)(s\.?|\.)$", r"\1")
-    return _Parts(pc.binary_join_element_wise(*pieces, ""), units)
+    numbers = _joined(brackets, sign, inner_sign, last_sign, pc.ascii_lower(digits), exponent)
+    units = pc.utf8_lower(_joined(map_texts(before, _as_currency), after))
+    return _Quantities(numbers, pc.replace_substring_regex(units, r"(\pL\pL)(s\.?|\.)$", r"\1"))
+
+
+def _joined(*parts: Texts) -> Texts:
+    return pc.binary_join_element_wise(*parts, "")
 
 
 def _as_currency(prefix: str) -> str | None:

@@ -1,10 +1,14 @@
-"""Arrow arrays of text: the words that stand for a missing value, and work on distinct values."""
+"""Arrow arrays of text: which are missing, which are codes, and which levels they stand for."""
 
 from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
+
+from gbtrees.data.cells import level_text
+from gbtrees.data.schema import composed
 
 Texts = Any  # an Arrow array of strings, chunked or not
 
@@ -19,18 +23,32 @@ MARKERS = frozenset(
     [spell(word) for word in _WORDS for spell in (str, str.lower, str.upper)]
     + [*_ERRORS, "-nan", "\\N", "?", ".", "-", "--", "\N{EN DASH}", "\N{EM DASH}"]
 )
-TRUTHS = {"true": 1, "false": 0}
+# The markers that pandas.read_csv takes for missing, among words too.
+PANDAS_MARKERS = frozenset(
+    ["NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "-nan", "NULL", "null", "None"]
+)
+TRUTHS = {"false": 0, "true": 1}
+GLANCE = 100  # texts that are tried first, which mostly spares a pass over all of them
 
-_GLANCE = 100
+_DIGITS = r"^\+?\d[\d ]*$"
+_INTEGER = r"^[+-]?(0|[1-9]\d{0,17})([.,]00?)?$"
+
+
+def is_text(values: Any) -> bool:
+    dtype = values.type.value_type if pa.types.is_dictionary(values.type) else values.type
+    return dtype in (pa.string(), pa.large_string())
 
 
 def as_texts(strings: Sequence[str]) -> Texts:
-    """Return the strings without their padding, and with null for one that is blank or a marker."""
     try:
-        texts = pa.array(strings, pa.large_string())
+        return pa.array(strings, pa.large_string())
     except UnicodeError:  # half of a surrogate pair
-        texts = pa.array([s.encode(errors="replace") for s in strings], pa.large_string())
-    return without_markers(trimmed(texts))
+        return pa.array([string.encode(errors="replace") for string in strings], pa.large_string())
+
+
+def cleaned(texts: Texts) -> Texts:
+    """Return the texts without their padding, and with null for a blank or a marker."""
+    return without_markers(trimmed(texts.cast(pa.large_string())))
 
 
 def trimmed(texts: Texts) -> Texts:
@@ -53,14 +71,13 @@ def matching(texts: Texts, pattern: str) -> Texts:
 
 
 def all_match(texts: Texts, pattern: str) -> bool:
-    parts = (texts[:_GLANCE], texts)
-    return all(pc.all(pc.match_substring_regex(p, pattern), min_count=0).as_py() for p in parts)
+    matches = (pc.match_substring_regex(part, pattern) for part in (texts[:GLANCE], texts))
+    return all(pc.all(mask, min_count=0).as_py() for mask in matches)
 
 
 def any_match(texts: Texts, pattern: str) -> bool:
-    return any(
-        pc.any(pc.match_substring_regex(p, pattern)).as_py() for p in (texts[:_GLANCE], texts)
-    )
+    matches = (pc.match_substring_regex(part, pattern) for part in (texts[:GLANCE], texts))
+    return any(pc.any(mask).as_py() for mask in matches)
 
 
 def map_distinct(values: Any, convert: Callable[[pa.Array], pa.Array]) -> Any:
@@ -70,4 +87,78 @@ def map_distinct(values: Any, convert: Callable[[pa.Array], pa.Array]) -> Any:
 
 
 def map_texts(texts: Texts, convert: Callable[[str], str | None]) -> Texts:
-    return map_distinct(texts, lambda d: pa.array(map(convert, d.to_pylist()), pa.string()))
+    return map_distinct(texts, lambda part: pa.array(map(convert, part.to_pylist()), pa.string()))
+
+
+def are_codes(texts: Texts) -> bool:
+    """Return whether the texts are digits that would lose something as numbers, as "007" does."""
+    if not all_match(texts[:GLANCE], _DIGITS):
+        return False
+    # Patterns are slow, and comparisons can rule out most columns of whole numbers.
+    lengths = pc.binary_length(texts)
+    has_prefix = pc.and_(pc.less(texts, "1"), pc.greater(lengths, 1))
+    if not pc.any(pc.or_(has_prefix, pc.greater_equal(lengths, 20))).as_py():
+        return False
+    return any_match(texts, r"^(0\d|\+\d{8}|\d{20})") and all_match(texts, _DIGITS)
+
+
+def as_words(texts: Texts) -> Texts:
+    """Return the texts in one Unicode form, whatever they look like."""
+    return texts if pc.all(pc.string_is_ascii(texts)).as_py() else map_texts(texts, composed)
+
+
+def as_levels(texts: Texts) -> Texts:
+    """Return a declared category, in which 3.0 and True are the levels that they are in Python."""
+    present = without_markers(texts)
+    if not are_codes(present):
+        levels = map_texts(present, _number_level)
+        if pc.count_distinct(levels) == pc.count_distinct(present):
+            return levels  # all are numbers, and no two have merged
+    return as_words(texts)
+
+
+def as_labels(texts: Texts) -> Any:
+    """Return classes or groups: integers or booleans if all of them are, and else words."""
+    present = without_markers(texts)
+    if present.null_count < len(present):
+        if all_match(present, _INTEGER):
+            return pc.replace_substring_regex(present, r"^\+|[.,]0*$", "").cast(pa.int64())
+        if all_match(present, r"^(True|False)$"):  # written out again, they are spelled the same
+            return present.cast(pa.bool_())
+    return as_words(texts)
+
+
+def match_levels(texts: Texts, levels: Sequence[str]) -> Texts:
+    """Return each text as `levels` spell it. "NA" is missing unless it is one of them."""
+    known = {composed(level): level for level in levels} | {level: level for level in levels}
+    are_numbers = all(_number_level(level) == level for level in levels)
+    truths = {level.lower(): level for level in levels if level.lower() in TRUTHS}
+
+    def match(text: str) -> str | None:
+        if (level := known.get(text, known.get(composed(text)))) is not None:
+            return level
+        if text in MARKERS:
+            return None
+        if are_numbers:
+            return _number_level(text) or text
+        return truths.get(text.lower(), text)
+
+    return map_texts(texts, match)
+
+
+def changed_by_pandas(texts: Texts) -> Collection[str]:
+    """Return the levels that `pandas.read_csv` would take for missing, or rob of their zeros."""
+    levels = texts.drop_null().unique()
+    if are_codes(levels):
+        return matching(levels, "^0.").drop_null().to_pylist()
+    return PANDAS_MARKERS.intersection(levels.to_pylist())
+
+
+def _number_level(text: str) -> str | None:
+    """Return the level that the text would be, had it been read as a number."""
+    if "_" in text:  # Python would read "1_2" as twelve
+        return None
+    for parse in (int, float, lambda text: TRUTHS[text.lower()]):
+        with suppress(KeyError, ValueError):
+            return level_text(parse(text))
+    return None

@@ -6,26 +6,26 @@ import numpy as np
 import pandas as pd
 
 from gbtrees.data.accepts import check, integer
-from gbtrees.data.units import as_numbers, number_text, value_text
+from gbtrees.data.display import as_numbers, number_text, value_text
+from gbtrees.explain.explained_model import ExplainedModel, check_position
 from gbtrees.explain.inspection import sample_rows
 from gbtrees.explain.plots import canvas
 from gbtrees.explain.plots.canvas import DOWN, MOST_SERIES, NEUTRAL, UP, Axes, label, matplotlib
 from gbtrees.explain.shap.attribution import Pick, shap_values
 from gbtrees.explain.shap.values import ShapValues
-from gbtrees.explain.subject import Subject, check_position
 from gbtrees.ops.arrays import Array
 
 _MOST_DOTS = 1000
 _SWARM_BINS = 80
 
 
-def plot_shap_summary(subject: Subject, X: Any, top: int, ax: Axes | None) -> Axes:
+def plot_shap_summary(explained: ExplainedModel, X: Any, top: int, ax: Axes | None) -> Axes:
     top = check("top", top, integer(1))
-    task = subject.task
-    k = subject.chosen
-    values, _, data = _explained(subject, X, lambda n: sample_rows(n, _MOST_DOTS), None)
+    task = explained.task
+    k = explained.chosen
+    values, _, data = _explained(explained, X, lambda n: sample_rows(n, _MOST_DOTS), None)
     if k is None and values.shape[2] > 1:
-        return _stack_outputs(subject, np.abs(values).mean(axis=0), data, top, ax)
+        return _stack_outputs(explained, np.abs(values).mean(axis=0), data, top, ax)
     values = values[:, :, k or 0]
     order = np.argsort(-np.abs(values).mean(axis=0), kind="stable")[:top]
     ax = canvas.listing_axes(ax, [label(data.columns[j]) for j in order])
@@ -45,15 +45,17 @@ def plot_shap_summary(subject: Subject, X: Any, top: int, ax: Axes | None) -> Ax
 
 
 def plot_waterfall(
-    subject: Subject, X: Any, row: int, offset: Any, top: int, ax: Axes | None
+    explained: ExplainedModel, X: Any, row: int, offset: Any, top: int, ax: Axes | None
 ) -> Axes:
     top = check("top", top, integer(1))
-    task = subject.task
-    k = subject.chosen
-    values, bases, data = _explained(subject, X, lambda n: [check_position("row", row, n)], offset)
+    task = explained.task
+    k = explained.chosen
+    values, bases, data = _explained(
+        explained, X, lambda n: [check_position("row", row, n)], offset
+    )
     raw = bases + values.sum(axis=1)
     if k is None:
-        k = int(raw[0].argmax()) if task.output.picks_one_class else len(subject.outputs) // 2
+        k = int(raw[0].argmax()) if task.output.picks_one_class else len(explained.outputs) // 2
     steps, names = _largest_steps(values[0, :, k], data, top)
     ax = canvas.listing_axes(ax, names)
     # From the bottom up, so that the largest step is the last, and ends on the prediction.
@@ -74,30 +76,34 @@ def plot_waterfall(
     return ax
 
 
-def _explained(subject: Subject, X: Any, pick: Pick, offset: Any) -> tuple[Array, Array, Any]:
+def _explained(
+    explained: ExplainedModel, X: Any, pick: Pick, offset: Any
+) -> tuple[Array, Array, Any]:
     """Return ``[row, column, output]``, the bases and the data of the rows that `pick` takes."""
-    names = set(subject.schema.names)
+    names = set(explained.schema.names)
     if isinstance(X, ShapValues):
-        is_ours = X.base_values[:1].size == len(subject.outputs) and names <= set(X.feature_names)
+        is_ours = X.base_values[:1].size == len(explained.outputs) and names <= set(X.feature_names)
         if not is_ours or X.values.ndim != X.base_values.ndim + 1:
             raise ValueError(f"X must be rows, or this model's shap_values of them; found {X!r}.")
         if offset is not None:
             raise ValueError("SHAP values hold their own offset. Pass it to shap_values instead.")
         result = X[pick(len(X))]
     else:
-        result = shap_values(subject, X, offset, pick=pick)
+        result = shap_values(explained, X, offset, pick=pick)
     is_read = result.data.columns.isin(names)
-    values = subject.task.sign * np.atleast_3d(result.values)[:, is_read]
-    bases = subject.task.sign * result.base_values.reshape(len(values), -1)
+    values = explained.task.sign * np.atleast_3d(result.values)[:, is_read]
+    bases = explained.task.sign * result.base_values.reshape(len(values), -1)
     return values, bases, result.data.loc[:, is_read]
 
 
-def _stack_outputs(subject: Subject, sizes: Array, data: Any, top: int, ax: Axes | None) -> Axes:
+def _stack_outputs(
+    explained: ExplainedModel, sizes: Array, data: Any, top: int, ax: Axes | None
+) -> Axes:
     """Bars of each column's mean absolute value, with a part for each output."""
     order = np.argsort(-sizes.sum(axis=1), kind="stable")[:top]
     ax = canvas.listing_axes(ax, [label(data.columns[j]) for j in order])
     parts = sizes[order].T
-    names = subject.outputs
+    names = explained.outputs
     if len(parts) > MOST_SERIES:
         ranked = np.argsort(-parts.sum(axis=1), kind="stable")
         shown, rest = np.split(ranked, [MOST_SERIES - 1])
@@ -106,7 +112,7 @@ def _stack_outputs(subject: Subject, sizes: Array, data: Any, top: int, ax: Axes
     lefts = parts.cumsum(axis=0) - parts
     bars = [ax.barh(range(len(order)), p, 0.7, left) for p, left in zip(parts, lefts, strict=True)]
     canvas.add_legend(ax, bars, names, is_outside=True)
-    ax.set_xlabel(f"mean |SHAP value| ({subject.task.output.raw_name})")
+    ax.set_xlabel(f"mean |SHAP value| ({explained.task.output.raw_name})")
     return ax
 
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from gbtrees.data.units import shortened
+from gbtrees.data.display import shortened
 from gbtrees.ops.runtime.modules import require
 
 Axes = Any  # matplotlib's

@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 
 from gbtrees.data.accepts import check, integer, one_of
-from gbtrees.data.units import number_text
+from gbtrees.data.display import number_text
+from gbtrees.explain.explained_model import ExplainedModel, check_position
 from gbtrees.explain.inspection import importances
 from gbtrees.explain.plots import canvas
 from gbtrees.explain.plots.canvas import NEUTRAL, Axes, label, matplotlib
-from gbtrees.explain.subject import Subject, check_position
 from gbtrees.explain.summary import course_of
 from gbtrees.explain.tree_table import trees_frame
 from gbtrees.ops.arrays import Array
@@ -22,17 +22,17 @@ _ROW_INCHES = 0.55
 _MOST_INCHES = 100
 
 
-def plot_learning_curve(subject: Subject, ax: Axes | None) -> Axes:
-    if not subject.model.history:
+def plot_learning_curve(explained: ExplainedModel, ax: Axes | None) -> Axes:
+    if not explained.model.history:
         raise ValueError("This model was imported, so it has no learning curve.")
-    course = course_of(subject)
+    course = course_of(explained)
     ax = canvas.axes_for(ax)
     for name, losses in course.losses.items():
         ax.plot(np.arange(len(losses)) + 1, losses, "o" if len(losses) == 1 else "-", label=name)
     if course.stopped:
         ax.axvspan(course.kept.min(), course.kept.max(), color=NEUTRAL, alpha=0.15, linewidth=0)
         ax.axvline(course.kept.max(), color=NEUTRAL, linestyle="--", label=course.stop_text)
-    metric = label(subject.task.loss_class.metric_name)
+    metric = label(explained.task.loss_class.metric_name)
     if len(course.kept) > 1:
         metric += f", mean of {len(course.kept)} members"
     ax.set(xlabel="round", ylabel=metric)
@@ -41,9 +41,11 @@ def plot_learning_curve(subject: Subject, ax: Axes | None) -> Axes:
     return ax
 
 
-def plot_importances(subject: Subject, kind: str, X: Any, top: int, ax: Axes | None) -> Axes:
+def plot_importances(
+    explained: ExplainedModel, kind: str, X: Any, top: int, ax: Axes | None
+) -> Axes:
     top = check("top", top, integer(1))
-    values = importances(subject, kind, X)
+    values = importances(explained, kind, X)
     shown = values.iloc[:top]
     ax = canvas.listing_axes(ax, [label(name) for name in shown.index])
     texts = [f"{value:.1%}" if kind == "gain" else number_text(value) for value in shown]
@@ -52,21 +54,21 @@ def plot_importances(subject: Subject, kind: str, X: Any, top: int, ax: Axes | N
     if kind == "gain":
         ax.xaxis.set_major_formatter(matplotlib("ticker").PercentFormatter(1))
     units = {"gain": "share of the gain", "split": "splits"}
-    unit = units.get(kind, f"mean |SHAP value| ({subject.task.output.raw_name})")
+    unit = units.get(kind, f"mean |SHAP value| ({explained.task.output.raw_name})")
     ax.set_xlabel(f"{unit}, top {top} of {len(values):,} columns" if len(values) > top else unit)
     return ax
 
 
-def plot_tree(subject: Subject, tree: Any, max_depth: Any, ax: Axes | None) -> Axes:
+def plot_tree(explained: ExplainedModel, tree: Any, max_depth: Any, ax: Axes | None) -> Axes:
     """Draw it from left to right, so that its conditions have room."""
     max_depth = check("max_depth", max_depth, integer(1) | one_of(None))
-    tree = check_position("tree", tree, len(subject.model.rounds))
-    task = subject.task
-    frame = trees_frame(subject, tree)
+    tree = check_position("tree", tree, len(explained.model.rounds))
+    task = explained.task
+    frame = trees_frame(explained, tree)
     values = task.sign * _mean_values(frame)
     outputs = np.abs(values).argmax(axis=1)
-    if subject.chosen is not None:
-        outputs[:] = subject.chosen
+    if explained.chosen is not None:
+        outputs[:] = explained.chosen
     values = values[np.arange(len(values)), outputs]
     heights, tips = _place_nodes(frame, max_depth)
     n_columns = int(frame["depth"][tips].max()) + 1
@@ -80,8 +82,8 @@ def plot_tree(subject: Subject, tree: Any, max_depth: Any, ax: Axes | None) -> A
         i = node.node
         if i in tips:
             value = number_text(values[i], sign="+")
-            if len(subject.outputs) > 1:
-                value += f" for {label(subject.outputs[outputs[i]], 14)}"
+            if len(explained.outputs) > 1:
+                value += f" for {label(explained.outputs[outputs[i]], 14)}"
             tint = canvas.DOWN if values[i] < 0 else canvas.UP
             strength = 0.1 + 0.45 * abs(values[i]) / largest
             _draw_box(ax, node.depth, heights[i], _tip_text(node, value), tint, strength)
@@ -91,7 +93,7 @@ def plot_tree(subject: Subject, tree: Any, max_depth: Any, ax: Axes | None) -> A
             _draw_box(ax, node.depth, heights[i], _split_text(node), NEUTRAL, strength=0.12)
     ax.set(xlim=(-0.5, n_columns - 0.5), ylim=(len(tips) - 0.4, -0.6))
     ax.set_axis_off()
-    name = f"tree {tree} of {len(subject.model.rounds):,}"
+    name = f"tree {tree} of {len(explained.model.rounds):,}"
     unit = task.qualified(task.output.raw_name, 0) if task.n_logits == 1 else task.output.raw_name
     ax.set_title(f"{name}: what it adds to the {label(unit, 48)}", fontsize="medium")
     return ax

@@ -11,15 +11,15 @@ import numpy as np
 import pandas as pd
 
 from gbtrees.data.accepts import check, integer
-from gbtrees.data.inputs.row_order import require_same_order
+from gbtrees.data.display import decode, number_text, value_text
+from gbtrees.data.inputs.arguments import require_same_order
 from gbtrees.data.inputs.targets import read_weights
 from gbtrees.data.schema import Column
-from gbtrees.data.units import decode, number_text, value_text
+from gbtrees.explain.explained_model import ExplainedModel
 from gbtrees.explain.inspection import bin_means, coverages, grid_of, predict_over, sample_rows
 from gbtrees.explain.plots import canvas
 from gbtrees.explain.plots.canvas import MOST_SERIES, NEUTRAL, Axes, add_legend, label, matplotlib
 from gbtrees.explain.shap.words import word_values
-from gbtrees.explain.subject import Subject
 from gbtrees.ops.arrays import Array
 
 _MOST_ROWS = 500
@@ -35,27 +35,27 @@ _DURATION_UNITS = {"days": 86400, "hours": 3600, "minutes": 60, "seconds": 1}
 _GUIDE_LINE = {"color": NEUTRAL, "linestyle": "--", "linewidth": 1}
 
 
-def plot_effect(subject: Subject, X: Any, asked: Any, ax: Axes | None) -> Axes:
+def plot_effect(explained: ExplainedModel, X: Any, asked: Any, ax: Axes | None) -> Axes:
     if isinstance(asked, list | tuple):
-        return _plot_pair(subject, X, asked, ax)
-    j = subject.find_column(asked)
-    column = subject.schema.columns[j]
-    table = subject.read(X)
-    outputs = subject.pick_outputs(MOST_SERIES)
+        return _plot_pair(explained, X, asked, ax)
+    j = explained.find_column(asked)
+    column = explained.schema.columns[j]
+    table = explained.read(X)
+    outputs = explained.pick_outputs(MOST_SERIES)
     if column.is_id:
         raise ValueError(f"Column {column.name!r} holds ids and was left out, so it has no effect.")
     if column.text:
-        return _plot_word_effects(subject, X, column, outputs, ax)
+        return _plot_word_effects(explained, X, column, outputs, ax)
     values = table.column(j)
     grid = grid_of(column, values, _MOST_POINTS, _MOST_LEVELS)
-    curves = predict_over(subject, table, [j], grid[:, None], _MOST_ROWS)[:, :, outputs]
-    axis_name = subject.task.output.predicted_name
-    names = [subject.outputs[k] for k in outputs]
+    curves = predict_over(explained, table, [j], grid[:, None], _MOST_ROWS)[:, :, outputs]
+    axis_name = explained.task.output.predicted_name
+    names = [explained.outputs[k] for k in outputs]
     spread = None
     if len(outputs) == 1:
-        axis_name = subject.task.qualified(axis_name, outputs[0])
+        axis_name = explained.task.qualified(axis_name, outputs[0])
         names = ["mean"]
-        if not subject.task.output.has_link:
+        if not explained.task.output.has_link:
             # With each row's curve moved to the mean level, what spread is left is interaction.
             shapes = curves[..., 0] - curves[..., 0].mean(axis=0)
             spread = np.quantile(shapes, _SPREAD, axis=1) + curves.mean()
@@ -134,14 +134,14 @@ def _positions(column: Column, values: Array) -> tuple[Array, str]:
 
 
 def _plot_word_effects(
-    subject: Subject, X: Any, column: Column, outputs: list[int], ax: Axes | None
+    explained: ExplainedModel, X: Any, column: Column, outputs: list[int], ax: Axes | None
 ) -> Axes:
     """A text cannot be swept through its values, so draw the words that move its rows the most."""
-    words, values = word_values(subject, X, partial(sample_rows, most=_MOST_WORD_ROWS))
+    words, values = word_values(explained, X, partial(sample_rows, most=_MOST_WORD_ROWS))
     is_in_column = ((words["column"] == column.name) & (words["word"] != "")).to_numpy()
     if not is_in_column.any():
         raise ValueError(f"Column {column.name!r} of X has no word that the model knows to plot.")
-    frame = pd.DataFrame(values[is_in_column][:, outputs] * subject.task.sign)
+    frame = pd.DataFrame(values[is_in_column][:, outputs] * explained.task.sign)
     by_word = frame.groupby(words["word"][is_in_column].str.lower().to_numpy())
     top = by_word.sum().abs().sum(axis=1).nlargest(_MOST_LEVELS).index
     means = by_word.mean().loc[top].sort_values(0, ascending=False)
@@ -152,18 +152,18 @@ def _plot_word_effects(
     ax.set_title(f"{label(column.name)} ({len(means)} most telling words)", fontsize="medium")
     ax.set_xlabel("mean SHAP value of the word")
     if len(handles) > 1:
-        add_legend(ax, handles, [subject.outputs[k] for k in outputs], is_outside=True)
+        add_legend(ax, handles, [explained.outputs[k] for k in outputs], is_outside=True)
     return ax
 
 
-def _plot_pair(subject: Subject, X: Any, pair: Sequence[Any], ax: Axes | None) -> Axes:
+def _plot_pair(explained: ExplainedModel, X: Any, pair: Sequence[Any], ax: Axes | None) -> Axes:
     """Draw the mean prediction as a colour, over a grid of both columns' values."""
-    positions = [*map(subject.find_column, pair)]
-    table = subject.read(X)
-    (k,) = subject.pick_outputs(1)
+    positions = [*map(explained.find_column, pair)]
+    table = explained.read(X)
+    (k,) = explained.pick_outputs(1)
     if len(positions) != 2 or positions[0] == positions[1]:
         raise ValueError(f"column must be one column, or two different ones; found {pair!r}.")
-    columns = [subject.schema.columns[j] for j in positions]
+    columns = [explained.schema.columns[j] for j in positions]
     grids = []
     for j, column in zip(positions, columns, strict=True):
         if column.is_id or column.text:
@@ -172,7 +172,7 @@ def _plot_pair(subject: Subject, X: Any, pair: Sequence[Any], ax: Axes | None) -
             )
         grids.append(grid_of(column, table.column(j), _MOST_CELLS, _MOST_CELLS))
     points = np.stack(np.meshgrid(*grids), axis=-1)
-    predictions = predict_over(subject, table, positions, points.reshape(-1, 2), _MOST_PAIR_ROWS)
+    predictions = predict_over(explained, table, positions, points.reshape(-1, 2), _MOST_PAIR_ROWS)
     means = predictions[:, :, k].mean(axis=1).reshape(points.shape[:2])
     ax = canvas.axes_for(ax, width=6.8, height=5.2)
     image = ax.imshow(means, origin="lower", aspect="auto")
@@ -181,30 +181,36 @@ def _plot_pair(subject: Subject, X: Any, pair: Sequence[Any], ax: Axes | None) -
         axis.set_ticks(range(len(grid)), names, fontsize="small")
         axis.set_label_text(label(column.name, 48))
     matplotlib("artist").setp(ax.get_xticklabels(), rotation=45, ha="right", rotation_mode="anchor")
-    name = subject.task.qualified(subject.task.output.predicted_name, k)
+    name = explained.task.qualified(explained.task.output.predicted_name, k)
     ax.figure.colorbar(image, ax=ax, label=label(name, 48))
     return ax
 
 
 def plot_calibration(
-    subject: Subject, X: Any, y: Any, sample_weight: Any, offset: Any, n_bins: int, ax: Axes | None
+    explained: ExplainedModel,
+    X: Any,
+    y: Any,
+    sample_weight: Any,
+    offset: Any,
+    n_bins: int,
+    ax: Axes | None,
 ) -> Axes:
     n_bins = check("n_bins", n_bins, integer(1))
-    task = subject.task
-    predicted, observed = subject.compare(X, y, offset)
+    task = explained.task
+    predicted, observed = explained.compare(X, y, offset)
     require_same_order(X=X, sample_weight=sample_weight)
     weights = read_weights(sample_weight, len(observed))
     weights = np.ones(len(observed)) if weights is None else weights / weights.max()
     if task.quantiles:
         results = coverages(task.quantiles, observed, predicted, weights)
-        return _plot_coverage(results[subject.pick_outputs(len(results))], ax)
-    if subject.chosen is None and task.output.picks_one_class and len(task.outputs) > MOST_SERIES:
+        return _plot_coverage(results[explained.pick_outputs(len(results))], ax)
+    if explained.chosen is None and task.output.picks_one_class and len(task.outputs) > MOST_SERIES:
         likeliest = predicted.argmax(axis=1, keepdims=True)
         predicted = np.take_along_axis(predicted, likeliest, axis=1)
         observed = np.take_along_axis(observed, likeliest, axis=1)
         names = {0: "likeliest class"}
     else:
-        outputs = subject.pick_outputs(MOST_SERIES)
+        outputs = explained.pick_outputs(MOST_SERIES)
         names = {k: task.qualified(task.output.predicted_name, k) for k in outputs}
     ax = canvas.axes_for(ax, width=5.0, height=4.6)
     is_chance = task.output.has_classes
@@ -231,9 +237,9 @@ def _plot_coverage(results: Array, ax: Axes | None) -> Axes:
     return ax
 
 
-def plot_residuals(subject: Subject, X: Any, y: Any, offset: Any, ax: Axes | None) -> Axes:
-    (k,) = subject.pick_outputs(1)
-    predicted, observed = subject.compare(X, y, offset)
+def plot_residuals(explained: ExplainedModel, X: Any, y: Any, offset: Any, ax: Axes | None) -> Axes:
+    (k,) = explained.pick_outputs(1)
+    predicted, observed = explained.compare(X, y, offset)
     is_known = ~np.isnan(observed[:, k])
     predicted = predicted[is_known, k]
     residuals = observed[is_known, k] - predicted
@@ -248,7 +254,7 @@ def plot_residuals(subject: Subject, X: Any, y: Any, offset: Any, ax: Axes | Non
     (line,) = ax.plot(bins.x, bins.y, "C1", marker="o", markersize=3)
     count = f"{len(rows):,} of {n_rows:,}" if len(rows) < n_rows else f"{n_rows:,}"
     add_legend(ax, [dots, line], [f"{count} rows", "mean"])
-    name = subject.task.qualified(subject.task.output.predicted_name, k)
+    name = explained.task.qualified(explained.task.output.predicted_name, k)
     ax.set(xlabel=label(name, 48), ylabel="observed - predicted")
     error = np.hypot.reduce(residuals) / n_rows**0.5
     ax.set_title(f"RMSE {number_text(error, 4)}", fontsize="medium")

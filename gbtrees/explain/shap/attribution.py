@@ -12,14 +12,14 @@ from scipy import sparse, special
 
 from gbtrees.data.accepts import check, one_of
 from gbtrees.data.cells import level_text
+from gbtrees.data.inputs.arguments import require_same_order
 from gbtrees.data.inputs.containers import open_container
 from gbtrees.data.inputs.matching import match_columns
-from gbtrees.data.inputs.row_order import require_same_order
 from gbtrees.data.schema import UNSEEN
 from gbtrees.data.table import Table
+from gbtrees.explain.explained_model import ExplainedModel
 from gbtrees.explain.shap.explainer import explainer_of
 from gbtrees.explain.shap.values import ABSENT, KeptRows, ShapValues
-from gbtrees.explain.subject import Subject
 from gbtrees.ops.arrays import Array
 from gbtrees.tasks.outputs import PROBABILITY
 
@@ -33,7 +33,7 @@ class _Layout(NamedTuple):
 
 
 def shap_values(
-    subject: Subject,
+    explained: ExplainedModel,
     X: Any,
     offset: Any,
     with_interactions: bool = False,
@@ -42,37 +42,42 @@ def shap_values(
     output: str = "raw",
 ) -> ShapValues:
     """Return the SHAP values of the rows of `X` that `pick` takes."""
+    task = explained.task
     require_same_order(X=X, offset=offset)
     is_scaled = check("output", output, one_of("raw", PROBABILITY)) == PROBABILITY
-    if is_scaled and not subject.task.output.is_probability:
+    if is_scaled and not explained.task.output.is_probability:
         raise ValueError(
-            f'output="probability" needs a model that predicts one, not loss={subject.task.loss!r}.'
+            f'output="probability" needs a model that predicts one, not loss={task.loss!r}.'
         )
-    table, layout = subject.read(X), _layout_of(subject, X)
-    rows, offsets = np.asarray(pick(table.n_rows)), subject.task.read_offsets(offset, table.n_rows)
+    table = explained.read(X)
+    layout = _layout_of(explained, X)
+    rows = np.asarray(pick(table.n_rows))
+    offsets = explained.task.read_offsets(offset, table.n_rows)
     table = table if len(rows) == table.n_rows else table.take(rows)
-    explainer, n_outputs = explainer_of(subject.model), len(subject.outputs)
+    explainer = explainer_of(explained.model)
+    n_outputs = len(explained.outputs)
     base = np.zeros((len(rows), n_outputs)) + (0 if offsets is None else offsets[rows])
     values = np.zeros((len(rows), *[len(layout.names)] * (1 + with_interactions), n_outputs))
     explain = explainer.interactions if with_interactions else explainer.values
     if background is not None:
-        base = _against(subject, table, background, base, layout.places, values, is_scaled)
+        base = _against(explained, table, background, base, layout.places, values, is_scaled)
     else:
-        explain(table, layout.places, values, subject.count_threads)
+        explain(table, layout.places, values, explained.count_threads)
         base += explainer.base_values
         if is_scaled:
-            is_softmax = subject.task.output.picks_one_class
-            values, base = rescaled(values, base, is_softmax), probabilities(base, is_softmax)
-    if subject.task.output.sorts_logits:
+            is_softmax = explained.task.output.picks_one_class
+            values = rescaled(values, base, is_softmax)
+            base = probabilities(base, is_softmax)
+    if explained.task.output.sorts_logits:
         _uncross(values, base)
     kept = _keep_rows(table, layout, rows, X.index[rows] if isinstance(X, pd.DataFrame) else None)
-    if not subject.task.has_output_axis:  # as in `predict`
+    if not explained.task.has_output_axis:  # as in `predict`
         return ShapValues(values[..., 0], base[:, 0], layout.names, None, kept, output)
-    return ShapValues(values, base, layout.names, list(subject.outputs), kept, output)
+    return ShapValues(values, base, layout.names, list(explained.outputs), kept, output)
 
 
 def _against(
-    subject: Subject,
+    explained: ExplainedModel,
     table: Table,
     background: Any,
     offsets: Array,
@@ -82,16 +87,17 @@ def _against(
 ) -> Array:
     """Write the `values`, and return the base values. A row keeps its offset in every contrast."""
     try:
-        others, model = subject.read(background), subject.model
+        others = explained.read(background)
+        model = explained.model
     except ValueError as error:
         raise ValueError(f"In background: {error}") from error
-    raw = model.link.raw(model.predictor.logits(others, subject.count_threads()))
-    is_softmax = subject.task.output.picks_one_class
+    raw = model.link.raw(model.predictor.logits(others, explained.count_threads()))
+    is_softmax = explained.task.output.picks_one_class
 
     def convert(found: Array, rows: slice, i: int) -> Array:
         return rescaled(found, raw[i] + offsets[rows], is_softmax) if is_scaled else found
 
-    explainer_of(model).against(table, others, places, values, subject.count_threads, convert)
+    explainer_of(model).against(table, others, places, values, explained.count_threads, convert)
     if not is_scaled:
         return np.asarray(offsets + raw.mean(axis=0))
     return np.asarray(sum(probabilities(one + offsets, is_softmax) for one in raw) / len(raw))
@@ -102,25 +108,30 @@ def _uncross(values: Array, base: Array) -> None:
     totals = base + values.reshape(len(base), -1, base.shape[1]).sum(axis=1)
     for row in np.flatnonzero((np.diff(totals) < 0).any(axis=1)):
         order = np.argsort(totals[row], kind="stable")
-        values[row], base[row] = values[row][..., order], base[row, order]
+        values[row] = values[row][..., order]
+        base[row] = base[row, order]
 
 
-def _layout_of(subject: Subject, X: Any) -> _Layout:
-    schema, rows = subject.schema, [X] if isinstance(X, Mapping) and not sparse.issparse(X) else X
+def _layout_of(explained: ExplainedModel, X: Any) -> _Layout:
+    schema = explained.schema
+    rows = [X] if isinstance(X, Mapping) and not sparse.issparse(X) else X
     if schema.named and isinstance(rows, list | tuple) and isinstance(rows[0], Mapping):
         needed = (name for name in schema.names if name not in schema.id_names)
         labels: Sequence[Any] | None = list(dict.fromkeys([*rows[0], *needed]))
-        width, container = len(labels or ()), None
+        width = len(labels or ())
+        container = None
     else:
         container = open_container(X.to_dict() if isinstance(X, pd.Series) else X, schema.names)
-        labels, width = container.labels, container.shape[1]
+        labels = container.labels
+        width = container.shape[1]
     is_named = schema.named and any(isinstance(label, str) for label in labels or ())
     names = [str(label) for label in labels or range(width)]
     places = np.arange(width)
-    if subject.group_position is not None and not is_named and width > len(schema.columns):
-        names[subject.group_position], places = "group", np.delete(places, subject.group_position)
+    if explained.group_position is not None and not is_named and width > len(schema.columns):
+        names[explained.group_position] = "group"
+        places = np.delete(places, explained.group_position)
     kept = None if labels is None else [labels[j] for j in places.tolist()]
-    positions = match_columns(kept, len(places), schema, subject.name)
+    positions = match_columns(kept, len(places), schema, explained.name)
     places = np.array([ABSENT if j is None else places[j] for j in positions])
     for place, name in zip(places, schema.names, strict=True):
         if place != ABSENT:
@@ -136,7 +147,8 @@ def _layout_of(subject: Subject, X: Any) -> _Layout:
 
 def _keep_rows(table: Table, layout: _Layout, rows: Array, index: Any) -> KeptRows:
     """`table` holds the `rows` of X."""
-    block, unseen = table.block(slice(None)), {}
+    block = table.block(slice(None))
+    unseen = {}
     for j, column in enumerate(table.schema.columns):
         if column.kind == "category" and (is_new := block[j] == UNSEEN).any():
             unseen[j] = np.full(len(rows), None)

@@ -22,7 +22,8 @@ class Contrasts:
     def __init__(
         self, trees: Trees, places: Array, players: Array, n_players: int, most_on_path: int
     ) -> None:
-        self._arguments, self._n_players = (trees, places, players), n_players
+        self._arguments = (trees, places, players)
+        self._n_players = n_players
         # [a, b]: the chance that one of a present players comes after the others, and before b more
         a, b = np.ogrid[: most_on_path + 1, : most_on_path + 1]
         self._weights = special.beta(a.clip(1), b + 1)

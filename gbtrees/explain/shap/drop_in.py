@@ -5,18 +5,20 @@ from typing import Any
 
 import numpy as np
 
+from gbtrees.explain.explained_model import ExplainedModel
 from gbtrees.explain.shap.attribution import probabilities, shap_values
 from gbtrees.explain.shap.explainer import explainer_of
 from gbtrees.explain.shap.values import ShapValues
-from gbtrees.explain.subject import Subject
 from gbtrees.ops.arrays import Array
 
 
 class ShapExplainer:
     """What an estimator's `shap_explainer` returns. It explains the model as it was then."""
 
-    def __init__(self, subject: Subject, background: Any, output: str) -> None:
-        self._subject, self._background, self._output = subject, background, output
+    def __init__(self, explained: ExplainedModel, background: Any, output: str) -> None:
+        self._explained = explained
+        self._background = background
+        self._output = output
 
     def __call__(
         self, X: Any, y: Any = None, interactions: bool = False, check_additivity: bool = True
@@ -35,14 +37,15 @@ class ShapExplainer:
     @cached_property
     def expected_value(self) -> Any:
         """The base value: a number, or an array with one for each output."""
-        subject, model = self._subject, self._subject.model
+        explained = self._explained
+        model = self._explained.model
         raw = explainer_of(model).base_values[None]
         if self._background is not None:
-            raw = model.link.raw(model.predictor.logits(subject.read(self._background), 1))
+            raw = model.link.raw(model.predictor.logits(explained.read(self._background), 1))
         bases = (
             raw
             if self._output == "raw"
-            else probabilities(raw, subject.task.output.picks_one_class)
+            else probabilities(raw, explained.task.output.picks_one_class)
         )
         return np.squeeze(bases.mean(axis=0))[()]
 
@@ -50,7 +53,7 @@ class ShapExplainer:
         if with_interactions and (self._background is not None or self._output != "raw"):
             raise ValueError('Interaction values need output="raw" and no background.')
         return shap_values(
-            self._subject,
+            self._explained,
             X,
             None,
             with_interactions,

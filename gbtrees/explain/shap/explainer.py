@@ -1,7 +1,6 @@
 """From a table to the SHAP values of its columns."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from typing import TypeVar
 from weakref import WeakKeyDictionary
 
@@ -14,7 +13,7 @@ from gbtrees.explain.shap.paths import flow_of, lone_effects, paths_of
 from gbtrees.explain.shap.sharing import Reallocation, plan_reallocations
 from gbtrees.explain.shap.treeshap import LANES, TreeShap
 from gbtrees.features.bucketizer import Bucketizer
-from gbtrees.features.catalog import Sources, sources_of
+from gbtrees.features.feature_set import Sources
 from gbtrees.model.model import Model
 from gbtrees.ops.arrays import Array
 from gbtrees.ops.runtime.threads import chunks_of, parallel_map
@@ -34,24 +33,27 @@ class Explainer:
     """A model prepared for SHAP. Results are in the units of its raw predictions."""
 
     def __init__(self, model: Model) -> None:
-        features, trees, link = model.features, model.trees, model.link
-        sources, flow = sources_of(features), flow_of(trees, model.covers)
-        self._sources = sources
+        features = model.features
+        trees = model.trees
+        sources = self._sources = features.sources
+        flow = flow_of(trees, model.covers)
         tested = np.unique(trees.nodes[:, FEATURE])
         tested = tested[tested >= 0].tolist()
         derived = [f for f in tested if len(sources[f]) != 1]
         expected, effects = lone_effects(trees, flow, np.array(derived, np.int64))
-        self.base_values: Array = link.shift + link.scale * (link.base + expected)
-        self._scale, self._size, self._forecast = link.scale, trees.values.size, model.forecast
+        self.base_values: Array = model.link.shift + model.link.scale * (model.link.base + expected)
+        self._scale = model.link.scale
+        self._size = trees.values.size
+        self._terms = model.terms
         self._reallocations = plan_reallocations(
             features, trees, flow, dict(zip(derived, effects, strict=True))
         )
-        owns = [own for reallocation in self._reallocations for own in reallocation.own_effects]
-        wanted = [0, *tested, *(own.source for own in owns if not own.is_by_level)]
+        solos = [solo for reallocation in self._reallocations for solo in reallocation.solo_effects]
+        wanted = [0, *tested, *(solo.source for solo in solos if not solo.is_by_level)]
         self._bucketizer = Bucketizer(features, np.unique(wanted))
         self._places = np.searchsorted(self._bucketizer.wanted, np.arange(len(features)))
 
-        players = sorted({sources[f] for f in tested} | {own.taker for own in owns})
+        players = sorted({sources[f] for f in tested} | {solo.taker for solo in solos})
         players.sort(key=lambda player: len(player) != 1)
         self._players = {player: i for i, player in enumerate(players)}
         self._columns = np.array([player[0] for player in players if len(player) == 1], np.int64)
@@ -67,7 +69,7 @@ class Explainer:
 
         def explain(rows: slice) -> None:
             out[rows, places[self._columns]] = self._values(table.block(rows))
-            for j, effects in self._trend_effects(table, rows).items():
+            for j, effects in self._term_effects(table, rows).items():
                 out[rows, places[j]] += effects
 
         self._map(explain, table, len(self._players), threads)
@@ -78,7 +80,7 @@ class Explainer:
 
         def explain(rows: slice) -> None:
             out[rows, used[:, None], used] = self._interactions(table.block(rows))
-            for j, effects in self._trend_effects(table, rows).items():
+            for j, effects in self._term_effects(table, rows).items():
                 out[rows, places[j], places[j]] += effects
 
         self._map(explain, table, len(self._players) ** 2, threads)
@@ -93,24 +95,28 @@ class Explainer:
         convert: Conversion,
     ) -> None:
         """As `values`, but the mean of those against each row of `background`."""
-        theirs, their_owns, their_trends = self._prepared(background, slice(0, background.n_rows))
+        references, reference_solos, reference_terms = self._prepared(
+            background, slice(0, background.n_rows)
+        )
 
         def explain(rows: slice) -> None:
-            buckets, owns, trends = self._prepared(table, rows)
-            columns = np.union1d(self._columns, list(trends)).astype(np.int64)
+            buckets, solos, terms = self._prepared(table, rows)
+            columns = np.union1d(self._columns, list(terms)).astype(np.int64)
             total = np.zeros((len(buckets), len(columns), out.shape[-1]))
-            for i, reference in enumerate(theirs):
+            for i, reference in enumerate(references):
                 values = self._contrasts.values(buckets, reference)
-                for (giver, takers, shares, own), their in zip(owns, their_owns, strict=True):
-                    _hand_over(values, giver, takers, shares, own - their[3][i])
-                found = np.zeros_like(total)
-                found[:, columns.searchsorted(self._columns)] = (
+                for (giver, takers, shares, solo), other in zip(
+                    solos, reference_solos, strict=True
+                ):
+                    _hand_over(values, giver, takers, shares, solo - other[3][i])
+                contrast = np.zeros_like(total)
+                contrast[:, columns.searchsorted(self._columns)] = (
                     values[:, : len(self._columns)] * self._scale
                 )
-                for j, effects in trends.items():
-                    found[:, columns.searchsorted(j)] += effects - their_trends[j][i]
-                total += convert(found, rows, i)
-            out[rows, places[columns]] = total / len(theirs)
+                for j, effects in terms.items():
+                    contrast[:, columns.searchsorted(j)] += effects - reference_terms[j][i]
+                total += convert(contrast, rows, i)
+            out[rows, places[columns]] = total / len(references)
 
         self._map(explain, table, len(self._players), threads)
 
@@ -120,7 +126,7 @@ class Explainer:
         block = table.block(rows)
         buckets = self._buckets(block)
         by_row = np.ascontiguousarray(buckets.T[: block.shape[1]])
-        return by_row, list(self._transfers(block, buckets)), self._trend_effects(table, rows)
+        return by_row, list(self._transfers(block, buckets)), self._term_effects(table, rows)
 
     def mean_sizes(self, table: Table, threads: Threads) -> Array:
         """Return each column's mean absolute value over the rows and the logits.
@@ -131,29 +137,21 @@ class Explainer:
         def total(rows: slice) -> Array:
             values = self._values(table.block(rows))
             effects = dict(zip(self._columns.tolist(), values.swapaxes(0, 1), strict=True))
-            for j, own in self._trend_effects(table, rows).items():
-                effects[j] = effects.get(j, 0) + own
+            for j, solo in self._term_effects(table, rows).items():
+                effects[j] = effects.get(j, 0) + solo
             sizes = np.zeros(len(table.schema.columns))
-            sizes[list(effects)] = [np.abs(own).mean(axis=1).sum() for own in effects.values()]
+            sizes[list(effects)] = [np.abs(solo).mean(axis=1).sum() for solo in effects.values()]
             return sizes
 
         return np.sum(self._map(total, table, len(self._players), threads), axis=0) / table.n_rows
 
-    def _trend_effects(self, table: Table, rows: slice) -> dict[int, Array]:
-        """The overall trend goes to the time, and how a series differs from it to its columns."""
-        if self._forecast is None or (trend := self._forecast.trend) is None:
-            return {}
-        table = table.take(np.arange(rows.start, rows.stop))
-        overall = replace(
-            trend, columns=(), series=(), levels=trend.levels[-1:], slopes=trend.slopes[-1:]
-        )
-        whole, shared = (
-            np.zeros((table.n_rows, 1))
-            + replace(self._forecast, trend=one).trend_logits(table) * self._scale
-            for one in (trend, overall)
-        )
-        own = (whole - shared) / max(len(trend.columns), 1)
-        return dict.fromkeys(trend.columns, own) | {self._forecast.column: shared}
+    def _term_effects(self, table: Table, rows: slice) -> dict[int, Array]:
+        """Return what the model's terms add to some columns' values, ``[row, logit]``."""
+        effects: dict[int, Array] = {}
+        for term in self._terms:
+            for j, logits in term.attribute(table.take(np.arange(rows.start, rows.stop))).items():
+                effects[j] = effects.get(j, 0) + logits * self._scale
+        return effects
 
     def _map(
         self, function: Callable[[slice], Result], table: Table, width: int, threads: Threads
@@ -174,15 +172,15 @@ class Explainer:
     def _interactions(self, block: Array) -> Array:
         buckets = self._buckets(block)
         pairs = self._shap.interactions(buckets)[: block.shape[1]]
-        for giver, takers, shares, owns in self._transfers(block, buckets):
-            rest = pairs[:, giver, giver] - owns.sum(axis=1)
+        for giver, takers, shares, solos in self._transfers(block, buckets):
+            rest = pairs[:, giver, giver] - solos.sum(axis=1)
             pairs[:, giver, giver] = 0
             with_others = shares[:, None, None] * pairs[:, giver, None]
             pairs[:, giver] = pairs[:, :, giver] = 0
             pairs[:, takers] += with_others
             pairs[:, :, takers] += with_others.swapaxes(1, 2)
             pairs[:, takers[:, None], takers] += _among(shares)[..., None] * rest[:, None, None]
-            pairs[:, takers, takers] += owns
+            pairs[:, takers, takers] += solos
         return pairs[:, : len(self._columns), : len(self._columns)] * self._scale
 
     def _buckets(self, block: Array) -> Array:
@@ -192,37 +190,38 @@ class Explainer:
         return buckets
 
     def _transfers(self, block: Array, buckets: Array) -> Iterator[Transfer]:
-        """Return each giver, its takers, their shares, and their own effects ``[row, taker,
+        """Return each giver, its takers, their shares, and their solo effects ``[row, taker,
         logit]``.
         """
         for reallocation in self._reallocations:
             shares = reallocation.shares()
             takers = np.array([self._players[taker] for taker in shares])
-            owns = self._own_effects(
+            solos = self._solo_effects(
                 reallocation, list(shares), block, buckets[:, : block.shape[1]]
             )
-            yield self._players[reallocation.giver], takers, np.array([*shares.values()]), owns
+            yield self._players[reallocation.giver], takers, np.array([*shares.values()]), solos
 
-    def _own_effects(
+    def _solo_effects(
         self, reallocation: Reallocation, takers: list[Sources], block: Array, buckets: Array
     ) -> Array:
-        owns = np.zeros((block.shape[1], len(takers), len(self.base_values)))
-        for own in reallocation.own_effects:
-            if own.is_by_level:
-                cells = (block[own.source] - UNSEEN).astype(np.intp)
+        solos = np.zeros((block.shape[1], len(takers), len(self.base_values)))
+        for solo in reallocation.solo_effects:
+            if solo.is_by_level:
+                cells = (block[solo.source] - UNSEEN).astype(np.intp)
             else:
-                cells = buckets[self._places[own.source]]
-            owns[:, takers.index(own.taker)] += own.table[cells]
-        if (units := reallocation.units) is not None:
-            effects = units.of(*(buckets[self._places[f]] for f in (units.inputs, units.features)))
+                cells = buckets[self._places[solo.source]]
+            solos[:, takers.index(solo.taker)] += solo.table[cells]
+        for units in reallocation.units:
+            input_buckets = buckets[self._places[units.inputs]]
+            effects = units.of(input_buckets, buckets[self._places[units.features]])
             for i, feature in enumerate(units.inputs):
-                owns[:, takers.index(self._sources[feature])] += effects[:, i]
-        return owns
+                solos[:, takers.index(self._sources[feature])] += effects[:, i]
+        return solos
 
 
-def _hand_over(values: Array, giver: int, takers: Array, shares: Array, owns: Array) -> None:
-    rest = values[:, giver] - owns.sum(axis=1)
-    values[:, takers] += owns + shares[:, None] * rest[:, None]
+def _hand_over(values: Array, giver: int, takers: Array, shares: Array, solos: Array) -> None:
+    rest = values[:, giver] - solos.sum(axis=1)
+    values[:, takers] += solos + shares[:, None] * rest[:, None]
 
 
 def _among(shares: Array) -> Array:

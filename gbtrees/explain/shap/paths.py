@@ -53,7 +53,8 @@ def flow_of(trees: Trees, covers: Array) -> Flow:
     """A split that no training row reached sends half each way."""
     flow = Flow(parents_of(trees), np.ones(len(covers)))
     is_child = flow.parents >= 0
-    parents, counts = flow.parents[is_child], covers[is_child].astype(np.float64)
+    parents = flow.parents[is_child]
+    counts = covers[is_child].astype(np.float64)
     totals = np.bincount(parents, counts, len(covers))[parents]
     flow.fractions[is_child] = np.divide(
         counts, totals, np.full(len(counts), 0.5), where=totals > 0
@@ -115,10 +116,12 @@ def lone_effects(trees: Trees, flow: Flow, features: Array) -> tuple[Array, Arra
 
     The second is ``[len(features), bucket, logit]``. `features` ascend, and no set tests them.
     """
-    n_logits, tested = trees.values.shape[1], trees.nodes[:, FEATURE]
+    n_logits = trees.values.shape[1]
+    tested = trees.nodes[:, FEATURE]
     slots = np.where(np.isin(tested, features), np.searchsorted(features, tested), -1)
     means = np.empty((int(np.diff(trees.starts).max(initial=1)), n_logits))
-    expected, steps = np.zeros(n_logits), np.zeros((len(features), _N_BUCKETS + 1, n_logits))
+    expected = np.zeros(n_logits)
+    steps = np.zeros((len(features), _N_BUCKETS + 1, n_logits))
     _average_trees(trees, flow, slots, means, expected, steps)
     return expected, steps.cumsum(axis=1)
 

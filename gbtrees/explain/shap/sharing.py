@@ -1,30 +1,34 @@
 """Who plays in TreeSHAP, and how a derived feature's value goes back to its sources.
 
 All features of the same columns are one player, and so are all scores. A player of several
-columns hands its value over in two parts. Each source first gets its *own effect*: how far knowing
+columns hands its value over in two parts. Each source first gets its *solo effect*: how far knowing
 that source alone moves the trees' mean, through this player's features. The rest is shared out in
 fixed proportions, by how much each source can move the features' effect.
 """
 
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 from sklearn.isotonic import isotonic_regression
 
 from gbtrees.data.schema import UNSEEN
+from gbtrees.explain.shap.hidden_units import UnitEffects
 from gbtrees.explain.shap.paths import Flow
-from gbtrees.explain.shap.units import UnitEffects
-from gbtrees.features.catalog import SCORES, Sources, sources_of
-from gbtrees.features.feature_set import Features
+from gbtrees.features.block import BucketBlock
+from gbtrees.features.feature_set import FeatureSet, Sources
+from gbtrees.features.kinds.hidden_units import HiddenUnits
+from gbtrees.features.kinds.ridge import RidgeScores
+from gbtrees.features.kinds.statistic import Statistics
 from gbtrees.ops.arrays import Array
-from gbtrees.ops.features import LOOKUP, VALUE, compute_features
+from gbtrees.ops.buckets import MAX_BUCKETS
 from gbtrees.ops.trees.ensemble import FEATURE, HIGH, LEFT, Trees
 
 _EVEN_SPLITS = 2  # buckets are cut to be equally full, which counts as this many root splits
 
 
-class OwnEffect(NamedTuple):
+class SoloEffect(NamedTuple):
     """A table by the bucket of a feature, or by the level of a column, counted from `UNSEEN`."""
 
     taker: Sources
@@ -35,14 +39,16 @@ class OwnEffect(NamedTuple):
 
 
 class Reallocation(NamedTuple):
+    """How one player of several columns, the giver, hands its value over."""
+
     giver: Sources
-    own_effects: list[OwnEffect]
-    units: UnitEffects | None = None  # what adds to the own effects of its inputs
+    solo_effects: list[SoloEffect]
+    units: Sequence[UnitEffects] = ()  # what adds to the solo effects of their inputs
 
     def shares(self) -> dict[Sources, float]:
-        """Return each taker's share of what the own effects leave."""
-        variances = dict.fromkeys((effect.taker for effect in self.own_effects), 0.0)
-        for effect in self.own_effects:
+        """Return each taker's share of what the solo effects leave."""
+        variances = dict.fromkeys((effect.taker for effect in self.solo_effects), 0.0)
+        for effect in self.solo_effects:
             variances[effect.taker] += effect.variance
         spreads = np.sqrt([*variances.values()])
         spreads = spreads if spreads.any() else spreads + 1
@@ -50,34 +56,52 @@ class Reallocation(NamedTuple):
 
 
 def plan_reallocations(
-    features: Features, trees: Trees, flow: Flow, effects: dict[int, Array]
+    features: FeatureSet, trees: Trees, flow: Flow, effects: dict[int, Array]
 ) -> list[Reallocation]:
     """In the order to apply them. `effects` are the derived features' lone effects, by bucket."""
-    sources, reallocations = sources_of(features), []
+    sources = features.sources
     effects = {f: effect[: features.n_buckets[f]] for f, effect in effects.items()}
-    if scores := [f for f in effects if sources[f] == SCORES]:
-        of_units = {f: effects.pop(f) for f in scores if features.are_units[f]}
-        linear, units = {f: effects.pop(f) for f in scores if f not in of_units}, None
-        inputs = _score_inputs(features, sources, linear) if linear else []
-        if of_units:
-            middles = {f: _middles(features.edges_of(f)) for f in of_units}
-            units = UnitEffects(features, of_units, middles)
-            for f, mean, variance in zip(units.inputs, *units.means_and_variances(), strict=True):
-                table = np.tile(-mean, (features.n_buckets[f], 1))
-                inputs.append(OwnEffect(sources[f], False, int(f), table, float(variance)))
-        reallocations.append(Reallocation(SCORES, inputs, units))
-        for one in inputs:
-            if len(one.taker) > 1:
-                effects[one.source] = effects.get(one.source, 0) + one.table
+    reallocations = []
+    if of_scores := {f: effects.pop(f) for f in list(effects) if not sources[f]}:
+        reallocations.append(_reallocate_scores(features, of_scores))
+        for effect in reallocations[0].solo_effects:
+            if len(effect.taker) > 1:  # which hands it on in its turn
+                effects[effect.source] = effects.get(effect.source, 0) + effect.table
     for giver in sorted({sources[f] for f in effects}):
-        own = {f: effect for f, effect in effects.items() if sources[f] == giver}
-        if features.definitions[min(own), 0] == LOOKUP:
-            reallocations.append(Reallocation(giver, _level_effects(features, own)))
-        else:
-            reallocations.append(
-                Reallocation(giver, _number_effects(features, trees, flow, giver, own))
-            )
+        of_giver = {f: effect for f, effect in effects.items() if sources[f] == giver}
+        if all(isinstance(features.locate(f)[0], Statistics) for f in of_giver):
+            solo_effects = _level_effects(features, of_giver)
+        elif len(giver) == 2 and features.of_values.keys() >= set(giver):
+            solo_effects = _number_effects(features, trees, flow, giver, of_giver)
+        else:  # nothing is known of the formula, so its columns share it equally
+            nothing = np.zeros((MAX_BUCKETS, trees.values.shape[1]))
+            solo_effects = [SoloEffect((j,), False, min(of_giver), nothing, 1.0) for j in giver]
+        reallocations.append(Reallocation(giver, solo_effects))
     return reallocations
+
+
+def _reallocate_scores(features: FeatureSet, effects: dict[int, Array]) -> Reallocation:
+    """The features of all bucket blocks are one player, which hands its value to their inputs."""
+    solo_effects = []
+    units = []
+    for block, ids in features.of_kind(BucketBlock):
+        if not (of_block := {f: effects[f] for f in ids.tolist() if f in effects}):
+            continue
+        sizes = features.n_buckets[block.inputs]
+        if isinstance(block, RidgeScores):
+            tables = _ridge_effects(features, block, of_block)
+            variances = [table[1:].var(axis=0).sum() for table in tables]
+        elif isinstance(block, HiddenUnits):
+            middles = {f: _middles(features.edges_of(f)) for f in of_block}
+            units.append(UnitEffects(features, block, of_block, middles))
+            means, variances = map(list, units[-1].means_and_variances())
+            tables = [np.tile(-mean, (size, 1)) for mean, size in zip(means, sizes, strict=True)]
+        else:
+            tables = [np.zeros((size, effects[min(of_block)].shape[1])) for size in sizes]
+            variances = list((block.input_strengths() ** 2).sum(axis=0))
+        for f, table, variance in zip(block.inputs.tolist(), tables, variances, strict=True):
+            solo_effects.append(SoloEffect(features.sources[f], False, f, table, float(variance)))
+    return Reallocation((), solo_effects, units)
 
 
 def _middles(edges: Array) -> Array:
@@ -91,55 +115,54 @@ def _middles(edges: Array) -> Array:
     return np.array([np.nan, *(ends[:-1] / 2 + ends[1:] / 2)])
 
 
-def _score_inputs(
-    features: Features, sources: list[Sources], effects: dict[int, Array]
-) -> list[OwnEffect]:
-    """Return an input's term in each score, times the slope of that score's effect."""
-    table = np.zeros((features.terms.shape[1], next(iter(effects.values())).shape[1]))
+def _ridge_effects(
+    features: FeatureSet, block: RidgeScores, effects: dict[int, Array]
+) -> list[Array]:
+    """Return each input's term in each score, times the slope of that score's effect."""
+    table = np.zeros((block.terms.shape[1], effects[min(effects)].shape[1]))
     for score, effect in effects.items():
         middles = _middles(features.edges_of(score))[1:]  # a score's buckets are equally full
         middles -= middles.mean()
         slopes = middles @ effect[1:] / (middles @ middles or 1)
-        table += np.outer(features.terms[features.definitions[score, 1]], slopes)
-    return [
-        OwnEffect(sources[f], False, f, part, float(part[1:].var(axis=0).sum()))
-        for f, part in enumerate(np.split(table, features.term_starts[1:-1]))
-    ]
+        table += np.outer(block.terms[features.locate(score)[1]], slopes)
+    return np.split(table, block.term_starts[1:-1])
 
 
-def _level_effects(features: Features, effects: dict[int, Array]) -> list[OwnEffect]:
+def _level_effects(features: FeatureSet, effects: dict[int, Array]) -> list[SoloEffect]:
     """For a combination of categories: over the combinations that the training rows had."""
-    encoder = features.encoders[features.definitions[min(effects), 1]]
+    block = features.locate(min(effects))[0]
     by_key = sum(
-        effect[features.buckets_of(f, encoder.statistics[features.definitions[f, 2], :-1])]
+        effect[features.buckets_of(f, block.statistics[features.locate(f)[1], :-1])]
         for f, effect in effects.items()
     )
-    levels = features.codes_of(encoder) - int(UNSEEN)
-    sizes = [len(features.schema.columns[j].levels) - int(UNSEEN) for j in encoder.columns]
-    parts = _decompose(np.asarray(by_key), encoder.counts.astype(np.float64), levels, sizes)
-    return [OwnEffect((j,), True, j, *part) for j, part in zip(encoder.columns, parts, strict=True)]
+    levels = block.codes(features.schema) - int(UNSEEN)
+    sizes = [len(features.schema.columns[j].levels) - int(UNSEEN) for j in block.columns]
+    parts = _decompose(np.asarray(by_key), block.counts.astype(np.float64), levels, sizes)
+    return [SoloEffect((j,), True, j, *part) for j, part in zip(block.columns, parts, strict=True)]
 
 
 def _number_effects(
-    features: Features, trees: Trees, flow: Flow, columns: Sources, effects: dict[int, Array]
-) -> list[OwnEffect]:
-    """For arithmetic on two columns: over all pairs of their buckets."""
-    plain = [features.definitions.tolist().index([VALUE, j, 0]) for j in columns]
+    features: FeatureSet, trees: Trees, flow: Flow, columns: Sources, effects: dict[int, Array]
+) -> list[SoloEffect]:
+    """For a formula of two numbers: over all pairs of their buckets."""
+    plain = [features.of_values[j] for j in columns]
     sizes = features.n_buckets[plain].tolist()
     buckets = np.indices(sizes).reshape(2, -1)
-    block, masses = np.empty((2, buckets.shape[1])), np.ones(buckets.shape[1])
+    values = {}
+    masses = np.ones(buckets.shape[1])
     for side, f in enumerate(plain):
-        block[side] = _middles(features.edges_of(f))[buckets[side]]
+        values[columns[side]] = _middles(features.edges_of(f))[buckets[side]]
         masses *= _bucket_masses(trees, flow, f, sizes[side])[buckets[side]]
-    local = features.definitions[list(effects)]
-    local[:, 1:] = local[:, 1:] == columns[1]
-    values = np.empty((len(local), block.shape[1]))
-    fills = features.formulas.fills[list(columns)]
-    formulas = features.formulas._replace(definitions=local, fills=fills)
-    compute_features(formulas, np.arange(len(local)), block, values)
-    by_pair = sum(effects[f][features.buckets_of(f, values[i])] for i, f in enumerate(effects))
+    by_pair: Any = 0
+    for f, effect in effects.items():
+        block, place = features.locate(f)
+        operands = np.stack([values[j] for j in block.reads(place)])
+        with np.errstate(all="ignore"):
+            by_pair += effect[
+                features.buckets_of(f, block.compute(features.schema, place, operands))
+            ]
     parts = _decompose(np.asarray(by_pair), masses, buckets, sizes)
-    return [OwnEffect((j,), False, f, *p) for j, f, p in zip(columns, plain, parts, strict=True)]
+    return [SoloEffect((j,), False, f, *p) for j, f, p in zip(columns, plain, parts, strict=True)]
 
 
 def _bucket_masses(trees: Trees, flow: Flow, feature: int, n_buckets: int) -> Array:
@@ -152,9 +175,11 @@ def _bucket_masses(trees: Trees, flow: Flow, feature: int, n_buckets: int) -> Ar
     while (is_inner := flow.parents[above] >= 0).any():
         reach *= flow.fractions[above] * ~(is_inner & (tested[flow.parents[above]] == feature))
         above = np.where(is_inner, flow.parents[above], above)
-    lefts, highs = flow.fractions[above + trees.nodes[splits, LEFT]], trees.nodes[splits, HIGH]
+    lefts = flow.fractions[above + trees.nodes[splits, LEFT]]
+    highs = trees.nodes[splits, HIGH]
     # A deep split sees rows that other features chose, so it says little about all of them.
-    prior, ends = _EVEN_SPLITS / n_buckets, np.arange(1, n_buckets - 1)
+    prior = _EVEN_SPLITS / n_buckets
+    ends = np.arange(1, n_buckets - 1)
     weights = np.bincount(highs, reach**2, n_buckets)[ends] + prior
     sums = np.bincount(highs, lefts * reach**2, n_buckets)[ends] + prior * ends / (n_buckets - 1)
     fitted = isotonic_regression(sums / weights, sample_weight=weights)
@@ -182,7 +207,7 @@ def _decompose(
         chances = np.delete(margins, i, axis=0).prod(axis=0)
         cells = code, np.arange(len(code))
         tables.append(sparse.csr_array((chances, cells), (size, len(code))) @ effects)
-    owns = [table[code] for table, code in zip(tables, codes, strict=True)]
-    joint = (masses @ (effects - sum(owns)) ** 2).sum()
-    variances = [float((masses @ own**2).sum() + joint) for own in owns]
+    solos = [table[code] for table, code in zip(tables, codes, strict=True)]
+    joint = (masses @ (effects - sum(solos)) ** 2).sum()
+    variances = [float((masses @ solo**2).sum() + joint) for solo in solos]
     return list(zip(tables, variances, strict=True))

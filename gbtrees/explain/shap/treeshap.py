@@ -53,7 +53,9 @@ class TreeShap:
     """The Shapley values of an ensemble's logits."""
 
     def __init__(self, trees: Trees, paths: Paths, n_players: int) -> None:
-        self._trees, self._paths, self._n_players = trees, paths, n_players
+        self._trees = trees
+        self._paths = paths
+        self._n_players = n_players
         self._depth = int(paths.edges["level"].max(initial=0)) + 1
         sizes = np.unique((paths.n_players + 1) // 2)
         points, weights = np.zeros((2, sizes[-1] + 1, sizes[-1]))
@@ -76,8 +78,10 @@ class TreeShap:
         return pairs
 
     def _run(self, buckets: Array, with_pairs: bool) -> tuple[Array, Array]:
-        n_rows, n_logits = buckets.shape[1], self._trees.values.shape[1]
-        n_batches, n_paired = n_rows // LANES, self._n_players * with_pairs
+        n_rows = buckets.shape[1]
+        n_logits = self._trees.values.shape[1]
+        n_batches = n_rows // LANES
+        n_paired = self._n_players * with_pairs
         values = aligned_zeros((n_batches, self._n_players, n_logits, LANES), np.float64)
         pairs = aligned_zeros((n_batches, n_paired, n_paired, n_logits, LANES), np.float64)
         _explain(self._trees, self._paths, self._rules, buckets, self._trail(), values, pairs)
@@ -85,7 +89,8 @@ class TreeShap:
         return next(by_row), next(by_row)
 
     def _trail(self) -> _Trail:
-        depth, n_logits = self._depth, self._trees.values.shape[1]
+        depth = self._depth
+        n_logits = self._trees.values.shape[1]
         n_points = self._rules.points.shape[1]
         return _Trail(
             players=np.zeros(depth, np.int64),

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import pandas as pd
 
+from gbtrees.data.display import MISSING_TEXT, as_numbers, decode, shortened, value_text
 from gbtrees.data.schema import UNSEEN, Schema
-from gbtrees.data.units import MISSING_TEXT, as_numbers, decode, shortened, value_text
 from gbtrees.ops.arrays import Array
 from gbtrees.ops.runtime.modules import public, require
 
@@ -111,8 +111,11 @@ class ShapValues:
             axes = "rows and columns" if n_axes == 2 else "rows, columns and outputs"
             raise IndexError(f"These ShapValues are indexed by {axes}; found {key!r:.80}.")
         rows, columns, outputs = keys + [slice(None)] * (3 - len(keys))
-        rows, columns = np.arange(len(self))[rows].reshape(-1), _places(columns, self.feature_names)
-        values, bases, names = self.values[rows], self.base_values[rows], self.output_names
+        rows = np.arange(len(self))[rows].reshape(-1)
+        columns = _places(columns, self.feature_names)
+        values = self.values[rows]
+        bases = self.base_values[rows]
+        names = self.output_names
         for axis in range(1, values.ndim - (names is not None)):
             values = values.take(columns, axis)
         if names is not None:
@@ -146,7 +149,8 @@ class ShapValues:
 
         Its ``data`` is all numbers, as those plots need, and its ``display_data`` is `data`.
         """
-        shap, columns = require("shap", "shap"), [column for _, column in self.data.items()]
+        shap = require("shap", "shap")
+        columns = [column for _, column in self.data.items()]
         is_plain = all(column.dtype.kind == "f" for column in columns)
         return shap.Explanation(
             self.values,

@@ -12,33 +12,37 @@ import numpy as np
 import pandas as pd
 
 from gbtrees.data.text import Text
+from gbtrees.explain.explained_model import ExplainedModel
 from gbtrees.explain.shap.attribution import Pick, shap_values
 from gbtrees.explain.shap.paths import flow_of, lone_effects
-from gbtrees.explain.subject import Subject
+from gbtrees.features.kinds.columns import TextOutputs
 from gbtrees.model.model import Model
 from gbtrees.ops.arrays import Array
-from gbtrees.ops.features import TEXT
 
 
-def shap_words(subject: Subject, X: Any) -> pd.DataFrame:
+def shap_words(explained: ExplainedModel, X: Any) -> pd.DataFrame:
     """Return a line for each word of each row, with a column of values for each output."""
-    if not subject.schema.texts:
+    if not explained.schema.texts:
         raise ValueError("The model reads no column as text. Name one in text_features.")
-    words, values = word_values(subject, X)
-    names = ["value"] if values.shape[1] == 1 else list(subject.outputs)
+    words, values = word_values(explained, X)
+    names = ["value"] if values.shape[1] == 1 else list(explained.outputs)
     return pd.concat([words, pd.DataFrame(values, columns=names)], axis=1)
 
 
-def word_values(subject: Subject, X: Any, pick: Pick = np.arange) -> tuple[pd.DataFrame, Array]:
+def word_values(
+    explained: ExplainedModel, X: Any, pick: Pick = np.arange
+) -> tuple[pd.DataFrame, Array]:
     """Return each word's row, column and spelling, and its values ``[word, output]``."""
-    result, frames, values = shap_values(subject, X, None, pick=pick), [], []
-    for j, text in subject.schema.texts.items():
-        name = subject.schema.names[j]
+    result = shap_values(explained, X, None, pick=pick)
+    frames = []
+    values = []
+    for j, text in explained.schema.texts.items():
+        name = explained.schema.names[j]
         place = result.feature_names.index(name)
         texts = result.data.iloc[:, place].astype(object).fillna("").tolist()
         totals = result.values[:, place].reshape(len(texts), -1)
         rows, words, terms = _terms(text, texts)
-        direct = terms @ _slopes(subject.model, j)[: terms.shape[1]]
+        direct = terms @ _slopes(explained.model, j)[: terms.shape[1]]
         sizes = abs(terms[:, : len(text.weights)]).sum(axis=1) + 1e-9
         rest = totals - np.column_stack([np.bincount(rows, own, len(texts)) for own in direct.T])
         values.append(direct + rest[rows] * (sizes / np.bincount(rows, sizes)[rows])[:, None])
@@ -53,7 +57,8 @@ def _terms(text: Text, texts: Sequence[str]) -> tuple[Array, Array, Array]:
     A text without a word gets an empty one.
     """
     found = text.tokenize(texts)
-    n_words, places = found.spans.shape[1], text.places(found.hashes)
+    n_words = found.spans.shape[1]
+    places = text.places(found.hashes)
     owners = found.texts[places >= 0]
     words = found.words[:, places >= 0]
     places = places[places >= 0]
@@ -73,14 +78,15 @@ def _terms(text: Text, texts: Sequence[str]) -> tuple[Array, Array, Array]:
 
 def _slopes(model: Model, j: int) -> Array:
     """Return ``[float, output]``: how the mean raw prediction moves with a text's floats."""
-    features, places = model.features, model.features.schema.text_places[j]
-    own = np.flatnonzero((features.definitions[:, :2] == (TEXT, j)).all(axis=1))
-    effects = lone_effects(model.trees, flow_of(model.trees, model.covers), own)[1]
-    slopes = np.zeros((len(places), len(model.link.base)))
-    for feature, effect in zip(own.tolist(), effects, strict=True):
+    features = model.features
+    ids = np.flatnonzero(features.mask(lambda x: isinstance(x, TextOutputs) and x.columns == j))
+    effects = lone_effects(model.trees, flow_of(model.trees, model.covers), ids)[1]
+    slopes = np.zeros((model.schema.texts[j].width, len(model.link.base)))
+    for feature, effect in zip(ids.tolist(), effects, strict=True):
         if len(edges := features.edges_of(feature)):
             middles = np.interp(np.arange(len(edges) + 1) - 0.5, np.arange(len(edges)), edges)
             middles = np.array([-0.5, 0.5]) if len(edges) == 1 else middles - middles.mean()
             slope = middles @ effect[1 : len(middles) + 1] / (middles @ middles)
-            slopes[places.index(features.definitions[feature, 2])] = slope
+            block, place = features.locate(feature)
+            slopes[block.output(model.schema, place)] = slope
     return slopes * model.link.scale

@@ -1,1 +1,23 @@
-"""The kinds of feature, each a subclass of `FeatureKind` in its own file."""
+"""Every kind of feature. A model's features are learned in this order."""
+
+from gbtrees.features.block import FeatureBlock
+from gbtrees.features.kinds.arithmetic import Arithmetic
+from gbtrees.features.kinds.calendar import CalendarParts
+from gbtrees.features.kinds.columns import TextOutputs, Values
+from gbtrees.features.kinds.hidden_units import HiddenUnits
+from gbtrees.features.kinds.levels import Indicators, LevelGroups, Ranks
+from gbtrees.features.kinds.ridge import RidgeScores
+from gbtrees.features.kinds.statistic import Statistics
+
+KINDS: list[type[FeatureBlock]] = [
+    Values,
+    Indicators,
+    TextOutputs,
+    Ranks,
+    Statistics,
+    LevelGroups,
+    CalendarParts,
+    Arithmetic,
+    RidgeScores,
+    HiddenUnits,
+]

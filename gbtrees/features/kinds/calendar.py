@@ -2,51 +2,94 @@
 
 import calendar
 import datetime as dt
-from typing import Any
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Self
 
-from gbtrees.data.libraries import sparse
+import numpy as np
+
 from gbtrees.data.schema import Schema
-from gbtrees.features.feature_set import Definition, Features
-from gbtrees.features.kinds.kind import FeatureKind, column_kind
-from gbtrees.ops import features as kinds
+from gbtrees.data.stored import require_sound, take
+from gbtrees.features.expressions import Expression, Expressions, express_by_group
+from gbtrees.features.formulas import FormulaWriter, ListedBlock, definitions_of, take_columns
+from gbtrees.ops.arrays import Array
+from gbtrees.ops.features import CALENDAR, DAY_OF_MONTH, MONTH_AND_DAY, TIME_OF_DAY, WEEKDAY
 
-_PARTS = {
-    kinds.TIME_OF_DAY: "time of day",
-    kinds.WEEKDAY: "weekday",
-    kinds.DAY_OF_MONTH: "day of month",
-    kinds.MONTH_AND_DAY: "month and day",
+PART_NAMES = {
+    TIME_OF_DAY: "time of day",
+    WEEKDAY: "weekday",
+    DAY_OF_MONTH: "day of month",
+    MONTH_AND_DAY: "month and day",
 }
+DAY = 86_400  # seconds
 
 
-class CalendarPart(FeatureKind, code=kinds.CALENDAR):
-    """`second` is the part."""
+@dataclass(frozen=True, eq=False)
+class CalendarParts(ListedBlock):
+    """The second of the day, the weekday from 0, the day of the month, or 100 * month + day."""
 
-    def derived(self, schema: Schema, j: int) -> list[Definition]:
-        """These need no probe: they pay on later dates, which a random hold-out does not show."""
-        is_date = schema.columns[j].kind == "datetime"
-        return [(self.code, j, part) for part in kinds.CALENDAR_PARTS if is_date]
+    kind = "calendar"
+    is_blank_with_column = True
 
-    def is_sound(self, features: Features, first: int, second: int) -> bool:
-        return column_kind(features, first) == "datetime" and second in kinds.CALENDAR_PARTS
+    parts: Array  # int64: among `PART_NAMES`
 
-    def name(self, features: Features, feature: int, shares: "sparse.csr_array") -> str:
-        part = _PARTS[features.definitions[feature, 2]]
-        return f"{part} of {super().name(features, feature, shares)}"
+    def write_formulas(self, writer: FormulaWriter) -> Array:
+        places = writer.places(self.columns)
+        writer.origins[places] = self._origins(writer.schema)
+        return definitions_of(CALENDAR, places, self.parts)
 
-    def threshold(self, features: Features, feature: int, edge: float) -> tuple[Any, str]:
-        return _calendar_threshold(int(features.definitions[feature, 2]), int(edge))
+    def express(self, ops: Expressions, chosen: Array) -> Expression:
+        def express_part(part: int, is_part: Array) -> Expression:
+            seconds = ops.columns(self.columns[chosen[is_part]])
+            origins = self._origins(ops.schema)[chosen[is_part]]
+            is_missing = ~(abs(seconds + origins) < 1e17)
+            whole = seconds.put(is_missing, 0).floor().astype(np.int64) + origins
+            return _express_part(whole, part).astype(np.float64).put(is_missing, np.nan)
+
+        return express_by_group(ops, self.parts[chosen], express_part)
+
+    def describe(self, schema: Schema, feature: int) -> str:
+        return f"{PART_NAMES[self.parts[feature]]} of {super().describe(schema, feature)}"
+
+    def threshold(self, schema: Schema, feature: int, edge: float, edges: Array) -> tuple[Any, str]:
+        part = self.parts[feature]
+        last = int(edge)
+        if part == TIME_OF_DAY:
+            time = dt.time(last // 3600, last // 60 % 60, last % 60)
+            return time, str(time)
+        if part == WEEKDAY:
+            return calendar.day_name[last], calendar.day_name[last]
+        if part == DAY_OF_MONTH:
+            return last, str(last)
+        month, day = divmod(last, 100)
+        if day == 0:  # an edge between two months is on no day of either
+            month -= 1
+            day = 31
+        day = min(day, calendar.monthrange(2000, month)[1])
+        return f"{month:02}-{day:02}", f"{day} {calendar.month_name[month]}"
+
+    @classmethod
+    def from_arrays(cls, arrays: Mapping[str, Array], schema: Schema) -> Self:
+        columns = take_columns(arrays, "columns", schema, ["datetime"])
+        parts = take(arrays, "parts", "int64", columns.shape)
+        require_sound(np.isin(parts, list(PART_NAMES)).all(), "a part of a date is out of range")
+        return cls(columns, parts)
+
+    def _origins(self, schema: Schema) -> Array:
+        return np.array([schema.columns[column].origin for column in self.columns], np.float64)
 
 
-def _calendar_threshold(part: int, last: int) -> tuple[Any, str]:
-    if part == kinds.TIME_OF_DAY:
-        time = dt.time(last // 3600, last // 60 % 60, last % 60)
-        return time, str(time)
-    if part == kinds.WEEKDAY:
-        return calendar.day_name[last], calendar.day_name[last]
-    if part == kinds.DAY_OF_MONTH:
-        return last, str(last)
-    month, day = divmod(last, 100)  # an edge between two months is on no day of either
-    if day == 0:
-        month, day = month - 1, 31
-    day = min(day, calendar.monthrange(2000, month)[1])
-    return f"{month:02}-{day:02}", f"{day} {calendar.month_name[month]}"
+def _express_part(seconds: Expression, part: int) -> Expression:
+    time_of_day = seconds % DAY
+    if part == TIME_OF_DAY:
+        return time_of_day
+    day = (seconds - time_of_day) // DAY
+    if part == WEEKDAY:
+        return (day + 3) % 7
+    # Counted from 1 March of the year 0, so that leap days end their years and centuries.
+    day = (day + 719468) % 146097
+    day = (day - (day // 36524).minimum(3) * 36524) % 1461
+    day -= (day // 365).minimum(3) * 365
+    month = (day * 5 + 2) // 153
+    day -= (month * 153 + 2) // 5 - 1
+    return day if part == DAY_OF_MONTH else ((month + 2) % 12 + 1) * 100 + day

@@ -1,4 +1,4 @@
-"""From a `Foreign` to a gbtrees `Model` that sends every row to the same leaves."""
+"""From a `Foreign` to a gbtrees `Ensemble` that sends every row to the same leaves."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -9,13 +9,15 @@ import numpy as np
 
 from gbtrees.data.cells import level_text
 from gbtrees.data.schema import Column, Schema
-from gbtrees.features.feature_set import Features, append_features, append_level_tables, no_features
-from gbtrees.features.kinds.levels import group_edges
+from gbtrees.features.block import NewFeatures
+from gbtrees.features.feature_set import FeatureSet
+from gbtrees.features.imputation import Imputation
+from gbtrees.features.kinds.columns import Values
+from gbtrees.features.kinds.levels import LevelGroups, group_edges
 from gbtrees.interop.importers.foreign import Foreign, ForeignTree, LevelSplit, refuse
-from gbtrees.model.model import Model
+from gbtrees.model.ensemble import Ensemble
 from gbtrees.ops.arrays import Array
 from gbtrees.ops.buckets import MAX_BUCKETS
-from gbtrees.ops.features import LEVELS, VALUE
 from gbtrees.ops.grow.leaf_values import PRIOR_ROWS
 from gbtrees.ops.trees.ensemble import (
     FEATURE,
@@ -51,39 +53,43 @@ class _Nodes(NamedTuple):
     level_splits: dict[int, LevelSplit]
 
 
-def assemble(foreign: Foreign, loss: Loss) -> Model:
+def assemble(foreign: Foreign, loss: Loss) -> Ensemble:
     """Return the model. `loss` is the one that it will go on training under."""
-    found, schema = _flatten(foreign), _schema_of(foreign)
-    nodes = widened(np.tile(LEAF, (len(found.left), 1)), WIDE if foreign.categories else NARROW)
-    is_split = found.left >= 0
-    nodes[is_split, LEFT], nodes[is_split, RIGHT] = found.left[is_split], found.left[is_split] + 1
-    features = _add_numbers(no_features(schema), found, nodes)
+    flat = _flatten(foreign)
+    schema = _schema_of(foreign)
+    nodes = widened(np.tile(LEAF, (len(flat.left), 1)), WIDE if foreign.categories else NARROW)
+    is_split = flat.left >= 0
+    nodes[is_split, LEFT] = flat.left[is_split]
+    nodes[is_split, RIGHT] = flat.left[is_split] + 1
+    features = _add_numbers(FeatureSet(schema), flat, nodes)
     for j, levels in foreign.categories.items():
-        features = _add_category(features, j, levels, found, nodes)
+        features = _add_category(features, j, levels, flat, nodes)
     if foreign.blanks:
         blanks = np.full((foreign.n_columns, 2), np.nan)
         blanks[list(foreign.blanks)] = list(foreign.blanks.values())
-        features = replace(features, blank_ranges=blanks)
+        features = replace(features, imputation=Imputation(blank_ranges=blanks))
 
-    values, mean, variance = _centred(found)
+    values, mean, variance = _centred(flat)
     link = _link(foreign, loss, foreign.base + mean, variance)
-    n_trees, covers = len(foreign.trees), np.ceil(found.covers).astype(np.int64)
-    weights, values = np.ones(n_trees, np.float32), (values / link.scale).astype(np.float32)
+    n_trees = len(foreign.trees)
+    covers = np.ceil(flat.covers).astype(np.int64)
+    weights = np.ones(n_trees, np.float32)
+    values = (values / link.scale).astype(np.float32)
     if not np.isfinite(values).all():
         raise refuse(foreign.library, "a leaf is not finite")
     # Squared gradients were not kept, so each row counts with a usual one.
-    usual = 0.1 if loss.output.has_classes else 0.25
-    if loss.output.picks_one_class:
-        usual = 0.25 / len(mean)
-    return Model(
+    usual = (
+        0.1 if loss.output == "sigmoid" else 0.25 / (len(mean) if loss.output == "softmax" else 1)
+    )
+    return Ensemble(
         features=features,
         link=link,
-        trees=Trees(found.starts, weights, nodes, values),
+        trees=Trees(flat.starts, weights, nodes, values),
         accumulators=np.repeat((covers[:, None] + PRIOR_ROWS) * usual, len(mean), 1).astype(
             np.float32
         ),
         covers=covers,
-        gains=(found.gains / link.square_unit * is_split).astype(np.float32),
+        gains=(flat.gains / link.square_unit * is_split).astype(np.float32),
         rounds=np.arange(n_trees, dtype=np.int32),
         members=np.zeros(n_trees, np.int32),
         rates=np.ones(n_trees),
@@ -108,7 +114,9 @@ def _schema_of(foreign: Foreign) -> Schema:
 def _flatten(foreign: Foreign) -> _Nodes:
     if not foreign.trees:
         raise refuse(foreign.library, "it has no trees")
-    parts, level_splits, starts = [], dict[int, LevelSplit](), [0]
+    parts = []
+    level_splits = dict[int, LevelSplit]()
+    starts = [0]
     for tree in foreign.trees:
         order, left = _breadth_first(tree, foreign)
         values = np.zeros((len(order), len(foreign.base)))
@@ -141,7 +149,9 @@ def _flatten(foreign: Foreign) -> _Nodes:
 
 def _breadth_first(tree: ForeignTree, foreign: Foreign) -> tuple[Array, Array]:
     """Return the nodes that can be reached, and the place among them of each one's left child."""
-    order, lefts, rights = [0], tree.left.tolist(), tree.right.tolist()
+    order = [0]
+    lefts = tree.left.tolist()
+    rights = tree.right.tolist()
     for node in order:
         if lefts[node] >= 0:
             order += lefts[node], rights[node]
@@ -160,22 +170,27 @@ def _covers(covers: Array, left: Array, n_rows: float | None) -> Array:
 
 def _gains(values: Array, covers: Array, left: Array) -> Array:
     """Return how much each split adds to the variance of the tree's values, times its rows."""
-    means, gains = values.copy(), np.zeros(len(left))
+    means = values.copy()
+    gains = np.zeros(len(left))
     for node in np.flatnonzero(left >= 0)[::-1].tolist():
-        a, b = left[node], left[node] + 1
-        share, gap = covers[b] / (covers[node] or 1), means[b] - means[a]
-        means[node], gains[node] = means[a] + share * gap, covers[a] * share * (gap @ gap)
+        a = left[node]
+        b = left[node] + 1
+        share = covers[b] / (covers[node] or 1)
+        gap = means[b] - means[a]
+        means[node] = means[a] + share * gap
+        gains[node] = covers[a] * share * (gap @ gap)
     return gains
 
 
-def _add_numbers(features: Features, found: _Nodes, nodes: Array) -> Features:
+def _add_numbers(features: FeatureSet, flat: _Nodes, nodes: Array) -> FeatureSet:
     """Add a feature for each column of numbers, and more if one cannot hold all its thresholds."""
-    columns, order = features.schema.columns, np.argsort(found.columns, kind="stable")
-    ends = found.columns[order].searchsorted(np.arange(len(columns) + 1))
+    columns = features.schema.columns
+    order = np.argsort(flat.columns, kind="stable")
+    ends = flat.columns[order].searchsorted(np.arange(len(columns) + 1))
     parts = []  # each the number of the copy, the column, its edges, and the splits on them
     for j in (j for j, column in enumerate(columns) if column.kind == "number"):
         splits = order[ends[j] : ends[j + 1]]
-        thresholds = found.thresholds[splits]
+        thresholds = flat.thresholds[splits]
         edges = np.unique(thresholds[thresholds < np.inf])
         copies = edges.searchsorted(thresholds).clip(max=max(len(edges) - 1, 0)) // _MOST_EDGES
         for copy in range(int(copies.max(initial=0)) + 1):
@@ -184,25 +199,26 @@ def _add_numbers(features: Features, found: _Nodes, nodes: Array) -> Features:
             )
     parts.sort(key=lambda part: part[:2])
     for feature, (_, _, edges, splits) in enumerate(parts):
-        nodes[splits, FEATURE], nodes[splits, LOW] = feature, ~found.blanks_left[splits]
-        nodes[splits, HIGH] = edges.searchsorted(found.thresholds[splits]) + 1
-    return append_features(
-        features, [(VALUE, part[1], 0) for part in parts], [part[2] for part in parts]
-    )
+        nodes[splits, FEATURE] = feature
+        nodes[splits, LOW] = ~flat.blanks_left[splits]
+        nodes[splits, HIGH] = edges.searchsorted(flat.thresholds[splits]) + 1
+    block = Values.of([(j,) for _, j, _, _ in parts])
+    return features.extended([NewFeatures(block, [edges for _, _, edges, _ in parts])])
 
 
 def _add_category(
-    features: Features, j: int, levels: Sequence[object], found: _Nodes, nodes: Array
-) -> Features:
+    features: FeatureSet, j: int, levels: Sequence[object], flat: _Nodes, nodes: Array
+) -> FeatureSet:
     """Add features that put levels in one group only if no split of theirs parts them.
 
     A feature has at most 256 groups, so a column of more levels may need several.
     """
     codes = features.schema.columns[j].level_codes
     places = np.array([codes[level_text(level)] + 2 for level in levels], np.int64)
-    splits = np.flatnonzero(found.columns == j)
-    groupings, tested = [np.zeros(len(places) + 2, np.int64)], []
-    for is_right in _sides(found, splits, places):
+    splits = np.flatnonzero(flat.columns == j)
+    groupings = [np.zeros(len(places) + 2, np.int64)]
+    tested = []
+    for is_right in _sides(flat, splits, places):
         for i in range(max(len(groupings) - _OPEN_GROUPINGS, 0), len(groupings) + 1):
             # Group 0 is that of an unseen level.
             pairs = (2 * groupings[i] if i < len(groupings) else 0) + (is_right != is_right[0])
@@ -211,24 +227,22 @@ def _add_category(
                 groupings[i : i + 1] = [numbers[pairs]]
                 tested.append(i)
                 break
-    for node, i, is_right in zip(splits, tested, _sides(found, splits, places), strict=True):
+    for node, i, is_right in zip(splits, tested, _sides(flat, splits, places), strict=True):
         by_group = np.zeros(MAX_BUCKETS, bool)
         by_group[groupings[i][is_right]] = True
         nodes[node, [FEATURE, LOW, HIGH]] = len(features) + i, 0, max(groupings[i].max(), 1)
         nodes[node, SET:] = set_words(by_group)
-    tables = [np.where(groups > 0, groups, np.nan) for groups in groupings]
-    return append_level_tables(
-        features, LEVELS, j, tables, [group_edges(g.max()) for g in groupings]
-    )
+    block = LevelGroups(j, np.where(np.array(groupings) > 0, groupings, np.nan).astype(np.float32))
+    return features.extended([NewFeatures(block, [group_edges(g.max()) for g in groupings])])
 
 
-def _sides(found: _Nodes, splits: Array, places: Array) -> Iterator[Array]:
+def _sides(flat: _Nodes, splits: Array, places: Array) -> Iterator[Array]:
     """Yield for each split whether it sends each code right, counted from that of the unseen."""
     for node in splits.tolist():
-        blanks_left = found.blanks_left[node]
-        if (split := found.level_splits.get(node)) is None:  # a threshold on the library's codes
+        blanks_left = flat.blanks_left[node]
+        if (split := flat.level_splits.get(node)) is None:  # a threshold on the library's codes
             split = LevelSplit(
-                np.flatnonzero(np.arange(len(places)) <= found.thresholds[node]), True, blanks_left
+                np.flatnonzero(np.arange(len(places)) <= flat.thresholds[node]), True, blanks_left
             )
         is_right = np.full(len(places) + 2, split.listed_left)
         is_right[places[split.codes[split.codes < len(places)]]] = not split.listed_left
@@ -236,15 +250,17 @@ def _sides(found: _Nodes, splits: Array, places: Array) -> Iterator[Array]:
         yield is_right
 
 
-def _centred(found: _Nodes) -> tuple[Array, Array, Array]:
+def _centred(flat: _Nodes) -> tuple[Array, Array, Array]:
     """Return the values less each tree's mean, and the sums of the trees' means and variances.
 
     Logits are float32, and would lose digits to a first tree that holds a large mean.
     """
-    is_leaf, firsts, sizes = found.left < 0, found.starts[:-1], np.diff(found.starts)
-    shares = (found.covers * is_leaf / np.repeat(found.covers[firsts], sizes).clip(1e-300))[:, None]
-    means = np.add.reduceat(found.values * shares, firsts)
-    values = (found.values - np.repeat(means, sizes, axis=0)) * is_leaf[:, None]
+    is_leaf = flat.left < 0
+    firsts = flat.starts[:-1]
+    sizes = np.diff(flat.starts)
+    shares = (flat.covers * is_leaf / np.repeat(flat.covers[firsts], sizes).clip(1e-300))[:, None]
+    means = np.add.reduceat(flat.values * shares, firsts)
+    values = (flat.values - np.repeat(means, sizes, axis=0)) * is_leaf[:, None]
     return values, means.sum(axis=0), (values**2 * shares).sum(axis=0)
 
 

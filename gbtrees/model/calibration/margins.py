@@ -88,7 +88,8 @@ class Margins:
             reach[:, :, k] = by_range[self.edges[k].searchsorted(predictions[:, k])].T
         below, above = self.sides[:, None] * reach * _SLACK
         spreads = self.spread.of(table, predictions, n_threads) * widths
-        lower, upper = predictions - below * spreads, predictions + above * spreads
+        lower = predictions - below * spreads
+        upper = predictions + above * spreads
         lower = np.where(is_unsigned, lower.clip(0), lower)
         lower = np.minimum(np.where(is_whole, np.ceil(lower), lower), predictions)
         upper = np.maximum(np.where(is_whole, np.floor(upper), upper), predictions)
@@ -106,7 +107,8 @@ class Margins:
         bands = []
         for k, (overall, *ranges) in enumerate(self.bands):
             known = ~np.isnan(y[:, k])
-            own, is_zero = scores[:, known, k].clip(0, _LARGEST_SCORE), y[known, k] == 0
+            own = scores[:, known, k].clip(0, _LARGEST_SCORE)
+            is_zero = y[known, k] == 0
             places = self.edges[k].searchsorted(predictions[known, k])
             for i in np.unique(places):
                 rows = places == i

@@ -66,7 +66,8 @@ class Scores:
         """
         if not len(scores):
             return self
-        old, scores = self.values, scores[-size:]
+        old = self.values
+        scores = scores[-size:]
         if len(old) != self.n_rows or len(old) > size:  # an even sample stands for them all
             n_old = min(self.n_rows, size)
             old = np.interp(

@@ -22,7 +22,8 @@ from gbtrees.ops.arrays import Array, Array1
 from gbtrees.ops.runtime.kernels import kernel
 from gbtrees.tasks.losses.survival import EVENT, TIME, fit_censored_normal
 
-_LARGE_STEP, _MOST_LARGE_STEPS = 0.01, 256
+_LARGE_STEP = 0.01
+_MOST_LARGE_STEPS = 256
 _REMEMBERED_ROWS = 4_000  # of a stream
 _MOST_TIMES = 4_096  # that a stream keeps
 _FARTHEST = 8.0  # widths, that one error of a stream counts for at most
@@ -42,7 +43,8 @@ class Hazards(NamedTuple):
         self, y: Array, risks: Array, weights: Array, fading: float, size: float = _MOST_TIMES
     ) -> "Hazards":
         """Return the estimate from these rows and, at `fading` times their weight, the earlier."""
-        is_event, order = y[:, EVENT] > 0, np.argsort(y[:, TIME])
+        is_event = y[:, EVENT] > 0
+        order = np.argsort(y[:, TIME])
         times = np.union1d(self.times, y[is_event, TIME])
         old = self.at_risk if len(self.at_risk) else _REMEMBERED_ROWS * np.exp(-self.hazards)
         old = np.maximum(old * fading, 1e-100)
@@ -63,13 +65,15 @@ class Hazards(NamedTuple):
 
     def survival(self, risks: Array, times: Array) -> Array:
         """Return ``[row, time]``: the chance of each row of these risks to outlast each time."""
-        steps, n_passed = np.diff(self.hazards, prepend=0), self.times.searchsorted(times, "right")
+        steps = np.diff(self.hazards, prepend=0)
+        n_passed = self.times.searchsorted(times, "right")
         large = np.argsort(-steps, kind="stable")[: _MOST_LARGE_STEPS * bool(len(self.at_risk))]
         large = np.sort(large[steps[large] > _LARGE_STEP])
         hazards = self.hazards
         if len(large):
             hazards = np.cumsum(np.where(np.isin(np.arange(len(steps)), large), 0, steps))
-        curves, outlasting = np.exp(-risks[:, None] * np.append(0, hazards)[n_passed]), 1.0
+        curves = np.exp(-risks[:, None] * np.append(0, hazards)[n_passed])
+        outlasting = 1.0
         n_large = large.searchsorted(n_passed)
         for i, step in enumerate(steps[large[: n_large.max(initial=0)]], 1):
             outlasting = outlasting * (1 - step * risks).clip(0)
@@ -143,7 +147,8 @@ class LogNormalCurves:
         hazards = np.exp(-0.5 * z * z - special.log_ndtr(-z)) / np.sqrt(2 * np.pi)
         squares = np.where(y[:, EVENT] > 0, z * z, 1 + z * hazards)
         fading = _fading(self.n_rows, weights)
-        old, n_rows = self.n_rows * fading, self.n_rows * fading + weights.sum()
+        old = self.n_rows * fading
+        n_rows = self.n_rows * fading + weights.sum()
         steps = self.steps
         return replace(
             self,
@@ -170,7 +175,8 @@ class LogNormalCurves:
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, Array]) -> Self:
-        width, n_rows = _positive(arrays, "width"), _positive(arrays, "rows")
+        width = _positive(arrays, "width")
+        n_rows = _positive(arrays, "rows")
         return cls(
             width, n_rows, Hazards.from_arrays(arrays), take(arrays, "moments", "float64", (2,))
         )

@@ -17,7 +17,7 @@ import numpy as np
 from gbtrees.ops.arrays import Array
 
 FORMAT = "gbtrees"
-VERSION = 2
+VERSION = 3
 
 _HEADER = "header.json"
 _LEVEL = 3  # of compression: higher ones take several times as long, and save 2%
@@ -40,6 +40,16 @@ def pack(header: Mapping[str, Any], arrays: Mapping[str, Array]) -> bytes:
     return data if may_swell else _zipped(entries, zipfile.ZIP_STORED)
 
 
+def json_to_array(data: Any) -> Array:
+    """Return JSON data as an array, four bytes to an integer, for a part that has no header."""
+    text = json.dumps(data).encode()
+    return np.frombuffer(text + b" " * (-len(text) % 4), "<i4").astype(np.int32)
+
+
+def json_from_array(words: Array) -> Any:
+    return json.loads(words.astype("<i4").tobytes())
+
+
 def _planes_of(array: Array) -> bytes:
     items = np.ascontiguousarray(array, array.dtype.newbyteorder("<")).reshape(-1, 1)
     return items.view(np.uint8).T.tobytes()
@@ -59,8 +69,9 @@ def _most_bytes_from(file_size: int) -> int:
 
 def unpack(file: BinaryIO) -> tuple[dict[str, Any], dict[str, Array]]:
     """Return the header and the arrays, or a FormatError."""
-    size, is_zip = file.seek(0, os.SEEK_END), file.seek(0) == 0 and file.read(4) == b"PK\3\4"
-    if not is_zip:
+    size = file.seek(0, os.SEEK_END)
+    file.seek(0)
+    if file.read(4) != b"PK\3\4":
         raise FormatError("is not a gbtrees model file" if size else "is empty")
     try:
         with zipfile.ZipFile(file) as archive:
@@ -103,6 +114,7 @@ def _read(archive: zipfile.ZipFile, name: str) -> bytes:
 def _as_array(data: bytes, dtype: str, shape: list[int], in_planes: bool = False) -> Array:
     if dtype not in _DTYPES or min(shape) < 0:
         raise ValueError(f"an array has dtype {dtype!r} and shape {shape}")
-    stored, items = np.dtype(dtype).newbyteorder("<"), np.frombuffer(data, np.uint8)
+    stored = np.dtype(dtype).newbyteorder("<")
+    items = np.frombuffer(data, np.uint8)
     items = np.stack([*items.reshape(stored.itemsize, -1)], axis=1) if in_planes else items.copy()
     return items.view(stored).reshape(shape).astype(dtype, copy=False)

@@ -3,20 +3,23 @@
 docs/format.md describes each version. A migration keeps every prediction as it was.
 """
 
-import json
 import re
-from collections.abc import Callable
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-from gbtrees.data.schema import Schema
+from gbtrees.data.stored import arrays_under, prefixed, require_sound, take
+from gbtrees.model.file.container import json_from_array, json_to_array
 from gbtrees.ops.arrays import Array
 
 Header = dict[str, Any]
 
 _NEW_IN_VERSION_2 = "min_child_weight", "min_split_gain", "colsample_bytree", "variants"
-_SPREAD = "calibration/spread/header"  # JSON with a schema of its own, four bytes to an integer
+_SPREAD = "calibration/spread/header"  # JSON with a schema of its own
+# The kinds of feature of version 2, by their codes.
+_VALUE, _INDICATOR, _LOOKUP, _CALENDAR, _SCORE, _DIFFERENCE, _PRODUCT, _RATIO = range(8)
+_TEXT, _LEVELS, _RANK = range(8, 11)
 
 
 def migrate(header: Header, arrays: dict[str, Array]) -> None:
@@ -32,23 +35,13 @@ def migrate_arguments(arguments: Header) -> Header:
     return arguments | {"categorical_features": "auto"} if is_old else arguments
 
 
-def reading_of_version_1(schema: Schema) -> Header:
-    """Return the arguments with which a checkpoint of version 1 reads its rows as it did.
-
-    It took all text for categories, and all times in UTC and in no order.
-    """
-    is_category = [column.kind == "category" for column in schema.columns]
-    return {"categorical_features": is_category, "time_column": None}
-
-
 def _from_version_1(header: Header, arrays: dict[str, Array]) -> None:
     _fill_in_early_keys(header, arrays)
     _match_levels_exactly(header["model"]["schema"])
     if _SPREAD in arrays:
-        spread = json.loads(arrays[_SPREAD].astype("<i4").tobytes())
+        spread = json_from_array(arrays[_SPREAD])
         _match_levels_exactly(spread["schema"] or {"columns": []})
-        text = json.dumps(spread).encode()
-        arrays[_SPREAD] = np.frombuffer(text + b" " * (-len(text) % 4), "<i4").astype(np.int32)
+        arrays[_SPREAD] = json_to_array(spread)
     if "calibration/ranks" in arrays:
         _split_scores(arrays)
     if "survival/center" in arrays or "survival/width" in arrays:
@@ -71,19 +64,21 @@ def _from_version_1(header: Header, arrays: dict[str, Array]) -> None:
 
 def _fill_in_early_keys(header: Header, arrays: dict[str, Array]) -> None:
     """Add what the first files of version 1 lack. They had squared error and log loss only."""
-    classes, resolved = header["classes"], header["resolved"]
+    classes = header["classes"]
     output = "identity" if classes is None else "softmax" if classes["values"][2:] else "sigmoid"
     defaults: Header = {"output": output, "settings": {}, "roles": {}, "checkpoint": None}
     defaults |= {"monotonic": None, "interactions": None, "progress": [], "recent": []}
-    defaults |= {"mean_weight": 1.0, "has_unseen_folds": resolved["early_stopping"]}
+    defaults |= {"mean_weight": 1.0, "has_unseen_folds": header["resolved"]["early_stopping"]}
     header.update(defaults | header)
     arrays.setdefault("history/score", arrays["history/train"][:, :0])
 
 
 def _split_scores(arrays: dict[str, Array]) -> None:
     """Give each output a table of scores of its own. Its tables by band or class are empty."""
-    ranks, scores = arrays["calibration/ranks"], arrays["calibration/scores"]
-    n_outputs, sizes = scores.shape[1], [len(ranks)]
+    ranks = arrays["calibration/ranks"]
+    scores = arrays["calibration/scores"]
+    n_outputs = scores.shape[1]
+    sizes = [len(ranks)]
     if "calibration/sides" in arrays:
         arrays["calibration/edges"] = np.empty((n_outputs, 0))
         arrays["calibration/zero_shares"] = np.zeros((n_outputs, 2))
@@ -107,4 +102,94 @@ def _match_levels_exactly(schema: Header) -> None:
             column["vocabulary"] = "exact"
 
 
-_STEPS: tuple[Callable[[Header, dict[str, Array]], None], ...] = (_from_version_1,)
+def _from_version_2(header: Header, arrays: dict[str, Array]) -> None:
+    _convert_ensemble(header["model"], arrays, prefix="")
+    for name in [name for name in arrays if name.endswith("spread/header")]:
+        spread = json_from_array(arrays[name])
+        for i, model in enumerate(spread["models"]):
+            _convert_ensemble(model, arrays, prefix=f"{name.removesuffix('header')}{i}/")
+        arrays[name] = json_to_array(spread)
+    header["plan"] = None
+    if options := header["style"]:
+        moved = options.keys() & {"n_spare_features", "has_spare_scores"}
+        spare = {name: options.pop(name) for name in moved}
+        header["plan"] = {"options": options, **spare}
+    time_column = header["arguments"].get("time_column", "auto")
+    if header["checkpoint"] is not None and time_column != "auto":
+        header["checkpoint"]["time_column"] = str(time_column)
+
+
+def _convert_ensemble(model: Header, arrays: dict[str, Array], prefix: str) -> None:
+    """Turn the list of features into blocks, and a forecast's trend into a term."""
+    forecast = model.setdefault("forecast", None)
+    model["terms"] = []
+    if forecast and (trend := forecast.pop("trend")):
+        when = {"time_column": forecast["column"], "end": forecast["end"]}
+        model["terms"].append({"kind": "trend", **when, **trend})
+    names = [
+        name for name in arrays if name.startswith((f"{prefix}features/", f"{prefix}encoders/"))
+    ]
+    old = {name.removeprefix(prefix).removeprefix("features/"): arrays.pop(name) for name in names}
+    new = {"edges": old["edges"], "edge_starts": old["edge_starts"]}
+    new["owners"] = np.full(len(old["definitions"]), -1, np.int32)
+    model["blocks"] = []
+    for kind, is_member, block in _blocks_of_version_2(model["encoders"], old):
+        if is_member.any():
+            new["owners"][is_member] = len(model["blocks"])
+            new |= prefixed(f"{len(model['blocks'])}/", block)
+            model["blocks"].append(kind)
+    require_sound((new["owners"] >= 0).all(), "a feature has a kind or source out of range")
+    fills = old["fills"]  # by column: mean, divisor, donor, slope and intercept
+    if len(columns := np.flatnonzero(~np.isnan(fills[:, 3]))):
+        new["imputation/columns"] = columns
+        new["imputation/donors"] = fills[columns, 2].astype(np.int64)
+        new["imputation/lines"] = fills[columns, 3:]
+    if "blank_ranges" in old:
+        new["imputation/blank_ranges"] = old["blank_ranges"]
+    arrays |= prefixed(f"{prefix}features/", new)
+
+
+def _blocks_of_version_2(
+    encoders: list[list[int]], old: dict[str, Array]
+) -> Iterator[tuple[str, Array, dict[str, Array]]]:
+    """Yield each block's kind, the mask of its features, and its arrays."""
+    code, first, second = old["definitions"].astype(np.int64).T
+    is_ridge = (code == _SCORE) & (second == 0)
+    is_unit = (code == _SCORE) & (second == 1)
+    slots = [second[(code == _LOOKUP) & (first == i)] for i in range(len(encoders))]
+    for numbers in (first[is_ridge], first[is_unit], *slots):
+        require_sound((numbers == np.arange(len(numbers))).all(), "some features are out of turn")
+    yield "values", code == _VALUE, {"columns": first[code == _VALUE]}
+    for kind, kind_code, name in (
+        ("indicators", _INDICATOR, "codes"),
+        ("calendar", _CALENDAR, "parts"),
+        ("text", _TEXT, "places"),
+    ):
+        mask = code == kind_code
+        yield kind, mask, {"columns": first[mask], name: second[mask]}
+
+    mask = np.isin(code, (_DIFFERENCE, _PRODUCT, _RATIO))
+    fills = np.full((mask.sum(), 2), np.nan)
+    if len(old["fills"]):
+        fills[:, 0] = old["fills"][first[mask], 0]
+        fills[:, 1] = old["fills"][second[mask], np.where(code[mask] == _RATIO, 1, 0)]
+    operands = {"columns": first[mask], "others": second[mask]}
+    yield "arithmetic", mask, operands | {"operators": code[mask], "fills": fills}
+
+    for i, columns in enumerate(encoders):
+        block = arrays_under(old, f"encoders/{i}/") | {"columns": np.array(columns, np.int64)}
+        yield "statistics", (code == _LOOKUP) & (first == i), block
+    for kind, kind_code in (("groups", _LEVELS), ("ranks", _RANK)):
+        for column in np.unique(first[code == kind_code]):
+            mask = (code == kind_code) & (first == column)
+            tables = np.split(old["level_tables"], old["table_starts"][1:-1])
+            stacked = np.stack([tables[i] for i in second[mask]])
+            yield kind, mask, {"columns": np.array([column]), "tables": stacked}
+    term_starts = take(old, "term_starts", "int64", (None,))
+    terms = take(old, "terms", "float32", (is_ridge.sum(), term_starts[-1]))
+    inputs = np.arange(len(term_starts) - 1)
+    yield "ridge", is_ridge, {"inputs": inputs, "term_starts": term_starts, "terms": terms}
+    yield "hidden_units", is_unit, arrays_under(old, "units/")
+
+
+_STEPS = (_from_version_1, _from_version_2)

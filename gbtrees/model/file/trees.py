@@ -1,47 +1,106 @@
-"""The arrays of an ensemble as a file stores them: without what follows from the rest.
+"""The trees of an ensemble as a file stores them: checked, and without what follows from the rest.
 
 Leaves come before splits, so that the zeros of each lie together. A split has no right child's id,
 and its left child's is counted from where breadth-first order would put it. Its cover and
 accumulators are stored as their difference from the sums of its children's, which is mostly none.
 """
 
+from collections.abc import Mapping
+
 import numpy as np
 
 from gbtrees.data.stored import require_sound, take
+from gbtrees.features.feature_set import FeatureSet
 from gbtrees.ops.arrays import Array, Array1, Array2
 from gbtrees.ops.runtime.intrinsics import reinterpret
 from gbtrees.ops.runtime.kernels import kernel
-from gbtrees.ops.trees.ensemble import FEATURE, HIGH, LEAF, LEFT, LOW, NARROW, RIGHT
+from gbtrees.ops.trees.ensemble import (
+    FEATURE,
+    HIGH,
+    LEAF,
+    LEFT,
+    LOW,
+    NARROW,
+    RIGHT,
+    SET,
+    SET_WORDS,
+    WIDE,
+    Trees,
+    check_trees,
+    roots_of,
+    widened,
+)
 
-_NODES, _FEATURES = "trees/nodes", "trees/features"
 _PER_NODE = {"values": "float32", "accumulators": "float32", "covers": "int64", "gains": "float32"}
 
 
+def write_trees(trees: Trees, features: FeatureSet) -> dict[str, Array]:
+    """Return the arrays of `trees`. Only the splits on features of sets keep their sets."""
+    arrays = trees._asdict() | {"nodes": np.ascontiguousarray(trees.nodes[:, :NARROW])}
+    if features.are_sets.any():
+        arrays["sets"] = widened(trees.nodes[_tests_sets(trees.nodes, features)], WIDE)[:, SET:]
+    return arrays
+
+
+def read_trees(arrays: Mapping[str, Array], features: FeatureSet, n_logits: int) -> Trees:
+    """Return the trees, after checking all that kernels rely on."""
+    nodes = take(arrays, "trees/nodes", "int32", (None, NARROW))
+    if features.are_sets.any():
+        is_set = _tests_sets(nodes, features)
+        nodes = widened(nodes, WIDE)
+        nodes[is_set, SET:] = take(arrays, "trees/sets", "int32", (int(is_set.sum()), SET_WORDS))
+    weights = take(arrays, "trees/weights", "float32", (None,))
+    starts = take(arrays, "trees/starts", "int64", (len(weights) + 1,))
+    values = take(arrays, "trees/values", "float32", (len(nodes), n_logits))
+    trees = Trees(starts, weights, nodes, values)
+    check_trees(trees)
+
+    is_split = nodes[:, LEFT] >= 0
+    splits = nodes[is_split]
+    require_sound((splits[:, FEATURE] < len(features)).all(), "a split tests an unknown feature")
+    is_in_range = splits[:, HIGH] < features.n_buckets[splits[:, FEATURE]]
+    is_in_range &= np.isin(splits[:, LOW], (0, 1))
+    require_sound(is_in_range.all(), "a split tests a bucket out of range")
+    ids = np.arange(len(nodes)) - roots_of(trees)
+    require_sound((splits[:, LEFT] > ids[is_split]).all(), "a child precedes its parent")
+    require_sound((splits[:, RIGHT] == splits[:, LEFT] + 1).all(), "two siblings are apart")
+    return trees
+
+
+def _tests_sets(nodes: Array, features: FeatureSet) -> Array:
+    return np.isin(nodes[:, FEATURE], np.flatnonzero(features.are_sets))
+
+
 def pack_trees(arrays: dict[str, Array]) -> dict[str, Array]:
-    """Return `arrays` with every ensemble among them in its stored form."""
+    """Return `arrays` with every ensemble among them in its packed form."""
     packed = dict(arrays)
-    for prefix in [name.removesuffix("nodes") for name in arrays if name.endswith(_NODES)]:
-        nodes, starts = packed.pop(prefix + "nodes"), arrays[prefix + "starts"]
+    for prefix in [name.removesuffix("nodes") for name in arrays if name.endswith("trees/nodes")]:
+        nodes = packed.pop(prefix + "nodes")
         is_split = nodes[:, LEFT] >= 0
-        splits, (roots, usual_lefts) = nodes[is_split], _places(starts, is_split)
-        own = {name: arrays[prefix + name].copy() for name in _PER_NODE}
-        lefts, covers, sums = roots + splits[:, LEFT], own["covers"], own["accumulators"]
+        splits = nodes[is_split]
+        roots, usual_lefts = _places(arrays[prefix + "starts"], is_split)
+        lefts = roots + splits[:, LEFT]
+        per_node = {name: arrays[prefix + name].copy() for name in _PER_NODE}
+        covers = per_node["covers"]
         covers[is_split] -= covers[lefts] + covers[lefts + 1]
+        sums = per_node["accumulators"]
         with np.errstate(over="ignore"):
             sums.view(np.int32)[is_split] ^= (sums[lefts] + sums[lefts + 1]).view(np.int32)
-        own = {name: np.concatenate([a[~is_split], a[is_split]]) for name, a in own.items()}
-        tests = splits[:, LOW], splits[:, HIGH], splits[:, LEFT] - usual_lefts
-        own |= {"features": nodes[:, FEATURE] + 1, "splits": np.array(tests, np.int32)}
-        packed |= {prefix + name: array for name, array in own.items()}
+        for name, array in per_node.items():
+            packed[prefix + name] = np.concatenate([array[~is_split], array[is_split]])
+        packed[prefix + "features"] = nodes[:, FEATURE] + 1
+        tests = [splits[:, LOW], splits[:, HIGH], splits[:, LEFT] - usual_lefts]
+        packed[prefix + "splits"] = np.array(tests, np.int32)
     return packed
 
 
 def unpack_trees(arrays: dict[str, Array]) -> None:
     """Undo `pack_trees` in place. Raises ValueError if that cannot be done."""
-    for prefix in [name.removesuffix("features") for name in arrays if name.endswith(_FEATURES)]:
+    for prefix in [name.removesuffix("splits") for name in arrays if name.endswith("trees/splits")]:
         starts = take(arrays, prefix + "starts", "int64", (None,))
         features = take(arrays, prefix + "features", "int32", (None,))
-        is_split, n_nodes = features != 0, len(features)
+        is_split = features != 0
+        n_nodes = len(features)
         ascend = (starts[1:] > starts[:-1]).all() and (starts[0], starts[-1]) == (0, n_nodes)
         require_sound(ascend, "the trees' sizes do not add up to the number of nodes")
         roots, usual_lefts = _places(starts, is_split)
@@ -50,9 +109,10 @@ def unpack_trees(arrays: dict[str, Array]) -> None:
         nodes = arrays[prefix + "nodes"] = np.empty((n_nodes, NARROW), np.int32)
         nodes[:] = LEAF
         nodes[:, FEATURE] = features - 1
-        for field, values in (LOW, lows), (HIGH, highs), (LEFT, lefts), (RIGHT, lefts + 1):
+        for field, values in {LOW: lows, HIGH: highs, LEFT: lefts, RIGHT: lefts + 1}.items():
             nodes[:, field][is_split] = values
-        splits, lefts = np.flatnonzero(is_split), roots + lefts
+        splits = np.flatnonzero(is_split)
+        lefts = roots + lefts
         require_sound(((splits < lefts) & (lefts < n_nodes - 1)).all(), "a child is out of range")
         order = np.concatenate([np.flatnonzero(~is_split), splits])
         for name, dtype in _PER_NODE.items():

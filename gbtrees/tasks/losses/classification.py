@@ -17,7 +17,8 @@ from gbtrees.tasks.losses.base import (
 )
 from gbtrees.tasks.outputs import Output, Share, Sigmoid, Softmax
 
-_ZERO, _ONE = np.float32(0), np.float32(1)
+_ZERO = np.float32(0)
+_ONE = np.float32(1)
 _LEAST_SHARE = 1e-12  # of a class that has no rows, or whose rows all have weight 0
 _LEAST_MEAN = 1e-9
 _LEAST_PROBABILITY = np.finfo(np.float64).eps  # as in scikit-learn's log_loss

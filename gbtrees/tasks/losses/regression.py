@@ -23,9 +23,12 @@ from gbtrees.tasks.losses.base import (
 from gbtrees.tasks.outputs import Exp, Expm1, Output, SortedQuantiles
 
 # In units of the target's spread: see `Quantile`. In the tails, long steps overfit the few rows.
-SOFTENING, CENTRAL_SOFTENING = np.float32(0.1), np.float32(0.4)
+SOFTENING = np.float32(0.1)
+CENTRAL_SOFTENING = np.float32(0.4)
 
-_ZERO, _HALF, _ONE = np.float32(0), np.float32(0.5), np.float32(1)
+_ZERO = np.float32(0)
+_HALF = np.float32(0.5)
+_ONE = np.float32(1)
 _FARTHEST = 2.0**20  # spreads. A robust loss pulls no harder from beyond, and its sum stays exact
 _FARTHEST_AVERAGED = 8
 MEDIAN_SOFTENING = np.float32(0.3)

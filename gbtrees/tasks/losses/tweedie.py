@@ -15,7 +15,8 @@ from gbtrees.ops.sums import mean
 from gbtrees.tasks.losses.base import ABOVE_ZERO, NON_NEGATIVE, Elementwise, Floats, Link, LogitLink
 from gbtrees.tasks.outputs import Exp
 
-_ONE, _TWO = np.float32(1), np.float32(2)
+_ONE = np.float32(1)
+_TWO = np.float32(2)
 
 
 @kernel

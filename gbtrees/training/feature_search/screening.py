@@ -4,108 +4,97 @@ A column with many values offers so many thresholds that chance alone earns it s
 if shuffling it clearly raises a probe's loss on held-out rows, or it has a clear linear trend.
 """
 
-from collections.abc import Sequence
 from dataclasses import replace
 from itertools import islice
 
 import numpy as np
 
-from gbtrees.data.schema import Schema
 from gbtrees.data.table import Table
 from gbtrees.features.bucketizer import Bucketizer
 from gbtrees.features.edges import has_far_values
-from gbtrees.features.feature_set import Features
-from gbtrees.model.model import Model
+from gbtrees.features.feature_set import FeatureSet
 from gbtrees.model.predictor import walk_buckets
 from gbtrees.ops.arrays import Array
-from gbtrees.ops.features import VALUE
 from gbtrees.ops.randomness import row_hashes
-from gbtrees.tasks.losses.base import Loss
-from gbtrees.training.bag import Trainer, join_members
-from gbtrees.training.booster import Member
-from gbtrees.training.dataset import Dataset
-
-_LEAST_RISE, _LEAST_TREND = 2.0, 3.0  # standard errors
-_MOST_OTHERS = 200
-_DISTINCT_SHARE = 0.9
-_MOST_SUSPECTS = 12
-_MOST_DROPPED = 3  # more weak columns than this may well add up to something
-_MOST_ROWS = 4_000  # of each member's hold-out
+from gbtrees.training.bag import Bag
+from gbtrees.training.tuning import ScreeningSettings
 
 
-def useless_features(
-    prober: Trainer, members: Sequence[Member], own_features: Sequence[Features], gains: Array
-) -> Array:
-    """Return the numbers of the features to drop.
+def drop_useless_features(features: FeatureSet, probe: Bag, gains: Array) -> FeatureSet:
+    """Return `features` without those, or the very same object. Whole numbers then count as ids.
 
-    `prober` has trained `members`, with any scores.
+    The `probe` has trained on `features`, perhaps with scores.
     """
-    data, folds, loss = prober.featurizer.data, prober.folds, prober.featurizer.loss
-    if folds is None or not loss.is_pointwise:
-        return np.empty(0, np.int64)
-    suspects = _suspects(own_features[0], data.gather().table, gains)
-    if not len(suspects):
-        return suspects
-    by_member = []
-    for i, (member, features) in enumerate(zip(members, own_features, strict=True)):
-        held = data.take(folds.split(i, len(members), prober.parameters.validation_fraction)[1])
-        model = join_members([member], features, prober.link)
-        by_member.append(_rises(model, held.sample(_MOST_ROWS, i).gather(), loss, suspects))
+    settings = probe.rows.tuning.screening
+    table = probe.rows.data.gather().table
+    if not probe.rows.loss.is_pointwise:
+        return features
+    if not len(suspects := _find_suspects(features, table, gains, settings)):
+        return features
+    by_member = [_rises(probe, number, suspects) for number in range(len(probe.members))]
     rises = np.concatenate(by_member, axis=1, dtype=np.float64)
     errors = rises.std(axis=1) / rises.shape[1] ** 0.5
-    useless = suspects[rises.mean(axis=1) <= _LEAST_RISE * errors]
-    if not 0 < len(useless) <= _MOST_DROPPED:
-        return useless[:0]
-    trends = _trends(own_features[0], data.sample(_MOST_ROWS, 0).gather(), loss, useless)
-    return useless[trends < _LEAST_TREND]
+    useless = suspects[rises.mean(axis=1) <= settings.least_rise * errors]
+    if not 0 < len(useless) <= settings.most_dropped:
+        return features
+    if not len(useless := useless[_trends(features, probe, useless) < settings.least_trend]):
+        return features
+    columns = [features.sources[feature][0] for feature in useless]
+    whole = [j for j in columns if not (np.modf(table.column(j))[0] ** 2 > 0).any()]
+    ids = {j: replace(features.schema.columns[j], is_id=True) for j in whole}
+    return replace(features.without(useless), schema=features.schema.with_columns(ids))
 
 
-def mark_ids(features: Features, useless: Array, table: Table) -> Schema:
-    """Return the schema in which the `useless` features that are whole numbers count as ids."""
-    schema, columns = features.schema, features.definitions[useless, 1].tolist()
-    whole = (j for j in columns if not (np.modf(table.column(j))[0] ** 2 > 0).any())
-    return schema.with_columns({j: replace(schema.columns[j], is_id=True) for j in whole})
-
-
-def _trends(features: Features, data: Dataset, loss: Loss, tested: Array) -> Array:
-    """Return each tested feature's largest t statistic in a linear fit, which sees finer slopes."""
-    others = np.setdiff1d(np.flatnonzero(features.definitions[:, 0] == VALUE), tested)
-    buckets = Bucketizer(features).bucketize(data.table, 1).astype(np.float64)
-    known = np.vstack([np.ones(len(data)), buckets[others[: min(len(data) // 4, _MOST_OTHERS)]]]).T
-    asked = np.vstack([buckets[tested], loss.level_targets(data.y)]).T
-    rest = asked - known @ np.linalg.lstsq(known, asked, rcond=None)[0]
-    rest /= np.linalg.norm(rest, axis=0).clip(1e-30)
-    correlations = rest[:, : len(tested)].T @ rest[:, len(tested) :]
-    return abs(correlations).max(axis=1) * (len(data) - known.shape[1]) ** 0.5
-
-
-def _suspects(features: Features, table: Table, gains: Array) -> Array:
-    """Return the weakest numbers with a value of their own for nearly every row; never the
-    strongest.
-    """
+def _find_suspects(
+    features: FeatureSet, table: Table, gains: Array, settings: ScreeningSettings
+) -> Array:
+    """Return the weakest numbers with a value for nearly every row; never the strongest feature."""
+    columns = {feature: j for j, feature in features.of_values.items()}
 
     def is_suspect(feature: int) -> bool:
-        kind, j, _ = features.definitions[feature]
-        if kind != VALUE or features.schema.columns[j].kind != "number":
+        if feature not in columns or features.schema.columns[columns[feature]].kind != "number":
             return False
-        values = table.column(j)  # a few far ones may matter, though a probe would miss them
-        return len(np.unique(values)) > _DISTINCT_SHARE * len(values) and not has_far_values(values)
+        values = table.column(columns[feature])
+        is_distinct = len(np.unique(values)) > settings.distinct_share * len(values)
+        # A few far values may matter, though a probe would miss them.
+        return is_distinct and not has_far_values(values)
 
     weakest = np.argsort(gains, kind="stable")[:-1].tolist()
-    return np.fromiter(islice((f for f in weakest if is_suspect(f)), _MOST_SUSPECTS), np.int64)
+    return np.fromiter(islice(filter(is_suspect, weakest), settings.most_suspects), np.int64)
 
 
-def _rises(model: Model, held: Dataset, loss: Loss, suspects: Array) -> Array:
-    """Return ``[suspect, row]``: how much each row's loss rises when that feature is shuffled."""
+def _rises(probe: Bag, number: int, suspects: Array) -> Array:
+    """Return ``[suspect, row]``: how much a member's held-out losses rise when it is shuffled."""
+    rows = probe.rows
+    held_out = rows.data.take(probe.is_held(number).map(np.flatnonzero))
+    sample = held_out.sample(rows.tuning.samples.small, key=number).gather()
+    model = probe.ensemble_of(number)
     bucketizer = Bucketizer(model.features)
-    buckets = bucketizer.bucketize(held.table, 1)
+    buckets = bucketizer.bucketize(sample.table, n_threads=1)
 
-    def losses(shuffled: int | None) -> Array:
-        own = buckets.copy()
-        if shuffled is not None:
-            own[shuffled] = own[shuffled, np.argsort(row_hashes(shuffled, len(held)))]
-            bucketizer.refresh_scores(own)
-        logits = walk_buckets(model.trees, own, model.link.start(len(held), held.offsets))
-        return held.derivatives(loss, logits)[2]
+    def losses_at(tested: Array) -> Array:
+        logits = walk_buckets(model.trees, tested, model.link.start(len(sample), sample.offsets))
+        return sample.derivatives(rows.loss, logits)[2]
 
-    return np.array([*map(losses, suspects.tolist())]) - losses(None)
+    def losses_without(feature: int) -> Array:
+        shuffled = buckets.copy()
+        shuffled[feature] = buckets[feature, np.argsort(row_hashes(feature, len(sample)))]
+        bucketizer.refresh(shuffled)
+        return losses_at(shuffled)
+
+    return np.array([losses_without(feature) for feature in suspects.tolist()]) - losses_at(buckets)
+
+
+def _trends(features: FeatureSet, probe: Bag, tested: Array) -> Array:
+    """Return each tested feature's largest t statistic in a linear fit, which sees finer slopes."""
+    rows = probe.rows
+    sample = rows.data.sample(rows.tuning.samples.small, key=0).gather()
+    others = np.setdiff1d(list(features.of_values.values()), tested)
+    others = others[: min(len(sample) // 4, rows.tuning.screening.most_covariates)]
+    buckets = Bucketizer(features).bucketize(sample.table, n_threads=1).astype(np.float64)
+    covariates = np.vstack([np.ones(len(sample)), buckets[others]]).T
+    responses = np.vstack([buckets[tested], rows.loss.level_targets(sample.y)]).T
+    residuals = responses - covariates @ np.linalg.lstsq(covariates, responses, rcond=None)[0]
+    residuals /= np.linalg.norm(residuals, axis=0).clip(1e-30)
+    correlations = residuals[:, : len(tested)].T @ residuals[:, len(tested) :]
+    return abs(correlations).max(axis=1) * (len(sample) - covariates.shape[1]) ** 0.5

@@ -8,8 +8,9 @@ import numpy as np
 from gbtrees.data.inputs.matching import column_positions
 from gbtrees.data.schema import Schema
 from gbtrees.data.table import Table
+from gbtrees.features.constraints import Constraints
 from gbtrees.ops.arrays import Array
-from gbtrees.training.sliced_dataset import SlicedDataset
+from gbtrees.training.dataset import Dataset
 
 YEAR = 365.25 * 86_400
 FEWEST_ROWS, FEWEST_TIMES = 48, 8
@@ -23,7 +24,22 @@ _ATTRIBUTE = re.compile(
 )
 
 
-def find_time_column(data: SlicedDataset, asked: Any) -> int | None:
+def choose_time_column(data: Dataset, asked: Any, constraints: Constraints) -> int | None:
+    """Return the column that orders the rows, if they can have a forecast under the constraints."""
+    j = _find_time_column(data, asked)
+    if j is None or not (
+        constraints.groups or (constraints.directions and constraints.directions[j])
+    ):
+        return j
+    if isinstance(asked, str) and asked == "auto":
+        return None
+    raise ValueError(
+        "time_column puts the time in every branch of the trees, so it cannot go with "
+        "interaction_cst, or with monotonic_cst on that column."
+    )
+
+
+def _find_time_column(data: Dataset, asked: Any) -> int | None:
     """Return the position of the column that `time_column` names, or of the one that it finds."""
     if asked is None:
         return None

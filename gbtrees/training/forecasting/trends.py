@@ -12,10 +12,10 @@ import numpy as np
 import pandas as pd
 
 from gbtrees.data.table import Table
-from gbtrees.model.forecast import Level, Trend
+from gbtrees.model.terms.trend import Series, Trend
 from gbtrees.ops.arrays import Array
 from gbtrees.tasks.losses.base import Link, Loss
-from gbtrees.training.dataset import Dataset
+from gbtrees.training.dataset import Part
 from gbtrees.training.forecasting.time_order import YEAR
 
 _MOST_SERIES, _MOST_SERIES_COLUMNS, _FEWEST_SERIES_ROWS = 20_000, 3, 12
@@ -29,17 +29,10 @@ _STIFFNESS = 0.02  # of a piece's rows, against a bend
 _LARGEST_STEP = 2.0  # of a logit under a link
 
 
-class Series(NamedTuple):
-    columns: tuple[int, ...] = ()
-    levels: tuple[tuple[Level, ...], ...] = ()
-
-    def places(self, table: Table) -> Array:
-        return Trend(self.columns, self.levels, np.empty(0), np.empty(0), 1.0).places(table)
-
-
 class Chains(NamedTuple):
     """The last series is the overall one."""
 
+    time_column: int
     series: Series
     knots: Array  # evenly spaced times
     points: Array  # [series, knot, logit]
@@ -61,10 +54,12 @@ class Chains(NamedTuple):
         steadiness = _STEADY_TURNS * abs(slopes[-1]).sum() / (self.turns.sum() or 1e-100)
         reach = span * np.clip(np.inf if is_steady else min(steadiness, 1e9) ** 2, *_REACH_RANGE)
         slopes = overall * slopes[-1] + own * (slopes - slopes[-1])
-        return Trend(*self.series, self.points[:, -1], slopes, float(reach))
+        return Trend(
+            self.time_column, self.knots[-1], self.series, self.points[:, -1], slopes, float(reach)
+        )
 
 
-def find_series(data: Dataset, times: Array, targets: Array) -> Series:
+def find_series(data: Part, times: Array, targets: Array) -> Series:
     """Return the combinations of a few columns that each follow a line of their own."""
     table, chosen, keys = data.table, list[int](), np.zeros(len(data), np.int64)
     moments = pd.factorize(times)[0]
@@ -130,8 +125,8 @@ def _unexplained(keys: Array, times: Array, targets: Array) -> float:
 
 
 def fit_chains(
-    data: Dataset,
-    times: Array,
+    data: Part,
+    time_column: int,
     series: Series,
     n_pieces: int,
     has_seasons: bool,
@@ -139,11 +134,16 @@ def fit_chains(
     link: Link,
 ) -> Chains:
     """`data.y` is as the loss takes it. Seasons are fitted beside the chains, and then left out."""
+    times = data.table.column(time_column)
     knots, places = np.linspace(times.min(), times.max(), n_pieces + 1), series.places(data.table)
     pieces, shares = _pieces(knots, times)
     n_series, start = len(series.levels) + 1, link.start(len(data), data.offsets).astype(np.float64)
     chains = Chains(
-        series, knots, np.zeros((n_series, n_pieces + 1, len(link.base))), np.zeros(len(link.base))
+        time_column,
+        series,
+        knots,
+        np.zeros((n_series, n_pieces + 1, len(link.base))),
+        np.zeros(len(link.base)),
     )
     parts = _pieces(np.linspace(knots[0], knots[-1], _N_PARTS + 1), times)
     seasons = (times % YEAR * _N_SEASONS // YEAR).astype(np.intp) * has_seasons

@@ -13,14 +13,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from gbtrees.features.edges import sample_of
-from gbtrees.model.editing import keep_nodes, restore_order
+from gbtrees.model.editing import keep_nodes
 from gbtrees.model.model import Model
+from gbtrees.model.monotone import restore_order
 from gbtrees.ops.trees.compression import Sweep, take_sweep
 from gbtrees.ops.trees.ensemble import LEFT, parents_of, roots_of
 from gbtrees.tasks.losses.base import Loss
-from gbtrees.training.dataset import Dataset
-from gbtrees.training.online.leaves import in_model_units
+from gbtrees.training.dataset import Part, sample_of
+from gbtrees.training.online.leaf_updates import in_model_units
 
 _MOST_ROWS = 50_000
 _MOST_LEAVES = 1 << 28  # rows times trees, held at once
@@ -28,13 +28,14 @@ _N_STAGES = 4
 _MOST_SWEEPS = 30
 
 
-def compress(model: Model, data: Dataset, loss: Loss, share: float, n_threads: int) -> Model:
+def compress(model: Model, data: Part, loss: Loss, share: float, n_threads: int) -> Model:
     """Return `model` with at most `share` of its nodes, or with one."""
     loss = loss.linked(model.link)
     size = min(_MOST_ROWS, _MOST_LEAVES // max(len(model.rounds), 16 * len(model.link.base)))
     data = in_model_units(data, model, loss)
     sweep = _start(model, data.take(sample_of(len(data), size, model.record.seed)), loss, n_threads)
-    n_nodes, l1 = len(sweep.nodes), 0.0
+    n_nodes = len(sweep.nodes)
+    l1 = 0.0
     for stage in range(1, _MOST_SWEEPS):
         take_sweep(sweep, l1)
         n_left = sweep.is_kept.sum() - (sweep.nodes[sweep.starts[:-1], LEFT] < 0).sum()
@@ -50,12 +51,13 @@ def compress(model: Model, data: Dataset, loss: Loss, share: float, n_threads: i
     trees = model.trees._replace(nodes=sweep.nodes, values=values)
     model = keep_nodes(replace(model, trees=trees), sweep.is_kept)
     directions = model.record.constraints.feature_directions(model.features)
-    restore_order(model, model.trees.values, model.accumulators, directions)
+    restore_order(model.trees, model.accumulators, directions)
     return model
 
 
-def _start(model: Model, data: Dataset, loss: Loss, n_threads: int) -> Sweep:
-    trees, sizes = model.trees, np.diff(model.trees.starts)
+def _start(model: Model, data: Part, loss: Loss, n_threads: int) -> Sweep:
+    trees = model.trees
+    sizes = np.diff(trees.starts)
     logits = data.logits(model, n_threads)
     hessians = data.derivatives(loss, logits)[1].astype(np.float64) + 1e-30
     hessians += hessians.mean()  # a row that is certain now may not stay so

@@ -15,10 +15,9 @@ import numpy as np
 import pandas as pd
 
 from gbtrees.data.schema import UNSEEN
-from gbtrees.data.slices import PerSlice
-from gbtrees.data.support import supported
+from gbtrees.data.slices import PerSlice, supported
 from gbtrees.ops.arrays import Array
-from gbtrees.training.dataset import Dataset
+from gbtrees.training.dataset import Part
 
 _MOST_ROWS, _MOST_CELLS = 8_192, 1 << 22
 _MOST_BATCHES = 64  # more are joined into one
@@ -26,7 +25,7 @@ _MOST_BATCHES = 64  # more are joined into one
 _MOST_WAITING = 1_000  # levels, in each column
 
 
-def join_batches(batches: Sequence[Dataset]) -> Dataset:
+def join_batches(batches: Sequence[Part]) -> Part:
     """Join rows of one schema, although not every batch may have weights, groups or offsets.
 
     No group spans two batches.
@@ -44,19 +43,19 @@ def join_batches(batches: Sequence[Dataset]) -> Dataset:
             own = np.arange(len(part)) if part.groups is None else part.groups
             groups = n_groups + np.unique(own, return_inverse=True)[1]
             parts[i], n_groups = replace(part, groups=groups), groups.max() + 1
-    return Dataset.joined(parts)
+    return Part.joined(parts)
 
 
 class RecentRows(NamedTuple):
     """Copies of the latest batches, oldest first. The rows of a group are put side by side."""
 
-    batches: tuple[Dataset, ...] = ()
+    batches: tuple[Part, ...] = ()
 
     @property
     def n_rows(self) -> int:
         return sum(map(len, self.batches))
 
-    def adding(self, batch: Dataset) -> "RecentRows":
+    def adding(self, batch: Part) -> "RecentRows":
         schema = batch.table.schema
         width = len(schema.columns) if batch.table.sparse is None else 1
         room = min(_MOST_ROWS, max(_MOST_CELLS // width, 256))
@@ -69,7 +68,7 @@ class RecentRows(NamedTuple):
         later = np.cumsum([len(one) for one in batches[::-1]])
         return RecentRows(batches[-int(later.searchsorted(room)) - 1 :])
 
-    def latest(self, n_rows: int) -> Dataset:
+    def latest(self, n_rows: int) -> Part:
         """Return up to `n_rows` of the latest rows."""
         later = np.cumsum([len(one) for one in self.batches[::-1]])
         rows = join_batches(self.batches[-int(later.searchsorted(n_rows)) - 1 :])
@@ -77,7 +76,7 @@ class RecentRows(NamedTuple):
 
 
 class WaitingRow(NamedTuple):
-    rows: Dataset  # a copy of the rows that wait from one batch
+    rows: Part  # a copy of the rows that wait from one batch
     position: int
 
 
@@ -87,11 +86,11 @@ Waiting = Mapping[int, Mapping[str, WaitingRow]]  # by column and level, the old
 
 class Admission(NamedTuple):
     levels: Levels  # those that enter the model
-    data: Dataset  # the batch, then the rows that waited for those levels
+    data: Part  # the batch, then the rows that waited for those levels
     waiting: Waiting
 
 
-def admit(batch: Dataset, new_levels: Levels, waiting: Waiting) -> Admission:
+def admit(batch: Part, new_levels: Levels, waiting: Waiting) -> Admission:
     """Decide on the `new_levels`, which the schema of `batch` has and the model does not."""
     data = join_batches([batch, *_recall(batch, new_levels, waiting)])
     weights = None if data.support_weights is None else PerSlice.of(data.support_weights)
@@ -113,7 +112,7 @@ def admit(batch: Dataset, new_levels: Levels, waiting: Waiting) -> Admission:
     return Admission(admitted, trained, _updated(waiting, admitted, lone_rows, batch))
 
 
-def _recall(batch: Dataset, new_levels: Levels, waiting: Waiting) -> list[Dataset]:
+def _recall(batch: Part, new_levels: Levels, waiting: Waiting) -> list[Part]:
     """Return the waiting rows of the new levels, except those that the batch merely repeats."""
     schema, sources = batch.table.schema, {}
     # For each waiting row, the first row of the batch that shares a new level with it.
@@ -135,14 +134,14 @@ def _recall(batch: Dataset, new_levels: Levels, waiting: Waiting) -> list[Datase
     return recalled
 
 
-def _are_equal(first: Dataset, second: Dataset) -> Array:
+def _are_equal(first: Part, second: Part) -> Array:
     """Return whether each pair of rows has the same cells and target, as in a second epoch."""
     a, b = (np.vstack([rows.table.block(slice(None)), rows.y.T]) for rows in (first, second))
     return ((a == b) | (np.isnan(a) & np.isnan(b))).all(axis=0)
 
 
 def _updated(
-    waiting: Waiting, admitted: Levels, lone_rows: dict[int, dict[str, int]], batch: Dataset
+    waiting: Waiting, admitted: Levels, lone_rows: dict[int, dict[str, int]], batch: Part
 ) -> Waiting:
     """Return what waits after `batch`, whose `lone_rows` are given by column and level."""
     chosen = np.unique([row for rows in lone_rows.values() for row in rows.values()])
@@ -157,7 +156,7 @@ def _updated(
     return updated
 
 
-def _detached(rows: Dataset) -> Dataset:
+def _detached(rows: Part) -> Part:
     """Return a copy that refers neither to the user's data nor to the model's lists of levels."""
     table, columns = rows.table.copy(), {}
     for j, column in enumerate(table.schema.columns):

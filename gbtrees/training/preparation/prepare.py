@@ -1,161 +1,115 @@
-"""From the rows as they were read to those that a model trains on: with the levels that it may
-store, and with the floats of its text models.
-"""
+"""From the rows as they were read to those that a model trains on."""
 
-from collections.abc import Mapping
+import math
 from dataclasses import replace
-from operator import getitem
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from gbtrees.data.schema import Schema
-from gbtrees.data.table import Table
-from gbtrees.data.text import Text
+from gbtrees.data.slices import extremes_over, mean_over
 from gbtrees.ops.arrays import Array
 from gbtrees.ops.randomness import derive_key
 from gbtrees.tasks.losses.base import Loss
-from gbtrees.training.dataset import Dataset
-from gbtrees.training.folds import Splitter
+from gbtrees.training.dataset import Dataset, Part, PreparedData, TrainingData
+from gbtrees.training.duplicates import mark_copies
+from gbtrees.training.plan import Preparation
+from gbtrees.training.preparation.outliers import clip_outliers
 from gbtrees.training.preparation.pooling import pooled_schema
-from gbtrees.training.preparation.text_models import (
-    N_FOLDS,
-    LearnedText,
-    TextRows,
-    learn_text,
-    tells_of_target,
-)
-from gbtrees.training.sliced_dataset import SlicedDataset
+from gbtrees.training.preparation.text_scores import add_fold_scores, learn_texts
+from gbtrees.training.tuning import Tuning
 
-_TEXT_ROWS = 200_000  # that text models are learned from
-_FARTHEST_TARGET = 6  # standard deviations
-_LEAST_LIKENESS = 0.98  # of the scores of two text models that were learned from the same rows
+_MOST_SORTED_COLUMNS = 1_000
 
 
-def awaiting_texts(schema: Schema) -> Schema:
-    """Return the schema under which a fitted model's columns of text are read as in its `fit`."""
-    columns = schema.columns
-    return schema.with_columns(
-        {j: replace(columns[j], text=None, awaits_text="surely") for j in schema.texts}
-    )
-
-
-def prepare(
-    data: SlicedDataset,
-    validation: SlicedDataset | None,
-    loss: Loss,
-    seed: int,
-    stored: Schema | None,
-) -> tuple[SlicedDataset, SlicedDataset | None]:
+def prepare_rows(
+    data: TrainingData, preparation: Preparation, stored: Schema | None
+) -> PreparedData:
     """Return the rows under the model's schema, which is learned unless it is `stored`."""
-    columns = data.schema.columns
-    may_pool = stored is None and any(column.levels for column in columns)
-    if not (may_pool or (stored and stored.texts)):
-        return _recoded(data, stored), validation and _recoded(validation, stored)
-    marked = Splitter(data).with_copies_found().data
-    key = derive_key(seed, "texts")
-    awaiting = [j for j, column in enumerate(columns) if column.awaits_text]
-    learned = _learn_texts(
-        marked, awaiting if stored is None else [*stored.texts], loss, key, stored
+    tuning = preparation.tuning
+    given = data.rows
+    if preparation.learns_levels:
+        given = _learn_levels(given, data.target.loss, preparation, stored)
+    rows, mean_weight = normalize_weights(given, tuning)
+    if preparation.clips_outliers:
+        rows = clip_outliers(rows, tuning.outliers)
+    validation = data.validation
+    if validation is not None:
+        validation = normalize_weights(validation.recoded(given.schema), tuning)[0]
+        if preparation.sorts_rows:  # which brings the training rows to this process
+            validation = Dataset.of(validation.gather())
+    data = replace(
+        data, rows=_sort(rows) if preparation.sorts_rows else rows, validation=validation
     )
-    schema = stored or pooled_schema(marked, {j: one.text for j, one in learned.items()})
-    # The floats of a text do not tell later which rows were copies.
-    data = marked if schema.texts else data
-    folds = Splitter(data).folds(N_FOLDS, key) if learned else None
-    parts = data.parts.map(_with_fold_scores, folds, schema, learned)
-    return SlicedDataset(parts, schema), validation and validation.recoded(schema)
+    return PreparedData(**vars(data), mean_weight=mean_weight, given=given, unsorted=rows)
 
 
-def _recoded(data: SlicedDataset, schema: Schema | None) -> SlicedDataset:
-    return data if schema is None else data.recoded(schema)
-
-
-def _learn_texts(
-    data: SlicedDataset, columns: list[int], loss: Loss, key: int, stored: Schema | None
-) -> dict[int, LearnedText]:
-    """Return the text models of those of the `columns` that should have one."""
-    if not columns:
-        return {}
-    chosen = data.sample_rows(_TEXT_ROWS, key)
-    folds = Splitter(data).folds(N_FOLDS, key).join(getitem, chosen)
-    sample = data.take(chosen)
-    y, weights, offsets = sample.gather_arrays()
-    weights = np.ones(len(y)) if weights is None else weights / weights.max()
-    support = None if sample.support_weights is None else sample.support_weights.join(np.asarray)
-    counted = np.flatnonzero(weights)
-    targets = _standardised(
-        y[counted], weights[counted], None if offsets is None else offsets[counted], loss
+def count_rows(data: Dataset, tuning: Tuning) -> int:
+    """Return how many rows `normalize_weights` leaves."""
+    if data.weights is None:
+        return len(data)
+    n_copies = sum(data.weights.collect(_count_copies, tuning.tiny_rows))
+    return int(
+        n_copies if n_copies < tuning.tiny_rows else sum(data.weights.collect(np.count_nonzero))
     )
-    weights = weights[counted] / weights[counted].mean()
-    learned = {}
-    for j in columns:
-        column = data.schema.columns[j]
-        levels, codes = _texts_of(sample, j)
-        rows = TextRows(
-            levels,
-            codes[counted],
-            targets,
-            weights,
-            None if support is None else support[counted],
-            folds[counted],
-        )
-        rows = rows.take(np.flatnonzero(rows.codes >= 0))
-        is_sure = stored is not None or column.awaits_text == "surely"
-        if not (rows.texts and (is_sure or tells_of_target(rows))):
-            continue
-        are_tags = column.source == "tags" if stored is None else stored.texts[j].style == "tags"
-        if (one := learn_text(rows, are_tags)) and (
-            stored is None or _are_alike(one.text, stored.texts[j], rows)
-        ):
-            learned[j] = one
-    return learned
 
 
-def _texts_of(data: SlicedDataset, j: int) -> tuple[list[str], Array]:
-    """Return a column's distinct texts, and each row's place among them, or -1."""
+def normalize_weights(data: Dataset, tuning: Tuning) -> tuple[Dataset, float]:
+    """Drop the rows of weight 0 and scale the rest to a mean of 1. Also return the mean before.
 
-    def own_texts(table: Table) -> Array:
-        levels = np.array([*table.schema.columns[j].levels, None, None], object)
-        return levels[table.column(j).astype(np.intp)]
-
-    codes, texts = pd.factorize(data.tables.join(own_texts))
-    return texts.tolist(), codes
-
-
-def _standardised(y: Array, weights: Array, offsets: Array | None, loss: Loss) -> Array:
-    """Return ``[row, statistic]``: what a level of a category would average, at unit variance."""
-    if offsets is not None and loss.is_of_errors:
-        y, offsets = y - (offsets if y.ndim > 1 else offsets[:, 0]), None
-    link = loss.fit_link(y, weights, offsets)
-    loss = loss.linked(link)
-    targets = loss.level_targets(loss.targets(y, link)).T.astype(np.float64)
-    targets -= np.average(targets, axis=0, weights=weights)
-    sizes = np.sqrt(np.average(targets**2, axis=0, weights=weights)).clip(1e-30)
-    if y.dtype.kind == "i":
-        return targets / sizes
-    targets = (targets / sizes).clip(-_FARTHEST_TARGET, _FARTHEST_TARGET)
-    return targets - np.average(targets, axis=0, weights=weights)
+    Equal weights become None. A tiny table with whole weights has its rows repeated instead.
+    """
+    if data.weights is None:
+        return data, 1.0
+    if sum(data.weights.collect(_count_copies, tuning.tiny_rows)) < tuning.tiny_rows:
+        return data.map(_repeat_rows), 1.0
+    least, most = extremes_over(data.weights)
+    if least == 0:
+        return normalize_weights(data.take(data.weights.map(np.flatnonzero)), tuning)
+    if least == most:
+        return data.map(lambda part: replace(part, weights=None)), float(most)
+    mean_weight = mean_over(data.weights)
+    return data.map(_scale_weights, mean_weight), mean_weight
 
 
-def _are_alike(new: Text, old: Text, rows: TextRows) -> bool:
-    """Return whether a fitted model has seen these rows, which then need their folds' scores."""
-    some = rows.texts[:: len(rows.texts) // 2_000 + 1]
-    a, b = (text.values(some)[: len(new.weights)].ravel() for text in (new, old))
-    return bool((a * b).sum() >= _LEAST_LIKENESS * np.sqrt((a * a).sum() * (b * b).sum()))
-
-
-def _with_fold_scores(
-    part: Dataset, folds: Array | None, schema: Schema, learned: Mapping[int, LearnedText]
+def _learn_levels(
+    data: Dataset, loss: Loss, preparation: Preparation, stored: Schema | None
 ) -> Dataset:
-    table, changed = part.table.recoded(schema), dict[int, Any]()
-    for j, (text, fold_weights) in learned.items():
-        codes, levels = part.table.column(j).astype(np.intp), part.table.schema.columns[j].levels
-        scores = np.full((len(text.weights), len(part)), np.nan)
-        for fold, weights in enumerate(fold_weights):
-            rows = np.flatnonzero((folds == fold) & (codes >= 0))
-            used, places = np.unique(codes[rows], return_inverse=True)
-            own = replace(text, weights=weights).values([levels[i] for i in used.tolist()])
-            scores[:, rows] = own[: len(weights), places]
-        changed |= dict(zip(schema.text_places[j], scores, strict=False))
-    return replace(part, table=table.with_columns(changed) if changed else table)
+    """Return rows with only the levels that a model may store, and its text models' floats."""
+    if stored is not None and not stored.texts:
+        return data.recoded(stored)
+    if stored is None and not any(column.levels for column in data.schema.columns):
+        return data
+    tuning = preparation.tuning
+    key = derive_key(preparation.seed, "texts")
+    marked = mark_copies(data, tuning)
+    learned = learn_texts(marked, loss, key, tuning, stored)
+    schema = stored or pooled_schema(marked, {j: x.text for j, x in learned.items()}, tuning)
+    if not schema.texts:
+        return data.recoded(schema)
+    # The marks stay, since the floats of a text would not tell later which rows were copies.
+    return add_fold_scores(marked, schema, learned, key, tuning)
+
+
+def _sort(data: Dataset) -> Dataset:
+    """Return a tiny table in this process, sorted so that its order cannot change the model."""
+    part = data.gather()
+    cells = part.cells()
+    width = len(part.table.block(slice(0, 1)))
+    keys = np.delete(cells, slice(_MOST_SORTED_COLUMNS, width), axis=0)
+    return Dataset.of(part.take(np.lexsort(keys)))
+
+
+def _count_copies(weights: Array, limit: int) -> float:
+    """Return the sum of whole weights, or infinity if they are not whole or reach the `limit`."""
+    is_small = weights.max() < limit and weights.sum() < limit
+    return weights.sum() if is_small and not (weights % 1).any() else math.inf
+
+
+def _repeat_rows(part: Any) -> Part:
+    copies = np.repeat(np.arange(len(part)), part.weights.astype(np.int64))
+    return replace(part.take(copies), weights=None, is_repeat=np.diff(copies, prepend=-1) == 0)
+
+
+def _scale_weights(part: Any, mean_weight: float) -> Part:
+    return replace(part, weights=np.maximum(part.weights / mean_weight, 1e-30).astype(np.float32))

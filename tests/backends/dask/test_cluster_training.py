@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from distributed import LocalCluster
-from inside import leaf_counts, model_of
+from inside import blocks_of, leaf_counts, model_of
 from partitioning import assert_same_fit, cut, fit_both
 from sample_tasks import task
 from samples import estimator_for, mixed_frame, numbers, target_for, weights_for
@@ -20,8 +20,11 @@ from gbtrees import ClusterSpec
 from gbtrees.backends import workspace
 from gbtrees.backends.dask import backend, coordinator, relay
 from gbtrees.backends.dask.spec import layout_of
-from gbtrees.features.kinds import statistic
-from gbtrees.training import clock
+from gbtrees.features import levels
+from gbtrees.features.kinds.hidden_units import HiddenUnits
+from gbtrees.features.kinds.ridge import RidgeScores
+from gbtrees.features.kinds.statistic import Statistics
+from gbtrees.training import config
 
 TIERS = [
     *map(ClusterSpec, ("BASIC", "STANDARD_1", "PREMIUM_1")),
@@ -146,7 +149,7 @@ def test_a_users_own_loss_runs_on_the_workers(on, kind):
     options = {"preset": "auto", "n_bags": 1, "derived_features": False}
     estimator = estimator_for(kind, loss=loss, n_estimators=2, max_depth=3, **options)
     model = fit_both(estimator, on(2), {"X": X, "y": target_for(kind, y)}, X=cut(X, 100))
-    assert model_of(model).features.encoders
+    assert blocks_of(model_of(model).features, Statistics)
 
 
 def test_a_scorer_gets_the_held_out_rows_of_collections(on):
@@ -180,14 +183,14 @@ def test_the_variants_and_networks_of_the_best_preset_are_the_same(on):
     X, y = numbers(400, 4)
     estimator = estimator_for(preset="best", n_estimators=2, max_depth=2, n_bags=1)
     model = fit_both(estimator, on(2), {"X": X, "y": y}, X=cut(X, 100))
-    assert model_of(model).features.are_units.any()
+    assert blocks_of(model_of(model).features, HiddenUnits)
 
 
 def test_the_parameters_of_a_fit_that_ran_out_of_time_give_its_model_in_one_process(
     on, monkeypatch
 ):
     ticks = itertools.count()  # each look at the clock takes a second
-    monkeypatch.setattr(clock, "monotonic", lambda: next(ticks))
+    monkeypatch.setattr(config, "monotonic", lambda: next(ticks))
     X, y = numbers()
     model = estimator_for(n_estimators=40, max_depth=2, time_limit=15, cluster=on(2))
     assert model.fit(cut(X, 100), y).n_iter_ < 40
@@ -196,7 +199,7 @@ def test_the_parameters_of_a_fit_that_ran_out_of_time_give_its_model_in_one_proc
 
 
 def test_derived_features_are_learned_from_slices(on, monkeypatch):
-    monkeypatch.setattr(statistic, "_SUMS_AT_ONCE", 20_000)
+    monkeypatch.setattr(levels, "_SUMS_AT_ONCE", 20_000)
     X, y = mixed_frame(1500)
     rng = np.random.default_rng(0)
     X = X.assign(**{f"x{i}": rng.normal(size=len(X)) for i in range(8)})
@@ -205,8 +208,8 @@ def test_derived_features_are_learned_from_slices(on, monkeypatch):
     estimator = estimator_for(preset="auto", n_estimators=1, max_depth=3, n_bags=1)
     arguments = {"X": X, "y": y, "sample_weight": weights_for(y)}
     features = model_of(fit_both(estimator, on(2), arguments, X=cut(X, 40))).features
-    assert len(features.terms)
-    assert max(len(encoder.columns) for encoder in features.encoders) > 1
+    assert blocks_of(features, RidgeScores)
+    assert max(len(encoder.columns) for encoder in blocks_of(features, Statistics)) > 1
 
 
 @pytest.mark.parametrize("kind", ["regression", "binary"])

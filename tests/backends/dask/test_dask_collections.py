@@ -22,10 +22,9 @@ from sklearn.exceptions import NotFittedError
 from gbtrees import GBTreesRegressor
 from gbtrees.backends.dask import sharded_leaves, wire
 from gbtrees.backends.dask.partitions import Assembly, joined
-from gbtrees.data import limits
+from gbtrees.data import accepts
 from gbtrees.data.inputs import column_types
-from gbtrees.data.inputs.merging import merge_schemas
-from gbtrees.data.inputs.reading import learn_table, survey
+from gbtrees.data.inputs.reading import learn_table, merge_schemas, survey
 from gbtrees.data.slices import PerSlice
 
 DAY = dt.date(2024, 3, 1)
@@ -119,7 +118,7 @@ def test_the_limits_on_classes_and_rows_count_all_rows(on, monkeypatch):
     fit_both(model, on(1), {"X": X, "y": labels % 120}, X=cut(X, 100))
     with pytest.raises(ValueError, match="400 classes in 600 rows"):
         model.set_params(cluster=on(3)).fit(cut(X, 100), labels % 400)
-    monkeypatch.setattr(limits, "MAX_ROWS", 599)
+    monkeypatch.setattr(accepts, "MAX_ROWS", 599)
     with pytest.raises(ValueError, match="600 rows, more than the limit"):
         model.fit(cut(X, 100), labels % 2)
 

@@ -55,4 +55,5 @@ def test_memory_disk_and_a_cluster_give_one_model_that_exports_and_learns(
     inputs = {name: later[[name]].to_numpy(object) for name in ("note", "shop")}
     inputs |= {"day": seconds.to_numpy(), "size": later[["size"]].to_numpy()}
     session = onnxruntime.InferenceSession(model.to_onnx().SerializeToString())
+    # The graph adds the trend in float64, so the gap grows with the prediction.
     assert_allclose(session.run(None, inputs)[0][:, 0], expected, rtol=2e-5)

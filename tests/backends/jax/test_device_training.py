@@ -17,7 +17,7 @@ from simulated import compilations, loading_of, on_devices
 import gbtrees
 from gbtrees.backends.jax import backend, shapes
 from gbtrees.backends.jax.device_rows import DeviceRows
-from gbtrees.training import clock
+from gbtrees.training import config
 
 # Few shapes, so that few programs are compiled. 603 rows do not divide by four.
 X, Y = numbers(603, missing=0.1)
@@ -78,7 +78,7 @@ def test_the_best_presets_variants_and_network_grow_numbas_trees():
 
 def test_a_time_limit_cuts_a_fit_short_and_its_params_reproduce_it(monkeypatch):
     ticks = itertools.count()  # each look at the clock takes a second
-    monkeypatch.setattr(clock, "monotonic", lambda: next(ticks))
+    monkeypatch.setattr(config, "monotonic", lambda: next(ticks))
     model = on_jax("regression", n_estimators=100, time_limit=15)
     assert 0 < len(leaf_counts(model)) < 15
     again = estimator_for(**model.params_, backend="jax").fit(X, Y)

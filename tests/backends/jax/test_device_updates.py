@@ -10,7 +10,7 @@ from simulated import compilations, loading_of, on_devices
 
 import gbtrees
 from gbtrees.backends.jax import backend
-from gbtrees.model.predictor import Predictor
+from gbtrees.model.predictor import LogitPredictor
 
 SMALL = {"max_depth": 4, "max_bins": 15, "l1_regularization": 0.5}
 
@@ -31,7 +31,7 @@ def test_partial_fit_on_devices_moves_the_leaves_as_on_the_host(kind):
     model, rows, more = first_fit(kind)
     weights = None if more else np.linspace(0.5, 2, len(rows[1]))
     before = model_of(model).trees.values
-    with patch.object(Predictor, "leaves", side_effect=AssertionError("found on the host")):
+    with patch.object(LogitPredictor, "leaves", side_effect=AssertionError("found on the host")):
         actual = model_of(on_jax(model).partial_fit(*rows, sample_weight=weights, **more))
     expected = model_of(model.partial_fit(*rows, sample_weight=weights, **more))
     assert abs(expected.trees.values - before).max() > 0.1

@@ -1,1 +1,0 @@
-"""From a data file to the arguments of an estimator's methods."""

@@ -1,0 +1,1 @@
+"""Writers of a whole model for other runtimes. Each implements `gbtrees.features.expressions`."""

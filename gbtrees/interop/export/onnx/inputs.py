@@ -1,0 +1,185 @@
+"""A graph's inputs, and from them the float64 columns that `gbtrees.data.schema` defines."""
+
+import json
+import unicodedata
+from collections.abc import Mapping
+from contextlib import suppress
+
+import numpy as np
+
+from gbtrees.data.cells import level_text
+from gbtrees.data.schema import BLANK_WORDS, MISSING, UNSEEN, Column, Schema, unpadded
+from gbtrees.data.times import changes_of
+from gbtrees.interop.export.onnx.graph import Graph, Tensor, concatenate
+from gbtrees.interop.export.onnx.text import text_values
+
+MATRIX = "X"
+
+# ONNX has no missing string. These are what blanks become when they are turned into text.
+_BLANKS = ("", *BLANK_WORDS)
+_BOOLEANS = {"0": "False", "1": "True"}
+_LEAST_INT64 = np.iinfo(np.int64).min
+_MOST_PADDED_LEVELS = 1_000
+_HALF = 2**32
+# A double holds today's seconds since 1970 to a quarter of a microsecond.
+_TICKS_PER_SECOND = {"datetime": 1e6, "duration": 1e9}
+_UNITS = {"datetime": "Seconds since 1970-01-01 UTC", "duration": "Seconds"}
+
+
+def input_names(schema: Schema) -> tuple[str, ...]:
+    if "" in schema.names:
+        raise ValueError(
+            f"Column {schema.names.index('')} has an empty name, which an ONNX input cannot "
+            "have. Rename it, and fit again."
+        )
+    return (MATRIX,) if _takes_matrix(schema) else schema.names
+
+
+def read_columns(graph: Graph, schema: Schema) -> Tensor:
+    """Declare the inputs, and return the floats of a table, ``[N, width]``."""
+    if _takes_matrix(schema):
+        return _read_matrix(graph, schema)
+    read = {}
+    words = []
+    for column in (column for column in schema.columns if not column.is_id):
+        if column.text is None:
+            read[column.name] = _read_column(graph, column)
+            continue
+        strings = _strings(graph, column)
+        read[column.name] = codes = _codes(strings, column)
+        words.append(text_values(strings, codes.equals(MISSING), column.text))
+    filler = next(iter(read.values()))  # in the place of ids, which no feature reads
+    return concatenate([*(read.get(name, filler) for name in schema.names), *words], axis=1)
+
+
+def _takes_matrix(schema: Schema) -> bool:
+    """Return whether the columns have no names, and doubles can stand for all their values."""
+    return not (schema.named or schema.texts) and all(
+        column.is_plain or (column.kind == "category" and _numbers_of(column) is not None)
+        for column in schema.columns
+    )
+
+
+def _numbers_of(column: Column) -> np.ndarray | None:
+    """Return a category's levels as float64, if that is what they all are."""
+    with suppress(ValueError):
+        numbers = [float(level) for level in column.levels]
+        if tuple(map(level_text, numbers)) == column.levels and "nan" not in column.levels:
+            return np.array(numbers)
+    return None
+
+
+def _read_matrix(graph: Graph, schema: Schema) -> Tensor:
+    width = len(schema.columns)
+    matrix = graph.input(MATRIX, np.float64, width, "A row of numbers; NaN is missing.")
+    parts = [matrix]
+    places = np.arange(width)
+    for j, column in enumerate(schema.columns):
+        if column.kind == "category":
+            levels = np.append(np.array(column.levels, np.float64), np.nan)
+            codes = np.append(np.arange(len(column.levels)), MISSING)
+            places[j] = width + len(parts) - 1
+            parts.append(matrix.take([j], axis=1).look_up(levels, codes, UNSEEN))
+    return concatenate(parts, axis=1).take(places, axis=1) if len(parts) > 1 else matrix
+
+
+def _read_column(graph: Graph, column: Column) -> Tensor:
+    if column.kind == "category":
+        return _codes(_strings(graph, column), column)
+    if column.kind != "number":
+        return _read_time(graph, column)
+    if column.origin:
+        return _read_large_integers(graph, column)
+    return graph.input(column.name, np.float64, 1, "A number; NaN is missing.")
+
+
+def _strings(graph: Graph, column: Column) -> Tensor:
+    what = "A text" if column.text else "A level"
+    blank = json.dumps(_blanks_of(column)[0])
+    return graph.input(column.name, object, 1, f"{what}; {blank} is missing.")
+
+
+def _codes(text: Tensor, column: Column) -> Tensor:
+    codes = (
+        dict.fromkeys(_blanks_of(column), MISSING) | _other_spellings(column) | column.level_codes
+    )
+    exact = _look_up(text, codes)
+    if not (loose := _loose_spellings(column)):
+        return exact
+    return exact.put(exact.equals(UNSEEN), _look_up(_stripped(text), loose))
+
+
+def _look_up(text: Tensor, codes: Mapping[str, float]) -> Tensor:
+    keys = np.array([key.encode("utf-8", "surrogatepass") for key in codes], object)
+    return text.look_up(keys, np.array([*codes.values()], np.float64), UNSEEN)
+
+
+def _loose_spellings(column: Column) -> dict[str, float]:
+    """Return the usual cases and Unicode forms of the levels.
+
+    ONNX cannot convert text to one of each.
+    """
+    cases = (str, str.lower, str.upper, str.title, str.capitalize, str.casefold)
+    texts = dict.fromkeys(
+        unicodedata.normalize(form, case(text))
+        for level in column.levels
+        for text in (level.strip(), unpadded(level))
+        for case in cases
+        for form in ("NFC", "NFD")
+    )
+    if len(column.levels) <= _MOST_PADDED_LEVELS:
+        texts |= dict.fromkeys(level + end for level in column.levels for end in "\t\n\r\xa0")
+    # With a tab, a text is not itself a level, as is true of those that are looked up here.
+    codes = {text: column.code_of(f"\t{text}") for text in texts}
+    return {text: code for text, code in codes.items() if code != UNSEEN}
+
+
+def _stripped(text: Tensor) -> Tensor:
+    """Without spaces at its ends. A last row of text keeps the result one column wide."""
+    longer = concatenate([text, text.graph.constant([["x"]], object)], axis=0)
+    split = text.graph.apply("StringSplit", [longer], object, {"maxsplit": 0}, n_outputs=2)
+    starts, ends = (text.graph.constant([end], np.int64) for end in (0, -1))
+    return split.take(0, axis=2).apply("Slice", starts, ends, starts)
+
+
+def _blanks_of(column: Column) -> list[str]:
+    """Return the texts that stand for a missing value: at least one, and none of them a level."""
+    spare = "<missing>"
+    while spare in column.level_codes:
+        spare += "_"
+    blanks = _BLANKS[1:] if column.text else _BLANKS  # an empty text has a score and a length
+    return [text for text in blanks if text not in column.level_codes] or [spare]
+
+
+def _other_spellings(column: Column) -> dict[str, int]:
+    """Return what `str` makes of levels that are floats or booleans: "3.0" for "3", "True"
+    for "1".
+    """
+    if _numbers_of(column) is None:
+        return {}
+    codes = column.level_codes
+    floats = {repr(float(level)): code for level, code in codes.items()}
+    return floats | {text: codes[level] for level, text in _BOOLEANS.items() if level in codes}
+
+
+def _read_time(graph: Graph, column: Column) -> Tensor:
+    seconds = graph.input(column.name, np.float64, 1, f"{_UNITS[column.kind]}; NaN is missing.")
+    whole = seconds.apply("Floor")
+    ticks = _TICKS_PER_SECOND[column.kind]
+    clock = whole + _zone_offsets(whole, column.zone) if column.zone else whole
+    return (clock - float(column.origin)) + ((seconds - whole) * ticks).apply("Round") / ticks
+
+
+def _zone_offsets(seconds: Tensor, zone: str) -> Tensor:
+    changes, offsets = changes_of(zone)
+    n_passed = (seconds > np.append(changes - 0.5, np.inf)).astype(np.int64).along("ReduceSum", [1])
+    return seconds.like(offsets).take(n_passed, axis=0)
+
+
+def _read_large_integers(graph: Graph, column: Column) -> Tensor:
+    """Return the distance from the origin, in 32-bit halves so that it cannot overflow."""
+    values = graph.input(column.name, np.int64, 1, f"An integer; {_LEAST_INT64} is missing.")
+    low = values % _HALF
+    high = ((values - low) // _HALF).astype(np.float64) - column.origin // _HALF
+    distances = high * _HALF + (low.astype(np.float64) - column.origin % _HALF)
+    return distances.put(values.equals(_LEAST_INT64), np.nan)

@@ -1,0 +1,114 @@
+"""A text model as graph nodes. `gbtrees.data.text` defines each step.
+
+No standard operator takes a text apart into its characters, so this uses onnxruntime's `Tokenizer`.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from gbtrees.data.text import (
+    GAP,
+    IGNORED,
+    MODULUS,
+    NUMBER,
+    PAIR_FACTOR,
+    PLACE_FACTORS,
+    RUN_FACTOR,
+    RUN_LENGTHS,
+    TAG_SEPARATOR,
+    Style,
+    Text,
+)
+from gbtrees.interop.export.onnx.graph import Tensor, concatenate
+
+
+def text_values(strings: Tensor, is_blank: Tensor, text: Text) -> Tensor:
+    """Return ``[N, text.width]`` for the `strings`, which are ``[N, 1]``."""
+    # A last text gives every step something to work on, whatever the others hold.
+    last = next(character for character, code in text.alphabet.items() if code > 0) * 4 + " 0"
+    strings = concatenate([strings.flat(), strings.graph.constant([last], object)], axis=0)
+    zeros = strings.apply("Shape", dtype=np.int64).apply(
+        "ConstantOfShape", value=np.zeros(1, np.int64)
+    )
+    codes, owners = _characters(strings, zeros, text)
+    found, hashes = _tokens(codes, owners, text.style)
+    size = len(text.hashes)
+    places = hashes.look_up(text.hashes, np.arange(size), -1)
+    pairs = (found * size + places).where(places > -1)
+    pairs = pairs.graph.apply("Unique", [pairs], np.int64, {})
+    holders = pairs // size
+    places = pairs % size
+
+    def total(table: np.ndarray) -> Tensor:
+        return zeros.added(holders, zeros.like(table).take(places, axis=0)).astype(np.float64)
+
+    norms = total(text.squares).apply("Max", 1).apply("Sqrt")
+    columns = [total(weights) / norms for weights in text.weights]
+    columns += [
+        zeros.added(holders, places.equals(f).astype(np.int64)) for f in text.flags.values()
+    ]
+    columns += [zeros.added(owners, (codes > GAP).astype(np.int64))]
+    columns += [_split(strings, "nan", tokenexp=NUMBER).take(0, axis=1)]
+    values = concatenate(
+        [one.astype(np.float64).along("Unsqueeze", [1]) for one in columns], axis=1
+    )
+    return values.between(0, -1).put(is_blank, np.nan)
+
+
+def _split(strings: Tensor, padding: str, **how: Any) -> Tensor:
+    return strings.apply("Tokenizer", mark=0, mincharnum=1, pad_value=padding, **how)
+
+
+def _characters(strings: Tensor, zeros: Tensor, text: Text) -> tuple[Tensor, Tensor]:
+    """Return the codes of the characters that count, end to end, and the text that each is in."""
+    space = strings.graph.constant([" " if text.style != "tags" else TAG_SEPARATOR], object)
+    padded = space.apply("StringConcat", strings).apply("StringConcat", space)
+    letters = np.array(
+        [one.encode("utf-8", "surrogatepass") for one in ["", *text.alphabet]], object
+    )
+    known = np.array([IGNORED, *text.alphabet.values()])
+    codes = _split(padded, "", separators=("",)).look_up(letters, known, GAP)
+    owners = (codes * 0 + _count(zeros).along("Unsqueeze", [1])).flat()
+    codes, owners = (one.where(codes.flat() > IGNORED) for one in (codes.flat(), owners))
+    is_new = (codes + _previous(codes) > GAP).apply("Or", owners > _previous(owners, -1))
+    return codes.where(is_new), owners.where(is_new)
+
+
+def _tokens(codes: Tensor, owners: Tensor, style: Style) -> tuple[Tensor, Tensor]:
+    """Return the text of each token, and its hash."""
+    previous = _previous(codes)
+    positions = _count(codes)
+    follows_break = previous.equals(GAP).apply("Or", codes % 2 + previous % 2 > 0)
+    is_start = (codes > GAP).apply("And", follows_break)
+    starts = positions.where(is_start)
+    words = (is_start.astype(np.int64).along("CumSum", 0) - 1).apply("Max", 0)
+    places = (positions - starts.take(words, axis=0)) % len(PLACE_FACTORS)
+    factors = codes.like(PLACE_FACTORS).take(places, axis=0)
+    hashes = (starts * 0).added(words, codes * factors % MODULUS) % MODULUS
+    found = [(owners.take(starts, axis=0), hashes)]
+    if style != "tags":
+        pairs = (hashes.between(0, -1) * PAIR_FACTOR + hashes.between(1)) % MODULUS
+        found.append(_within_texts(found[0][0], pairs, 2))
+    runs = codes + 1
+    for length in range(2, max(RUN_LENGTHS) + 1 if style == "characters" else 0):
+        runs = (runs.between(0, -1) * RUN_FACTOR + codes.between(length - 1)) % MODULUS
+        if length in RUN_LENGTHS:
+            found.append(_within_texts(owners, runs, length))
+    return concatenate([one for one, _ in found], 0), concatenate([one for _, one in found], 0)
+
+
+def _within_texts(owners: Tensor, hashes: Tensor, length: int) -> tuple[Tensor, Tensor]:
+    """Keep the hashes of those runs of `length` items that begin and end in one text."""
+    firsts = owners.between(0, 1 - length)
+    is_within = firsts.equals(owners.between(length - 1))
+    return firsts.where(is_within), hashes.where(is_within)
+
+
+def _previous(values: Tensor, first: int = GAP) -> Tensor:
+    return concatenate([values.like([first]), values.between(0, -1)], axis=0)
+
+
+def _count(like: Tensor) -> Tensor:
+    """Return 0, 1, 2 and so on, in the shape of a vector of integers."""
+    return (like * 0 + 1).along("CumSum", 0) - 1

@@ -1,0 +1,26 @@
+"""Every finishing step, in order. The recipe leaves out those that a fit does not need."""
+
+from gbtrees.training.finishing.calibration import calibrate
+from gbtrees.training.finishing.forecast import add_forecast
+from gbtrees.training.finishing.importances import discount_importances
+from gbtrees.training.finishing.small_steps import (
+    add_training_profile,
+    correct_bias,
+    keep_stream_rows,
+    predict_validation,
+    start_stream,
+)
+from gbtrees.training.finishing.step import Step
+from gbtrees.training.finishing.unseen_missing import expect_blanks
+
+STEPS: dict[str, Step] = {
+    "unseen_missing": expect_blanks,
+    "validation": predict_validation,
+    "forecast": add_forecast,
+    "importances": discount_importances,
+    "profile": add_training_profile,
+    "stream": start_stream,
+    "bias_correction": correct_bias,
+    "stream_rows": keep_stream_rows,
+    "calibration": calibrate,
+}

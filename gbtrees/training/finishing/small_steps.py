@@ -1,0 +1,93 @@
+"""The finishing steps that take only a few lines each."""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy import special
+
+from gbtrees.data.profile import PROFILE_ROWS, learn_profile
+from gbtrees.data.slices import mean_over
+from gbtrees.model.model import Model
+from gbtrees.model.record import Pace
+from gbtrees.ops.arrays import Array
+from gbtrees.ops.randomness import derive_key
+from gbtrees.training.blending import HeldOut, predict_sample, to_logits
+from gbtrees.training.finishing.step import Finished, Fit
+from gbtrees.training.online.error_limits import has_error_limits, learn_error_limits
+from gbtrees.training.online.new_trees import stream_of
+from gbtrees.training.online.stream_rows import RecentRows, StreamRows
+
+_SHIFT_STEPS = 4096  # a shift is rounded, which hides the last bits that differ between machines
+
+
+def predict_validation(model: Model, held_out: HeldOut | None, fit: Fit) -> Finished:
+    """Take the user's rows to validate on, if there are any, as the held-out rows."""
+    if fit.data.validation is None:
+        return model, held_out
+    return model, predict_sample(model, fit.data.validation, fit.rows)
+
+
+def add_training_profile(model: Model, held_out: HeldOut | None, fit: Fit) -> Finished:
+    """Record how the training rows were spread, for `drift`."""
+    sample = fit.data.rows.sample(PROFILE_ROWS, derive_key(fit.rows.key, "held out")).gather()
+    return model.with_same_splits(
+        profile=learn_profile(sample.table, model.column_gains())
+    ), held_out
+
+
+def start_stream(model: Model, held_out: HeldOut | None, fit: Fit) -> Finished:
+    """Record what ordinary errors and gradients are like, for `partial_fit`.
+
+    Otherwise the first rows of a stream would set their own pace, however wrong they were.
+    """
+    rows = fit.rows
+    sample = held_out
+    if sample is None and rows.loss.is_of_rows:  # some training rows stand in
+        n_rows = max(len(rows) // 10, rows.tuning.samples.tiny)
+        sample = predict_sample(model, fit.data.rows.sample(n_rows, rows.key), rows)
+    if sample is not None and rows.loss.is_of_rows and len(sample.rows) >= 3:
+        targets = sample.rows.with_targets(rows.loss, rows.link)
+        gradients, hessians, _ = targets.derivatives(rows.loss, to_logits(sample, rows))
+        n_remembered = rows.tuning.finishing.remembered_rows
+        pace = Pace._make(x * n_remembered / len(targets) for x in Pace.of(gradients, hessians))
+        model = model.with_record(recent=pace if np.isfinite(pace).all() else Pace())
+        if has_error_limits(rows.loss):
+            limits = learn_error_limits(sample.rows.y, sample.raw, rows.loss)
+            model = model.with_record(error_limits=limits)
+    return model.with_record(stream=stream_of(model, len(fit.data.given))), held_out
+
+
+def keep_stream_rows(model: Model, held_out: HeldOut | None, fit: Fit) -> Finished:
+    """Keep the rows of a tiny fit in memory, so that a stream can fit anew once it has more."""
+    rows = RecentRows().adding(fit.data.given.gather().recoded(model.schema))
+    return model.with_record(stream_rows=StreamRows(rows)), held_out
+
+
+def correct_bias(model: Model, held_out: HeldOut | None, fit: Fit) -> Finished:
+    """Move the base logits, so that the predictions of a log link add up to the targets' total.
+
+    A Tweedie or gamma loss does not balance the two, and early stopping and averaging logarithms
+    both leave the predictions short. A gap in the targets counts as 0, as its prediction does.
+    """
+    data = fit.data.rows
+    sample = data.sample(fit.plan.tuning.samples.huge, fit.rows.key).gather()
+    raw = model.raw(sample.table, sample.offsets, fit.context.n_threads)
+    weights = 1 if sample.weights is None else sample.weights[:, None] / sample.weights.mean()
+    is_known = ~np.isnan(sample.y.reshape(raw.shape))
+    log_predicted = special.logsumexp(raw, axis=0, b=is_known * weights) - np.log(len(raw))
+    actual = [mean_over(data.y.map(_target, k), data.weights) for k in range(raw.shape[1])]
+    is_sound = np.greater(actual, 0) & np.isfinite(log_predicted)
+    shifts = np.where(is_sound, np.log(np.where(is_sound, actual, 1)) - log_predicted, 0)
+    shifts = np.rint(shifts * _SHIFT_STEPS) / _SHIFT_STEPS
+    link = model.link._replace(base=(model.link.base + shifts).astype(np.float32))
+    return replace(model, link=link).with_record(training_link=model.link), _shift(held_out, shifts)
+
+
+def _shift(held_out: HeldOut | None, shifts: Array) -> HeldOut | None:
+    if held_out is None:
+        return None
+    return held_out._replace(raw=held_out.raw + shifts, future=_shift(held_out.future, shifts))
+
+
+def _target(y: Array, k: int) -> Array:
+    return np.nan_to_num(y.reshape(len(y), -1)[:, k])

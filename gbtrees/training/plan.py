@@ -1,0 +1,124 @@
+"""A plan: every decision that shapes a model, as plain data, with no "auto" left in it.
+
+`gbtrees.training.recipe` makes it in two steps, since the parameters depend on the prepared rows.
+"""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, fields, is_dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gbtrees.data.accepts import BOOLEAN, PENALTY, Accepts, check, integer, one_of
+from gbtrees.features.feature_set import FeatureSet
+from gbtrees.model.parameters import PLAIN, Parameters, read_parameters
+from gbtrees.ops.arrays import Array
+from gbtrees.ops.grow.sets import MAX_PLANES
+from gbtrees.training.tuning import BoostingOptions, Tuning
+
+_TYPES = {
+    bool: BOOLEAN,
+    int: integer(0),
+    float: PENALTY,
+    str: Accepts(lambda value: isinstance(value, str), "text"),
+}
+_RANGES = {  # of the values that are not just of their type, since kernels rely on them
+    "seed": integer(0, 2**32 - 1),
+    "time_column": integer(0) | one_of(None),
+    "coarse_bins": integer(2, 255),
+    "max_unpooled_logits": integer(1, MAX_PLANES // 2 - 1),
+}
+
+
+@dataclass(frozen=True)
+class Preparation:
+    """What is done to the rows before the parameters are chosen."""
+
+    tuning: Tuning
+    seed: int
+    time_column: int | None  # that orders the rows, if the model is to have a forecast
+    learns_levels: bool  # and text models; else the rows are under the model's schema already
+    clips_outliers: bool
+    sorts_rows: bool  # so that their order cannot change the model
+    finds_copies: bool
+    groups_copies: bool  # if they are many
+    holds_out: bool  # whether members are to stop on some of these rows
+
+
+class BagSettings(NamedTuple):
+    """How the members of one bag are boosted."""
+
+    parameters: Parameters
+    options: BoostingOptions
+
+    def changed(self, parameters: Mapping[str, Any], **options: Any) -> "BagSettings":
+        return BagSettings(replace(self.parameters, **parameters), replace(self.options, **options))
+
+
+class LargeTrees(NamedTuple):
+    """Other settings, to take if a probe with large trees saves this share of its held-out loss."""
+
+    settings: BagSettings
+    least_gain: float
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The feature search may still change it. From the first tree on it is fixed."""
+
+    preparation: Preparation
+    parameters: Parameters  # each of its variants is a bag, which names its learner
+    options: BoostingOptions
+    finishing: tuple[str, ...]  # the names of the steps, in order
+    large_trees: LargeTrees | None = None
+    # Features that no probe chose, for the variants that take all: the last before any scores.
+    n_spare_features: int = 0
+    has_spare_scores: bool = False
+
+    @property
+    def tuning(self) -> Tuning:
+        return self.preparation.tuning
+
+    @property
+    def settings(self) -> BagSettings:
+        """Those of the plan itself, which each variant changes."""
+        return BagSettings(self.parameters, self.options)
+
+    def settings_of(self, variant: Mapping[str, Any]) -> BagSettings:
+        parameters = {name: value for name, value in variant.items() if name in PLAIN}
+        noise = variant.get("threshold_noise", self.options.threshold_noise)
+        return self.settings.changed(parameters, threshold_noise=noise)
+
+    def allowed_features(self, variant: Mapping[str, Any], features: FeatureSet) -> Array:
+        """Return whether the trees of a variant may split on each feature."""
+        choice = variant.get("features", "usual")
+        if choice == "columns":
+            return np.array([len(columns) == 1 for columns in features.sources])
+        is_allowed = np.ones(len(features), bool)
+        if choice == "usual":
+            n_direct = features.n_direct
+            is_allowed[max(n_direct - self.n_spare_features, 1) : n_direct] = False
+            is_allowed[n_direct:] = not self.has_spare_scores
+        return is_allowed
+
+    def to_data(self) -> dict[str, Any]:
+        """Return what a checkpoint stores. The model's own record has the parameters."""
+        data = asdict(replace(self, large_trees=None))
+        del data["parameters"], data["large_trees"]
+        return data
+
+
+def restore(today: Any, stored: Any, name: str = "plan") -> Any:
+    """Return a part of a plan, with the values that a checkpoint `stored` in place of today's.
+
+    A field that is newer than the checkpoint keeps today's value.
+    """
+    if is_dataclass(today) and not isinstance(today, type):
+        names = [field.name for field in fields(today) if field.name in stored]
+        return replace(today, **{n: restore(getattr(today, n), stored[n], n) for n in names})
+    if isinstance(today, dict):
+        checked = read_parameters({"preset": "plain"} | PLAIN | stored)
+        return {parameter: getattr(checked, parameter) for parameter in stored}
+    if isinstance(today, tuple):
+        return tuple(restore(today[0], item, name) for item in stored)
+    return check(name, stored, _RANGES[name] if name in _RANGES else _TYPES[type(today)])

@@ -1,0 +1,274 @@
+"""Every tuned value that a fit uses once its recipe is chosen.
+
+A plan holds a `Tuning`, and a checkpoint stores the plan. So a fit resumes with the values that it
+began with, whatever the defaults here have become. A field called ``parameters`` lists what a
+quick fit changes among the estimator's parameters.
+"""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from gbtrees.features.block import FeatureSettings
+from gbtrees.model.parameters import PLAIN
+
+# Few shallow trees: a stronger pilot would fit its own rows, and shrink their residuals.
+_PILOT = PLAIN | {"n_estimators": 25, "learning_rate": 0.35, "max_depth": 4, "min_samples_leaf": 20}
+_PROBE = {
+    "n_estimators": 60,
+    "learning_rate": 0.3,
+    "grow_policy": "depthwise",
+    "max_depth": 5,
+    "max_leaf_nodes": None,
+    "early_stopping": True,
+    "validation_fraction": 0.25,
+    "n_iter_no_change": 6,
+}
+# The models of the spread are small, since the sizes of errors are mostly noise.
+_SPREAD = PLAIN | {
+    "n_estimators": 12,
+    "learning_rate": 0.35,
+    "max_depth": 4,
+    "min_samples_leaf": 40,
+    "l2_regularization": 60.0,
+    "max_bins": 32,
+    "early_stopping": True,
+    "n_iter_no_change": 3,
+}
+
+
+@dataclass(frozen=True)
+class SampleSizes:
+    """Caps on rows. A larger sample costs time and memory, and gives a steadier estimate."""
+
+    tiny: int = 2_000
+    small: int = 4_000
+    medium: int = 20_000
+    large: int = 50_000
+    huge: int = 200_000
+    whole_tables: int = 2_000_000  # for work that keeps a few numbers of every row in one process
+    values: int = 200_000  # rows times outputs, for work that is repeated in every round
+
+
+@dataclass(frozen=True)
+class BoostingOptions:
+    """How members are boosted, apart from the estimator's parameters. The defaults are plain."""
+
+    # Noise on the square root of each split's gain, in standard deviations of one row's step. It
+    # makes members differ, and keeps them from fitting the one best threshold of their own rows.
+    threshold_noise: float = 0.0
+    feature_noise: float = 0.0
+    feature_noise_halved_at: float = 50.0  # a round; lasting noise on the features underfits
+    # An average overfits later than its members do, so each keeps this multiple of its best round.
+    overshoot: float = 1.0
+    level_cost: float = 0.8  # what a set of levels pays, in what chance would gain by it
+    level_prior_rows: float = 10.0  # of its node's mean, with which a level is ordered
+    max_unpooled_logits: int = 8  # with more, splits are searched on four random pools of them
+    rounds_to_nearest_below: int = 100  # rows; random rounding would tell a row from its copies
+    breaks_ties: bool = False  # after a tree with no split, the next is grown on half of the rows
+    stops_outputs_apart: bool = False
+    stops_together: bool = False  # the members stop at one round, chosen on all their hold-outs
+
+
+@dataclass(frozen=True)
+class RareClassSettings:
+    """When a class gets a stop of its own, because the common ones would end its training."""
+
+    share: float = 0.2  # of an even share of the rows
+    fewest_rows: float = 4.5  # with fewer, its held-out loss is chance
+    least_gain: float = 0.03  # of its summed loss, which may go on falling toward 0 for ever
+
+
+@dataclass(frozen=True)
+class SplitSettings:
+    """Hold-outs, and the copies of a row, which must stay on one side of them."""
+
+    rows_per_hashed_place: int = 32  # so that no place is empty
+    fewest_hashed_rows: int = 8  # a smaller class could be held out whole
+    most_chance: float = 0.05  # the expected number of a copy's equals, for each that it has
+    # Columns that go together make rows coincide more often than their values' frequencies suggest.
+    # That shows in equal rows with different targets, beyond this share of what chance would give.
+    most_disagreement: float = 0.1
+    least_copies: float = 0.01  # of the rows, for copies to shape hold-outs
+    least_copies_of_a_class: float = 0.1
+    most_distinct_aggregates: float = 0.9  # of the rows, for weights to be counts of classes
+
+
+@dataclass(frozen=True)
+class OutlierSettings:
+    """When a target is taken for a mistake."""
+
+    most_outliers: int = 3  # at each end; more are taken to be real
+    share_of_error: float = 0.95  # that it would make alone
+    heavy_row: float = 10.0  # times the mean weight: such a row stands for many, so it is no slip
+
+
+@dataclass(frozen=True)
+class LevelSettings:
+    """Which categories are ids or measurements, and which levels a text column keeps."""
+
+    fewest_ids: int = 20  # among fewer rows, any category may fail to repeat
+    most_repeated_ids: float = 0.1  # of the rows
+    common_level_rows: int = 8  # a column with such a level is not one of ids
+    fewest_rows_per_code: int = 10  # on average, for numbers with fractions to pass as codes
+    blanks_p_value: float = 5e-4  # for having an id at all to tell of the target
+    quantity_p_value: float = 1e-9  # for the size of a code to tell of it
+    least_quantity_strength: float = 0.09  # about the square of a correlation of 0.3
+    most_text_levels: int = 5_000  # these two bound the model's size; its words speak for the rest
+    longest_text_level: int = 120
+
+
+@dataclass(frozen=True)
+class TextSettings:
+    """The ridge regressions on a text column's tokens."""
+
+    n_folds: int = 5  # more make training rows' scores more like those of new rows, but cost time
+    most_tokens: int = 60_000  # these two bound the model's size
+    most_weights: int = 300_000
+    longest_short_text: int = 150  # characters on average, for runs of them to be tokens too
+    penalties: tuple[float, ...] = (16.0, 4.0, 1.0, 0.25)  # tried while the scores improve
+    n_steps: int = 10  # of conjugate gradients, for each penalty
+    most_flags: int = 8  # words that trees may test by themselves
+    most_tag_flags: int = 32
+    fewest_flag_rows: int = 20
+    flag_margin: float = 6.0  # squared standard errors, beyond the most that chance gives
+    farthest_target: float = 6.0  # standard deviations, to which targets are clipped
+    tested_texts: int = 10_000
+    # Standard errors by which a column must tell of the target. Most short texts that never repeat
+    # are ids, and prose seldom is.
+    least_evidence: float = 4.0
+    least_evidence_of_prose: float = 2.0
+    prose_words: int = 5
+    least_likeness: float = 0.98  # of the scores of two models that were learned from the same rows
+
+
+@dataclass(frozen=True)
+class PilotSettings:
+    """The quick model whose residuals the statistics of large categories average."""
+
+    parameters: dict[str, Any] = field(default_factory=_PILOT.copy)
+    most_rows: int = 30_000
+    least_weight: float = 0.05  # a row with hardly any Hessian would ask for a boundless step
+
+
+@dataclass(frozen=True)
+class ProbeSettings:
+    """The quick fits that judge derived features. Larger ones judge better, and take longer."""
+
+    parameters: dict[str, Any] = field(default_factory=_PROBE.copy)
+    large_tree_leaves: int = 63
+    few_rows: int = 4_000  # below this, every row is held out by one member
+    fewest_labels: int = 100  # a verdict on fewer rows of classes is mostly chance
+    noise: float = 0.5  # over the root of the rows: the gain that chance alone often shows
+    least_gain: float = 0.005  # of the held-out loss; arithmetic adds many features, so needs twice
+    most_score_inputs: int = 400
+    top_numbers: int = 12  # columns whose pairs are candidates for arithmetic
+    kept_arithmetic: int = 32
+    spare_arithmetic: int = 48
+    sifting_rows: int = 8_000  # these three size the probe that ranks some 200 candidates
+    sifting_bins: int = 31
+    sifting_rounds: int = 30
+    top_for_pairs: int = 8  # categories whose combinations are candidates
+    top_for_triples: int = 5
+    most_statistics: int = 96  # among those candidates
+    kept_combinations: int = 16
+
+
+@dataclass(frozen=True)
+class ScreeningSettings:
+    """When a column with a value for every row only gives trees something to overfit."""
+
+    distinct_share: float = 0.9  # of the rows, for a column to be suspected
+    most_suspects: int = 12
+    least_rise: float = 2.0  # standard errors of the held-out loss, when it is shuffled
+    least_trend: float = 3.0  # standard errors of its slope in a linear fit
+    most_covariates: int = 200  # in that fit
+    most_dropped: int = 3  # more weak columns than this may well add up to something
+
+
+@dataclass(frozen=True)
+class NetworkSettings:
+    """The training of a member that is a network. More steps fit better, and take longer."""
+
+    most_inputs: int = 96
+    batch_rows: int = 128
+    epochs: int = 100
+    fewest_steps: int = 400
+    most_steps: int = 6_000
+    n_checks: int = 25  # of the held-out loss
+    least_rate: float = 0.01  # the rate rises with the steps, since a longer run can afford noise
+    most_rate: float = 0.03
+    warm_up: float = 0.05  # of the steps
+    decay_rows: float = 40.0  # over the number of rows, it is the weight decay
+
+
+@dataclass(frozen=True)
+class BlendSettings:
+    """The greedy search for the weights of several bags."""
+
+    n_picks: int = 16  # weights are multiples of its inverse; finer ones fit the held-out rows
+    first_picks: int = 2  # that the first bag has for certain, against overfitting few of those
+    # Factors on all the trees of many classes, whose averaged logits are often too timid.
+    temperings: tuple[float, ...] = (1.0, 1.04, 0.96, 1.08, 1.12, 1.16, 1.2)
+
+
+@dataclass(frozen=True)
+class FinishingSettings:
+    """What is learned after the trees."""
+
+    most_donor_columns: int = 100  # among which a blank's donor is looked for
+    fewest_donor_rows: int = 30
+    least_donor_correlation: float = 0.7  # below this, a guess is worse than trees' own averaging
+    fewest_marginal_rows: int = 20  # with fewer, a key's statistics are not worth its room
+    shuffled_values: int = 8_000  # rows times logits, on which a large category's gain is tested
+    fewest_shuffled_rows: int = 1_000
+    most_shuffled_columns: int = 32  # the others get the middle discount of these
+    least_discount: float = 0.05  # so that weak columns keep their order
+    remembered_rows: int = 64  # that the held-out rows count as, among a stream's latest
+
+
+@dataclass(frozen=True)
+class CalibrationSettings:
+    """Intervals and survival curves."""
+
+    parameters: dict[str, Any] = field(default_factory=_SPREAD.copy)
+    fewest_spread_rows: int = 100
+    most_columns: int = 16
+    most_levels: int = 1_000  # a level's statistics would be stored, but rest on a row or two
+    # From so many rows, predictions are calibrated in so many ranges.
+    band_rows: tuple[int, ...] = (0, 300, 500, 4_000)
+    band_counts: tuple[int, ...] = (1, 3, 5, 10)
+    fewest_held_events: int = 100  # with fewer, the baseline hazard is taken from training rows
+
+
+@dataclass(frozen=True)
+class TimeSettings:
+    """How a time limit is shared out. Each is a share of the time that is left."""
+
+    probes: float = 0.3
+    finishing: float = 0.04
+    past_trees: float = 0.35  # if a forecast is to follow
+    forecast_fits: int = 30  # what a forecast costs, in members of its most rounds
+    worth_starting: float = 0.6  # of the time that the quickest bag so far has taken
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """All of the above."""
+
+    tiny_rows: int = 100  # below this a weight of k means k copies, and the rows' order is ignored
+    samples: SampleSizes = field(default_factory=SampleSizes)
+    plain_options: BoostingOptions = field(default_factory=BoostingOptions)
+    rare_classes: RareClassSettings = field(default_factory=RareClassSettings)
+    splits: SplitSettings = field(default_factory=SplitSettings)
+    outliers: OutlierSettings = field(default_factory=OutlierSettings)
+    levels: LevelSettings = field(default_factory=LevelSettings)
+    text: TextSettings = field(default_factory=TextSettings)
+    features: FeatureSettings = field(default_factory=FeatureSettings)
+    pilot: PilotSettings = field(default_factory=PilotSettings)
+    probes: ProbeSettings = field(default_factory=ProbeSettings)
+    screening: ScreeningSettings = field(default_factory=ScreeningSettings)
+    network: NetworkSettings = field(default_factory=NetworkSettings)
+    blend: BlendSettings = field(default_factory=BlendSettings)
+    finishing: FinishingSettings = field(default_factory=FinishingSettings)
+    calibration: CalibrationSettings = field(default_factory=CalibrationSettings)
+    time: TimeSettings = field(default_factory=TimeSettings)

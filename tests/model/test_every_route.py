@@ -1,0 +1,120 @@
+"""Every kind of model gives the same predictions by every route. New ones join the two lists."""
+
+import pickle
+from functools import cache, partial
+
+import numpy as np
+import pandas as pd
+import pytest
+import second_release_fixtures as tables
+from inside import model_of
+from numpy.testing import assert_allclose
+from onnx_runs import run_onnx
+from sample_tasks import KINDS, task
+
+import gbtrees
+from gbtrees.cli.main import main
+
+
+def of_task(kind, **options):
+    model, X, y, more = task(kind, **{"preset": "auto"} | options)
+    return model.fit(X, y, **more), task(kind, n_rows=20, seed=1)[1]
+
+
+def of_table(kind):
+    return tables.fitted(kind), tables.new_rows(kind)
+
+
+def compressed():
+    model, rows = of_task("squared_error")
+    return model.compress(*task("squared_error")[1:3]), rows
+
+
+# Each returns a fitted estimator, and some new rows.
+MODELS = {
+    **{kind: partial(of_task, kind) for kind in KINDS},
+    **{kind: partial(of_table, kind) for kind in tables.KINDS},
+    "plain": partial(of_task, "multiclass", preset="plain"),
+    "monotone": partial(of_task, "squared_error", monotonic_cst={"income": 1}),
+    "compressed": compressed,
+}
+
+
+@cache
+def fitted(name):
+    return MODELS[name]()
+
+
+def estimates(model, rows):
+    """Probabilities of a classifier, or else predictions."""
+    return model.predict_proba(rows) if hasattr(model, "classes_") else model.predict(rows)
+
+
+def saved_and_loaded(model, rows):
+    model.save("model.gbt")
+    return estimates(gbtrees.load("model.gbt"), rows)
+
+
+def pickled(model, rows):
+    return estimates(pickle.loads(pickle.dumps(model)), rows)
+
+
+def one_row_at_a_time(model, rows):
+    return np.concatenate([estimates(model, rows[i : i + 1]) for i in range(len(rows))])
+
+
+def last_stage(model, rows):
+    staged = model.staged_predict_proba if hasattr(model, "classes_") else model.staged_predict
+    return list(staged(rows))[-1]
+
+
+def shap_total(model, rows):
+    explanation = model.shap_values(rows)
+    raw = explanation.base_values + explanation.values.sum(axis=1)
+    task = model_of(model).task
+    raw = raw.reshape(len(rows), -1)
+    return task.output.inverse_link(raw) if hasattr(model, "classes_") else task.predictions(raw)
+
+
+def onnx(model, rows):
+    return run_onnx(model.to_onnx(), rows)[-1]
+
+
+def predictor_on_records(model, rows):
+    model.save("model.gbt")
+    predictor = gbtrees.load_predictor("model.gbt")
+    return np.concatenate([estimates(predictor, record) for record in rows.to_dict("records")])
+
+
+def command(model, rows):
+    model.save("model.gbt")
+    rows.to_csv("rows.csv", index=False)
+    options = ["--probabilities"] if hasattr(model, "classes_") else []
+    assert main(["predict", "model.gbt", "rows.csv", "-o", "predictions.csv", *options]) == 0
+    written = pd.read_csv("predictions.csv").to_numpy()
+    has_second_class_only = options and written.shape[1] == 1
+    return np.c_[1 - written, written] if has_second_class_only else written
+
+
+ROUTES = [
+    saved_and_loaded,
+    pickled,
+    one_row_at_a_time,
+    last_stage,
+    shap_total,
+    onnx,
+    predictor_on_records,
+    command,
+]
+
+
+@pytest.mark.parametrize("route", ROUTES)
+@pytest.mark.parametrize("name", MODELS)
+def test_every_route_gives_the_same_prediction(name, route, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    model, rows = fitted(name)
+    expected = estimates(model, rows).reshape(len(rows), -1)
+    found = np.reshape(route(model, rows), expected.shape)
+    # These two add in float64 some of what a prediction adds in float32.
+    tolerance = {shap_total: 1e-5, onnx: 1e-6}.get(route, 1e-12)
+    assert_allclose(found, expected, rtol=tolerance, atol=tolerance * abs(expected).max())
