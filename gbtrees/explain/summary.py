@@ -42,8 +42,11 @@ def forecast_sentence(model: Model) -> str:
     """Return what the model does about time, or "" if nothing."""
     if (facts := describe_forecast(model)) is None:
         return ""
-    each = f" for each {' and '.join(map(repr, facts['series']))}" * bool(facts["series"])
-    trend = f", with a trend{each}" * (facts["trend"] != "none")
+    trend = ""
+    if facts["trend"] != "none":
+        trend = ", with a trend"
+        if facts["series"]:
+            trend += f" for each {' and '.join(map(repr, facts['series']))}"
     return (
         f"Column {facts['column']!r} orders the rows. Those after {value_text(facts['end'])} get "
         f"trees that were validated on later rows{trend}."
@@ -51,6 +54,8 @@ def forecast_sentence(model: Model) -> str:
 
 
 class Course(NamedTuple):
+    """How a fit went: its learning curves, and where its members stopped."""
+
     losses: dict[str, Array]  # "train", and "validation" if there is one: by round, from round 1
     kept: Array  # the rounds that each bag member kept
     stopped: bool  # whether early stopping chose them
@@ -67,9 +72,7 @@ class Course(NamedTuple):
 def course_of(explained: ExplainedModel) -> Course:
     losses = {name: curve for name, curve in explained.model.history.items() if name != "score"}
     members, kept = np.unique(explained.model.members, return_counts=True)
-    kept = kept[
-        members < explained.model.record.parameters.n_members
-    ]  # a forecast's have no curves
+    kept = kept[members < explained.model.parameters.n_members]  # a forecast's have no curves
     return Course(losses, kept, bool(explained.parameters["early_stopping"]))
 
 

@@ -1,6 +1,6 @@
 """From the user's ``X`` to its SHAP values, laid out as it is.
 
-SHAP values in probabilities: those of the logits, rescaled so that they still add up.
+Values in probabilities are those of the logits, rescaled so that they still add up.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -27,6 +27,8 @@ Pick = Callable[[int], Any]  # from the number of rows to the positions of some,
 
 
 class _Layout(NamedTuple):
+    """How the columns of the user's X stand to the model's."""
+
     names: list[str]  # of X's columns, which may be more than the model's and in another order
     places: Array  # where each of the model's columns is among them, or `ABSENT`
     cells: Callable[[int], Callable[[int], Any]]  # column of the model -> row -> what X holds
@@ -57,10 +59,14 @@ def shap_values(
     explainer = explainer_of(explained.model)
     n_outputs = len(explained.outputs)
     base = np.zeros((len(rows), n_outputs)) + (0 if offsets is None else offsets[rows])
-    values = np.zeros((len(rows), *[len(layout.names)] * (1 + with_interactions), n_outputs))
+    width = len(layout.names)
+    column_axes = (width, width) if with_interactions else (width,)
+    values = np.zeros((len(rows), *column_axes, n_outputs))
     explain = explainer.interactions if with_interactions else explainer.values
     if background is not None:
-        base = _against(explained, table, background, base, layout.places, values, is_scaled)
+        base = _explain_against(
+            explained, table, background, base, layout.places, values, is_scaled
+        )
     else:
         explain(table, layout.places, values, explained.count_threads)
         base += explainer.base_values
@@ -76,7 +82,7 @@ def shap_values(
     return ShapValues(values, base, layout.names, list(explained.outputs), kept, output)
 
 
-def _against(
+def _explain_against(
     explained: ExplainedModel,
     table: Table,
     background: Any,
@@ -87,20 +93,20 @@ def _against(
 ) -> Array:
     """Write the `values`, and return the base values. A row keeps its offset in every contrast."""
     try:
-        others = explained.read(background)
+        references = explained.read(background)
         model = explained.model
     except ValueError as error:
         raise ValueError(f"In background: {error}") from error
-    raw = model.link.raw(model.predictor.logits(others, explained.count_threads()))
+    raw = model.link.raw(model.predictor.logits(references, explained.count_threads()))
     is_softmax = explained.task.output.picks_one_class
 
-    def convert(found: Array, rows: slice, i: int) -> Array:
-        return rescaled(found, raw[i] + offsets[rows], is_softmax) if is_scaled else found
+    def convert(contrast: Array, rows: slice, i: int) -> Array:
+        return rescaled(contrast, raw[i] + offsets[rows], is_softmax) if is_scaled else contrast
 
-    explainer_of(model).against(table, others, places, values, explained.count_threads, convert)
+    explainer_of(model).against(table, references, places, values, explained.count_threads, convert)
     if not is_scaled:
         return np.asarray(offsets + raw.mean(axis=0))
-    return np.asarray(sum(probabilities(one + offsets, is_softmax) for one in raw) / len(raw))
+    return np.asarray(sum(probabilities(row + offsets, is_softmax) for row in raw) / len(raw))
 
 
 def _uncross(values: Array, base: Array) -> None:
@@ -167,12 +173,14 @@ def rescaled(values: Array, start: Array, is_softmax: bool) -> Array:
     moves a class by how much more it adds to that logit than to the weighted mean of them all.
     """
     if not is_softmax:  # as two classes, of which the first has the logit 0
-        both = (np.stack([0 * one, one], axis=-1) for one in (values.swapaxes(1, 2), start))
-        return _of_classes(*both)[..., 1].swapaxes(1, 2)
-    return _of_classes(values, start)
+        by_logit = values.swapaxes(1, 2)
+        by_class = np.stack([0 * by_logit, by_logit], axis=-1)
+        class_starts = np.stack([0 * start, start], axis=-1)
+        return _rescale_by_softmax(by_class, class_starts)[..., 1].swapaxes(1, 2)
+    return _rescale_by_softmax(values, start)
 
 
-def _of_classes(values: Array, start: Array) -> Array:
+def _rescale_by_softmax(values: Array, start: Array) -> Array:
     before, after = (special.log_softmax(x, axis=-1) for x in (start, start + values.sum(axis=-2)))
     # The change of each probability, over that of its logarithm.
     slopes = (np.exp(np.maximum(before, after)) * special.exprel(-abs(after - before)))[

@@ -22,7 +22,9 @@ class Contrasts:
     def __init__(
         self, trees: Trees, places: Array, players: Array, n_players: int, most_on_path: int
     ) -> None:
-        self._arguments = (trees, places, players)
+        self._trees = trees
+        self._places = places
+        self._players = players
         self._n_players = n_players
         # [a, b]: the chance that one of a present players comes after the others, and before b more
         a, b = np.ogrid[: most_on_path + 1, : most_on_path + 1]
@@ -32,10 +34,20 @@ class Contrasts:
         """Return ``[row, player, logit]``, from ``buckets[row, feature]`` and the reference's
         buckets.
         """
-        values = np.zeros((len(buckets), self._n_players, self._arguments[0].values.shape[1]))
+        values = np.zeros((len(buckets), self._n_players, self._trees.values.shape[1]))
         size = len(self._weights)
-        scratch = np.empty((size, 3), np.int64), np.empty(size, np.int64), np.empty(size, bool)
-        _contrast(*self._arguments, self._weights, buckets, reference, *scratch, values)
+        _contrast(
+            self._trees,
+            self._places,
+            self._players,
+            self._weights,
+            buckets,
+            reference,
+            np.empty((size, 3), np.int64),
+            np.empty(size, np.int64),
+            np.empty(size, bool),
+            values,
+        )
         return values
 
 
@@ -62,17 +74,18 @@ def _contrast(
                 if nodes[node, FEATURE] >= 0:
                     place, player = places[nodes[node, FEATURE]], players[nodes[node, FEATURE]]
                     right = root + nodes[node, RIGHT]
-                    own = right - goes_left(nodes, node, np.int64(buckets[row, place]))
-                    other = right - goes_left(nodes, node, np.int64(reference[place]))
-                    node, i = own, 0
-                    if own == other:
+                    row_child = right - goes_left(nodes, node, np.int64(buckets[row, place]))
+                    reference_child = right - goes_left(nodes, node, np.int64(reference[place]))
+                    node, i = row_child, 0
+                    if row_child == reference_child:
                         continue
                     while i < n_bound and bound[i] != player:
                         i += 1
                     if i < n_bound:
-                        node = own if is_present[i] else other
+                        node = row_child if is_present[i] else reference_child
                         continue
-                    waiting[n_waiting, _NODE], waiting[n_waiting, _PLAYER] = other, player
+                    waiting[n_waiting, _NODE] = reference_child
+                    waiting[n_waiting, _PLAYER] = player
                     waiting[n_waiting, _N_BOUND], bound[i], is_present[i] = i, player, True
                     n_waiting, n_bound = n_waiting + 1, n_bound + 1
                     continue

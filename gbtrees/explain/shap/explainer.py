@@ -1,7 +1,7 @@
 """From a table to the SHAP values of its columns."""
 
 from collections.abc import Callable, Iterator
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -21,12 +21,20 @@ from gbtrees.ops.trees.ensemble import FEATURE
 
 Result = TypeVar("Result")
 Threads = Callable[[], int]  # counting them takes as long as a small model's one row
-Transfer = tuple[int, Array, Array, Array]
 Conversion = Callable[[Array, slice, int], Array]  # of the values of some rows against one other
 
 _CHUNK_VALUES = 1 << 20
 _CHUNK_WORK = 1 << 27  # rows times leaf values: a second or so, which is how long Ctrl-C waits
 _MOST_BATCHES = 32
+
+
+class Transfer(NamedTuple):
+    """A `Reallocation` for some rows, with its players by their numbers."""
+
+    giver: int
+    takers: Array
+    shares: Array  # [taker]: of what the solo effects leave
+    solos: Array  # [row, taker, logit]
 
 
 class Explainer:
@@ -95,20 +103,18 @@ class Explainer:
         convert: Conversion,
     ) -> None:
         """As `values`, but the mean of those against each row of `background`."""
-        references, reference_solos, reference_terms = self._prepared(
+        references, reference_transfers, reference_terms = self._prepared(
             background, slice(0, background.n_rows)
         )
 
         def explain(rows: slice) -> None:
-            buckets, solos, terms = self._prepared(table, rows)
+            buckets, transfers, terms = self._prepared(table, rows)
             columns = np.union1d(self._columns, list(terms)).astype(np.int64)
             total = np.zeros((len(buckets), len(columns), out.shape[-1]))
             for i, reference in enumerate(references):
                 values = self._contrasts.values(buckets, reference)
-                for (giver, takers, shares, solo), other in zip(
-                    solos, reference_solos, strict=True
-                ):
-                    _hand_over(values, giver, takers, shares, solo - other[3][i])
+                for transfer, of_references in zip(transfers, reference_transfers, strict=True):
+                    _hand_over(values, transfer, transfer.solos - of_references.solos[i])
                 contrast = np.zeros_like(total)
                 contrast[:, columns.searchsorted(self._columns)] = (
                     values[:, : len(self._columns)] * self._scale
@@ -166,7 +172,7 @@ class Explainer:
         buckets = self._buckets(block)
         values = self._shap.values(buckets)[: block.shape[1]]
         for transfer in self._transfers(block, buckets):
-            _hand_over(values, *transfer)
+            _hand_over(values, transfer, transfer.solos)
         return values[:, : len(self._columns)] * self._scale
 
     def _interactions(self, block: Array) -> Array:
@@ -190,16 +196,14 @@ class Explainer:
         return buckets
 
     def _transfers(self, block: Array, buckets: Array) -> Iterator[Transfer]:
-        """Return each giver, its takers, their shares, and their solo effects ``[row, taker,
-        logit]``.
-        """
         for reallocation in self._reallocations:
             shares = reallocation.shares()
             takers = np.array([self._players[taker] for taker in shares])
             solos = self._solo_effects(
                 reallocation, list(shares), block, buckets[:, : block.shape[1]]
             )
-            yield self._players[reallocation.giver], takers, np.array([*shares.values()]), solos
+            giver = self._players[reallocation.giver]
+            yield Transfer(giver, takers, np.array([*shares.values()]), solos)
 
     def _solo_effects(
         self, reallocation: Reallocation, takers: list[Sources], block: Array, buckets: Array
@@ -219,9 +223,9 @@ class Explainer:
         return solos
 
 
-def _hand_over(values: Array, giver: int, takers: Array, shares: Array, solos: Array) -> None:
-    rest = values[:, giver] - solos.sum(axis=1)
-    values[:, takers] += solos + shares[:, None] * rest[:, None]
+def _hand_over(values: Array, transfer: Transfer, solos: Array) -> None:
+    rest = values[:, transfer.giver] - solos.sum(axis=1)
+    values[:, transfer.takers] += solos + transfer.shares[:, None] * rest[:, None]
 
 
 def _among(shares: Array) -> Array:

@@ -145,7 +145,9 @@ def _average_trees(
                 else:
                     gap = means[left, k] - means[left + 1, k]
                     means[node, k] = means[left + 1, k] + flow.fractions[root + left] * gap
-            for child in range(left, left + 2 * (slot >= 0)):
+            if slot < 0:
+                continue
+            for child in range(left, left + 2):
                 _add_step(trees, flow, root, root + child, means[node], means[child], steps[slot])
         for k in range(len(expected)):
             expected[k] += means[0, k]

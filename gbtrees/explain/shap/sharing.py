@@ -138,7 +138,10 @@ def _level_effects(features: FeatureSet, effects: dict[int, Array]) -> list[Solo
     levels = block.codes(features.schema) - int(UNSEEN)
     sizes = [len(features.schema.columns[j].levels) - int(UNSEEN) for j in block.columns]
     parts = _decompose(np.asarray(by_key), block.counts.astype(np.float64), levels, sizes)
-    return [SoloEffect((j,), True, j, *part) for j, part in zip(block.columns, parts, strict=True)]
+    return [
+        SoloEffect(taker=(j,), is_by_level=True, source=j, table=table, variance=variance)
+        for j, (table, variance) in zip(block.columns, parts, strict=True)
+    ]
 
 
 def _number_effects(
@@ -162,7 +165,10 @@ def _number_effects(
                 features.buckets_of(f, block.compute(features.schema, place, operands))
             ]
     parts = _decompose(np.asarray(by_pair), masses, buckets, sizes)
-    return [SoloEffect((j,), False, f, *p) for j, f, p in zip(columns, plain, parts, strict=True)]
+    return [
+        SoloEffect(taker=(j,), is_by_level=False, source=f, table=table, variance=variance)
+        for j, f, (table, variance) in zip(columns, plain, parts, strict=True)
+    ]
 
 
 def _bucket_masses(trees: Trees, flow: Flow, feature: int, n_buckets: int) -> Array:

@@ -81,7 +81,7 @@ class TreeShap:
         n_rows = buckets.shape[1]
         n_logits = self._trees.values.shape[1]
         n_batches = n_rows // LANES
-        n_paired = self._n_players * with_pairs
+        n_paired = self._n_players if with_pairs else 0
         values = aligned_zeros((n_batches, self._n_players, n_logits, LANES), np.float64)
         pairs = aligned_zeros((n_batches, n_paired, n_paired, n_logits, LANES), np.float64)
         _explain(self._trees, self._paths, self._rules, buckets, self._trail(), values, pairs)
@@ -169,10 +169,12 @@ def _credit_pairs(level: int, n_points: int, trail: _Trail, pairs: Array) -> Non
     stride, n_logits = trail.chances.shape[1] * LANES, pairs.shape[2]
     slot, player = trail.slots[level], trail.players[level]
     for above in range(1, level):
-        other = trail.players[above]
-        for k in range(n_logits * (other != player)):
+        other_player = trail.players[above]
+        if other_player == player:
+            continue
+        for k in range(n_logits):
             first = (slot * n_logits + k) * stride
-            place = ((player * len(pairs) + other) * n_logits + k) * LANES
+            place = ((player * len(pairs) + other_player) * n_logits + k) * LANES
             total = load(pairs, place, LANES)
             for q in range(0, n_points * LANES, LANES):
                 slope = load(trail.slopes, level * stride + q, LANES)

@@ -96,18 +96,15 @@ class ShapValues:
         return len(self.values)
 
     def __getitem__(self, key: Any) -> Self:
-        n_axes = 2 + (self.output_names is not None)
-        keys: list[Any] = (
-            list(key)
-            if isinstance(key, tuple)
-            else [slice(None), key]
-            if _has_names(key)
-            else [key]
-        )
-        if any(one is ... for one in keys):
-            place = [one is ... for one in keys].index(True)
+        n_axes = 2 if self.output_names is None else 3
+        if isinstance(key, tuple):
+            keys = list(key)
+        else:
+            keys = [slice(None), key] if _has_names(key) else [key]
+        if any(index is ... for index in keys):
+            place = [index is ... for index in keys].index(True)
             keys[place : place + 1] = [slice(None)] * (n_axes + 1 - len(keys))
-        if len(keys) > n_axes or any(np.ndim(one) > 1 for one in keys):
+        if len(keys) > n_axes or any(np.ndim(index) > 1 for index in keys):
             axes = "rows and columns" if n_axes == 2 else "rows, columns and outputs"
             raise IndexError(f"These ShapValues are indexed by {axes}; found {key!r:.80}.")
         rows, columns, outputs = keys + [slice(None)] * (3 - len(keys))
@@ -120,9 +117,9 @@ class ShapValues:
             values = values.take(columns, axis)
         if names is not None:
             chosen = _places(outputs, names)
-            is_one = np.isscalar(outputs)
-            values, bases = (a[..., chosen[0] if is_one else chosen] for a in (values, bases))
-            names = None if is_one else [names[k] for k in chosen]
+            is_single = np.isscalar(outputs)
+            values, bases = (a[..., chosen[0] if is_single else chosen] for a in (values, bases))
+            names = None if is_single else [names[k] for k in chosen]
         kept = self._rows.take(rows).among(columns)
         return type(self)(
             values, bases, [self.feature_names[j] for j in columns], names, kept, self.output
@@ -166,11 +163,11 @@ def joined_values(parts: Sequence[ShapValues]) -> ShapValues:
     """Return one model's values for consecutive runs of rows, end to end."""
     first, *rest = rows = [part._rows for part in parts]
     unseen = {
-        j: np.concatenate([one.unseen.get(j, np.full(one.block.shape[1], None)) for one in rows])
-        for j in set().union(*(one.unseen for one in rows))
+        j: np.concatenate([run.unseen.get(j, np.full(run.block.shape[1], None)) for run in rows])
+        for j in set().union(*(run.unseen for run in rows))
     }
-    labels = None if first.labels is None else first.labels.append([one.labels for one in rest])
-    block = np.hstack([one.block for one in rows])
+    labels = None if first.labels is None else first.labels.append([run.labels for run in rest])
+    block = np.hstack([run.block for run in rows])
     return replace(
         parts[0],
         values=np.concatenate([part.values for part in parts]),
@@ -191,9 +188,9 @@ def _has_names(key: Any) -> bool:
 def _places(key: Any, names: list[Any]) -> Array:
     if _has_names(key):
         key = [key] if isinstance(key, str) else key
-        if unknown := [one for one in key if isinstance(one, str) and one not in names]:
+        if unknown := [name for name in key if isinstance(name, str) and name not in names]:
             raise KeyError(f"{unknown[0]!r} is none of {names!r:.200}.")
-        key = [names.index(one) if isinstance(one, str) else one for one in key]
+        key = [names.index(name) if isinstance(name, str) else name for name in key]
     return np.arange(len(names))[key].reshape(-1)
 
 

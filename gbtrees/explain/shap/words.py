@@ -44,7 +44,7 @@ def word_values(
         rows, words, terms = _terms(text, texts)
         direct = terms @ _slopes(explained.model, j)[: terms.shape[1]]
         sizes = abs(terms[:, : len(text.weights)]).sum(axis=1) + 1e-9
-        rest = totals - np.column_stack([np.bincount(rows, own, len(texts)) for own in direct.T])
+        rest = totals - np.column_stack([np.bincount(rows, term, len(texts)) for term in direct.T])
         values.append(direct + rest[rows] * (sizes / np.bincount(rows, sizes)[rows])[:, None])
         frames.append(pd.DataFrame({"row": rows, "column": name, "word": words}))
     frame = pd.concat(frames, ignore_index=True).sort_values("row", kind="stable")
@@ -56,11 +56,11 @@ def _terms(text: Text, texts: Sequence[str]) -> tuple[Array, Array, Array]:
 
     A text without a word gets an empty one.
     """
-    found = text.tokenize(texts)
-    n_words = found.spans.shape[1]
-    places = text.places(found.hashes)
-    owners = found.texts[places >= 0]
-    words = found.words[:, places >= 0]
+    tokens = text.tokenize(texts)
+    n_words = tokens.spans.shape[1]
+    places = text.places(tokens.hashes)
+    owners = tokens.texts[places >= 0]
+    words = tokens.words[:, places >= 0]
     places = places[places >= 0]
     _, pairs, counts = np.unique(
         owners * len(text.hashes) + places, return_inverse=True, return_counts=True
@@ -69,8 +69,8 @@ def _terms(text: Text, texts: Sequence[str]) -> tuple[Array, Array, Array]:
     norms = np.sqrt(np.bincount(owners, text.squares[places] * shares, len(texts)).clip(1))
     parts = [*text.weights[:, places] / norms[owners], *(places == f for f in text.flags.values())]
     terms = [np.bincount(words.ravel(), np.tile(part * shares / 2, 2), n_words) for part in parts]
-    rows = found.texts[:n_words]  # the first tokens are the words
-    spelled = [texts[row][start:stop] for row, start, stop in zip(rows, *found.spans, strict=True)]
+    rows = tokens.texts[:n_words]  # the first tokens are the words
+    spelled = [texts[row][start:stop] for row, start, stop in zip(rows, *tokens.spans, strict=True)]
     empty = np.setdiff1d(np.arange(len(texts)), rows)
     padded = np.pad(np.column_stack(terms), ((0, len(empty)), (0, 0)))
     return np.append(rows, empty), np.array(spelled + [""] * len(empty), object), padded

@@ -5,8 +5,6 @@ calibrated in *bands* of their predictions, so that coverage holds for low and h
 
 Where a target that is never negative is often zero, no lower bound could leave out only a few rows.
 The interval then starts at zero, and all the rows that it may miss lie above it.
-
-How a forecast's errors grow with the distance from the last rows that the model has learned.
 """
 
 from collections.abc import Mapping, Sequence
@@ -65,7 +63,7 @@ class Band(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Margins:
-    """Predictions and targets are float64 ``[n_rows, n_outputs]``."""
+    """A regressor's calibration. Predictions and targets are float64 ``[n_rows, n_outputs]``."""
 
     bands: Sequence[Sequence[Band]]  # by output: that of all the rows, then one for each range
     edges: Array  # float64 [n_outputs, n_ranges - 1]: between the ranges of the predictions
@@ -107,25 +105,29 @@ class Margins:
         bands = []
         for k, (overall, *ranges) in enumerate(self.bands):
             known = ~np.isnan(y[:, k])
-            own = scores[:, known, k].clip(0, _LARGEST_SCORE)
+            known_scores = scores[:, known, k].clip(0, _LARGEST_SCORE)
             is_zero = y[known, k] == 0
             places = self.edges[k].searchsorted(predictions[known, k])
             for i in np.unique(places):
                 rows = places == i
-                ranges[i] = ranges[i].updated(own[:, rows], is_zero[rows], STREAM_SCORES_OF_A_KIND)
-            bands.append([overall.updated(own, is_zero, STREAM_SCORES), *ranges])
+                ranges[i] = ranges[i].updated(
+                    known_scores[:, rows], is_zero[rows], STREAM_SCORES_OF_A_KIND
+                )
+            bands.append([overall.updated(known_scores, is_zero, STREAM_SCORES), *ranges])
         return replace(self, bands=bands, domain=self.domain & domain_of(y))
 
     def to_arrays(self) -> dict[str, Array]:
-        bands = [band for own in self.bands for band in own]
-        own = {"sides": self.sides, "domain": self.domain, "edges": self.edges}
-        own["zero_shares"] = np.array(
-            [[band.zero_share for band in row] for row in self.bands], float
-        )
-        own |= scores_to_arrays(
-            [scores for band in bands for scores in (band.either_side, band.above)]
-        )
-        return own | self.spread.to_arrays()
+        bands = [band for output_bands in self.bands for band in output_bands]
+        zero_shares = np.array([band.zero_share for band in bands], float)
+        tables = [scores for band in bands for scores in (band.either_side, band.above)]
+        return {
+            "sides": self.sides,
+            "domain": self.domain,
+            "edges": self.edges,
+            "zero_shares": zero_shares.reshape(len(self.bands), -1),
+            **scores_to_arrays(tables),
+            **self.spread.to_arrays(),
+        }
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, Array], schema: Schema, n_outputs: int) -> Self:
@@ -135,7 +137,7 @@ class Margins:
         shares = take(arrays, "zero_shares", "float64", (n_outputs, edges.shape[1] + 2))
         if not (np.isfinite(sides).all() and (sides > 0).all() and (arrays["scores"] >= 0).all()):
             raise ValueError("a margin is negative or infinite")
-        flat = [Band(*one) for one in zip(tables[::2], tables[1::2], shares.flat, strict=True)]
+        flat = list(map(Band._make, zip(tables[::2], tables[1::2], shares.flat, strict=True)))
         bands = [flat[k * shares.shape[1] : (k + 1) * shares.shape[1]] for k in range(n_outputs)]
         spread = Spread.from_arrays(arrays, schema, n_outputs)
         return cls(bands, edges, spread, sides, take(arrays, "domain", "int32", (2, n_outputs)))
@@ -150,6 +152,8 @@ def domain_of(y: Array) -> Array:
 
 
 class Widening(NamedTuple):
+    """How a forecast's errors grow with the distance from the last rows that the model learned."""
+
     last: float  # the latest time that was learned
     rate: float  # of the growth of errors, as a share of those at that time
 
@@ -158,7 +162,7 @@ class Widening(NamedTuple):
         """Fit a line to the sizes of ``errors[row, output]``, which were made so far ahead."""
         sizes = (abs(errors) / abs(errors).mean(axis=0).clip(1e-300)).mean(axis=1)
         stretches = np.array_split(np.argsort(horizons), min(_N_STRETCHES, len(horizons)))
-        x, y = np.array([(horizons[own].mean(), sizes[own].mean()) for own in stretches]).T
+        x, y = np.array([(horizons[rows].mean(), sizes[rows].mean()) for rows in stretches]).T
         x /= horizons.max()
         slope = ((x - x.mean()) * y).mean() / (x.var() or np.inf)
         growth = slope / max(y.mean() - slope * x.mean(), 1e-9)

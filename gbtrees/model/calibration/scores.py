@@ -88,9 +88,9 @@ class Scores:
 
 def scores_to_arrays(tables: Sequence[Scores]) -> dict[str, Array]:
     return {
-        "starts": np.cumsum([0, *(len(one.ranks) for one in tables)], dtype=np.int64),
-        "ranks": np.concatenate([one.ranks for one in tables]),
-        "scores": np.concatenate([one.values for one in tables]),
+        "starts": np.cumsum([0, *(len(table.ranks) for table in tables)], dtype=np.int64),
+        "ranks": np.concatenate([table.ranks for table in tables]),
+        "scores": np.concatenate([table.values for table in tables]),
     }
 
 
@@ -100,11 +100,10 @@ def scores_from_arrays(arrays: Mapping[str, Array]) -> list[Scores]:
     if len(starts) < 2 or (starts[0], starts[-1]) != (0, len(ranks)) or (np.diff(starts) < 0).any():
         raise ValueError("the scores do not fit their tables")
     tables = [Scores(ranks[a:b], values[a:b]) for a, b in pairwise(starts)]
-    for one in tables:
-        ascends = (one.ranks[1:] > one.ranks[:-1]).all() and (
-            one.values[1:] >= one.values[:-1]
-        ).all()
-        if not (ascends and (one.ranks[:1] == 1).all() and np.isfinite(one.values).all()):
+    for table in tables:
+        ranks_ascend = (table.ranks[1:] > table.ranks[:-1]).all() and (table.ranks[:1] == 1).all()
+        values_ascend = (table.values[1:] >= table.values[:-1]).all()
+        if not (ranks_ascend and values_ascend and np.isfinite(table.values).all()):
             raise ValueError("the scores are not finite and in order")
     return tables
 
@@ -119,7 +118,7 @@ class SetScores:
     @classmethod
     def of(cls, probabilities: Array, y: Array) -> Self:
         overall, by_class = _set_scores(probabilities, y)
-        return cls(Scores.of(overall), [Scores.of(one, thinning=4) for one in by_class])
+        return cls(Scores.of(overall), [Scores.of(scores, thinning=4) for scores in by_class])
 
     def updated(self, probabilities: Array, y: Array) -> Self:
         overall, by_class = _set_scores(probabilities, y)
@@ -136,7 +135,9 @@ class SetScores:
             return -probabilities <= self.overall.bound(coverage)
         if not self.by_class:
             raise ValueError("This model has no calibration for each class. Fit it again.")
-        bounds = [one.bound(coverage) if one.supports(coverage) else 0 for one in self.by_class]
+        bounds = [
+            scores.bound(coverage) if scores.supports(coverage) else 0 for scores in self.by_class
+        ]
         return -probabilities <= np.array(bounds)
 
     def to_arrays(self) -> dict[str, Array]:
@@ -153,4 +154,4 @@ class SetScores:
 def _set_scores(probabilities: Array, y: Array) -> tuple[Array, list[Array]]:
     is_true = y > 0 if y.ndim > 1 else y[:, None] == np.arange(probabilities.shape[1])
     overall = -probabilities.min(axis=1, where=is_true, initial=1)
-    return overall, [-own[rows] for own, rows in zip(probabilities.T, is_true.T, strict=True)]
+    return overall, [-column[rows] for column, rows in zip(probabilities.T, is_true.T, strict=True)]

@@ -31,8 +31,8 @@ class Spread:
     def of(self, table: Table, predictions: Array, n_threads: int) -> Array:
         if not self.models:
             return np.ones_like(predictions)
-        signs = spread_inputs(self.models[0].schema, table, self.columns, predictions)
-        roots = [model.raw(signs, n_threads=n_threads) for model in self.models]
+        inputs = spread_inputs(self.models[0].schema, table, self.columns, predictions)
+        roots = [model.raw(inputs, n_threads=n_threads) for model in self.models]
         return spread_of_roots(np.mean(roots, axis=0))
 
     def to_arrays(self) -> dict[str, Array]:

@@ -31,6 +31,8 @@ _TIED_EVENTS, _TIED_SHARE = 10, 0.05  # at one time, for log-normal curves to fo
 
 
 class Hazards(NamedTuple):
+    """A cumulative hazard, as a step at each time of an event."""
+
     times: Array  # of events, ascending
     hazards: Array  # the sum of the steps up to each
     at_risk: Array  # the summed risks at each; none in a file of version 1
@@ -67,7 +69,8 @@ class Hazards(NamedTuple):
         """Return ``[row, time]``: the chance of each row of these risks to outlast each time."""
         steps = np.diff(self.hazards, prepend=0)
         n_passed = self.times.searchsorted(times, "right")
-        large = np.argsort(-steps, kind="stable")[: _MOST_LARGE_STEPS * bool(len(self.at_risk))]
+        most_large = _MOST_LARGE_STEPS if len(self.at_risk) else 0
+        large = np.argsort(-steps, kind="stable")[:most_large]
         large = np.sort(large[steps[large] > _LARGE_STEP])
         hazards = self.hazards
         if len(large):
@@ -97,6 +100,8 @@ class Hazards(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class CoxCurves:
+    """Survival curves under proportional hazards: one baseline, scaled by each row's risk."""
+
     baseline: Hazards
     center: float  # the raw prediction whose risk is 1
     n_rows: float  # the weight behind the baseline
@@ -115,8 +120,8 @@ class CoxCurves:
         return self.baseline.survival(_risks(raw, self.center), times)
 
     def to_arrays(self) -> dict[str, Array]:
-        own = {"center": np.array([self.center]), "rows": np.array([self.n_rows], float)}
-        return self.baseline.to_arrays() | own
+        scalars = {"center": np.array([self.center]), "rows": np.array([self.n_rows], float)}
+        return self.baseline.to_arrays() | scalars
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, Array]) -> Self:
@@ -128,6 +133,8 @@ class CoxCurves:
 
 @dataclass(frozen=True, eq=False)
 class LogNormalCurves:
+    """Survival curves of a log time that is normal about each row's raw prediction."""
+
     width: float  # of the log time about its prediction
     n_rows: float
     steps: Hazards  # of all rows alike, if times are heavily tied; else none
@@ -137,7 +144,8 @@ class LogNormalCurves:
     def of(cls, y: Array, raw: Array, weights: Array) -> Self:
         width = fit_censored_normal(np.log(y[:, TIME]) - raw, y[:, EVENT], weights)[1]
         ties = np.unique(y[y[:, EVENT] > 0, TIME], return_counts=True)[1]
-        n_used = len(y) * (ties.max(initial=0) >= max(_TIED_EVENTS, _TIED_SHARE * ties.sum()))
+        is_heavily_tied = ties.max(initial=0) >= max(_TIED_EVENTS, _TIED_SHARE * ties.sum())
+        n_used = len(y) if is_heavily_tied else 0
         steps = Hazards.of(y[:n_used], np.ones(n_used), weights[:n_used])
         return cls(width, float(weights.sum()), steps, np.average([raw, raw**2], 1, weights))
 
@@ -170,8 +178,8 @@ class LogNormalCurves:
         return _normal_chances((raw[:, None] - logs) / self.width)
 
     def to_arrays(self) -> dict[str, Array]:
-        own = {"width": np.array([self.width]), "rows": np.array([self.n_rows], float)}
-        return self.steps.to_arrays() | own | {"moments": self.moments}
+        scalars = {"width": np.array([self.width]), "rows": np.array([self.n_rows], float)}
+        return self.steps.to_arrays() | scalars | {"moments": self.moments}
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, Array]) -> Self:
@@ -228,5 +236,5 @@ class Baseline(NamedTuple):
 
     @staticmethod
     def from_arrays(arrays: Mapping[str, Array], time_model: str) -> "Baseline | None":
-        own = arrays_under(arrays, "survival/")
-        return Baseline(SURVIVAL_CURVES[time_model].from_arrays(own)) if own else None
+        stored = arrays_under(arrays, "survival/")
+        return Baseline(SURVIVAL_CURVES[time_model].from_arrays(stored)) if stored else None

@@ -38,7 +38,7 @@ _STRIDES = np.sqrt([n for n in range(2, 110) if all(n % k**2 for k in range(2, 1
 
 
 def expect_blanks(model: Model, held_out: HeldOut | None, fit: Fit) -> Finished:
-    """Do all of the above. Donors are derived features of a sort, so they follow that parameter."""
+    """Prepare the model for blanks. Donors and fills are learned only with `derived_features`."""
     if fit.rows.has_fixed_features:
         return model, held_out
     data = fit.data.rows
@@ -70,8 +70,10 @@ def choose_sides_for_blanks(model: Edited, data: Dataset, gaps: Array) -> Edited
         is_alone = block.can_be_blank_alone()
         had_blanks = is_alone.copy()
         if is_alone.any():
-            found = data.tables.collect(_find_blank_features, block, np.flatnonzero(is_alone))
-            had_blanks[is_alone] = np.any(found, axis=0)
+            blanks_by_part = data.tables.collect(
+                _find_blank_features, block, np.flatnonzero(is_alone)
+            )
+            had_blanks[is_alone] = np.any(blanks_by_part, axis=0)
         if block.is_blank_with_column:
             columns = [model.features.sources[feature][0] for feature in ids]
             had_blanks |= has_blanks[columns] | (block.is_of_levels & has_unseen[columns])

@@ -39,17 +39,17 @@ def read_columns(graph: Graph, schema: Schema) -> Tensor:
     """Declare the inputs, and return the floats of a table, ``[N, width]``."""
     if _takes_matrix(schema):
         return _read_matrix(graph, schema)
-    read = {}
+    by_name = {}
     words = []
     for column in (column for column in schema.columns if not column.is_id):
         if column.text is None:
-            read[column.name] = _read_column(graph, column)
+            by_name[column.name] = _read_column(graph, column)
             continue
         strings = _strings(graph, column)
-        read[column.name] = codes = _codes(strings, column)
+        by_name[column.name] = codes = _codes(strings, column)
         words.append(text_values(strings, codes.equals(MISSING), column.text))
-    filler = next(iter(read.values()))  # in the place of ids, which no feature reads
-    return concatenate([*(read.get(name, filler) for name in schema.names), *words], axis=1)
+    filler = next(iter(by_name.values()))  # in the place of ids, which no feature reads
+    return concatenate([*(by_name.get(name, filler) for name in schema.names), *words], axis=1)
 
 
 def _takes_matrix(schema: Schema) -> bool:

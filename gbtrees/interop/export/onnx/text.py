@@ -32,10 +32,10 @@ def text_values(strings: Tensor, is_blank: Tensor, text: Text) -> Tensor:
         "ConstantOfShape", value=np.zeros(1, np.int64)
     )
     codes, owners = _characters(strings, zeros, text)
-    found, hashes = _tokens(codes, owners, text.style)
+    token_owners, hashes = _tokens(codes, owners, text.style)
     size = len(text.hashes)
     places = hashes.look_up(text.hashes, np.arange(size), -1)
-    pairs = (found * size + places).where(places > -1)
+    pairs = (token_owners * size + places).where(places > -1)
     pairs = pairs.graph.apply("Unique", [pairs], np.int64, {})
     holders = pairs // size
     places = pairs % size
@@ -51,7 +51,7 @@ def text_values(strings: Tensor, is_blank: Tensor, text: Text) -> Tensor:
     columns += [zeros.added(owners, (codes > GAP).astype(np.int64))]
     columns += [_split(strings, "nan", tokenexp=NUMBER).take(0, axis=1)]
     values = concatenate(
-        [one.astype(np.float64).along("Unsqueeze", [1]) for one in columns], axis=1
+        [column.astype(np.float64).along("Unsqueeze", [1]) for column in columns], axis=1
     )
     return values.between(0, -1).put(is_blank, np.nan)
 
@@ -65,12 +65,15 @@ def _characters(strings: Tensor, zeros: Tensor, text: Text) -> tuple[Tensor, Ten
     space = strings.graph.constant([" " if text.style != "tags" else TAG_SEPARATOR], object)
     padded = space.apply("StringConcat", strings).apply("StringConcat", space)
     letters = np.array(
-        [one.encode("utf-8", "surrogatepass") for one in ["", *text.alphabet]], object
+        [letter.encode("utf-8", "surrogatepass") for letter in ["", *text.alphabet]], object
     )
     known = np.array([IGNORED, *text.alphabet.values()])
     codes = _split(padded, "", separators=("",)).look_up(letters, known, GAP)
     owners = (codes * 0 + _count(zeros).along("Unsqueeze", [1])).flat()
-    codes, owners = (one.where(codes.flat() > IGNORED) for one in (codes.flat(), owners))
+    codes = codes.flat()
+    is_counted = codes > IGNORED
+    codes = codes.where(is_counted)
+    owners = owners.where(is_counted)
     is_new = (codes + _previous(codes) > GAP).apply("Or", owners > _previous(owners, -1))
     return codes.where(is_new), owners.where(is_new)
 
@@ -86,16 +89,19 @@ def _tokens(codes: Tensor, owners: Tensor, style: Style) -> tuple[Tensor, Tensor
     places = (positions - starts.take(words, axis=0)) % len(PLACE_FACTORS)
     factors = codes.like(PLACE_FACTORS).take(places, axis=0)
     hashes = (starts * 0).added(words, codes * factors % MODULUS) % MODULUS
-    found = [(owners.take(starts, axis=0), hashes)]
+    word_owners = owners.take(starts, axis=0)
+    tokens = [(word_owners, hashes)]
     if style != "tags":
         pairs = (hashes.between(0, -1) * PAIR_FACTOR + hashes.between(1)) % MODULUS
-        found.append(_within_texts(found[0][0], pairs, 2))
-    runs = codes + 1
-    for length in range(2, max(RUN_LENGTHS) + 1 if style == "characters" else 0):
-        runs = (runs.between(0, -1) * RUN_FACTOR + codes.between(length - 1)) % MODULUS
-        if length in RUN_LENGTHS:
-            found.append(_within_texts(owners, runs, length))
-    return concatenate([one for one, _ in found], 0), concatenate([one for _, one in found], 0)
+        tokens.append(_within_texts(word_owners, pairs, 2))
+    if style == "characters":
+        runs = codes + 1
+        for length in range(2, max(RUN_LENGTHS) + 1):
+            runs = (runs.between(0, -1) * RUN_FACTOR + codes.between(length - 1)) % MODULUS
+            if length in RUN_LENGTHS:
+                tokens.append(_within_texts(owners, runs, length))
+    token_owners, token_hashes = zip(*tokens, strict=True)
+    return concatenate(token_owners, 0), concatenate(token_hashes, 0)
 
 
 def _within_texts(owners: Tensor, hashes: Tensor, length: int) -> tuple[Tensor, Tensor]:

@@ -106,8 +106,8 @@ def leaf_values(inputs: Inputs, trees: Trees, dtype: np.dtype) -> Tensor:
     is_leaf = trees.nodes[:, LEFT] < 0
     values = (np.repeat(trees.weights, np.diff(trees.starts))[:, None] * trees.values)[is_leaf]
     if values.shape[1] == 1:
-        found = _find_leaves(inputs, trees, values[:, 0]).astype(dtype)
-        return found.apply("Transpose").along("Unsqueeze", [2])
+        reached = _find_leaves(inputs, trees, values[:, 0]).astype(dtype)
+        return reached.apply("Transpose").along("Unsqueeze", [2])
     leaves = _find_leaves(inputs, trees, np.arange(len(values))).astype(np.int32)
     table = inputs.values.graph.constant(values)
     return table.take(leaves.apply("Transpose"), axis=0).astype(dtype)
