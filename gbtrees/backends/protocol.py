@@ -129,7 +129,7 @@ class Rows(Protocol):
         return None  # `advance` brings the trees, and most backends need no more
 
     def advance(self, ensemble: TreeEnsemble) -> LossSummary:
-        """Bring the logits up to date by `training_predict`, and take the loss's derivatives."""
+        """Add the new trees to the logits, as `training_predict` does, and take the derivatives."""
 
     def grow(self, settings: TreeSettings, draws: RoundDraws) -> GrownTree:
         """Grow the tree that follows the derivatives of the last `advance`."""

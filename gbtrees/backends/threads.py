@@ -92,7 +92,11 @@ class ThreadBackend(Backend):
 
 
 class ThreadRows(WorkspaceRows):
-    """The Rows protocol on threads. One fused kernel splits all of a tree's nodes."""
+    """The Rows protocol on threads, which work on *shards*: runs of consecutive rows.
+
+    The inherited `grow` calls `start_tree`, `split_nodes` and `leaf_sums`. One kernel,
+    `grow_fused`, splits all of a tree's nodes.
+    """
 
     _n_rows_before = 0  # those that are held elsewhere, and come before these
 

@@ -33,7 +33,10 @@ _COARSE_ONE = fine_scale(1.0) / 2**DROPPED_BITS  # a Hessian of 1, when it is th
 
 
 class WorkspaceRows(Rows, ABC):
-    """Grows a tree in three calls: quantize the derivatives, split the nodes, sum the leaves."""
+    """Grows a tree in three calls: quantize the derivatives, split the nodes, sum the leaves.
+
+    `gbtrees.ops.grow.gradients` explains the *coarse* and *fine* integers.
+    """
 
     _growth: Growth  # only rows that grow trees have one
 

@@ -2,7 +2,7 @@
 
 Code that reduces over rows sends a function to the slices and merges the answers, so it is the same
 for data in memory, which is one slice, and for data on a cluster's workers. The reductions here
-give the very result that one slice of all the rows would.
+give the very result that one slice of all the rows would. Training calls its slices *parts*.
 """
 
 import math

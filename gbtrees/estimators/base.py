@@ -27,7 +27,7 @@ from gbtrees.estimators.callbacks import (
 )
 from gbtrees.estimators.explaining import Explaining
 from gbtrees.estimators.lazy_input import in_batches, lazy_on_dask
-from gbtrees.estimators.parameters import Auto, Parameterized, estimator, naming_ours
+from gbtrees.estimators.parameters import Auto, Parameterized, correcting_keywords, estimator
 from gbtrees.estimators.scoring import scorer_of
 from gbtrees.explain.explained_model import ExplainedModel
 from gbtrees.explain.summary import describe_forecast
@@ -60,7 +60,7 @@ class GBTrees(Explaining, CallbackSupportMixin, Parameterized):
 
     loss: Any = None
 
-    @naming_ours
+    @correcting_keywords
     @with_callbacks
     def fit(
         self,
@@ -110,11 +110,11 @@ class GBTrees(Explaining, CallbackSupportMixin, Parameterized):
         >>> model.predict({"town": "Oslo", "rooms": 3}).round(-1)
         array([150.])
         """
-        held = RowArguments(X_val, y_val, sample_weight_val, groups_val, offset_val, "_val")
-        self._fit(RowArguments(X, y, sample_weight, groups, offset), held, trial=trial)
+        validation = RowArguments(X_val, y_val, sample_weight_val, groups_val, offset_val, "_val")
+        self._fit(RowArguments(X, y, sample_weight, groups, offset), validation, trial=trial)
         return self
 
-    @naming_ours
+    @correcting_keywords
     @with_callbacks
     def partial_fit(
         self,
@@ -402,17 +402,17 @@ class GBTrees(Explaining, CallbackSupportMixin, Parameterized):
         return ExplainedModel(model, model.task, self._reader(), self.n_jobs, of_scores)
 
     def _fit(
-        self, given: RowArguments, held: RowArguments, classes: Any = None, trial: Any = None
+        self, given: RowArguments, validation: RowArguments, classes: Any = None, trial: Any = None
     ) -> None:
-        """`held` is the validation rows, or all None. The estimator changes once, at the end."""
+        """`validation` may be all None. The estimator changes once, at the end."""
         is_verbose = check("verbose", self.verbose, integer(-1) | BOOLEAN) > 0
         is_warm = check("warm_start", self.warm_start, BOOLEAN) and self.__sklearn_is_fitted__()
         pruning = pruning_listener(trial)
         given = given.with_source_read(is_verbose)
-        held = held.with_source_read(is_verbose)
+        validation = validation.with_source_read(is_verbose)
 
         def open_listeners() -> list[Listener]:
-            callbacks = stack.enter_context(calling_back(self, given, held))
+            callbacks = stack.enter_context(calling_back(self, given, validation))
             bar = stack.enter_context(progress_bar(is_verbose))
             return [listener for listener in (callbacks, bar, pruning) if listener is not None]
 
@@ -420,7 +420,7 @@ class GBTrees(Explaining, CallbackSupportMixin, Parameterized):
             self._fitted_state = launch_fit(
                 config_of(self),
                 given,
-                held,
+                validation,
                 previous=self._model if is_warm else None,
                 classes=classes,
                 make_scorer=partial(scorer_of, self),

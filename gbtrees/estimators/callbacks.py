@@ -32,7 +32,7 @@ except ImportError:  # before scikit-learn 1.9
 
 @contextmanager
 def calling_back(
-    estimator: Any, given: RowArguments, held: RowArguments
+    estimator: Any, given: RowArguments, validation: RowArguments
 ) -> Iterator[Listener | None]:
     """Use it inside a method that has `with_callbacks`, which tears the callbacks down."""
     if not {"_skl_callbacks", "_parent_callback_ctx"} & vars(estimator).keys():
@@ -41,7 +41,7 @@ def calling_back(
     root = estimator._init_callback_context(max_subtasks=None, sequential_subtasks=False)
     begins, ends = (
         {"estimator": estimator, "X": given.X, "y": given.y, "metadata": metadata}
-        for metadata in _metadata_by_hook(root, given, held)
+        for metadata in _metadata_by_hook(root, given, validation)
     )
     members: dict[int, Any] = {}
     rounds: dict[int, Any] = {}
@@ -68,10 +68,10 @@ def calling_back(
 
 
 def _metadata_by_hook(
-    root: Any, given: RowArguments, held: RowArguments
+    root: Any, given: RowArguments, validation: RowArguments
 ) -> Iterator[dict[str, Any]]:
     """For the beginning of a task, and for its end."""
-    named = given.by_name() | held.by_name()
+    named = given.by_name() | validation.by_name()
     names = {name for name, values in named.items() if values is not None} - {"X", "y"}
     router = getattr(root, "_callbacks_routing", None)  # from scikit-learn 1.10, if routing is on
     for hook in ("on_fit_task_begin", "on_fit_task_end"):

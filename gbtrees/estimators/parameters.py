@@ -26,7 +26,7 @@ def _advice(name: str, known: Collection[str]) -> str:
     return translation(name) or f"Invalid parameter {name!r}.{guess}"
 
 
-def naming_ours(method: Method) -> Method:
+def correcting_keywords(method: Method) -> Method:
     """Make `method` answer an unknown keyword with the name that was meant."""
     known = inspect.signature(method).parameters
 
@@ -57,7 +57,7 @@ def estimator(cls: Class) -> Class:
     defaults = {name: getattr(cls, name) for name in annotations if not name.startswith("_")}
     fields = [(name, annotations[name], default) for name, default in defaults.items()]
     constructor = make_dataclass(cls.__name__, fields, kw_only=True).__init__  # type: ignore[misc]
-    cls.__init__ = naming_ours(constructor)  # type: ignore[misc]
+    cls.__init__ = correcting_keywords(constructor)  # type: ignore[misc]
     cls._DEFAULTS = defaults  # type: ignore[attr-defined]
     return cls
 

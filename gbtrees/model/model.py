@@ -55,7 +55,8 @@ class SavedModel(NamedTuple):
 class Model(Ensemble, Predicts):
     """An ensemble, with what it predicts and what was learned after its trees.
 
-    Estimators, `load_predictor` and the command only delegate to it.
+    Estimators, `load_predictor` and the command only delegate to it. `predict` is inherited from
+    `Predicts`, and calls `predict_raw`.
     """
 
     task: Task = field(kw_only=True)

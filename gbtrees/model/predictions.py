@@ -21,7 +21,7 @@ class PredictionSettings(NamedTuple):
 
 
 class Predicts(ABC):
-    """A model is such a thing. So is a scorer's stand-in for one that is still being trained.
+    """Turns raw predictions into the user's: for a `Model`, or a scorer's stand-in during a fit.
 
     `X` and `offset` are as the user gave them.
     """

@@ -199,7 +199,7 @@ def walk_buckets(trees: Trees, buckets: Buckets, logits: Array) -> Array:
 
 
 class WalkedRows:
-    """Rows that `training_predict` walks on as an ensemble lengthens."""
+    """Rows that walk on from their cached nodes as an ensemble lengthens."""
 
     def __init__(self, buckets: Buckets, logits: Array) -> None:
         self._buckets = buckets

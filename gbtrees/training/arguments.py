@@ -51,14 +51,14 @@ def in_one_part(
 def read_arguments(
     config: Config,
     given: RowArguments,
-    held: RowArguments | None = None,
+    validation: RowArguments | None = None,
     *,
     previous: Model | None = None,
     schema: Schema | None = None,
     classes: Any = None,
     load: Loader = in_one_part,
 ) -> TrainingData:
-    """Read the training rows, and any `held` rows to validate on.
+    """Read the training rows, and any rows to validate on.
 
     With `previous`, they and the config must fit that model. They are then read under its schema,
     unless another is given.
@@ -86,10 +86,10 @@ def read_arguments(
     if previous is not None:
         _check_continuity(previous, task, constraints)
         _check_categories(config.categorical_features, data.schema)
-    validation = None
-    if held is not None and _has_validation(held, data.has_offsets):
-        validation = _Source(held, config.reader, load).read_like(data, target, task)
-    return TrainingData(data, validation, target, task, constraints)
+    validation_rows = None
+    if validation is not None and _has_validation(validation, data.has_offsets):
+        validation_rows = _Source(validation, config.reader, load).read_like(data, target, task)
+    return TrainingData(data, validation_rows, target, task, constraints)
 
 
 class _Source:
@@ -255,12 +255,12 @@ def _check_continuity(previous: Model, task: Task, constraints: Constraints) -> 
             )
 
 
-def _has_validation(held: RowArguments, has_offsets: bool) -> bool:
-    if all(argument is None for argument in held[:-1]):
+def _has_validation(validation: RowArguments, has_offsets: bool) -> bool:
+    if all(argument is None for argument in validation[:-1]):
         return False
-    if held.X is None or held.y is None:
+    if validation.X is None or validation.y is None:
         raise ValueError("Validation needs both X_val and y_val, but one of them is None.")
-    if (held.offset is not None) != has_offsets:
+    if (validation.offset is not None) != has_offsets:
         raise ValueError("With X_val, give both offset and offset_val, or neither.")
     return True
 

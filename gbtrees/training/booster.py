@@ -88,6 +88,7 @@ class Booster:
         return round_ < max(self._most_rounds, len(self.member.trees))
 
     def add_tree(self, active_logits: Array | None = None) -> None:
+        """Grow a tree from the last `advance`, whose gradients the next `advance` then renews."""
         self._notify("round begins")
         round_ = len(self.ensemble)
         settings = self._next_settings(active_logits)

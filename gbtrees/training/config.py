@@ -35,7 +35,7 @@ _tuning = Tuning()  # of every new fit
 class Config:
     """An estimator's parameters, checked once. Those that name columns are checked against rows."""
 
-    problem: Problem
+    problem: Problem  # regression, say: it reads `y`, and makes the loss
     reader: Reader
     arguments: Mapping[str, Any]  # all of them as given: a file stores them, and a loss reads some
     parameters: Parameters  # those that shape the trees

@@ -29,7 +29,10 @@ from gbtrees.training.training_set import to_training_set
 
 
 def fit_model(given: TrainingData, config: Config, context: Context, start: Start) -> Model:
-    """Return a finished model. `start` holds whatever an earlier fit has already decided."""
+    """Return a finished model. `start` holds whatever an earlier fit has already decided.
+
+    In a new fit it holds only a seed, and its `restore` and `continue_record` change nothing.
+    """
     preparation = start.restore(choose_preparation(given, config, start), "preparation")
     data = prepare_rows(given, preparation, start.schema)  # levels, text, weights, outliers
     data, splits = find_splits(data, preparation)  # copies, hold-outs
@@ -37,7 +40,9 @@ def fit_model(given: TrainingData, config: Config, context: Context, start: Star
     if not data.rows.parts.is_remote:
         context = context.off_cluster()
 
+    # `data` keeps the user's `y`, and `rows` has it in the loss's units.
     rows = to_training_set(data, plan, context.n_threads, start.link)
+    # By this checksum, a warm start or a checkpoint knows whether these are the same rows.
     fingerprint = data.unsorted.map(Part.with_targets, rows.loss, rows.link).fingerprint()
     rows = replace(rows, has_fixed_features=start.has_other_rows(fingerprint))
     rows = add_residuals(rows, plan.settings, context, start.features)
@@ -55,6 +60,7 @@ def fit_model(given: TrainingData, config: Config, context: Context, start: Star
     members, held_out = blend(bags, data)
     model = make_model(members).with_record(parameters=plan.parameters, plan=None)
 
+    # A warm start may hold out rows that earlier trees trained on. Their errors are too small.
     held_out = held_out if record.has_unseen_folds else None
     for name in plan.finishing:
         model, held_out = STEPS[name](model, held_out, Fit(data, rows, plan, context))

@@ -41,21 +41,21 @@ class ScorerMaker(Protocol):
 def launch_fit(
     config: Config,
     given: RowArguments,
-    held: RowArguments,
+    validation: RowArguments,
     *,
     previous: Model | None,
     classes: Any,
     make_scorer: ScorerMaker,
     open_listeners: Callable[[], list[Listener]],
 ) -> Model:
-    """Return the model. `held` is the validation rows, or all None, and `previous` a warm start.
+    """Return the model. `validation` may be all None, and `previous` is a warm start's model.
 
     The listeners are opened only once the rows have been read without an error.
     """
     clock = Clock(config.time_limit)
     config = config_for_resuming(config)
     start = Start.of(config, previous)
-    journal = Journal()
+    journal = Journal()  # stays empty, except on a cluster
 
     def read(load: Loader) -> TrainingData:
         loaded = []
@@ -68,7 +68,7 @@ def launch_fit(
         data = read_arguments(
             config,
             given,
-            held,
+            validation,
             previous=previous,
             schema=schema,
             classes=classes,
@@ -81,10 +81,12 @@ def launch_fit(
 
     def run(data: TrainingData, context: Context) -> Model:
         with checkpointing(data, config, context, start) as (context, resumed):
-            return fit_model(data, config, context, resumed.resuming(journal.snapshot(), False))
+            resumed = resumed.resuming(journal.snapshot(), is_from_file=False)
+            return fit_model(data, config, context, resumed)
 
-    local = None if any(map(is_collection, (*given, *held))) else read(in_one_part)
-    if local is not None and config.cluster is None:
+    # Dask collections are read on the workers. Any other input is read here, into one part.
+    local = None if any(map(is_collection, (*given, *validation))) else read(in_one_part)
+    if local is not None and config.cluster is None:  # the usual fit; the rest is for clusters
         _check_memory(local.rows, local.task.n_logits)
         backend = local_backend(config.backend, config.mixed_precision)
         return run(local, Context(backend, config.n_threads, clock, open_listeners()))

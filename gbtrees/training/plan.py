@@ -64,7 +64,11 @@ class LargeTrees(NamedTuple):
 
 @dataclass(frozen=True)
 class Plan:
-    """The feature search may still change it. From the first tree on it is fixed."""
+    """Every decision that shapes a model.
+
+    The feature search may still change it. Afterwards, only the rounds that a time limit allowed
+    are written into its parameters.
+    """
 
     preparation: Preparation
     parameters: Parameters  # each of its variants is a bag, which names its learner

@@ -27,7 +27,11 @@ _GAP = 0.01  # of the rows, between the two: a label may look ahead into the nex
 
 
 class Folds(NamedTuple):
-    """Rows or whole groups, shuffled so that any run of them is a fair sample."""
+    """Rows or whole groups, shuffled so that any run of them is a fair sample.
+
+    A *place* is a position in that order, and each member holds out one run of places. Unlike the
+    folds of cross-validation, these may overlap, and need not cover the rows.
+    """
 
     places: PerSlice[Array]  # int: the place of each row or its group; -1 if it is never held out
     n_places: int

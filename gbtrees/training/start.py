@@ -1,4 +1,4 @@
-"""What an earlier fit has already decided. No other part of training knows of earlier fits."""
+"""What an earlier fit has already decided. A fit asks its `Start`, not an old model."""
 
 from dataclasses import asdict, dataclass, replace
 from typing import Any, Self, TypeVar
@@ -37,7 +37,7 @@ _CHANGED_ROWS = (
 
 @dataclass(frozen=True)
 class Start:
-    """A new fit starts from its seed alone."""
+    """What a fit goes on from. A new fit has only a seed."""
 
     seed: int
     previous: Model | None = None  # a finished model that a warm start adds rounds to

@@ -56,7 +56,7 @@ class _AbandonedError(Exception):
 
 
 class BoostedTrees(Learner):
-    """Goes on from the trees that the bag's members already have."""
+    """Boosts each member of a bag, going on from any trees that it already has."""
 
     name = "trees"
 
