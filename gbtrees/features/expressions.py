@@ -63,6 +63,12 @@ class Expression(Protocol):
     def softmax(self) -> Self:
         """Return the softmax of each row's values."""
 
+    def rescale(self, scale: Any, shift: Any) -> Self:
+        """Return ``self * scale + shift``, exactly even if they are very near 1 and 0."""
+
+    def argmax(self) -> Self:
+        """Return the place of each row's first greatest value, as one integer."""
+
     def sort(self, n_values: int) -> Self:
         """Return each row's values in ascending order."""
 
@@ -83,6 +89,12 @@ class Expressions(Protocol):
 
     def sum_by_bucket(self, features: Array, tables: Sequence[Array]) -> Expression:
         """Add up, in order and in float64, the rows of 2-D `tables` for the features' buckets."""
+
+    def logits(self, ensemble: Any) -> Expression:
+        """Return base + terms + trees of an `Ensemble` on this schema, float64 ``[row, logit]``.
+
+        Each ensemble has features and buckets of its own, and its link's scale is not applied.
+        """
 
 
 def express_by_group(

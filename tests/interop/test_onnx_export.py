@@ -21,7 +21,7 @@ from gbtrees.features.bucketizer import Bucketizer
 from gbtrees.features.kinds.arithmetic import Arithmetic
 from gbtrees.features.kinds.calendar import PART_NAMES, CalendarParts
 from gbtrees.features.kinds.statistic import Statistics
-from gbtrees.interop.export.onnx.export import _GraphExpressions
+from gbtrees.interop.export.onnx.export import GraphExpressions
 from gbtrees.interop.export.onnx.graph import Graph
 from gbtrees.interop.export.onnx.inputs import input_names, read_columns
 from gbtrees.ops import features as kinds
@@ -125,15 +125,27 @@ def test_every_kind_of_feature_has_the_kernels_value():
     X.loc[::13, "d"] = X.loc[::17, "c"] = "new"
 
     graph, wanted = Graph(input_names(features.schema)), Bucketizer(features).wanted
-    inputs = _GraphExpressions(read_columns(graph, features.schema), features).express_features(
-        wanted
-    )
+    ops = GraphExpressions(features.schema, read_columns(graph, features.schema))
+    inputs = ops.express_features(features, wanted)
     graph.output("values", inputs.values.take(inputs.places, axis=1), [len(features)])
     expected = np.empty((len(features), len(X)))
     kinds.compute_features(
         features.formulas, wanted, table_of(model, X).block(slice(None)), expected
     )
     assert_array_equal(run_onnx(graph.finish("features", {}), X)[0], expected.T)
+
+
+def test_several_ensembles_in_one_graph_each_keep_their_own_features():
+    X, y = mixed_frame()
+    first = fitted("regression", X, y, preset="auto")
+    second = model_of(fitted("regression", X, -y, max_bins=7))
+    second = replace(second, features=replace(second.features, schema=model_of(first).schema))
+    graph = Graph(input_names(second.schema))
+    ops = GraphExpressions(second.schema, read_columns(graph, second.schema))
+    graph.output("logits", ops.concatenate([ops.logits(model_of(first)), ops.logits(second)]), [2])
+    table = table_of(first, X)
+    expected = [ensemble.predictor.logits(table, 1) for ensemble in (model_of(first), second)]
+    assert_allclose(run_onnx(graph.finish("two", {}), X)[0], np.hstack(expected), atol=1e-6)
 
 
 def test_values_on_and_beside_an_edge_go_the_same_way():

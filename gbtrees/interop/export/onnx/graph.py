@@ -191,6 +191,15 @@ class Tensor:
     def softmax(self) -> "Tensor":
         return self.apply("Softmax", axis=1)
 
+    def rescale(self, scale: Any, shift: Any) -> "Tensor":
+        # onnxruntime drops an Add of what rounds to a float32 0, and a Mul by what rounds to 1.
+        is_near_one = np.abs(np.subtract(scale, 1)).max() < 0.1
+        scaled = self * (2 * scale) / 2 if is_near_one else self * scale
+        return scaled.apply("Sum", shift)
+
+    def argmax(self) -> "Tensor":
+        return self.apply("ArgMax", dtype=np.int64, axis=1)
+
     def sort(self, n_values: int) -> "Tensor":
         inputs = [self, self._integers([n_values])]
         return self.graph.apply("TopK", inputs, self.dtype, {"largest": 0}, n_outputs=2)

@@ -9,11 +9,11 @@ member. So each set of levels is tested beforehand, into a further input that ho
 """
 
 from collections.abc import Iterator, Mapping
-from typing import NamedTuple
 
 import numpy as np
 
 from gbtrees.features.feature_set import FeatureSet
+from gbtrees.interop.export.ensembles import FeatureValues
 from gbtrees.interop.export.onnx.graph import Tensor, concatenate
 from gbtrees.ops.arrays import Array
 from gbtrees.ops.trees.ensemble import (
@@ -34,19 +34,7 @@ _MIN_TREES_AT_ONCE = 8
 _SETS_AT_ONCE = 512
 
 
-class Inputs(NamedTuple):
-    """What trees test. Feature ``f`` is ``values[:, places[f]]``, not yet bucketized."""
-
-    values: Tensor
-    places: Array
-    features: FeatureSet
-
-    @property
-    def width(self) -> int:
-        return int(self.places.max()) + 1
-
-
-def add_trees(inputs: Inputs, trees: Trees, base: Array) -> Tensor:
+def add_trees(inputs: FeatureValues, trees: Trees, base: Array) -> Tensor:
     """Return `base` plus each tree in turn, ``[N, len(base)]``, with the dtype of `base`."""
     size = max(_VALUES_AT_ONCE // len(base), _MIN_TREES_AT_ONCE)
     # Every search is written before any sum. onnxruntime works back from the node written last,
@@ -101,7 +89,7 @@ def _search_tree(feature: int, n_buckets: int) -> tuple[Array, Array]:
     return np.array(nodes), np.array(spans)[:, 0]
 
 
-def leaf_values(inputs: Inputs, trees: Trees, dtype: np.dtype) -> Tensor:
+def leaf_values(inputs: FeatureValues, trees: Trees, dtype: np.dtype) -> Tensor:
     """Return the weighted value of the leaf that each row reaches: ``[n_trees, N, n_values]``."""
     is_leaf = trees.nodes[:, LEFT] < 0
     values = (np.repeat(trees.weights, np.diff(trees.starts))[:, None] * trees.values)[is_leaf]
@@ -113,7 +101,7 @@ def leaf_values(inputs: Inputs, trees: Trees, dtype: np.dtype) -> Tensor:
     return table.take(leaves.apply("Transpose"), axis=0).astype(dtype)
 
 
-def _find_leaves(inputs: Inputs, trees: Trees, labels: Array) -> Tensor:
+def _find_leaves(inputs: FeatureValues, trees: Trees, labels: Array) -> Tensor:
     """Return the label of the leaf that each row reaches, float64 ``[N, n_trees]``."""
     nodes = trees.nodes
     sizes = np.diff(trees.starts)
@@ -155,7 +143,7 @@ def _find_leaves(inputs: Inputs, trees: Trees, labels: Array) -> Tensor:
     )
 
 
-def _test_sets(inputs: Inputs, splits: Array) -> tuple[Tensor, Array]:
+def _test_sets(inputs: FeatureValues, splits: Array) -> tuple[Tensor, Array]:
     """Values that are positive for the rows that go right, and the place of each split's."""
     graph = inputs.values.graph
     tested = splits[:, FEATURE]
