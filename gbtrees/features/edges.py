@@ -43,11 +43,6 @@ def sparse_edges(matrix: Any, max_bins: int) -> list[Array]:
     ]
 
 
-def has_far_values(values: Array) -> bool:
-    """Return whether a wide gap parts some of the values from the rest."""
-    return bool(len(_wide_gaps(np.sort(values), 0)))
-
-
 def standard_scores(edges: Array, buckets: Array, weights: Array) -> Array:
     """Return each bucket's standardised middle, in whole steps. A missing value is at the mean."""
     shares = np.bincount(buckets, weights, len(edges) + 2)[1:]

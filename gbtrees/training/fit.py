@@ -34,7 +34,7 @@ def fit_model(given: TrainingData, config: Config, context: Context, start: Star
     In a new fit it holds only a seed, and its `restore` and `continue_record` change nothing.
     """
     preparation = start.restore(choose_preparation(given, config, start), "preparation")
-    data = prepare_rows(given, preparation, start.schema)  # levels, text, weights, outliers
+    data = prepare_rows(given, preparation, start.schema)  # levels, text, weights
     data, splits = find_splits(data, preparation)  # copies, hold-outs
     plan = start.restore(choose_plan(data, splits, preparation, config, start))
     if not data.rows.parts.is_remote:

@@ -38,7 +38,7 @@ class Preparation:
     seed: int
     time_column: int | None  # that orders the rows, if the model is to have a forecast
     learns_levels: bool  # and text models; else the rows are under the model's schema already
-    clips_outliers: bool
+    warns_of_outliers: bool
     sorts_rows: bool  # so that their order cannot change the model
     finds_copies: bool
     groups_copies: bool  # if they are many

@@ -98,7 +98,7 @@ def choose_preparation(data: TrainingData, config: Config, start: Start) -> Prep
         seed=start.seed,
         time_column=time_column_of(data.rows, config, data.constraints),
         learns_levels=not start.rows_are_prepared,
-        clips_outliers=stops and data.target.loss.is_swayed_by_outliers and not is_tiny,
+        warns_of_outliers=stops and data.target.loss.is_swayed_by_outliers and not is_tiny,
         sorts_rows=is_tiny and not asked.is_plain,
         finds_copies=stops or has_levels or not asked.is_plain,
         groups_copies=start.may_group_copies,

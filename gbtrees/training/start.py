@@ -131,7 +131,10 @@ class Start:
         """Return whether the features were learned from other rows than those of `fingerprint`."""
         if self.previous is not None:
             return fingerprint != self.previous.record.fingerprint
-        if self.snapshot is not None and fingerprint != self.snapshot.record.fingerprint:
+        # A file has a checksum of all its rows as they were read, however they were prepared then.
+        if self.snapshot is None or self.is_from_file:
+            return False
+        if fingerprint != self.snapshot.record.fingerprint:
             raise RuntimeError(_CHANGED_ROWS)
         return False
 

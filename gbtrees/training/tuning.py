@@ -95,11 +95,10 @@ class SplitSettings:
 
 @dataclass(frozen=True)
 class OutlierSettings:
-    """When a target is taken for a mistake."""
+    """When a target is named in a warning, as perhaps mistyped."""
 
     most_outliers: int = 3  # at each end; more are taken to be real
     share_of_error: float = 0.95  # that it would make alone
-    heavy_row: float = 10.0  # times the mean weight: such a row stands for many, so it is no slip
 
 
 @dataclass(frozen=True)
@@ -171,18 +170,6 @@ class ProbeSettings:
     top_for_triples: int = 5
     most_statistics: int = 96  # among those candidates
     kept_combinations: int = 16
-
-
-@dataclass(frozen=True)
-class ScreeningSettings:
-    """When a column with a value for every row only gives trees something to overfit."""
-
-    distinct_share: float = 0.9  # of the rows, for a column to be suspected
-    most_suspects: int = 12
-    least_rise: float = 2.0  # standard errors of the held-out loss, when it is shuffled
-    least_trend: float = 3.0  # standard errors of its slope in a linear fit
-    most_covariates: int = 200  # in that fit
-    most_dropped: int = 3  # more weak columns than this may well add up to something
 
 
 @dataclass(frozen=True)
@@ -266,7 +253,6 @@ class Tuning:
     features: FeatureSettings = field(default_factory=FeatureSettings)
     pilot: PilotSettings = field(default_factory=PilotSettings)
     probes: ProbeSettings = field(default_factory=ProbeSettings)
-    screening: ScreeningSettings = field(default_factory=ScreeningSettings)
     network: NetworkSettings = field(default_factory=NetworkSettings)
     blend: BlendSettings = field(default_factory=BlendSettings)
     finishing: FinishingSettings = field(default_factory=FinishingSettings)

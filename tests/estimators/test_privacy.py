@@ -91,10 +91,8 @@ def test_a_column_of_ids_changes_nothing(preset):
     assert_array_equal(estimator_for(preset=preset).fit(X, y).predict(X), without.predict(X))
 
 
-@pytest.mark.parametrize("ids", ["text", "whole numbers"])
-def test_ids_are_needed_by_no_method(ids, tmp_path):
+def test_ids_are_needed_by_no_method(tmp_path):
     X, y = people()
-    X = X if ids == "text" else X.assign(email=np.random.default_rng(0).permutation(len(X)))
     GBTreesRegressor(n_estimators=20).fit(X, y).save(tmp_path / "m.gbt")
     model, rest = gbtrees.load(tmp_path / "m.gbt"), X[["age", "town"]]
     expected = model.predict(X)

@@ -1,4 +1,4 @@
-"""One mistyped target spoils neither a fit nor an update, and a lasting shift is followed."""
+"""One mistyped target is named by a fit and spoils no update, and a lasting shift is followed."""
 
 import copy
 
@@ -82,18 +82,26 @@ def test_the_rare_large_amounts_of_the_fit_are_not_taken_for_slips():
 
 
 @pytest.mark.parametrize("wild", [[1e6], [-1e200], [1e6, -3e5]])
-def test_a_wild_target_in_a_default_fit_does_no_harm(wild):
+def test_a_wild_target_in_a_fit_is_named_with_the_losses_that_it_would_not_sway(wild):
     (X, y), (X_test, y_test) = shops(1000, 0), shops(1000, 1)
     y[5 : 5 + len(wild)] = wild
-    with pytest.warns(UserWarning, match="in row [56], so far out"):
-        model = GBTreesRegressor(n_estimators=60).fit(X, y)
-    assert rmse(model.predict(X_test), y_test) < 0.44
+    with pytest.warns(UserWarning, match="in row 5, so far out.*huber"):
+        GBTreesRegressor(n_estimators=10).fit(X, y)
+    for loss in ("huber", "absolute_error"):
+        model = GBTreesRegressor(loss=loss, n_estimators=60).fit(X, y)
+        assert rmse(model.predict(X_test), y_test) < 0.44
+
+
+@pytest.mark.filterwarnings("ignore:y holds")
+def test_a_rare_sale_day_keeps_its_size():
+    day = np.arange(1095)
+    X = pd.DataFrame({"is_sale": day % 365 == 300, "weekday": day % 7})
+    y = np.where(X["is_sale"], 5000, 100) + np.random.default_rng(0).normal(0, 5, 1095)
+    assert GBTreesRegressor().fit(X, y).predict(X[300:301])[0] > 3500
 
 
 @pytest.mark.filterwarnings("error::UserWarning")
-def test_a_far_group_and_a_heavy_row_are_taken_as_they_are():
+def test_a_far_group_gives_no_warning():
     X, y = shops(1000, 0)
     X.loc[:19, "a"], y[:20] = 50, 1e4
     assert GBTreesRegressor().fit(X, y).predict(X[:20]).min() > 9000
-    X, weights = X[["a"]], np.r_[500, np.ones(980)]
-    assert GBTreesRegressor().fit(X[19:], y[19:], weights).predict(X[19:20])[0] > 5000

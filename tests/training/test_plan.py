@@ -42,7 +42,7 @@ def test_a_plan_has_nothing_left_open(preset):
 
 def test_the_plain_preset_leaves_the_rows_as_they_are():
     preparation = planned(*numbers(50), GBTreesRegressor(preset="plain"))[2].preparation
-    assert not (preparation.sorts_rows or preparation.clips_outliers or preparation.holds_out)
+    assert not (preparation.sorts_rows or preparation.warns_of_outliers or preparation.holds_out)
 
 
 @pytest.mark.parametrize(("loss", "is_corrected"), [("poisson", True), ("squared_error", False)])

@@ -118,18 +118,6 @@ def test_the_default_stays_under_the_tree_budget(n_rows, n_logits):
     assert found.n_bags * found.n_estimators * max(n_logits, 10) <= 10 * recipe.TREE_BUDGET
 
 
-def test_an_id_and_a_noise_column_are_mostly_left_out_and_then_change_nothing():
-    (X, y), options, n_clean = numbers(1500, 3), {"preset": "auto", "n_estimators": 5}, 0
-    expected = fitted("regression", X, y, **options).predict(X)
-    for rng in map(np.random.default_rng, range(5, 11)):
-        padded = np.c_[X, rng.permutation(len(y)), rng.normal(size=len(y))]
-        model = fitted("regression", padded, y, **options)
-        if not model.feature_importances_[3:].any():
-            assert_array_equal(model.predict(padded), expected)
-            n_clean += 1
-    assert n_clean >= 4
-
-
 def test_weak_columns_that_only_a_ridge_score_can_use_are_kept():
     X = numbers(600, 8)[0]
     model = fitted("regression", X, X @ 0.6 ** np.arange(8), preset="auto")
@@ -175,3 +163,12 @@ def test_variants_get_more_rounds_only_with_their_lower_rate():
 
     assert changed() == {"learning_rate", "n_estimators"}
     assert changed(learning_rate=0.1) == set()
+
+
+def test_an_amount_that_matters_in_a_narrow_range_is_learned():
+    rng = np.random.default_rng(1)
+    X = np.c_[rng.integers(0, 10, (3000, 2)), rng.integers(100, 1_500_000, 3000)]
+    is_near_limit = (X[:, 2] > 950_000) & (X[:, 2] < 1_000_000)
+    y = rng.random(3000) < np.where(is_near_limit, 0.6, 0.02 + 0.015 * X[:, 0])
+    near, far = GBTreesClassifier().fit(X, y).predict_proba([[5, 5, 975_000], [5, 5, 500_000]]).T[1]
+    assert near > 1.5 * far

@@ -27,7 +27,6 @@ from gbtrees.training.finishing.step import Fit
 from gbtrees.training.learners import learner_of
 from gbtrees.training.learners.trees import quick_fit
 from gbtrees.training.members import make_bags
-from gbtrees.training.preparation.outliers import clip_outliers
 from gbtrees.training.preparation.prepare import normalize_weights
 from gbtrees.training.start import Start
 from gbtrees.training.training_set import to_training_set
@@ -81,13 +80,6 @@ def test_weights_are_scaled_to_a_mean_of_one():
 def test_in_a_tiny_table_a_weight_is_so_many_copies():
     rows, _ = normalize_weights(read(X[:3], Y[:3], sample_weight=[2, 1, 3])[0].rows, TUNING)
     assert_array_equal(rows.gather().y, Y[:3].repeat([2, 1, 3]))
-
-
-def test_an_outlier_is_moved_to_the_edge_of_the_others():
-    with pytest.warns(UserWarning, match="row 0"):
-        clipped = clip_outliers(read(X, np.r_[1e9, Y[1:]])[0].rows, TUNING.outliers).gather().y
-    assert_array_equal(clipped[1:], Y[1:])
-    assert Y.min() < clipped[0] <= Y.max()
 
 
 def test_a_level_of_one_row_is_pooled():

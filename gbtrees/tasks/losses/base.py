@@ -91,7 +91,7 @@ class Loss(ABC):
     has_own_units: ClassVar[bool] = False  # it takes a numeric target unscaled
     has_constant_hessian: ClassVar[bool] = False
     has_target_as_residual: ClassVar[bool] = False  # from a constant prediction, up to a shift
-    is_swayed_by_outliers: ClassVar[bool] = False  # so a default fit clips a few extreme targets
+    is_swayed_by_outliers: ClassVar[bool] = False  # so a default fit warns of an extreme target
     needs_balanced_totals: ClassVar[bool] = False  # its predictions should add up to the targets
     # How its raw prediction gives a survival curve. With one, `y` is a time and an event.
     time_model: ClassVar[Literal["proportional hazards", "log-normal"] | None] = None

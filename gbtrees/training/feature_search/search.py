@@ -23,7 +23,6 @@ from gbtrees.ops.arrays import Array
 from gbtrees.ops.randomness import derive_key
 from gbtrees.training.config import Context, OutOfTimeError
 from gbtrees.training.feature_search.probes import Probe, Prober
-from gbtrees.training.feature_search.screening import drop_useless_features
 from gbtrees.training.plan import Plan
 from gbtrees.training.training_set import TrainingSet
 
@@ -79,11 +78,6 @@ def _derive(rows: TrainingSet, prober: Prober, features: FeatureSet) -> FeatureS
         settings.noise / len(sample) ** 0.5, settings.least_gain * (len(rows) / len(sample)) ** 0.5
     )
     plain, best = _first_probes(prober, features, least_gain)
-    if sees_all_rows:  # more rows overfit less, and can use columns that a sample cannot
-        screened = drop_useless_features(features, best.bag, plain.gains)
-        if screened is not features:
-            features = screened
-            plain, best = _first_probes(prober, features, least_gain)
     ranked = _rank_columns(plain, rows)
     has_scores = best is not plain
     probed = features  # `features`, as learned from the probe's rows

@@ -1,10 +1,5 @@
-"""Keeping one mistyped target from spoiling a model of a quantity.
+"""Naming a target that looks mistyped. It is still trained on as it is, since it may be real."""
 
-A target that dwarfs all the others together is moved to the edge of their range.
-"""
-
-from dataclasses import replace
-from itertools import chain
 from operator import itemgetter
 
 import numpy as np
@@ -16,14 +11,14 @@ from gbtrees.training.dataset import Dataset, Part
 from gbtrees.training.tuning import OutlierSettings
 
 _WARNING = (
-    "y holds {value:g} in row {row}, so far out that it would make nearly all of the squared error "
-    "and spoil the fit of the others. It was trained on as {moved:g}. If it is a mistake, drop it. "
-    'If it is real, use loss="poisson", or early_stopping=False to take it as it is.'
+    "y holds {value:g} in row {row}, so far out that it makes nearly all of the squared error. It "
+    'is trained on as it is. If it is a mistake, correct it, or use loss="huber" or '
+    '"absolute_error", which it would not sway.'
 )
 
 
-def clip_outliers(data: Dataset, settings: OutlierSettings) -> Dataset:
-    """Return rows for squared error, whose weights have a mean of 1, without outliers."""
+def warn_of_outliers(data: Dataset, settings: OutlierSettings) -> None:
+    """Warn of the farthest value of each target, if it dwarfs all the ordinary ones together."""
     n_outer = settings.most_outliers + 1
     errors = data.parts.map(_less_offsets)
     ends = np.sort(_ends(errors.join(_ends, n_outer), n_outer), axis=0)
@@ -35,13 +30,11 @@ def clip_outliers(data: Dataset, settings: OutlierSettings) -> Dataset:
         width = high[k] - low[k]
         inner = errors.map(_within, k, low[k], width)
         center = mean_over(inner)
-        distance = reach * (len(data) * mean_over(inner.map(_squares, center))) ** 0.5
-        sane = low[k] + width * (center - distance), low[k] + width * (center + distance)
-        clipped = data.parts.map(_clip_part, k, sane, (low[k], high[k]), settings.heavy_row)
-        for row, value, moved in chain.from_iterable(clipped.collect(itemgetter(1))):
-            warn_user(_WARNING.format(value=value, row=row, moved=moved))
-        data = Dataset(clipped.map(itemgetter(0)), data.schema)
-    return data
+        limit = reach * (len(data) * mean_over(inner.map(_squares, center))) ** 0.5
+        by_part = data.parts.collect(_farthest, k, low[k] + width * center)
+        distance, row, value = max(by_part, key=itemgetter(0))
+        if distance > width * limit:
+            warn_user(_WARNING.format(value=value, row=row))
 
 
 def _less_offsets(part: Part) -> Array:
@@ -68,16 +61,8 @@ def _squares(values: Array, center: float) -> Array:
     return (values - center) ** 2
 
 
-def _clip_part(
-    part: Part, k: int, sane: tuple[float, float], inner: tuple[float, float], heavy_row: float
-) -> tuple[Part, list[tuple[int, float, float]]]:
-    """Return the rows with targets `k` outside `sane` moved into `inner`, and those changes."""
-    values = _less_offsets(part)[:, k]
-    is_outlier = (values < sane[0]) | (values > sane[1])
-    rows = np.flatnonzero(is_outlier & (True if part.weights is None else part.weights < heavy_row))
-    old = part.y.reshape(len(part), -1)
-    new = old.copy()
-    offsets = old[rows, k] - values[rows]
-    new[rows, k] = values[rows].clip(*inner) + offsets
-    changes = zip(part.table.origins[rows].tolist(), old[rows, k], new[rows, k], strict=True)
-    return replace(part, y=new.reshape(part.y.shape)), list(changes)
+def _farthest(part: Part, k: int, center: float) -> tuple[float, int, float]:
+    """Return how far the farthest of the targets `k` is from `center`, its row and its value."""
+    distances = np.nan_to_num(abs(_less_offsets(part)[:, k] - center))
+    row = int(distances.argmax())
+    return distances[row], part.table.origins[row], part.y.reshape(len(part), -1)[row, k]

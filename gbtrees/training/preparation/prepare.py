@@ -14,7 +14,7 @@ from gbtrees.tasks.losses.base import Loss
 from gbtrees.training.dataset import Dataset, Part, PreparedData, TrainingData
 from gbtrees.training.duplicates import mark_copies
 from gbtrees.training.plan import Preparation
-from gbtrees.training.preparation.outliers import clip_outliers
+from gbtrees.training.preparation.outliers import warn_of_outliers
 from gbtrees.training.preparation.pooling import pooled_schema
 from gbtrees.training.preparation.text_scores import add_fold_scores, learn_texts
 from gbtrees.training.tuning import Tuning
@@ -31,8 +31,8 @@ def prepare_rows(
     if preparation.learns_levels:
         given = _learn_levels(given, data.target.loss, preparation, stored)
     rows, mean_weight = normalize_weights(given, tuning)
-    if preparation.clips_outliers:
-        rows = clip_outliers(rows, tuning.outliers)
+    if preparation.warns_of_outliers:
+        warn_of_outliers(rows, tuning.outliers)
     validation = data.validation
     if validation is not None:
         validation = normalize_weights(validation.recoded(given.schema), tuning)[0]
