@@ -17,6 +17,7 @@ from gbtrees.data.inputs.arguments import Reader
 from gbtrees.data.schema import MISSING, Schema
 from gbtrees.data.table import MatrixStore, Table
 from gbtrees.explain.shap.values import joined_values
+from gbtrees.model.offsets import offset_columns
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 
@@ -31,7 +32,8 @@ def lazy_on_dask(method: Method) -> Method:
         # An answer for a blank row gives the shape and type, and checks the other arguments now.
         stand_in = _snapshot(self)
         stand_in._reader = lambda: _BlankRowReader("")
-        empty = method(stand_in, None, *args, **options)[:0]
+        no_offset = 0 if offset_columns(self._model.task) else None
+        empty = method(stand_in, None, *args, offset=no_offset, **options)[:0]
         # Not by its name: a subclass's method that called this one would be applied twice.
         function = functools.partial(_call, predict, _snapshot(self), args, options)
         return map_rows(function, X, offset, empty)
@@ -65,6 +67,7 @@ def in_batches(method: Method) -> Method:
         if offset is not None and not needed:
             return method(self, X, offset=offset)  # the whole of it is checked against all rows
         schema = self._model.schema
+        needed = needed or [source.name for source in offset_columns(self._model.task)]
         needed += [column.name for column in schema.columns if not column.is_id]
         can_select = schema.named and needed and set(needed) <= set(names)
         batches = sources.batches_of(X, list(dict.fromkeys(needed)) if can_select else None)

@@ -11,7 +11,7 @@ import numpy as np
 
 from gbtrees.data.accepts import BOOLEAN, FRACTION, check
 from gbtrees.data.disk.sources import columns_named, is_source
-from gbtrees.data.inputs.arguments import require_same_order
+from gbtrees.data.inputs.arguments import Reader, require_same_order
 from gbtrees.data.inputs.targets import read_numbers
 from gbtrees.data.profile import Profile
 from gbtrees.data.stored import arrays_under, require_sound, take
@@ -33,6 +33,7 @@ from gbtrees.model.file.format import (
 )
 from gbtrees.model.file.migrations import migrate
 from gbtrees.model.file.trees import pack_trees, unpack_trees
+from gbtrees.model.offsets import offset_columns, read_offset_columns
 from gbtrees.model.parameters import Parameters
 from gbtrees.model.predictions import PredictionSettings, Predicts
 from gbtrees.model.record import TRAIN, TrainingRecord
@@ -108,13 +109,24 @@ class Model(Ensemble, Predicts):
                 "cross_val_score, route it with set_score_request(offset=True)."
             )
 
+    def read_offsets(self, offset: Any, X: Any, table: Table, reader: Reader) -> Array | None:
+        """Return the offsets of the `table` that `X` gave: those passed, or else its columns'."""
+        if offset is None:
+            if not (self.record.has_offset and (columns := offset_columns(self.task))):
+                return None
+            offset = read_offset_columns(X, columns, reader.owner)
+        elif is_source(X):
+            offset = columns_named(X, offset, "offset")
+        require_same_order(X=X, offset=offset)
+        return self.task.read_offsets(offset, table.n_rows)
+
     def predict_raw(self, X: Any, settings: PredictionSettings, offset: Any = None) -> Array:
         return self._read_and_predict(X, settings, offset)[1]
 
     def staged_raw(self, X: Any, settings: PredictionSettings, offset: Any) -> Iterator[Array]:
         """Return `predict_raw` after each round."""
         table = settings.reader.read(X, self.schema)
-        offsets = self._read_offsets(offset, X, table)
+        offsets = self.read_offsets(offset, X, table, settings.reader)
         stages = np.cumsum(np.bincount(self.rounds))
         staged = self.predictor.staged_logits(table, stages, count_threads(settings.n_jobs))
         return (self.link.raw(logits, offsets) for logits in staged)
@@ -253,18 +265,12 @@ class Model(Ensemble, Predicts):
     ) -> tuple[Table, Array]:
         table = settings.reader.read(X, self.features.schema)
         offset = offset if settings.offset is None else settings.offset
-        offsets = None if offset is None else self._read_offsets(offset, X, table)
+        offsets = self.read_offsets(offset, X, table, settings.reader)
         n_threads = threads_for(table.n_rows, settings.n_jobs)
         if settings.choose_backend is None:
             return table, self.raw(table, offsets, n_threads)
         logits = settings.choose_backend(table.n_rows).predict(self, table, n_threads)
         return table, self.link.raw(logits, offsets)
-
-    def _read_offsets(self, offset: Any, X: Any, table: Table) -> Array | None:
-        if offset is not None and is_source(X):
-            offset = columns_named(X, offset, "offset")
-        require_same_order(X=X, offset=offset)
-        return self.task.read_offsets(offset, table.n_rows)
 
 
 def _read_calibration(

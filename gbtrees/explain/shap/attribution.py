@@ -54,7 +54,7 @@ def shap_values(
     table = explained.read(X)
     layout = _layout_of(explained, X)
     rows = np.asarray(pick(table.n_rows))
-    offsets = explained.task.read_offsets(offset, table.n_rows)
+    offsets = explained.model.read_offsets(offset, X, table, explained.reader)
     table = table if len(rows) == table.n_rows else table.take(rows)
     explainer = explainer_of(explained.model)
     n_outputs = len(explained.outputs)
