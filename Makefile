@@ -14,8 +14,8 @@ KERNEL_SOURCES := $(shell find gbtrees/ops -name '*.py' -o -name '*.c') \
 export GBTREES_BUILD_CACHE := $(abspath build/kernels)
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-quick test-bounds test-oldest docs lint format check-install bench bench-accuracy \
-	headline clean
+.PHONY: demo test test-quick test-bounds test-oldest test-postgres docs lint format check-install bench \
+	bench-accuracy headline clean
 
 demo: $(VENV)/has-demo
 	$(BIN)/python -m benchmarks.demo
@@ -25,6 +25,11 @@ test: $(VENV)/has-test
 
 test-quick: $(VENV)/has-test
 	$(MAKE) test ARGS="$(QUICK_TESTS) $(ARGS)"
+
+# The exports again, in PostgreSQL too. With SUITE=FOLDER, also default models of all its tables.
+test-postgres: $(VENV)/has-test
+	GBTREES_TEST_SUITE=$(SUITE) .ci/with-postgres $(BIN)/python -m pytest \
+		tests/interop/test_source_exports.py tests/model/test_every_route.py -k "source_exports or sql" $(ARGS)
 
 # The kernels again, with every index checked.
 test-bounds: $(VENV)/has-test

@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import asdict
 from functools import partial
@@ -17,6 +17,7 @@ from sklearn.utils import Tags
 from gbtrees.backends.dask.partitions import computed
 from gbtrees.backends.registry import predicting_backend
 from gbtrees.data.accepts import BOOLEAN, FRACTION, PENALTY, check, integer, one_of
+from gbtrees.data.disk.sources import is_source
 from gbtrees.data.inputs.arguments import Reader, RowArguments
 from gbtrees.estimators.callbacks import (
     CallbackSupportMixin,
@@ -31,7 +32,9 @@ from gbtrees.estimators.parameters import Auto, Parameterized, correcting_keywor
 from gbtrees.estimators.scoring import scorer_of
 from gbtrees.explain.explained_model import ExplainedModel
 from gbtrees.explain.summary import describe_forecast
-from gbtrees.interop.export.onnx.export import export
+from gbtrees.interop.export.c import export as c
+from gbtrees.interop.export.onnx import export as onnx
+from gbtrees.interop.export.sql import export as sql
 from gbtrees.model.file.format import blaming
 from gbtrees.model.file.migrations import migrate_arguments
 from gbtrees.model.model import Model
@@ -234,7 +237,8 @@ class GBTrees(Explaining, CallbackSupportMixin, Parameterized):
             Rows with the columns of `fit`. A dict is one row. A pyarrow dataset or a polars
             LazyFrame is read in batches.
         offset : array-like, optional
-            Added to each row's prediction before the link, as in `fit`.
+            Added to each row's prediction before the link, as in `fit`. A model that was trained
+            with a named offset or exposure column reads that from `X`, unless this is given.
 
         Returns
         -------
@@ -280,7 +284,63 @@ class GBTrees(Explaining, CallbackSupportMixin, Parameterized):
         offset : bool, default=False
             Whether to add a last input, "offset", which is added to the raw prediction.
         """
-        return export(self._model, check("offset", offset, BOOLEAN), type(self).__name__)
+        return onnx.export(self._model, check("offset", offset, BOOLEAN), type(self).__name__)
+
+    def to_sql(
+        self,
+        table: str | Sequence[str],
+        *,
+        dialect: str,
+        keep: Sequence[str] = (),
+        rename: Mapping[str, str] | None = None,
+        offset: str | Sequence[str] | None = None,
+    ) -> str:
+        """Return one SELECT that predicts the rows of a table, from their raw columns.
+
+        It gives the columns in `keep`, then "prediction", and for a classifier "probability_" and
+        each class. A model that reads the words of a text raises ValueError.
+
+        Parameters
+        ----------
+        table : str, or a tuple of them
+            A table or view with the model's columns, such as "rows" or "sales.rows". It is quoted,
+            so its case counts. The parts of a tuple may hold dots.
+        dialect : {"duckdb", "postgresql", "sqlite"}
+        keep : list of str, optional
+            Columns to copy to the result, such as an id.
+        rename : dict, optional
+            From a name that a column had in `fit` to another that it has in the table.
+        offset : str or list of str, optional
+            The column that is added to the raw prediction, or one for each of several.
+
+        Examples
+        --------
+        >>> import gbtrees, pandas as pd, sqlite3
+        >>> X = pd.DataFrame({"town": ["Oslo", "Lima"] * 50, "rooms": [1, 2, 3, None] * 25})
+        >>> model = gbtrees.GBTreesRegressor().fit(X, 100 + 50 * (X["town"] == "Oslo"))
+        >>> database = sqlite3.connect(":memory:")
+        >>> _ = X.to_sql("homes", database)
+        >>> query = model.to_sql("homes", dialect="sqlite", keep=["town"])
+        >>> town, price = database.execute(query).fetchone()
+        >>> town, round(price, -1)
+        ('Oslo', 150.0)
+        """
+        return sql.export(self._model, table, dialect, keep, rename, offset)
+
+    def to_c(self, *, name: str = "gbtrees", offset: bool = False) -> str:
+        """Return the whole model as one C99 file, which needs only the standard library.
+
+        It defines ``int gbtrees_predict(const double *numbers, const char *const *texts, double
+        *outputs)``, for one row. The comment at its top says where each column goes.
+
+        Parameters
+        ----------
+        name : str, default="gbtrees"
+            The start of its public identifiers, so that a program can link several models.
+        offset : bool, default=False
+            Whether to add last columns, which are added to the raw predictions.
+        """
+        return c.export(self._model, name, check("offset", offset, BOOLEAN))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fitted estimator to one file of plain data, for `gbtrees.load`.
@@ -408,6 +468,7 @@ class GBTrees(Explaining, CallbackSupportMixin, Parameterized):
         is_verbose = check("verbose", self.verbose, integer(-1) | BOOLEAN) > 0
         is_warm = check("warm_start", self.warm_start, BOOLEAN) and self.__sklearn_is_fitted__()
         pruning = pruning_listener(trial)
+        offset_name = given.offset if is_source(given.X) and isinstance(given.offset, str) else None
         given = given.with_source_read(is_verbose)
         validation = validation.with_source_read(is_verbose)
 
@@ -417,7 +478,7 @@ class GBTrees(Explaining, CallbackSupportMixin, Parameterized):
             return [listener for listener in (callbacks, bar, pruning) if listener is not None]
 
         with ExitStack() as stack:  # the last callback must see the fitted estimator
-            self._fitted_state = launch_fit(
+            model = launch_fit(
                 config_of(self),
                 given,
                 validation,
@@ -426,6 +487,10 @@ class GBTrees(Explaining, CallbackSupportMixin, Parameterized):
                 make_scorer=partial(scorer_of, self),
                 open_listeners=open_listeners,
             )
+            if offset_name is not None:
+                task = model.task._replace(roles={**model.task.roles, "offset": [offset_name]})
+                model = model.with_same_splits(task=task)
+            self._fitted_state = model
 
     def _scored_rows(self, given: RowArguments) -> RowArguments:
         """Return rows whose targets will be compared with their predictions, after checks."""

@@ -1,12 +1,13 @@
 """Every kind of model gives the same predictions by every route. New ones join the two lists."""
 
 import pickle
-from functools import cache, partial
+from functools import cache, partial, update_wrapper
 
 import numpy as np
 import pandas as pd
 import pytest
 import second_release_fixtures as tables
+from export_runs import DIALECTS, run_c, run_sql
 from inside import model_of
 from numpy.testing import assert_allclose
 from onnx_runs import run_onnx
@@ -80,6 +81,21 @@ def onnx(model, rows):
     return run_onnx(model.to_onnx(), rows)[-1]
 
 
+def compiled_c(model, rows):
+    return run_c(model, rows)[1]
+
+
+def sql(dialect, model, rows):
+    if model_of(model).schema.texts:
+        with pytest.raises(ValueError, match="text model"):
+            model.to_sql("rows", dialect=dialect)
+        pytest.skip("SQL refuses a text model")
+    result = run_sql(model, rows, dialect)
+    return result.filter(
+        like="probability" if hasattr(model, "classes_") else "prediction"
+    ).to_numpy(float)
+
+
 def predictor_on_records(model, rows):
     model.save("model.gbt")
     predictor = gbtrees.load_predictor("model.gbt")
@@ -96,6 +112,7 @@ def command(model, rows):
     return np.c_[1 - written, written] if has_second_class_only else written
 
 
+SQL_ROUTES = [update_wrapper(partial(sql, dialect), sql) for dialect in DIALECTS]
 ROUTES = [
     saved_and_loaded,
     pickled,
@@ -103,6 +120,8 @@ ROUTES = [
     last_stage,
     shap_total,
     onnx,
+    compiled_c,
+    *SQL_ROUTES,
     predictor_on_records,
     command,
 ]
@@ -115,6 +134,7 @@ def test_every_route_gives_the_same_prediction(name, route, tmp_path, monkeypatc
     model, rows = fitted(name)
     expected = estimates(model, rows).reshape(len(rows), -1)
     found = np.reshape(route(model, rows), expected.shape)
-    # These two add in float64 some of what a prediction adds in float32.
-    tolerance = {shap_total: 1e-5, onnx: 1e-6}.get(route, 1e-12)
+    # These add in float64 some of what a prediction adds in float32.
+    tolerances = {shap_total: 1e-5} | dict.fromkeys([onnx, compiled_c, *SQL_ROUTES], 1e-6)
+    tolerance = tolerances.get(route, 1e-12)
     assert_allclose(found, expected, rtol=tolerance, atol=tolerance * abs(expected).max())

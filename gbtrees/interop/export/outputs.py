@@ -1,11 +1,17 @@
 """From a model's logits to what it predicts, written once for every exporter."""
 
-from typing import NamedTuple
+from collections.abc import Sequence
+from functools import reduce
+from operator import add
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from gbtrees.data.cells import level_text
 from gbtrees.features.expressions import Expression, Expressions
 from gbtrees.model.model import Model
+from gbtrees.model.offsets import OffsetColumn
+from gbtrees.ops.arrays import Array
 
 
 class Outputs(NamedTuple):
@@ -33,3 +39,18 @@ def express_outputs(ops: Expressions, model: Model, offset: Expression | None) -
     if task.is_multilabel or task.n_logits == 1:
         return Outputs(predictions, decisions=(raw > 0).astype(np.int64))
     return Outputs(predictions, decisions=raw.argmax())
+
+
+def express_offset(sources: Sequence[OffsetColumn], columns: Sequence[Expression]) -> Any:
+    """Return the offset that a model's own `columns` give, or None if it has none."""
+    pairs = zip(sources, columns, strict=True)
+    terms = [column.log() if source.is_exposure else column for source, column in pairs]
+    return reduce(add, terms) if terms else None
+
+
+def plain_labels(classes: Array) -> list[Any]:
+    """Return labels as booleans, integers or floats if they are such, and otherwise as text."""
+    values = classes if classes.dtype.kind in "Mm" else np.array(classes.tolist())
+    if values.dtype.kind in "bif" and values.tolist() == classes.tolist():
+        return list(values.tolist())
+    return [level_text(label) for label in classes]

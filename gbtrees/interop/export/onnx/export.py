@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from gbtrees.data.cells import level_text
 from gbtrees.interop.export.ensembles import FeatureValues, TableExpressions
 from gbtrees.interop.export.onnx.graph import Graph, concatenate
 from gbtrees.interop.export.onnx.inputs import input_names, read_columns
 from gbtrees.interop.export.onnx.trees import add_trees, leaf_values, search_trees
-from gbtrees.interop.export.outputs import express_outputs
+from gbtrees.interop.export.outputs import express_offset, express_outputs, plain_labels
 from gbtrees.model.model import Model
+from gbtrees.model.offsets import offset_columns
 from gbtrees.ops.arrays import Array
 from gbtrees.ops.trees.ensemble import Trees
 
@@ -20,9 +20,11 @@ from gbtrees.ops.trees.ensemble import Trees
 def export(model: Model, has_offset: bool, name: str) -> Any:
     """Return the ``onnx.ModelProto``. Without classes, its one output is the prediction."""
     task = model.task
-    graph = Graph(input_names(model.schema))
+    sources = [] if has_offset else offset_columns(task)
+    graph = Graph([*input_names(model.schema), *(source.name for source in sources)])
     ops = GraphExpressions(model.schema, read_columns(graph, model.schema))
-    offset = None
+    columns = [graph.input(x.name, np.float64, 1, f"The {x.role} of the row.") for x in sources]
+    offset = express_offset(sources, columns)
     if has_offset:
         description = "Added before the link."
         offset = graph.input(graph.free_name("offset"), np.float64, task.n_targets, description)
@@ -30,13 +32,14 @@ def export(model: Model, has_offset: bool, name: str) -> Any:
     if task.classes is None:
         graph.output("prediction", outputs.predictions, [task.n_logits])
         return graph.finish(name, {})
-    labels = _as_tensor_values(task.classes)
+    plain = plain_labels(task.classes)
+    labels = np.array(plain, object if isinstance(plain[0], str) else None)
     if task.is_multilabel:
         graph.output("label", outputs.decisions, [task.n_logits])
     else:
         graph.output("label", graph.constant(labels).take(outputs.decisions.flat(), axis=0), [])
     graph.output("probabilities", outputs.predictions, [len(labels)])
-    return graph.finish(name, {"classes": json.dumps(labels.tolist())})
+    return graph.finish(name, {"classes": json.dumps(plain)})
 
 
 class GraphExpressions(TableExpressions):
@@ -57,13 +60,3 @@ class GraphExpressions(TableExpressions):
 
     def add_trees(self, inputs: FeatureValues, trees: Trees, base: Array) -> Any:
         return add_trees(inputs, trees, base).astype(np.float64)
-
-
-def _as_tensor_values(classes: Array) -> Array:
-    """Return labels as bool, int64 or float64 if they are such, and otherwise as their text."""
-    values = classes if classes.dtype.kind in "Mm" else np.array(classes.tolist())
-    if values.dtype.kind == "b":
-        return values
-    if values.dtype.kind in "if" and values.tolist() == classes.tolist():
-        return values.astype(f"{values.dtype.kind}8")
-    return np.array([level_text(label) for label in classes], object)

@@ -179,6 +179,9 @@ class Tensor:
     def exp(self) -> "Tensor":
         return self.apply("Exp")
 
+    def log(self) -> "Tensor":
+        return self.apply("Log")
+
     def select(self, positions: Any) -> "Tensor":
         return self.take(positions, axis=1)
 

@@ -1,23 +1,20 @@
 """A graph's inputs, and from them the float64 columns that `gbtrees.data.schema` defines."""
 
 import json
-import unicodedata
 from collections.abc import Mapping
-from contextlib import suppress
 
 import numpy as np
 
-from gbtrees.data.cells import level_text
-from gbtrees.data.schema import BLANK_WORDS, MISSING, UNSEEN, Column, Schema, unpadded
+from gbtrees.data.schema import BLANK_WORDS, MISSING, UNSEEN, Column, Schema
 from gbtrees.data.times import changes_of
 from gbtrees.interop.export.onnx.graph import Graph, Tensor, concatenate
 from gbtrees.interop.export.onnx.text import text_values
+from gbtrees.interop.export.spellings import number_spellings, numbers_of, usual_spellings
 
 MATRIX = "X"
 
 # ONNX has no missing string. These are what blanks become when they are turned into text.
 _BLANKS = ("", *BLANK_WORDS)
-_BOOLEANS = {"0": "False", "1": "True"}
 _LEAST_INT64 = np.iinfo(np.int64).min
 _MOST_PADDED_LEVELS = 1_000
 _HALF = 2**32
@@ -55,18 +52,9 @@ def read_columns(graph: Graph, schema: Schema) -> Tensor:
 def _takes_matrix(schema: Schema) -> bool:
     """Return whether the columns have no names, and doubles can stand for all their values."""
     return not (schema.named or schema.texts) and all(
-        column.is_plain or (column.kind == "category" and _numbers_of(column) is not None)
+        column.is_plain or (column.kind == "category" and numbers_of(column) is not None)
         for column in schema.columns
     )
-
-
-def _numbers_of(column: Column) -> np.ndarray | None:
-    """Return a category's levels as float64, if that is what they all are."""
-    with suppress(ValueError):
-        numbers = [float(level) for level in column.levels]
-        if tuple(map(level_text, numbers)) == column.levels and "nan" not in column.levels:
-            return np.array(numbers)
-    return None
 
 
 def _read_matrix(graph: Graph, schema: Schema) -> Tensor:
@@ -101,7 +89,7 @@ def _strings(graph: Graph, column: Column) -> Tensor:
 
 def _codes(text: Tensor, column: Column) -> Tensor:
     codes = (
-        dict.fromkeys(_blanks_of(column), MISSING) | _other_spellings(column) | column.level_codes
+        dict.fromkeys(_blanks_of(column), MISSING) | number_spellings(column) | column.level_codes
     )
     exact = _look_up(text, codes)
     if not (loose := _loose_spellings(column)):
@@ -119,14 +107,7 @@ def _loose_spellings(column: Column) -> dict[str, float]:
 
     ONNX cannot convert text to one of each.
     """
-    cases = (str, str.lower, str.upper, str.title, str.capitalize, str.casefold)
-    texts = dict.fromkeys(
-        unicodedata.normalize(form, case(text))
-        for level in column.levels
-        for text in (level.strip(), unpadded(level))
-        for case in cases
-        for form in ("NFC", "NFD")
-    )
+    texts = dict.fromkeys(text for level in column.levels for text in usual_spellings(level))
     if len(column.levels) <= _MOST_PADDED_LEVELS:
         texts |= dict.fromkeys(level + end for level in column.levels for end in "\t\n\r\xa0")
     # With a tab, a text is not itself a level, as is true of those that are looked up here.
@@ -149,17 +130,6 @@ def _blanks_of(column: Column) -> list[str]:
         spare += "_"
     blanks = _BLANKS[1:] if column.text else _BLANKS  # an empty text has a score and a length
     return [text for text in blanks if text not in column.level_codes] or [spare]
-
-
-def _other_spellings(column: Column) -> dict[str, int]:
-    """Return what `str` makes of levels that are floats or booleans: "3.0" for "3", "True"
-    for "1".
-    """
-    if _numbers_of(column) is None:
-        return {}
-    codes = column.level_codes
-    floats = {repr(float(level)): code for level, code in codes.items()}
-    return floats | {text: codes[level] for level, text in _BOOLEANS.items() if level in codes}
 
 
 def _read_time(graph: Graph, column: Column) -> Tensor:
