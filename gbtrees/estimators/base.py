@@ -37,6 +37,7 @@ from gbtrees.interop.export.onnx import export as onnx
 from gbtrees.interop.export.sql import export as sql
 from gbtrees.model.file.format import blaming
 from gbtrees.model.file.migrations import migrate_arguments
+from gbtrees.model.file.places import PathOrFile
 from gbtrees.model.model import Model
 from gbtrees.model.parameters import AUTO
 from gbtrees.model.predictions import PredictionSettings
@@ -342,13 +343,13 @@ class GBTrees(Explaining, CallbackSupportMixin, Parameterized):
         """
         return c.export(self._model, name, check("offset", offset, BOOLEAN))
 
-    def save(self, path: str | os.PathLike[str]) -> None:
+    def save(self, path: PathOrFile) -> None:
         """Write the fitted estimator to one file of plain data, for `gbtrees.load`.
 
         Parameters
         ----------
-        path : str or path
-            A file that is there is replaced in one step.
+        path : str, path or binary file
+            A file at a path is replaced in one step.
         """
         self._model.save(path, self._PROBLEM.estimator, self._arguments())
 

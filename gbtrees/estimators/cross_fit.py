@@ -1,6 +1,5 @@
 """Cross-validation that keeps its models; those models as one; and their file."""
 
-import os
 import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
@@ -38,8 +37,8 @@ from gbtrees.estimators.tuning import (
 from gbtrees.explain.shap.values import ShapValues
 from gbtrees.features.constraints import Constraints
 from gbtrees.model.file import container
-from gbtrees.model.file.atomic_write import write_atomically
 from gbtrees.model.file.format import CROSS_FIT
+from gbtrees.model.file.places import PathOrFile, write_to
 from gbtrees.ops.arrays import Array
 from gbtrees.ops.runtime.modules import public
 from gbtrees.tasks.metrics import compare, default_score
@@ -149,7 +148,7 @@ class CrossFit:
         bases = np.mean([fold.base_values for fold in folds], axis=0)
         return replace(folds[0], values=values, base_values=bases)
 
-    def save(self, path: str | os.PathLike[str]) -> None:
+    def save(self, path: PathOrFile) -> None:
         """Write the models, scores and out-of-fold predictions to one file, for `gbtrees.load`.
 
         The file holds no code. So a Pipeline is refused, and a TransformedTargetRegressor unless
@@ -157,8 +156,8 @@ class CrossFit:
 
         Parameters
         ----------
-        path : str or path
-            A file that is there is replaced in one step.
+        path : str, path or binary file
+            A file at a path is replaced in one step.
         """
         functions = _function_names(self.models[0])
         files = [file_of(final_step(model)) for model in self.models]
@@ -171,7 +170,7 @@ class CrossFit:
         arrays = {"oof_predictions": self.oof_predictions, "scores": self.scores.astype(np.float64)}
         for i, file in enumerate(files):
             arrays[f"models/{i}"] = np.frombuffer(file + bytes(-len(file) % 4), "<i4")
-        write_atomically(path, container.pack(header, arrays))
+        write_to(path, container.pack(header, arrays))
 
     def _mean(self, X: Any, offset: Any) -> Array:
         models = [bound_to(model, offset=offset) for model in self.models]

@@ -8,6 +8,7 @@ import pandas as pd
 from sklearn import get_config
 from sklearn.utils import estimator_html_repr
 
+from gbtrees.backends.dask.partitions import computed
 from gbtrees.data.accepts import check, one_of
 from gbtrees.data.inputs.arguments import RowArguments
 from gbtrees.estimators.lazy_input import explained_on_dask
@@ -17,6 +18,7 @@ from gbtrees.explain.inspection import importances
 from gbtrees.explain.plots import attributions, predictions
 from gbtrees.explain.plots.canvas import Axes
 from gbtrees.explain.plots.model import plot_importances, plot_learning_curve, plot_tree
+from gbtrees.explain.reasons import Reasons, reasons
 from gbtrees.explain.report import Report, report
 from gbtrees.explain.shap.attribution import shap_values
 from gbtrees.explain.shap.drop_in import ShapExplainer
@@ -71,6 +73,35 @@ class Explaining:
         True
         """
         return shap_values(self._explained(), X, offset, background=background, output=output)
+
+    def reasons(self, X: Any, top: int = 4, *, output: Any = None, offset: Any = None) -> Reasons:
+        """Return, for each row, the columns that moved its prediction most, the largest first.
+
+        Parameters
+        ----------
+        X, offset : as for `predict`
+        top : int, default=4
+            The most reasons for a row. A column that moved nothing is never one.
+        output : a class, a quantile or a target's position, optional
+            What to explain. By default the second of two classes, or the predicted one of more.
+            With several labels, targets or quantiles, each contribution is by default a list.
+
+        Returns
+        -------
+        A list for each row, of dicts that JSON can hold: the "column", the row's "value" in it, and
+        its "contribution", which is its SHAP value before any link.
+
+        Examples
+        --------
+        >>> import gbtrees
+        >>> rows = [{"town": town, "rooms": n} for town in ("Oslo", "Lima") for n in range(50)]
+        >>> prices = [150 if row["town"] == "Oslo" else 100 for row in rows]
+        >>> ((reason,),) = gbtrees.GBTreesRegressor().fit(rows, prices).reasons(rows[0], top=1)
+        >>> reason["column"], reason["value"], round(reason["contribution"] / 5) * 5
+        ('town', 'Oslo', 25)
+        """
+        X, offset = computed(X, offset)
+        return reasons(self._explained(), X, top, output, offset)
 
     def shap_explainer(self, background: Any = None, *, output: Units = "raw") -> ShapExplainer:
         """Return an object that is used like a ``shap.TreeExplainer``, for shap's own plots.

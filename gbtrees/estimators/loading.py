@@ -1,7 +1,5 @@
 """Opening a model file."""
 
-import os
-from pathlib import Path
 from typing import Any
 
 from gbtrees.estimators.base import adopt
@@ -12,6 +10,7 @@ from gbtrees.estimators.regressor import GBTreesRegressor
 from gbtrees.estimators.survival import GBTreesSurvival
 from gbtrees.model.file import container
 from gbtrees.model.file.format import CROSS_FIT, blaming
+from gbtrees.model.file.places import PathOrFile, name_of, open_for_reading
 from gbtrees.model.model import Model, SavedModel
 
 ESTIMATORS: dict[str, Any] = {
@@ -20,7 +19,7 @@ ESTIMATORS: dict[str, Any] = {
 }
 
 
-def load(path: str | os.PathLike[str]) -> Any:
+def load(path: PathOrFile) -> Any:
     """Return the fitted estimator, or the result of `cross_fit`, that `save` wrote.
 
     The file is checked in full and no code in it is run. One that is truncated, damaged, of
@@ -29,7 +28,7 @@ def load(path: str | os.PathLike[str]) -> Any:
 
     Parameters
     ----------
-    path : str or path
+    path : str, path or binary file
 
     Examples
     --------
@@ -41,8 +40,8 @@ def load(path: str | os.PathLike[str]) -> Any:
     >>> bool((gbtrees.load("diabetes.gbt").predict(X) == model.predict(X)).all())
     True
     """
-    name = repr(os.fspath(path))
-    with Path(path).open("rb") as file, blaming(name):
+    name = name_of(path)
+    with open_for_reading(path) as file, blaming(name):
         header, arrays = container.unpack(file)
         if header["estimator"] == CROSS_FIT:
             return read_cross_fit(header, arrays, _read_fold)

@@ -1,10 +1,8 @@
 """A fitted model: the whole of what `fit` learns. It predicts, saves and loads."""
 
 import io
-import os
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, fields, replace
-from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -21,7 +19,6 @@ from gbtrees.model.calibration.survival import Baseline
 from gbtrees.model.cores import count_threads, threads_for
 from gbtrees.model.ensemble import Ensemble
 from gbtrees.model.file import container
-from gbtrees.model.file.atomic_write import write_atomically
 from gbtrees.model.file.format import (
     CROSS_FIT,
     FAULTS,
@@ -32,6 +29,7 @@ from gbtrees.model.file.format import (
     task_to_data,
 )
 from gbtrees.model.file.migrations import migrate
+from gbtrees.model.file.places import PathOrFile, name_of, open_for_reading, write_to
 from gbtrees.model.file.trees import pack_trees, unpack_trees
 from gbtrees.model.offsets import offset_columns, read_offset_columns
 from gbtrees.model.parameters import Parameters
@@ -175,13 +173,13 @@ class Model(Ensemble, Predicts):
 
     def save(
         self,
-        path: str | os.PathLike[str],
+        path: PathOrFile,
         estimator: str,
         arguments: Mapping[str, Any],
         checkpoint: dict[str, Any] | None = None,
     ) -> None:
         """Write `to_bytes` to a file, replacing any that is there in one step."""
-        write_atomically(path, self.to_bytes(estimator, arguments, checkpoint))
+        write_to(path, self.to_bytes(estimator, arguments, checkpoint))
 
     def to_bytes(
         self, estimator: str, arguments: Mapping[str, Any], checkpoint: dict[str, Any] | None = None
@@ -207,9 +205,9 @@ class Model(Ensemble, Predicts):
         return container.pack(header, pack_trees(arrays) | history)
 
     @classmethod
-    def load(cls, path: str | os.PathLike[str], name: str | None = None) -> SavedModel:
+    def load(cls, path: PathOrFile, name: str | None = None) -> SavedModel:
         """Raise ValueError, calling the file `name`, unless it holds a sound model."""
-        with Path(path).open("rb") as file, blaming(name or repr(os.fspath(path))):
+        with open_for_reading(path) as file, blaming(name or name_of(path)):
             return cls.from_file_contents(*container.unpack(file))
 
     @classmethod

@@ -1,16 +1,21 @@
 """`load_predictor` gives the estimator's answers, and loads none of the heavy libraries."""
 
+import gzip
+import io
 import json
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
+import numpy as np
+import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 from sample_tasks import KINDS, task
-from samples import fitted, mixed_frame, numbers
+from samples import estimator_for, fitted, mixed_frame, numbers
 
 import gbtrees
 
@@ -24,9 +29,17 @@ METHODS = {
 }
 
 
-def served(model, folder):
+BATCHES = {
+    "records": lambda X: X.to_dict("records"),
+    "pandas": lambda X: X,
+    "polars": pl.from_pandas,
+    "arrow": pa.table,
+}
+
+
+def served(model, folder, **options):
     model.save(folder / "model.gbt")
-    return gbtrees.load_predictor(folder / "model.gbt")
+    return gbtrees.load_predictor(folder / "model.gbt", **options)
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -78,3 +91,133 @@ def test_other_files_are_refused_by_name(tmp_path):
     gbtrees.cross_fit(model, *numbers(), cv=2).save(path)
     with pytest.raises(ValueError, match="cross_fit"):
         gbtrees.load_predictor(path)
+
+
+def test_columns_say_what_each_input_is(tmp_path):
+    X, y = mixed_frame()
+    X["price"] = [f"{i},5 kg" for i in range(len(X))]
+    X["joined"] = X["joined"].dt.tz_localize("Europe/Oslo")
+    columns = json.loads(json.dumps(served(fitted("regression", X, y), tmp_path).columns))
+    assert [column["name"] for column in columns] == list(X)
+    by_name = {column.pop("name"): column for column in columns}
+    assert by_name["plan"] == {
+        "kind": "category",
+        "reading": {"spelling": "loose"},
+        "levels": ["guest", "member"],
+        "required": True,
+    }
+    assert by_name["price"]["reading"] == {"decimal": ",", "unit": "kg"}
+    assert by_name["joined"]["reading"] == {"zone": "Europe/Oslo"}
+
+
+@pytest.mark.parametrize("form", BATCHES)
+def test_an_absent_column_can_be_read_as_blanks(form, tmp_path):
+    X, y = mixed_frame()
+    model = fitted("regression", X, y)
+    rows = BATCHES[form](X[:9].drop(columns=["income", "town", "joined"]))
+    expected = model.predict(X[:9].assign(income=None, town=None, joined=None))
+    assert_array_equal(served(model, tmp_path, absent="missing").predict(rows), expected)
+    with pytest.raises(ValueError, match="income"):
+        served(model, tmp_path).predict(rows)
+
+
+@pytest.mark.parametrize("form", BATCHES)
+def test_the_good_rows_of_a_batch_are_answered(form, tmp_path):
+    X, y = mixed_frame()
+    model = fitted("multiclass", X, y)
+    predictor = served(model, tmp_path)
+    is_bad = np.isin(np.arange(20), [0, 7, 8])
+    rows = BATCHES[form](X[:20].assign(noise=np.where(is_bad, "lots", X["noise"][:20].map(str))))
+    found = predictor.predict_proba(rows, errors="nan")
+    assert np.isnan(found[is_bad]).all()
+    assert_array_equal(found[~is_bad], model.predict_proba(X[:20])[~is_bad])
+    assert [fault is not None and "'lots'" in fault for fault in predictor.check(rows)] == [*is_bad]
+
+
+def test_check_says_what_is_wrong_with_each_row(tmp_path):
+    X, y = mixed_frame()
+    predictor = served(fitted("regression", X, y), tmp_path)
+    good = X.iloc[1].to_dict()
+    rows = [good, good | {"income": {"a": 1}}, {"income": 1}, None, good]
+    faults = predictor.check(rows)
+    assert faults[0] is faults[4] is None
+    assert "'income' holds {'a': 1}" in faults[1]
+    assert faults[2].startswith("The row lacks the columns ['town'")
+    assert "NoneType" in faults[3]
+
+
+def test_a_fault_of_the_whole_call_is_still_raised(tmp_path):
+    X, y = mixed_frame()
+    predictor = served(fitted("regression", X, y, early_stopping=True), tmp_path)
+    with pytest.raises(ValueError, match="income"):
+        predictor.predict(X.drop(columns="income"), errors="nan")
+    with pytest.raises(ValueError, match="coverage"):
+        predictor.predict_interval(X.to_dict("records"), 2, errors="nan")
+    with pytest.raises(ValueError, match="errors must be"):
+        predictor.predict(X, errors="ignore")
+
+
+@pytest.mark.parametrize("labels", [["no", "yes"], [3, 7], [False, True]])
+def test_a_bad_row_has_nan_for_its_label(labels, tmp_path):
+    X, y = numbers()
+    model = estimator_for("binary").fit(X, np.array(labels)[(y > 0) * 1])
+    first, second = served(model, tmp_path).predict([list(X[0]), [1, 2]], errors="nan")
+    assert first == model.predict(X[:1])[0]
+    assert np.isnan(second)
+
+
+@pytest.mark.parametrize("kind", ["squared_error", "multiclass", "quantiles", "cox"])
+def test_zero_rows_give_zero_answers(kind, tmp_path):
+    model, X, y, _ = task(kind, early_stopping=True)
+    predictor = served(model.fit(X, y), tmp_path)
+    for rows in ([], X[:0], pl.from_pandas(X[:0]), np.empty((0, 6))):
+        assert predictor.check(rows) == predictor.reasons(rows) == []
+        for name in (name for name in METHODS if hasattr(model, name)):
+            expected = getattr(model, name)(X[:1], *METHODS[name])[:0]
+            found = getattr(predictor, name)(rows, *METHODS[name])
+            assert_array_equal(found, expected, strict=True)
+
+
+@pytest.mark.parametrize("form", BATCHES)
+def test_reasons_are_the_largest_shap_values_with_the_rows_own_cells(form, tmp_path):
+    X, y = mixed_frame()
+    model = fitted("regression", X, y, preset="auto")
+    X = X[:30][X.columns[::-1]]
+    rows = BATCHES[form](X)
+    found = json.loads(json.dumps(served(model, tmp_path).reasons(rows, top=3), allow_nan=False))
+    assert found == model.reasons(rows, top=3)
+    values = pd.DataFrame(model.shap_values(X).values, columns=X.columns)
+    for i, reasons in enumerate(found):
+        names = list(values.loc[i].abs().nlargest(3).index)
+        assert [reason["column"] for reason in reasons] == names
+        assert_allclose([reason["contribution"] for reason in reasons], values.loc[i, names])
+        for reason in reasons:
+            cell = X.loc[i, reason["column"]]
+            cell = cell.date().isoformat() if isinstance(cell, pd.Timestamp) else cell
+            assert reason["value"] == (None if pd.isna(cell) else cell)
+
+
+def test_reasons_are_for_the_predicted_class_or_the_one_that_is_named():
+    X, y = mixed_frame()
+    model = fitted("multiclass", X, y)
+    for row, label in zip(X[:9].to_dict("records"), model.predict(X[:9]), strict=True):
+        assert model.reasons(row) == model.reasons(row, output=label)
+    model = fitted("binary", X, y)
+    first, second = (model.reasons(X[:1], output=label)[0][0] for label in (0, 1))
+    assert first["contribution"] == -second["contribution"] != 0
+    assert second == model.reasons(X[:1])[0][0]
+
+
+def test_a_model_is_saved_to_and_loaded_from_file_objects():
+    X, y = numbers()
+    model = fitted("regression", X, y)
+    buffer = io.BytesIO()
+    with gzip.open(buffer, "wb") as file:
+        model.save(file)
+    for load in (gbtrees.load, gbtrees.load_predictor):
+        with gzip.open(io.BytesIO(buffer.getvalue())) as file:
+            assert_array_equal(load(file).predict(X), model.predict(X))
+    with pytest.raises(TypeError, match='mode "wb"'):
+        model.save(io.StringIO())
+    with pytest.raises(ValueError, match="The file is not a gbtrees model"):
+        gbtrees.load(io.BytesIO(b"a,b"))

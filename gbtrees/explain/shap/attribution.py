@@ -52,7 +52,7 @@ def shap_values(
             f'output="probability" needs a model that predicts one, not loss={task.loss!r}.'
         )
     table = explained.read(X)
-    layout = _layout_of(explained, X)
+    layout = layout_of(explained, X)
     rows = np.asarray(pick(table.n_rows))
     offsets = explained.model.read_offsets(offset, X, table, explained.reader)
     table = table if len(rows) == table.n_rows else table.take(rows)
@@ -118,7 +118,8 @@ def _uncross(values: Array, base: Array) -> None:
         base[row] = base[row, order]
 
 
-def _layout_of(explained: ExplainedModel, X: Any) -> _Layout:
+def layout_of(explained: ExplainedModel, X: Any) -> _Layout:
+    """Return where the model's columns are in `X`."""
     schema = explained.schema
     rows = [X] if isinstance(X, Mapping) and not sparse.issparse(X) else X
     if schema.named and isinstance(rows, list | tuple) and isinstance(rows[0], Mapping):
