@@ -8,14 +8,16 @@ import subprocess
 import sys
 import tempfile
 import time
+from dataclasses import replace
 
 import joblib
+import numpy as np
 import pandas as pd
 
 from benchmarks.libraries import ESTIMATORS, Trees, like_for_like, make_model
 from benchmarks.report import print_table, progress
 from benchmarks.speed.session import Session
-from datasets import make_dense, make_sparse
+from datasets import Table, make_dense, make_sparse
 
 _FIT = """
 import joblib, pandas
@@ -31,12 +33,12 @@ assert not main("train small.csv --target y --model small.gbt --quiet".split())
 assert not main("predict small.gbt small.csv --output out.csv".split())
 """
 _SERVE = {
-    "gbtrees": "import gbtrees; gbtrees.load_predictor('served.gbt').predict_proba({row!r})",
+    "gbtrees": "import gbtrees; gbtrees.load_predictor('{name}.gbt').predict({row!r})",
     "lightgbm": """
 import sys
 sys.modules.update(dict.fromkeys(["sklearn", "pandas", "pyarrow", "polars", "matplotlib", "dask"]))
 import lightgbm
-lightgbm.Booster(model_file="served.txt").predict([list({row!r}.values())])
+lightgbm.Booster(model_file="{name}.txt").predict([list({row!r}.values())])
 """,
 }
 _PEAK = "\nprint(open('/proc/self/status').read().split('VmHWM:')[1].split()[0])"
@@ -87,15 +89,26 @@ def _fits(session: Session) -> dict[str, dict[str, str]]:
 def _serving(session: Session) -> dict[str, dict[str, str]]:
     """A default model, and LightGBM's of as many trees, each answer one row."""
     table = make_dense(session.rows(20_000), 10, "binary")
-    X, files = pd.DataFrame(table.X).add_prefix("x"), [session.scratch / "served.gbt"]
-    (model := make_model("gbtrees", table, session.threads).fit(X, table.y)).save(files[0])
+    X = pd.DataFrame(table.X).add_prefix("x")
+    # Splits on sets of levels make every node wider, and little noise makes the trees many.
+    grades = pd.qcut(X["x0"], 40, labels=False)
+    sizes = np.exp(X["x1"] / 2 + X["x2"] * X["x3"] / 4) * (1 + grades * 7 % 11)
+    graded = Table("graded", "regression", X.assign(x0=grades.astype("category")), sizes.to_numpy())
+    return _serve(replace(table, X=X), "numbers", session) | _serve(graded, "categories", session)
+
+
+def _serve(table: Table, name: str, session: Session) -> dict[str, dict[str, str]]:
+    files = [session.scratch / f"{name}.gbt"]
+    model = make_model("gbtrees", table, session.threads).fit(table.X, table.y)
+    model.save(files[0])
     if "lightgbm" in session.libraries:
-        files.append(session.scratch / "served.txt")
+        files.append(session.scratch / f"{name}.txt")
         peer = make_model("lightgbm", table, session.threads, n_estimators=model.n_trees_)
-        peer.fit(X, table.y).booster_.save_model(files[1])
+        peer.fit(table.X, table.y).booster_.save_model(files[1])
     sizes = " and ".join(f"{file.stat().st_size / 1e6:.2f}" for file in files)
-    case = f"serving {model.n_trees_} trees, from files of {sizes} MB"
-    return {case: {name: one.format(row=X.iloc[0].to_dict()) for name, one in _SERVE.items()}}
+    case = f"serving {model.n_trees_} trees of {name}, from files of {sizes} MB"
+    row = table.X.iloc[0].to_dict()
+    return {case: {library: one.format(name=name, row=row) for library, one in _SERVE.items()}}
 
 
 def _measure(program: str, session: Session) -> tuple[float, float]:

@@ -36,12 +36,19 @@ class LogitPredictor:
         self._base = base
         self._terms = terms
         self._layout: BatchProgram | None = None  # a program of the same splits
-        tested = trees.nodes[:, FEATURE]
-        wanted = np.flatnonzero(np.bincount(tested.clip(0)))  # never none at all
-        self._bucketizer = Bucketizer(features, wanted)
-        nodes = trees.nodes[:, : None if trees.nodes[:, SET:].any() else NARROW].copy()
+        is_tested = np.zeros(len(features) + 1, bool)  # the last is for the leaves
+        is_tested[trees.nodes[:, FEATURE]] = True
+        is_tested[0] = True  # never none at all
+        self._bucketizer = Bucketizer(features, np.flatnonzero(is_tested[:-1]))
+
+    @cached_property
+    def trees(self) -> Trees:
+        """On the wanted features, counted in turn. A few rows do without this copy."""
+        nodes = self._all_trees.nodes
+        tested = nodes[:, FEATURE]
+        nodes = nodes[:, : None if nodes[:, SET:].any() else NARROW].copy()
         nodes[tested >= 0, FEATURE] = np.searchsorted(self._bucketizer.wanted, tested[tested >= 0])
-        self.trees = trees._replace(nodes=nodes)  # on the wanted features, counted in turn
+        return self._all_trees._replace(nodes=nodes)
 
     def logits(self, table: Table, n_threads: int) -> Array:
         """Return float32 ``[n_rows, logits_dimension]``."""
@@ -51,7 +58,7 @@ class LogitPredictor:
             return logits
         buckets = np.empty((len(self._bucketizer.wanted), table.n_rows), np.uint8)
         self._bucketizer.fill(table.block(slice(None)), buckets, 0)
-        predict_rows(self.trees, self._steps, buckets, logits)
+        predict_rows(self._all_trees, self._steps, buckets, logits)
         return logits
 
     def _add_in_batches(self, table: Table, n_threads: int, logits: Array) -> None:
@@ -92,9 +99,10 @@ class LogitPredictor:
         """Return the predictor of the same splits, with other statistics, leaves or terms."""
         other = copy.copy(self)
         other._terms = terms
-        other.trees = self.trees._replace(values=values)
+        if "trees" in vars(self):
+            other.trees = self.trees._replace(values=values)
         other._all_trees = self._all_trees._replace(values=values)
-        if values is not self.trees.values:
+        if values is not self._all_trees.values:
             vars(other).pop("_program", None)  # its `_layout` stays
             vars(other)["_programs_by_logit"] = {}
         if features is not self._features:
@@ -186,7 +194,10 @@ class LogitPredictor:
 
     @cached_property
     def _steps(self) -> Steps:
-        return compile_steps(self.trees)
+        steps = compile_steps(self._all_trees)
+        places = self._bucketizer.wanted.searchsorted(np.arange(len(self._features)))
+        steps.nodes["feature"] = places.astype(np.uint32)[steps.nodes["feature"]]
+        return steps
 
     @cached_property
     def _cell_places(self) -> Array:

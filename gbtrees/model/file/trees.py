@@ -14,10 +14,10 @@ from gbtrees.features.feature_set import FeatureSet
 from gbtrees.ops.arrays import Array, Array1, Array2
 from gbtrees.ops.runtime.intrinsics import reinterpret
 from gbtrees.ops.runtime.kernels import kernel
+from gbtrees.ops.runtime.threads import chunks_of
 from gbtrees.ops.trees.ensemble import (
     FEATURE,
     HIGH,
-    LEAF,
     LEFT,
     LOW,
     NARROW,
@@ -28,9 +28,11 @@ from gbtrees.ops.trees.ensemble import (
     Trees,
     check_trees,
     roots_of,
+    some_trees,
     widened,
 )
 
+_TREES_AT_ONCE = 128
 _PER_NODE = {"values": "float32", "accumulators": "float32", "covers": "int64", "gains": "float32"}
 
 
@@ -44,17 +46,37 @@ def write_trees(trees: Trees, features: FeatureSet) -> dict[str, Array]:
 
 def read_trees(arrays: Mapping[str, Array], features: FeatureSet, n_logits: int) -> Trees:
     """Return the trees, after checking all that kernels rely on."""
-    nodes = take(arrays, "trees/nodes", "int32", (None, NARROW))
-    if features.are_sets.any():
+    nodes = take(arrays, "trees/nodes", "int32", (None, None))
+    has_sets = features.are_sets.any()
+    widths = (NARROW, WIDE) if has_sets else (NARROW,)
+    require_sound(nodes.shape[1] in widths, f"trees/nodes is int32 of shape {nodes.shape}")
+    if has_sets:
         is_set = _tests_sets(nodes, features)
         nodes = widened(nodes, WIDE)
+        nodes[:, SET:] = 0
         nodes[is_set, SET:] = take(arrays, "trees/sets", "int32", (int(is_set.sum()), SET_WORDS))
     weights = take(arrays, "trees/weights", "float32", (None,))
     starts = take(arrays, "trees/starts", "int64", (len(weights) + 1,))
     values = take(arrays, "trees/values", "float32", (len(nodes), n_logits))
     trees = Trees(starts, weights, nodes, values)
-    check_trees(trees)
+    _check_sizes(starts, len(nodes))
+    # A part at a time, since the checks need several times the memory of what they check.
+    for part in chunks_of(len(weights), _TREES_AT_ONCE):
+        _check_part(some_trees(trees, part.start, part.stop), features, first_tree=part.start)
+    return trees
 
+
+def _check_sizes(starts: Array, n_nodes: int) -> None:
+    ascend = (starts[1:] > starts[:-1]).all() and (starts[0], starts[-1]) == (0, n_nodes)
+    require_sound(ascend, "the trees' sizes do not add up to the number of nodes")
+
+
+def _check_part(trees: Trees, features: FeatureSet, first_tree: int) -> None:
+    try:
+        check_trees(trees)
+    except ValueError as error:
+        raise ValueError(f"counting from tree {first_tree}: {error}") from None
+    nodes = trees.nodes[:, :NARROW]
     is_split = nodes[:, LEFT] >= 0
     splits = nodes[is_split]
     require_sound((splits[:, FEATURE] < len(features)).all(), "a split tests an unknown feature")
@@ -64,7 +86,6 @@ def read_trees(arrays: Mapping[str, Array], features: FeatureSet, n_logits: int)
     ids = np.arange(len(nodes)) - roots_of(trees)
     require_sound((splits[:, LEFT] > ids[is_split]).all(), "a child precedes its parent")
     require_sound((splits[:, RIGHT] == splits[:, LEFT] + 1).all(), "two siblings are apart")
-    return trees
 
 
 def _tests_sets(nodes: Array, features: FeatureSet) -> Array:
@@ -99,28 +120,22 @@ def unpack_trees(arrays: dict[str, Array]) -> None:
     for prefix in [name.removesuffix("splits") for name in arrays if name.endswith("trees/splits")]:
         starts = take(arrays, prefix + "starts", "int64", (None,))
         features = take(arrays, prefix + "features", "int32", (None,))
+        _check_sizes(starts, len(features))
         is_split = features != 0
         n_nodes = len(features)
-        ascend = (starts[1:] > starts[:-1]).all() and (starts[0], starts[-1]) == (0, n_nodes)
-        require_sound(ascend, "the trees' sizes do not add up to the number of nodes")
-        roots, usual_lefts = _places(starts, is_split)
-        lows, highs, lefts = take(arrays, prefix + "splits", "int32", (3, len(roots)))
-        lefts = lefts + usual_lefts
-        nodes = arrays[prefix + "nodes"] = np.empty((n_nodes, NARROW), np.int32)
-        nodes[:] = LEAF
-        nodes[:, FEATURE] = features - 1
-        for field, values in {LOW: lows, HIGH: highs, LEFT: lefts, RIGHT: lefts + 1}.items():
-            nodes[:, field][is_split] = values
-        splits = np.flatnonzero(is_split)
-        lefts = roots + lefts
-        require_sound(((splits < lefts) & (lefts < n_nodes - 1)).all(), "a child is out of range")
-        order = np.concatenate([np.flatnonzero(~is_split), splits])
+        n_leaves = n_nodes - int(np.count_nonzero(is_split))
+        tests = take(arrays, prefix + "splits", "int32", (3, n_nodes - n_leaves))
         for name, dtype in _PER_NODE.items():
             shape = (n_nodes, None) if name in ("values", "accumulators") else (n_nodes,)
             stored = take(arrays, prefix + name, dtype, shape, allows_nan=True)
-            arrays[prefix + name] = np.empty_like(stored)
-            arrays[prefix + name][order] = stored
-        _add_children(splits, lefts, arrays[prefix + "covers"], arrays[prefix + "accumulators"])
+            unpacked = arrays[prefix + name] = np.empty_like(stored)
+            unpacked[~is_split] = stored[:n_leaves]
+            unpacked[is_split] = stored[n_leaves:]
+        # The nodes are most of a model's memory, so they are made once, at their final width.
+        width = WIDE if prefix + "sets" in arrays else NARROW
+        nodes = arrays[prefix + "nodes"] = np.zeros((n_nodes, width), np.int32)
+        require_sound(_fill_nodes(starts, features, tests, nodes) == 0, "a child is out of range")
+        _add_children(starts, nodes, arrays[prefix + "covers"], arrays[prefix + "accumulators"])
         del arrays[prefix + "features"], arrays[prefix + "splits"]
 
 
@@ -132,16 +147,46 @@ def _places(starts: Array, is_split: Array) -> tuple[Array, Array]:
 
 
 @kernel
+def _fill_nodes(
+    starts: Array1[np.int64],
+    features: Array1[np.int32],
+    tests: Array2[np.int32],
+    nodes: Array2[np.int32],
+) -> int:
+    """Write the nodes of packed trees. Return how many splits have a child out of range."""
+    split = 0
+    n_faults = 0
+    for tree in range(len(starts) - 1):
+        usual_left = 1
+        for node in range(starts[tree], starts[tree + 1]):
+            nodes[node, FEATURE] = features[node] - 1
+            nodes[node, LEFT] = nodes[node, RIGHT] = -1
+            if features[node] != 0:
+                left = usual_left + tests[2, split]
+                n_faults += not node < starts[tree] + left < starts[tree + 1] - 1
+                nodes[node, LOW] = tests[0, split]
+                nodes[node, HIGH] = tests[1, split]
+                nodes[node, LEFT] = left
+                nodes[node, RIGHT] = left + 1
+                usual_left += 2
+                split += 1
+    return n_faults
+
+
+@kernel
 def _add_children(
-    splits: Array1[np.int64],
-    lefts: Array1[np.int64],
+    starts: Array1[np.int64],
+    nodes: Array2[np.int32],
     covers: Array1[np.int64],
     accumulators: Array2[np.float32],
 ) -> None:
-    for i in range(len(splits) - 1, -1, -1):
-        node, left = splits[i], lefts[i]
-        covers[node] += covers[left] + covers[left + 1]
-        for k in range(accumulators.shape[1]):
-            total = reinterpret(accumulators[left, k] + accumulators[left + 1, k], np.int32)
-            bits = np.int32(total ^ reinterpret(accumulators[node, k], np.int32))
-            accumulators[node, k] = reinterpret(bits, np.float32)
+    for tree in range(len(starts) - 1):
+        for node in range(starts[tree + 1] - 1, starts[tree] - 1, -1):
+            if nodes[node, LEFT] < 0:
+                continue
+            left = starts[tree] + nodes[node, LEFT]
+            covers[node] += covers[left] + covers[left + 1]
+            for k in range(accumulators.shape[1]):
+                total = reinterpret(accumulators[left, k] + accumulators[left + 1, k], np.int32)
+                bits = np.int32(total ^ reinterpret(accumulators[node, k], np.int32))
+                accumulators[node, k] = reinterpret(bits, np.float32)
