@@ -19,6 +19,7 @@ _COMMANDS = {
     "report": "predict:report",
     "drift": "predict:drift",
     "import": "model_files:import_file",
+    "export": "model_files:export",
     "info": "model_files:info",
     "manifest": "manifest:write_manifest",
 }

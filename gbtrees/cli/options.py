@@ -6,6 +6,7 @@ from typing import Any, NoReturn
 
 from gbtrees.cli.output import STANDARD_STREAM
 from gbtrees.cli.tasks import TASKS
+from gbtrees.interop.export.sql.export import DIALECTS
 
 _DATA = "a CSV or Parquet file, a folder of Parquet files, or - for standard input"
 _COLUMNS = {
@@ -49,6 +50,7 @@ def build_parser() -> argparse.ArgumentParser:
         ("report", _report, "write an HTML page about a model and some rows"),
         ("drift", _drift, "compare rows with those that a model was trained on"),
         ("import", _import, "convert the model file of XGBoost, LightGBM or CatBoost"),
+        ("export", _export, "write a model as SQL, C or ONNX, to score without Python"),
         ("info", _info, "describe a model"),
         ("manifest", _manifest, "write a train command as a dask-kubernetes manifest"),
     ]:
@@ -103,6 +105,15 @@ def _predict(parser: Any) -> None:
         action="store_true",
         help="instead of labels: one column for two classes, else a column for each class",
     )
+    parser.add_argument(
+        "--interval",
+        metavar="COVERAGE",
+        type=float,
+        help="for regression: add bounds that hold this share of the targets, such as 0.9",
+    )
+    parser.add_argument(
+        "--reasons", metavar="N", type=int, help="add the N columns that moved each row most"
+    )
     _columns(parser, "id", "offset", "exposure", "drop")
     _reading(parser)
 
@@ -134,6 +145,32 @@ def _drift(parser: Any) -> None:
 def _import(parser: Any) -> None:
     parser.add_argument("source", metavar="FILE", help="what that library's save_model wrote")
     _new_model(parser)
+
+
+def _export(parser: Any) -> None:
+    parser.add_argument("model", metavar="MODEL")
+    _output(parser, "the file to write")
+    parser.add_argument(
+        "--format", choices=["sql", "c", "onnx"], help="by default, the ending of --output"
+    )
+    parser.add_argument(
+        "--offset", metavar="COLUMN", help="take an offset: in SQL, from the column of this name"
+    )
+    group = parser.add_argument_group("for SQL")
+    group.add_argument("--dialect", choices=list(DIALECTS))
+    group.add_argument("--table", help="the table or view to predict, such as sales.rows")
+    group.add_argument(
+        "--keep", metavar="COLUMN", action="append", help="copied to the result; may be repeated"
+    )
+    group.add_argument(
+        "--rename",
+        metavar=("COLUMN", "NAME"),
+        nargs=2,
+        action="append",
+        help="the table's own name for a column; may be repeated",
+    )
+    group = parser.add_argument_group("for C")
+    group.add_argument("--name", help="the start of the public identifiers (default: gbtrees)")
 
 
 def _info(parser: Any) -> None:

@@ -100,7 +100,11 @@ def naming_output(path: str) -> Iterator[None]:
 
 
 def write_text(path: str, text: str) -> None:
-    _write_file(path, io.BytesIO(text.encode(errors="replace")))
+    write_bytes(path, text.encode(errors="replace"))
+
+
+def write_bytes(path: str, data: bytes) -> None:
+    _write_file(path, io.BytesIO(data))
 
 
 def write_columns(path: str, batches: Iterable[list[tuple[str, Any]]], notes: list[str]) -> None:

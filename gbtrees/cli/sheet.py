@@ -129,9 +129,14 @@ class Sheet:
             return f" Its only one is {listed(self.names)}, so it may need --separator."
         return ""
 
-    def cells(self, name: str) -> pa.ChunkedArray:
+    def cells(self, name: str, levels: Sequence[str] = ()) -> pa.ChunkedArray:
+        """Return the cells without their padding, unless it is part of one of the `levels`."""
         cells = self.columns[self.position(name)].load()
-        return trimmed(cells) if self.parser.is_delimited else cells
+        if not self.parser.is_delimited:
+            return cells
+        if padded := [level for level in levels if level != level.strip()]:
+            return pc.if_else(pc.is_in(cells, pa.array(padded, cells.type)), cells, trimmed(cells))
+        return trimmed(cells)
 
     def as_written(self, name: str) -> pa.ChunkedArray:
         """Return the cells with their padding, unless the name has some too and it is layout."""
@@ -254,7 +259,7 @@ def read_features(sheet: Sheet, schema: Schema, roles: Roles) -> Any:
             values = pa.chunked_array([pa.nulls(len(sheet), pa.float64())])
         else:
             with sheet.naming_text(name):
-                values = sheet.parser.read_column(column, sheet.cells(name))
+                values = sheet.parser.read_column(column, sheet.cells(name, column.levels))
             _count_unseen(sheet, column, values)
         columns.append(SpooledColumn.of(values, spool))
     return SpooledFrame(schema.names, columns).loaded_if_small()

@@ -80,6 +80,36 @@ class CommandTask(NamedTuple):
             return _named(probabilities, list(map(level_text, model.classes_)))
         return _named(probabilities[:, -task.n_logits :], _headers(model))
 
+    def intervals(self, model: Any, X: Any, coverage: float, offset: Any = None) -> Columns:
+        if self is not REGRESSION:
+            raise ValueError(f"--interval is for regression, not for {self.name}.")
+        bounds = model.predict_interval(X, coverage, offset=offset)
+        names = model_of(model).task.target_names or ["prediction"]
+        pairs = zip(_named(bounds[..., 0], names), _named(bounds[..., 1], names), strict=True)
+        return [
+            column
+            for (name, lower), (_, upper) in pairs
+            for column in ((f"{name}_lower", lower), (f"{name}_upper", upper))
+        ]
+
+    def reasons(self, model: Any, X: Any, top: int, offset: Any = None) -> Columns:
+        """A row with fewer than `top` reasons has blanks."""
+        task = model_of(model).task
+        has_lists = task.has_output_axis and not task.output.picks_one_class
+        none = {"contribution": [np.nan] * task.n_logits if has_lists else np.nan}
+        rows = model.reasons(X, top, offset=offset)
+        columns: Columns = []
+        for place in range(min(top, model.n_features_in_)):
+            reasons = [row[place] if place < len(row) else none for row in rows]
+            name = f"reason_{place + 1}"
+            for field, heading in (("column", name), ("value", f"{name}_value")):
+                cells = (reason.get(field) for reason in reasons)
+                texts = [None if cell is None else level_text(cell) for cell in cells]
+                columns.append((heading, pa.chunked_array([texts], pa.string())))
+            contributions = np.array([reason["contribution"] for reason in reasons])
+            columns += _named(contributions, [f"{name}_contribution"])
+        return columns
+
     def survival(self, model: Any, X: Any, times: list[float], offset: Any = None) -> Columns:
         if self is not SURVIVAL:
             raise ValueError(f"--survival-at is for survival, not for {self.name}.")

@@ -1,6 +1,12 @@
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
 import lightgbm
 import numpy as np
 import pandas as pd
+import pytest
+from commanding import refusal, run, train
 from numpy.testing import assert_allclose
 
 import gbtrees
@@ -45,3 +51,73 @@ def test_the_file_of_a_cross_fit_is_refused_by_name(tmp_path, capsys):
     )
     assert main(["info", str(tmp_path / "folds.gbt")]) == 1
     assert "cross_fit" in capsys.readouterr().err
+
+
+@pytest.fixture
+def model():
+    X.assign(y=Y, twice=2 * Y).to_csv("rows.csv", index=False)
+    train("rows.csv --target y --drop twice --set early_stopping=true")
+    return gbtrees.load("m.gbt")
+
+
+def test_a_level_keeps_the_padding_that_it_had_in_fit():
+    rows = X.assign(town=X.town.cat.rename_categories(["owner ", "owner", " nurse"]))
+    theirs = lightgbm.LGBMRegressor(n_estimators=9, verbose=-1).fit(rows, Y)
+    gbtrees.import_model(theirs).save("m.gbt")
+    rows.to_csv("rows.csv", index=False)
+    assert_allclose(
+        run("predict m.gbt rows.csv").frame().prediction, theirs.predict(rows), atol=1e-5
+    )
+
+
+def test_export_writes_what_the_methods_give(model):
+    run("export m.gbt -o m.onnx")
+    assert Path("m.onnx").read_bytes() == model.to_onnx().SerializeToString()
+    assert run("export m.gbt --format c --name homes").out == model.to_c(name="homes")
+    run("export m.gbt -o m.sql --dialect sqlite --table rows --keep city --rename town city")
+    with closing(sqlite3.connect(":memory:")) as database:
+        X.rename(columns={"town": "city"}).to_sql("rows", database)
+        result = pd.read_sql(Path("m.sql").read_text(encoding="utf-8"), database)
+    assert list(result) == ["city", "prediction"]
+    assert_allclose(result["prediction"], model.predict(X))
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("export m.gbt", "Give --format"),
+        ("export m.gbt -o m.sql --table rows", "needs --dialect"),
+        ("export m.gbt -o m.c --table rows", "--table is for sql"),
+        ("export m.gbt --format onnx", "give --output"),
+        ("export m.gbt --format c -o m.gbt", "also an input"),
+        ("predict m.gbt rows.csv --interval 90", "coverage must be"),
+        ("predict m.gbt rows.csv --reasons 0", "must be"),
+    ],
+)
+def test_options_that_do_not_fit_are_named(model, line, message):
+    assert message in refusal(line)
+
+
+def test_predict_adds_intervals(model):
+    result = run("predict m.gbt rows.csv --interval 0.8").frame()
+    assert list(result) == ["y", "y_lower", "y_upper"]
+    assert_allclose(result.iloc[:, 1:], model.predict_interval(X, 0.8))
+
+
+def test_predict_adds_reasons_that_a_spreadsheet_does_not_compute(model):
+    result = run("predict m.gbt rows.csv --reasons 1").frame()
+    assert list(result) == ["y", "reason_1", "reason_1_value", "reason_1_contribution"]
+    expected = pd.DataFrame([reason for (reason,) in model.reasons(X, top=1)])
+    assert list(result["reason_1"]) == list(expected["column"].replace("@size", "'@size"))
+    assert list(result["reason_1_value"]) == list(map(str, expected["value"]))
+    assert_allclose(result["reason_1_contribution"], expected["contribution"])
+
+
+def test_each_target_has_its_own_bounds_and_contributions(model):
+    train("rows.csv --target y --target twice --set early_stopping=true")
+    run("predict m.gbt rows.csv --interval 0.8 --reasons 1 -o out.parquet")
+    result = pd.read_parquet("out.parquet")
+    assert_allclose(
+        result[["twice_lower", "twice_upper"]], gbtrees.load("m.gbt").predict_interval(X, 0.8)[:, 1]
+    )
+    assert list(result)[-2:] == ["reason_1_contribution_0", "reason_1_contribution_1"]

@@ -38,10 +38,16 @@ def predict(options: Namespace) -> None:
         X = read_features(batch, model_of(model).schema, roles)
         ids = [(batch.find(name), batch.as_written(name)) for name in options.id]
         with batch.naming_lines():
-            predictions = method(model, X, **read_arguments(batch, roles))
+            arguments = read_arguments(batch, roles)
+            predictions = method(model, X, **arguments)
+            additions = []
+            if options.interval is not None:
+                additions += task.intervals(model, X, options.interval, **arguments)
+            if options.reasons is not None:
+                additions += task.reasons(model, X, options.reasons, **arguments)
         if options.probabilities and len(predictions) == 1 and not batch.first_row:
             sheet.notes.append(f"The probabilities are those of {model.classes_.tolist()[1]!r}.")
-        return ids + predictions
+        return ids + predictions + additions
 
     batches = with_progress(sheet.batches(), not options.quiet)
     write_columns(options.output, map(predict_batch, batches), sheet.notes)
