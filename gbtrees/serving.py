@@ -62,9 +62,9 @@ class Predictor:
     def columns(self) -> list[dict[str, Any]]:
         """What each input is, as dicts that JSON can hold.
 
-        Each has its "name"; its "kind", which is "number", "category", "text", "datetime",
-        "duration", "id", "offset" or "exposure"; its "reading", which says how a string is taken;
-        its "levels", if it is a category; and whether it is "required".
+        Each has its "name"; its "kind", which is "number", "category", "category and number",
+        "text", "vector", "datetime", "duration", "id", "offset" or "exposure"; its "reading", which
+        says how a string is taken; its "levels", if it is a category; and whether it is "required".
         """
         inputs = [_describe(column, self._fills_absent) for column in self._model.schema.columns]
         for source in offset_columns(self._model.task):
@@ -232,12 +232,13 @@ class Predictor:
 
 
 def _describe(column: Column, is_optional: bool) -> dict[str, Any]:
-    is_category = column.role == "category"
+    is_category = column.role.startswith("category")
     reading = {
         "decimal" if column.kind != "datetime" else "date_order": column.convention,
         "unit": column.unit,
         "zone": column.zone,
         "spelling": is_category and ("exact" if column.vocabulary == "exact" else "loose"),
+        "length": column.vector_length,
         "tokens": column.text and column.text.style,
     }
     return {

@@ -21,7 +21,7 @@ from gbtrees.data.disk.sources import with_progress
 from gbtrees.data.disk.spool import SpooledColumn, SpooledFrame
 from gbtrees.data.parsing.numbers import ends_with_sum
 from gbtrees.data.parsing.texts import trimmed
-from gbtrees.data.schema import composed
+from gbtrees.data.schema import MARKERS, composed
 
 BATCH_SIZE = 1 << 23  # characters
 _SIZE_PER_COLUMN = 1 << 13  # so that a batch of a wide table still has many rows
@@ -32,6 +32,7 @@ _HEAD_ROWS = 60  # among which the header is looked for
 
 _SEPARATORS = "\t;,|"
 _NUMBER = r'^[\s"]*[+-]?\d[\d.,:/ -]*[\s"]*$'
+_UNIT = r"[(\[].*[)\]]|(1/|10+ ?)?[^\d<>=~].{0,19}"
 _QUOTED = rb'("[^"]*(?:""[^"]*)*")'
 _TOTAL = re.compile(r"(?i)\b((sub)?total(s|e|es)?|sum(me|a)?|gesamt\w*|overall|итого)\b|合计|合計")
 
@@ -73,6 +74,8 @@ class CsvReader:
             None  # the first that has blank rows, then data, below
         )
         self.line_of_totals: int | None = None
+        self.line_of_units: int | None = None
+        self.line_of_second_header: int | None = None  # as files that were joined have
         self._header = _find_header(lines, expected, self.separator)
         self._width = len(self._header.cells)
         self._text = text
@@ -108,6 +111,7 @@ class CsvReader:
         size = max(BATCH_SIZE, _SIZE_PER_COLUMN * self._width)
         first_line = self._header.last_line + 1
         rest = b""
+        is_first = True
         is_last = False
         while not is_last:
             text = self._text.read(size)
@@ -123,7 +127,12 @@ class CsvReader:
                 raise ValueError(f"Line {first_line} opens a quote that is not closed.")
             if len(rest) > _MAX_ROW_SIZE:
                 raise _too_long(first_line)
-            yield self._without_blank_rows(table, body, starts, is_last)
+            table = self._without_headers(self._without_blank_rows(table, body, starts, is_last))
+            if is_first and _starts_with_units(table.columns[:-1]):
+                self.line_of_units = table["line"][0].as_py()
+                table = table[1:]
+            is_first = False
+            yield table
 
     def _read_rows(self, body: bytes, first_line: int) -> tuple[pa.Table, np.ndarray, bytes]:
         """Return the whole rows, the number of lines above each and above the rest, and the rest.
@@ -197,6 +206,18 @@ class CsvReader:
         if len(gaps) and not self.line_before_blanks:
             self.line_before_blanks = table["line"][gaps[0]].as_py()
         return table
+
+    def _without_headers(self, table: pa.Table) -> pa.Table:
+        """Return the rows without any that repeats the header, if that has several names."""
+        is_header = np.full(len(table), self._width > 1)
+        for name, cells in zip(self._header.cells, table.columns, strict=False):
+            if not is_header.any():
+                return table
+            texts = pc.utf8_trim(cells.fill_null(""), " \t\ufeff")
+            is_header &= pc.equal(texts, name.strip()).to_numpy()
+        if is_header.any() and not self.line_of_second_header:
+            self.line_of_second_header = table["line"][is_header.argmax()].as_py()
+        return table.filter(~is_header)
 
     def _uneven(self, line: int, n_cells: int) -> ValueError:
         advice = (
@@ -320,6 +341,30 @@ def _without_alignment(body: bytes, separator: str, width: int) -> bytes:
             rb"(?<![^%b\r\n]) *%b" % (re.escape(separator.encode()), _QUOTED), rb"\1", body
         )
     return body
+
+
+def _starts_with_units(columns: list[pa.ChunkedArray]) -> bool:
+    """Return whether the first row has no number, and units above the columns of numbers.
+
+    A lone one must be in brackets, or have nothing beside it, since it may be a stray word.
+    """
+    units = []
+    n_others = 0
+    for column in columns:
+        first, *rest = trimmed(column[:_HEAD_ROWS]).to_pylist() or [None]
+        below = [text for text in rest if text and text not in MARKERS]
+        if not first or first in MARKERS:
+            continue
+        if first in below or re.match(_NUMBER, first):
+            return False
+        has_numbers = sum(bool(re.match(_NUMBER, text)) for text in below) > 0.8 * len(below)
+        if has_numbers and not re.fullmatch(_UNIT, first):
+            return False
+        units += [first] if has_numbers else []
+        n_others += not has_numbers
+    if len(set(units)) == 1 and (len(units[0]) > 5 or len(units) == 1):
+        return units[0][0] in "([" or (not n_others and len(columns) > 1)
+    return bool(units)
 
 
 def _ends_with_totals(columns: list[SpooledColumn]) -> bool:

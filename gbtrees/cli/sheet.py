@@ -24,8 +24,9 @@ from gbtrees.cli.output import brief, listed, nearest
 from gbtrees.data.cells import read_cell
 from gbtrees.data.disk.spool import Spool, SpooledColumn, SpooledFrame
 from gbtrees.data.errors import DataError
+from gbtrees.data.parsing.known import TextError, position_of
 from gbtrees.data.parsing.numbers import read_numbers
-from gbtrees.data.parsing.parser import FileParser, TextError
+from gbtrees.data.parsing.parser import FileParser
 from gbtrees.data.parsing.texts import as_labels, cleaned, is_text, match_levels, trimmed
 from gbtrees.data.schema import UNSEEN, Column, Schema
 
@@ -87,7 +88,7 @@ class Sheet:
 
     def locate(self, name: str, text: str) -> str:
         """Return a text of a column, with the place where it first is."""
-        row = pc.index(cleaned(self.cells(name)), text).as_py()
+        row = position_of(text, cleaned(self.cells(name)))
         return f"{brief(text)} in {self.place(row)}"
 
     @contextmanager
@@ -227,8 +228,14 @@ def _read_csv(
     sheet = Sheet(path, frame.names, frame.columns, parser, lines)
     if line := reader.line_before_blanks:
         sheet.notes.append(f"Left out blank rows, the first after line {line} of {path!r}.")
-    if line := reader.line_of_totals:
-        sheet.notes.append(f"Left out the totals in line {line} of {path!r}.")
+    left_out = {
+        "the units": reader.line_of_units,
+        "the repeated header": reader.line_of_second_header,
+        "the totals": reader.line_of_totals,
+    }
+    for what, line in left_out.items():
+        if line:
+            sheet.notes.append(f"Left out {what} in line {line} of {path!r}.")
     if not (options.encoding or text.encoding.startswith("utf")):
         sheet.notes.append(f"Read {path!r} as {text.encoding}. If that is wrong, give --encoding.")
     return sheet

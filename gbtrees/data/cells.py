@@ -110,19 +110,19 @@ def read_cell(column: Column, value: Any) -> float | None:
     """
     if type(value) is str and column.kind == "category":
         known = column.level_codes.get(value)
-        return _read_level(column, value) if known is None else known
+        return column.code_of(value) if known is None else known
     if type(value) is str and column.kind == "datetime" and _ISO_DATE.fullmatch(value):
         with suppress(ValueError):
             value = dt.datetime.fromisoformat(value)
     if is_missing(value):
         return MISSING if column.kind == "category" else math.nan
+    if column.vector_length and not column.levels:
+        return UNSEEN  # `gbtrees.data.vectors` reads its items, and refuses any other value
     kind = kind_of(value)
     if column.kind == "category":
-        code = _read_level(column, level_text(value)) if kind else None
-        is_respelled = code == UNSEEN and not column.text and _spelled_otherwise(column, value)
-        return None if is_respelled else code
+        return _read_level(column, value) if kind else None
     if kind != column.kind:
-        return None
+        return math.nan if column.tolerance == "anything" and not isinstance(value, str) else None
     if kind == "number":
         exact = column.origin and is_whole(value)
         return _to_float(int(value) - column.origin) if exact else _to_float(value) - column.origin
@@ -132,10 +132,11 @@ def read_cell(column: Column, value: Any) -> float | None:
     return (seconds - column.origin) + nanoseconds / times.BILLION
 
 
-def _read_level(column: Column, text: str) -> float | None:
-    code = column.code_of(text)
-    is_ambiguous = code == UNSEEN and column.vocabulary == "complete" and column.candidates(text)
-    return None if is_ambiguous else code
+def _read_level(column: Column, value: Any) -> float | None:
+    code = column.code_of(level_text(value))
+    if code != UNSEEN or column.text or (level := _spelled_otherwise(column, value)) is None:
+        return code
+    return column.level_codes[level] if column.has_number else None
 
 
 def _spelled_otherwise(column: Column, value: Any) -> str | None:
@@ -171,7 +172,7 @@ def unreadable(name: str, value: Any, row: int) -> Exception:
         return DataError(start, cell, ".", remedy="Split it into its two parts.", column=name)
     fault = (
         f", of type {type(value).__name__}. Each cell of the X argument must be a string, "
-        "a number, a date, a duration or a list of tags."
+        "a number, a date, a duration, a list of tags, or a vector as long as the others."
     )
     return DataTypeError(start, cell, fault, remedy="Convert the column, or drop it.", column=name)
 
@@ -179,17 +180,9 @@ def unreadable(name: str, value: Any, row: int) -> Exception:
 def mismatch(column: Column, value: Any, row: int) -> Exception:
     """Return the error for a value that ``read_cell`` turned down."""
     kind = kind_of(value)
-    ending = "."
     if kind is None:
         return unreadable(column.name, value, row)
-    if column.kind == "category" and (codes := column.candidates(level_text(value))):
-        levels = " or ".join(reprlib.repr(column.levels[code]) for code in codes[:4])
-        fault = "holds"
-        ending = f", which may mean {levels}."
-        remedy = (
-            "Those were different levels in fit, so spell it as one of them, or make it missing."
-        )
-    elif column.kind == "category":
+    if column.kind == "category":
         level = _spelled_otherwise(column, value) or column.levels[0]
         fault = f"held text in fit, such as {level!r}, but holds numbers now, such as"
         remedy = "Give it the levels as they were written, not as numbers or codes."
@@ -197,4 +190,4 @@ def mismatch(column: Column, value: Any, row: int) -> Exception:
         fault = f"held {PLURALS[column.kind]} in fit but holds {PLURALS[kind]} now, such as"
         remedy = f'Convert it with pandas.{CONVERTERS[column.kind]}(..., errors="coerce").'
     start = f"Column {column.name!r} {fault} "
-    return DataError(start, cell_of(value, row), ending, remedy=remedy, column=column.name)
+    return DataError(start, cell_of(value, row), ".", remedy=remedy, column=column.name)

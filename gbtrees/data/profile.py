@@ -1,7 +1,8 @@
 """How the training rows were spread over each column, for comparing new rows with them.
 
 A column has up to 22 *bins*: one for blanks, and then ranges of numbers, or its commonest levels
-and one for all the others. A text is binned by its length.
+and one for all the others. A text is binned by its length, and any other category that has numbers
+by the first of them.
 """
 
 import zlib
@@ -60,11 +61,14 @@ def learn_profile(table: Table, gains: Array) -> Profile:
 
 
 def has_levels(column: Column) -> bool:
-    return column.kind == "category" and column.text is None
+    return column.kind == "category" and not (column.text or column.n_numbers)
 
 
 def binned_values(table: Table, j: int) -> Array:
-    return table.column(table.schema.text_places[j][-2] if j in table.schema.texts else j)
+    schema = table.schema
+    if j in schema.texts:
+        return table.column(schema.text_places[j][-2])
+    return table.column(schema.by_number(j)[1])
 
 
 def count_bins(values: Array, column: Column, marks: Array) -> Array:

@@ -15,8 +15,9 @@ category    The index in ``levels`` of the value's text, else ``MISSING`` or ``U
 A number, date or duration may also come as text. The column keeps the ``convention`` and ``unit``
 that its text had in fit (see ``gbtrees.data.parsing``).
 
-A category may also have a ``text`` model, which turns the words of a value into several more
-floats. In a table, those of all such columns follow the columns' own.
+A category may give more floats than its code: the number in its text or the items of a vector (see
+``gbtrees.data.numbers``), and those of a ``text`` model of its words. In a table, the columns' own
+floats are followed by all such numbers, and then by the floats of all text models.
 
 A column of ids has no levels and no features, and may be left out wherever columns go by name.
 """
@@ -28,29 +29,53 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import accumulate, pairwise
-from operator import attrgetter, itemgetter
+from operator import itemgetter
 from typing import Any, Literal, NamedTuple, get_args
 
+from gbtrees.data.accepts import MAX_COLUMNS
 from gbtrees.data.text import Text
 from gbtrees.data.times import is_zone
 
 Kind = Literal["number", "category", "datetime", "duration"]
-# How a text that is not a level is read. Under "open" and "complete", it is the level that it
-# matches in another spelling. If it matches several, it is unseen under "open", where it may be a
-# rare level that was not stored, and an error under "complete". Under "exact" it is always unseen.
-Vocabulary = Literal["open", "complete", "exact"]
+# How a text that is not a level is read. It is the one level that it matches in another spelling,
+# which under "cased" does not take in another letter case. Failing that, it is missing if it is one
+# of the `MARKERS`, and else unseen. Under "open", which tags and earlier releases have, no text is
+# missing. Under "exact" no other spelling is tried either.
+Vocabulary = Literal["caseless", "cased", "open", "exact"]
+
+# What a column of numbers or dates takes for a blank, and does not refuse: nothing, any text that
+# it cannot read, or any value that it cannot read.
+Tolerance = Literal["", "text", "anything"]
 
 # What a category was made of: undeclared text, lists of tags, declared numbers, or anything else.
 LevelSource = Literal["text", "tags", "numbers", "other"]
 
-_CONVENTIONS = {"number": ("", ".", ","), "datetime": ("", "dmy", "mdy", "ymd")}
-_OPTIONAL_FIELDS = ("is_id", "vocabulary", "convention", "unit", "zone")  # of a stored column
+_MARKS = ("", ".", ",")
+_CONVENTIONS = {"number": _MARKS, "category": _MARKS, "datetime": ("", "dmy", "mdy", "ymd")}
+# A stored column leaves these out where they have their defaults.
+_OPTIONAL_FIELDS = {
+    "is_id": bool,
+    "vocabulary": str,
+    "convention": str,
+    "unit": str,
+    "zone": str,
+    "tolerance": str,
+    "has_number": bool,
+    "vector_length": int,
+}
 
 MISSING = -1.0
 UNSEEN = -2.0
 LONGEST_SCALE = 255  # an ordered category of up to so many levels keeps all, with or without rows
 
 BLANK_WORDS = ("nan", "None", "<NA>", "NaT")  # what `str` makes of missing values
+_WORDS = ["NA", "N/A", "N.A.", "NaN", "NaT", "<NA>", "Null", "None", "Missing", "Unknown"]
+_ERRORS = ["#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NUM!", "#NAME?", "#NULL!"]
+MARKERS = frozenset(  # what people and programs write for a missing value
+    [spell(word) for word in _WORDS for spell in (str, str.lower, str.upper)]
+    + [*_ERRORS, "", "-nan", "\\N", "?", ".", "-", "--", "\N{EN DASH}", "\N{EM DASH}"]
+)
+TRUTHS = {"false": 0, "true": 1}
 
 # Marks of no width that editors and web pages leave at the ends of a text.
 _INVISIBLE = "\ufeff\u200b\u200e\u200f\u2060"
@@ -66,13 +91,31 @@ def composed(text: str) -> str:
 
 def unpadded(text: str) -> str:
     """Return the text in Unicode's form NFKC, without spaces or invisible marks at its ends."""
+    if text.isascii():
+        return text.strip()
     return unicodedata.normalize("NFKC", text).strip().strip(_INVISIBLE).strip()
 
 
 def caseless(text: str) -> str:
     """Return a form that is the same for the text and for its upper and lower case."""
+    if text.isascii():
+        return text.strip().lower()
     # Through capitals, since the dotless i of Turkish does not come back from them.
     return unicodedata.normalize("NFKC", unpadded(text).upper().casefold())
+
+
+def number_level(text: str) -> str | None:
+    """Return the level that the text would be, had it been read as a number."""
+    if "_" in text:  # Python would read "1_2" as twelve
+        return None
+    with suppress(KeyError):
+        return str(TRUTHS[text.lower()])
+    with suppress(ValueError):
+        return str(int(text))
+    with suppress(ValueError):
+        number = float(text)
+        return str(int(number)) if number.is_integer() else repr(number)
+    return None
 
 
 class Spellings:
@@ -89,9 +132,10 @@ class Spellings:
             self._by_unpadded[unpadded(level)].append(code)
             self._by_caseless[caseless(level)].append(code)
 
-    def matches(self, text: str) -> list[int]:
+    def matches(self, text: str, folds_case: bool) -> list[int]:
         """Return the position of each level that is closest to `text`, if any is close."""
-        return self._by_unpadded.get(unpadded(text)) or self._by_caseless.get(caseless(text), [])
+        codes = self._by_unpadded.get(unpadded(text), [])
+        return self._by_caseless.get(caseless(text), []) if folds_case and not codes else codes
 
 
 @dataclass(frozen=True)
@@ -109,10 +153,14 @@ class Column:
     zone: str = ""  # see `gbtrees.data.times`
     text: Text | None = None
     order: tuple[str, ...] = ()  # of an ordered category's levels, from the least
-    # These two are known only during the fit. Until its text model is learned, a column that awaits
-    # one has every text as a level.
+    tolerance: Tolerance = ""
+    has_number: bool = False  # a category that also gives the number in each text
+    vector_length: int = 0  # of each cell, whose items are then numbers by position
+    # These are known only during the fit. Until its text model is learned, a column that awaits one
+    # has every text as a level.
     source: LevelSource = field(default="other", compare=False)
     awaits_text: Literal["", "perhaps", "surely"] = field(default="", compare=False)
+    has_blanks: bool = field(default=False, compare=False)
 
     @cached_property
     def level_codes(self) -> dict[str, int]:
@@ -122,22 +170,36 @@ class Column:
     def _spellings(self) -> Spellings:
         return Spellings(self.levels)
 
-    def candidates(self, text: str) -> list[int]:
-        """Return the codes of the levels that `text` may mean."""
-        if text in self.level_codes:
-            return [self.level_codes[text]]
-        if self.vocabulary == "exact" or not self.levels:
-            return []
-        if (code := self.level_codes.get(text.strip())) is not None and self.source == "text":
-            return [code]
-        return self._spellings.matches(text)
+    @cached_property
+    def _are_levels_numbers(self) -> bool:
+        return bool(self.levels) and all(number_level(level) == level for level in self.levels)
 
     def code_of(self, text: str) -> float:
-        """Return the code of the one level that `text` means, or else `UNSEEN`."""
+        """Return the code of the one level that `text` means, or else `MISSING` or `UNSEEN`."""
         if self.is_id:
             return MISSING
-        codes = self.candidates(text)
-        return codes[0] if len(codes) == 1 else UNSEEN
+        if text in self.level_codes or self.vocabulary == "exact":
+            return self.level_codes.get(text, UNSEEN)
+        if self.source == "text" and text.strip() in self.level_codes:
+            return self.level_codes[text.strip()]
+        # What `str` makes of a blank must stay one, even beside the level "none".
+        is_blank_word = self.knows_markers and text.strip() in BLANK_WORDS
+        folds_case = self.vocabulary != "cased" and not is_blank_word
+        if self.levels and len(codes := self._spellings.matches(text, folds_case)) == 1:
+            return codes[0]
+        if self.is_marker(text):
+            return MISSING
+        if self.knows_markers and self._are_levels_numbers:
+            return self.level_codes.get(number_level(text) or text, UNSEEN)
+        return UNSEEN
+
+    @property
+    def knows_markers(self) -> bool:
+        return self.vocabulary in ("caseless", "cased")
+
+    def is_marker(self, text: str) -> bool:
+        """Return whether a text is missing, unless it is a level."""
+        return self.knows_markers and text.strip() in MARKERS
 
     @cached_property
     def levels_by_number(self) -> dict[float, str]:
@@ -150,8 +212,19 @@ class Column:
 
     @property
     def role(self) -> str:
-        """What the column is to the model, in a word: its kind, or "id" or "text"."""
-        return "id" if self.is_id else "text" if self.text else self.kind
+        """What the column is to the model: its kind, or what else a category is read as."""
+        if self.is_id:
+            return "id"
+        if self.vector_length:
+            return "vector"
+        if self.text:
+            return "text"
+        return "category and number" if self.has_number else self.kind
+
+    @property
+    def n_numbers(self) -> int:
+        """How many numbers a category gives beside its code."""
+        return self.vector_length or int(self.has_number)
 
     @cached_property
     def is_plain(self) -> bool:
@@ -198,16 +271,37 @@ class Schema:
         return {j: column.text for j, column in enumerate(self.columns) if column.text}
 
     @cached_property
+    def number_places(self) -> dict[int, range]:
+        """Where in a table the numbers of some categories are."""
+        sizes = {j: column.n_numbers for j, column in enumerate(self.columns) if column.n_numbers}
+        return _places(sizes, first=len(self.columns))
+
+    @cached_property
     def text_places(self) -> dict[int, range]:
         """Where in a table the floats of each column's text model are."""
-        ends = accumulate((text.width for text in self.texts.values()), initial=len(self.columns))
-        return {j: range(*pair) for j, pair in zip(self.texts, pairwise(ends), strict=True)}
+        first = len(self.columns) + sum(map(len, self.number_places.values()))
+        return _places({j: text.width for j, text in self.texts.items()}, first)
 
-    def without_zones(self) -> "Schema":
-        return self.with_columns({j: replace(c, zone="") for j, c in enumerate(self.columns)})
+    @cached_property
+    def width(self) -> int:
+        """How many floats a row of a table has."""
+        further = (*self.number_places.values(), *self.text_places.values())
+        return len(self.columns) + sum(map(len, further))
+
+    def by_number(self, j: int) -> tuple[Column, int]:
+        """Return a column and its place in a table; or if it has numbers, the first of those."""
+        if j not in self.number_places:
+            return self.columns[j], j
+        return Column(self.names[j], "number"), self.number_places[j][0]
 
     def without_texts(self) -> "Schema":
         return self.with_columns({j: replace(self.columns[j], text=None) for j in self.texts})
+
+    @cached_property
+    def has_lists(self) -> bool:
+        """Whether the cells of some column are vectors or lists of tags."""
+        has_tags = any(text.style == "tags" for text in self.texts.values())
+        return has_tags or any(column.vector_length for column in self.columns)
 
     @cached_property
     def id_names(self) -> frozenset[str]:
@@ -244,14 +338,15 @@ class Schema:
         return schema
 
 
+def _places(sizes: Mapping[int, int], first: int) -> dict[int, range]:
+    ends = accumulate(sizes.values(), initial=first)
+    return {j: range(*pair) for j, pair in zip(sizes, pairwise(ends), strict=True)}
+
+
 def _column_to_dict(column: Column) -> dict[str, Any]:
     data = {"name": column.name, "kind": column.kind, "origin": column.origin}
-    optional = {
-        "is_id": column.is_id,
+    optional = {name: getattr(column, name) for name in _OPTIONAL_FIELDS} | {
         "vocabulary": column.vocabulary != "open" and column.vocabulary,
-        "convention": column.convention,
-        "unit": column.unit,
-        "zone": column.zone,
         "text": column.text and column.text.to_dict(),
         "order": list(column.order),
     }
@@ -273,14 +368,19 @@ def _column_from_dict(data: Any) -> Column:
     _require(is_order, f"{where} a bad order")
     text = Text.from_dict(data["text"]) if "text" in data else None
     optional = {key: data[key] for key in _OPTIONAL_FIELDS if key in data}
+    _require_fields(optional, {key: _OPTIONAL_FIELDS[key] for key in optional})
+    if optional.get("vocabulary") == "complete":  # it also refused a text that had two matches
+        del optional["vocabulary"]
     column = Column(name, kind, origin, tuple(levels), text=text, order=tuple(order), **optional)
-    is_id, vocabulary, convention, unit, zone = attrgetter(*_OPTIONAL_FIELDS)(column)
-    _require(is_id is False or (is_id is True and not levels), f"{where} a bad mark as an id")
-    _require(vocabulary in get_args(Vocabulary), f"{where} the unknown vocabulary {vocabulary!r}")
-    _require(convention in _CONVENTIONS.get(kind, ("",)), f"{where} an unknown convention")
-    _require(type(unit) is str, f"{where} a unit that is not text")
-    _require(text is None or (kind == "category" and not is_id), f"{where} a misplaced text model")
-    _require(zone == "" or (kind == "datetime" and is_zone(zone)), f"{where} an unknown time zone")
+    has_floats = kind == "category" and not column.is_id
+    _require(not (column.is_id and levels), f"{where} a bad mark as an id")
+    _require(column.vocabulary in get_args(Vocabulary), f"{where} an unknown vocabulary")
+    _require(column.tolerance in get_args(Tolerance), f"{where} an unknown tolerance")
+    _require(column.convention in _CONVENTIONS.get(kind, ("",)), f"{where} an unknown convention")
+    _require(text is None or has_floats, f"{where} a misplaced text model")
+    _require(0 <= column.n_numbers <= MAX_COLUMNS * has_floats, f"{where} misplaced numbers")
+    has_sound_zone = column.zone == "" or (kind == "datetime" and is_zone(column.zone))
+    _require(has_sound_zone, f"{where} an unknown time zone")
     return column
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from gbtrees.data.disk.spool import Spool
 from gbtrees.data.libraries import sparse
 from gbtrees.data.schema import MISSING, UNSEEN, Column, Schema
-from gbtrees.data.vectors import Converted, kept
+from gbtrees.data.vectors import Converted, kept, words_of
 
 RowIndex = slice | np.ndarray
 
@@ -63,7 +63,7 @@ class ColumnStore:
 
 
 class SparseStore:
-    """A canonical CSR or CSC matrix. ``converted`` replaces the columns that are not plain."""
+    """A canonical CSR or CSC matrix. ``converted`` has all floats that are not its own."""
 
     def __init__(self, matrix: Any, converted: dict[int, Converted]) -> None:
         self.matrix = matrix
@@ -73,6 +73,8 @@ class SparseStore:
     def block(self, rows: RowIndex, n_rows: int) -> np.ndarray:
         part = self._as_format("csr")[rows].astype(np.float64)
         block = np.ascontiguousarray(part.toarray(order="F").T)
+        if n_further := max(max(self.converted, default=0) + 1 - len(block), 0):
+            block = np.pad(block, ((0, n_further), (0, 0)))
         for j, column in self.converted.items():
             block[j] = column[rows]
         return block
@@ -139,7 +141,7 @@ def recode(codes: np.ndarray, old: Column, new: Column) -> np.ndarray:
     places = (codes - UNSEEN).astype(np.intp)
     lookup = np.full(len(old.levels) + 2, MISSING if new.is_id else UNSEEN, np.int32)
     lookup[1] = MISSING
-    if new.levels:
+    if new.levels or (new.knows_markers and not new.is_id):
         used = np.flatnonzero(np.bincount(places)[2:])
         lookup[used + 2] = [new.code_of(old.levels[code]) for code in used.tolist()]
     return lookup[places]
@@ -148,7 +150,7 @@ def recode(codes: np.ndarray, old: Column, new: Column) -> np.ndarray:
 class Table:
     """Rows of input under a schema. Any number of threads may read it at once.
 
-    A block has a row for each column, and then those of `Schema.text_places`.
+    A block has a row for each column, and then the further floats of categories.
     ``origins`` gives the position in the user's data of each of the store's rows, or of its first.
     """
 
@@ -213,11 +215,11 @@ class Table:
             if old.levels != new.levels
         }
         new_texts = {} if self.schema.texts else schema.texts
-        for j, text in new_texts.items():
+        for j in new_texts:
             used, codes = np.unique(self._store.column(j, _ALL).astype(int), return_inverse=True)
             levels = self.schema.columns[j].levels
-            floats = np.full((text.width, len(used)), np.nan)
-            floats[:, used >= 0] = text.values([levels[code] for code in used[used >= 0]])
+            texts = [levels[code] if code >= 0 else None for code in used.tolist()]
+            floats = words_of(texts, schema.columns[j])
             words = (kept(feature[codes], spool) for feature in floats)
             changed |= zip(schema.text_places[j], words, strict=True)
         store = self._store.with_columns(changed) if changed else self._store

@@ -4,7 +4,7 @@ It is ``Typed``, a view of a NumPy array, or ``Coded``: distinct values and a co
 Python code runs once per distinct value.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import compress
@@ -14,9 +14,10 @@ import numpy as np
 
 from gbtrees.data import cells, times
 from gbtrees.data.disk.spool import Spool, SpooledArray
+from gbtrees.data.errors import DataError
 from gbtrees.data.libraries import pandas_has, pd
-from gbtrees.data.schema import MISSING, UNSEEN, Column
-from gbtrees.data.text import Text
+from gbtrees.data.numbers import as_vector, numbers_in
+from gbtrees.data.schema import MARKERS, MISSING, UNSEEN, Column
 
 _CHUNK = 1 << 16
 _FLOATS = frozenset({float, np.float64, np.float32})
@@ -213,13 +214,67 @@ def convert(vector: Vector, column: Column) -> Converted:
     return distances[:] if column.zone else distances  # a change of clock is too slow to repeat
 
 
-def convert_words(vector: Vector, text: Text) -> list[Converted]:
+def convert_numbers(vector: Vector, column: Column) -> list[Converted]:
+    """Return the numbers that a category gives beside its code."""
+    coded = vector.coded()
+    used, values = coded.used()
+    numbers = numbers_of(values, column, lambda i: coded.first_row(used[i]))
+    return [coded.recode(used, line, np.nan, line.dtype) for line in numbers]
+
+
+def numbers_of(values: Sequence[Any], column: Column, row_of: Callable[[int], int]) -> np.ndarray:
+    """Return ``[column.n_numbers, value]``. An error names the row of a value's position."""
+    if not column.vector_length:
+        texts = ["" if cells.is_missing(value) else cells.level_text(value) for value in values]
+        numbers = numbers_in(texts, column.convention)
+        if column.convention == ",":  # which a number that was never text does not follow
+            is_number = [cells.kind_of(value) == "number" for value in values]
+            numbers[is_number] = numbers_in(list(compress(texts, is_number)), ".")
+        return numbers[None]
+    blanks = np.full(column.vector_length, np.nan, np.float32)
+    rows = [blanks]  # which also keeps the result a matrix of floats
+    for i, value in enumerate(values):
+        items = as_vector(value)
+        if items is not None and len(items) == column.vector_length:
+            rows.append(items)
+        elif _is_blank_vector(value, column):
+            rows.append(blanks)
+        else:
+            raise DataError(
+                f"Column {column.name!r} held vectors of {column.vector_length} numbers in fit, "
+                "but holds ",
+                cells.cell_of(value, row_of(i)),
+                "." if items is None else f", which has {len(items)}.",
+                column=column.name,
+            )
+    return np.array(rows)[1:].T
+
+
+def _is_blank_vector(value: Any, column: Column) -> bool:
+    """A column that is also read as tags takes any number of them."""
+    if cells.is_tags(value) and not len(value):
+        return True
+    if column.text or column.awaits_text:
+        return cells.is_tags(value) or isinstance(value, str) or cells.is_missing(value)
+    return cells.is_missing(value) or (isinstance(value, str) and value.strip() in MARKERS)
+
+
+def convert_words(vector: Vector, column: Column) -> list[Converted]:
     """Return the floats of a column's text model. Each distinct text is worked on once."""
     coded = vector.coded()
     used, values = coded.used()
-    is_present = np.array([not cells.is_missing(value) for value in values], bool)
-    floats = text.values([cells.level_text(value) for value in compress(values, is_present)])
-    return [coded.recode(used[is_present], feature, np.nan, np.float64) for feature in floats]
+    return [coded.recode(used, line, np.nan, np.float64) for line in words_of(values, column)]
+
+
+def words_of(values: Sequence[Any], column: Column) -> np.ndarray:
+    """Return the floats of a column's text model, ``[float, value]``. A blank has none."""
+    assert column.text is not None
+    texts = [None if cells.is_missing(value) else cells.level_text(value) for value in values]
+    is_blank = [
+        text is None or (column.is_marker(text) and column.code_of(text) == MISSING)
+        for text in texts
+    ]
+    return np.where(is_blank, np.nan, column.text.values([text or "" for text in texts]))
 
 
 def _matches(dtype: np.dtype, column: Column) -> bool:
@@ -249,7 +304,7 @@ def _parse(vector: Coded, column: Column, codes: np.ndarray, strings: list[str])
     """Return the floats of the `strings` that have these `codes` in the vector."""
     if not strings:
         return []
-    from gbtrees.data.parsing.parser import parse_strings
+    from gbtrees.data.parsing.known import parse_strings
 
     values = parse_strings(column, strings, lambda i: vector.first_row(codes[i]))
     return Distances(from_parsed(values), column.origin)[:].tolist()
@@ -259,7 +314,12 @@ def _are_codes(values: list[Any], column: Column) -> bool:
     """Return whether several numbers, and nothing else, stand where no level is a number."""
     present = [value for value in values if not cells.is_missing(value)]
     are_numbers = len(present) > 1 and all(cells.kind_of(value) == "number" for value in present)
-    return are_numbers and bool(column.levels) and not (column.levels_by_number or column.text)
+    return (
+        are_numbers
+        and bool(column.levels)
+        and column.role == "category"
+        and not column.levels_by_number
+    )
 
 
 def _subtract_integers(values: np.ndarray, origin: int) -> np.ndarray:

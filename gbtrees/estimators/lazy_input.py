@@ -101,7 +101,7 @@ class _BlankRowReader(Reader):
 
     def read(self, X: Any, schema: Schema) -> Table:
         row = [MISSING if column.kind == "category" else np.nan for column in schema.columns]
-        row += [np.nan] * sum(map(len, schema.text_places.values()))
+        row += [np.nan] * (schema.width - len(row))
         return Table(schema, MatrixStore(np.array([row], float)), 1)
 
 

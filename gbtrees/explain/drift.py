@@ -77,7 +77,7 @@ def _bin_text(column: Column, marks: Array, place: int) -> str:
     if has_levels(column):
         named = (x for x in column.levels if place <= N_MARKS and checksum(x) == marks[place - 1])
         return shortened(next(named, "other levels"))
-    unit = Column("", "number") if column.text else column
+    unit = Column("", "number") if column.kind == "category" else column
     ends = [None, *map(value_text, decode(unit, marks[~np.isnan(marks)])), None]
     low = ends[place - 1]
     high = ends[min(place, len(ends) - 1)]

@@ -7,12 +7,15 @@ import numpy as np
 import pandas as pd
 
 from gbtrees.data.accepts import check, one_of
-from gbtrees.data.schema import MISSING, Column
+from gbtrees.data.numbers import numbers_in
+from gbtrees.data.schema import MISSING, UNSEEN, Column
 from gbtrees.data.table import MatrixStore, Table
 from gbtrees.explain.explained_model import ExplainedModel
 from gbtrees.explain.shap.explainer import explainer_of
 from gbtrees.ops.arrays import Array
 from gbtrees.ops.trees.ensemble import FEATURE
+
+_MOST_UNSEEN = 0.05  # of the rows
 
 
 def importances(explained: ExplainedModel, kind: str, X: Any = None) -> pd.Series:
@@ -41,6 +44,18 @@ def sample_rows(n_rows: int, most: int) -> Array:
     return np.sort(np.random.default_rng(0).choice(n_rows, most, replace=False))
 
 
+def as_plotted(table: Table, j: int) -> tuple[Column, int]:
+    """Return a column and its place. One with numbers goes by those, unless its levels will do."""
+    column = table.schema.columns[j]
+    if column.is_id or column.text or column.vector_length:
+        raise ValueError(
+            f"Column {column.name!r} holds {column.role}s, which have no grid of values."
+        )
+    if column.has_number and np.mean(table.column(j) == UNSEEN) > _MOST_UNSEEN:
+        return table.schema.by_number(j)
+    return column, j
+
+
 def grid_of(column: Column, values: Array, most_points: int, most_levels: int) -> Array:
     """Return the commonest levels, or numbers from the 1st to the 99th percentile and any NaN."""
     if column.kind == "category":
@@ -65,11 +80,18 @@ def grid_of(column: Column, values: Array, most_points: int, most_levels: int) -
 def predict_over(
     explained: ExplainedModel, table: Table, columns: Sequence[int], points: Array, most_rows: int
 ) -> Array:
-    """Return ``[point, row, output]``, with `columns` set to each of the `points` in turn."""
+    """Return ``[point, row, output]``, with the places `columns` set to each of the `points`."""
     rows = table.block(sample_rows(table.n_rows, most_rows))
 
     def predict(point: Array) -> Array:
         rows[columns] = point[:, None]
+        for j, (place, *_) in table.schema.number_places.items():  # the two readings must agree
+            column = table.schema.columns[j]
+            if place in columns:
+                rows[j] = UNSEEN
+            elif j in columns:
+                level = column.levels[int(rows[j, 0])] if rows[j, 0] >= 0 else ""
+                rows[place] = numbers_in([level], column.convention)
         return explained.predict(Table(table.schema, MatrixStore(rows.T), rows.shape[1]))
 
     return np.array([predict(point) for point in points])

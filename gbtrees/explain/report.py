@@ -15,7 +15,14 @@ from gbtrees.data.table import Table
 from gbtrees.explain import markup
 from gbtrees.explain.drift import drift_of
 from gbtrees.explain.explained_model import ExplainedModel
-from gbtrees.explain.inspection import bin_means, coverages, grid_of, predict_over, sample_rows
+from gbtrees.explain.inspection import (
+    as_plotted,
+    bin_means,
+    coverages,
+    grid_of,
+    predict_over,
+    sample_rows,
+)
 from gbtrees.explain.shap.explainer import explainer_of
 from gbtrees.explain.summary import findings_of
 from gbtrees.explain.view import model_html
@@ -125,6 +132,8 @@ def _columns(explained: ExplainedModel, table: Table, ranked: list[int], n_rows:
 
 
 def _values_text(column: Column, values: Array) -> str:
+    if column.vector_length:
+        return f"{column.vector_length:,} numbers"
     if column.is_id or column.text:
         return ""
     if column.kind == "category":
@@ -308,8 +317,8 @@ def _effects(explained: ExplainedModel, table: Table, used: list[int]) -> str:
     task = explained.task
     has_several = len(task.outputs) > 1
     charts = []
-    for j in [j for j in used if not explained.schema.columns[j].text][:_MOST_CHARTS]:
-        column = explained.schema.columns[j]
+    drawn = [j for j in used if explained.schema.columns[j].role not in ("text", "vector")]
+    for column, j in (as_plotted(table, j) for j in drawn[:_MOST_CHARTS]):
         values = table.column(j)
         values = values[values >= MISSING if column.kind == "category" else np.isfinite(values)]
         if not len(values):

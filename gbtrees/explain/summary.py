@@ -86,7 +86,7 @@ def findings_of(model: Model, max_bins: int) -> dict[str, str]:
     findings = {}
     for j, column in enumerate(features.schema.columns):
         edges = features.edges_of(plain[j]) if j in plain else np.empty(0)
-        if column.text:
+        if column.text or column.n_numbers:
             continue
         if column.is_id:
             findings[column.name] = "looks like an id, and was left out"
@@ -96,7 +96,7 @@ def findings_of(model: Model, max_bins: int) -> dict[str, str]:
             if (j,) not in tested:  # or else its blanks tell rows apart
                 findings[column.name] = (
                     "is constant or blank, or never repeats, so it tells the model nothing"
-                    if column.kind == "category" and column.vocabulary == "open"
+                    if column.kind == "category"
                     else "is constant or blank, so it tells the model nothing"
                 )
         elif len(column.levels) >= max(0.8 * n_rows, _FEWEST_ROWS):

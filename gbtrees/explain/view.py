@@ -55,7 +55,9 @@ def _count(n: int, noun: str) -> str:
 
 
 def _summary(explained: ExplainedModel) -> str:
-    kinds = Counter("text" if column.text else column.kind for column in explained.schema.columns)
+    kinds = Counter(
+        column.kind if column.is_id else column.role for column in explained.schema.columns
+    )
     columns = _count(kinds.total(), "column")
     if len(kinds) > 1:
         columns += f" ({', '.join(f'{n:,} {kind}' for kind, n in kinds.most_common())})"

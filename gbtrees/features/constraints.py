@@ -62,6 +62,12 @@ def read_constraints(
 ) -> Constraints:
     """From `monotonic_cst` and `interaction_cst`, which mean what they do in scikit-learn."""
     directions = [] if monotonic is None else _read_directions(monotonic, schema)
+    for column, direction in zip(schema.columns, directions, strict=False):
+        if direction and column.kind == "category" and not column.order:
+            raise ValueError(
+                f"monotonic_cst constrains {column.name!r}, but that is a category, whose levels "
+                "have no order. Make it an ordered pandas Categorical, or convert it to numbers."
+            )
     if any(directions) and n_logits > 1:
         raise ValueError(
             f"monotonic_cst needs a single output, but this model has {n_logits}: several classes, "
@@ -69,6 +75,11 @@ def read_constraints(
         )
     groups = () if interactions is None else _read_groups(interactions, schema)
     return Constraints(tuple(directions) if any(directions) else (), groups)
+
+
+def monotone_columns(monotonic: Any, schema: Schema) -> list[int]:
+    """Return the columns to which `monotonic_cst` gives a direction."""
+    return [] if monotonic is None else np.flatnonzero(_read_directions(monotonic, schema)).tolist()
 
 
 def _read_directions(given: Any, schema: Schema) -> list[int]:
@@ -88,11 +99,6 @@ def _read_directions(given: Any, schema: Schema) -> list[int]:
         if not (isinstance(value, Real) and value in (-1, 0, 1)):
             raise ValueError(
                 f"monotonic_cst must be -1, 0 or 1, but is {value!r} for {column.name!r}."
-            )
-        if value and column.kind == "category" and not column.order:
-            raise ValueError(
-                f"monotonic_cst constrains {column.name!r}, but that is a category, whose levels "
-                "have no order. Make it an ordered pandas Categorical, or convert it to numbers."
             )
     return [int(value) for value in values]
 

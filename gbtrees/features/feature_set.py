@@ -14,7 +14,7 @@ from gbtrees.features.block import BucketBlock, FeatureBlock, FeatureRows, NewFe
 from gbtrees.features.formulas import FormulaWriter, KernelBlock
 from gbtrees.features.imputation import Imputation
 from gbtrees.features.kinds import KINDS
-from gbtrees.features.kinds.columns import TextOutputs, Values
+from gbtrees.features.kinds.columns import FurtherFloats, Values
 from gbtrees.features.kinds.levels import Indicators
 from gbtrees.features.kinds.statistic import Statistics
 from gbtrees.features.levels import MAX_KEYS, key_factors
@@ -49,7 +49,7 @@ class FeatureSet:
         # The plain features come first, in the order of their columns.
         columns = np.full(len(features), len(rows.schema.columns))
         for block, ids in features.of_kind(FeatureBlock):
-            if isinstance(block, Values | Indicators | TextOutputs):
+            if isinstance(block, Values | Indicators | FurtherFloats):
                 columns[ids] = block.columns
         return features._take(np.argsort(columns, kind="stable"))
 

@@ -62,7 +62,7 @@ class Imputation:
             shape = (len(schema.columns), 2)
             ranges = take(arrays, "blank_ranges", "float64", shape, allows_nan=True)
             is_category = [column.kind == "category" for column in schema.columns]
-            is_sound = np.isnan(ranges[is_category]).all() and not schema.texts
+            is_sound = np.isnan(ranges[is_category]).all() and schema.width == len(ranges)
             require_sound(is_sound, "a category has blank values")
         if "columns" not in arrays:
             return cls(blank_ranges=ranges)

@@ -17,14 +17,14 @@ import numpy as np
 from gbtrees.data.accepts import MAX_CLASSES, MAX_OFFSET
 from gbtrees.data.errors import DataProblem, naming_argument
 from gbtrees.data.inputs.arguments import Reader, RowArguments
-from gbtrees.data.inputs.column_types import interpreted
+from gbtrees.data.inputs.column_types import as_stored, interpreted
 from gbtrees.data.inputs.matching import categorical_positions
 from gbtrees.data.inputs.reading import Survey, merge_groups, merge_schemas, survey
 from gbtrees.data.inputs.targets import read_groups, read_weights
 from gbtrees.data.schema import Schema
 from gbtrees.data.slices import PerSlice
 from gbtrees.data.table import Table
-from gbtrees.features.constraints import Constraints, read_constraints
+from gbtrees.features.constraints import Constraints, monotone_columns, read_constraints
 from gbtrees.model.model import Model
 from gbtrees.ops.arrays import Array
 from gbtrees.tasks.losses.base import Loss
@@ -108,8 +108,12 @@ class _Source:
         if not any(surveys.collect(lambda part: part.keep is None or part.keep.any())):
             self._refuse_weights()
         n_rows = sum(surveys.collect(lambda part: part.container.shape[0]))
-        schema = interpreted(merge_schemas(surveys), config.text_features, n_rows)
-        schema = schema if config.keeps_zones else schema.without_zones()
+        schema = merge_schemas(surveys)
+        if config.stored_schema is not None and config.stored_schema.heading == schema.heading:
+            schema = as_stored(schema, config.stored_schema, config.text_features)
+        else:
+            quantities = monotone_columns(config.monotonic_cst, schema)
+            schema = interpreted(schema, config.text_features, n_rows, quantities)
         return self._map(surveys, Survey.table, schema).map(Table.starting_at, self._starts)
 
     def read_tables(self, schema: Schema) -> PerSlice[Table]:

@@ -13,6 +13,7 @@ from typing import Any
 from gbtrees.backends.dask.spec import ClusterError
 from gbtrees.data.schema import Schema
 from gbtrees.data.stored import labels_to_dict
+from gbtrees.model.file.container import VERSION
 from gbtrees.model.model import Model
 from gbtrees.model.parameters import AUTO
 from gbtrees.training.config import Config, Context, warn_user
@@ -51,15 +52,18 @@ def checkpointing(
 def config_for_resuming(config: Config) -> Config:
     """Return the config, or another that reads the rows as its checkpoint did.
 
-    Version 1 took all text for categories, and all times in UTC and in no order.
+    Earlier versions had other rules for what a column is. Version 1 also took all text for
+    categories, and all times in no order.
     """
     if config.checkpoint_dir is None:
         return config
     with suppress(OSError, ValueError):
         saved = Model.load(config.checkpoint_dir / FILE_NAME)
+        if saved.version < VERSION:
+            config = replace(config, stored_schema=saved.model.schema)
         if saved.version == 1:
             mask = [column.kind == "category" for column in saved.model.schema.columns]
-            return replace(config, categorical_features=mask, time_column=None, keeps_zones=False)
+            return replace(config, categorical_features=mask, time_column=None)
     return config
 
 
@@ -195,7 +199,7 @@ def _digest(model: Model) -> int:
 def _is_pooled_from(stored: Schema, read: Schema) -> bool:
     """Return whether a model's schema is that of the data, with some of its levels."""
     return stored.heading == read.heading and all(
-        (kept.kind, kept.origin) == (column.kind, column.origin)
+        (kept.kind, kept.origin, kept.n_numbers) == (column.kind, column.origin, column.n_numbers)
         and (kept.text or kept.level_codes.keys() <= column.level_codes.keys())
         for kept, column in zip(stored.columns, read.columns, strict=True)
     )

@@ -16,6 +16,7 @@ import numpy as np
 from gbtrees.backends.protocol import Backend
 from gbtrees.data.accepts import POSITIVE, Accepts, check, integer, one_of
 from gbtrees.data.inputs.arguments import Reader
+from gbtrees.data.schema import Schema
 from gbtrees.model.cores import count_threads
 from gbtrees.model.parameters import Parameters, read_parameters
 from gbtrees.tasks.targets import Problem
@@ -52,7 +53,7 @@ class Config:
     backend: str
     mixed_precision: bool
     cluster: Any
-    keeps_zones: bool = True  # whether a time is read by its local clock
+    stored_schema: Schema | None = None  # of a checkpoint whose release read columns otherwise
 
     @classmethod
     def of(cls, problem: Problem, reader: Reader, arguments: Mapping[str, Any]) -> Self:

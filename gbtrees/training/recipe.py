@@ -198,7 +198,7 @@ def _find_facts(
     rows = data.rows
     facts = Facts(
         n_rows=len(rows),
-        n_columns=len(rows.schema.columns),
+        n_columns=sum(column.vector_length or 1 for column in rows.schema.columns),
         n_logits=data.task.n_logits,
         n_places=len(rows) if splits.folds is None else splits.folds.n_places,
         has_validation=data.validation is not None,

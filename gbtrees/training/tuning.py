@@ -103,15 +103,12 @@ class OutlierSettings:
 
 @dataclass(frozen=True)
 class LevelSettings:
-    """Which categories are ids or measurements, and which levels a text column keeps."""
+    """Which categories are ids, and which levels a text column keeps."""
 
     fewest_ids: int = 20  # among fewer rows, any category may fail to repeat
     most_repeated_ids: float = 0.1  # of the rows
     common_level_rows: int = 8  # a column with such a level is not one of ids
-    fewest_rows_per_code: int = 10  # on average, for numbers with fractions to pass as codes
     blanks_p_value: float = 5e-4  # for having an id at all to tell of the target
-    quantity_p_value: float = 1e-9  # for the size of a code to tell of it
-    least_quantity_strength: float = 0.09  # about the square of a correlation of 0.3
     most_text_levels: int = 5_000  # these two bound the model's size; its words speak for the rest
     longest_text_level: int = 120
 

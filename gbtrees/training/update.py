@@ -11,7 +11,7 @@ from gbtrees.data.inputs.arguments import RowArguments
 from gbtrees.data.inputs.column_types import learn_column
 from gbtrees.data.inputs.containers import open_container
 from gbtrees.data.inputs.matching import match_columns
-from gbtrees.data.schema import UNSEEN, Schema
+from gbtrees.data.schema import UNSEEN
 from gbtrees.data.table import Table
 from gbtrees.data.vectors import as_category
 from gbtrees.features.feature_set import with_levels
@@ -140,7 +140,6 @@ def _read_with_new_levels(
         replace(config, reader=reader),
         given,
         previous=model,
-        schema=_opened(model.schema),
         classes=classes,
     )
     data = reading.rows.gather()
@@ -162,19 +161,13 @@ def _read_with_new_levels(
     return model, data.recoded(model.schema), reading.target, waiting
 
 
-def _opened(schema: Schema) -> Schema:
-    """Return the schema under which a text that may mean several levels is a new one."""
-    complete = (j for j, column in enumerate(schema.columns) if column.vocabulary == "complete")
-    return schema.with_columns({j: replace(schema.columns[j], vocabulary="open") for j in complete})
-
-
 def _unseen_levels(X: Any, table: Table, keep: Array | None) -> dict[int, tuple[str, ...]]:
     """Return, by column, the new levels in the rows `keep` (a mask) of `X`, read as `table`."""
     schema = table.schema
     open_once = cache(partial(open_container, X))
     levels = {}
     for j, column in enumerate(schema.columns):
-        if column.kind != "category" or column.text:  # its words speak for a new text
+        if column.kind != "category" or column.text or column.vector_length:  # no levels to add
             continue
         is_new = (table.column(j) == UNSEEN) & (True if keep is None else keep)
         if is_new.any():

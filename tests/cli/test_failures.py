@@ -64,7 +64,7 @@ def test_a_mistake_on_the_command_line_is_named(line, cause):
         ("x,y\n1,.5\n2,inf\n", f"{TRAIN} bad.csv --target y", "finite, but is inf in line 3"),
         ("x,y\n1,a\n2,a\n", f"{TRAIN} bad.csv --target y", "'a' in every row"),
         ("x,y,w\n1,a,1\n2,b,-1\n", f"{TRAIN} bad.csv --target y --weight w", "-1 in line 3"),
-        ("x,y\n1.5,a\n2.5,b\nbig,b\n", f"{TRAIN} bad.csv --target y", "--categorical"),
+        ("x,y\n1.5,a\n2.5,b\n3.5.1,b\n", f"{TRAIN} bad.csv --target y", "--categorical"),
         (
             "x,y\n" + "".join(f"1,about {j}\n" for j in range(30)),
             f"{TRAIN} bad.csv --target y",

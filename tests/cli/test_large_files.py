@@ -84,16 +84,17 @@ def test_a_later_batch_may_not_change_the_decimal_mark(shrink):
     assert "as in --decimal '.', but has '1,5' in line 1002" in refusal("predict m.gbt data")
 
 
-def test_the_whole_file_settles_the_order_of_a_date(shrink):
+def test_a_file_with_another_order_of_dates_is_read_only_when_told(shrink):
     def dated(pattern, days):
         return "day,y\n" + "".join(f"{pattern.format(d, 1 + d % 5)},{d}\n" for d in days)
 
     write("data", dated("{1:02}/{0:02}/2020", [*range(1, 29)] * 20))
     train("data --target y --task regression")
     write("later", dated("{0:02}/{1:02}/2020", [*range(1, 12)] * 80 + [25]))
-    whole = run("predict m.gbt later")
+    whole = run("predict m.gbt later --date-order dmy")
+    assert "--date-order" in refusal("predict m.gbt later")
     shrink()
-    assert run("predict m.gbt later") == whole
+    assert run("predict m.gbt later --date-order dmy") == whole
 
 
 def test_a_folders_keys_are_typed_and_its_files_are_safe_and_alike():

@@ -44,7 +44,7 @@ def test_numbers_are_read_in_fit_and_one_at_a_time(spell):
 @pytest.mark.parametrize(
     ("cells", "expected"),
     [
-        (["1 year", "2 years", "10 years"], [1, 2, 10]),
+        (["1.5 year", "2 years", "10 years"], [1.5, 2, 10]),
         (["74 bhp", " bhp", "null bhp", "0"], [74, np.nan, np.nan, 0]),
         (["987", "1,230", "12,345"], [987, 1230, 12345]),
         (["$1,234", "$5"], [1234, 5]),
@@ -65,7 +65,7 @@ def test_dates_are_read_and_their_order_is_remembered(layout):
     assert table.schema.columns[0].origin == typed.schema.columns[0].origin
     assert_array_equal(table.column(0), typed.column(0))
     for value in (DAYS[12].strftime(layout), "2023-12-02T01:00:00+01:00", DAYS[12]):
-        assert read_table({"x": value}, table.schema).column(0) == 12 * 86400
+        assert read_table({"x": value}, table.schema).column(0) == typed.column(0)[12]
 
 
 @pytest.mark.parametrize("layout", ["%Y-%m", "%b %Y", "%B %Y", "%m/%Y"])
@@ -78,7 +78,6 @@ def test_a_month_is_its_first_day(layout):
     ("name", "cells"),
     [
         ("x", ["007", "012", "100"]),
-        ("postcode", ["10115", "80331", "?"]),
         ("x", ["7", "80331"] * 9),
         ("x", ["+447946095812", "+15551234567"]),
         ("x", ["555-123-4567", "555-987-6543"]),
@@ -107,24 +106,16 @@ def test_two_readings_are_refused_unless_another_column_decides():
     with pytest.raises(ValueError, match=r"'x' is ambiguous: '1,234' may be 1234.0 or 1.234"):
         table_of(["1,234", "5"])
     with pytest.raises(ValueError, match=r"'x' is ambiguous: '01/02/2024'.*to_datetime"):
-        table_of(["01/02/2024", "03/04/2024"])
+        table_of(["01/02/2024", "03/01/2024"])
     assert learn_table(pd.DataFrame({"x": ["1,234"], "z": ["0,5"]})).column(0) == 1.234
     with pytest.raises(ValueError, match=r"ambiguous: '01/02/2024' in row 0"):
         read_table({"x": "01/02/2024"}, table_of(DAYS).schema)
 
 
 def test_another_unit_is_refused_at_predict():
-    schema = table_of(["5 kg", "7 kg"]).schema
+    schema = table_of(["5.5 kg", "7 kg"]).schema
     with pytest.raises(ValueError, match="held numbers in 'kg' in fit, but holds '9 lb' in row 1"):
         read_table(pd.DataFrame({"x": ["1 kg", "9 lb"]}), schema)
-
-
-def test_numbers_beside_a_stray_word_are_still_learned():
-    x = np.random.default_rng(0).uniform(0, 100, 600).round(3)
-    X = pd.DataFrame({"x": ["ask us", *map(str, x[1:])]})
-    with pytest.warns(UserWarning, match="looks like numbers, but also holds 'ask us'"):
-        model = GBTreesRegressor(n_bags=1).fit(X[:400], x[:400])
-    assert model.score(X[400:], x[400:]) > 0.95
 
 
 def test_labels_that_differ_only_by_padding_are_one_class():

@@ -4,6 +4,7 @@ import datetime as dt
 import enum
 import subprocess
 import sys
+from dataclasses import replace
 from decimal import Decimal
 
 import numpy as np
@@ -64,7 +65,7 @@ def masked(data, dtype):
 TEXT, INTS, FLAGS = ["nan", None, "None"], [3, None, -1], [True, None, False]
 LARGE, MOMENTS = [BIG + 1, None, BIG - 2], [LATER, None, NOON]
 SPANS = [dt.timedelta(seconds=90.5), None, dt.timedelta(days=-1)]
-NOON_SECONDS = 1646136000
+MIDNIGHT = 1646092800  # before NOON
 CASES = {
     "integers": (
         ("number", 0, ()),
@@ -119,8 +120,8 @@ CASES = {
         ],
     ),
     "datetimes": (
-        ("datetime", NOON_SECONDS, ()),
-        [86400.1, NAN, 0],
+        ("datetime", MIDNIGHT, ()),
+        [129600.1, NAN, 43200],
         [
             *everywhere(MOMENTS),
             *in_pandas(MOMENTS, "M8[ms]", "M8[ns]"),
@@ -133,8 +134,8 @@ CASES = {
         ],
     ),
     "dates": (
-        ("datetime", NOON_SECONDS - 43200, ()),
-        [86400, NAN, 0],
+        ("datetime", MIDNIGHT - 2 * 86400, ()),
+        [3 * 86400, NAN, 2 * 86400],
         [
             *everywhere([LATER.date(), None, NOON.date()]),
             np.array(MOMENTS, "M8[D]")[:, None],
@@ -160,7 +161,7 @@ CASES = {
 def test_a_value_means_the_same_in_every_container(column, expected, X):
     table = learn_table(X)
     if table.schema.columns[0].zone:  # local clocks have tests of their own
-        table = read_table(X, table.schema.without_zones())
+        table = read_table(X, Schema((replace(table.schema.columns[0], zone=""),), True))
     (learned,) = table.schema.columns
     assert (learned.kind, learned.origin, learned.levels) == column
     assert_array_equal(values(table), [expected])
@@ -327,9 +328,13 @@ def test_a_value_of_another_kind_is_named_with_its_row(stray):
         ([[1, 2], [3]], ValueError, "row 1 has 1"),
         ([{"a": 1}, {"a": 1, "b": 2}], ValueError, r"Row 0 of X lacks the columns \['b'\]"),
         (pandas([1.0, {}]), TypeError, "'a'.*row 1.*argument must be .* string.* number"),
-        (pl.DataFrame({"a": [[1.5]]}), TypeError, "'a'.*list"),
-        (pandas(pd.arrays.ArrowExtensionArray(pa.array([[1.5]]))), TypeError, "'a'.*row 0"),
-        (pandas([1.5, "tall"]), ValueError, "'a' mixes.*'tall' in row 1"),
+        (pl.DataFrame({"a": [[1.5], [1.5, 2]]}), TypeError, "'a'.*list"),
+        (
+            pandas(pd.arrays.ArrowExtensionArray(pa.array([[1.5], [1.5, 2]]))),
+            TypeError,
+            "'a'.*row 0",
+        ),
+        (pandas([1.5, NOON]), ValueError, "'a' mixes.*2022.* in row 1"),
         (np.ones((1, 1), "m8[M]"), ValueError, "no fixed length"),
         ("data.csv", TypeError, "found str"),
         (None, TypeError, "found NoneType"),
@@ -351,6 +356,6 @@ def test_polars_input_needs_no_pyarrow():
         from gbtrees.data.inputs.reading import learn_table
         X = pl.DataFrame({"a": ["v", "u"], "b": [2, None], "c": [datetime.date.min] * 2})
         X = X.with_columns(d=pl.col("a").cast(pl.Categorical))
-        assert learn_table(X).block(slice(1)).ravel().tolist() == [1, 2, 0, 1]
+        assert learn_table(X).block(slice(1)).ravel().tolist() == [1, 2, 86400, 1]
     """
     subprocess.run([sys.executable, "-c", code], check=True)

@@ -150,7 +150,7 @@ def test_held_out_rows_are_not_in_the_statistics_that_they_are_scored_with():
 
 
 def test_a_blank_category_is_a_level_of_its_own_and_an_unseen_one_is_average():
-    levels = ["a", "b", "nan", "", None]
+    levels = ["a", "b", "nan", "?", None]
     X, y = pd.DataFrame({"c": levels * 200}), np.tile([-4.0, 0, 2, -2, 4], 200)
     model = fitted("regression", X, y, learning_rate=0.5, n_estimators=20)
     assert_allclose(model.predict(X[:5]), y[:5], atol=0.1)

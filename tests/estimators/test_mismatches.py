@@ -53,12 +53,11 @@ def test_a_level_in_another_spelling_is_that_level(n_towns, spelling):
     assert_array_equal(model.partial_fit(other, y).predict(X), clean.predict(X))
 
 
-def test_levels_that_differed_by_case_stay_apart_and_a_third_spelling_is_refused():
+def test_levels_that_differed_by_case_stay_apart_and_a_third_spelling_is_new():
     X, y = towns(["AA", "Aa", "Bb"])
     model = estimator_for(n_estimators=60).fit(X, y)
-    assert_allclose(model.predict([["AA"], [" Aa"], ["BB"]]), [0, 1, 2], atol=0.01)
-    with pytest.raises(ValueError, match="'town' holds 'aa' in row 1, which may mean 'AA' or 'Aa'"):
-        model.predict([["AA"], ["aa"]])
+    assert_allclose(model.predict([["AA"], [" Aa"], ["Bb"]]), [0, 1, 2], atol=0.01)
+    assert len(set(model.predict([["aa"], ["BB"], ["unseen"]]))) == 1
     model.partial_fit([["aa"]] * 30, [2.5] * 30)
     assert_allclose(model.predict([["aa"]]), 2.5, atol=0.2)
 
@@ -72,19 +71,20 @@ def test_a_training_row_is_never_refused_for_its_spelling():
 
 @pytest.mark.parametrize("decimals", [0, 2, 9])
 @pytest.mark.parametrize("how", ["parameter", "dtype"])
-def test_measurements_that_are_declared_a_category_are_refused(decimals, how):
+def test_measurements_that_are_declared_a_category_are_still_learned(decimals, how):
     X, y = numbers()
     X = pd.DataFrame(X).rename(columns=str)
     X["0"] = (X["0"] * (1e5 if decimals == 0 else 1)).round(decimals)
     declared = ["0"] if how == "parameter" else "auto"
     X = X if how == "parameter" else X.astype({"0": "category"})
-    with pytest.raises(ValueError, match="'0' is declared a category, but holds measurements"):
-        estimator_for(categorical_features=declared).fit(X, y)
+    model = estimator_for(categorical_features=declared, n_estimators=60).fit(X[:450], y[:450])
+    as_numbers = estimator_for(n_estimators=60).fit(X[:450].astype(float), y[:450])
+    assert model.score(X[450:], y[450:]) > as_numbers.score(X[450:].astype(float), y[450:]) - 0.05
 
 
 def test_codes_and_ids_that_are_numbers_may_be_declared_a_category():
     X, y = numbers()
-    X[:, 3], X[:, 4] = np.arange(600) % 30 / 10, np.random.default_rng(1).integers(10**9, size=600)
+    X[:, 3], X[:, 4] = np.arange(600) % 30 / 10, np.random.default_rng(1).permutation(600)
     columns = model_of(estimator_for(categorical_features=[3, 4]).fit(X, y)).features.schema.columns
     assert (len(columns[3].levels), columns[4].is_id) == (30, True)
 

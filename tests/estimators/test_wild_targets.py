@@ -20,7 +20,7 @@ def squared(y, predictions):
 def shops(n_rows, seed):
     rng = np.random.default_rng(seed)
     shop = rng.integers(0, 20, n_rows)
-    X = pd.DataFrame({"shop": shop.astype(str), "a": rng.normal(size=n_rows)})
+    X = pd.DataFrame({"shop": [f"s{code}" for code in shop], "a": rng.normal(size=n_rows)})
     return X, 10 + X["a"].to_numpy() + shop % 3 + 0.3 * rng.normal(size=n_rows)
 
 

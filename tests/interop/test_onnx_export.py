@@ -172,7 +172,7 @@ def test_a_split_of_missing_from_present_values_holds_for_infinities(high):
 @pytest.mark.parametrize(
     "values",
     [
-        pd.Series(["", "None", "blå", "東京", "nan ", np.nan], dtype="str"),
+        pd.Series(["?", "None", "blå", "東京", "nan ", np.nan], dtype="str"),
         pd.Series(["a", "b", None], dtype="string"),
         pd.Series([3, 10, -1], dtype="category"),
         pd.Series([3.0, 0.1, 1e20, None], dtype="category"),

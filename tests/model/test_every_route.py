@@ -26,6 +26,13 @@ def of_table(kind):
     return tables.fitted(kind), tables.new_rows(kind)
 
 
+def with_two_readings():
+    X, y = tables.rows_of("sets")
+    X = X.assign(a=X["a"].map(lambda a: "<-1" if a < -1 else f"{a:.2f}"))
+    X["layout"] = [f"{n} bed" for n in np.digitize(y, [0, 5, 10])]
+    return tables.estimator_for("sets").fit(X[30:], y[30:]), X[:30].replace("2 bed", "7 bed")
+
+
 def compressed():
     model, rows = of_task("squared_error")
     return model.compress(*task("squared_error")[1:3]), rows
@@ -38,6 +45,7 @@ MODELS = {
     "plain": partial(of_task, "multiclass", preset="plain"),
     "monotone": partial(of_task, "squared_error", monotonic_cst={"income": 1}),
     "compressed": compressed,
+    "two readings": with_two_readings,
 }
 
 

@@ -27,8 +27,8 @@ from gbtrees.data.cells import level_text
 from gbtrees.data.disk.spool import SpooledColumn, SpooledFrame
 from gbtrees.data.inputs.matching import categorical_positions, heading_of, text_positions
 from gbtrees.data.inputs.reading import learn_schema
-from gbtrees.data.parsing.texts import MARKERS, changed_by_pandas, is_text, match_levels
-from gbtrees.data.schema import Schema
+from gbtrees.data.parsing.texts import changed_by_pandas, is_text, match_levels
+from gbtrees.data.schema import MARKERS, Schema
 from gbtrees.estimators.base import adopt, model_of
 from gbtrees.explain.summary import ID_NAME, forecast_sentence
 from gbtrees.model.parameters import read_parameters
@@ -151,12 +151,12 @@ def _infer_features(sheet: Sheet, names: list[str], declared: set[str]) -> Any:
 
 
 def _note_doubts(sheet: Sheet, name: str, values: pa.ChunkedArray) -> None:
-    if not is_text(values):  # the fit itself leaves out ids that are text
-        if ID_NAME.search(name) and len(values.unique()) == len(values) > 20:
-            sheet.notes.append(f"Column {name!r} looks like an id. --id would leave it out.")
-    elif word := sheet.parser.stray_words.get(name):
-        cell = sheet.locate(name, word)
-        sheet.notes.append(f"Column {name!r} is read as categories, since it has {cell}.")
+    # The fit itself leaves out ids that are text.
+    if not is_text(values) and ID_NAME.search(name) and len(values.unique()) == len(values) > 20:
+        sheet.notes.append(f"Column {name!r} looks like an id. --id would leave it out.")
+    if word := sheet.parser.strays.get(name):
+        reading = "is also read as categories" if is_text(values) else "has blanks"
+        sheet.notes.append(f"Column {name!r} {reading}, since it has {sheet.locate(name, word)}.")
 
 
 def _prepare_classes(sheet: Sheet, roles: Roles, model: Any, y: np.ndarray) -> np.ndarray:

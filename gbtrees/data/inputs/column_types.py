@@ -5,9 +5,9 @@ and on a cluster alike, and they decide what it is.
 """
 
 import re
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Collection, Sequence
 from dataclasses import replace
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -15,24 +15,35 @@ import numpy as np
 from gbtrees.data import cells, times
 from gbtrees.data.errors import DataError
 from gbtrees.data.inputs import matching
+from gbtrees.data.numbers import common_length
 from gbtrees.data.schema import (
     BLANK_WORDS,
     LONGEST_SCALE,
+    MARKERS,
     Column,
     Kind,
     LevelSource,
     Schema,
+    caseless,
     composed,
+    unpadded,
 )
-from gbtrees.data.times import common_zone, zone_of
+from gbtrees.data.text import TAG_SEPARATOR
+from gbtrees.data.times import zone_of
 from gbtrees.data.vectors import Coded, Typed, Vector, from_parsed
+from gbtrees.data.zones import zone_seen
 
 EXACT_IN_FLOAT64 = 2**53
 _LARGEST_ORIGIN = 2**63 - 1024  # the largest int64 that is also a float64
 _MOST_DISTINCT = 200_000
+_DAY = 86_400
+_LEAST_STEP_BITS = 20  # the origin of integers ends in at least so many binary zeros
+_MOST_TAGS = 32  # a longer list of whole numbers is only a vector
+_ROWS_PER_CODE = 10  # on average; declared numbers that repeat less may be measurements
 
 _FEWEST_TEXTS = 20  # distinct ones, for their words to be looked at
 _SIGN_OF_A_VALUE = re.compile(r"(?i)\d|true|false")
+_LETTERS = re.compile(r"[^\W\d]{3}")
 
 
 def learn_column(name: str, vector: Vector, keep: np.ndarray | None) -> Column:
@@ -44,9 +55,31 @@ def learn_column(name: str, vector: Vector, keep: np.ndarray | None) -> Column:
     if vector.values.dtype.kind == "M":
         values = vector.present(keep)
         values = values[~np.isnat(values)]
-        origin = times.split_value(values.min())[0] if len(values) else 0
+        origin = _time_origin(values.min(), values.max()) if len(values) else 0
         return Column(name, "datetime", origin, zone=vector.zone or "")
+    if _is_all_blank(vector):  # as a column of remarks may be, which then has no dtype of its own
+        return Column(name, "number", tolerance="anything", has_blanks=True)
     return Column(name, "number", _typed_origin(vector, keep))
+
+
+def _is_all_blank(vector: Typed) -> bool:
+    values = vector.values
+    return values.dtype.kind == "f" and all(np.isnan(part).all() for part in (values[:9], values))
+
+
+def _time_origin(first: Any, last: Any) -> int:
+    """Return a midnight before the first time, which is near them all and tells of none."""
+    start = times.split_value(first)[0]
+    step = _DAY * 2 ** ((times.split_value(last)[0] - start) // _DAY).bit_length()
+    return (start - 1) // step * step
+
+
+def telling_times(values: Sequence[Any]) -> list[Any]:
+    """Return those of some dates and times that decide their origin and their zone."""
+    ordered = sorted(values, key=times.split_value)
+    zoned = (time for time in ordered if getattr(time, "tzinfo", None))
+    by_week = {(zone_of(t.tzinfo, t), t.toordinal() // 7): t for t in zoned}
+    return [ordered[0], *by_week.values(), ordered[-1]]
 
 
 def has_large_integers(values: np.ndarray) -> bool:
@@ -63,15 +96,20 @@ def _typed_origin(vector: Typed, keep: np.ndarray | None) -> int:
 
 
 def _integer_origin(distinct: Sequence[int] | np.ndarray) -> int:
-    """Return the middle one of sorted integers, if they need an origin: an end may be a sentinel.
+    """Return a round number amid sorted integers, if they need an origin.
 
-    It is rounded to a float64, so that subtracting it from a float is as exact as from an integer.
+    It goes by their middle half, since an end may be a sentinel. It is also a float64, so that
+    subtracting it from a float is as exact as from an integer.
     """
     distinct = thinned(distinct)
-    middle = int(distinct[len(distinct) // 2]) if len(distinct) else 0
+    if not len(distinct):
+        return 0
+    low, middle, high = (int(distinct[len(distinct) * quarter // 4]) for quarter in (1, 2, 3))
     if abs(middle) <= EXACT_IN_FLOAT64:
         return 0
-    return int(float(max(-_LARGEST_ORIGIN, min(middle, _LARGEST_ORIGIN))))
+    # A float64 still holds the exact distance from the origin of all that lie near the middle.
+    step = 2 ** min(max((high - low).bit_length(), _LEAST_STEP_BITS), 52)
+    return int(float(max(-_LARGEST_ORIGIN, min(middle // step * step, _LARGEST_ORIGIN))))
 
 
 def thinned(distinct: Any) -> Any:
@@ -85,18 +123,33 @@ def thinned(distinct: Any) -> Any:
 
 
 def _learn_coded(name: str, vector: Coded, keep: np.ndarray | None) -> Column:
-    by_kind = _values_by_kind(name, vector, keep)
-    values = [value for group in by_kind.values() for value in group.values()]
+    used, values = vector.used(keep)
+    is_present = [type(value) is str or not cells.is_missing(value) for value in values]
+    values = list(compress(values, is_present))
+    has_blanks = not all(is_present) or bool(vector.codes.min() < 0)
+    length = common_length(values) if values and not isinstance(values[0], str) else 0
+    # Short lists of whole numbers may as well be tags.
+    if length and not (length <= _MOST_TAGS and all(map(cells.is_tags, values))):
+        return Column(name, "category", vector_length=length)
+    by_kind = _values_by_kind(name, vector, used[is_present], values)
     if len(by_kind) > 1 and not vector.declared:
         _refuse_stray_values(name, vector, by_kind)
     if vector.declared or "category" in by_kind or not by_kind:
         levels = tuple(sorted(set(map(cells.level_text, values))))
-        order = _order_of(vector) if vector.ordered and levels else ()
-        return Column(name, "category", levels=levels, source=_source(vector, by_kind), order=order)
+        return Column(
+            name=name,
+            kind="category",
+            levels=levels,
+            order=_order_of(vector) if vector.ordered and levels else (),
+            vector_length=length,
+            source=_source(vector, by_kind),
+            has_blanks=has_blanks,
+        )
     if "datetime" in by_kind:
-        origin = min(times.split_value(value)[0] for value in values)
-        zones = {zone_of(time.tzinfo, time) for time in values if getattr(time, "tzinfo", None)}
-        return Column(name, "datetime", origin, zone=common_zone(zones))
+        first, *zoned, last = telling_times(values)
+        zones = [zone_of(time.tzinfo, time) for time in zoned]
+        instants = np.array([times.split_value(time)[0] for time in zoned], np.int64)
+        return Column(name, "datetime", _time_origin(first, last), zone=zone_seen(zones, instants))
     if "duration" in by_kind:
         return Column(name, "duration")
     if any(isinstance(value, float | np.floating) or not cells.is_whole(value) for value in values):
@@ -120,16 +173,13 @@ def _source(vector: Coded, by_kind: dict[Kind, dict[int, Any]]) -> LevelSource:
 
 
 def _values_by_kind(
-    name: str, vector: Coded, keep: np.ndarray | None
+    name: str, vector: Coded, codes: np.ndarray, values: list[Any]
 ) -> dict[Kind, dict[int, Any]]:
-    """Return for each kind that occurs, its values by their code."""
+    """Return for each kind that occurs among some of the vector's values, those by their code."""
     by_kind: dict[Kind, dict[int, Any]] = {}
-    used, values = vector.used(keep)
     if values and all(type(value) is str for value in values):
-        return {"category": dict(zip(used.tolist(), values, strict=True))}
-    for code, value in zip(used.tolist(), values, strict=True):
-        if cells.is_missing(value):
-            continue
+        return {"category": dict(zip(codes.tolist(), values, strict=True))}
+    for code, value in zip(codes.tolist(), values, strict=True):
         kind = cells.kind_of(value)
         if kind is None:
             raise cells.unreadable(name, value, vector.first_row(code))
@@ -138,20 +188,13 @@ def _values_by_kind(
 
 
 def _refuse_stray_values(name: str, vector: Coded, by_kind: dict[Kind, dict[int, Any]]) -> None:
-    """Text beside whole numbers is a set of codes, and text may spell values like those beside it.
+    """Text beside one other kind of value is read as a column of text would be.
 
     Any other mixture is likely a mistake.
     """
-    kinds = by_kind.keys() - {"category"}
-    if kinds == {"number"} and all(map(cells.is_whole, by_kind["number"].values())):
+    texts = by_kind.get("category", {}).values()
+    if len(by_kind) == 2 and texts and not any(map(cells.is_tags, texts)):
         return
-    if len(kinds) == 1 and all(isinstance(text, str) for text in by_kind["category"].values()):
-        texts = [cells.level_text(value) for group in by_kind.values() for value in group.values()]
-        from gbtrees.data.parsing.parser import parse_strings
-
-        with suppress(ValueError):
-            parse_strings(Column(name, kinds.pop()), texts, row_of=int)
-            return
     rows = sorted(vector.first_row(list(group)) for group in by_kind.values())
     first, *others = (cells.cell_of(vector.value(row), row) for row in rows)
     raise DataError(
@@ -165,34 +208,104 @@ def _refuse_stray_values(name: str, vector: Coded, by_kind: dict[Kind, dict[int,
     )
 
 
-def interpreted(schema: Schema, text_features: Any, n_rows: int) -> Schema:
-    """Return `schema`, whose categories have all their texts as levels, with those read."""
+def interpreted(
+    schema: Schema, text_features: Any, n_rows: int, quantities: Collection[int] = ()
+) -> Schema:
+    """Return `schema`, whose categories have all their texts as levels, with those read.
+
+    The columns among `quantities` must be nothing but numbers, if they can be.
+    """
     listed = matching.text_positions(text_features, schema.heading)
-    texts = {j: c for j, c in enumerate(schema.columns) if c.source == "text"}
-    changed = _parsed(texts, n_rows)
+    parsed = _parsed(schema, n_rows, quantities)
+    changed = {}
     for j, column in enumerate(schema.columns):
-        if j in listed or (text_features is not None and column.source == "tags"):
-            changed[j] = replace(column, awaits_text="surely", order=())
-        elif 0 < len(column.order) <= LONGEST_SCALE:
-            changed[j] = replace(column, levels=tuple(sorted(column.order)))
-        elif j in texts and j not in changed:
-            changed[j] = column = replace(column, levels=_tidied(column.levels))
-            if text_features is not None and len(column.levels) >= _FEWEST_TEXTS:
-                changed[j] = replace(column, awaits_text="perhaps")
+        column = parsed.get(j, column)
+        if column.vector_length and not (text_features is not None and _may_be_tags(column)):
+            column = Column(column.name, "category", vector_length=column.vector_length)
+        if column.kind == "category" and column.levels:
+            column = _as_category(column, j in listed, finds_texts=text_features is not None)
+            column = _with_vocabulary(_with_measurements(column, n_rows))
+        changed[j] = column
     return schema.with_columns(changed)
 
 
-def _parsed(columns: dict[int, Column], n_rows: int) -> dict[int, Column]:
-    """Return those of the columns that hold numbers, dates or durations."""
-    columns = {j: c for j, c in columns.items() if any(map(_SIGN_OF_A_VALUE.search, c.levels))}
-    if not columns:
-        return {}
+def as_stored(schema: Schema, stored: Schema, text_features: Any) -> Schema:
+    """As `interpreted`, but as the release did whose model of these rows has the `stored` one."""
+    listed = matching.text_positions(text_features, schema.heading)
+    changed = {}
+    for j, (column, old) in enumerate(zip(schema.columns, stored.columns, strict=True)):
+        changed[j] = replace(old, is_id=False)
+        if old.kind == "category":
+            column = replace(column, vector_length=0)
+            changed[j] = _as_category(column, j in listed, finds_texts=text_features is not None)
+    return schema.with_columns(changed)
+
+
+def _parsed(schema: Schema, n_rows: int, quantities: Collection[int]) -> dict[int, Column]:
+    """Return those columns of text that hold vectors, numbers, dates or durations."""
+    parsed = {}
+    texts = {}
+    for j, column in enumerate(schema.columns):
+        if column.source != "text":
+            continue
+        if length := common_length([x for x in column.levels if x.strip() not in MARKERS]):
+            parsed[j] = Column(column.name, "category", vector_length=length)
+        elif any(map(_SIGN_OF_A_VALUE.search, column.levels)):
+            texts[j] = column
+    if not texts:
+        return parsed
     from gbtrees.data.parsing.parser import parse_levels
 
-    return {
-        j: replace(column, origin=learn_column(column.name, from_parsed(values), None).origin)
-        for j, (column, values) in parse_levels(columns, n_rows).items()
-    }
+    for j, (column, values) in parse_levels(texts, n_rows, quantities).items():
+        if column.has_number:
+            parsed[j] = replace(texts[j], has_number=True, convention=column.convention)
+        else:
+            origin = learn_column(column.name, from_parsed(values), None).origin
+            parsed[j] = replace(column, origin=origin)
+    return parsed
+
+
+def _may_be_tags(column: Column) -> bool:
+    """Return whether a column's vectors are lists of whole numbers, and none repeats within one."""
+    n_separators = column.vector_length - 1
+    return all(level.count(TAG_SEPARATOR) == n_separators for level in column.levels)
+
+
+def _as_category(column: Column, is_listed_text: bool, finds_texts: bool) -> Column:
+    """Return the category with its levels tidied, and marked if it may get a text model."""
+    if is_listed_text or (finds_texts and column.source == "tags"):
+        return replace(column, awaits_text="surely", order=())
+    if 0 < len(column.order) <= LONGEST_SCALE:
+        return replace(column, levels=tuple(sorted(column.order)))
+    if column.source != "text":
+        return column
+    column = replace(column, levels=_tidied(column.levels))
+    words: Sequence[str] = column.levels
+    if column.has_number:
+        words = [level for level in words if _LETTERS.search(level)]
+    may_be_text = finds_texts and len(words) >= _FEWEST_TEXTS
+    return replace(column, awaits_text="perhaps") if may_be_text else column
+
+
+def _with_measurements(column: Column, n_rows: int) -> Column:
+    """Declared numbers that seldom repeat may be codes or measurements, so they are both."""
+    n_levels = len(column.levels)
+    is_declared = column.source == "numbers" and not (column.order or column.awaits_text)
+    if not (is_declared and n_levels > _FEWEST_TEXTS and n_rows < _ROWS_PER_CODE * n_levels):
+        return column
+    numbers = np.array(column.levels, np.float64)
+    count_rows = np.array_equal(numbers, np.floor(numbers)) and np.ptp(numbers) < 2 * n_levels
+    return column if count_rows else replace(column, has_number=True)
+
+
+def _with_vocabulary(column: Column) -> Column:
+    """An empty text is a blank, as in a file. Letter case counts if it tells two levels apart."""
+    if column.source == "tags":
+        return column
+    levels = tuple(filter(str.strip, column.levels)) if not column.order else column.levels
+    spellings = set(map(unpadded, levels))
+    is_cased = len(set(map(caseless, spellings))) < len(spellings)
+    return replace(column, levels=levels, vocabulary="cased" if is_cased else "caseless")
 
 
 def _tidied(levels: Sequence[str]) -> tuple[str, ...]:

@@ -254,6 +254,8 @@ def from_narwhals(series: Any) -> Vector:
         return Typed(series.to_numpy())
     if dtype == nw.Boolean or (dtype.is_integer() and dtype not in (nw.Int128, nw.UInt128)):
         return _from_integers(series, False if dtype == nw.Boolean else 0)
+    if isinstance(dtype, nw.List | nw.Array) and dtype.inner in (nw.Float32, nw.Float64):
+        return from_objects(series.to_numpy())  # an array for each row, and no object for an item
     if dtype not in (nw.String, nw.Categorical, nw.Enum):
         return from_objects(series.to_list())
     return replace(_from_text(series), declared=dtype != nw.String)

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gbtrees.data import cells, times
+from gbtrees.data import cells
 from gbtrees.data.accepts import check_cell_count
 from gbtrees.data.cells import cell_of
 from gbtrees.data.disk.spool import Spool
@@ -23,6 +23,7 @@ from gbtrees.data.inputs.column_types import (
     has_large_integers,
     interpreted,
     learn_column,
+    telling_times,
     thinned,
 )
 from gbtrees.data.inputs.containers import Container, open_container
@@ -37,6 +38,7 @@ from gbtrees.data.vectors import (
     Vector,
     as_category,
     convert,
+    convert_numbers,
     convert_words,
     from_array,
     kept,
@@ -116,7 +118,7 @@ def read_table(
     if is_series and schema.named and not set(schema.names).isdisjoint(X.index):
         X = X.to_dict()  # one row of a frame
     if type(X) is dict or (isinstance(X, Mapping) and not is_sparse(X)):
-        X = records.as_one_row(X, any(text.style == "tags" for text in schema.texts.values()))
+        X = records.as_one_row(X, schema.has_lists)
     if not schema.is_plain and any(column.awaits_text for column in schema.columns):
         schema = _with_own_texts(X, schema, owner)
     if schema.named and type(X) in (list, tuple) and X and isinstance(X[0], (dict, Mapping)):
@@ -181,20 +183,25 @@ def _store(container: Container, schema: Schema, vector: Callable[[int], Vector]
         return GappedStore(container.matrix)
     if is_sparse(container.matrix):
         converted = {j: convert(vector(j), column) for j, column in columns if not column.is_plain}
+        for j, places in schema.number_places.items():
+            converted |= zip(places, convert_numbers(vector(j), schema.columns[j]), strict=True)
         return SparseStore(container.matrix, converted)
     if container.matrix is not None and schema.is_plain:
         return MatrixStore(container.matrix)
     spool = Spool() if container.is_on_disk else None
     floats = []
+    numbers = []
     words = []
     for j, column in columns:
         values = vector(j)
         floats.append(kept(convert(values, column), spool))
+        if column.n_numbers:
+            numbers += [kept(feature, spool) for feature in convert_numbers(values, column)]
         if column.text:
-            words += [kept(feature, spool) for feature in convert_words(values, column.text)]
+            words += [kept(feature, spool) for feature in convert_words(values, column)]
     if spool is not None:
         sys.modules["pyarrow"].default_memory_pool().release_unused()
-    return ColumnStore(floats + words, spool)
+    return ColumnStore(floats + numbers + words, spool)
 
 
 def _report_unseen(table: Table, on_unseen: str, value_at: Callable[[int, int], Any]) -> None:
@@ -229,16 +236,31 @@ def merge_schemas(surveys: PerSlice[Survey]) -> Schema:
         levels = tuple(sorted(set().union(*(part.levels for part in parts))))
         is_one_kind = all(part.kind == first.kind for part in parts)
         if is_one_kind and first.kind != "datetime" and j not in large:
-            source = min((part.source for part in parts), key=_SOURCES.index)
-            orders = {part.order for part in parts if part.levels}  # they count only if they agree
-            order = orders.pop() if len(orders) == 1 else ()
-            columns.append(replace(first, levels=levels, source=source, order=order))
+            column = _merge_alike(parts, levels)
         else:
             deciding = surveys.collect(_deciding_values, j, bool(levels))
             column = _learn_from(first.name, end_to_end(deciding))
             zones = {part.zone for part in parts if part.kind == column.kind == "datetime"}
-            columns.append(replace(column, zone=common_zone(zones)))
+            column = replace(column, zone=column.zone or common_zone(zones))
+        columns.append(replace(column, has_blanks=any(part.has_blanks for part in parts)))
     return replace(schemas[0], columns=tuple(columns))
+
+
+def _merge_alike(parts: Sequence[Column], levels: tuple[str, ...]) -> Column:
+    """Return one column for those of several slices, which are of one kind."""
+    filled = [part for part in parts if part.levels or part.vector_length]
+    orders = {part.order for part in filled}  # they count only if they agree, as lengths do
+    lengths = {part.vector_length for part in filled}
+    if len(lengths) > 1 and not all(part.levels for part in filled):
+        raise ValueError(f"Column {parts[0].name!r} holds vectors of different lengths.")
+    return replace(
+        parts[0],
+        levels=levels,
+        source=min((part.source for part in parts), key=_SOURCES.index),
+        order=orders.pop() if len(orders) == 1 else (),
+        vector_length=lengths.pop() if len(lengths) == 1 else 0,
+        tolerance=min(part.tolerance for part in parts),
+    )
 
 
 def _columns_of_large_integers(survey: Survey) -> set[int]:
@@ -260,12 +282,16 @@ def _deciding_values(survey: Survey, j: int, are_levels: bool) -> Array:
     if isinstance(vector, Typed):
         values = vector.present(keep)
         if column.kind == "datetime":
-            return np.fmin.reduce(values, keepdims=True) if len(values) else values
+            return (
+                np.array([np.fmin.reduce(values), np.fmax.reduce(values)])
+                if len(values)
+                else values
+            )
         values = np.unique(values)
         return thinned(values) if values.dtype.kind in "iu" and not are_levels else values
     objects = [value for value in vector.used(keep)[1] if not cells.is_missing(value)]
     if column.kind == "datetime":
-        objects = [min(objects, key=times.split_value)]
+        objects = telling_times(objects)
     return np.fromiter(objects, object)
 
 

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from gbtrees.data.cells import is_missing, level_text, read_cell
+from gbtrees.data.cells import read_cell
 from gbtrees.data.schema import Schema
-from gbtrees.data.vectors import convert, from_objects
+from gbtrees.data.vectors import convert, from_objects, numbers_of, words_of
 
 # NumPy converts these to float64 as read_cell would. It would also parse text, hence the list.
 _PLAIN_TYPES = frozenset({float, int, bool, type(None), np.float64, np.float32, np.int64, np.int32})
@@ -21,8 +21,8 @@ def is_row(value: Any) -> bool:
     return sized and not isinstance(value, str | bytes)
 
 
-def as_one_row(record: Mapping[Any, Any], has_tags: bool = False) -> list[Any]:
-    if record and not has_tags and all(map(is_row, record.values())):
+def as_one_row(record: Mapping[Any, Any], has_lists: bool = False) -> list[Any]:
+    if record and not has_lists and all(map(is_row, record.values())):
         raise ValueError(
             "X is a dict of columns, but a dict stands for one row. Pass pandas.DataFrame(X)."
         )
@@ -125,9 +125,13 @@ def read_rows(rows: Sequence[Sequence[Any]], schema: Schema) -> np.ndarray:
         matrix[index] = cells
     for j in sorted(unread):  # it is text to parse, or else an error
         matrix[:, j] = convert(from_objects(row[j] for row in rows), schema.columns[j])[:]
-    blocks = [matrix]
-    for j, text in schema.texts.items():
-        is_blank = [is_missing(row[j]) for row in rows]
-        texts = ["" if is_blank[i] else level_text(row[j]) for i, row in enumerate(rows)]
-        blocks.append(np.where(is_blank, np.nan, text.values(texts)).T)
-    return np.hstack(blocks) if schema.texts else matrix
+    if schema.width == len(schema.columns):
+        return matrix
+    further = [
+        *(
+            numbers_of([row[j] for row in rows], schema.columns[j], int)
+            for j in schema.number_places
+        ),
+        *(words_of([row[j] for row in rows], schema.columns[j]) for j in schema.texts),
+    ]
+    return np.vstack([matrix.T, *further]).T

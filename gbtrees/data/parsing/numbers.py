@@ -1,6 +1,7 @@
 """Numbers as people write them. The conventions are the decimal marks."""
 
 import re
+from collections import Counter
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -11,7 +12,6 @@ import pyarrow.compute as pc
 from gbtrees.data.parsing.texts import (
     ANY,
     GLANCE,
-    TRUTHS,
     Readings,
     Texts,
     all_match,
@@ -20,6 +20,9 @@ from gbtrees.data.parsing.texts import (
     matching,
     trimmed,
 )
+from gbtrees.data.schema import TRUTHS
+
+DECIMAL_MARKS = (".", ",")
 
 _THOUSANDS = {".": ", '", ",": ". '"}  # by the decimal mark
 _MAYBE_THOUSANDS = r"^[+-]?(\d{1,3}|[1-9]\d{0,2}\.\d{3})$"
@@ -32,10 +35,8 @@ _PARTS = (
 )
 _SYMBOL = r"^(\p{Sc}|%)$"  # of a unit that may be left out
 _MULTIPLIERS = ("k", "m", "b", "bn")  # "950" beside "1.2k" is not in thousands
-_NAME_OF_A_CODE = re.compile(
-    r"(?i)zip|post|plz|phone|mobile|code|(^|[\W_])(id|tel|fax|pin|cep)($|[\W_])"
-)
-_ROWS_PER_CODE = 4
+_ROWS_PER_LABEL = 4
+_MOST_COUNTED_LABELS = 20
 
 
 class _Quantities(NamedTuple):
@@ -78,19 +79,23 @@ def read_plain_numbers(texts: Texts) -> Readings:
 
 
 def find_unit(texts: Texts) -> str | None:
-    """Return the one unit or currency of the numbers: "" for none, and None for several."""
+    """Return the usual unit or currency of the numbers: "" for none, and None for several."""
     if not any_match(texts, r"[^\d.,' ()+-]"):
         return ""
     units = _split(texts).units.drop_null()
     named = units.filter(pc.not_equal(units, ""))
     n_bare = len(units) - len(named)
-    distinct = named.unique().to_pylist()
-    if len(named) <= 1 < n_bare:  # a slip, which is for the caller to report
-        return ""
-    if len(distinct) != 1:
-        return None if distinct else ""
-    may_be_bare = all_match(named, _SYMBOL) or n_bare <= 1  # as zero often is
-    return distinct[0] if may_be_bare and not all_match(texts, r"^\d+[A-Z]$") else None
+    if not len(named) or len(named) <= 1 < n_bare or 9 * len(named) <= n_bare:
+        return ""  # a few slips are for the caller to find unread
+    unit, count = Counter(named.to_pylist()).most_common(1)[0]
+    may_be_bare = all_match(pa.array([unit]), _SYMBOL) or n_bare <= 1  # as zero often is
+    is_meant = may_be_bare and 10 * count >= 9 * len(named)
+    return unit if is_meant and not all_match(texts, r"^\d+[A-Z]$") else None
+
+
+def have_units(texts: Texts) -> pa.Array:
+    """Return whether each text is a number with some unit."""
+    return pc.not_equal(_split(texts).units, "").fill_null(False)
 
 
 def ends_with_sum(texts: Texts) -> bool:
@@ -99,21 +104,30 @@ def ends_with_sum(texts: Texts) -> bool:
     return any(x[-1] != 0 and np.isclose(np.nansum(x[:-1]), x[-1], rtol=1e-4) for x in readings)
 
 
-def look_like_codes(name: str, texts: Texts, n_rows: int) -> bool:
-    """Return whether distinct texts of digits are ids, postcodes, phone numbers or the like.
+def look_like_phone_numbers(texts: Texts) -> bool:
+    """Return whether the texts are digits, all of one length that is about a phone number's."""
+    if not all_match(texts, r"^\d[\d ]*$"):
+        return False
+    lengths = pc.binary_length(pc.replace_substring(texts.drop_null(), " ", "")).unique()
+    return len(lengths) == 1 and 9 <= lengths[0].as_py() <= 15
 
-    Whole numbers that repeat are, unless a marker such as "?" explains why they are text: someone
-    made them so. So are those of one length that are as long as a phone number, or named as codes.
+
+def look_like_labels(texts: Texts, unit: str, n_rows: int) -> bool:
+    """Return whether distinct texts, which are all numbers, may as well be the names of levels.
+
+    A few counts of something may be, as "2 bed" is. So may whole numbers that repeat, unless a
+    marker such as "?" explains why they are text: someone made them so.
     """
-    if not all_match(texts, r"^-?\d[\d ]*$"):
+    if unit[:1].isalpha():
+        return len(texts) <= _MOST_COUNTED_LABELS and all_match(texts, r"^\d+ ?\pL")
+    if n_rows < _ROWS_PER_LABEL * len(texts):
         return False
-    digits = pc.replace_substring(texts.drop_null(), " ", "")
-    lengths = pc.binary_length(digits).unique().to_pylist()
-    if not texts.null_count and n_rows >= _ROWS_PER_CODE * len(texts) and not any_match(texts, " "):
-        return True
-    if len(lengths) != 1 or lengths[0] < 4:
-        return False
-    return 9 <= lengths[0] <= 15 or bool(_NAME_OF_A_CODE.search(name))
+    return look_like_versions(texts) or (not texts.null_count and all_match(texts, r"^-?\d+$"))
+
+
+def look_like_versions(texts: Texts) -> bool:
+    """No way of writing decimals gives both "3.9" and "3.10", with its needless zero."""
+    return any_match(texts, r"^\d+\.[1-9]0$") and any_match(texts, r"^\d+\.\d$")
 
 
 def _split(texts: Texts) -> _Quantities:

@@ -1,14 +1,12 @@
 """Arrow arrays of text: which are missing, which are codes, and which levels they stand for."""
 
 from collections.abc import Callable, Collection, Sequence
-from contextlib import suppress
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gbtrees.data.cells import level_text
-from gbtrees.data.schema import composed
+from gbtrees.data.schema import MARKERS, TRUTHS, composed, number_level
 
 Texts = Any  # an Arrow array of strings, chunked or not
 
@@ -17,17 +15,10 @@ Texts = Any  # an Arrow array of strings, chunked or not
 Readings = dict[str, Any]
 ANY = ""
 
-_WORDS = ["NA", "N/A", "N.A.", "NaN", "NaT", "<NA>", "Null", "None", "Missing", "Unknown"]
-_ERRORS = ["#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NUM!", "#NAME?", "#NULL!"]
-MARKERS = frozenset(
-    [spell(word) for word in _WORDS for spell in (str, str.lower, str.upper)]
-    + [*_ERRORS, "-nan", "\\N", "?", ".", "-", "--", "\N{EN DASH}", "\N{EM DASH}"]
-)
 # The markers that pandas.read_csv takes for missing, among words too.
 PANDAS_MARKERS = frozenset(
     ["NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "-nan", "NULL", "null", "None"]
 )
-TRUTHS = {"false": 0, "true": 1}
 GLANCE = 100  # texts that are tried first, which mostly spares a pass over all of them
 
 _DIGITS = r"^\+?\d[\d ]*$"
@@ -111,7 +102,7 @@ def as_levels(texts: Texts) -> Texts:
     """Return a declared category, in which 3.0 and True are the levels that they are in Python."""
     present = without_markers(texts)
     if not are_codes(present):
-        levels = map_texts(present, _number_level)
+        levels = map_texts(present, number_level)
         if pc.count_distinct(levels) == pc.count_distinct(present):
             return levels  # all are numbers, and no two have merged
     return as_words(texts)
@@ -131,7 +122,7 @@ def as_labels(texts: Texts) -> Any:
 def match_levels(texts: Texts, levels: Sequence[str]) -> Texts:
     """Return each text as `levels` spell it. "NA" is missing unless it is one of them."""
     known = {composed(level): level for level in levels} | {level: level for level in levels}
-    are_numbers = all(_number_level(level) == level for level in levels)
+    are_numbers = all(number_level(level) == level for level in levels)
     truths = {level.lower(): level for level in levels if level.lower() in TRUTHS}
 
     def match(text: str) -> str | None:
@@ -140,7 +131,7 @@ def match_levels(texts: Texts, levels: Sequence[str]) -> Texts:
         if text in MARKERS:
             return None
         if are_numbers:
-            return _number_level(text) or text
+            return number_level(text) or text
         return truths.get(text.lower(), text)
 
     return map_texts(texts, match)
@@ -152,13 +143,3 @@ def changed_by_pandas(texts: Texts) -> Collection[str]:
     if are_codes(levels):
         return matching(levels, "^0.").drop_null().to_pylist()
     return PANDAS_MARKERS.intersection(levels.to_pylist())
-
-
-def _number_level(text: str) -> str | None:
-    """Return the level that the text would be, had it been read as a number."""
-    if "_" in text:  # Python would read "1_2" as twelve
-        return None
-    for parse in (int, float, lambda text: TRUTHS[text.lower()]):
-        with suppress(KeyError, ValueError):
-            return level_text(parse(text))
-    return None

@@ -16,7 +16,14 @@ from gbtrees.data.inputs.arguments import require_same_order
 from gbtrees.data.inputs.targets import read_weights
 from gbtrees.data.schema import Column
 from gbtrees.explain.explained_model import ExplainedModel
-from gbtrees.explain.inspection import bin_means, coverages, grid_of, predict_over, sample_rows
+from gbtrees.explain.inspection import (
+    as_plotted,
+    bin_means,
+    coverages,
+    grid_of,
+    predict_over,
+    sample_rows,
+)
 from gbtrees.explain.plots import canvas
 from gbtrees.explain.plots.canvas import MOST_SERIES, NEUTRAL, Axes, add_legend, label, matplotlib
 from gbtrees.explain.shap.words import word_values
@@ -46,6 +53,7 @@ def plot_effect(explained: ExplainedModel, X: Any, asked: Any, ax: Axes | None) 
         raise ValueError(f"Column {column.name!r} holds ids and was left out, so it has no effect.")
     if column.text:
         return _plot_word_effects(explained, X, column, outputs, ax)
+    column, j = as_plotted(table, j)
     values = table.column(j)
     grid = grid_of(column, values, _MOST_POINTS, _MOST_LEVELS)
     curves = predict_over(explained, table, [j], grid[:, None], _MOST_ROWS)[:, :, outputs]
@@ -163,16 +171,13 @@ def _plot_pair(explained: ExplainedModel, X: Any, pair: Sequence[Any], ax: Axes 
     (k,) = explained.pick_outputs(1)
     if len(positions) != 2 or positions[0] == positions[1]:
         raise ValueError(f"column must be one column, or two different ones; found {pair!r}.")
-    columns = [explained.schema.columns[j] for j in positions]
-    grids = []
-    for j, column in zip(positions, columns, strict=True):
-        if column.is_id or column.text:
-            raise ValueError(
-                f"Column {column.name!r} holds {column.role}s, which have no grid of values."
-            )
-        grids.append(grid_of(column, table.column(j), _MOST_CELLS, _MOST_CELLS))
+    columns, places = zip(*(as_plotted(table, j) for j in positions), strict=True)
+    grids = [
+        grid_of(column, table.column(place), _MOST_CELLS, _MOST_CELLS)
+        for column, place in zip(columns, places, strict=True)
+    ]
     points = np.stack(np.meshgrid(*grids), axis=-1)
-    predictions = predict_over(explained, table, positions, points.reshape(-1, 2), _MOST_PAIR_ROWS)
+    predictions = predict_over(explained, table, [*places], points.reshape(-1, 2), _MOST_PAIR_ROWS)
     means = predictions[:, :, k].mean(axis=1).reshape(points.shape[:2])
     ax = canvas.axes_for(ax, width=6.8, height=5.2)
     image = ax.imshow(means, origin="lower", aspect="auto")

@@ -3,6 +3,7 @@
 Values in probabilities are those of the logits, rescaled so that they still add up.
 """
 
+import reprlib
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -159,7 +160,8 @@ def _keep_rows(table: Table, layout: _Layout, rows: Array, index: Any) -> KeptRo
     for j, column in enumerate(table.schema.columns):
         if column.kind == "category" and (is_new := block[j] == UNSEEN).any():
             unseen[j] = np.full(len(rows), None)
-            unseen[j][is_new] = list(map(level_text, map(layout.cells(j), rows[is_new])))
+            to_text = reprlib.repr if column.vector_length else level_text
+            unseen[j][is_new] = list(map(to_text, map(layout.cells(j), rows[is_new])))
     return KeptRows(table.schema.without_texts(), layout.places, block, unseen, index)
 
 

@@ -3,7 +3,7 @@
 from gbtrees.features.block import FeatureBlock
 from gbtrees.features.kinds.arithmetic import Arithmetic
 from gbtrees.features.kinds.calendar import CalendarParts
-from gbtrees.features.kinds.columns import TextOutputs, Values
+from gbtrees.features.kinds.columns import CellNumbers, TextOutputs, Values
 from gbtrees.features.kinds.hidden_units import HiddenUnits
 from gbtrees.features.kinds.levels import Indicators, LevelGroups, Ranks
 from gbtrees.features.kinds.ridge import RidgeScores
@@ -12,6 +12,7 @@ from gbtrees.features.kinds.statistic import Statistics
 KINDS: list[type[FeatureBlock]] = [
     Values,
     Indicators,
+    CellNumbers,
     TextOutputs,
     Ranks,
     Statistics,

@@ -1,5 +1,6 @@
-"""Features that a table already holds: its numbers and dates, and the floats of its text models."""
+"""Features that a table already holds: its numbers and dates, and what else categories give."""
 
+from abc import abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Self
@@ -51,17 +52,21 @@ class Values(ListedBlock):
 
 
 @dataclass(frozen=True, eq=False)
-class TextOutputs(ListedBlock):
-    """The numbers that a column's text model gives: its scores, its flags and its sizes."""
+class FurtherFloats(ListedBlock):
+    """Floats that a table holds for a category, beside its code."""
 
-    kind = "text"
     is_blank_with_column = True
 
-    places: Array  # int64: the row of a table's block that the text model fills
+    places: Array  # int64: the row of a table's block
+
+    @staticmethod
+    @abstractmethod
+    def places_in(schema: Schema) -> dict[int, range]:
+        """Return where in a table the floats of this kind are, by column."""
 
     @classmethod
     def learn(cls, rows: FeatureRows) -> list[NewFeatures]:
-        by_column = rows.schema.text_places.items()
+        by_column = cls.places_in(rows.schema).items()
         block = cls.of([(column, place) for column, places in by_column for place in places])
         return [block.with_edges(rows)]
 
@@ -77,6 +82,45 @@ class TextOutputs(ListedBlock):
     def express(self, ops: Expressions, chosen: Array) -> Expression:
         return ops.columns(self.places[chosen])
 
+    def output(self, schema: Schema, feature: int) -> int:
+        """Return which of its column's floats of this kind a feature is."""
+        return int(self.places[feature]) - self.places_in(schema)[self.columns[feature]].start
+
+    @classmethod
+    def from_arrays(cls, arrays: Mapping[str, Array], schema: Schema) -> Self:
+        columns = take_columns(arrays, "columns", schema, ["category"])
+        places = take(arrays, "places", "int64", columns.shape)
+        for column, place in zip(columns.tolist(), places.tolist(), strict=True):
+            is_sound = place in cls.places_in(schema).get(column, ())
+            require_sound(is_sound, f"a feature of {cls.kind} has a source out of range")
+        return cls(columns, places)
+
+
+class CellNumbers(FurtherFloats):
+    """The number in a category's text, or the items of a vector."""
+
+    kind = "numbers"
+
+    @staticmethod
+    def places_in(schema: Schema) -> dict[int, range]:
+        return schema.number_places
+
+    def describe(self, schema: Schema, feature: int) -> str:
+        column = schema.columns[self.columns[feature]]
+        if column.vector_length:
+            return f"{column.name}[{self.output(schema, feature)}]"
+        return f"number in {column.name}"
+
+
+class TextOutputs(FurtherFloats):
+    """The numbers that a column's text model gives: its scores, its flags and its sizes."""
+
+    kind = "text"
+
+    @staticmethod
+    def places_in(schema: Schema) -> dict[int, range]:
+        return schema.text_places
+
     def describe(self, schema: Schema, feature: int) -> str:
         (column,) = self.sources(feature)
         return schema.texts[column].names(schema.names[column])[self.output(schema, feature)]
@@ -85,16 +129,3 @@ class TextOutputs(ListedBlock):
         text = schema.texts[self.columns[feature]]
         is_flag = 0 <= self.output(schema, feature) - len(text.weights) < len(text.flags)
         return f"not {name}" if is_flag else super().condition(schema, feature, name, threshold)
-
-    def output(self, schema: Schema, feature: int) -> int:
-        """Return which of its text model's floats a feature is."""
-        return int(self.places[feature]) - schema.text_places[self.columns[feature]].start
-
-    @classmethod
-    def from_arrays(cls, arrays: Mapping[str, Array], schema: Schema) -> Self:
-        columns = take_columns(arrays, "columns", schema, ["category"])
-        places = take(arrays, "places", "int64", columns.shape)
-        for column, place in zip(columns.tolist(), places.tolist(), strict=True):
-            is_sound = place in schema.text_places.get(column, ())
-            require_sound(is_sound, "a feature of text has a source out of range")
-        return cls(columns, places)

@@ -63,7 +63,7 @@ class TableExpressions(ABC):
 
     def express_features(self, features: FeatureSet, tested: Array) -> FeatureValues:
         """Return the `tested` features and those that they read, from the imputed columns."""
-        width = len(self.schema.columns) + sum(text.width for text in self.schema.texts.values())
+        width = self.schema.width
         imputed = copy.copy(self)
         imputed._table = features.imputation.express(self._table, width)
         wanted = features.with_their_inputs(tested)

@@ -65,7 +65,7 @@ class Spread:
 
 
 def spread_schema(schema: Schema, columns: Array, n_outputs: int) -> Schema:
-    chosen = [schema.columns[j] for j in columns] + [Column("", "number")] * n_outputs
+    chosen = [schema.by_number(j)[0] for j in columns] + [Column("", "number")] * n_outputs
     return Schema(
         tuple(replace(c, name=f"x{j}", text=None) for j, c in enumerate(chosen)), named=False
     )
@@ -75,10 +75,10 @@ def spread_inputs(schema: Schema, table: Table, columns: Array, predictions: Arr
     """Return some columns and then the predictions, under the spread's own `schema`."""
     values = []
     for j, known in zip(columns.tolist(), schema.columns, strict=False):
-        column = table.schema.columns[j]
+        column, place = table.schema.by_number(j)
         # `partial_fit` adds levels to a column, which moves the codes of the others.
         is_same = column.levels == known.levels
-        values.append(table.column(j) if is_same else recode(table.column(j), column, known))
+        values.append(table.column(place) if is_same else recode(table.column(j), column, known))
     return Table(schema, MatrixStore(np.vstack([*values, predictions.T]).T), table.n_rows)
 
 

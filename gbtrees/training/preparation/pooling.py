@@ -33,7 +33,7 @@ def pooled_schema(data: Dataset, texts: Mapping[int, Text], tuning: Tuning) -> S
     categories = [j for j, column in enumerate(data.schema.columns) if column.kind == "category"]
     pooled = {j: _pooled_column(data, j, texts.get(j), tuning) for j in categories}
     schema = data.schema.with_columns(pooled)
-    has_lost_all = all(c.kind == "category" and not (c.levels or c.text) for c in schema.columns)
+    has_lost_all = all(c.role in ("category", "id") and not c.levels for c in schema.columns)
     are_ids = all(column.is_id for column in schema.columns)
     if are_ids or (has_lost_all and len(data) > 1 and _are_full(data)):
         raise ValueError(
@@ -57,18 +57,11 @@ def _pooled_column(data: Dataset, j: int, text: Text | None, tuning: Tuning) -> 
     places = data.tables.map(level_places, j)
     counted = data.parts.map(_counted_places, places)
     counts = totals_over(counted, None, n_places)[2:]
-    is_declared = data.schema.columns[j].source == "numbers" and not (text or column.order)
-    if is_declared and _holds_measurements(data, j, counts, tuning):
-        raise ValueError(
-            f"Column {column.name!r} is declared a category, but holds measurements: it has "
-            f"{len(counts):,} different numbers in {int(counts.sum()):,} rows. Take it out of "
-            "categorical_features, or give it a numeric dtype. If they are codes, make them text."
-        )
     if _holds_ids(counts, tuning):
-        is_id = text is None and not _blanks_matter(data, j, tuning)
+        is_id = not (text or column.n_numbers or _blanks_matter(data, j, tuning))
         return replace(column, levels=(), order=(), is_id=is_id)
     if 0 < len(column.order) <= LONGEST_SCALE:
-        return replace(column, vocabulary="complete")
+        return column
     is_kept = supported(places, data.support_weights, n_places)[2:]
     if text is not None:  # which speaks for the others, and keeps the model's size bounded
         is_kept &= np.fromiter(map(len, column.levels), int) <= tuning.levels.longest_text_level
@@ -78,8 +71,7 @@ def _pooled_column(data: Dataset, j: int, text: Text | None, tuning: Tuning) -> 
         return replace(column, levels=tuple(compress(column.levels, is_kept)))
     levels = tuple(compress(column.levels, is_kept))
     order = tuple(filter(set(levels).__contains__, column.order))
-    column = replace(column, levels=levels, order=order)
-    return replace(column, vocabulary="complete" if is_kept.all() else "open")
+    return replace(column, levels=levels, order=order)
 
 
 def _counted_places(part: Part, places: Array) -> Array:
@@ -93,28 +85,10 @@ def _holds_ids(counts: Array, tuning: Tuning) -> bool:
     return bool(counts.sum() >= settings.fewest_ids and hardly_repeats and not has_common_level)
 
 
-def _holds_measurements(data: Dataset, j: int, counts: Array, tuning: Tuning) -> bool:
-    """Return whether numbers repeat too little to be codes, and are not ids either."""
-    settings = tuning.levels
-    if len(counts) <= settings.fewest_ids or counts.mean() >= settings.fewest_rows_per_code:
-        return False
-    numbers = np.array(data.schema.columns[j].levels, np.float64)
-    if not np.array_equal(numbers, np.floor(numbers)):
-        return True
-    are_consecutive = np.ptp(numbers) < 2 * len(numbers)
-    if are_consecutive or 2 * (counts == 1).sum() < counts.sum():
-        return False
-    # Scattered whole numbers may be ids too, but the size of an id says little about the target.
-    codes, y = _sample(data, j, tuning)
-    values = numbers[codes[codes >= 0].astype(np.intp)]
-    p_value, strength = _association(_ranges(values), y[codes >= 0])
-    return p_value < settings.quantity_p_value and strength >= settings.least_quantity_strength
-
-
 def _blanks_matter(data: Dataset, j: int, tuning: Tuning) -> bool:
     """Return whether having an id at all, such as a cabin's number, tells of the target."""
     codes, y = _sample(data, j, tuning)
-    return _association(codes == MISSING, y)[0] < tuning.levels.blanks_p_value
+    return _p_value(codes == MISSING, y) < tuning.levels.blanks_p_value
 
 
 def _sample(data: Dataset, j: int, tuning: Tuning) -> tuple[Array, Array]:
@@ -130,13 +104,9 @@ def _ranges(values: Array) -> Array:
     return (stats.rankdata(values) * _TESTED_RANGES // (len(values) + 1)).astype(np.int64)
 
 
-def _association(kinds: Array, y: Array) -> tuple[float, float]:
-    """Test whether the target depends on the kind of row, by Pearson's chi-squared.
-
-    Returns the p-value and the statistic over the number of rows, for the likeliest target.
-    """
+def _p_value(kinds: Array, y: Array) -> float:
+    """Test whether any target depends on the kind of row, by Pearson's chi-squared."""
     if not len(y):
-        return 1.0, 0.0
+        return 1.0
     targets = [y] if y.dtype.kind == "i" else map(_ranges, y.reshape(len(y), -1).T)
-    tests = (stats.chi2_contingency(pd.crosstab(kinds, target)) for target in targets)
-    return min((float(test.pvalue), float(test.statistic) / len(y)) for test in tests)
+    return min(float(stats.chi2_contingency(pd.crosstab(kinds, x)).pvalue) for x in targets)

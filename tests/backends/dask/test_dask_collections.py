@@ -24,7 +24,7 @@ from gbtrees.backends.dask import sharded_leaves, wire
 from gbtrees.backends.dask.partitions import Assembly, joined
 from gbtrees.data import accepts
 from gbtrees.data.inputs import column_types
-from gbtrees.data.inputs.reading import learn_table, merge_schemas, survey
+from gbtrees.data.inputs.reading import merge_schemas, survey
 from gbtrees.data.slices import PerSlice
 
 DAY = dt.date(2024, 3, 1)
@@ -40,6 +40,10 @@ COLUMNS = {
     "large integers and blanks": [None, 2**60, 2**61, 2**62],
     "many large integers": 2**60 + np.random.default_rng(0).integers(0, 2**50, 100),
     "nothing": [None] * 4,
+    "vectors after blanks": [None, None, [0.5, 1], [2, 3.5]],
+    "summer after winter": [
+        pd.Timestamp(f"2023-0{m}-01T09:00-0{5 - m // 6}:00") for m in (1, 2, 7, 8)
+    ],
 }
 
 
@@ -53,12 +57,12 @@ def test_the_slices_schemas_merge_into_that_of_the_whole(name, monkeypatch):
     monkeypatch.setattr(column_types, "_MOST_DISTINCT", 10)
     values = COLUMNS[name]
     frame = pd.DataFrame({"c": pd.Series(values, dtype=object if type(values) is list else None)})
-    assert merged_schema(frame) == learn_table(frame).schema
+    assert merged_schema(frame) == survey(frame, "auto", "auto", None).schema
 
 
 def test_kinds_that_clash_only_across_slices_are_refused():
-    with pytest.raises(ValueError, match=r"'c' mixes kinds of value, such as 1\.5 and 'a'"):
-        merged_schema(pd.DataFrame({"c": [1.5, 2.5, "a", "b"]}))
+    with pytest.raises(ValueError, match=r"'c' mixes kinds of value, such as 1\.5 and 2024"):
+        merged_schema(pd.DataFrame({"c": [1.5, 2.5, DAY, DAY]}))
 
 
 def test_partitions_of_unlike_types_give_one_model_on_any_number_of_workers(on):

@@ -122,6 +122,8 @@ def _describe(name: str, expressed: ScalarModel, classes: Sequence[object]) -> s
 def _place_of(position: int, column: Column) -> str:
     if column.is_id:
         return "not read"
+    if column.vector_length:
+        return f"texts[{position}], as a list in JSON"
     if column.kind == "category":
         return f"texts[{position}]"
     if column.kind != "number":
@@ -168,6 +170,13 @@ class _Source:
             return (
                 f"{operand} != 0" if scalar.type == "truth" else f"({_TYPES[scalar.type]}){operand}"
             )
+        if operator == "number_in":
+            self._need(functions.NUMBER_IN)
+            return f"number_in({operand}, '{setting}')"
+        if operator == "element":
+            self._need(functions.NUMBER_IN)
+            self._need(functions.ELEMENT)
+            return f"element({operand}, {setting})"
         if operator == "item":
             return f"{operand}[{setting}]"
         if operator == "pick":

@@ -29,6 +29,63 @@ static text trim(text words) {
 }
 """
 
+NUMBER_IN = r"""
+/* Return the next letter of a text without its thousands marks, and with a point for its `mark`. */
+static int next_plain(text *words, int mark) {
+    while (words->start < words->end && *words->start == (mark == '.' ? ',' : '.')) words->start++;
+    if (words->start == words->end) return 0;
+    return *words->start++ == mark ? '.' : words->start[-1];
+}
+
+/* The first number. It is converted without its point, which the locale might not take. */
+static double number_in(text words, int mark) {
+    char digits[80];
+    int before = 0, last = 0, letter, size = 0, n, exponent = 0, power = 0, sign = 1;
+    while ((letter = next_plain(&words, mark)) && (letter < '0' || letter > '9')) {
+        before = last;
+        last = letter;
+    }
+    if (!letter) return NAN;
+    if ((last == '.' ? before : last) == '-') digits[size++] = '-';
+    for (n = 0; last != '.' && n < 30 && letter >= '0' && letter <= '9'; n++) {
+        digits[size++] = (char)letter;
+        letter = next_plain(&words, mark);
+    }
+    if (last == '.' || letter == '.') {
+        if (last != '.') letter = next_plain(&words, mark);
+        for (; exponent > -30 && letter >= '0' && letter <= '9'; exponent--) {
+            digits[size++] = (char)letter;
+            letter = next_plain(&words, mark);
+        }
+        if (!exponent) letter = 0;
+    }
+    if (letter == 'e' || letter == 'E') {
+        letter = next_plain(&words, mark);
+        if (letter == '-') sign = -1;
+        if (letter == '-' || letter == '+') letter = next_plain(&words, mark);
+        for (n = 0; n < 2 && letter >= '0' && letter <= '9'; n++) {
+            power = 10 * power + letter - '0';
+            letter = next_plain(&words, mark);
+        }
+    }
+    exponent += sign * power;
+    digits[size++] = 'e';
+    digits[size++] = exponent < 0 ? '-' : '+';
+    for (n = 100; n; n /= 10) digits[size++] = (char)('0' + abs(exponent) / n % 10);
+    digits[size] = 0;
+    return strtod(digits, NULL);
+}
+"""
+
+ELEMENT = r"""
+static double element(text list, int place) {
+    text item = list;
+    for (; place && item.start < list.end; item.start++) place -= *item.start == ',';
+    for (item.end = item.start; item.end < list.end && *item.end != ',';) item.end++;
+    return number_in(item, '.');
+}
+"""
+
 LOWER = r"""
 static text lower(text words) {
     words.is_lower = 1;

@@ -5,10 +5,10 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from gbtrees.data.schema import BLANK_WORDS, MISSING, UNSEEN, Column, Schema
+from gbtrees.data.schema import BLANK_WORDS, MARKERS, MISSING, UNSEEN, Column, Schema
 from gbtrees.data.times import changes_of
 from gbtrees.interop.export.onnx.graph import Graph, Tensor, concatenate
-from gbtrees.interop.export.onnx.text import text_values
+from gbtrees.interop.export.onnx.text import first_number, text_values
 from gbtrees.interop.export.spellings import number_spellings, numbers_of, usual_spellings
 
 MATRIX = "X"
@@ -37,21 +37,32 @@ def read_columns(graph: Graph, schema: Schema) -> Tensor:
     if _takes_matrix(schema):
         return _read_matrix(graph, schema)
     by_name = {}
+    numbers = []
     words = []
     for column in (column for column in schema.columns if not column.is_id):
-        if column.text is None:
-            by_name[column.name] = _read_column(graph, column)
-            continue
-        strings = _strings(graph, column)
-        by_name[column.name] = codes = _codes(strings, column)
-        words.append(text_values(strings, codes.equals(MISSING), column.text))
+        if column.vector_length:
+            name = f"{column.name}[]" if column.text else column.name  # its tags come as text too
+            what = f"{column.vector_length} numbers; NaN is missing."
+            numbers.append(graph.input(name, np.float64, column.vector_length, what))
+        if column.vector_length and not column.text:
+            by_name[column.name] = numbers[-1].select([0]).is_nan().astype(np.float64) + UNSEEN
+        elif column.kind != "category":
+            by_name[column.name] = _read_quantity(graph, column)
+        else:
+            strings = _strings(graph, column)
+            by_name[column.name] = codes = _codes(strings, column)
+            numbers += [first_number(strings, column.convention)] if column.has_number else []
+            if column.text:
+                words.append(text_values(strings, codes.equals(MISSING), column.text))
     filler = next(iter(by_name.values()))  # in the place of ids, which no feature reads
-    return concatenate([*(by_name.get(name, filler) for name in schema.names), *words], axis=1)
+    return concatenate(
+        [*(by_name.get(name, filler) for name in schema.names), *numbers, *words], axis=1
+    )
 
 
 def _takes_matrix(schema: Schema) -> bool:
     """Return whether the columns have no names, and doubles can stand for all their values."""
-    return not (schema.named or schema.texts) and all(
+    return not (schema.named or schema.texts or schema.has_lists) and all(
         column.is_plain or (column.kind == "category" and numbers_of(column) is not None)
         for column in schema.columns
     )
@@ -68,12 +79,11 @@ def _read_matrix(graph: Graph, schema: Schema) -> Tensor:
             codes = np.append(np.arange(len(column.levels)), MISSING)
             places[j] = width + len(parts) - 1
             parts.append(matrix.take([j], axis=1).look_up(levels, codes, UNSEEN))
+    places = np.append(places, np.array(list(schema.number_places), np.int64))
     return concatenate(parts, axis=1).take(places, axis=1) if len(parts) > 1 else matrix
 
 
-def _read_column(graph: Graph, column: Column) -> Tensor:
-    if column.kind == "category":
-        return _codes(_strings(graph, column), column)
+def _read_quantity(graph: Graph, column: Column) -> Tensor:
     if column.kind != "number":
         return _read_time(graph, column)
     if column.origin:
@@ -110,6 +120,7 @@ def _loose_spellings(column: Column) -> dict[str, float]:
     texts = dict.fromkeys(text for level in column.levels for text in usual_spellings(level))
     if len(column.levels) <= _MOST_PADDED_LEVELS:
         texts |= dict.fromkeys(level + end for level in column.levels for end in "\t\n\r\xa0")
+    texts |= dict.fromkeys(sorted(MARKERS))
     # With a tab, a text is not itself a level, as is true of those that are looked up here.
     codes = {text: column.code_of(f"\t{text}") for text in texts}
     return {text: code for text, code in codes.items() if code != UNSEEN}
@@ -128,7 +139,7 @@ def _blanks_of(column: Column) -> list[str]:
     spare = "<missing>"
     while spare in column.level_codes:
         spare += "_"
-    blanks = _BLANKS[1:] if column.text else _BLANKS  # an empty text has a score and a length
+    blanks = _BLANKS[1:] if column.text and not column.knows_markers else _BLANKS
     return [text for text in blanks if text not in column.level_codes] or [spare]
 
 

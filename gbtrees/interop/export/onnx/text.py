@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from gbtrees.data.numbers import NUMBER as CELL_NUMBER
 from gbtrees.data.text import (
     GAP,
     IGNORED,
@@ -21,6 +22,8 @@ from gbtrees.data.text import (
     Text,
 )
 from gbtrees.interop.export.onnx.graph import Tensor, concatenate
+
+_MOST_PIECES = 8  # between the marks in a text, up to the end of its first number
 
 
 def text_values(strings: Tensor, is_blank: Tensor, text: Text) -> Tensor:
@@ -54,6 +57,22 @@ def text_values(strings: Tensor, is_blank: Tensor, text: Text) -> Tensor:
         [column.astype(np.float64).along("Unsqueeze", [1]) for column in columns], axis=1
     )
     return values.between(0, -1).put(is_blank, np.nan)
+
+
+def first_number(strings: Tensor, decimal_mark: str) -> Tensor:
+    """Return ``[N, 1]``, as `gbtrees.data.numbers.numbers_in` does."""
+    # A last text gives every step as many pieces as are taken, whatever the others hold.
+    last = strings.graph.constant([",.".join("0" * _MOST_PIECES)], object)
+    strings = concatenate([strings.flat(), last], axis=0)
+    for old, new in [(".", ""), (",", ".")] if decimal_mark == "," else [(",", "")]:
+        how = {"delimiter": old, "maxsplit": _MOST_PIECES - 1}
+        pieces = strings.graph.apply("StringSplit", [strings], object, how, n_outputs=2)
+        strings = pieces.take(0, axis=1)
+        for i in range(1, _MOST_PIECES):
+            joined = strings.apply("StringConcat", strings.graph.constant([new], object))
+            strings = joined.apply("StringConcat", pieces.take(i, axis=1))
+    numbers = _split(strings, "nan", tokenexp=CELL_NUMBER).take([0], axis=1)
+    return numbers.between(0, -1).astype(np.float64)
 
 
 def _split(strings: Tensor, padding: str, **how: Any) -> Tensor:

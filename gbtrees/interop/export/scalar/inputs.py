@@ -9,8 +9,7 @@ from typing import Literal
 import numpy as np
 
 from gbtrees.data.cells import read_cell
-from gbtrees.data.parsing.texts import MARKERS
-from gbtrees.data.schema import BLANK_WORDS, MISSING, UNSEEN, Column, Schema
+from gbtrees.data.schema import BLANK_WORDS, MARKERS, MISSING, UNSEEN, Column, Schema
 from gbtrees.data.times import changes_of
 from gbtrees.interop.export.scalar.program import Program, Type, Values, concatenate
 from gbtrees.interop.export.spellings import number_spellings, usual_spellings
@@ -56,15 +55,32 @@ def reader_of(program: Program, position: int, column: Column) -> Read:
 def read_table(program: Program, schema: Schema) -> Values:
     """Return the floats of a row of a table."""
     floats = []
+    numbers = []
     words = []
     for position, column in enumerate(schema.columns):
         read = reader_of(program, position, column)
         floats.append(_read_column(program, read, column))
+        if column.n_numbers:
+            numbers.append(_read_numbers(program, read, column).put(read("is_blank"), np.nan))
         if text := column.text:
             model = program.make("words", "floats", *read("text").scalars, setting=text)
             items = (program.make("item", "float", model, setting=k) for k in range(text.width))
             words.append(Values(program, tuple(items)).put(floats[-1].equals(MISSING), np.nan))
-    return concatenate(floats + words)
+    return concatenate(floats + numbers + words)
+
+
+def _read_numbers(program: Program, read: Read, column: Column) -> Values:
+    (text,) = read("text").scalars
+    if column.has_number:
+        mark = column.convention or "."
+        return Values(program, (program.make("number_in", "float", text, setting=mark),))
+    if column.text:
+        raise ValueError(
+            f"Column {column.name!r} is read both as tags and as a vector, which one text cannot "
+            "stand for. Export to ONNX, or fit with text_features=None."
+        )
+    places = range(column.vector_length)
+    return Values(program, tuple(program.make("element", "float", text, setting=k) for k in places))
 
 
 def _read_column(program: Program, read: Read, column: Column) -> Values:

@@ -15,6 +15,8 @@ position                        The operand's place among the keys of the settin
 pick                            An item of the array that is the setting.
 bucket                          0 for NaN, or else 1 + the number of the setting's edges below it.
 trees                           The logits of the `Forest` that is the setting, from some buckets.
+number_in                       The number in a text, as `numbers_in` reads it under the setting.
+element                         Of a vector that is written as text, the item at the setting.
 words                           The floats of the `Text` that is the setting.
 item                            One of the floats of `trees` or `words`.
 ==============================  ====================================================================

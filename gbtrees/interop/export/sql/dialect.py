@@ -102,7 +102,13 @@ class Dialect(ABC):
             return f"CASE WHEN {operand} > 0 THEN ln({operand}) {zero} END"
         if operator == "trim":
             return self.trim(operand)
-        if operator not in ("position", "pick", "bucket", "item"):
+        if operator == "number_in":
+            is_comma = scalar.setting == ","
+            plain = (
+                "replace(replace({}, '.', ''), ',', '.')" if is_comma else "replace({}, ',', '')"
+            )
+            return self.first_number(plain.format(operand))
+        if operator not in ("position", "pick", "bucket", "item", "element"):
             raise ValueError(f"The operation {operator!r} cannot be exported to {self.name}.")
         return str(getattr(self, operator)(operand, scalar.setting))
 
@@ -144,11 +150,17 @@ class Dialect(ABC):
     def item(self, floats: str, place: int) -> str:
         return f"CAST({floats}[{place + 1}] AS {self.types['float']})"
 
+    def element(self, vector: str, place: int) -> str:
+        item = f"split_part(translate({vector}, '[]{{}} ', ''), ',', {place + 1})"
+        return self.first_number(item)
+
     def blank_as_null(self, value: str) -> str:
         """A category may be of floats, among which NaN is a blank."""
         is_nan = f"CAST({value} AS {self.types['text']}) IN ('nan', 'NaN')"
         return f"CASE WHEN {is_nan} AND NOT {self.is_text(value)} THEN NULL ELSE {value} END"
 
+    @abstractmethod
+    def first_number(self, text: str) -> str: ...
     @abstractmethod
     def is_text(self, value: str) -> str: ...
     @abstractmethod

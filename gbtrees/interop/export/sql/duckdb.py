@@ -8,6 +8,7 @@ from typing import ClassVar
 
 import numpy as np
 
+from gbtrees.data.numbers import NUMBER
 from gbtrees.data.schema import Column
 from gbtrees.interop.export.scalar.forest import Forest
 from gbtrees.interop.export.scalar.program import Type
@@ -50,6 +51,9 @@ class DuckDB(Dialect):
         clause = f", {self.prefix}tables" if self._needs_join else ""
         self._needs_join = False
         return clause
+
+    def first_number(self, text: str) -> str:
+        return f"TRY_CAST(regexp_extract({text}, {self.text(NUMBER)}) AS DOUBLE)"
 
     def is_text(self, value: str) -> str:
         return f"(typeof({value}) = 'VARCHAR' OR typeof({value}) LIKE 'ENUM%')"

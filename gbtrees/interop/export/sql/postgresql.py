@@ -9,6 +9,7 @@ from typing import ClassVar
 
 import numpy as np
 
+from gbtrees.data.numbers import NUMBER
 from gbtrees.data.schema import Column
 from gbtrees.interop.export.scalar.forest import Forest
 from gbtrees.interop.export.scalar.program import Type
@@ -47,6 +48,9 @@ class PostgreSQL(Dialect):
 
     def trim(self, text: str) -> str:
         return f"b{super().trim(text)}"
+
+    def first_number(self, text: str) -> str:
+        return f"CAST(substring({text} FROM {self.text(NUMBER)}) AS FLOAT8)"
 
     def is_text(self, value: str) -> str:
         return f"(pg_typeof({value}) = ANY (CAST('{{text,varchar,bpchar}}' AS REGTYPE[])))"

@@ -51,7 +51,7 @@ class SQLite(Dialect):
         return "NULL" if math.isnan(number) else f"({_digits(number)})"
 
     def repeats_operands(self, scalar: Scalar) -> bool:
-        return scalar.operator == "item" or super().repeats_operands(scalar)
+        return scalar.operator in ("item", "number_in") or super().repeats_operands(scalar)
 
     def failure(self, message: str) -> str:
         """A query cannot raise an error of its own, but that for a bad path quotes the path."""
@@ -73,6 +73,19 @@ class SQLite(Dialect):
         if source.reading in ("integer", "is_blank") and source.column.kind == "number":
             value = f"NULLIF({value}, '')"  # as a blank is imported from a CSV file
         return super().read(value, source)
+
+    def element(self, vector: str, place: int) -> str:
+        return f"CAST(json_extract(NULLIF({vector}, ''), '$[{place}]') AS REAL)"
+
+    def first_number(self, text: str) -> str:
+        """It has no patterns, but a cast reads as much of a text as is a number."""
+        start = "min(" + ", ".join(f"instr({text} || '{d}', '{d}')" for d in range(10)) + ")"
+        signs = " ".join(
+            f"WHEN substr({text}, 1, start - 1) GLOB '*{sign}' THEN '{sign}'"
+            for sign in ("-.", ".", "-")
+        )
+        number = f"CAST(CASE {signs} ELSE '' END || substr({text}, start) AS REAL)"
+        return f"(SELECT {number} FROM (SELECT {start} AS start) WHERE start <= length({text}))"
 
     def is_text(self, value: str) -> str:
         return f"(typeof({value}) = 'text' AND {value} <> '')"
