@@ -33,6 +33,7 @@ from operator import itemgetter
 from typing import Any, Literal, NamedTuple, get_args
 
 from gbtrees.data.accepts import MAX_COLUMNS
+from gbtrees.data.array_rules import ArrayRules
 from gbtrees.data.text import Text
 from gbtrees.data.times import is_zone
 
@@ -251,6 +252,7 @@ class Schema:
     named: bool
     labels: tuple[str, ...] = ()  # as text, if a frame's were not all text already
     absent_is_blank: bool = False  # in a sparse matrix, as XGBoost has it; otherwise it is 0
+    array_rules: ArrayRules | None = None  # of an imported model
 
     @cached_property
     def names(self) -> tuple[str, ...]:
@@ -322,7 +324,8 @@ class Schema:
         columns = list(map(_column_to_dict, self.columns))
         labels = {"labels": list(self.labels)} if self.labels else {}
         absent = {"absent_is_blank": True} if self.absent_is_blank else {}
-        return {"named": self.named, "columns": columns, **labels, **absent}
+        rules = {"array_rules": self.array_rules.to_dict()} if self.array_rules else {}
+        return {"named": self.named, "columns": columns, **labels, **absent, **rules}
 
     @classmethod
     def from_dict(cls, data: Any) -> "Schema":
@@ -335,6 +338,8 @@ class Schema:
         _require(len(set(labels)) == len(labels) in (0, len(columns)), "its labels do not fit")
         schema = cls(columns, data["named"], tuple(labels), data.get("absent_is_blank") is True)
         _require(len(set(schema.names)) == len(schema.names), "column names repeat")
+        if "array_rules" in data:
+            return replace(schema, array_rules=ArrayRules.from_dict(data["array_rules"]))
         return schema
 
 

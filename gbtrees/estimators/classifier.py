@@ -32,14 +32,14 @@ class GBTreesClassifier(ClassifierMixin, GBTrees):
     ----------
     loss : "log_loss" or callable, default="log_loss"
         A function takes ``(positions in classes_, logits)`` and returns gradients and Hessians.
-    class_weight : dict, "balanced" or None, default=None
-        A factor on the weight of each class's rows, held-out ones too. Further training keeps
-        the factors that "balanced" first gave.{DESCRIPTION}"""
+    class_weight : dict, list, "balanced" or None, default=None
+        A factor on the weight of each class's rows, held-out ones too. A list follows `classes_`.
+        Further training keeps the factors that "balanced" first gave.{DESCRIPTION}"""
 
     _PROBLEM: ClassVar[Problem] = Classification()
 
     loss: str | Callable[[Array, Array], Any] = "log_loss"
-    class_weight: Mapping[Any, float] | Literal["balanced"] | None = None
+    class_weight: Mapping[Any, float] | list[float] | Literal["balanced"] | None = None
 
     @property
     def classes_(self) -> Array:

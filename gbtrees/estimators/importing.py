@@ -16,7 +16,7 @@ from gbtrees.data.profile import learn_profile
 from gbtrees.estimators.base import GBTrees, adopt, config_of
 from gbtrees.estimators.loading import ESTIMATORS
 from gbtrees.features.constraints import read_constraints
-from gbtrees.interop.importers import catboost, lightgbm, sklearn, xgboost
+from gbtrees.interop.importers import catboost, lightgbm, sklearn, ubjson, xgboost
 from gbtrees.interop.importers.assembly import assemble
 from gbtrees.interop.importers.foreign import Foreign, refuse
 from gbtrees.interop.parameter_names import CLASSIFIER
@@ -26,6 +26,7 @@ from gbtrees.model.record import CURVES, TrainingRecord
 from gbtrees.ops.arrays import Array
 from gbtrees.ops.grow.growth import MAX_LEAVES
 from gbtrees.ops.runtime.modules import require
+from gbtrees.tasks.conventions import Conventions
 from gbtrees.tasks.targets import RawTarget, Target
 
 _READERS = {"lightgbm": lightgbm, "xgboost": xgboost, "catboost": catboost}
@@ -72,8 +73,6 @@ def import_model(model_or_path: Any, X: Any = None) -> Any:
     if np.diff(ensemble.trees.starts).max() >= 2 * MAX_LEAVES:
         raise refuse(foreign.library, f"a tree has more than {MAX_LEAVES:,} leaves")
     schema = ensemble.schema
-    if isinstance(directions := estimator.monotonic_cst, list):  # the last ones may be left out
-        estimator.monotonic_cst = directions + [0] * (len(schema.columns) - len(directions))
     record = TrainingRecord(
         parameters=read_parameters(PLAIN | parameters),
         constraints=read_constraints(
@@ -85,7 +84,8 @@ def import_model(model_or_path: Any, X: Any = None) -> Any:
         mean_weight=1.0,
         curves={name: np.empty((1, 0)) for name in CURVES},
     )
-    model = Model.from_ensemble(ensemble, target.task(n_outputs), record)
+    task = target.task(n_outputs)._replace(conventions=foreign.conventions)
+    model = Model.from_ensemble(ensemble, task, record)
     if X is not None:
         profile = learn_profile(config_of(estimator).reader.read(X, schema), model.column_gains())
         model = replace(model, profile=profile)
@@ -123,7 +123,7 @@ def _blaming(path: Path, *kinds: type[Exception]) -> Iterator[None]:
 
 def _read_file(path: Path, X: Any) -> Foreign:
     content = path.read_bytes().removeprefix(b"\xef\xbb\xbf")
-    with _blaming(path, LookupError, TypeError, json.JSONDecodeError, UnicodeError):
+    with _blaming(path, LookupError, RecursionError, TypeError, json.JSONDecodeError, UnicodeError):
         if content.startswith(b"tree"):
             return lightgbm.from_text(content.decode(), X)
         if content.startswith(b"CBM1"):
@@ -138,10 +138,7 @@ def _read_file(path: Path, X: Any) -> Foreign:
             if "features_info" in data:
                 return catboost.from_json(data)
         elif content.startswith(b"{"):  # XGBoost's binary form of JSON
-            library = require("xgboost", "xgboost")
-            with _blaming(path, library.core.XGBoostError):
-                booster = library.Booster(model_file=bytearray(content))
-            return xgboost.from_json(json.loads(booster.save_raw("json")), X)
+            return xgboost.from_json(ubjson.loads(content), X)
     if content.startswith(b"PK"):
         raise ValueError(f"{str(path)!r} is a zip archive. If gbtrees wrote it, use gbtrees.load.")
     if content.startswith(b"\x80"):
@@ -178,7 +175,13 @@ def _with_sorted_classes(foreign: Foreign) -> tuple[Foreign, Array | None]:
         replace(tree, values=tree.values @ mixing[tree.output :][: tree.values.shape[1]], output=0)
         for tree in foreign.trees
     ]
-    return replace(foreign, trees=trees, base=foreign.base @ mixing), classes
+    threshold, replaced_base = foreign.conventions
+    conventions = Conventions(
+        threshold=float(threshold * mixing[-1, -1]),
+        replaced_base=tuple((replaced_base @ mixing).tolist()) if replaced_base else (),
+    )
+    mixed = replace(foreign, trees=trees, base=foreign.base @ mixing, conventions=conventions)
+    return mixed, classes
 
 
 def _target_of(estimator: GBTrees, classes: Array | None, n_outputs: int) -> Target:

@@ -20,6 +20,13 @@ def by_name(table: Mapping[str, Value]) -> dict[str, Value]:
     return {name: value for names, value in table.items() for name in names.split()}
 
 
+class Relinked(NamedTuple):
+    """An objective that gbtrees has under a log link, which a fitted model cannot take on."""
+
+    loss: str
+    without_link: str  # the nearest loss
+
+
 class Dialect(NamedTuple):
     """One library's names."""
 
@@ -28,6 +35,7 @@ class Dialect(NamedTuple):
     names: dict[str, tuple[str, Any]]
     objectives: dict[str, tuple[str, str]]  # their names: our estimator and loss
     near_objectives: dict[str, tuple[str, str]]  # the same link, but another loss
+    relinked_objectives: dict[str, Relinked]
     idle: dict[str, Any]  # with no counterpart, but doing nothing at this value
     harmless: str  # that do not shape the model
 
@@ -72,6 +80,8 @@ LIGHTGBM = Dialect(
         ),
         "scoring": ("metric metrics metric_types eval_metric", None),
         "alpha": ("alpha", 0.9),
+        "poisson_delta": ("poisson_max_delta_step", None),
+        "boosting": ("boosting boosting_type boost", "gbdt"),
         "tweedie_power": ("tweedie_variance_power", 1.5),
         "class_weight": ("class_weight", None),
         "scale_pos_weight": ("scale_pos_weight", None),
@@ -95,11 +105,11 @@ LIGHTGBM = Dialect(
         "lambdarank": (RANKER, "lambdamart"),
     },
     near_objectives={
-        "fair mape mean_absolute_percentage_error": (REGRESSOR, "absolute_error"),
+        "fair": (REGRESSOR, "absolute_error"),
         "rank_xendcg xendcg xe_ndcg xe_ndcg_mart xendcg_mart": (RANKER, "lambdamart"),
     },
+    relinked_objectives={"mape mean_absolute_percentage_error": Relinked("mape", "absolute_error")},
     idle={
-        "boosting boosting_type boost": "gbdt",
         "max_delta_step path_smooth extra_trees linear_tree": 0,
         "zero_as_missing use_quantized_grad reg_sqrt": 0,
         "boost_from_average use_missing sigmoid": 1,
@@ -137,6 +147,8 @@ XGBOOST = Dialect(
         "tweedie_power": ("tweedie_variance_power", 1.5),
         "scale_pos_weight": ("scale_pos_weight", None),
         "num_class": ("num_class", None),
+        "poisson_delta": ("max_delta_step", None),
+        "num_parallel_tree": ("num_parallel_tree", 1),
         "ndcg_exp_gain": ("ndcg_exp_gain", None),
         "random_state": ("random_state seed", None),
         "n_jobs": ("n_jobs nthread", None),
@@ -156,13 +168,11 @@ XGBOOST = Dialect(
         "survival:aft": (SURVIVAL, "aft"),
     },
     near_objectives={
-        "reg:squaredlogerror": (REGRESSOR, "squared_error"),
         "rank:pairwise rank:map": (RANKER, "lambdamart"),
     },
+    relinked_objectives={"reg:squaredlogerror": Relinked("rmsle", "squared_error")},
     idle={
         "booster": "gbtree",
-        "max_delta_step": 0,
-        "num_parallel_tree": 1,
         "device": "cpu",
         "sampling_method": "uniform",
     },
@@ -208,10 +218,11 @@ CATBOOST = Dialect(
         "SurvivalAft": (SURVIVAL, "aft"),
     },
     near_objectives={
-        "MAPE LogCosh": (REGRESSOR, "absolute_error"),
+        "LogCosh": (REGRESSOR, "absolute_error"),
         "Lq Expectile": (REGRESSOR, "squared_error"),
         "YetiRank YetiRankPairwise PairLogit QueryRMSE QuerySoftMax": (RANKER, "lambdamart"),
     },
+    relinked_objectives={"MAPE": Relinked("mape", "absolute_error")},
     idle={
         "boosting_type": "Plain",
         "random_strength": 0,
@@ -247,6 +258,7 @@ SKLEARN = Dialect(
         **{name: (REGRESSOR, name) for name in ("poisson", "gamma")},
     },
     near_objectives={},
+    relinked_objectives={},
     idle={"tol": 1e-7},
     harmless="verbose",
 )
@@ -274,7 +286,7 @@ _OTHER_NAMES = {
     "scale_pos_weight is_unbalance unbalance unbalanced_sets auto_class_weights": "class_weight",
     "ndcg_exp_gain": "gain",
     "colsample_bylevel": "max_features",
-    "leaf_estimation_method max_delta_step": "leaf_update",
+    "leaf_estimation_method max_delta_step poisson_max_delta_step": "leaf_update",
     "enable_categorical": "categorical_features",
     "num_parallel_tree": "n_bags",
     "use_best_model": "early_stopping",
@@ -294,7 +306,7 @@ _ARGUMENTS_OF_FIT = {
 # Where the same value under our name would mean something else.
 _CAVEATS = {
     "group eval_group": "It takes each row's query id, not the sizes of the queries.",
-    "scale_pos_weight": "It takes a dict from label to weight.",
+    "scale_pos_weight": "It takes a weight for each class.",
     "is_unbalance auto_class_weights": 'Set it to "balanced".',
     "init_model xgb_model": "Set it on the fitted model, and raise n_estimators to the new total.",
     "early_stopping_rounds early_stopping_round od_wait": "It does not turn early_stopping on.",

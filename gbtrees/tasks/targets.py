@@ -285,8 +285,13 @@ def _balancing(codes: PerSlice[Array], weights: PerSlice[Array] | None, n_classe
 
 
 def _listed_weights(choice: Any, classes: Array) -> Array:
+    if isinstance(choice, list | tuple) and len(choice) == len(classes):
+        choice = dict(zip(classes, choice, strict=True))
     if not isinstance(choice, Mapping):
-        raise ValueError(f"class_weight must be a dict, 'balanced' or None; found {choice!r}.")
+        raise ValueError(
+            f"class_weight must be a dict, a list of {len(classes)} weights, 'balanced' or None; "
+            f"found {choice!r}."
+        )
     for label, weight in choice.items():
         if not (isinstance(weight, Real) and 0 <= float(weight) < np.inf):
             raise ValueError(

@@ -7,6 +7,7 @@ import numpy as np
 
 from gbtrees.data.inputs.targets import read_columns, read_labels, read_offsets
 from gbtrees.ops.arrays import Array
+from gbtrees.tasks.conventions import Conventions
 from gbtrees.tasks.losses import LOSSES
 from gbtrees.tasks.losses.base import Loss
 from gbtrees.tasks.outputs import Identity, Output
@@ -22,6 +23,7 @@ class Task(NamedTuple):
     settings: Mapping[str, Any] = {}  # the parameters that shaped the loss
     roles: Mapping[str, list[str]] = {}  # names of the columns that are not features
     sign: int = 1  # two classes share one logit; -1 makes it that of the first
+    conventions: Conventions = Conventions()
 
     @property
     def loss_class(self) -> type[Loss]:
@@ -89,7 +91,8 @@ class Task(NamedTuple):
 
     def predictions(self, raw: Array) -> Array:
         """Return what `predict` gives: numbers, or the most probable labels."""
-        return self.output.predictions(raw, self.classes)
+        threshold = self.conventions.threshold
+        return self.output.predictions(raw - threshold if threshold else raw, self.classes)
 
     def respond(self, raw: Array) -> Array:
         """Return final predictions, ``[row, output]``. For two classes, one's chance."""
@@ -120,6 +123,8 @@ class Task(NamedTuple):
             raise ValueError(
                 f"offset{suffix} must have a column for each of the {self.n_logits} classes."
             )
+        if offsets is not None and self.conventions.replaced_base:
+            return offsets - np.array(self.conventions.replaced_base)
         return offsets
 
 

@@ -79,6 +79,10 @@ def read_arguments(
         kept = None if old_task is None else old_task.settings.get("class_weight")
         target = target.with_class_weights(config.arguments["class_weight"], y, weights, kept)
     task = target.task(y.collect(target.loss.n_logits)[0])
+    if old_task is not None:
+        task = task._replace(
+            roles={**old_task.roles, **task.roles}, conventions=old_task.conventions
+        )
     data = source.dataset(tables, y, weights, target, task)
     constraints = read_constraints(
         config.monotonic_cst, config.interaction_cst, data.schema, task.n_logits

@@ -14,7 +14,7 @@ VOTES = np.sign(X).sum(axis=1)  # needs every column, so that each level divides
 BAD_VALUES = {
     "preset": ["fast", None],
     "loss": ["hinge", "squared_error", None],
-    "class_weight": ["even", [1, 2], {0: -1}, {0: np.nan}, {"cat": 2}, {0: 0, 1: 0}],
+    "class_weight": ["even", [1, 2, 3, 4, 5], {0: -1}, {0: np.nan}, {"cat": 2}, {0: 0, 1: 0}],
     "n_estimators": [0, 2.5, True, "many", None],
     "learning_rate": [0, -1, np.nan, np.inf, "0.1"],
     "max_depth": [0, -1, 2.0],

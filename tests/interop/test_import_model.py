@@ -1,6 +1,8 @@
 """Each library is asked for its own predictions, which the imported model must give too."""
 
+import json
 import pickle
+from pathlib import Path
 
 import catboost
 import lightgbm
@@ -9,7 +11,9 @@ import onnxruntime
 import pandas as pd
 import pytest
 import xgboost
-from inside import model_of, table_of
+from export_runs import run_c
+from inside import adopt, model_of, table_of
+from make_xgboost_files import table_for_xgboost
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse, special
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
@@ -17,6 +21,7 @@ from sklearn.exceptions import NotFittedError
 
 import gbtrees
 from gbtrees import import_model
+from gbtrees.tasks.conventions import Conventions
 
 RNG, N = np.random.default_rng(0), 3000
 NUMBERS = pd.DataFrame(
@@ -96,6 +101,9 @@ CASES = {
     "xgboost, two classes": (xgb("Classifier"), FRAME, Y > 1),
     "xgboost, classes": (xgb("Classifier"), FRAME, CODES),
     "xgboost, labels": (xgb("Classifier"), NUMBERS, np.c_[Y > 1, Y > 2].astype(int)),
+    "xgboost, shares": (xgb("Regressor", objective="binary:logistic"), FRAME, special.expit(Y)),
+    "xgboost, logistic labels": (xgb("Classifier", objective="reg:logistic"), NUMBERS, Y > 1),
+    "lightgbm, a binary regressor": (lgb("Regressor", objective="binary"), NUMBERS, 1.0 * (Y > 1)),
     "xgboost, Poisson": (xgb("Regressor", objective="count:poisson"), FRAME, "count"),
     "xgboost, quantile": (
         xgb("Regressor", objective="reg:quantileerror", quantile_alpha=0.8),
@@ -257,6 +265,10 @@ def test_an_imported_model_follows_a_shift_and_knows_drift_from_given_rows():
             Y,
             "quantiles",
         ),
+        (xgb("Regressor", objective="binary:logitraw"), Y > 1, "logitraw"),
+        (xgb("Regressor", objective="multi:softprob", num_class=3), CODES, "regressor"),
+        (lgb("Regressor", objective="multiclass", num_class=3), CODES, "regressor"),
+        (xgb("Classifier", objective="reg:squarederror"), Y > 1, "classifier"),
         (cat("Regressor", cat_features=[1]), Y, "categorical"),
     ],
 )
@@ -280,3 +292,84 @@ def test_other_things_are_refused(tmp_path):
         import_model({})
     with pytest.raises(NotFittedError):
         import_model(lgb("Regressor"))
+
+
+def reloaded(model, folder):
+    model.save(folder / "m.gbt")
+    return gbtrees.load(folder / "m.gbt")
+
+
+@pytest.mark.parametrize("name", ["xgboost, Poisson", "xgboost, two classes", "xgboost, classes"])
+def test_an_offset_replaces_xgboosts_base_score_as_its_margin_does(name, tmp_path):
+    theirs, _, y = CASES[name]
+    y = TARGETS[y] if isinstance(y, str) else y
+    margin = RNG.normal(size=(N, 3) if name.endswith(", classes") else N) / 2
+    ours = reloaded(import_model(theirs.fit(NUMBERS, y, base_margin=margin)), tmp_path)
+    method = "predict_proba" if hasattr(ours, "classes_") else "predict"
+    expected = getattr(theirs, method)(NUMBERS, base_margin=margin)
+    assert_allclose(getattr(ours, method)(NUMBERS, offset=margin), expected, rtol=1e-4)
+    rows = NUMBERS.join(pd.DataFrame(margin).add_prefix("offset_"))[:50]
+    assert_allclose(run_c(ours, rows, offset=True)[1].squeeze(), expected[:50], rtol=1e-4)
+    assert_same(ours, theirs, NUMBERS)
+    plain = import_model(theirs)
+    task = model_of(plain).task
+    adopt(plain, model_of(plain).with_same_splits(task=task._replace(conventions=Conventions())))
+    plain.partial_fit(NUMBERS, y, offset=margin - task.conventions.replaced_base)
+    assert_same(ours.partial_fit(NUMBERS, y, offset=margin), plain, NUMBERS)
+
+
+@pytest.mark.parametrize("names", [["no", "yes"], ["yes", "no"]])
+def test_catboosts_own_threshold_decides_the_labels(names, tmp_path):
+    theirs = cat("Classifier", class_names=names).fit(NUMBERS, TARGETS["flag"])
+    theirs.set_probability_threshold(0.4)
+    ours = reloaded(import_model(theirs), tmp_path)
+    expected = theirs.predict(NUMBERS)
+    assert (expected != ours.classes_[ours.predict_proba(NUMBERS).argmax(axis=1)]).any()
+    assert_array_equal(ours.predict(NUMBERS), expected)
+    assert_array_equal(ours.classes_[run_c(ours, NUMBERS)[0]], expected)
+    ours.set_params(warm_start=True, n_estimators=26).fit(NUMBERS, TARGETS["flag"])
+    assert np.mean(ours.predict(NUMBERS) == expected) > 0.95
+
+
+@pytest.mark.parametrize(
+    ("theirs", "X"),
+    [
+        (lgb("Regressor"), FRAME),
+        (lgb("Regressor"), CASES["lightgbm, ordered"][1]),
+        (xgb("Regressor"), FRAME),
+        (xgb("Regressor", missing=-1), FRAME),
+    ],
+)
+def test_an_array_holds_the_codes_of_a_frames_categories(theirs, X, tmp_path):
+    ours = reloaded(import_model(theirs.fit(X, Y), X), tmp_path)
+    codes = np.c_[NUMBERS, X.shop.cat.codes, X.town.cat.codes][:300]
+    codes[:3, 4] = [np.nan, 77, 2.5]
+    expected = getattr(theirs, "booster_", theirs).predict(codes)
+    for rows in (codes, codes.tolist(), codes.astype(object)):
+        assert_allclose(ours.predict(rows), expected, atol=1e-5)
+    levels = [column.levels for column in model_of(ours).schema.columns]
+    ours.partial_fit(codes, Y[:300])
+    assert [column.levels for column in model_of(ours).schema.columns] == levels
+
+
+def test_lightgbm_rounds_an_array_of_integers_to_float32():
+    X = 2**27 + 32 * RNG.integers(0, 50, (N, 1))
+    theirs = lgb("Regressor").fit(X, np.sin(X[:, 0]))
+    assert_same(import_model(theirs), theirs, 2**27 + np.arange(1600)[:, None])
+
+
+def test_long_codes_become_no_more_levels_than_there_are():
+    X = np.c_[NUMBERS.full, 1_000_000 + 9_973 * TOWNS]
+    theirs = lgb("Regressor", n_estimators=2).fit(X, Y, categorical_feature=[1])
+    ours = import_model(theirs)
+    assert len(model_of(ours).schema.columns[1].levels) == 9
+    assert_same(ours, theirs, np.r_[X[:99], [[0.5, 17]]])
+
+
+@pytest.mark.parametrize("name", ["1.7.6.json", "1.7.6.ubj", "3.5.0.json", "3.5.0.ubj"])
+def test_files_of_other_releases_of_xgboost_give_what_those_predicted(name):
+    folder = Path(__file__).parent / "xgboost_files"
+    X = table_for_xgboost()[0]
+    expected = json.loads((folder / f"{name[:5]}.predictions.json").read_text())
+    ours = import_model(folder / name, X if name < "2" else None)
+    assert_allclose(ours.predict_proba(X[:10]), expected, atol=1e-6)

@@ -88,9 +88,9 @@ def test_a_teams_whole_dict_gives_one_warning_and_a_model():
         ours = import_params(theirs, "LightGBM")
     (message,) = (str(one.message) for one in caught)
     assert [line.split()[1] for line in message.splitlines()[1:]] == [
-        "boosting_type:",
         "path_smooth:",
         "cat_smooth:",
+        "boosting_type:",
         "max_bin:",
     ]
     expected = {
@@ -100,7 +100,7 @@ def test_a_teams_whole_dict_gives_one_warning_and_a_model():
         "subsample": 0.7,
         "scoring": "roc_auc",
     }
-    assert ours.items() >= expected.items() and ours["class_weight"] == {0: 1, 1: 3}
+    assert ours.items() >= expected.items() and ours["class_weight"] == [1, 3]
     assert GBTreesClassifier(**ours).fit(X, Y > 15).score(X, Y > 15) > 0.7
 
 

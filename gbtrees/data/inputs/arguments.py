@@ -69,6 +69,8 @@ class Reader(NamedTuple):
         is_by_position = column is not None and not (schema.named and isinstance(column, str))
         if is_by_position and _width(X) == len(schema.names) + 1:
             X = split_column(X, column, "group_column")[0]
+        if schema.array_rules is not None:
+            X = schema.array_rules.apply(X, schema.names)
         return read_table(X, schema, self.on_unseen, owner=self.owner)
 
     def with_groups(self, given: RowArguments) -> RowArguments:

@@ -33,11 +33,13 @@ def express_outputs(ops: Expressions, model: Model, offset: Expression | None) -
     raw = express_logits(ops, model).rescale(model.link.scale, model.link.shift)
     if offset is not None:
         raw += offset
+        if task.conventions.replaced_base:
+            raw -= np.array(task.conventions.replaced_base)
     predictions = task.output.express(ops, raw, task.n_logits)
     if task.classes is None:
         return Outputs(predictions, decisions=None)
     if task.is_multilabel or task.n_logits == 1:
-        return Outputs(predictions, decisions=(raw > 0).astype(np.int64))
+        return Outputs(predictions, decisions=(raw > task.conventions.threshold).astype(np.int64))
     return Outputs(predictions, decisions=raw.argmax())
 
 

@@ -1,7 +1,7 @@
 """From a `Foreign` to a gbtrees `Ensemble` that sends every row to the same leaves."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -14,7 +14,7 @@ from gbtrees.features.feature_set import FeatureSet
 from gbtrees.features.imputation import Imputation
 from gbtrees.features.kinds.columns import Values
 from gbtrees.features.kinds.levels import LevelGroups, group_edges
-from gbtrees.interop.importers.foreign import Foreign, ForeignTree, LevelSplit, refuse
+from gbtrees.interop.importers.foreign import Foreign, ForeignTree, Levels, LevelSplit, refuse
 from gbtrees.model.ensemble import Ensemble
 from gbtrees.ops.arrays import Array
 from gbtrees.ops.buckets import MAX_BUCKETS
@@ -78,9 +78,9 @@ def assemble(foreign: Foreign, loss: Loss) -> Ensemble:
     if not np.isfinite(values).all():
         raise refuse(foreign.library, "a leaf is not finite")
     # Squared gradients were not kept, so each row counts with a usual one.
-    usual = (
-        0.1 if loss.output == "sigmoid" else 0.25 / (len(mean) if loss.output == "softmax" else 1)
-    )
+    usual = 0.25 / len(mean) if loss.output.picks_one_class else 0.25
+    if loss.output.has_classes and not loss.output.picks_one_class:
+        usual = 0.1
     return Ensemble(
         features=features,
         link=link,
@@ -100,14 +100,17 @@ def _schema_of(foreign: Foreign) -> Schema:
     names = foreign.names or [f"x{j}" for j in range(foreign.n_columns)]
     columns = [Column(name, "number") for name in names]
     for j, levels in foreign.categories.items():
-        texts = sorted(map(level_text, levels))
+        texts = sorted(map(level_text, levels.values()))
         if len(set(texts)) < len(texts):
             raise refuse(foreign.library, f"two levels of {names[j]!r} are written alike")
         columns[j] = Column(names[j], "category", levels=tuple(texts), vocabulary="exact")
     if len(set(names)) < len(names):
         raise refuse(foreign.library, "two of its columns have one name")
     return Schema(
-        tuple(columns), foreign.names is not None, absent_is_blank=foreign.absent_is_blank
+        columns=tuple(columns),
+        named=foreign.names is not None,
+        absent_is_blank=foreign.absent_is_blank,
+        array_rules=foreign.array_rules,
     )
 
 
@@ -207,18 +210,19 @@ def _add_numbers(features: FeatureSet, flat: _Nodes, nodes: Array) -> FeatureSet
 
 
 def _add_category(
-    features: FeatureSet, j: int, levels: Sequence[object], flat: _Nodes, nodes: Array
+    features: FeatureSet, j: int, levels: Levels, flat: _Nodes, nodes: Array
 ) -> FeatureSet:
     """Add features that put levels in one group only if no split of theirs parts them.
 
     A feature has at most 256 groups, so a column of more levels may need several.
     """
     codes = features.schema.columns[j].level_codes
-    places = np.array([codes[level_text(level)] + 2 for level in levels], np.int64)
+    own_codes = np.array(list(levels), np.int64)
+    places = np.array([codes[level_text(level)] + 2 for level in levels.values()], np.int64)
     splits = np.flatnonzero(flat.columns == j)
     groupings = [np.zeros(len(places) + 2, np.int64)]
     tested = []
-    for is_right in _sides(flat, splits, places):
+    for is_right in _sides(flat, splits, own_codes, places):
         for i in range(max(len(groupings) - _OPEN_GROUPINGS, 0), len(groupings) + 1):
             # Group 0 is that of an unseen level.
             pairs = (2 * groupings[i] if i < len(groupings) else 0) + (is_right != is_right[0])
@@ -227,7 +231,9 @@ def _add_category(
                 groupings[i : i + 1] = [numbers[pairs]]
                 tested.append(i)
                 break
-    for node, i, is_right in zip(splits, tested, _sides(flat, splits, places), strict=True):
+    for node, i, is_right in zip(
+        splits, tested, _sides(flat, splits, own_codes, places), strict=True
+    ):
         by_group = np.zeros(MAX_BUCKETS, bool)
         by_group[groupings[i][is_right]] = True
         nodes[node, [FEATURE, LOW, HIGH]] = len(features) + i, 0, max(groupings[i].max(), 1)
@@ -236,16 +242,18 @@ def _add_category(
     return features.extended([NewFeatures(block, [group_edges(g.max()) for g in groupings])])
 
 
-def _sides(flat: _Nodes, splits: Array, places: Array) -> Iterator[Array]:
-    """Yield for each split whether it sends each code right, counted from that of the unseen."""
+def _sides(flat: _Nodes, splits: Array, own_codes: Array, places: Array) -> Iterator[Array]:
+    """Yield for each split whether it sends each of our codes right, counted from the unseen.
+
+    The library's `own_codes` ascend, and `places` says where each is in that count.
+    """
     for node in splits.tolist():
         blanks_left = flat.blanks_left[node]
         if (split := flat.level_splits.get(node)) is None:  # a threshold on the library's codes
-            split = LevelSplit(
-                np.flatnonzero(np.arange(len(places)) <= flat.thresholds[node]), True, blanks_left
-            )
+            split = LevelSplit(own_codes[own_codes <= flat.thresholds[node]], True, blanks_left)
         is_right = np.full(len(places) + 2, split.listed_left)
-        is_right[places[split.codes[split.codes < len(places)]]] = not split.listed_left
+        listed = split.codes[split.codes <= own_codes.max(initial=-1)]
+        is_right[places[own_codes.searchsorted(listed)]] = not split.listed_left
         is_right[:2] = not split.unseen_left, not blanks_left
         yield is_right
 

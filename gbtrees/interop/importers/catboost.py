@@ -1,6 +1,7 @@
 """CatBoost's models of numbers, from the JSON that it exports."""
 
 import json
+import math
 import tempfile
 from collections.abc import Mapping
 from pathlib import Path
@@ -11,6 +12,7 @@ import numpy as np
 from gbtrees.interop.importers.foreign import Foreign, ForeignTree, refuse, up_to_in_float32
 from gbtrees.interop.importers.parameters import of_model
 from gbtrees.ops.arrays import Array
+from gbtrees.tasks.conventions import Conventions
 
 LIBRARY = "CatBoost"
 
@@ -58,7 +60,15 @@ def from_json(data: Mapping[str, Any]) -> Foreign:
         base=np.broadcast_to(np.array(base, float), trees[0][2].shape[1] if trees else 1),
         classes=classes,
         is_multilabel=is_multilabel,
+        conventions=Conventions(_raw_threshold(data["model_info"], is_multilabel)),
     )
+
+
+def _raw_threshold(info: Mapping[str, Any], is_multilabel: bool) -> float:
+    probability = float(info.get("binclass_probability_threshold", 0.5))
+    if not 0 < probability < 1 or (is_multilabel and probability != 0.5):
+        raise refuse(LIBRARY, f"its probability threshold is {probability}")
+    return math.log(probability / (1 - probability))
 
 
 _Parts = tuple[Array, list[Any], Array, Array]  # by node: left child, split, values and weight

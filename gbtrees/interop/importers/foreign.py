@@ -6,13 +6,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gbtrees.data.array_rules import ArrayRules
+from gbtrees.data.cells import level_text
 from gbtrees.ops.arrays import Array
+from gbtrees.tasks.conventions import Conventions
+
+Levels = Mapping[int, Any]  # by the library's code
+
+_MOST_PLAIN_CODES = 4096
 
 
 class LevelSplit(NamedTuple):
     """A split on a category. Blanks go where `ForeignTree.blanks_left` says."""
 
-    codes: Array  # the levels that it lists, as places in `Foreign.categories`
+    codes: Array  # the library's own, of the levels that it lists
     listed_left: bool  # whether those go left; the other levels go the other way
     unseen_left: bool
 
@@ -42,7 +49,7 @@ class Foreign:
     parameters: dict[str, Any]  # of that class: its loss, and how to train further
     n_columns: int
     names: Sequence[str] | None
-    categories: Mapping[int, Sequence[Any]]  # by column: its levels, in the library's order
+    categories: Mapping[int, Levels]  # by column
     trees: Sequence[ForeignTree]
     base: Array  # float64 [n_outputs]: the raw prediction before the first tree
     classes: Any = None  # labels; None stands for 0, 1 and so on
@@ -50,6 +57,8 @@ class Foreign:
     n_rows: float | None = None  # that it was trained on; None if the covers count them
     blanks: Mapping[int, tuple[float, float]] = field(default_factory=dict)  # ranges, by column
     absent_is_blank: bool = False  # in a sparse matrix
+    array_rules: ArrayRules | None = None
+    conventions: Conventions = Conventions()  # noqa: RUF009
 
 
 def refuse(library: str, what: str) -> ValueError:
@@ -72,7 +81,32 @@ def below_in_float32(limits: Any) -> Array:
 
 def set_bits(words: Array) -> Array:
     """Return the members of a bit set that is held in words of 32 bits."""
-    return np.flatnonzero(np.unpackbits(words.astype("<u4").view(np.uint8), bitorder="little"))
+    used = np.flatnonzero(words)
+    bits = np.flatnonzero(
+        np.unpackbits(words[used].astype("<u4").view(np.uint8), bitorder="little")
+    )
+    return np.asarray(used[bits // 32] * 32 + bits % 32)
+
+
+def codes_as_levels(column: int, trees: Sequence[ForeignTree], seen: Sequence[int] = ()) -> Levels:
+    """Return the levels of a category that was given as numbers, of which some were `seen`.
+
+    A code that no split lists goes where an unseen one does, so long codes need no run from 0.
+    """
+    codes = set(seen)
+    for tree in trees:
+        splits = (x for node, x in tree.level_splits.items() if tree.columns[node] == column)
+        codes.update(*(split.codes.tolist() for split in splits))
+    last = max(codes, default=-1)
+    listed = range(last + 1) if last < _MOST_PLAIN_CODES else sorted(codes)
+    return {code: code for code in listed if code >= 0}
+
+
+def taking_codes(categories: Mapping[int, Levels], **rules: Any) -> ArrayRules:
+    """Return the rules of a library whose arrays hold a category's codes, and not its levels."""
+    texts = {j: tuple(map(level_text, levels.values())) for j, levels in categories.items()}
+    named = {j: texts[j] for j, levels in categories.items() if texts[j] != tuple(map(str, levels))}
+    return ArrayRules(tuple(categories), named, **rules)
 
 
 def declared_categories(X: Any) -> dict[int, list[Any]]:

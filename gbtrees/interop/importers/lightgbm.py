@@ -11,10 +11,13 @@ import numpy as np
 from gbtrees.interop.importers.foreign import (
     Foreign,
     ForeignTree,
+    Levels,
     LevelSplit,
+    codes_as_levels,
     declared_categories,
     refuse,
     set_bits,
+    taking_codes,
 )
 from gbtrees.interop.importers.parameters import of_model
 from gbtrees.ops.arrays import Array
@@ -31,12 +34,19 @@ def from_object(model: Any, X: Any) -> Foreign:
     wrapper = model if hasattr(model, "get_params") else None
     booster = model if wrapper is None else model.booster_
     more = {"class_weight": getattr(wrapper, "class_weight", None)}
-    return from_text(booster.model_to_string(), X, getattr(wrapper, "classes_", None), more)
+    classes = getattr(wrapper, "classes_", None)
+    has_labels = None if wrapper is None else classes is not None
+    return from_text(booster.model_to_string(), X, classes, more, has_labels)
 
 
 def from_text(
-    text: str, X: Any, classes: Any = None, more: Mapping[str, Any] | None = None
+    text: str,
+    X: Any,
+    classes: Any = None,
+    more: Mapping[str, Any] | None = None,
+    has_labels: bool | None = None,
 ) -> Foreign:
+    """`classes`, `more` parameters and whether it `has_labels` are known only to an estimator."""
     body, is_whole, rest = text.replace("\r\n", "\n").partition("\nend of trees")
     if not is_whole:
         raise ValueError("The LightGBM model is cut short: it has no line 'end of trees'.")
@@ -46,7 +56,7 @@ def from_text(
         raise refuse(LIBRARY, "reg_sqrt squares its predictions")
     settings = {k: _value(v) for k, v in re.findall(r"^\[(\w+): (.+)\]$", rest, re.M)}
     given = {**settings, **(more or {}), "objective": name}
-    estimator, parameters = of_model(given, LIBRARY, classes)
+    estimator, parameters = of_model(given, LIBRARY, classes, has_labels)
     n_outputs = int(head["num_tree_per_iteration"])
     names = head["feature_names"].split(" ")
     factor = float(dict(option.split(":") for option in options).get("sigmoid", 1))
@@ -59,9 +69,11 @@ def from_text(
         is_zero_missing = (kinds >> 2 == _ZERO_MISSING) & (kinds & _IS_CATEGORICAL == 0)
         zeros.update(_numbers(block, "split_feature")[is_zero_missing].tolist())
     levels = json.loads(rest.partition("\npandas_categorical:")[2] or "null") or []
-    categories = _categories(head["feature_infos"].split(" "), settings, levels, X)
+    infos = head["feature_infos"].split(" ")
+    categories = _categories(infos, settings, levels, trees, X)
     if zeros & categories.keys():
         raise refuse(LIBRARY, "zero_as_missing applies to the codes of an ordered category")
+    ordered = tuple(j for j in categories if infos[j].startswith("["))
     return Foreign(
         library=LIBRARY,
         estimator=estimator,
@@ -73,6 +85,7 @@ def from_text(
         base=np.zeros(n_outputs),
         classes=classes,
         blanks=dict.fromkeys(zeros, (-_ZERO, _ZERO)),
+        array_rules=taking_codes(categories, ordered=ordered, rounds_integers=True),
     )
 
 
@@ -125,22 +138,27 @@ def _tree(block: Mapping[str, str], output: int, factor: float) -> ForeignTree:
 
 
 def _categories(
-    infos: list[str], settings: Mapping[str, Any], levels: list[list[Any]], X: Any
-) -> dict[int, list[Any]]:
+    infos: list[str],
+    settings: Mapping[str, Any],
+    levels: list[list[Any]],
+    trees: list[ForeignTree],
+    X: Any,
+) -> dict[int, Levels]:
     """Return the levels by column. The file lists a pandas frame's, but not their columns."""
     listed = np.atleast_1d(settings.get("categorical_feature", [])).tolist()
     known = {j for j, info in enumerate(infos) if j in listed or info[0] not in "[n"}
-    n_codes = [0 if info[0] in "[n" else max(map(int, info.split(":"))) + 1 for info in infos]
-    categories: dict[int, list[Any]] = {j: list(range(n_codes[j])) for j in sorted(known)}
+    seen = {j: [] if infos[j][0] in "[n" else list(map(int, infos[j].split(":"))) for j in known}
+    categories = {j: codes_as_levels(j, trees, seen[j]) for j in sorted(known)}
     if not levels:
         return categories
+    by_code: list[Levels] = [dict(enumerate(names)) for names in levels]
     if X is not None and len(declared := declared_categories(X)) == len(levels):
-        return categories | dict(zip(declared, levels, strict=True))
+        return categories | dict(zip(declared, by_code, strict=True))
 
     def fits(j: int, candidates: list[Any]) -> bool:
         """An ordered category is trained on as the numbers of its codes."""
         if j in known:
-            return n_codes[j] <= len(candidates)
+            return max(seen[j], default=-1) < len(candidates)
         span = re.fullmatch(r"\[(\d+):(\d+)\]", infos[j])
         return bool(span and int(span[2]) < len(candidates))
 
@@ -157,4 +175,4 @@ def _categories(
             "it does not say which of its columns were pandas categories. Call "
             "import_model(model, X) with a few rows of the training frame",
         )
-    return categories | dict(zip(sound[0], levels, strict=True))
+    return categories | dict(zip(sound[0], by_code, strict=True))

@@ -1,9 +1,11 @@
 """Translating another library's parameters into ours, with its defaults for those not given."""
 
 import json
+import math
 import re
 import warnings
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -13,6 +15,7 @@ from gbtrees.interop.parameter_names import (
     CLASSIFIER,
     DIALECTS,
     RANKER,
+    REGRESSOR,
     SCORERS,
     SURVIVAL,
     advice_on,
@@ -26,6 +29,12 @@ _SPELLINGS |= {"sklearn": "scikit-learn", "xgb": "XGBoost", "lgbm": "LightGBM"}
 _POLICIES = {"lossguide": "leafwise", "symmetrictree": "oblivious", "depthwise": "depthwise"}
 _OF_A_LOSS = {"quantile": "quantile", "huber": "huber_delta", "tweedie": "tweedie_power"}
 _OPTIONS = {"alpha": "quantile", "delta": "huber_delta", "variance_power": "tweedie_power"}
+_OF_MANY_CLASSES = ("multi:softprob", "multi:softmax", "multiclass", "softmax", "MultiClass")
+_POISSON_DELTA = 0.7
+# Those that are texts, whatever they look like.
+_TEXTS = ("loss", "scoring", "monotonic_cst", "interaction_cst", "categorical_features")
+_XGBOOST_FOREST = {"learning_rate": 1.0, "l2_regularization": 1e-5}  # the defaults of XGBRF
+_MOST_MEMBERS = 1000
 # These say how a fit is run or stopped, so an imported model does not take them over.
 _OF_A_RUN = (
     "n_jobs scoring early_stopping n_iter_no_change validation_fraction categorical_features "
@@ -69,9 +78,14 @@ def import_params(params: Mapping[str, Any], library: str) -> dict[str, Any]:
     return translation.parameters
 
 
-def of_model(params: Mapping[str, Any], library: str, classes: Any) -> tuple[str, dict[str, Any]]:
-    """Return the estimator for a fitted model, and the parameters that it goes on training with."""
-    translation = Translation(params, library, classes)
+def of_model(
+    params: Mapping[str, Any], library: str, classes: Any, has_labels: bool | None = None
+) -> tuple[str, dict[str, Any]]:
+    """Return the estimator for a fitted model, and the parameters that it goes on training with.
+
+    `has_labels` says whether its own `predict` gives labels, if that is known.
+    """
+    translation = Translation(params, library, classes, is_fitted=True)
     estimator = translation.estimator
     name = translation.objective
     if estimator is None or estimator == SURVIVAL or name == "MultiQuantile":
@@ -79,14 +93,20 @@ def of_model(params: Mapping[str, Any], library: str, classes: Any) -> tuple[str
     parameters = translation.parameters
     for setting in _OF_A_RUN.split():
         parameters.pop(setting, None)
-    if name in by_name(DIALECTS[library].near_objectives):
+    if translation.has_other_loss:
         warnings.warn(
             f"gbtrees lacks the objective {name!r}. The predictions are the same, but further "
             f"training uses loss={parameters['loss']!r}.",
-            stacklevel=6,
+            stacklevel=7,
         )
-    if classes is not None and parameters["loss"] == "log_loss":
+    if (has_labels or classes is not None) and parameters["loss"] == "log_loss":
         estimator = CLASSIFIER
+    elif has_labels or (has_labels is False and name in _OF_MANY_CLASSES):
+        kind = "classifier" if has_labels else "regressor"
+        raise refuse(library, f"it is a {kind} with the objective {name!r}. Import its booster")
+    elif has_labels is False and estimator == CLASSIFIER:  # it predicts shares
+        estimator = REGRESSOR
+        parameters.pop("class_weight", None)
     if parameters.get("class_weight") == "balanced":
         del parameters["class_weight"]
         warnings.warn(
@@ -104,11 +124,18 @@ class Translation:
     or None if the objective does not tell.
     """
 
-    def __init__(self, params: Mapping[str, Any], library: str, classes: Any = None) -> None:
+    def __init__(
+        self, params: Mapping[str, Any], library: str, classes: Any = None, is_fitted: bool = False
+    ) -> None:
+        """A model that `is_fitted` must keep its link, and its trees as they are."""
         self.library = library
         self.notes: dict[str, str] = {}
+        self.has_other_loss = False
+        self._is_fitted = is_fitted
         self._ours = self._rename(params)
+        self._settle_forest()
         self.objective, self.estimator = self._settle_loss()
+        self._settle_step()
         self._settle_trees()
         self._settle_constraints()
         self._settle_stopping()
@@ -126,6 +153,13 @@ class Translation:
         given = dict(params)
         if self.library != "scikit-learn":  # elsewhere None stands for the default
             given = {name: value for name, value in params.items() if value is not None}
+        elif "criterion" in params:
+            raise ValueError(
+                "Of scikit-learn's estimators, only the parameters of HistGradientBoosting can be "
+                "translated. These have \"criterion\", so they are a random forest's or another's."
+            )
+        texts = {alias for name in _TEXTS for alias in dialect.names.get(name, ("",))[0].split()}
+        given = {name: x if name in texts else _parsed(x) for name, x in given.items()}
         ours = {}
         for name, (aliases, default) in dialect.names.items():
             used = [alias for alias in aliases.split() if alias in given]
@@ -142,6 +176,24 @@ class Translation:
                 self.notes[name] = f"left out. {advice_on(name) or ''}".rstrip(". ")
         return ours
 
+    def _settle_forest(self) -> None:
+        """A random forest is a bag whose members have one tree each."""
+        ours = self._ours
+        boosting = ours.pop("boosting", "gbdt")
+        n_parallel = ours.pop("num_parallel_tree", 1)
+        if self._is_fitted:
+            return
+        is_xgboosts = self.library == "XGBoost" and _XGBOOST_FOREST.items() <= ours.items()
+        if boosting in ("rf", "random_forest") or (is_xgboosts and n_parallel == 1):
+            n_parallel = ours["n_estimators"]
+            ours |= {"n_estimators": 1, "learning_rate": 1.0}
+        elif boosting != "gbdt":
+            self.notes["boosting_type"] = f"left out. {advice_on('boosting_type')}".rstrip(".")
+        if n_parallel > 1:
+            ours["n_bags"] = min(n_parallel, _MOST_MEMBERS)
+        if n_parallel > 1 and ours["n_estimators"] > 1:
+            self.notes["num_parallel_tree"] = "it is n_bags, whose members are boosted apart"
+
     def _settle_loss(self) -> tuple[str, str | None]:
         """Return the name of their objective, and that of our estimator."""
         ours = self._ours
@@ -157,6 +209,11 @@ class Translation:
         dialect = DIALECTS[self.library]
         near = by_name(dialect.near_objectives)
         estimator, loss = (by_name(dialect.objectives) | near).get(name, (None, None))
+        if relinked := by_name(dialect.relinked_objectives).get(name):
+            estimator = REGRESSOR
+            loss = relinked.without_link if self._is_fitted else relinked.loss
+            self.notes["objective"] = f"{name!r} becomes {loss!r}, which has a log link"
+        self.has_other_loss = name in near or relinked is not None
         if name in near:
             self.notes["objective"] = f"{name!r} becomes the nearest loss, {loss!r}"
         elif loss is None and ours["loss"] is not None:
@@ -174,15 +231,27 @@ class Translation:
             ours["ndcg_at"] = int(np.ravel(ours["ndcg_at"])[0])
         if estimator != RANKER:
             ours["gain"] = ours["ndcg_at"] = None
-        # Both libraries inflate the Hessian of many classes, which shortens their Newton step.
-        n_classes = ours.pop("num_class", None) or 0
-        factor = 2.0 if name.startswith("multi:") else 1.0
-        if self.library == "LightGBM" and name in ("multiclass", "softmax") and n_classes > 1:
-            factor = n_classes / (n_classes - 1)
-        if factor != 1:
-            for setting in ("learning_rate", "l2_regularization", "min_child_weight"):
-                ours[setting] /= factor
         return name, estimator
+
+    def _settle_step(self) -> None:
+        """The libraries have larger Hessians for some losses, which shorten their steps."""
+        ours = self._ours
+        n_classes = ours.pop("num_class", None) or 0
+        delta = ours.pop("poisson_delta", None)
+        factor = 1.0
+        if self.objective.startswith("multi:"):
+            factor = 2.0
+        elif self.objective in _OF_MANY_CLASSES and n_classes > 1:
+            factor = n_classes / (n_classes - 1)
+        elif ours["loss"] == "poisson" and self.library in ("LightGBM", "XGBoost"):
+            factor = math.exp(_POISSON_DELTA if delta is None else delta)
+        if delta and self.library == "XGBoost" and ours["loss"] != "poisson":
+            self.notes["max_delta_step"] = f"left out. {advice_on('max_delta_step')}".rstrip(".")
+        if factor != 1:
+            for setting in {"learning_rate", "l2_regularization", "min_child_weight"} & ours.keys():
+                ours[setting] /= factor
+        if factor != 1 and "min_split_gain" in ours:
+            ours["min_split_gain"] *= factor
 
     def _settle_trees(self) -> None:
         ours = self._ours
@@ -193,8 +262,8 @@ class Translation:
         if self.library == "CatBoost":
             n_leaves = n_leaves if policy == "leafwise" else None
             ours["max_bins"] = ours["max_bins"] + 1
-            if policy == "oblivious":
-                ours["min_samples_leaf"] = 1
+            # Its limit is on a node that may split, which has two leaves' rows.
+            ours["min_samples_leaf"] = 1 if policy == "oblivious" else ours["min_samples_leaf"] // 2
             if policy == "oblivious" and depth > MAX_OBLIVIOUS_DEPTH:
                 policy = "depthwise"
                 note = f"oblivious trees end at {MAX_OBLIVIOUS_DEPTH}, so they are depthwise"
@@ -270,16 +339,32 @@ class Translation:
         if weights is None and of_positives not in (None, 1):
             weights = [1.0, of_positives]
         if isinstance(weights, list | tuple | np.ndarray):
-            labels = range(len(weights)) if classes is None else np.asarray(classes).tolist()
-            weights = dict(zip(labels, weights, strict=False))
+            weights = np.asarray(weights, float).tolist()  # by position, unless labels are known
+            if classes is not None:
+                weights = dict(zip(np.asarray(classes).tolist(), weights, strict=False))
         if self.estimator in (CLASSIFIER, None):
             self._ours["class_weight"] = weights
         elif weights is not None:
             self.notes["scale_pos_weight"] = "left out; pass sample_weight to fit"
 
 
-def _read_directions(given: Any) -> dict[Any, int] | list[int] | None:
-    """Return monotone constraints, which may come as "0,1,-1" or as "age:1,2:-1"."""
+def _parsed(value: Any) -> Any:
+    """Return a number, a truth or a list that is written as text, as in a configuration file."""
+    if not isinstance(value, str):
+        return value
+    for parse in (int, float, json.loads):
+        with suppress(ValueError):
+            return parse(value.lower())
+    with suppress(ValueError):
+        return json.loads(f"[{value}]") or value
+    return value
+
+
+def _read_directions(given: Any) -> dict[Any, int] | None:
+    """Return monotone constraints, which may come as "0,1,-1" or as "age:1,2:-1".
+
+    A list may leave out the last columns, so it becomes a dict.
+    """
     if isinstance(given, str) and ":" in given:
         pairs = (pair.split(":") for pair in given.split(","))
         given = {column.strip(): int(sign) for column, sign in pairs}
@@ -287,4 +372,4 @@ def _read_directions(given: Any) -> dict[Any, int] | list[int] | None:
         given = [int(sign) for sign in re.findall(r"-?\d", given)]
     if isinstance(given, Mapping):
         return {int(k) if str(k).isdigit() else k: sign for k, sign in given.items()} or None
-    return np.ravel(given).tolist() if np.any(given) else None
+    return {j: sign for j, sign in enumerate(np.ravel(given).tolist()) if sign} or None

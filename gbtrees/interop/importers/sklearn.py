@@ -23,7 +23,7 @@ def from_object(model: Any, X: Any) -> Foreign:
         columns = np.argsort(~model.is_categorical_, kind="stable")
         encoder = model._preprocessor.named_transformers_["encoder"]
         for j, levels in zip(columns.tolist(), encoder.categories_, strict=False):
-            categories[j] = levels[~pd.isna(levels)].tolist()
+            categories[j] = dict(enumerate(levels[~pd.isna(levels)].tolist()))
     names = getattr(model, "feature_names_in_", None)
     return Foreign(
         library=LIBRARY,

@@ -10,6 +10,7 @@ from gbtrees.data.accepts import POSITIVE, check
 from gbtrees.data.stored import labels_from_dict, labels_to_dict, require_sound
 from gbtrees.model.file.container import FormatError
 from gbtrees.model.parameters import read_variants
+from gbtrees.tasks.conventions import Conventions
 from gbtrees.tasks.losses.custom import CUSTOM
 from gbtrees.tasks.task import Task, find_loss
 
@@ -39,6 +40,9 @@ def task_to_data(task: Task) -> dict[str, Any]:
         "output": task.output.name,
         "settings": dict(task.settings),
         "roles": dict(task.roles),
+        **(
+            {} if task.conventions == Conventions() else {"conventions": task.conventions._asdict()}
+        ),
     }
 
 
@@ -60,7 +64,8 @@ def task_from_data(header: Mapping[str, Any], n_logits: int) -> Task:
     roles = dict(header["roles"])
     are_names = [type(names) is list and set(map(type, names)) <= {str} for names in roles.values()]
     require_sound(all(are_names), "its column roles are not lists of names")
-    return Task(header["loss"], output, n_logits, classes, settings, roles)
+    conventions = Conventions.from_data(header.get("conventions", {}), n_logits)
+    return Task(header["loss"], output, n_logits, classes, settings, roles, conventions=conventions)
 
 
 def arguments_to_data(arguments: Mapping[str, Any], seed: int) -> dict[str, Any]:
