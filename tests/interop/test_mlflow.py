@@ -4,14 +4,19 @@ import http.client
 import json
 import os
 import socket
+import sys
 import threading
+from importlib import metadata
 
 import numpy as np
 import pandas as pd
 import pytest
+import yaml
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.metrics import roc_auc_score
 
 import gbtrees
+from gbtrees.cli.main import main
 
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
 
@@ -95,3 +100,125 @@ def test_autolog_records_parameters_curves_and_the_model_until_it_is_disabled(ml
     assert_array_equal(loaded.predict(X), model.predict(X))
     gbtrees.GBTreesClassifier(**QUICK).fit(X, Y)
     assert mlflow.last_active_run().info.run_id == run.info.run_id
+
+
+@pytest.fixture(scope="module")
+def model():
+    return gbtrees.GBTreesClassifier(**QUICK).fit(X, Y)
+
+
+def requirements_in(folder):
+    lines = (folder / "requirements.txt").read_text().splitlines()
+    conda = yaml.safe_load((folder / "conda.yaml").read_text())
+    assert conda["dependencies"][-1]["pip"] == lines
+    return [line for line in lines if not line.startswith("mlflow")]
+
+
+def installed_from(record, monkeypatch):
+    read_text = metadata.PathDistribution.read_text
+
+    def read(self, name):
+        return record and json.dumps(record) if name == "direct_url.json" else read_text(self, name)
+
+    monkeypatch.setattr(metadata.PathDistribution, "read_text", read)
+
+
+@pytest.mark.parametrize(
+    ("record", "source"),
+    [
+        ({"url": "file:///", "dir_info": {"editable": True}}, "file:///"),
+        (
+            {"url": "https://example.org/g.git", "vcs_info": {"vcs": "git", "commit_id": "a1"}},
+            "git+https://example.org/g.git@a1",
+        ),
+        (
+            {"url": "https://example.org/g.whl", "archive_info": {"hashes": {"sha256": "b2"}}},
+            "https://example.org/g.whl#sha256=b2",
+        ),
+    ],
+)
+def test_the_default_requirement_is_where_this_install_came_from(
+    mlflow, model, record, source, tmp_path, monkeypatch
+):
+    installed_from(record, monkeypatch)
+    gbtrees.mlflow.save_model(model, tmp_path, extra_pip_requirements=["numpy"])
+    assert requirements_in(tmp_path) == [f"gbtrees @ {source}", "numpy"]
+
+
+@pytest.mark.parametrize("record", [None, {"url": "file:///no/such.whl", "archive_info": {}}])
+def test_an_install_with_no_source_is_copied_and_never_named(
+    mlflow, model, record, tmp_path, monkeypatch
+):
+    installed_from(record, monkeypatch)
+    gbtrees.mlflow.save_model(model, tmp_path)
+    lines = requirements_in(tmp_path)
+    assert any(line.startswith("numpy") for line in lines)
+    assert not any("gbtrees" in line for line in lines)
+    assert (tmp_path / "code" / "gbtrees" / "mlflow.py").exists()
+
+
+def test_requirements_come_from_a_file_or_a_conda_environment(mlflow, model, tmp_path):
+    (tmp_path / "needs.txt").write_text("numpy>=1\n")
+    gbtrees.mlflow.save_model(model, tmp_path / "a", pip_requirements=str(tmp_path / "needs.txt"))
+    gbtrees.mlflow.save_model(model, tmp_path / "b", conda_env=str(tmp_path / "a" / "conda.yaml"))
+    mlflow.models.update_model_requirements(str(tmp_path / "b"), "add", ["scipy"])
+    assert requirements_in(tmp_path / "b") == ["numpy>=1", "scipy"]
+
+
+def test_code_paths_are_importable_once_the_model_is_loaded(mlflow, model, tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    (tmp_path / "house_rules.py").write_text("LIMIT = 3")
+    gbtrees.mlflow.save_model(model, tmp_path / "m", code_paths=[str(tmp_path / "house_rules.py")])
+    gbtrees.mlflow.load_model(tmp_path / "m")
+    assert __import__("house_rules").LIMIT == 3
+
+
+def test_an_example_gives_the_signature_types_that_still_allow_blanks(mlflow, model, tmp_path):
+    typed = X.astype({"town": "str"})
+    gbtrees.mlflow.save_model(model, tmp_path, input_example=typed[:9])
+    served = mlflow.pyfunc.load_model(tmp_path)
+    types = [column["type"] for column in served.metadata.signature.inputs.to_dict()]
+    assert types == ["long", "double", "string", "datetime"]
+    rows = typed.mask(RNG.random(X.shape) < 0.2)
+    assert_array_equal(served.predict(rows), model.predict(rows))
+    assert len(served.predict(typed[:0])) == 0
+
+
+def test_evaluate_gets_probabilities(mlflow, model):
+    with mlflow.start_run():
+        uri = gbtrees.mlflow.log_model(model).model_uri
+        result = mlflow.models.evaluate(
+            uri, X.assign(y=Y), targets="y", model_type="classifier", evaluators="classifier"
+        )
+    assert result.metrics["roc_auc"] == pytest.approx(
+        roc_auc_score(Y, model.predict_proba(X)[:, 1])
+    )
+
+
+def test_the_exposure_column_of_training_is_used(mlflow, tmp_path):
+    rows = X.assign(years=RNG.uniform(0.1, 1, len(X)))
+    rows.to_parquet(tmp_path / "rows.parquet")
+    words = ["train", f"{tmp_path}/rows.parquet", "--target", "rooms", "--exposure", "years", "-q"]
+    settings = ["--set", "loss=poisson", "--set", "preset=plain"]
+    assert main([*words, "--model", f"{tmp_path}/m.gbt", *settings]) == 0
+    model = gbtrees.load(tmp_path / "m.gbt")
+    gbtrees.mlflow.save_model(model, tmp_path / "m")
+    served = mlflow.pyfunc.load_model(tmp_path / "m")
+    assert_allclose(served.predict(rows), model.predict(X, offset=0) * rows.years)
+    with pytest.raises(mlflow.MlflowException, match="years"):
+        served.predict(X)
+
+
+@pytest.mark.parametrize("is_named", [True, False])
+def test_an_offset_that_was_an_array_becomes_a_column(mlflow, is_named, tmp_path):
+    rows = pd.DataFrame(RNG.normal(size=(99, 2))).add_prefix("x")
+    offset = RNG.normal(size=99)
+    given = rows if is_named else rows.to_numpy()
+    model = gbtrees.GBTreesRegressor(**QUICK).fit(given, rows.x0, offset=offset)
+    gbtrees.mlflow.save_model(model, tmp_path)
+    served = mlflow.pyfunc.load_model(tmp_path)
+    assert_array_equal(
+        served.predict(rows.assign(offset=offset)), model.predict(given, offset=offset)
+    )
+    with pytest.raises(mlflow.MlflowException, match="offset"):
+        served.predict(rows)
