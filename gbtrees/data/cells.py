@@ -17,7 +17,7 @@ import numpy as np
 from gbtrees.data import times
 from gbtrees.data.errors import Cell, DataError, DataTypeError
 from gbtrees.data.libraries import is_pandas, pandas_has
-from gbtrees.data.schema import MISSING, UNSEEN, Column, Kind
+from gbtrees.data.schema import MARKERS, MISSING, TRUTHS, UNSEEN, Column, Kind
 from gbtrees.data.text import TAG_SEPARATOR
 
 # The first match wins: NumPy's timedelta64 is an integer, and an IntEnum is a number.
@@ -30,6 +30,8 @@ _KINDS: tuple[tuple[Kind, Any], ...] = (
 _PANDAS_KINDS: dict[str, Kind] = {"Period": "datetime", "Interval": "category"}
 _TAG_LISTS = (list, tuple, set, frozenset, np.ndarray)
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d[\d:.]*(Z|[+-]\d\d:\d\d)?)?")
+_PLAIN_INTEGER = re.compile(r"-?[0-9]{1,18}")
+_PLAIN_FLOAT = re.compile(r"-?[0-9]+(\.[0-9]+)?([eE][+-]?[0-9]{1,3})?")
 _WHOLE = re.compile(r"-?[1-9]\d*")
 PLURALS = {"number": "numbers", "category": "text", "datetime": "dates", "duration": "durations"}
 CONVERTERS = {"number": "to_numeric", "datetime": "to_datetime", "duration": "to_timedelta"}
@@ -106,14 +108,14 @@ def is_whole(number: Any) -> bool:
 def read_cell(column: Column, value: Any) -> float | None:
     """Return the float that stands for ``value`` in ``column``, or None if it does not belong.
 
-    Text for another kind of column is left to `gbtrees.data.parsing`, unless it is an ISO date.
+    Text for another kind of column is left to `gbtrees.data.parsing`, unless a program would
+    have written it so: a plain number, a boolean, an ISO date or a word for a blank.
     """
     if type(value) is str and column.kind == "category":
         known = column.level_codes.get(value)
         return column.code_of(value) if known is None else known
-    if type(value) is str and column.kind == "datetime" and _ISO_DATE.fullmatch(value):
-        with suppress(ValueError):
-            value = dt.datetime.fromisoformat(value)
+    if type(value) is str:
+        value = _parse_plain(column, value)
     if is_missing(value):
         return MISSING if column.kind == "category" else math.nan
     if column.vector_length and not column.levels:
@@ -130,6 +132,21 @@ def read_cell(column: Column, value: Any) -> float | None:
         value = times.clock_of(column.zone, value)
     seconds, nanoseconds = times.split_value(value)
     return (seconds - column.origin) + nanoseconds / times.BILLION
+
+
+def _parse_plain(column: Column, text: str) -> Any:
+    """Return the value that a text plainly is in a column of numbers or times, or else the text."""
+    if column.kind == "number" and not column.unit:
+        if _PLAIN_INTEGER.fullmatch(text):
+            return int(text)
+        if column.convention != "," and _PLAIN_FLOAT.fullmatch(text):
+            return float(text)
+        if text.lower() in TRUTHS:
+            return TRUTHS[text.lower()]
+    elif column.kind == "datetime" and _ISO_DATE.fullmatch(text):
+        with suppress(ValueError):
+            return dt.datetime.fromisoformat(text)
+    return None if text in MARKERS else text
 
 
 def _read_level(column: Column, value: Any) -> float | None:

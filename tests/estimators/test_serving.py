@@ -7,12 +7,14 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
+from inside import table_of
 from numpy.testing import assert_allclose, assert_array_equal
 from sample_tasks import KINDS, task
 from samples import estimator_for, fitted, mixed_frame, numbers
@@ -221,3 +223,56 @@ def test_a_model_is_saved_to_and_loaded_from_file_objects():
         model.save(io.StringIO())
     with pytest.raises(ValueError, match="The file is not a gbtrees model"):
         gbtrees.load(io.BytesIO(b"a,b"))
+
+
+def test_json_strings_are_answered_where_nothing_but_numpy_is_installed(tmp_path):
+    X, y = mixed_frame()
+    X["is_new"] = y > 2
+    model = fitted("regression", X, y, preset="auto", n_bags=2)
+    served(model, tmp_path)
+    typed = X[:20].assign(joined=X["joined"].dt.strftime("%Y-%m-%dT%H:%M:%S"))
+    rows = typed.astype(object).fillna("").map(str).to_dict("records")
+    rows.append(rows[0] | {"income": "lots"})
+    packages = tmp_path / "packages"
+    packages.mkdir()
+    folder = Path(np.__file__).parents[1]
+    for package in (Path(gbtrees.__file__).parent, *folder.glob("numpy"), *folder.glob("numpy.*")):
+        (packages / package.name).symlink_to(package)
+    script = f"""
+import json, sys
+sys.path.append("packages")
+import gbtrees
+predictor = gbtrees.load_predictor("model.gbt", absent="missing")
+rows = {rows!r}
+print(json.dumps([predictor.predict(rows, errors="nan").tolist(), predictor.check(rows)]))
+"""
+    output = subprocess.check_output([sys.executable, "-I", "-S", "-c", script], cwd=tmp_path)
+    found, faults = json.loads(output)
+    assert_array_equal(found, [*model.predict(X[:20]), np.nan])
+    assert "'income' holds 'lots'" in faults[-1]
+
+
+@pytest.mark.parametrize("fitted_on", ["{}", "{}.5", "{},5", "1,{:03}.5", "{} kg", "{}%"])
+def test_a_plain_string_in_a_dict_is_read_as_in_a_frame(fitted_on):
+    model = fitted("regression", [{"x": fitted_on.format(i)} for i in range(300)], np.arange(300))
+    for text in [
+        "7",
+        "-0",
+        "007",
+        "1.25",
+        "1.250",
+        "2e2",
+        "1E-2",
+        "True",
+        "false",
+        "",
+        "NA",
+        "1" * 19,
+    ]:
+        outcomes = []
+        for rows in ({"x": text}, pd.DataFrame({"x": [text]})):
+            try:
+                outcomes.append(table_of(model, rows).column(0))
+            except ValueError:
+                outcomes.append("refused")
+        assert_array_equal(*outcomes, err_msg=text)

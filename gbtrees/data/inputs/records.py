@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from gbtrees.data.cells import read_cell
-from gbtrees.data.schema import Schema
+from gbtrees.data.cells import cell_of, read_cell
+from gbtrees.data.errors import DataError
+from gbtrees.data.schema import Column, Schema
 from gbtrees.data.vectors import convert, from_objects, numbers_of, words_of
 
 # NumPy converts these to float64 as read_cell would. It would also parse text, hence the list.
@@ -124,7 +125,7 @@ def read_rows(rows: Sequence[Sequence[Any]], schema: Schema) -> np.ndarray:
             unread.update(j for j, cell in enumerate(cells) if cell is None)
         matrix[index] = cells
     for j in sorted(unread):  # it is text to parse, or else an error
-        matrix[:, j] = convert(from_objects(row[j] for row in rows), schema.columns[j])[:]
+        matrix[:, j] = _parse([row[j] for row in rows], schema.columns[j])
     if schema.width == len(schema.columns):
         return matrix
     further = [
@@ -135,3 +136,18 @@ def read_rows(rows: Sequence[Sequence[Any]], schema: Schema) -> np.ndarray:
         *(words_of([row[j] for row in rows], schema.columns[j]) for j in schema.texts),
     ]
     return np.vstack([matrix.T, *further]).T
+
+
+def _parse(values: Sequence[Any], column: Column) -> np.ndarray:
+    """A service may have nothing but NumPy. A text that needs more is then the row's fault."""
+    try:
+        return np.asarray(convert(from_objects(values), column)[:])
+    except ModuleNotFoundError as error:
+        row = next(i for i, value in enumerate(values) if read_cell(column, value) is None)
+        raise DataError(
+            f"Column {column.name!r} holds ",
+            cell_of(values[row], row),
+            f", which is not plain, and {error.name} is not installed to parse it.",
+            remedy="Send a number, or a date in ISO form.",
+            column=column.name,
+        ) from error
