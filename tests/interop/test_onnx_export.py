@@ -5,6 +5,7 @@ import sys
 from dataclasses import replace
 
 import numpy as np
+import onnxruntime
 import pandas as pd
 import pytest
 from inside import blocks_of, model_of, table_of
@@ -292,3 +293,17 @@ def test_what_cannot_be_exported_is_explained(monkeypatch):
     monkeypatch.setitem(sys.modules, "onnx", None)
     with pytest.raises(ImportError, match='"onnx" extra'):
         model.to_onnx()
+
+
+def test_one_long_text_does_not_widen_the_other_rows():
+    X = pd.DataFrame({"note": [f"a {'fine' if i % 2 else 'poor'} visit {i}" for i in range(300)]})
+    model = fitted("regression", X, np.arange(300) % 2, text_features=["note"])
+    X.loc[7, "note"] = "fine 1 " * 1000
+    assert_agrees(model, X)
+    proto = model.to_onnx()
+    for node in proto.graph.node:
+        if node.op_type == "Tokenizer":
+            proto.graph.output.add(name=node.output[0])
+    session = onnxruntime.InferenceSession(proto.SerializeToString())
+    tokens = session.run(None, {"note": X.to_numpy(object)})[1:]
+    assert sum(part.size for part in tokens) < 3 * X["note"].str.len().sum()

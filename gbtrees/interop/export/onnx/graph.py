@@ -1,6 +1,7 @@
 """Writing an ONNX graph as array expressions. This is the one file that touches `onnx` itself."""
 
-from collections.abc import Iterable, Mapping, Sequence
+import copy
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import count
 from typing import Any
@@ -78,6 +79,23 @@ class Graph:
             node.attribute.append(self._onnx.helper.make_attribute(name, value))
         return results[0]
 
+    def repeat(
+        self, start: "Tensor", step: Callable[["Tensor"], tuple["Tensor", "Tensor"]]
+    ) -> "Tensor":
+        """Return a matrix after one step or more. A step gives it anew, and whether to go on."""
+        body = copy.copy(self)  # it shares the names that are taken
+        body._graph = self._onnx.GraphProto(name=self.free_name("step"))
+        body._constants = {}
+        turn = body._new_tensor(np.int64)
+        goes_on = body._new_tensor(bool)
+        state = body._new_tensor(start.dtype)
+        shape = [None, None]  # it may change
+        body._graph.input.extend(map(self._declare, (turn, goes_on, state), ([], [], shape)))
+        state, goes_on = step(state)
+        body._graph.output.extend(map(self._declare, (goes_on, state), ([], shape)))
+        inputs = [self.constant(np.iinfo(np.int64).max), self.constant(True), start]
+        return self.apply("Loop", inputs, start.dtype, {"body": body._graph})
+
     def type_code(self, dtype: DTypeLike) -> int:
         return int(self._onnx.helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
 
@@ -94,7 +112,7 @@ class Graph:
     def _new_tensor(self, dtype: DTypeLike) -> "Tensor":
         return Tensor(self, self.free_name(f"t{next(self._numbers)}"), np.dtype(dtype))
 
-    def _declare(self, tensor: "Tensor", shape: Sequence[int | str], description: str = "") -> Any:
+    def _declare(self, tensor: "Tensor", shape: Sequence[Any], description: str = "") -> Any:
         code = self.type_code(tensor.dtype)
         return self._onnx.helper.make_tensor_value_info(tensor.name, code, shape, description)
 

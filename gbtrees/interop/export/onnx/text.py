@@ -1,6 +1,7 @@
 """A text model as graph nodes. `gbtrees.data.text` defines each step.
 
 No standard operator takes a text apart into its characters, so this uses onnxruntime's `Tokenizer`.
+That pads all rows to the most tokens that one has, so it is never asked for many from each row.
 """
 
 from typing import Any
@@ -29,12 +30,13 @@ _MOST_PIECES = 8  # between the marks in a text, up to the end of its first numb
 def text_values(strings: Tensor, is_blank: Tensor, text: Text) -> Tensor:
     """Return ``[N, text.width]`` for the `strings`, which are ``[N, 1]``."""
     # A last text gives every step something to work on, whatever the others hold.
-    last = next(character for character, code in text.alphabet.items() if code > 0) * 4 + " 0"
+    letter = next(character for character, code in text.alphabet.items() if code > 0)
+    last = letter * 4 + " 0"
     strings = concatenate([strings.flat(), strings.graph.constant([last], object)], axis=0)
     zeros = strings.apply("Shape", dtype=np.int64).apply(
         "ConstantOfShape", value=np.zeros(1, np.int64)
     )
-    codes, owners = _characters(strings, zeros, text)
+    codes, owners = _characters(strings, letter, text)
     token_owners, hashes = _tokens(codes, owners, text.style)
     size = len(text.hashes)
     places = hashes.look_up(text.hashes, np.arange(size), -1)
@@ -52,7 +54,7 @@ def text_values(strings: Tensor, is_blank: Tensor, text: Text) -> Tensor:
         zeros.added(holders, places.equals(f).astype(np.int64)) for f in text.flags.values()
     ]
     columns += [zeros.added(owners, (codes > GAP).astype(np.int64))]
-    columns += [_split(strings, "nan", tokenexp=NUMBER).take(0, axis=1)]
+    columns += [_first_match(strings, NUMBER).take(0, axis=1)]
     values = concatenate(
         [column.astype(np.float64).along("Unsqueeze", [1]) for column in columns], axis=1
     )
@@ -71,7 +73,7 @@ def first_number(strings: Tensor, decimal_mark: str) -> Tensor:
         for i in range(1, _MOST_PIECES):
             joined = strings.apply("StringConcat", strings.graph.constant([new], object))
             strings = joined.apply("StringConcat", pieces.take(i, axis=1))
-    numbers = _split(strings, "nan", tokenexp=CELL_NUMBER).take([0], axis=1)
+    numbers = _first_match(strings, CELL_NUMBER)
     return numbers.between(0, -1).astype(np.float64)
 
 
@@ -79,17 +81,42 @@ def _split(strings: Tensor, padding: str, **how: Any) -> Tensor:
     return strings.apply("Tokenizer", mark=0, mincharnum=1, pad_value=padding, **how)
 
 
-def _characters(strings: Tensor, zeros: Tensor, text: Text) -> tuple[Tensor, Tensor]:
-    """Return the codes of the characters that count, end to end, and the text that each is in."""
-    space = strings.graph.constant([" " if text.style != "tags" else TAG_SEPARATOR], object)
-    padded = space.apply("StringConcat", strings).apply("StringConcat", space)
+def _first_match(strings: Tensor, pattern: str) -> Tensor:
+    """Return ``[N, 1]``: each text's first number, or "nan". Each pattern can match only once."""
+    rest = _split(strings, "nan", tokenexp=f"(?s)(?:{pattern}).*").take(0, axis=1)
+    return _split(rest, "nan", tokenexp=f"^(?:{pattern})").take([0], axis=1)
+
+
+def _join_pairs(strings: Tensor) -> tuple[Tensor, Tensor]:
+    """Join every second row of two columns to the one before. Say whether several remain."""
+    graph = strings.graph
+    even = concatenate([strings, graph.constant([["", ""]], object)], axis=0)
+    firsts, seconds = (
+        even.apply("Slice", *(graph.constant([x], np.int64) for x in (start, stop, 0, 2)))
+        for start, stop in ((0, -1), (1, np.iinfo(np.int64).max))
+    )
+    joined = firsts.apply("StringConcat", seconds)
+    return joined, joined.apply("Size", dtype=np.int64) > 2
+
+
+def _characters(strings: Tensor, letter: str, text: Text) -> tuple[Tensor, Tensor]:
+    """Return the codes of the characters that count, end to end, and the text that each is in.
+
+    The texts are joined twice: each after a gap, and each after a `letter`. A text starts wherever
+    the two differ, which no character of its own can bring about.
+    """
+    graph = strings.graph
+    space = " " if text.style != "tags" else TAG_SEPARATOR
+    ended = strings.along("Unsqueeze", [1]).apply("StringConcat", graph.constant([space], object))
+    padded = graph.constant([space, letter], object).apply("StringConcat", ended)
+    joined = graph.repeat(padded, _join_pairs).flat()
     letters = np.array(
         [letter.encode("utf-8", "surrogatepass") for letter in ["", *text.alphabet]], object
     )
     known = np.array([IGNORED, *text.alphabet.values()])
-    codes = _split(padded, "", separators=("",)).look_up(letters, known, GAP)
-    owners = (codes * 0 + _count(zeros).along("Unsqueeze", [1])).flat()
-    codes = codes.flat()
+    both = _split(joined, "", separators=("",)).look_up(letters, known, GAP)
+    codes = both.take(0, axis=0)
+    owners = (both.take(1, axis=0) > codes).astype(np.int64).along("CumSum", 0) - 1
     is_counted = codes > IGNORED
     codes = codes.where(is_counted)
     owners = owners.where(is_counted)
