@@ -59,7 +59,7 @@ nav:
       - Explain a model: explain.md
       - Update and compress: online.md
       - Serve predictions: serving.md
-      - Export to ONNX: onnx.md
+      - Export to SQL, C or ONNX: export.md
       - Train from disk: disk.md
       - Train on a cluster: cluster.md
       - Train with JAX: jax.md

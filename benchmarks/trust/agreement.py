@@ -35,7 +35,7 @@ def measure_agreement(model: Any, test: Table, threads: int) -> dict[str, Any]:
 
 
 def _input(column: pd.Series, onnx_type: str) -> np.ndarray:
-    """A column as docs/onnx.md feeds it, with no help from gbtrees."""
+    """A column as docs/export.md feeds it, with no help from gbtrees."""
     if onnx_type == "tensor(string)":
         return column.to_numpy(object)[:, None]
     if column.dtype.kind == "M":
