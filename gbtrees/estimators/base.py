@@ -276,7 +276,7 @@ class GBTrees(Explaining, CallbackSupportMixin, Parameterized):
         It has an input of shape [N, 1] under each column's name: strings for a category, and
         doubles for numbers, booleans, and dates or durations in seconds. A model fitted on a
         matrix has the one input "X". Each input's ``doc_string`` says how to write a missing value.
-        A column of ids that the model left out has no input of its own.
+        Ids that the model left out have no input, and an offset column of training has one.
 
         A classifier's outputs are "label" and "probabilities". Any other model's is "prediction".
 

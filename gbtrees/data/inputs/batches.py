@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Callable, Iterator, Mapping
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from gbtrees.data.errors import DataProblem
+from gbtrees.data.errors import Cell, DataProblem
 from gbtrees.data.inputs.containers import to_narwhals
 from gbtrees.data.inputs.records import is_row
 from gbtrees.data.libraries import is_pandas, is_sparse
@@ -79,8 +80,8 @@ def answer_good_rows(answer: Answer, X: Any, offset: Any) -> list[Run]:
             if stop - start == 1:
                 yield Run(None, _fault_of(error, X[start] if is_list else ()))
             else:
-                yield from runs(start, (start + stop) // 2)
-                yield from runs((start + stop) // 2, stop)
+                for first, last in pairwise(_cuts(error, start, stop)):
+                    yield from runs(first, last)
 
     return list(runs(0, n_rows))
 
@@ -90,6 +91,13 @@ def with_nan_for_bad_rows(runs: list[Run], example: np.ndarray) -> np.ndarray:
     blank = np.full((1, *example.shape[1:]), np.nan, example.dtype)
     parts = [blank if run.answers is None else run.answers.astype(blank.dtype) for run in runs]
     return np.concatenate([blank[:0], *parts])
+
+
+def _cuts(error: Exception, start: int, stop: int) -> list[int]:
+    """Halve the rows, and set apart any that the error names: a refusal can be slow to reach."""
+    cells = (part for part in getattr(error, "parts", ()) if isinstance(part, Cell))
+    named = [start + cell.row + side for cell in cells for side in (0, 1)]
+    return sorted({start, (start + stop) // 2, *named, stop})
 
 
 def _some_rows(X: Any, start: int, stop: int) -> Any:

@@ -162,6 +162,9 @@ class _Source:
         if operator in _TEMPLATES:
             self._need(_FUNCTIONS.get(operator))
             return _TEMPLATES[operator].format(*operands)
+        if operator == "dot":
+            factors = literals(setting.astype(np.float64))
+            return " + ".join(map("{} * {}".format, operands, factors))
         if isinstance(setting, Input):
             self._need(functions.TEXT if setting.reading == "text" else None)
             return _READINGS[setting.reading].format(setting.position)

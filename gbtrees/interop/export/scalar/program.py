@@ -6,6 +6,7 @@ A scalar is a truth, an integer, a float or a text. These are all its operators:
 constant                        Its setting.
 input                           The `Input` that is its setting.
 + - * / < <= == and not         As in NumPy. `+` takes any number of operands, and adds in order.
+dot                             The sum of the operands, each times its factor in the setting.
 // %                            Of integers, rounding toward zero.
 floor exp log is_nan            As in NumPy.
 where                           The second operand if the first holds, or else the third.
@@ -31,6 +32,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from gbtrees.ops.arrays import Array
+from gbtrees.ops.runtime.threads import chunks_of
 
 Type = Literal["truth", "integer", "float", "text", "floats"]
 
@@ -100,6 +102,13 @@ class Program:
         for start in range(1, len(terms), _MOST_ADDED):
             total = self.make("+", total.type, total, *terms[start : start + _MOST_ADDED])
         return total
+
+    def dot(self, operands: Sequence[Scalar], factors: Array) -> Scalar:
+        """One operator for many products, which SQL would otherwise share out as columns."""
+        parts = chunks_of(len(operands), _MOST_ADDED)
+        return self.total(
+            [self.make("dot", "float", *operands[x], setting=factors[x]) for x in parts]
+        )
 
     def compare(self, operator: str, left: Scalar, right: Scalar) -> Scalar:
         if left.is_always_nan or right.is_always_nan:
@@ -249,7 +258,7 @@ class Values:
         return self._of(self.program.pick(place, column) for column in table.T)
 
     def matmul(self, matrix: Array) -> "Values":
-        return self._of(self.program.total((self * column).scalars) for column in matrix.T)
+        return self._of(self.program.dot(self.scalars, column) for column in matrix.T)
 
     def softmax(self) -> "Values":
         odds = (self - self._greatest()).exp()

@@ -86,6 +86,10 @@ class Dialect(ABC):
         if operator in ("+", "-", "*"):
             result = "(" + f" {operator} ".join(operands) + ")"
             return self.without_nan(result) if scalar.type == "float" else result
+        if operator == "dot":
+            factors = (int(x) if x.is_integer() else x for x in scalar.setting.tolist())
+            products = map("{} * {}".format, operands, map(self.constant, factors))
+            return self.without_nan(f"({' + '.join(products)})")
         if operator == "/":
             return self._divide(scalar, *operands)
         if operator == "trees":
