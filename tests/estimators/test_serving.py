@@ -232,7 +232,7 @@ def test_json_strings_are_answered_where_nothing_but_numpy_is_installed(tmp_path
     served(model, tmp_path)
     typed = X[:20].assign(joined=X["joined"].dt.strftime("%Y-%m-%dT%H:%M:%S"))
     rows = typed.astype(object).fillna("").map(str).to_dict("records")
-    rows.append(rows[0] | {"income": "lots"})
+    rows.append(rows[0] | {"income": "1 lot"})
     packages = tmp_path / "packages"
     packages.mkdir()
     folder = Path(np.__file__).parents[1]
@@ -249,7 +249,7 @@ print(json.dumps([predictor.predict(rows, errors="nan").tolist(), predictor.chec
     output = subprocess.check_output([sys.executable, "-I", "-S", "-c", script], cwd=tmp_path)
     found, faults = json.loads(output)
     assert_array_equal(found, [*model.predict(X[:20]), np.nan])
-    assert "'income' holds 'lots'" in faults[-1]
+    assert "'income' holds '1 lot'" in faults[-1]
 
 
 @pytest.mark.parametrize("fitted_on", ["{}", "{}.5", "{},5", "1,{:03}.5", "{} kg", "{}%"])
@@ -267,6 +267,8 @@ def test_a_plain_string_in_a_dict_is_read_as_in_a_frame(fitted_on):
         "false",
         "",
         "NA",
+        "lots",
+        "Inf",
         "1" * 19,
     ]:
         outcomes = []

@@ -1,5 +1,6 @@
 """Rows of Python values, as dicts or lists, read without building a frame."""
 
+import re
 from collections.abc import Mapping, Sequence
 from itertools import chain
 from typing import Any
@@ -8,11 +9,12 @@ import numpy as np
 
 from gbtrees.data.cells import cell_of, read_cell
 from gbtrees.data.errors import DataError
-from gbtrees.data.schema import Column, Schema
+from gbtrees.data.schema import MARKERS, Column, Schema
 from gbtrees.data.vectors import convert, from_objects, numbers_of, words_of
 
 # NumPy converts these to float64 as read_cell would. It would also parse text, hence the list.
 _PLAIN_TYPES = frozenset({float, int, bool, type(None), np.float64, np.float32, np.int64, np.int32})
+_WORD = re.compile(r"(?!.*(inf|nan|true|false))[a-z]+( [a-z]+)*", re.ASCII | re.IGNORECASE)
 
 
 def is_row(value: Any) -> bool:
@@ -140,6 +142,17 @@ def read_rows(rows: Sequence[Sequence[Any]], schema: Schema) -> np.ndarray:
 
 def _parse(values: Sequence[Any], column: Column) -> np.ndarray:
     """A service may have nothing but NumPy. A text that needs more is then the row's fault."""
+    if column.kind == "number" and not (column.unit or column.tolerance):
+        # The parser would take a tenth of a second to refuse a word.
+        for row, value in enumerate(values):
+            if type(value) is str and _WORD.fullmatch(value) and value not in MARKERS:
+                raise DataError(
+                    f"Column {column.name!r} held numbers in fit, but holds ",
+                    cell_of(value, row),
+                    ".",
+                    remedy="Convert it, as with pandas.to_numeric.",
+                    column=column.name,
+                )
     try:
         return np.asarray(convert(from_objects(values), column)[:])
     except ModuleNotFoundError as error:
