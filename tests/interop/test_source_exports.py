@@ -244,7 +244,7 @@ def test_an_offset_is_added_before_the_link(target):
 @pytest.mark.parametrize("target", TARGETS)
 def test_the_logits_of_several_ensembles_can_be_combined(target, monkeypatch):
     X, y = mixed_frame()
-    model = fitted("regression", X, y, preset="auto")
+    model = fitted("regression", X, y)
     main = model_of(model)
     other = model_of(fitted("regression", X, np.sin(y), max_bins=7))
     other = replace(other, features=replace(other.features, schema=main.schema))

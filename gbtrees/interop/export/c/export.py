@@ -98,6 +98,7 @@ def export(model: Model, name: str, has_offset: bool) -> str:
             _describe(name, expressed, task.labels if has_classes else []),
             *source.functions,
             *source.tables,
+            *source.ensembles,
             f"\n{signature} {{",
             *(f"    {statement}" for statement in statements),
             "}\n",
@@ -141,6 +142,7 @@ class _Source:
     def __init__(self) -> None:
         self.functions: dict[str, None] = {}  # in the order in which they are first needed
         self.tables: list[str] = []
+        self.ensembles: list[str] = []  # the functions that read their own tables
         self.statements: list[str] = []
 
     def compute(self, scalar: Scalar) -> None:
@@ -202,28 +204,38 @@ class _Source:
         return f"{type_}_position", self._array(keys, _TYPES[type_])
 
     def _add_trees(self, scalar: Scalar, forest: Forest) -> None:
-        self._need(functions.TREES)
-        padding = (0, -len(forest.roots) % functions.TREES_AT_ONCE)
-        depths = np.pad(forest.depths, padding).reshape(-1, functions.TREES_AT_ONCE).max(axis=1)
-        fields = np.column_stack([forest.lefts, forest.inputs, forest.tests, forest.leaves])
-        nodes = ["{{{},{},{},{}}}".format(*node) for node in fields.tolist()]
-        bits = np.pad(forest.goes_right, (0, -len(forest.goes_right) % 32))
-        members = [
-            str(len(forest.roots)),
-            str(len(forest.base)),
-            self._array(np.pad(forest.roots, padding), "uint32_t"),
-            self._array(depths, "uint32_t"),
-            self._table("node", nodes),
-            self._array(np.packbits(bits, bitorder="little").view("<u4"), "uint32_t"),
-            self._array(forest.values.ravel()),
-        ]
         name = _name_of(scalar)
+        at_once = functions.TREES_AT_ONCE
+        padding = (0, -len(forest.roots) % at_once)
+        depths = np.pad(forest.depths, padding).reshape(-1, at_once).max(axis=1)
+        fields = np.column_stack([forest.lefts, forest.inputs, forest.tests])
+        nodes = ["{{{},{},{}}}".format(*node) for node in fields.tolist()]
+        bits = np.pad(forest.goes_right, (0, -len(forest.goes_right) % 32))
+        node_type = functions.NODE.format(
+            name=name,
+            input_bits=len(forest.n_buckets).bit_length(),
+            test_bits=len(forest.goes_right).bit_length(),
+        )
+        self._need(node_type)
+        function = functions.ADD_TREES.format(
+            name=name,
+            at_once=at_once,
+            n_trees=len(forest.roots),
+            n_logits=len(forest.base),
+            n_in_fours=len(forest.base) // 4 * 4,  # at -O2, only such a loop is vectorised
+            roots=self._array(np.pad(forest.roots, padding), "uint32_t"),
+            depths=self._array(depths, "uint32_t"),
+            nodes=self._table(f"{name}_node", nodes),
+            goes_right=self._array(np.packbits(bits, bitorder="little").view("<u4"), "uint32_t"),
+            leaves=self._array(forest.leaves, "uint32_t"),
+            values=self._array(forest.values.ravel()),
+        )
+        self.ensembles.append(function)
         buckets = ", ".join(f"(uint8_t){_name_of(operand)}" for operand in scalar.operands)
         self.statements += [
-            f"static const forest {name}_trees = {{{', '.join(members)}}};",
             f"const uint8_t {name}_buckets[] = {{{buckets}}};",
             f"float {name}[] = {{{', '.join(literals(forest.base))}}};",
-            f"add_trees(&{name}_trees, {name}_buckets, {name});",
+            f"add_{name}({name}_buckets, {name});",
         ]
 
     def _read_words(self, scalar: Scalar, text: Text) -> None:

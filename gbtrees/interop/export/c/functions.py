@@ -2,7 +2,7 @@
 
 from gbtrees.data.text import GAP, IGNORED, MODULUS, PAIR_FACTOR, PLACE_FACTORS, RUN_FACTOR
 
-TREES_AT_ONCE = 16
+TREES_AT_ONCE = 32
 
 TEXT = r"""
 /* Some bytes of UTF-8, and whether to read their ASCII capitals as small letters. */
@@ -137,33 +137,30 @@ static int64_t bucket(double value, const double *edges, size_t n_edges) {
 }
 """
 
-TREES = rf"""
-/* A row goes on to the node `left`, plus bit `test + bucket` of `goes_right`. A leaf stays. */
-typedef struct {{ uint32_t left, input, test, leaf; }} node;
+# These two are written for each ensemble, so that nodes are small and loops have fixed sizes.
+NODE = r"""
+/* A row goes on to the node `left`, plus bit `test + bucket` of a table. A leaf stays. */
+typedef struct {{ uint32_t left; unsigned input : {input_bits}, test : {test_bits}; }} {name}_node;
+"""
 
-typedef struct {{
-    size_t n_trees, n_logits;
-    const uint32_t *roots, *depths;
-    const node *nodes;
-    const uint32_t *goes_right;
-    const float *values;
-}} forest;
-
+ADD_TREES = r"""
 /* Several trees take each step together, so that their loads overlap. */
-static inline void add_trees(const forest *trees, const uint8_t *buckets, float *restrict logits) {{
+static void add_{name}(const uint8_t *buckets, float *restrict logits) {{
     size_t first, i, k;
-    for (first = 0; first < trees->n_trees; first += {TREES_AT_ONCE}) {{
-        uint32_t reached[{TREES_AT_ONCE}], step;
-        memcpy(reached, trees->roots + first, sizeof reached);
-        for (step = trees->depths[first / {TREES_AT_ONCE}]; step > 0; step--)
-            for (i = 0; i < {TREES_AT_ONCE}; i++) {{
-                const node *split = trees->nodes + reached[i];
-                uint32_t bit = split->test + buckets[split->input];
-                reached[i] = split->left + (trees->goes_right[bit / 32] >> bit % 32 & 1);
+    for (first = 0; first < {n_trees}; first += {at_once}) {{
+        uint32_t reached[{at_once}], step;
+        memcpy(reached, {roots} + first, sizeof reached);
+        for (step = {depths}[first / {at_once}]; step > 0; step--)
+            for (i = 0; i < {at_once}; i++) {{
+                const {name}_node split = {nodes}[reached[i]];
+                const uint32_t bit = (uint32_t)split.test + buckets[split.input];
+                reached[i] = split.left + ({goes_right}[bit / 32] >> bit % 32 & 1);
             }}
-        for (i = 0; i < {TREES_AT_ONCE} && first + i < trees->n_trees; i++) {{
-            const float *values = trees->values + trees->nodes[reached[i]].leaf * trees->n_logits;
-            for (k = 0; k < trees->n_logits; k++) logits[k] += values[k];
+        for (i = 0; i < {at_once}; i++) reached[i] = {leaves}[reached[i]];
+        for (i = 0; i < {at_once} && first + i < {n_trees}; i++) {{
+            const float *values = {values} + (size_t)reached[i] * {n_logits};
+            for (k = 0; k != {n_in_fours}; k++) logits[k] += values[k];
+            for (; k < {n_logits}; k++) logits[k] += values[k];
         }}
     }}
 }}

@@ -8,7 +8,7 @@ import numpy as np
 
 from gbtrees.ops.arrays import Array
 from gbtrees.ops.buckets import MAX_BUCKETS
-from gbtrees.ops.trees.ensemble import FEATURE, LEFT, RIGHT, Trees, left_buckets, roots_of
+from gbtrees.ops.trees.ensemble import FEATURE, LEFT, RIGHT, Trees, has_sets, left_buckets, roots_of
 from gbtrees.ops.trees.predict import compile_steps
 
 
@@ -37,7 +37,8 @@ class Forest:
         is_leaf = nodes[:, LEFT] < 0
         splits = nodes[~is_leaf]
         splits[:, [LEFT, RIGHT]] = 0
-        splits[:, FEATURE] = n_buckets[splits[:, FEATURE]]
+        # The size of the test takes the feature's place. Thresholds are shared by all features.
+        splits[:, FEATURE] = np.where(has_sets(splits), n_buckets[splits[:, FEATURE]], MAX_BUCKETS)
         distinct, kinds = np.unique(splits, axis=0, return_inverse=True)
         sizes = distinct[:, FEATURE]
         answers = ~left_buckets(distinct)[np.arange(MAX_BUCKETS) < sizes[:, None]]
