@@ -18,8 +18,6 @@ from sklearn import metrics
 
 import gbtrees
 
-pytestmark = pytest.mark.usefixtures("in_empty_folder")
-
 X, QUANTITY = mixed_frame(300)
 LABELS = np.array(["low", "mid", "high"])[target_for("multiclass", QUANTITY)]
 IS_HIGH = np.median(QUANTITY) < QUANTITY

@@ -20,8 +20,6 @@ from gbtrees.cli import csv_reader
 from gbtrees.cli.sheet import open_sheet
 from gbtrees.data.inputs.reading import learn_table
 
-pytestmark = pytest.mark.usefixtures("in_empty_folder")
-
 CLEAN = 'town,price,y\nZürich,1234.5,1\n"Lee, MA",,0\nSão Paulo,-0.25,1\n'
 VALUES = {
     "town": ["Zürich", "Lee, MA", "São Paulo"],

@@ -16,7 +16,7 @@ TRAIN = f"train {QUICK} --model m.gbt"
 
 
 @pytest.fixture(autouse=True)
-def files(in_empty_folder):
+def files():
     write("data.csv", "size,town,y\n" + "1.5,oslo,a\n2.5,lima,b\n" * 5)
     train("data.csv --target y")
 

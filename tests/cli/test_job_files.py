@@ -15,8 +15,6 @@ from gbtrees.backends.dask.spec import ClusterSpec
 from gbtrees.cli.job_file import JobFile, read_job
 from gbtrees.cli.options import build_parser
 
-pytestmark = pytest.mark.usefixtures("in_empty_folder")
-
 TEXT = """\
 trainingInput:
   scaleTier: CUSTOM

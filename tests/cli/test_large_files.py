@@ -11,8 +11,6 @@ from samples import mixed_frame
 from gbtrees.cli import csv_reader, files
 from gbtrees.data.disk import sources, spool
 
-pytestmark = pytest.mark.usefixtures("in_empty_folder")
-
 
 @pytest.fixture
 def shrink(monkeypatch):

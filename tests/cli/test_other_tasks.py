@@ -11,8 +11,6 @@ from sklearn import metrics
 
 from gbtrees import GBTreesClassifier, GBTreesRanker, GBTreesRegressor, GBTreesSurvival
 
-pytestmark = pytest.mark.usefixtures("in_empty_folder")
-
 MATRIX, QUANTITY = numbers(200, 3)
 X = pd.DataFrame(MATRIX, columns=list("abc"))
 PLAIN = {"preset": "plain", "n_estimators": 10, "n_jobs": 1}

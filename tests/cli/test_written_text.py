@@ -9,8 +9,6 @@ import pytest
 import yaml
 from commanding import refusal, run, train, write
 
-pytestmark = pytest.mark.usefixtures("in_empty_folder")
-
 TRAINING = "a,b,label\n" + "1,2,yes\n3,4,no\n" * 30
 
 

@@ -188,9 +188,9 @@ import os, signal, sys
 from sample_tasks import task
 from gbtrees.training import checkpoints
 checkpoints._LEAST_INTERVAL = checkpoints._INTERVAL_PER_WRITE = 0
-from gbtrees.model import model as models
-writes = [models.write_atomically] * 14 + [lambda *_: os.kill(os.getpid(), signal.SIGKILL)]
-models.write_atomically = lambda *arguments: writes.pop(0)(*arguments)
+from gbtrees.model.file import places
+writes = [places.write_atomically] * 14 + [lambda *_: os.kill(os.getpid(), signal.SIGKILL)]
+places.write_atomically = lambda *arguments: writes.pop(0)(*arguments)
 model, X, y, _ = task("binary", preset="auto", checkpoint_dir=sys.argv[1], random_state=None)
 model.fit(X, y)
 """

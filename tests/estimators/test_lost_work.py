@@ -39,7 +39,7 @@ def test_a_checkpoint_that_cannot_be_written_costs_one_warning(tmp_path, monkeyp
     (tmp_path / "file").touch()
     with pytest.warns(UserWarning, match="cannot be written"):
         first = estimator_for(checkpoint_dir=tmp_path / "file" / "below").fit(*numbers())
-    monkeypatch.setattr("gbtrees.model.model.write_atomically", refuse)
+    monkeypatch.setattr("gbtrees.model.file.places.write_atomically", refuse)
     with pytest.warns(UserWarning, match="No space left") as caught:
         second = estimator_for(checkpoint_dir=tmp_path).fit(*numbers())
     assert len(caught) == 1

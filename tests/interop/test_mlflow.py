@@ -115,12 +115,14 @@ def requirements_in(folder):
 
 
 def installed_from(record, monkeypatch):
-    read_text = metadata.PathDistribution.read_text
+    gbtrees.mlflow._mlflow("pyfunc")  # whose imports may change the class of a distribution
+    kind = type(metadata.distribution("gbtrees"))
+    read_text = kind.read_text
 
     def read(self, name):
         return record and json.dumps(record) if name == "direct_url.json" else read_text(self, name)
 
-    monkeypatch.setattr(metadata.PathDistribution, "read_text", read)
+    monkeypatch.setattr(kind, "read_text", read)
 
 
 @pytest.mark.parametrize(

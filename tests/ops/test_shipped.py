@@ -42,16 +42,20 @@ def test_numba_gives_the_same_bits_as_the_shipped_code():
 
 @pytest.mark.skipif(IS_CHECKED, reason="the shipped code is set aside")
 def test_shipped_code_declines_arguments_that_it_was_not_compiled_for():
-    from gbtrees.model.file.trees import _add_children
+    from gbtrees.model.file.trees import LEFT, _add_children
 
     def call(*arguments):
         return kernels.shipped_code().call(_add_children.shipped, arguments)
 
-    ids, covers, sums = np.arange(2), np.array([0, 2, 3]), np.zeros((3, 2), np.float32)
+    starts = np.array([0, 3])
+    nodes = np.full((3, 4), -1, np.int32)
+    nodes[0, LEFT] = 1
+    covers = np.array([0, 2, 3])
+    sums = np.zeros((3, 2), np.float32)
     for wrong in (sums.astype(float), sums[:, :1], sums.ravel(), sums.astype(">f4"), None):
-        assert call(ids[:1], ids[1:], covers, wrong) is NotImplemented
-    assert call(ids[:1], ids[1:], covers) is NotImplemented
-    assert call(ids[:1], ids[1:], covers, sums) is None and covers[0] == 5
+        assert call(starts, nodes, covers, wrong) is NotImplemented
+    assert call(starts, nodes, covers) is NotImplemented
+    assert call(starts, nodes, covers, sums) is None and covers[0] == 5
 
 
 def test_code_is_not_taken_for_that_of_other_source():
