@@ -18,6 +18,7 @@ from sklearn.metrics import check_scoring, log_loss
 from sklearn.utils import _safe_indexing
 from sklearn.utils.metaestimators import available_if
 
+from gbtrees.data.accepts import check, one_of
 from gbtrees.data.disk.sources import is_source
 from gbtrees.data.inputs import targets
 from gbtrees.data.inputs.arguments import RowArguments
@@ -26,6 +27,12 @@ from gbtrees.data.inputs.reading import learn_table
 from gbtrees.data.stored import labels_from_dict, labels_to_dict, take
 from gbtrees.estimators.base import GBTrees, config_of, file_of, model_of
 from gbtrees.estimators.explaining import Importance, Units
+from gbtrees.estimators.horizons import (
+    horizons_from_data,
+    horizons_to_data,
+    later_rows,
+    score_by_horizon,
+)
 from gbtrees.estimators.scoring import apply_scorer
 from gbtrees.estimators.tuning import (
     as_final_step_sees,
@@ -46,9 +53,10 @@ from gbtrees.tasks.targets import RawTarget
 from gbtrees.training.config import draw_seed
 from gbtrees.training.dataset import Dataset, Part
 from gbtrees.training.duplicates import are_many, find_originals
+from gbtrees.training.forecasting.time_order import forward_folds
 from gbtrees.training.recipe import time_column_of
-from gbtrees.training.splits import forward_folds
 
+_N_FOLDS = 5
 # A file holds no code, so it can only name a target's transformation.
 _FUNCTION_NAMES = "log exp log1p expm1 log2 exp2 sqrt square arcsinh sinh reciprocal"
 _FUNCTIONS = {name: getattr(np, name) for name in _FUNCTION_NAMES.split()}
@@ -69,6 +77,8 @@ class CrossFit:
     n_trees : array of shape (n_folds,)
     models : list of the fitted models
     classes : array of the labels, or None unless the model is a classifier
+    by_horizon : DataFrame or None
+        If some rows were later than all that their fold trained on: their metrics, by how much.
     """
 
     oof_predictions: Array
@@ -76,6 +86,7 @@ class CrossFit:
     n_trees: Array
     models: list[Any]
     classes: Array | None
+    by_horizon: pd.DataFrame | None = None
 
     def predict(self, X: Any, *, offset: Any = None) -> Array:
         """Return the mean prediction, or the labels that the mean probabilities favour.
@@ -166,6 +177,7 @@ class CrossFit:
             "sizes": list(map(len, files)),
             "functions": functions,
             "classes": None if self.classes is None else labels_to_dict(self.classes),
+            "by_horizon": None if self.by_horizon is None else horizons_to_data(self.by_horizon),
         }
         arrays = {"oof_predictions": self.oof_predictions, "scores": self.scores.astype(np.float64)}
         for i, file in enumerate(files):
@@ -202,10 +214,10 @@ def cross_fit(
     ----------
     model : a gbtrees estimator, alone or in a Pipeline or a TransformedTargetRegressor
     X, y, sample_weight, offset : as for `fit`
-    cv : int, scikit-learn splitter, or iterable of (train, test) row numbers, default=5
+    cv : int, "forward", scikit-learn splitter, or iterable of (train, test) row numbers, default=5
         An integer gives folds that are shuffled by the model's `random_state`, stratified by class
-        or by event, and keep `groups`, or else the copies of a row, together. If the model has a
-        `time_column` and there are no `groups`, each fold is tested on later rows instead.
+        or by event, and keep `groups`, or else the copies of a row, together. "forward" gives 5
+        folds that are each tested on a later stretch of the model's `time_column`.
     groups : array-like of shape (n_rows,), optional
         Given to the splitter and to each `fit`. A ranker's `group_column` serves too.
     scoring : str or callable, optional
@@ -239,6 +251,7 @@ def cross_fit(
     scores = []
     totals: Any = None
     counts = np.zeros(len(rows.y))
+    forecasts = []
     for train, test in _split(model, rows, cv):
         models.append(_fit_fold(model, rows.take(train), None if models else trial))
         held = rows.take(test)
@@ -254,6 +267,8 @@ def cross_fit(
             scores.append(default_score(compare(task, held.y, predictions, held.sample_weight)))
         else:
             scores.append(apply_scorer(scorer, bound, held.X, held.y, weights))
+        held_arguments = RowArguments(held.X, held.y, held.sample_weight, held.groups)
+        forecasts.append(later_rows(models[-1], held_arguments, predictions))
         if totals is None:
             totals = np.zeros((len(counts), *predictions.shape[1:]))
         totals[test] += predictions
@@ -262,7 +277,8 @@ def cross_fit(
         raise ValueError("cv gave no folds.")
     oof = (totals.T / np.where(counts, counts, np.nan)).T.copy()
     n_trees = np.array([final_step(fitted).n_trees_ for fitted in models])
-    return CrossFit(oof, np.array(scores), n_trees, models, rows.classes)
+    by_horizon = score_by_horizon([rows for rows in forecasts if rows is not None])
+    return CrossFit(oof, np.array(scores), n_trees, models, rows.classes, by_horizon)
 
 
 class _FoldRows(NamedTuple):
@@ -318,14 +334,15 @@ def _read_target(model: Any, y: Any, n_rows: int) -> tuple[Any, Array, Any]:
 def _split(model: Any, rows: _FoldRows, cv: Any) -> Any:
     """Return the training and test rows of each fold."""
     y = rows.y if rows.strata is None else rows.strata
+    if isinstance(cv, str):
+        check("cv", cv, one_of("forward"))
+        return _forward_folds(model, rows)
     if cv is not None and not isinstance(cv, Integral):
         return model_selection.check_cv(cv).split(rows.X, y, rows.groups)
-    n_folds = 5 if cv is None else int(cv)
+    n_folds = _N_FOLDS if cv is None else int(cv)
     config = config_of(final_step(model))
     groups = rows.groups
     if groups is None and (data := _as_dataset(model, rows)) is not None:
-        if n_folds > 1 and (folds := _forward_folds(model, data, n_folds)):
-            return folds
         originals = find_originals(data, config.tuning)
         if originals is not None and are_many(data, originals, config.tuning):
             groups = originals if len(set(originals)) >= n_folds else None
@@ -351,13 +368,16 @@ def _as_dataset(model: Any, rows: _FoldRows) -> Dataset | None:
     return Dataset.of(Part(table, y))
 
 
-def _forward_folds(model: Any, data: Dataset, n_folds: int) -> list[tuple[Array, Array]]:
-    estimator = final_step(model)
-    asked = estimator.time_column
-    if estimator is not model and asked != "auto" and asked not in data.schema.names:
-        return []  # a pipeline's earlier steps make or move that column
-    column = time_column_of(data, config_of(estimator), Constraints())
-    return [] if column is None else forward_folds(data, column, n_folds)
+def _forward_folds(model: Any, rows: _FoldRows) -> list[tuple[Array, Array]]:
+    data = _as_dataset(model, rows)
+    config = config_of(final_step(model))
+    column = None if data is None else time_column_of(data, config, Constraints())
+    if data is None or column is None:
+        raise ValueError(
+            'cv="forward" needs a column of X that orders the rows, and none was found. Name it '
+            "with time_column, or pass a splitter such as TimeSeriesSplit."
+        )
+    return forward_folds(data, column, _N_FOLDS)
 
 
 def _fit_fold(model: Any, rows: _FoldRows, trial: Any) -> Any:
@@ -406,7 +426,8 @@ def read_cross_fit(
     if header["functions"]:
         models = [_transformed(model, *header["functions"]) for model in models]
     classes = None if header["classes"] is None else labels_from_dict(header["classes"])
-    return CrossFit(arrays["oof_predictions"], scores, n_trees, models, classes)
+    by_horizon = horizons_from_data(header.get("by_horizon"))
+    return CrossFit(arrays["oof_predictions"], scores, n_trees, models, classes, by_horizon)
 
 
 def _transformed(estimator: GBTrees, function: str, inverse: str) -> TransformedTargetRegressor:

@@ -65,8 +65,8 @@ class ExplainedModel:
     def predict(self, table: Table, offset: Any = None) -> Array:
         """Return ``[row, output]``."""
         offsets = self.task.read_offsets(offset, table.n_rows)
-        logits = self.model.predictor.logits(table, self.count_threads())
-        return self.task.respond(self.task.sign * self.model.link.raw(logits, offsets))
+        raw = self.model.raw(table, offsets, self.count_threads())
+        return self.task.respond(self.task.sign * raw)
 
     def compare(self, X: Any, y: Any, offset: Any) -> tuple[Array, Array]:
         """Return what is predicted and what was observed, both ``[row, output]``."""

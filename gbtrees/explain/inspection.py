@@ -11,7 +11,7 @@ from gbtrees.data.numbers import numbers_in
 from gbtrees.data.schema import MISSING, UNSEEN, Column
 from gbtrees.data.table import MatrixStore, Table
 from gbtrees.explain.explained_model import ExplainedModel
-from gbtrees.explain.shap.explainer import explainer_of
+from gbtrees.explain.shap.prepared import explainer_of
 from gbtrees.ops.arrays import Array
 from gbtrees.ops.trees.ensemble import FEATURE
 

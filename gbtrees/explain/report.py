@@ -23,7 +23,7 @@ from gbtrees.explain.inspection import (
     predict_over,
     sample_rows,
 )
-from gbtrees.explain.shap.explainer import explainer_of
+from gbtrees.explain.shap.prepared import explainer_of
 from gbtrees.explain.summary import findings_of
 from gbtrees.explain.view import model_html
 from gbtrees.model.file.atomic_write import write_atomically

@@ -9,9 +9,11 @@ import pandas as pd
 from gbtrees.data.display import decode, value_text
 from gbtrees.data.schema import Column
 from gbtrees.explain.explained_model import ExplainedModel
+from gbtrees.features.kinds.calendar import CalendarParts
 from gbtrees.model.model import Model
 from gbtrees.model.terms.trend import Trend
 from gbtrees.ops.arrays import Array
+from gbtrees.ops.features import DAY_OF_MONTH, MONTH_AND_DAY
 from gbtrees.ops.trees.ensemble import FEATURE
 
 _DAY = 86_400
@@ -22,19 +24,37 @@ ID_NAME = re.compile(r"(?i:(^|[\W_])id$|^id[\W_])|[a-z](Id|ID)$")
 
 
 def describe_forecast(model: Model) -> dict[str, Any] | None:
+    """Return an estimator's `forecast_`."""
     if (forecast := model.forecast) is None:
         return None
     schema = model.schema
-    trend = next((term for term in model.terms if isinstance(term, Trend)), None)
+    shape = forecast.shape
     column = schema.columns[forecast.column]
-    slope = np.zeros(len(model.link.base)) if trend is None else trend.slopes[-1] * model.link.scale
+    slopes = np.zeros(len(model.link.base))
+    series = None
+    if forecast.level is not None:
+        slopes += forecast.level.slopes()
+        series = forecast.level.series
+    for trend in (term for term in shape.terms if isinstance(term, Trend)):
+        slopes += trend.slopes[-1] * shape.link.scale
+        series = trend.series
+    is_tested = np.isin(np.arange(len(shape.features)), shape.trees.nodes[:, FEATURE])
+    parts = [
+        part
+        for block, ids in shape.features.of_kind(CalendarParts)
+        for part in block.parts[is_tested[ids] & (block.columns == forecast.column)]
+    ]
     return {
         "column": column.name,
         "end": pd.Index(decode(column, np.array([forecast.end])))[0],
-        **forecast.choices,
-        "slope": (slope * (1 if column.kind == "number" else _DAY)).squeeze().tolist(),
-        "series": [] if trend is None else [schema.names[j] for j in trend.series.columns],
-        "trees": int((model.members >= forecast.first_member).sum()),
+        "ordinary_weight": forecast.ordinary_weight,
+        "trees": len(shape.rounds),
+        "trend": "none" if series is None else "curve",
+        "scales": forecast.scales,
+        "slope": (slopes * (1 if column.kind == "number" else _DAY)).squeeze().tolist(),
+        "series": [] if series is None else [schema.names[j] for j in series.columns],
+        "season": "days" if MONTH_AND_DAY in parts else "none",
+        "day_of_month": DAY_OF_MONTH in parts,
     }
 
 
@@ -42,14 +62,14 @@ def forecast_sentence(model: Model) -> str:
     """Return what the model does about time, or "" if nothing."""
     if (facts := describe_forecast(model)) is None:
         return ""
-    trend = ""
+    start = ""
     if facts["trend"] != "none":
-        trend = ", with a trend"
+        start = ", which goes on from the latest level"
         if facts["series"]:
-            trend += f" for each {' and '.join(map(repr, facts['series']))}"
+            start += f" of each {' and '.join(map(repr, facts['series']))}"
     return (
-        f"Column {facts['column']!r} orders the rows. Those after {value_text(facts['end'])} get "
-        f"trees that were validated on later rows{trend}."
+        f"Column {facts['column']!r} orders the rows. Those after {value_text(facts['end'])} get a "
+        f"forecast{start}."
     )
 
 

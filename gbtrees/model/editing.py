@@ -8,8 +8,6 @@ import numpy as np
 
 from gbtrees.features.block import NewFeatures
 from gbtrees.model.ensemble import Ensemble
-from gbtrees.model.forecast import Forecast
-from gbtrees.model.terms.trend import Trend
 from gbtrees.ops.arrays import Array
 from gbtrees.ops.trees.ensemble import FEATURE, LEAF, LEFT, RIGHT, Trees, join_nodes, widened
 
@@ -57,7 +55,7 @@ def put_beneath_gate(
     """
     firsts = model.trees.starts[:-1].repeat(2)
     starts = model.trees.starts + 2 * np.arange(len(model.trees.starts))
-    model = _take_nodes(model, np.insert(np.arange(len(model.covers)), firsts, firsts), starts)
+    model = take_nodes(model, np.insert(np.arange(len(model.covers)), firsts, firsts), starts)
     nodes = model.trees.nodes
     nodes[:, [LEFT, RIGHT]] += 2 * (nodes[:, [LEFT]] >= 0)
     roots = starts[:-1]
@@ -69,46 +67,6 @@ def put_beneath_gate(
     return model
 
 
-def join_eras(past: Edited, future: Ensemble, forecast: Forecast) -> Edited:
-    """Return one model. Both have the features of `past`, which include the gate.
-
-    The gains stay those of the past, and no training row is counted in the future. So importances
-    and the SHAP values of past rows are those of `past`.
-    """
-    gate = (forecast.features.start, 0, 1)
-    future = replace(future, members=future.members + forecast.first_member, gains=0 * future.gains)
-    future = put_beneath_gate(future, gate, RIGHT)
-    roots = future.trees.starts[:-1]
-    future.covers[roots + 1] = future.covers[roots]
-    future.covers[roots + 2] = 0
-    model = _concatenate(put_beneath_gate(past, gate, LEFT), future)
-    model = replace(model, forecast=forecast, terms=past.terms + future.terms)
-    return _take_trees(model, np.lexsort((model.members, model.rounds)))
-
-
-def past_only(model: Edited) -> Edited:
-    """Undo `join_eras`: return the trees for the past, without their gates."""
-    if (forecast := model.forecast) is None:
-        return model
-    is_gated = model.trees.nodes[model.trees.starts[:-1], FEATURE] == forecast.features.start
-    is_past = is_gated & (model.members < forecast.first_member)
-    if not is_past.any():
-        raise ValueError(
-            "warm_start cannot go on from this model, which has no trees for the past."
-        )
-    model = _take_trees(model, np.flatnonzero(is_past))
-    roots = model.trees.starts[:-1]
-    nodes = model.trees.nodes
-    is_kept = ~np.isin(np.arange(len(nodes)), np.r_[roots, roots + 2])
-    reads_future = np.isin(nodes[is_kept, FEATURE], forecast.features).any()
-    if reads_future or (nodes[roots + 2, LEFT] >= 0).any():
-        raise ValueError("The model is damaged: a tree for the past reads the future.")
-    nodes[:, [LEFT, RIGHT]] -= 2 * (nodes[:, [LEFT]] >= 0)
-    model = _take_nodes(model, is_kept, model.trees.starts - 2 * np.arange(len(roots) + 1))
-    terms = tuple(term for term in model.terms if not isinstance(term, Trend))
-    return remove_features(replace(model, forecast=None, terms=terms), np.array(forecast.features))
-
-
 def keep_nodes(model: Edited, is_kept: Array) -> Edited:
     """Drop the other nodes, which must be whole subtrees below what are now leaves.
 
@@ -116,7 +74,7 @@ def keep_nodes(model: Edited, is_kept: Array) -> Edited:
     """
     trees = model.trees
     sizes = np.add.reduceat(is_kept, trees.starts[:-1], dtype=np.int64)
-    model = _take_nodes(model, is_kept, np.append(0, np.cumsum(sizes)))
+    model = take_nodes(model, is_kept, np.append(0, np.cumsum(sizes)))
     nodes = model.trees.nodes
     new_ids = np.cumsum(is_kept) - 1
     old_roots = np.repeat(trees.starts[:-1], sizes)
@@ -131,12 +89,12 @@ def keep_nodes(model: Edited, is_kept: Array) -> Edited:
     constants = trees.weights[is_constant, None] * trees.values[trees.starts[:-1][is_constant]]
     base = (model.link.base + constants.sum(axis=0, dtype=np.float64)).astype(np.float32)
     n_members = len(np.unique(model.members))
-    model = _take_trees(model, np.flatnonzero(~is_constant))
+    model = take_trees(model, np.flatnonzero(~is_constant))
     for member in np.unique(model.members):
         model.rounds[model.members == member] = np.arange((model.members == member).sum())
     rates = model.rates * (len(np.unique(model.members)) / n_members)
     model = replace(model, link=model.link._replace(base=base), rates=rates)
-    return _take_trees(model, np.lexsort((model.members, model.rounds)))
+    return take_trees(model, np.lexsort((model.members, model.rounds)))
 
 
 def _concatenate(first: Edited, second: Ensemble) -> Edited:
@@ -153,17 +111,17 @@ def _concatenate(first: Edited, second: Ensemble) -> Edited:
     return replace(first, trees=trees, **arrays)
 
 
-def _take_nodes(model: Edited, chosen: Array, starts: Array) -> Edited:
+def take_nodes(model: Edited, chosen: Array, starts: Array) -> Edited:
     """Return a model with copies of some nodes, which the caller may go on to change."""
     trees = model.trees
     trees = Trees(starts, trees.weights, trees.nodes[chosen], trees.values[chosen])
     return replace(model, trees=trees, **{name: getattr(model, name)[chosen] for name in _PER_NODE})
 
 
-def _take_trees(model: Edited, chosen: Array) -> Edited:
+def take_trees(model: Edited, chosen: Array) -> Edited:
     sizes = np.diff(model.trees.starts)[chosen]
     starts = np.append(0, np.cumsum(sizes))
     nodes = np.arange(starts[-1]) + np.repeat(model.trees.starts[chosen] - starts[:-1], sizes)
-    model = _take_nodes(model, nodes, starts)
+    model = take_nodes(model, nodes, starts)
     trees = model.trees._replace(weights=model.trees.weights[chosen])
     return replace(model, trees=trees, **{name: getattr(model, name)[chosen] for name in _PER_TREE})

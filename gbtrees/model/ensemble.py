@@ -12,7 +12,6 @@ from gbtrees.data.stored import arrays_under, prefixed, require_sound, take
 from gbtrees.data.table import Table
 from gbtrees.features.feature_set import FeatureSet
 from gbtrees.model.file.trees import read_trees, write_trees
-from gbtrees.model.forecast import Forecast
 from gbtrees.model.predictor import LogitPredictor
 from gbtrees.model.terms import TERMS
 from gbtrees.model.terms.term import Term
@@ -54,7 +53,6 @@ class Ensemble:
     members: Array  # int32 [n_trees]
     rates: Array  # float64 [n_trees]: a tree's weight within its member
     terms: tuple[Term, ...] = ()
-    forecast: Forecast | None = None
 
     @staticmethod
     def of(
@@ -134,20 +132,23 @@ class Ensemble:
             "blocks": kinds,
             "link": link_to_data(self.link),
             "terms": [{"kind": term.kind, **term.to_data()} for term in self.terms],
-            "forecast": self.forecast and self.forecast.to_data(),
         }
         names = ("accumulators", "covers", "gains", "rounds", "members", "rates")
         arrays = write_trees(self.trees, self.features) | {name: vars(self)[name] for name in names}
         return header, prefixed("features/", feature_arrays) | prefixed("trees/", arrays)
 
     @staticmethod
-    def from_data(header: Mapping[str, Any], arrays: Mapping[str, Array]) -> "Ensemble":
-        """Undo `to_data`. Raise ValueError, KeyError or TypeError unless the data is sound."""
-        schema = Schema.from_dict(header["schema"])
+    def from_data(
+        header: Mapping[str, Any], arrays: Mapping[str, Array], schema: Schema | None = None
+    ) -> "Ensemble":
+        """Undo `to_data`. Raise ValueError, KeyError or TypeError unless the data is sound.
+
+        An ensemble within a model is given that model's `schema`.
+        """
+        schema = schema or Schema.from_dict(header["schema"])
         features = FeatureSet.from_data(schema, header["blocks"], arrays_under(arrays, "features/"))
         link = link_from_data(header["link"])
         trees = read_trees(arrays, features, n_logits=len(link.base))
-        forecast = header["forecast"]
         ensemble = Ensemble(
             features=features,
             link=link,
@@ -159,7 +160,6 @@ class Ensemble:
             members=take(arrays, "trees/members", "int32", trees.weights.shape),
             rates=take(arrays, "trees/rates", "float64", trees.weights.shape),
             terms=tuple(_read_term(data, schema, len(link.base)) for data in header["terms"]),
-            forecast=None if forecast is None else Forecast.from_data(forecast, features),
         )
         ensemble._check()
         return ensemble

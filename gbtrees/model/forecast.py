@@ -1,63 +1,114 @@
 """What a model of dated rows does after the last of them.
 
-Such a model has two sets of trees, each beneath a *gate*: a first split on whether the row is later
-than the training rows. Trees for the past were validated on random rows, and may follow every
-passing event. Trees for the future were validated on later rows, and a trend may be added to them.
+A *later* row gets a blend of two predictions. One is that of the model's ordinary trees. The other
+is its series' `Level`, plus or times a *shape*: trees that learned what the level leaves, from the
+calendar and the other columns, and that never saw the time itself.
 """
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from gbtrees.data.stored import require_sound
+from gbtrees.data.accepts import BOOLEAN, check
+from gbtrees.data.stored import arrays_under, prefixed, require_sound
 from gbtrees.data.table import Table
-from gbtrees.features.feature_set import FeatureSet
-from gbtrees.features.kinds.columns import Values
-from gbtrees.model.terms.trend import is_column
+from gbtrees.features.expressions import Expression, Expressions
+from gbtrees.model.ensemble import Ensemble
+from gbtrees.model.level import Level
+from gbtrees.model.series import is_column
 from gbtrees.ops.arrays import Array
+
+
+class LaterRows(NamedTuple):
+    """The later rows of a table, and their forecast apart from the ordinary trees."""
+
+    positions: Array
+    raw: Array
 
 
 @dataclass(frozen=True, eq=False)
 class Forecast:
-    """Which of a model's trees and features are for the future, and how they were chosen."""
+    """Its predictions are raw ones, ``[row, logit]``, without offsets."""
 
     column: int  # that orders the rows
-    end: float  # its last value in training
-    first_member: int  # this bag member and those after it are for the future
-    features: range  # those that were added for it, starting with the gate
-    choices: Mapping[str, Any]  # what forward validation chose, as `forecast_` shows it
-    drift: float  # how far the level may move unforeseen in a unit of time, in typical errors
+    end: float  # its last value in `fit`
+    ordinary_weight: float
+    shape: Ensemble
+    level: Level | None  # None if the loss cannot have one
     is_updated: bool = False  # whether `partial_fit` has trained it on later rows
 
-    def horizons(self, table: Table) -> Array:
-        """Return how far past the end each row is: 0 if it is not, or if it has no time."""
-        return np.fmax(table.column(self.column) - self.end, 0)
+    @property
+    def scales(self) -> bool:
+        """Whether the target is never negative, so that the level is a factor."""
+        return self.level is not None and self.level.is_factor
 
-    def to_data(self) -> dict[str, Any]:
-        return vars(self) | {"features": [self.features.start, self.features.stop]}
+    def is_later(self, table: Table) -> Array:
+        """Return the mask of the later rows. One with no time is not among them."""
+        return np.asarray(table.column(self.column) > self.end)
+
+    def predict_later(self, table: Table, n_threads: int = 1) -> LaterRows | None:
+        """Return the forecast of the later rows, if there are any."""
+        positions = np.flatnonzero(self.is_later(table))
+        if not len(positions):
+            return None
+        later = table if len(positions) == table.n_rows else table.take(positions)
+        return LaterRows(positions, self.with_level(self.shape.raw(later, None, n_threads), later))
+
+    def with_level(self, shapes: Array, table: Table) -> Array:
+        """Return the `shapes` of a table's rows, at their levels."""
+        if self.level is None:
+            return shapes
+        levels = self.level.at(table)
+        return shapes * levels if self.level.is_factor else shapes + levels
+
+    def blend(self, ordinary: Array, later: LaterRows | None) -> Array:
+        """Return the `ordinary` predictions of a table, changed in place for its `later` rows."""
+        if later is not None:
+            weight = self.ordinary_weight
+            blended = ordinary[later.positions] * weight + later.raw * (1 - weight)
+            ordinary[later.positions] = blended.clip(0) if self.scales else blended
+        return ordinary
+
+    def express(self, ops: Expressions, ordinary: Expression) -> Expression:
+        """Return `blend` for an exporter."""
+        link = self.shape.link
+        raw = ops.logits(self.shape).rescale(link.scale, link.shift)
+        if self.level is not None:
+            levels = self.level.express(ops)
+            raw = raw * levels if self.level.is_factor else raw + levels
+        blended = ordinary * self.ordinary_weight + raw * (1 - self.ordinary_weight)
+        blended = blended.maximum(0) if self.scales else blended
+        return ordinary.put(ops.columns([self.column]) > self.end, blended)
+
+    def to_data(self) -> tuple[dict[str, Any], dict[str, Array]]:
+        """Return JSON data and arrays. The shape has the model's own schema, which is left out."""
+        shape, shape_arrays = self.shape.to_data()
+        del shape["schema"]
+        level, level_arrays = (None, {}) if self.level is None else self.level.to_data()
+        header = vars(self) | {"shape": shape, "level": level}
+        return header, prefixed("shape/", shape_arrays) | prefixed("level/", level_arrays)
 
     @classmethod
-    def from_data(cls, data: Any, features: FeatureSet) -> Self:
+    def from_data(cls, header: Any, arrays: Mapping[str, Array], ordinary: Ensemble) -> Self:
         """Undo `to_data`. Raise ValueError unless the data is sound."""
+        schema = ordinary.schema
+        level = header["level"]
+        if level is not None:
+            level = Level.from_data(level, arrays_under(arrays, "level/"), schema)
         forecast = cls(
-            column=data["column"],
-            end=float(data["end"]),
-            first_member=data["first_member"],
-            features=range(*data["features"]),
-            choices=dict(data["choices"]),
-            drift=float(data["drift"]),
-            is_updated=bool(data["is_updated"]),
+            column=header["column"],
+            end=float(header["end"]),
+            ordinary_weight=float(header["ordinary_weight"]),
+            shape=Ensemble.from_data(header["shape"], arrays_under(arrays, "shape/"), schema),
+            level=level,
+            is_updated=check("is_updated", header["is_updated"], BOOLEAN),
         )
-        is_sound = is_column(forecast.column, features.schema) and np.isfinite(forecast.end)
-        is_sound = is_sound and type(forecast.first_member) is int and forecast.first_member > 0
-        require_sound(is_sound, "its forecast has no sound time column")
-        require_sound(0 <= forecast.drift < np.inf, "its forecast's drift is negative or infinite")
-        added = forecast.features
-        is_sound = 0 <= added.start < added.stop <= features.n_direct and added.step == 1
-        is_sound = is_sound and isinstance(features.locate(added.start)[0], Values)
-        require_sound(
-            is_sound and features.sources[added.start] == (forecast.column,), "it has no gate"
-        )
+        has_time = is_column(forecast.column, schema) and np.isfinite(forecast.end)
+        require_sound(has_time, "its forecast has no sound time column")
+        n_logits = len(ordinary.link.base)
+        fits = len(forecast.shape.link.base) == n_logits and 0 <= forecast.ordinary_weight <= 1
+        fits = fits and (level is None or len(level.units) in (1, n_logits))
+        require_sound(fits, "its forecast does not fit its target")
         return forecast

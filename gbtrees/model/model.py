@@ -1,7 +1,7 @@
 """A fitted model: the whole of what `fit` learns. It predicts, saves and loads."""
 
 import io
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from typing import Any, NamedTuple, Self
 
@@ -12,7 +12,7 @@ from gbtrees.data.disk.sources import columns_named, is_source
 from gbtrees.data.inputs.arguments import Reader, require_same_order
 from gbtrees.data.inputs.targets import read_numbers
 from gbtrees.data.profile import Profile
-from gbtrees.data.stored import arrays_under, require_sound, take
+from gbtrees.data.stored import arrays_under, prefixed, require_sound, take
 from gbtrees.data.table import Table
 from gbtrees.model.calibration.conformal import Conformal
 from gbtrees.model.calibration.survival import Baseline
@@ -31,6 +31,8 @@ from gbtrees.model.file.format import (
 from gbtrees.model.file.migrations import migrate
 from gbtrees.model.file.places import PathOrFile, name_of, open_for_reading, write_to
 from gbtrees.model.file.trees import pack_trees, unpack_trees
+from gbtrees.model.forecast import Forecast, LaterRows
+from gbtrees.model.gated_forecast import split_at_gate
 from gbtrees.model.offsets import offset_columns, read_offset_columns
 from gbtrees.model.parameters import Parameters
 from gbtrees.model.predictions import PredictionSettings, Predicts
@@ -60,6 +62,7 @@ class Model(Ensemble, Predicts):
 
     task: Task = field(kw_only=True)
     record: TrainingRecord = field(kw_only=True)
+    forecast: Forecast | None = None  # for rows that are later than the training rows
     calibration: Conformal | Baseline | None = None  # for intervals and sets, or survival curves
     profile: Profile | None = None  # of the training rows
     importance_discount: Array | None = None  # float32 [column]: the share of its gain that held up
@@ -68,6 +71,22 @@ class Model(Ensemble, Predicts):
     def from_ensemble(cls, ensemble: Ensemble, task: Task, record: TrainingRecord) -> Self:
         parts = {part.name: getattr(ensemble, part.name) for part in fields(Ensemble)}
         return cls(**parts, task=task, record=record)
+
+    def to_ensemble(self) -> Ensemble:
+        """Undo `from_ensemble`."""
+        return Ensemble(**{part.name: getattr(self, part.name) for part in fields(Ensemble)})
+
+    def with_levels(self, levels: Mapping[int, Sequence[str]]) -> Self:
+        """Return this model with more levels in some columns, as far as they have room."""
+        features = self.features.with_levels(levels)
+        if (forecast := self.forecast) is None or features is self.features:
+            return self.with_same_splits(features=features)
+        admitted = {
+            j: levels[j] for j in levels if features.schema.columns[j] != self.schema.columns[j]
+        }
+        of_shape = replace(forecast.shape.features.with_levels(admitted), schema=features.schema)
+        forecast = replace(forecast, shape=forecast.shape.with_same_splits(features=of_shape))
+        return self.with_same_splits(features=features, forecast=forecast)
 
     def with_record(self, **changes: Any) -> Self:
         """Return this model with changes to the record of its training."""
@@ -82,7 +101,7 @@ class Model(Ensemble, Predicts):
         """Each curve of the training, averaged over the boosted members that have trees."""
         curves = self.record.curves
         is_boosted: Any = ~np.isnan(curves[TRAIN]).all(axis=1)
-        is_shown = is_boosted & np.isin(np.arange(len(is_boosted)), self.members % len(is_boosted))
+        is_shown = is_boosted & np.isin(np.arange(len(is_boosted)), self.members)
         is_shown = is_shown if is_shown.any() else is_boosted
         return {name: curve[is_shown].mean(axis=0) for name, curve in curves.items() if curve.size}
 
@@ -118,6 +137,9 @@ class Model(Ensemble, Predicts):
         require_same_order(X=X, offset=offset)
         return self.task.read_offsets(offset, table.n_rows)
 
+    def raw(self, table: Table, offsets: Array | None = None, n_threads: int = 1) -> Array:
+        return self._raw_of(self.predictor.logits(table, n_threads), table, offsets, n_threads)
+
     def predict_raw(self, X: Any, settings: PredictionSettings, offset: Any = None) -> Array:
         return self._read_and_predict(X, settings, offset)[1]
 
@@ -126,8 +148,10 @@ class Model(Ensemble, Predicts):
         table = settings.reader.read(X, self.schema)
         offsets = self.read_offsets(offset, X, table, settings.reader)
         stages = np.cumsum(np.bincount(self.rounds))
-        staged = self.predictor.staged_logits(table, stages, count_threads(settings.n_jobs))
-        return (self.link.raw(logits, offsets) for logits in staged)
+        n_threads = count_threads(settings.n_jobs)
+        staged = self.predictor.staged_logits(table, stages, n_threads)
+        later = self._predict_later(table, n_threads)
+        return (self._blend(logits, later, offsets) for logits in staged)
 
     def predict_interval(
         self, X: Any, settings: PredictionSettings, coverage: Any, offset: Any
@@ -198,6 +222,9 @@ class Model(Ensemble, Predicts):
             **record_header,
             "model": ensemble_header,
         }
+        if self.forecast is not None:
+            header["forecast"], forecast_arrays = self.forecast.to_data()
+            arrays |= prefixed("forecast/", forecast_arrays)
         for part in (self.profile, self.calibration):
             arrays |= {} if part is None else part.to_arrays()
         if self.importance_discount is not None:
@@ -224,10 +251,17 @@ class Model(Ensemble, Predicts):
         migrate(header, arrays)
         unpack_trees(arrays)
         ensemble = Ensemble.from_data(header["model"], arrays)
+        forecast = None
+        if header.get("gate") is not None:
+            ensemble, forecast = split_at_gate(ensemble, header["gate"])
+        elif "forecast" in header:
+            forecast_arrays = arrays_under(arrays, "forecast/")
+            forecast = Forecast.from_data(header["forecast"], forecast_arrays, ensemble)
         record = TrainingRecord.from_data(header, arrays, ensemble)
         task = task_from_data(header, n_logits=len(ensemble.link.base))
         # Training writes a line of buckets for each statistic that the loss gives.
-        for block in ensemble.features.blocks:
+        shape_blocks = () if forecast is None else forecast.shape.features.blocks
+        for block in ensemble.features.blocks + shape_blocks:
             do_fit = block.fits_targets(min(task.n_targets, MAX_STATISTICS))
             require_sound(do_fit, f"its {block.kind} features do not fit its target")
         do_fit = all(len(limits) == task.n_targets for limits in record.error_limits or ())
@@ -235,6 +269,7 @@ class Model(Ensemble, Predicts):
         has_profile = bool(arrays_under(arrays, "profile/"))
         model = replace(
             cls.from_ensemble(ensemble, task, record),
+            forecast=forecast,
             calibration=_read_calibration(arrays, ensemble, task),
             profile=Profile.from_arrays(arrays, ensemble.schema) if has_profile else None,
             importance_discount=_read_discounts(arrays, len(ensemble.schema.columns)),
@@ -268,7 +303,22 @@ class Model(Ensemble, Predicts):
         if settings.choose_backend is None:
             return table, self.raw(table, offsets, n_threads)
         logits = settings.choose_backend(table.n_rows).predict(self, table, n_threads)
-        return table, self.link.raw(logits, offsets)
+        return table, self._raw_of(logits, table, offsets, n_threads)
+
+    def _raw_of(self, logits: Array, table: Table, offsets: Array | None, n_threads: int) -> Array:
+        if self.forecast is None:
+            return self.link.raw(logits, offsets)
+        return self._blend(logits, self._predict_later(table, n_threads), offsets)
+
+    def _predict_later(self, table: Table, n_threads: int) -> LaterRows | None:
+        return None if self.forecast is None else self.forecast.predict_later(table, n_threads)
+
+    def _blend(self, logits: Array, later: LaterRows | None, offsets: Array | None) -> Array:
+        """Return the raw predictions for the ordinary trees' `logits`."""
+        if later is None or self.forecast is None:
+            return self.link.raw(logits, offsets)
+        raw = self.forecast.blend(self.link.raw(logits), later)
+        return raw if offsets is None else raw + offsets
 
 
 def _read_calibration(

@@ -131,10 +131,6 @@ class TrainingRecord:
 def _check_members(model: Ensemble, n_members: int) -> None:
     is_small = np.diff(model.trees.starts).max() < 2 * MAX_LEAVES
     require_sound(is_small, f"a tree has more than {MAX_LEAVES} leaves")
-    if model.forecast is not None:
-        follows = model.forecast.first_member == n_members
-        require_sound(follows, "its forecast does not follow its bag members")
-        n_members *= 2
     do_belong = 0 <= model.members.min() <= model.members.max() < n_members
     require_sound(do_belong, "its trees do not belong to its bag members")
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gbtrees.model.calibration.margins import Widening
 from gbtrees.model.ensemble import Ensemble
 from gbtrees.ops.arrays import Array
 from gbtrees.ops.randomness import derive_key
@@ -24,8 +25,10 @@ class HeldOut(NamedTuple):
     rows: Part  # with the user's `y`, as numbers or class codes
     raw: Array  # float64 [row, logit], offsets included
     predictors: Sequence[tuple[Ensemble, Array]] = ()  # each with the rows that it predicted
-    horizons: Array | None = None  # for a forecast: how far each row was past the training rows
     future: "HeldOut | None" = None  # the rows that a model's forecast was validated on
+    # Of those rows: how large each error should be beside the others, and how later ones will grow.
+    widths: Array | None = None
+    widening: Widening | None = None
 
 
 def blend(bags: Sequence[Bag], data: PreparedData) -> tuple[list[Member], HeldOut | None]:

@@ -62,8 +62,9 @@ def fit_model(given: TrainingData, config: Config, context: Context, start: Star
 
     # A warm start may hold out rows that earlier trees trained on. Their errors are too small.
     held_out = held_out if record.has_unseen_folds else None
-    for name in plan.finishing:
-        model, held_out = STEPS[name](model, held_out, Fit(data, rows, plan, context))
+    for name, step in STEPS.items():
+        if name in plan.finishing:
+            model, held_out = step(model, held_out, Fit(data, rows, plan, context))
     return model
 
 

@@ -97,12 +97,7 @@ def train_bags(
             durations.append(clock.elapsed - started_at)
         if not durations:
             raise ValueError("The first of the variants must have some rounds.")
-    parameters = _record_trained_rounds(plan.parameters, bags)
-    if "forecast" in plan.finishing and clock.is_limited:
-        n_grown = sum(len(member.curves[TRAIN]) for bag in bags for member in bag.members)
-        n_affordable = max(whole.left, 0) / clock.elapsed * n_grown / shares.forecast_fits
-        parameters = _limit_later_rounds(parameters, int(n_affordable) + 1)
-    return parameters
+    return _record_trained_rounds(plan.parameters, bags)
 
 
 def _record_trained_rounds(parameters: Parameters, bags: Sequence[Bag]) -> Parameters:
@@ -113,14 +108,6 @@ def _record_trained_rounds(parameters: Parameters, bags: Sequence[Bag]) -> Param
         if bag.rounds_in_time is not None:
             variant["rounds"] = bag.rounds_in_time
     return replace(parameters, variants=variants)
-
-
-def _limit_later_rounds(parameters: Parameters, n_rounds: int) -> Parameters:
-    """Lower `n_estimators` for the fits of a forecast, while each bag keeps its own."""
-    if n_rounds >= parameters.n_estimators:
-        return parameters
-    variants = [{"n_estimators": parameters.n_estimators, **bag} for bag in parameters.bags]
-    return replace(parameters, variants=variants, n_estimators=n_rounds)
 
 
 class _Reporter:

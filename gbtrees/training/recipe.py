@@ -111,7 +111,7 @@ def time_column_of(rows: Dataset, config: Config, constraints: Constraints) -> i
     is_open = isinstance(config.time_column, str) and config.time_column == AUTO
     if is_open and config.parameters.is_plain:
         return None
-    return choose_time_column(rows, config.time_column, constraints)
+    return choose_time_column(rows, config.time_column, constraints, config.tuning)
 
 
 def choose_plan(

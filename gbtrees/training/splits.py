@@ -12,7 +12,6 @@ from typing import NamedTuple
 import numpy as np
 
 from gbtrees.data.slices import PerSlice, extremes_over, totals_over
-from gbtrees.data.table import Table
 from gbtrees.features.block import Selection
 from gbtrees.ops.arrays import Array
 from gbtrees.ops.randomness import derive_key, row_hashes
@@ -20,10 +19,6 @@ from gbtrees.training.dataset import Dataset, Part, PreparedData
 from gbtrees.training.duplicates import mark_copies
 from gbtrees.training.plan import Preparation
 from gbtrees.training.tuning import Tuning
-
-# Each split's training rows end at the first of these shares, and its held-out rows at the second.
-_FORWARD_SPLITS = ((0.6, 0.85), (0.8, 1.0))
-_GAP = 0.01  # of the rows, between the two: a label may look ahead into the next stretch
 
 
 class Folds(NamedTuple):
@@ -88,31 +83,6 @@ def group_hashes(data: Dataset, key: int) -> PerSlice[Array]:
         return np.asarray(row_hashes(key, part.groups.max() + 1)[part.groups])
 
     return data.parts.map(hash_part, data.spans)
-
-
-def forward_splits(times: Array) -> list[tuple[Array, Array]]:
-    """Return positions of rows to train on, and of later ones. No time is on both sides."""
-    splits = []
-    for first, last in _FORWARD_SPLITS:
-        before, start, stop = np.quantile(times, [first - _GAP, first, last], method="lower")
-        earlier = np.flatnonzero(times < start if before == start else times <= before)
-        later = np.flatnonzero((times >= start) & (times <= stop))
-        if len(earlier) and len(later):
-            splits.append((earlier, later))
-    return splits
-
-
-def forward_folds(data: Dataset, column: int, n_folds: int) -> list[tuple[Array, Array]]:
-    """Return folds that each test on a stretch of time, and train on all the rows before it."""
-    times = data.tables.join(Table.column, column)
-    shares = np.arange(1, n_folds + 1) / (n_folds + 1)
-    starts = np.unique(np.quantile(times[np.isfinite(times)], shares, method="higher"))
-    stretches = np.where(np.isfinite(times), starts.searchsorted(times, "right"), 0)
-    return [
-        (np.flatnonzero(stretches < stretch), np.flatnonzero(stretches == stretch))
-        for stretch in range(1, len(starts) + 1)
-        if (stretches < stretch).any()
-    ]
 
 
 def _even_places(n_rows: int, classes: Array | None, key: int) -> tuple[Array, int]:

@@ -5,7 +5,6 @@ from typing import Any, Self, TypeVar
 
 from gbtrees.data.schema import Schema
 from gbtrees.features.feature_set import FeatureSet
-from gbtrees.model.editing import past_only
 from gbtrees.model.model import Model
 from gbtrees.model.parameters import AUTO, BEST, Parameters
 from gbtrees.model.record import TrainingRecord
@@ -55,8 +54,8 @@ class Start:
             seed = previous.record.seed  # or hold-outs would move onto rows that were trained on
         if previous.forecast is not None and previous.forecast.is_updated:
             warn_user(_LOSES_UPDATES)
-        # The trees for the past go on, and the forecast is then learned anew.
-        return cls(seed, past_only(previous))
+        # The ordinary trees go on, and the forecast is then learned anew.
+        return cls(seed, replace(previous, forecast=None))
 
     def resuming(self, snapshot: Model | None, is_from_file: bool) -> Self:
         if snapshot is None:

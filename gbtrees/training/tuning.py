@@ -23,6 +23,7 @@ _PROBE = {
     "validation_fraction": 0.25,
     "n_iter_no_change": 6,
 }
+_SHAPE = {"n_bags": 3, "validation_fraction": 0.2, "n_iter_no_change": 15}
 # The models of the spread are small, since the sizes of errors are mostly noise.
 _SPREAD = PLAIN | {
     "n_estimators": 12,
@@ -225,13 +226,80 @@ class CalibrationSettings:
 
 
 @dataclass(frozen=True)
+class TimeColumnSettings:
+    """When a column of dates orders the rows, and which of its dates are strays."""
+
+    fewest_rows: int = 48
+    fewest_times: int = 8
+    most_blanks: float = 0.05
+    least_order: float = 0.9  # of the steps from a row to the next, for the rows to be sorted
+    most_unordered_years: float = 15.0  # dates of birth span more
+    least_final_share: float = 0.03  # of the rows, in the last tenth of the period
+    stray_share: float = 0.05  # of the rows at either end, which may be strays
+    stray_gap: float = 0.5  # of the period of the others, beyond which they are
+
+
+@dataclass(frozen=True)
+class ForecastSettings:
+    """The level of each series, the trees of its shape, and their blend with the ordinary trees."""
+
+    most_rows: int = 500_000
+    most_logits: int = 16  # with more there is no level
+    # Series. More columns tell more of them apart, but leave each fewer rows.
+    most_series: int = 20_000
+    most_series_columns: int = 3
+    usual_series_rows: int = 12
+    fewest_series_rows: int = 6
+    least_series_gain: float = 0.03  # of the variance that is left
+    # The level. A finer grid follows the last days more closely, and their luck too.
+    most_steps: int = 400
+    most_cells: int = 200_000  # series times steps
+    cells_per_row: int = 4  # more would be nearly all empty
+    shock_spans: tuple[float, ...] = (1 / 256, 1 / 64, 1 / 16, 1 / 4)  # timescales, in periods
+    slope_spans: tuple[float, ...] = (0.25, 4.0)
+    longest_lag: float = 0.5  # of the period; longer ones rest on a single pair of stretches
+    variogram_half_life: float = 0.35  # periods
+    lasting_log_odds: float = 2.0  # that a shock never wears off, before the rows are seen
+    lasting_doubt: float = 1.0  # taken off those, for each such shock in the history
+    volatility_span: float = 0.08  # of the period, over which the size of errors is averaged
+    volatility_prior: float = 4.0  # steps
+    mild_volatility: float = 2.0  # the logarithm of a factor on the variance that is ignored
+    least_noise: float = 0.02  # of the change over one step
+    newcomer_factor: float = 4.0  # on the variance among levels; more shrinks a short series less
+    linear_passes: int = 2
+    passes: int = 3  # under a link
+    slip_share: float = 0.01  # a row counts as at most so many ranges beyond these quantiles
+    slip_ranges: float = 3.0
+    most_covariates: int = 8
+    clock_correlation: float = 0.95  # with the time, from which a feature only tells the time
+    n_waves: int = 4  # of each cycle, which are fitted beside the level
+    fewest_years: float = 1.05  # for a season to be told from a trend
+    fewest_cycles: float = 1.95  # of a day or a week
+    # The shape.
+    parameters: dict[str, Any] = field(default_factory=_SHAPE.copy)
+    haste: float = 2.0  # on the learning rate
+    half_life: float = 0.3  # of a row's weight, in periods
+    n_stretches: int = 100  # that are held out whole
+    # Forward trials, in shares of the rows.
+    origins: tuple[float, ...] = (0.55, 0.7, 0.85)
+    reach: float = 0.25
+    quick_rate: float = 0.3
+    most_quick_rounds: int = 100
+    # A few trials say little, so the weight of the ordinary trees is held near its usual value.
+    ordinary_weight: float = 0.2
+    weight_penalty: float = 2.0  # against the logarithm of the trials' loss
+    # Intervals. The trials rest on a few courses of the level, so they show too little of its risk.
+    unforeseen_factor: float = 2.0
+    least_widening: float = 0.5  # of a row's variance, over one period
+
+
+@dataclass(frozen=True)
 class TimeSettings:
     """How a time limit is shared out. Each is a share of the time that is left."""
 
     probes: float = 0.3
     finishing: float = 0.04
-    past_trees: float = 0.35  # if a forecast is to follow
-    forecast_fits: int = 30  # what a forecast costs, in members of its most rounds
+    past_trees: float = 0.5  # if a forecast is to follow
     worth_starting: float = 0.6  # of the time that the quickest bag so far has taken
 
 
@@ -254,4 +322,6 @@ class Tuning:
     blend: BlendSettings = field(default_factory=BlendSettings)
     finishing: FinishingSettings = field(default_factory=FinishingSettings)
     calibration: CalibrationSettings = field(default_factory=CalibrationSettings)
+    dates: TimeColumnSettings = field(default_factory=TimeColumnSettings)
+    forecast: ForecastSettings = field(default_factory=ForecastSettings)
     time: TimeSettings = field(default_factory=TimeSettings)

@@ -28,6 +28,7 @@ from gbtrees.training.config import Config, Context
 from gbtrees.training.dataset import Dataset, Part, TrainingData
 from gbtrees.training.fit import fit_model
 from gbtrees.training.online.error_limits import has_error_limits
+from gbtrees.training.online.forecast_updates import learn_by_period
 from gbtrees.training.online.leaf_updates import admit_classes, limit_influence, update
 from gbtrees.training.online.new_levels import add_level_stumps
 from gbtrees.training.online.new_trees import grow_as_needed, stream_of
@@ -66,11 +67,17 @@ def learn_batch(
     if may_refit and _is_time_to_refit(model, recent):
         return _refit(model, config, recent, target)
     local = local_backend(config.backend, config.mixed_precision)
-    if grows and not may_refit:
+    if grows and not may_refit and model.forecast is None:
         model = grow_as_needed(model, recent, len(data), loss, local, n_threads)
     n_trees = 0 if n_new_trees == AUTO else n_new_trees
     new = run_update(
-        lambda backend: update(model, tamed, loss, backend, local, n_threads, pace, n_trees),
+        lambda backend: learn_by_period(
+            model,
+            tamed,
+            loss,
+            config.tuning.forecast,
+            lambda trees, rows: update(trees, rows, loss, backend, local, n_threads, pace, n_trees),
+        ),
         backend=config.backend,
         mixed_precision=config.mixed_precision,
         cluster=config.cluster,
@@ -157,7 +164,7 @@ def _read_with_new_levels(
         )
     table = reader.read(X, with_levels(data.table.schema, new_levels))
     admitted, data, waiting = admit(replace(data, table=table), new_levels, waiting)
-    model = model.with_same_splits(features=model.features.with_levels(admitted))
+    model = model.with_levels(admitted)
     return model, data.recoded(model.schema), reading.target, waiting
 
 

@@ -170,7 +170,8 @@ def test_a_combination_that_had_no_rows_is_told_from_its_levels():
     X, y = X.assign(a=pd.Categorical(a), b=pd.Categorical(b)), 10 * a + 7 * b + 0.5 * month
     is_new = (a == 3) & (b == 3)
     model = GBTreesRegressor(**QUICK).fit(X[~is_new & (month < 48)], y[~is_new & (month < 48)])
-    assert_allclose(model.predict(X[is_new & (month >= 48)]), y[is_new & (month >= 48)], atol=3)
+    is_next = is_new & (month >= 48) & (month < 54)
+    assert_allclose(model.predict(X[is_next]), y[is_next], atol=1.5)
 
 
 def test_a_year_of_growth_does_not_wrap_around():
@@ -214,11 +215,42 @@ def test_a_time_column_that_cannot_serve_is_refused(options, cause):
         GBTreesRegressor(**options).fit(*shops(30)[:2])
 
 
-def test_cross_fit_tests_on_later_rows():
+@cache
+def forward_folds():
     X, y, _ = shops(120)
-    folds = gbtrees.cross_fit(GBTreesRegressor(n_bags=1, n_estimators=10), X[::-1], y[::-1], cv=3)
-    assert [model.forecast_["end"] for model in folds.models] == [*X["day"][[179, 359, 539]]]
-    assert_array_equal(np.isnan(folds.oof_predictions[::-1]), np.arange(720) < 180)
+    model = GBTreesRegressor(n_bags=1, n_estimators=10)
+    return X, gbtrees.cross_fit(model, X[::-1], y[::-1], cv="forward")
+
+
+def test_a_number_of_folds_predicts_every_dated_row():
+    X, y, _ = shops(60)
+    folds = gbtrees.cross_fit(GBTreesRegressor(n_bags=1, n_estimators=10), X, y, cv=3)
+    assert np.isfinite(folds.oof_predictions).all()
+    assert folds.by_horizon is None
+
+
+def test_forward_folds_test_on_later_rows():
+    X, folds = forward_folds()
+    assert [model.forecast_["end"] for model in folds.models] == [*X["day"][119:600:120]]
+    assert_array_equal(np.isnan(folds.oof_predictions[::-1]), np.arange(720) < 120)
+
+
+def test_forward_folds_report_their_errors_by_horizon():
+    _, folds = forward_folds()
+    errors = (folds.oof_predictions[::-1] - shops(120)[1])[120:].reshape(5, 4, 30)
+    assert folds.by_horizon.index.days.tolist() == [5, 10, 15, 20]
+    assert_allclose(folds.by_horizon["rmse"], np.sqrt((errors**2).mean(axis=(0, 2))))
+
+
+def test_the_errors_by_horizon_are_saved(tmp_path):
+    _, folds = forward_folds()
+    folds.save(tmp_path / "folds.gbt")
+    pd.testing.assert_frame_equal(gbtrees.load(tmp_path / "folds.gbt").by_horizon, folds.by_horizon)
+
+
+def test_forward_folds_need_a_time_column():
+    with pytest.raises(ValueError, match="needs a column of X that orders the rows"):
+        gbtrees.cross_fit(GBTreesRegressor(), np.eye(9), np.arange(9), cv="forward")
 
 
 def test_the_command_says_which_column_orders_the_rows(tmp_path, capsys):

@@ -3,20 +3,18 @@
 import os
 import sqlite3
 import subprocess
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 from export_runs import DIALECTS, STRICT_C, database_of, run_c, run_sql
-from inside import model_of, table_of
+from inside import model_of
 from numpy.testing import assert_allclose, assert_array_equal
 from samples import TASKS, estimator_for, fitted, mixed_frame, numbers
 
 from benchmarks.suite import read_table, read_tasks
 from gbtrees import GBTreesClassifier, GBTreesRegressor
-from gbtrees.interop.export import outputs
 
 TARGETS = ["c", *DIALECTS]
 SUITE = Path(os.environ.get("GBTREES_TEST_SUITE") or Path(__file__).parents[3] / "shared/suite")
@@ -239,19 +237,6 @@ def test_an_offset_is_added_before_the_link(target):
     options = {"offset": True if target == "c" else "offset_0"}
     found = exported(target, model, X.assign(offset_0=offset), **options)
     assert_allclose(found, estimates(model, X, offset=offset), rtol=1e-9)
-
-
-@pytest.mark.parametrize("target", TARGETS)
-def test_the_logits_of_several_ensembles_can_be_combined(target, monkeypatch):
-    X, y = mixed_frame()
-    model = fitted("regression", X, y)
-    main = model_of(model)
-    other = model_of(fitted("regression", X, np.sin(y), max_bins=7))
-    other = replace(other, features=replace(other.features, schema=main.schema))
-    monkeypatch.setattr(outputs, "express_logits", lambda ops, m: ops.logits(m) * ops.logits(other))
-    table = table_of(model, X)
-    product = main.predictor.logits(table, 1).astype(float) * other.predictor.logits(table, 1)
-    assert_allclose(exported(target, model, X), main.link.raw(product), rtol=1e-9)
 
 
 @pytest.mark.parametrize("target", TARGETS)

@@ -41,8 +41,7 @@ def test_a_damaged_header_is_refused_or_safe(tmp_path):
         header, arrays = container.unpack(file)
     columns, frame = header["model"]["schema"]["columns"], raw_rows()[0][::40]
     places = [
-        *places_in(header["model"]["forecast"]),
-        *places_in(header["model"]["terms"]),
+        *places_in(header["forecast"]),
         *places_in(columns[0]),
         *places_in(columns[3]),
     ]

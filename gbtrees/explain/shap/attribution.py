@@ -19,7 +19,7 @@ from gbtrees.data.inputs.matching import match_columns
 from gbtrees.data.schema import UNSEEN
 from gbtrees.data.table import Table
 from gbtrees.explain.explained_model import ExplainedModel
-from gbtrees.explain.shap.explainer import explainer_of
+from gbtrees.explain.shap.prepared import explainer_of
 from gbtrees.explain.shap.values import ABSENT, KeptRows, ShapValues
 from gbtrees.ops.arrays import Array
 from gbtrees.tasks.outputs import PROBABILITY
@@ -98,7 +98,7 @@ def _explain_against(
         model = explained.model
     except ValueError as error:
         raise ValueError(f"In background: {error}") from error
-    raw = model.link.raw(model.predictor.logits(references, explained.count_threads()))
+    raw = model.raw(references, None, explained.count_threads())
     is_softmax = explained.task.output.picks_one_class
 
     def convert(contrast: Array, rows: slice, i: int) -> Array:

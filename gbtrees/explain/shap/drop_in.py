@@ -7,7 +7,7 @@ import numpy as np
 
 from gbtrees.explain.explained_model import ExplainedModel
 from gbtrees.explain.shap.attribution import probabilities, shap_values
-from gbtrees.explain.shap.explainer import explainer_of
+from gbtrees.explain.shap.prepared import explainer_of
 from gbtrees.explain.shap.values import ShapValues
 from gbtrees.ops.arrays import Array
 
@@ -41,7 +41,7 @@ class ShapExplainer:
         model = self._explained.model
         raw = explainer_of(model).base_values[None]
         if self._background is not None:
-            raw = model.link.raw(model.predictor.logits(explained.read(self._background), 1))
+            raw = model.raw(explained.read(self._background))
         bases = (
             raw
             if self._output == "raw"

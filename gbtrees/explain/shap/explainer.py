@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 from typing import NamedTuple, TypeVar
-from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -14,7 +13,7 @@ from gbtrees.explain.shap.sharing import Reallocation, plan_reallocations
 from gbtrees.explain.shap.treeshap import LANES, TreeShap
 from gbtrees.features.bucketizer import Bucketizer
 from gbtrees.features.feature_set import Sources
-from gbtrees.model.model import Model
+from gbtrees.model.ensemble import Ensemble
 from gbtrees.ops.arrays import Array
 from gbtrees.ops.runtime.threads import chunks_of, parallel_map
 from gbtrees.ops.trees.ensemble import FEATURE
@@ -38,9 +37,9 @@ class Transfer(NamedTuple):
 
 
 class Explainer:
-    """A model prepared for SHAP. Results are in the units of its raw predictions."""
+    """An ensemble prepared for SHAP. Results are in the units of its raw predictions."""
 
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: Ensemble) -> None:
         features = model.features
         trees = model.trees
         sources = self._sources = features.sources
@@ -235,13 +234,3 @@ def _among(shares: Array) -> Array:
     """
     pairs = np.outer(shares, shares) * len(shares) / max(len(shares) - 1, 1)
     return pairs + np.diag(shares - pairs.sum(axis=1))
-
-
-_PREPARED: WeakKeyDictionary[Model, Explainer] = WeakKeyDictionary()
-
-
-def explainer_of(model: Model) -> Explainer:
-    """Prepared once, for as long as the model lives."""
-    if model not in _PREPARED:
-        _PREPARED[model] = Explainer(model)
-    return _PREPARED[model]

@@ -22,15 +22,12 @@ class Outputs(NamedTuple):
     decisions: Expression | None
 
 
-def express_logits(ops: Expressions, model: Model) -> Expression:
-    """Return the model's logits, float64 ``[row, logit]``."""
-    return ops.logits(model)
-
-
 def express_outputs(ops: Expressions, model: Model, offset: Expression | None) -> Outputs:
     """Return `Model.predict` and `Model.predict_proba` as expressions."""
     task = model.task
-    raw = express_logits(ops, model).rescale(model.link.scale, model.link.shift)
+    raw = ops.logits(model).rescale(model.link.scale, model.link.shift)
+    if model.forecast is not None:
+        raw = model.forecast.express(ops, raw)
     if offset is not None:
         raw += offset
         if task.conventions.replaced_base:

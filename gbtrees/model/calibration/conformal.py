@@ -90,7 +90,7 @@ class Conformal:
         past, future = (arrays_under(arrays, prefix) for prefix in _PREFIXES)
         if not past:
             return None
-        stored = [past, future] if future and model.forecast else [past]
+        stored = [past, future] if future else [past]
         if task.classes is not None:
             return Conformal(
                 tuple(SetScores.from_arrays(x, len(task.classes)) for x in stored), None
@@ -105,7 +105,7 @@ class Conformal:
         if forecast is None or len(self.periods) <= _FUTURE:
             yield 0, slice(None), table
             return
-        is_later = forecast.horizons(table) > 0
+        is_later = forecast.is_later(table)
         for period, is_within in enumerate((~is_later, is_later)):
             if len(rows := np.flatnonzero(is_within)):
                 yield period, rows, table.take(rows)
@@ -113,8 +113,7 @@ class Conformal:
     def _widths(self, forecast: Forecast | None, period: int, table: Table) -> Any:
         if period != _FUTURE or self.widening is None or forecast is None:
             return 1.0
-        horizons = table.column(forecast.column) - self.widening.last
-        return self.widening.widths(horizons, forecast.drift)
+        return self.widening.widths(forecast, table)
 
 
 def finite_centres(raw: Array, task: Task) -> Array | None:

@@ -24,14 +24,12 @@ from gbtrees.model.calibration.scores import (
     scores_to_arrays,
 )
 from gbtrees.model.calibration.spread import Spread
+from gbtrees.model.forecast import Forecast
 from gbtrees.ops.arrays import Array
 
 _SLACK = 1 + 4e-15  # or rounding could shut out all the targets that tie with a bound
 _FEWEST_BAND_ROWS = 60
 _LARGEST_SCORE = 1e200
-
-_LEAST_GROWTH, _MOST_GROWTH = 0.2, 4.0  # over the longest horizon that was validated
-_N_STRETCHES = 8
 
 
 class Band(NamedTuple):
@@ -152,38 +150,35 @@ def domain_of(y: Array) -> Array:
 
 
 class Widening(NamedTuple):
-    """How a forecast's errors grow with the distance from the last rows that the model learned."""
+    """How a forecast's errors grow with the distance from the last rows that the model learned.
+
+    After `x` periods their variance has grown by a factor of ``1 + linear * x + quadratic * x**2``.
+    """
 
     last: float  # the latest time that was learned
-    rate: float  # of the growth of errors, as a share of those at that time
+    period: float
+    linear: float
+    quadratic: float
 
-    @staticmethod
-    def of(last: float, horizons: Array, errors: Array) -> "Widening":
-        """Fit a line to the sizes of ``errors[row, output]``, which were made so far ahead."""
-        sizes = (abs(errors) / abs(errors).mean(axis=0).clip(1e-300)).mean(axis=1)
-        stretches = np.array_split(np.argsort(horizons), min(_N_STRETCHES, len(horizons)))
-        x, y = np.array([(horizons[rows].mean(), sizes[rows].mean()) for rows in stretches]).T
-        x /= horizons.max()
-        slope = ((x - x.mean()) * y).mean() / (x.var() or np.inf)
-        growth = slope / max(y.mean() - slope * x.mean(), 1e-9)
-        return Widening(
-            last, float(np.nan_to_num(growth).clip(_LEAST_GROWTH, _MOST_GROWTH) / horizons.max())
-        )
+    def widths(self, forecast: Forecast, table: Table) -> Array:
+        """Return a factor on each row's error. A level that is a factor scales errors too."""
+        horizons = table.column(forecast.column) - self.last
+        x = horizons.clip(0, 1e12 * self.period)[:, None] / self.period
+        widths = np.sqrt(1 + self.linear * x + self.quadratic * x**2)
+        if forecast.level is not None and forecast.scales:
+            widths = widths * forecast.level.at(table).clip(1e-6)
+        return np.asarray(widths)
 
-    def widths(self, horizons: Array, drift: float = 0.0) -> Array:
-        """Return ``[row, 1]``.
-
-        A few forward splits cannot show how the trend may turn, so `Forecast.drift` adds to them.
-        """
-        horizons = horizons.clip(0, 1e12 / max(self.rate, drift))[:, None]
-        return np.hypot(1 + self.rate * horizons, drift * horizons)
+    def inflated(self, factor: float) -> "Widening":
+        return self._replace(linear=self.linear * factor, quadratic=self.quadratic * factor)
 
     def to_arrays(self) -> dict[str, Array]:
         return {"widening": np.array(self)}
 
     @staticmethod
     def from_arrays(arrays: Mapping[str, Array]) -> "Widening":
-        last, rate = take(arrays, "widening", "float64", (2,)).tolist()
-        if not (np.isfinite(last) and 1e-280 < rate < np.inf):
+        widening = Widening(*take(arrays, "widening", "float64", (4,)).tolist())
+        is_sound = np.isfinite(widening).all() and 0 < widening.period < 1e290
+        if not (is_sound and 0 <= widening.linear < 1e30 and 0 <= widening.quadratic < 1e30):
             raise ValueError("the widening of intervals is not positive and finite")
-        return Widening(last, rate)
+        return widening

@@ -17,6 +17,7 @@ Header = dict[str, Any]
 
 _NEW_IN_VERSION_2 = "min_child_weight", "min_split_gain", "colsample_bytree", "variants"
 _SPREAD = "calibration/spread/header"  # JSON with a schema of its own
+_WIDENING = "calibration/future/widening"
 # The kinds of feature of version 2, by their codes.
 _VALUE, _INDICATOR, _LOOKUP, _CALENDAR, _SCORE, _DIFFERENCE, _PRODUCT, _RATIO = range(8)
 _TEXT, _LEVELS, _RANK = range(8, 11)
@@ -104,6 +105,7 @@ def _match_levels_exactly(schema: Header) -> None:
 
 def _from_version_2(header: Header, arrays: dict[str, Array]) -> None:
     _convert_ensemble(header["model"], arrays, prefix="")
+    _convert_forecast(header, arrays)
     for name in [name for name in arrays if name.endswith("spread/header")]:
         spread = json_from_array(arrays[name])
         for i, model in enumerate(spread["models"]):
@@ -119,13 +121,24 @@ def _from_version_2(header: Header, arrays: dict[str, Array]) -> None:
         header["checkpoint"]["time_column"] = str(time_column)
 
 
+def _convert_forecast(header: Header, arrays: dict[str, Array]) -> None:
+    """Turn its trend into a term. `gbtrees.model.gated_forecast` then parts its trees."""
+    header["gate"] = gate = header["model"].pop("forecast", None)
+    if gate is None:
+        return
+    if trend := gate["trend"]:
+        when = {"time_column": gate["column"], "end": gate["end"]}
+        header["model"]["terms"] = [{"kind": "trend", **when, **trend}]
+    if _WIDENING in arrays:  # widths were hypot(1 + rate * horizon, drift * horizon)
+        last, rate = take(arrays, _WIDENING, "float64", (2,)).tolist()
+        require_sound(rate > 0, "the widening of intervals is not positive")
+        relative_drift = min(float(gate["drift"]) / rate, 1e12)
+        arrays[_WIDENING] = np.array([last, 1 / rate, 2, 1 + relative_drift**2])
+
+
 def _convert_ensemble(model: Header, arrays: dict[str, Array], prefix: str) -> None:
-    """Turn the list of features into blocks, and a forecast's trend into a term."""
-    forecast = model.setdefault("forecast", None)
+    """Turn the list of features into blocks."""
     model["terms"] = []
-    if forecast and (trend := forecast.pop("trend")):
-        when = {"time_column": forecast["column"], "end": forecast["end"]}
-        model["terms"].append({"kind": "trend", **when, **trend})
     names = [
         name for name in arrays if name.startswith((f"{prefix}features/", f"{prefix}encoders/"))
     ]

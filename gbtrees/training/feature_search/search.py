@@ -87,12 +87,12 @@ def _derive(rows: TrainingSet, prober: Prober, features: FeatureSet) -> FeatureS
         if (candidates := find_candidates(prober, probed, ranked)) is None:
             continue
         larger = probed.extended(candidates(sample))
-        trial = prober.run(_add_scores(sample, larger) if has_scores else larger)
+        trial = prober.run(add_scores(sample, larger) if has_scores else larger)
         if trial.beats(best, max(least_gain, least_of_family)):
             best = trial
             probed = larger
             features = larger if sees_all_rows else features.extended(candidates(rows))
-    return _add_scores(rows, features) if has_scores else features
+    return add_scores(rows, features) if has_scores else features
 
 
 def _first_probes(prober: Prober, features: FeatureSet, least_gain: float) -> tuple[Probe, Probe]:
@@ -103,7 +103,7 @@ def _first_probes(prober: Prober, features: FeatureSet, least_gain: float) -> tu
     plain = prober.run(features)
     if not _may_score(plain, prober.rows):
         return plain, plain
-    if len(with_scores := _add_scores(prober.rows, features)) == len(features):
+    if len(with_scores := add_scores(prober.rows, features)) == len(features):
         return plain, plain
     scored = prober.run(with_scores)
     return plain, scored if scored.beats(plain, least_gain) else plain
@@ -125,7 +125,7 @@ def _add_spare_features(
     spare = [new for candidates in families if candidates for new in candidates(rows)]
     scored = features
     if len(features) == len(direct) and _may_score(probe, rows):
-        scored = _add_scores(rows, direct)
+        scored = add_scores(rows, direct)
     n_spare = sum(len(new.block) for new in spare)
     plan = replace(plan, n_spare_features=n_spare, has_spare_scores=len(scored) > len(features))
     return scored.extended(spare), plan
@@ -161,7 +161,7 @@ def _may_score(probe: Probe, rows: TrainingSet) -> bool:
     return is_narrow and not rows.constraints.groups and len(_rank_columns(probe, rows)) > 1
 
 
-def _add_scores(rows: TrainingSet, features: FeatureSet) -> FeatureSet:
+def add_scores(rows: TrainingSet, features: FeatureSet) -> FeatureSet:
     """Scores stop short of arithmetic: with so many more inputs, they would fit their own rows."""
     n_inputs = min((ids[0] for _, ids in features.of_kind(Arithmetic)), default=len(features))
     chosen = rows.data.sample_rows(rows.tuning.samples.huge, derive_key(rows.key, "edges"))

@@ -16,11 +16,11 @@ from gbtrees.training.finishing.unseen_missing import expect_blanks
 STEPS: dict[str, Step] = {
     "unseen_missing": expect_blanks,
     "validation": predict_validation,
-    "forecast": add_forecast,
     "importances": discount_importances,
     "profile": add_training_profile,
     "stream": start_stream,
     "bias_correction": correct_bias,
+    "forecast": add_forecast,
     "stream_rows": keep_stream_rows,
     "calibration": calibrate,
 }

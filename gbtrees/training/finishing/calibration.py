@@ -11,7 +11,7 @@ from gbtrees.data.schema import Schema
 from gbtrees.features.constraints import Constraints
 from gbtrees.features.feature_set import FeatureSet
 from gbtrees.model.calibration.conformal import Conformal, finite_centres
-from gbtrees.model.calibration.margins import Band, Margins, Widening, domain_of
+from gbtrees.model.calibration.margins import Band, Margins, domain_of
 from gbtrees.model.calibration.scores import Scores, SetScores
 from gbtrees.model.calibration.spread import Spread, spread_inputs, spread_of_roots, spread_schema
 from gbtrees.model.calibration.survival import SURVIVAL_CURVES, Baseline
@@ -53,10 +53,9 @@ def calibrate(model: Model, held_out: HeldOut | None, fit: Fit) -> Finished:
             continue
         strengths = model.column_gains()
         widths = np.ones((1, 1))
-        if period.horizons is not None and model.forecast is not None:
-            errors = np.nan_to_num(part.y.reshape(centres.shape) / 2 - centres / 2)
-            widening = Widening.of(model.forecast.end, period.horizons, errors)
-            widths = widening.widths(period.horizons)
+        if period.widths is not None and model.forecast is not None:
+            widths = period.widths
+            widening = period.widening
             strengths[model.forecast.column] = -1  # which keeps the spread from reading the time
         periods.append(_fit_margins(part, centres, widths, strengths, fit))
     calibration = Conformal(tuple(periods), widening) if periods else None

@@ -80,13 +80,9 @@ def correct_bias(model: Model, held_out: HeldOut | None, fit: Fit) -> Finished:
     shifts = np.where(is_sound, np.log(np.where(is_sound, actual, 1)) - log_predicted, 0)
     shifts = np.rint(shifts * _SHIFT_STEPS) / _SHIFT_STEPS
     link = model.link._replace(base=(model.link.base + shifts).astype(np.float32))
-    return replace(model, link=link).with_record(training_link=model.link), _shift(held_out, shifts)
-
-
-def _shift(held_out: HeldOut | None, shifts: Array) -> HeldOut | None:
-    if held_out is None:
-        return None
-    return held_out._replace(raw=held_out.raw + shifts, future=_shift(held_out.future, shifts))
+    if held_out is not None:
+        held_out = held_out._replace(raw=held_out.raw + shifts)
+    return replace(model, link=link).with_record(training_link=model.link), held_out
 
 
 def _target(y: Array, k: int) -> Array:

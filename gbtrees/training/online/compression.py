@@ -30,6 +30,10 @@ _MOST_SWEEPS = 30
 
 def compress(model: Model, data: Part, loss: Loss, share: float, n_threads: int) -> Model:
     """Return `model` with at most `share` of its nodes, or with one."""
+    if (forecast := model.forecast) is not None:
+        shape = Model.from_ensemble(forecast.shape, model.task, model.record)
+        shape = compress(shape, data, loss, share, n_threads)
+        model = replace(model, forecast=replace(forecast, shape=shape.to_ensemble()))
     loss = loss.linked(model.link)
     size = min(_MOST_ROWS, _MOST_LEAVES // max(len(model.rounds), 16 * len(model.link.base)))
     data = in_model_units(data, model, loss)

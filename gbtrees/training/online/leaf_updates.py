@@ -66,12 +66,6 @@ def update(
     settled = for_leaves(model, stumps, data)
     table = backend.leaf_table(model.trees, model.accumulators, n_threads)
     model = before = _train_leaves(model, settled, loss, table, local, n_threads, pace)
-    if (
-        model.forecast
-        and not model.forecast.is_updated
-        and model.forecast.horizons(data.table).any()
-    ):
-        model = replace(model, forecast=replace(model.forecast, is_updated=True))
     if n_new_trees:
         changes = {"n_estimators": n_new_trees, "early_stopping": False}
         trees = boost_further(
