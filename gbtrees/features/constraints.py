@@ -58,9 +58,12 @@ class Constraints:
 
 
 def read_constraints(
-    monotonic: Any, interactions: Any, schema: Schema, n_logits: int
+    monotonic: Any, interactions: Any, schema: Schema, n_outputs: int
 ) -> Constraints:
-    """From `monotonic_cst` and `interaction_cst`, which mean what they do in scikit-learn."""
+    """From `monotonic_cst` and `interaction_cst`, which mean what they do in scikit-learn.
+
+    The quantiles of one target count as one of the `n_outputs`.
+    """
     directions = [] if monotonic is None else _read_directions(monotonic, schema)
     for column, direction in zip(schema.columns, directions, strict=False):
         if direction and column.kind == "category" and not column.order:
@@ -68,10 +71,10 @@ def read_constraints(
                 f"monotonic_cst constrains {column.name!r}, but that is a category, whose levels "
                 "have no order. Make it an ordered pandas Categorical, or convert it to numbers."
             )
-    if any(directions) and n_logits > 1:
+    if any(directions) and n_outputs > 1:
         raise ValueError(
-            f"monotonic_cst needs a single output, but this model has {n_logits}: several classes, "
-            "targets or quantiles. Fit a model for each."
+            f"monotonic_cst needs a single output, but this model has {n_outputs}: several "
+            "classes, targets or parameters of a distribution. Fit a model for each."
         )
     groups = () if interactions is None else _read_groups(interactions, schema)
     return Constraints(tuple(directions) if any(directions) else (), groups)

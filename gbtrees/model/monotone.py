@@ -13,10 +13,15 @@ def restore_order(trees: Trees, accumulators: Array, directions: Array) -> None:
     Where the leaves on the two sides of a split overlap, both are clipped at the point that moves
     them least. Unlike fixed bounds, that lets the whole of a tree follow a drift.
     """
-    if directions.any():
-        size = np.diff(trees.starts).max()
-        ranges = np.empty((size, 2), np.float32)
-        _restore_order(trees, accumulators, directions, ranges, np.empty((2, size), np.int32))
+    if not directions.any():
+        return
+    size = np.diff(trees.starts).max()
+    ranges = np.empty((size, 2), np.float32)
+    listed = np.empty((2, size), np.int32)
+    for k in range(trees.values.shape[1]):
+        of_logit = trees._replace(values=trees.values[:, k : k + 1].copy())
+        _restore_order(of_logit, accumulators[:, k : k + 1].copy(), directions, ranges, listed)
+        trees.values[:, k] = of_logit.values[:, 0]
 
 
 @inlined

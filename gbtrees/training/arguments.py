@@ -84,8 +84,9 @@ def read_arguments(
             roles={**old_task.roles, **task.roles}, conventions=old_task.conventions
         )
     data = source.dataset(tables, y, weights, target, task)
+    n_outputs = 1 if task.output.sorts_logits else task.n_logits
     constraints = read_constraints(
-        config.monotonic_cst, config.interaction_cst, data.schema, task.n_logits
+        config.monotonic_cst, config.interaction_cst, data.schema, n_outputs
     )
     if previous is not None:
         _check_continuity(previous, task, constraints)

@@ -104,7 +104,7 @@ def test_named_interaction_limits_bound_every_branch(name, most):
     ("kind", "column", "message"),
     [
         ("multiclass", "income", "single output"),
-        ("quantiles", "income", "single output"),
+        ("targets", "income", "single output"),
         ("binary", "town", "category"),
     ],
 )

@@ -221,6 +221,7 @@ class BoostedTrees(Learner):
         # Outputs that stop apart are pooled, so that they can drop out of the search.
         pools_logits = n_logits > options.max_unpooled_logits
         pools_logits |= self._stops_outputs_apart and n_logits > 2
+        pools_logits |= len(directions) > 0 and n_logits > 1
         are_rows_alike = not (rows.data.has_weights or rows.data.has_gaps or pools_logits)
         step_bound = math.inf
         if parameters.leaf_update == "adagrad":
