@@ -19,12 +19,14 @@ if TYPE_CHECKING:
     from gbtrees.ops.runtime.kernels import warm_up
     from gbtrees.ops.trees.ensemble import TreeEnsemble
     from gbtrees.serving import Predictor, load_predictor
+    from gbtrees.tasks.distribution import Distribution
 
 __version__ = "0.2.0"
 
 __all__ = [
     "ClusterSpec",
     "CrossFit",
+    "Distribution",
     "GBTreesClassifier",
     "GBTreesRanker",
     "GBTreesRegressor",
@@ -48,6 +50,7 @@ __all__ = [
 _HOMES = {
     "ClusterSpec": "backends.dask.spec",
     "CrossFit": "estimators.cross_fit",
+    "Distribution": "tasks.distribution",
     "GBTreesClassifier": "estimators.classifier",
     "GBTreesRanker": "estimators.ranker",
     "GBTreesRegressor": "estimators.regressor",

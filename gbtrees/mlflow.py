@@ -233,7 +233,8 @@ def _signature(model: Model, example: Any) -> Any:
         inputs = types.Schema([types.ColSpec(types.AnyType()) for _ in model.schema.columns])
     if task.classes is None or task.is_multilabel:
         dtype = np.dtype(np.int64 if task.is_multilabel else np.float64)
-        output = types.TensorSpec(dtype, (-1, task.n_logits) if task.has_output_axis else (-1,))
+        has_columns = task.n_predictions > 1 or task.output.sorts_logits
+        output = types.TensorSpec(dtype, (-1, task.n_predictions) if has_columns else (-1,))
     else:
         kind = {"b": "boolean", "i": "long", "u": "long", "f": "double", "M": "datetime"}
         output = types.ColSpec(kind.get(task.classes.dtype.kind, "string"))

@@ -17,6 +17,7 @@ from gbtrees.model.offsets import offset_columns
 from gbtrees.model.predictions import PredictionSettings
 from gbtrees.ops.arrays import Array
 from gbtrees.ops.runtime.modules import public
+from gbtrees.tasks.distribution import Distribution
 from gbtrees.tasks.targets import Classification, Ranking, Regression, Survival
 
 Errors = Literal["raise", "nan"]
@@ -157,6 +158,16 @@ class Predictor:
         self._require(Regression.estimator, "predict_interval")
         method = partial(self._model.predict_interval, coverage=coverage)
         return self._answer(method, X, offset, errors)
+
+    def predict_distribution(self, X: Any, *, offset: Any = None) -> Distribution:
+        """Predict the whole distribution of each row's target. A parametric one imports SciPy.
+
+        Parameters
+        ----------
+        X, offset : as for `GBTreesRegressor.predict_distribution`
+        """
+        self._require(Regression.estimator, "predict_distribution")
+        return self._model.predict_distribution(self._completed(X), self._settings, offset)
 
     def predict_survival(
         self, X: Any, times: Any, *, offset: Any = None, errors: Errors = "raise"

@@ -84,6 +84,11 @@ def _training(parser: Any) -> None:
         default=[],
         help="a parameter of the model, which wins over the job file; may be repeated",
     )
+    parser.add_argument(
+        "--class-order",
+        metavar="LOW,...,HIGH",
+        help="for loss=ordinal: the target's labels from the lowest up, if they are text",
+    )
     parser.add_argument("--validation", metavar="DATA", help="rows to stop on, such as the latest")
     _columns(parser, *_COLUMNS, required="target")
     _reading(parser)
@@ -110,6 +115,22 @@ def _predict(parser: Any) -> None:
         metavar="COVERAGE",
         type=float,
         help="for regression: add bounds that hold this share of the targets, such as 0.9",
+    )
+    parser.add_argument(
+        "--quantile",
+        metavar="LEVEL",
+        type=float,
+        action="append",
+        default=[],
+        help="for regression: add that quantile of each row's distribution; may be repeated",
+    )
+    parser.add_argument(
+        "--exceeds",
+        metavar="LIMIT",
+        type=float,
+        action="append",
+        default=[],
+        help="for regression: add the chance that the target is above LIMIT; may be repeated",
     )
     parser.add_argument(
         "--reasons", metavar="N", type=int, help="add the N columns that moved each row most"

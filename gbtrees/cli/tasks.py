@@ -92,6 +92,22 @@ class CommandTask(NamedTuple):
             for column in ((f"{name}_lower", lower), (f"{name}_upper", upper))
         ]
 
+    def distribution(
+        self, model: Any, X: Any, quantiles: list[float], limits: list[float], offset: Any = None
+    ) -> Columns:
+        """Return the `quantiles` of each row's target, and its chances to exceed the `limits`."""
+        if self is not REGRESSION:
+            raise ValueError(f"--quantile and --exceeds are for regression, not for {self.name}.")
+        distribution = model.predict_distribution(X, offset=offset)
+        answers = {f"quantile_{level:g}": distribution.ppf(level) for level in quantiles}
+        answers |= {f"exceeds_{level_text(limit)}": distribution.sf(limit) for limit in limits}
+        names = model_of(model).task.target_names or ["prediction"]
+        return [
+            (f"{name}_{suffix}", column)
+            for suffix, values in answers.items()
+            for name, column in _named(values, names)
+        ]
+
     def reasons(self, model: Any, X: Any, top: int, offset: Any = None) -> Columns:
         """A row with fewer than `top` reasons has blanks."""
         task = model_of(model).task
@@ -140,6 +156,8 @@ def scores_of(
     predict = model.predict if task.classes is None else model.predict_proba
     cutoff = getattr(model, "ndcg_at", None)
     rows = compare(task, y, predict(X, offset=offset), sample_weight, groups, ndcg_at=cutoff)
+    if task.output.parameter_names:
+        rows = rows.with_distribution(model.predict_distribution(X, offset=offset))
     if task.classes is None and task.output.estimates_y:
         rows.loss.check(y, "y")
     return {key: metric.prepare(rows)(rows.weights) for key, metric in metrics_for(rows).items()}

@@ -28,9 +28,11 @@ if TYPE_CHECKING:
     from scipy import optimize as optimize
     from scipy import sparse as sparse
     from scipy import special as special
+    from scipy import stats as stats
 else:
     pd = _Library("pandas")
     optimize, sparse, special = (_Library(f"scipy.{n}") for n in ("optimize", "sparse", "special"))
+    stats = _Library("scipy.stats")
 
 
 def pandas_has(*names: str) -> tuple[Any, ...]:

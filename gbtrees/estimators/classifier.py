@@ -30,7 +30,9 @@ class GBTreesClassifier(ClassifierMixin, GBTrees):
 
     Parameters
     ----------
-    loss : "log_loss" or callable, default="log_loss"
+    loss : "log_loss", "ordinal" or callable, default="log_loss"
+        "ordinal" is for classes with an order, which `y` gives as numbers or an ordered category.
+        With ``scoring="kappa"``, `predict` then aims at quadratic weighted kappa.
         A function takes ``(positions in classes_, logits)`` and returns gradients and Hessians.
     class_weight : dict, list, "balanced" or None, default=None
         A factor on the weight of each class's rows, held-out ones too. A list follows `classes_`.

@@ -435,7 +435,7 @@ def _transformed(estimator: GBTrees, function: str, inverse: str) -> Transformed
     wrapper = TransformedTargetRegressor(
         DummyRegressor(), func=_FUNCTIONS[function], inverse_func=_FUNCTIONS[inverse]
     )
-    width = model_of(estimator).task.n_logits
+    width = model_of(estimator).task.n_predictions
     wrapper.fit([[0], [0]], np.ones((2, width)).squeeze())
     wrapper.regressor = clone(estimator)
     wrapper.regressor_ = estimator

@@ -330,7 +330,7 @@ class Explaining:
         column : name or position, or a pair of them
         output, ax : as for `plot_shap_summary`
         """
-        return predictions.plot_effect(self._explained().showing(output), X, column, ax)
+        return predictions.plot_effect(self._explained().showing_prediction(output), X, column, ax)
 
     def plot_tree(
         self, tree: int = 0, *, max_depth: int | None = 3, output: Any = None, ax: Axes = None
@@ -364,7 +364,7 @@ class Explaining:
         n_bins : int, default=10
         output, ax : as for `plot_shap_summary`
         """
-        explained = self._explained().showing(output)
+        explained = self._explained().showing_prediction(output)
         return predictions.plot_calibration(explained, X, y, sample_weight, offset, n_bins, ax)
 
     def plot_residuals(
@@ -377,7 +377,8 @@ class Explaining:
         X, y, offset : as for `fit`
         output, ax : as for `plot_shap_summary`
         """
-        return predictions.plot_residuals(self._explained().showing(output), X, y, offset, ax)
+        explained = self._explained().showing_prediction(output)
+        return predictions.plot_residuals(explained, X, y, offset, ax)
 
     @property
     def _repr_html_(self) -> Callable[[], str]:

@@ -134,7 +134,8 @@ DESCRIPTION = """
     n_iter_no_change : int, default="auto"
         Rounds without a lower held-out loss before a member stops. Plain: 50.
     scoring : "loss", str, callable or None, default="loss"
-        What stops a member: its loss, any scikit-learn scorer, or with None the model's `score`.
+        What stops a member: its loss, "kappa", any scikit-learn scorer, or with None the
+        model's `score`.
     warm_start : bool, default=False
         Let `fit` add rounds to the fitted model, up to `n_estimators` in all.
     random_state : int, RandomState, Generator or None, default=0

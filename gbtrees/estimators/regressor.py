@@ -13,6 +13,7 @@ from gbtrees.estimators.lazy_input import lazy_on_dask
 from gbtrees.estimators.parameters import DESCRIPTION, Auto, estimator
 from gbtrees.ops.arrays import Array
 from gbtrees.ops.runtime.modules import public
+from gbtrees.tasks.distribution import Distribution
 from gbtrees.tasks.metrics import compare, default_score
 from gbtrees.tasks.targets import Problem, Regression
 
@@ -27,7 +28,9 @@ class GBTreesRegressor(RegressorMixin, GBTrees):
     loss : str or callable, default="squared_error"
         "squared_error", "absolute_error", "huber" or "quantile"; "poisson", "gamma" or "tweedie",
         which have a log link; "rmsle" or "mape" for relative errors; "log_loss" for shares and soft
-        labels from 0 to 1; or a function from ``(y, predictions)`` to gradients and Hessians.
+        labels from 0 to 1; "normal", "student_t", "lognormal", "negative_binomial" or
+        "zero_inflated_gamma", which learn every parameter of that distribution and predict its
+        mean; or a function from ``(y, predictions)`` to gradients and Hessians.
     quantile : float or rising list of floats, default=0.5
         For "quantile". A list gives a column of predictions for each, and they never cross.
     huber_delta : float, default="auto"
@@ -43,12 +46,40 @@ class GBTreesRegressor(RegressorMixin, GBTrees):
     huber_delta: float | Auto = "auto"
     tweedie_power: float = 1.5
 
+    def predict_distribution(self, X: Any, *, offset: Any = None) -> Distribution:
+        """Predict the whole distribution of each row's target.
+
+        It is that of the loss, if the loss names one. Otherwise it has the shape of the errors on
+        the rows that `fit` held out, and is wider where errors tend to be larger.
+
+        Parameters
+        ----------
+        X, offset : as for `predict`
+
+        Returns
+        -------
+        A `Distribution`, which is used like a frozen one of `scipy.stats`.
+
+        Examples
+        --------
+        >>> import gbtrees
+        >>> from sklearn.datasets import load_diabetes
+        >>> X, y = load_diabetes(return_X_y=True, as_frame=True)
+        >>> model = gbtrees.GBTreesRegressor(n_estimators=30).fit(X, y)
+        >>> distribution = model.predict_distribution(X[:5])
+        >>> distribution.sf(200).shape, distribution.ppf([[0.1], [0.5], [0.9]]).shape
+        ((5,), (3, 5))
+        """
+        X, offset = computed(X, offset)
+        return self._model.predict_distribution(X, self._prediction_settings(), offset)
+
     @lazy_on_dask
     def predict_interval(self, X: Any, coverage: float = 0.9, *, offset: Any = None) -> Array:
         """Predict bounds on each row's target, which are wider where errors tend to be larger.
 
         They hold the targets of about `coverage` of the rows that are like those held out in `fit`,
-        or like the latest of a stream, among low and high predictions alike.
+        or like the latest of a stream, among low and high predictions alike. They are quantiles of
+        `predict_distribution`.
 
         Parameters
         ----------

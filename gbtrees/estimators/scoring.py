@@ -4,6 +4,7 @@ import copy
 import inspect
 import math
 from dataclasses import dataclass
+from functools import partial
 from operator import attrgetter
 from typing import Any
 
@@ -20,6 +21,7 @@ from gbtrees.data.inputs.arguments import RowArguments
 from gbtrees.data.slices import PerSlice
 from gbtrees.model.predictions import PredictionSettings, Predicts
 from gbtrees.ops.arrays import Array
+from gbtrees.tasks.kappa import KAPPA, CutPoints, kappa
 from gbtrees.tasks.losses.base import Link
 from gbtrees.tasks.losses.custom import CUSTOM
 from gbtrees.tasks.targets import Labels, Target
@@ -39,9 +41,20 @@ def scorer_of(estimator: Any, data: TrainingData, parts: PerSlice[RowArguments])
         return None
     if scoring == CUSTOM:
         raise ValueError("A model file holds no code. Set scoring to your function again.")
+    if scoring == KAPPA:
+        if (ranks := data.target.ranks) is None:
+            raise ValueError('scoring="kappa" is for a GBTreesClassifier, of ordered classes.')
+        return lambda held_out, link: partial(_best_kappa, data.task, ranks, held_out, link)
     metric = check_scoring(estimator, scoring)
     frames = parts.map(lambda part: part.X.tocsr() if sparse.issparse(part.X) else part.X)
     return lambda held_out, link: _HeldOutScore(estimator, metric, data, frames, held_out, link)
+
+
+def _best_kappa(task: Task, ranks: Array, held_out: Part, link: Link, logits: Array) -> float:
+    """Return the kappa of held-out rows, at the cut points that they call for."""
+    probabilities = task.output.inverse_link(link.raw(logits))
+    cut_points = CutPoints.fit(ranks, probabilities, held_out.y, held_out.weights)
+    return kappa(ranks[held_out.y], ranks[cut_points.choose(probabilities)], held_out.weights)
 
 
 @dataclass

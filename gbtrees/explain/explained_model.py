@@ -27,6 +27,7 @@ class ExplainedModel:
     n_jobs: Any
     more_parameters: dict[str, Any]  # that do not shape the model, but its scores
     chosen: int | None = None  # the place among `outputs` of the one that the user named
+    is_of_predictions: bool = False  # `outputs` label those, and not the logits
 
     @property
     def name(self) -> str:
@@ -60,7 +61,11 @@ class ExplainedModel:
 
     @property
     def outputs(self) -> list[Any]:
-        return self.task.outputs
+        return self.task.outputs if not self._shows_mean else ["mean"]
+
+    @property
+    def _shows_mean(self) -> bool:
+        return self.is_of_predictions and bool(self.task.output.parameter_names)
 
     def predict(self, table: Table, offset: Any = None) -> Array:
         """Return ``[row, output]``."""
@@ -78,10 +83,15 @@ class ExplainedModel:
         """With the label `output` chosen, unless that is None."""
         if output is None:
             return self
-        if output not in (labels := self.task.labels):
+        if output not in (labels := self.outputs if self._shows_mean else self.task.labels):
             raise ValueError(f"output must be one of {_listed(labels)}; found {output!r}.")
         task = self.task if output in self.outputs else self.task._replace(sign=-1)
-        return replace(self, task=task, chosen=task.outputs.index(output))
+        turned = replace(self, task=task)
+        return replace(turned, chosen=turned.outputs.index(output))
+
+    def showing_prediction(self, output: Any = None) -> Self:
+        """As `showing`, for a picture of predictions. A distribution's parameters give one."""
+        return replace(self, is_of_predictions=True).showing(output)
 
     def pick_outputs(self, most: int) -> list[int]:
         """Return the chosen one, or else all, if a picture has room for them."""

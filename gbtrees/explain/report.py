@@ -315,7 +315,7 @@ def _importances(explained: ExplainedModel, table: Table) -> str:
 
 def _effects(explained: ExplainedModel, table: Table, used: list[int]) -> str:
     task = explained.task
-    has_several = len(task.outputs) > 1
+    has_several = task.n_predictions > 1
     charts = []
     drawn = [j for j in used if explained.schema.columns[j].role not in ("text", "vector")]
     for column, j in (as_plotted(table, j) for j in drawn[:_MOST_CHARTS]):

@@ -38,6 +38,7 @@ from gbtrees.model.parameters import Parameters
 from gbtrees.model.predictions import PredictionSettings, Predicts
 from gbtrees.model.record import TRAIN, TrainingRecord
 from gbtrees.ops.arrays import Array
+from gbtrees.tasks.distribution import Distribution
 from gbtrees.tasks.losses.base import MAX_STATISTICS
 from gbtrees.tasks.task import Task
 
@@ -153,17 +154,37 @@ class Model(Ensemble, Predicts):
         later = self._predict_later(table, n_threads)
         return (self._blend(logits, later, offsets) for logits in staged)
 
+    @property
+    def has_distribution(self) -> bool:
+        is_calibrated = isinstance(self.calibration, Conformal) and self.task.classes is None
+        return is_calibrated or bool(self.task.output.parameter_names)
+
+    def predict_distribution(
+        self, X: Any, settings: PredictionSettings, offset: Any
+    ) -> Distribution:
+        table, raw = self._read_and_predict(X, settings, offset)
+        return self.distribution(table, raw, threads_for(table.n_rows, settings.n_jobs))
+
+    def distribution(self, table: Table, raw: Array, n_threads: int) -> Distribution:
+        """Return that of the targets of some rows, from their `raw` predictions."""
+        output = self.task.output
+        if output.parameter_names:
+            return output.distribution(raw)
+        found = self._conformal.distribution(self.forecast, table, output.centres(raw), n_threads)
+        return found.for_user(highest=1.0 if output.is_probability else np.inf)
+
     def predict_interval(
         self, X: Any, settings: PredictionSettings, coverage: Any, offset: Any
     ) -> Array:
         table, raw = self._read_and_predict(X, settings, offset)
-        bounds = self._conformal.intervals(
-            forecast=self.forecast,
-            table=table,
-            centres=self.task.output.centres(raw),
-            coverage=check("coverage", coverage, FRACTION),
-            n_threads=threads_for(table.n_rows, settings.n_jobs),
-        )
+        coverage = check("coverage", coverage, FRACTION)
+        if self.task.output.parameter_names:
+            return np.stack(self.task.output.distribution(raw).interval(coverage), axis=-1)
+        centres = self.task.output.centres(raw)
+        n_threads = threads_for(table.n_rows, settings.n_jobs)
+        bounds = self._conformal.intervals(self.forecast, table, centres, coverage, n_threads)
+        bounds[..., 0] = np.minimum(bounds[..., 0], centres)
+        bounds[..., 1] = np.maximum(bounds[..., 1], centres)
         bounds = bounds.clip(0, 1) if self.task.output.is_probability else bounds
         return bounds[:, 0] if bounds.shape[1] == 1 else bounds
 
@@ -287,8 +308,9 @@ class Model(Ensemble, Predicts):
         if isinstance(self.calibration, Conformal):
             return self.calibration
         raise ValueError(
-            "Intervals and sets are calibrated on rows that fit held out, and this model has no "
-            'calibration. Nothing is held out under preset="plain", with early_stopping=False, or '
+            "Intervals, sets and distributions are calibrated on rows that fit held out, and this "
+            "model has no calibration. "
+            'Nothing is held out under preset="plain", with early_stopping=False, or '
             "below 10 rows, and an imported model has none. Fit with early_stopping=True, or pass "
             "X_val and y_val."
         )

@@ -14,6 +14,8 @@ from sklearn.metrics import d2_pinball_score
 
 from gbtrees.data.inputs.targets import read_groups, read_numbers, read_survival, read_weights
 from gbtrees.ops.arrays import Array
+from gbtrees.tasks.distribution import Distribution
+from gbtrees.tasks.kappa import KAPPA, kappa
 from gbtrees.tasks.losses.base import Loss
 from gbtrees.tasks.losses.classification import LogLoss
 from gbtrees.tasks.losses.ranking import ndcg
@@ -33,12 +35,14 @@ class Comparison(NamedTuple):
     predictions: Array  # [row, output]
     weights: Array
     groups: Array | None
+    log_likelihoods: Array | None = None  # of each row's target, if the loss names a distribution
 
     def take(self, rows: Array) -> "Comparison":
-        groups = None if self.groups is None else self.groups[rows]
-        return Comparison(
-            self.task, self.loss, self.y[rows], self.predictions[rows], self.weights[rows], groups
-        )
+        parts: list[Any] = [part[rows] if isinstance(part, np.ndarray) else part for part in self]
+        return Comparison(*parts)
+
+    def with_distribution(self, distribution: Distribution) -> "Comparison":
+        return self._replace(log_likelihoods=distribution.logpdf(self.y[:, 0]))
 
 
 def compare(
@@ -97,6 +101,10 @@ def metrics_for(rows: Comparison) -> dict[str, Metric]:
         metrics = {key: METRICS[key] for key in ("accuracy", "log_loss")}
         if task.n_logits == 1 and np.ptp(rows.y[rows.weights > 0]):
             metrics["roc_auc"] = METRICS["roc_auc"]
+        if task.ranks is not None:
+            metrics[KAPPA] = METRICS[KAPPA]
+    if rows.log_likelihoods is not None:
+        metrics["negative_log_likelihood"] = METRICS["negative_log_likelihood"]
     metrics.setdefault(loss.metric_key, Metric(loss.metric_name, partial(_mean_loss, loss)))
     return metrics
 
@@ -143,11 +151,36 @@ def _pinball(k: int, rows: Comparison) -> Scorer:
 
 
 def _accuracy(rows: Comparison) -> Scorer:
-    if rows.task.output.picks_one_class:
-        is_right = _is_right(rows.y.argmax(axis=1), rows.predictions.argmax(axis=1))
-    else:
+    if rows.task.is_multilabel:
         is_right = _is_right(rows.y, rows.predictions > 0.5)
+    else:
+        is_right = _is_right(*class_codes(rows))
     return lambda weights: float(np.average(is_right, weights=weights))
+
+
+def class_codes(rows: Comparison) -> tuple[Array, Array]:
+    """Return the code of each row's class, and that of the class that `predict` gives it."""
+    y = rows.y
+    probabilities = rows.predictions
+    if not rows.task.output.picks_one_class:
+        y = np.hstack([1 - y, y])
+        probabilities = np.hstack([1 - probabilities, probabilities])
+    if (cut_points := rows.task.cut_points) is not None:
+        return y.argmax(axis=1), cut_points.choose(probabilities)
+    return y.argmax(axis=1), probabilities.argmax(axis=1)
+
+
+def _kappa(rows: Comparison) -> Scorer:
+    ranks = rows.task.ranks
+    assert ranks is not None
+    observed, predicted = class_codes(rows)
+    return partial(kappa, ranks[observed], ranks[predicted])
+
+
+def _negative_log_likelihood(rows: Comparison) -> Scorer:
+    log_likelihoods = rows.log_likelihoods
+    assert log_likelihoods is not None
+    return lambda weights: -float(np.average(log_likelihoods, weights=weights))
 
 
 def _roc_auc(rows: Comparison) -> Scorer:
@@ -215,6 +248,8 @@ METRICS = {
     "accuracy": Metric("accuracy", _accuracy),
     "log_loss": Metric("log loss", _log_loss),
     "roc_auc": Metric("ROC AUC", _roc_auc),
+    KAPPA: Metric("quadratic weighted kappa", _kappa),
+    "negative_log_likelihood": Metric("negative log likelihood", _negative_log_likelihood),
     "ndcg": Metric("NDCG", _ndcg),
     "concordance": Metric("concordance", _concordance),
 }

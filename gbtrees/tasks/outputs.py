@@ -15,6 +15,7 @@ from gbtrees.data.accepts import FRACTION, check
 from gbtrees.features.expressions import Expression, Expressions
 from gbtrees.ops.arrays import Array, Array2
 from gbtrees.ops.runtime.kernels import kernel
+from gbtrees.tasks.distribution import Distribution
 
 PROBABILITY = "probability"
 
@@ -33,6 +34,7 @@ class Output(ABC):
     is_logarithmic: ClassVar[bool] = False  # errors grow with the prediction
     takes_exposure: ClassVar[bool] = False  # an offset of log(k) multiplies the prediction by k
     sorts_logits: ClassVar[bool] = False  # they are rising quantiles of one target
+    parameter_names: ClassVar[tuple[str, ...]] = ()  # if each logit is one of a distribution's
 
     @property
     def has_link(self) -> bool:
@@ -57,6 +59,18 @@ class Output(ABC):
     def n_targets(self, n_logits: int) -> int:
         """Return how many columns of a numeric `y`, or of an offset, the logits stand for."""
         return n_logits
+
+    def distribution(self, raw: Array) -> Distribution:
+        """Return that of each row's target. An output with `parameter_names` defines this."""
+        raise NotImplementedError
+
+    def main_logit(self, n_logits: int) -> int:
+        """Return the logit that stands for them all, where only one can be used."""
+        return n_logits // 2
+
+    def offset_shares(self) -> Array | None:
+        """Return how much of one offset each logit takes, unless all take the whole."""
+        return None
 
     def fits(self, n_logits: int, n_classes: int, settings: Mapping[str, Any]) -> bool:
         """Return whether a model can have these logits, classes (or 0) and settings of its loss."""

@@ -14,6 +14,7 @@ from gbtrees.data.accepts import Accepts, check, check_class_count, one_of
 from gbtrees.data.inputs.reading import end_to_end
 from gbtrees.data.inputs.targets import (
     column_names,
+    declared_order,
     has_columns,
     learn_labels,
     read_columns,
@@ -23,6 +24,7 @@ from gbtrees.data.inputs.targets import (
 )
 from gbtrees.data.slices import PerSlice, extremes_over, totals_over
 from gbtrees.ops.arrays import Array
+from gbtrees.tasks.kappa import KAPPA
 from gbtrees.tasks.losses import LOSSES
 from gbtrees.tasks.losses.base import Loss
 from gbtrees.tasks.losses.custom import CUSTOM
@@ -43,6 +45,7 @@ class Target:
     classes: Array | None = None
     names: Sequence[str] = ()  # of several columns
     learned_settings: dict[str, Any] = field(default_factory=dict)  # stored with the loss's own
+    ranks: Array | None = None  # of the classes, if their order is needed
 
     def read(self, y: Any, n_rows: int, name: str) -> Array:
         """Return `y`, which errors call `name`, as numbers or class codes."""
@@ -224,11 +227,14 @@ class Classification(Problem):
                 raise ValueError(
                     "class_weight does not apply to a multilabel y. Use sample_weight."
                 )
+            if values["scoring"] == KAPPA:
+                raise ValueError('scoring="kappa" takes one column of labels, but y has several.')
             target = Columns(loss.for_multilabel(), names=y.names(previous))
             flags = y.read(target)
             n_labels = flags.collect(target.loss.n_logits)[0]
             return replace(target, classes=np.arange(n_labels)), flags
-        classes = _known_classes(classes, previous)
+        listed = classes
+        classes = _known_classes(listed, previous)
         if classes is None:
             classes, codes = _learn_classes(y)
         else:
@@ -237,7 +243,11 @@ class Classification(Problem):
             label = classes.tolist()[0]
             raise ValueError(f"y has only one class, {label!r}; a classifier needs 2.")
         check_class_count(len(classes))
-        return Labels(loss.for_classes(len(classes)), classes=classes), codes
+        ranks = None
+        if loss.needs_order or values["scoring"] == KAPPA:
+            ranks = _rank_classes(classes, y, listed, previous)
+            loss = self.make_loss({**values, "ranks": ranks.tolist()})
+        return Labels(loss.for_classes(len(classes)), classes=classes, ranks=ranks), codes
 
 
 def _has_auto_gain(values: Values) -> bool:
@@ -276,6 +286,26 @@ def _learn_classes(y: RawTarget) -> tuple[Array, PerSlice[Array]]:
             "GBTreesRegressor."
         )
     return classes, codes
+
+
+def _rank_classes(classes: Array, y: RawTarget, listed: Any, previous: Task | None) -> Array:
+    """Return each class's place in the order of an ordered category, or else of the numbers."""
+    if previous is not None and previous.ranks is not None:
+        return previous.ranks
+    orders = y.parts.collect(declared_order, y.sizes)
+    if listed is not None:
+        orders.append(declared_order(listed, len(listed)))
+    if (order := max(filter(None, orders), key=len, default=None)) is not None:
+        places = read_labels(classes, np.array(order, object), len(classes), "y")
+        return places.argsort().argsort()
+    if any(isinstance(label, str) for label in classes):
+        raise ValueError(
+            f'loss="ordinal" and scoring="kappa" need the order of the classes, but y holds text, '
+            f"such as {str(classes[0])!r}. Make it numbers, or an ordered category: "
+            "pandas.Categorical(y, categories=[lowest, ..., highest], ordered=True). The command "
+            "takes --class-order."
+        )
+    return np.arange(len(classes))
 
 
 def _balancing(codes: PerSlice[Array], weights: PerSlice[Array] | None, n_classes: int) -> Array:

@@ -8,6 +8,7 @@ import numpy as np
 from gbtrees.data.inputs.targets import read_columns, read_labels, read_offsets
 from gbtrees.ops.arrays import Array
 from gbtrees.tasks.conventions import Conventions
+from gbtrees.tasks.kappa import CutPoints
 from gbtrees.tasks.losses import LOSSES
 from gbtrees.tasks.losses.base import Loss
 from gbtrees.tasks.outputs import Identity, Output
@@ -24,6 +25,7 @@ class Task(NamedTuple):
     roles: Mapping[str, list[str]] = {}  # names of the columns that are not features
     sign: int = 1  # two classes share one logit; -1 makes it that of the first
     conventions: Conventions = Conventions()
+    cut_points: CutPoints | None = None  # by which a class is predicted, if not as the likeliest
 
     @property
     def loss_class(self) -> type[Loss]:
@@ -50,9 +52,14 @@ class Task(NamedTuple):
         return self.output.has_classes and not self.output.picks_one_class and self.n_targets > 1
 
     @property
+    def n_predictions(self) -> int:
+        """The columns of `respond`. The parameters of a distribution give one, its mean."""
+        return 1 if self.output.parameter_names else self.n_logits
+
+    @property
     def has_output_axis(self) -> bool:
-        """Whether predicted numbers and SHAP values have a last axis, by target or quantile."""
-        return self.n_targets > 1 or self.output.sorts_logits
+        """Whether SHAP values have a last axis, by target, quantile, class or parameter."""
+        return self.n_logits > 1 or self.output.sorts_logits
 
     @property
     def quantiles(self) -> list[float]:
@@ -60,8 +67,16 @@ class Task(NamedTuple):
         return np.atleast_1d(self.settings.get("quantile", ())).tolist()
 
     @property
+    def ranks(self) -> Array | None:
+        """The place of each class in their order, if the model knows of one."""
+        ranks = self.settings.get("ranks", self.cut_points and self.cut_points.ranks)
+        return None if ranks is None else np.array(ranks)
+
+    @property
     def labels(self) -> list[Any]:
-        """The classes, the quantiles, or the positions of the targets."""
+        """The classes, the quantiles, the parameters, or the positions of the targets."""
+        if self.output.parameter_names:
+            return list(self.output.parameter_names)
         if (classes := self.classes) is not None:
             return list(classes if classes.dtype.kind in "Mm" else classes.tolist())
         return self.quantiles if len(self.quantiles) == self.n_logits else [*range(self.n_logits)]
@@ -76,6 +91,7 @@ class Task(NamedTuple):
         problem = self.loss_class.problem.capitalize()
         if self.classes is not None:
             noun = "labels" if self.is_multilabel else "classes"
+            noun = noun if self.ranks is None else "ordered classes"
             return f"{problem}, {len(self.classes)} {noun}"
         if self.n_targets > 1:
             return f"{problem}, {self.n_targets} targets"
@@ -83,6 +99,8 @@ class Task(NamedTuple):
 
     def qualified(self, name: str, k: int) -> str:
         """Return `name`, and that output `k` is meant, where that could be in doubt."""
+        if self.output.parameter_names:
+            return self.outputs[k] if name == self.output.raw_name else name
         if self.outputs == self.quantiles:
             return f"{name} of quantile {self.outputs[k]}"
         if self.classes is not None and not self.is_multilabel:
@@ -90,7 +108,9 @@ class Task(NamedTuple):
         return f"{name} of target {self.outputs[k]}" if self.n_targets > 1 else name
 
     def predictions(self, raw: Array) -> Array:
-        """Return what `predict` gives: numbers, or the most probable labels."""
+        """Return what `predict` gives: numbers, or labels."""
+        if self.cut_points is not None and self.classes is not None:
+            return self.classes[self.cut_points.choose(self.output.inverse_link(raw))]
         threshold = self.conventions.threshold
         return self.output.predictions(raw - threshold if threshold else raw, self.classes)
 
@@ -123,6 +143,8 @@ class Task(NamedTuple):
             raise ValueError(
                 f"offset{suffix} must have a column for each of the {self.n_logits} classes."
             )
+        if offsets is not None and (shares := self.output.offset_shares()) is not None:
+            return offsets * shares
         if offsets is not None and self.conventions.replaced_base:
             return offsets - np.array(self.conventions.replaced_base)
         return offsets

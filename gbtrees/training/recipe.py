@@ -16,6 +16,7 @@ from gbtrees.features.constraints import Constraints
 from gbtrees.model.parameters import AUTO, BEST, MAX_OBLIVIOUS_DEPTH, PLAIN, Parameters
 from gbtrees.ops.grow.gradients import N_POOLS
 from gbtrees.ops.randomness import derive_key
+from gbtrees.tasks.kappa import KAPPA
 from gbtrees.training.config import Config
 from gbtrees.training.dataset import Dataset, Part, PreparedData, TrainingData
 from gbtrees.training.finishing import STEPS
@@ -142,6 +143,8 @@ def choose_plan(
         "unseen_missing": not asked.is_plain,
         "forecast": preparation.time_column is not None,
         "bias_correction": not asked.is_plain and data.target.loss.needs_balanced_totals,
+        "spread_correction": not asked.is_plain and bool(data.task.output.parameter_names),
+        "cut_points": config.arguments["scoring"] == KAPPA,
         "stream_rows": not asked.is_plain and is_small_stream,
     }
     return Plan(

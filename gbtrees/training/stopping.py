@@ -159,7 +159,9 @@ class SeparateOutputs(Stopping):
             return isinstance(loss, Elementwise) and loss.output.n_targets(len(rows.link.base)) > 1
         n_rows = special.softmax(rows.link.base) * len(rows)
         has_rows = n_rows > rows.tuning.rare_classes.fewest_rows
-        return loss.is_pointwise and bool((_are_rare(rows) & has_rows).any())
+        return (
+            loss.is_pointwise and not loss.needs_order and bool((_are_rare(rows) & has_rows).any())
+        )
 
     def update(self, round_: int, figures: Figures) -> bool:
         if round_ >= self._n_fixed:

@@ -33,6 +33,11 @@ def with_two_readings():
     return tables.estimator_for("sets").fit(X[30:], y[30:]), X[:30].replace("2 bed", "7 bed")
 
 
+def of_loss(loss):
+    model, X, y, _ = task("poisson", preset="auto")
+    return model.set_params(loss=loss).fit(X, y), task("poisson", n_rows=20, seed=1)[1]
+
+
 def compressed():
     model, rows = of_task("squared_error")
     return model.compress(*task("squared_error")[1:3]), rows
@@ -44,6 +49,8 @@ MODELS = {
     **{kind: partial(of_table, kind) for kind in tables.KINDS},
     "plain": partial(of_task, "multiclass", preset="plain"),
     "monotone": partial(of_task, "squared_error", monotonic_cst={"income": 1}),
+    **{loss: partial(of_loss, loss) for loss in ("student_t", "lognormal", "zero_inflated_gamma")},
+    "ordinal": partial(of_task, "multiclass", loss="ordinal", scoring="kappa"),
     "compressed": compressed,
     "two readings": with_two_readings,
 }

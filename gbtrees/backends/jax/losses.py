@@ -7,6 +7,7 @@ computes any loss that has no formula here, and the devices pass it on.
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -16,10 +17,13 @@ from gbtrees.backends.jax.state import DeviceArray
 from gbtrees.ops.arrays import Array
 from gbtrees.tasks.losses.base import BoundLoss, Loss
 from gbtrees.tasks.losses.classification import LogLoss, MultilabelLogLoss, ShareLogLoss
+from gbtrees.tasks.losses.distributions.parametric import Likelihood, Terms
+from gbtrees.tasks.losses.ordinal import BEND_GAIN, TILT_GAIN, Ordinal
 from gbtrees.tasks.losses.regression import (
     CENTRAL_SOFTENING,
     LARGEST_POWER,
     MEDIAN_SOFTENING,
+    NEAR,
     SOFTENING,
     AbsoluteError,
     Huber,
@@ -43,7 +47,7 @@ class DeviceLoss:
     """A loss as the devices compute it. Equal ones share a compiled program."""
 
     formula: Callable[..., Result]
-    constants: tuple[float, ...] = ()
+    constants: tuple[Any, ...] = ()
 
     @property
     def is_on_host(self) -> bool:
@@ -53,7 +57,8 @@ class DeviceLoss:
     def __call__(self, logits: DeviceArray, targets: DeviceArray) -> Result:
         """From ``logits[logit, row]`` and ``targets[target, row]``, as `Loss.derivatives`."""
         gradients, hessians, losses = self.formula(logits, targets, *self.constants)
-        if not self.is_on_host and 1 < len(logits) <= len(targets):
+        may_have_gaps = not (self.is_on_host or self.formula is _likelihood)
+        if may_have_gaps and 1 < len(logits) <= len(targets):
             is_gap = jnp.isnan(targets[:: len(targets) // len(logits)])
             gradients, hessians, losses = (
                 jnp.where(is_gap, 0, part) for part in (gradients, hessians, losses)
@@ -62,12 +67,16 @@ class DeviceLoss:
 
 
 def to_device_loss(loss: Loss) -> DeviceLoss:
-    if type(loss) is LogLoss:
+    if type(loss) is Ordinal and loss.n_classes > 2:
+        return DeviceLoss(_ordinal, tuple(map(tuple, loss.shapes.tolist())))
+    if type(loss) is LogLoss or type(loss) is Ordinal:
         return DeviceLoss(_logistic if loss.n_classes == 2 else _softmax)
     if type(loss) is Quantile or type(loss) is AbsoluteError:
         return DeviceLoss(_pinball, tuple(loss.quantiles.tolist()))
     if type(loss) is Poisson or type(loss) is Gamma or type(loss) is Tweedie:
         return DeviceLoss(_tweedie, (float(loss.power),))
+    if isinstance(loss, Likelihood):
+        return DeviceLoss(_likelihood, (loss.terms,))
     return DeviceLoss(_FORMULAS.get(type(loss), _pass_through))
 
 
@@ -104,7 +113,9 @@ def _pinball(logits: DeviceArray, targets: DeviceArray, *quantiles: float) -> Re
     shares = np.array(quantiles, np.float32)[:, None]
     slopes = jnp.where(errors > 0, 1 - shares, -shares)
     softening = SOFTENING + CENTRAL_SOFTENING * (0.5 - abs(shares - 0.5))
-    hessians = abs(slopes) / (abs(errors) + softening)
+    central_pulls = np.sqrt(shares * (1 - shares))
+    pulls = abs(slopes) + (central_pulls - abs(slopes)) * NEAR / (abs(errors) + NEAR)
+    hessians = jnp.maximum(pulls, 0.5 * abs(slopes)) / (abs(errors) + softening)
     return jnp.where(errors != 0, slopes, 0), hessians, slopes * errors
 
 
@@ -150,6 +161,21 @@ def _softmax(logits: DeviceArray, targets: DeviceArray) -> Result:
     probabilities = odds * (1 / totals)
     losses = jnp.log(totals) - jnp.where(is_target, shifted, 0).sum(axis=0)
     return probabilities - is_target, probabilities * (1 - probabilities), losses
+
+
+def _ordinal(logits: DeviceArray, targets: DeviceArray, *shapes: tuple[float, ...]) -> Result:
+    line, parabola, paces = np.array(shapes, np.float32)[:, :, None]
+    gradients, _, losses = _softmax(logits, targets)
+    probabilities = gradients + (targets == jnp.arange(len(logits), dtype=jnp.float32)[:, None])
+    variance = (probabilities * (line - (probabilities * line).sum(axis=0)) ** 2).sum(axis=0)
+    tilt = TILT_GAIN * (gradients * line).sum(axis=0) * line
+    bend = BEND_GAIN * (gradients * parabola).sum(axis=0) * parabola
+    return tilt + bend + gradients * paces, jnp.broadcast_to(variance, logits.shape), losses
+
+
+def _likelihood(logits: DeviceArray, targets: DeviceArray, terms: Callable[..., Terms]) -> Result:
+    gradients, hessians, losses = terms(jnp, logits, targets)
+    return jnp.stack(gradients), jnp.stack(hessians), losses[None]
 
 
 def _log_normal(logits: DeviceArray, targets: DeviceArray) -> Result:

@@ -43,6 +43,9 @@ def predict(options: Namespace) -> None:
             additions = []
             if options.interval is not None:
                 additions += task.intervals(model, X, options.interval, **arguments)
+            if options.quantile or options.exceeds:
+                asked = {"quantiles": options.quantile, "limits": options.exceeds}
+                additions += task.distribution(model, X, **asked, **arguments)
             if options.reasons is not None:
                 additions += task.reasons(model, X, options.reasons, **arguments)
         if options.probabilities and len(predictions) == 1 and not batch.first_row:

@@ -1,5 +1,6 @@
 """``gbtrees train``: everything is read and checked before anything is said, fitted or written."""
 
+import csv
 import time
 from argparse import Namespace
 from collections import Counter
@@ -7,6 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 
 from gbtrees.backends.dask.spec import CUSTOM, ClusterSpec
@@ -46,7 +48,7 @@ def train(options: Namespace) -> None:
         task, reason = infer_task(sheet, roles, job.parameters)
     model = _make_estimator(task, job, options.address)
     task.check_roles(roles, model.loss)
-    y = task.read_target(sheet, roles)
+    y: Any = task.read_target(sheet, roles)
     arguments = read_arguments(sheet, roles)
     names = _feature_names(sheet, roles)
     X = _infer_features(sheet, names, _declare_columns(sheet, names, model, options.categorical))
@@ -55,6 +57,8 @@ def train(options: Namespace) -> None:
     classes = None
     if task.name == "classification" and y.ndim == 1:
         classes = _prepare_classes(sheet, roles, model, y)
+    if options.class_order is not None:
+        y = _in_order(y, classes, options.class_order)
     if options.validation:
         validation = open_sheet(options.validation, [*schema.names, *names_in(roles)], options)
         arguments |= _read_validation(validation, task, schema, roles, classes)
@@ -173,6 +177,18 @@ def _prepare_classes(sheet: Sheet, roles: Roles, model: Any, y: np.ndarray) -> n
         pairs = zip(keys.to_pylist(), model.class_weight.values(), strict=True)
         model.class_weight = {labels.get(key, key): weight for key, weight in pairs}
     return classes
+
+
+def _in_order(y: np.ndarray, classes: np.ndarray | None, order: str) -> pd.Categorical:
+    """Return the labels as an ordered category. `order` is a line of CSV."""
+    if classes is None:
+        raise ValueError("--class-order is for one target of classes. Give --set loss=ordinal.")
+    (texts,) = csv.reader([order], skipinitialspace=True)
+    places = {text.strip(): place for place, text in enumerate(texts)}
+    if unlisted := [label for label in classes.tolist() if level_text(label).strip() not in places]:
+        raise ValueError(f"--class-order lacks {listed(unlisted)}, which the target holds.")
+    ordered = sorted(classes.tolist(), key=lambda label: places[level_text(label).strip()])
+    return pd.Categorical(y, ordered, ordered=True)
 
 
 def _read_validation(

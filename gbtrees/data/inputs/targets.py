@@ -155,6 +155,14 @@ def learn_labels(y: Any, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
     return classes, coded.recode(used, codes, -1, np.int32)
 
 
+def declared_order(y: Any, n_rows: int) -> list[Any] | None:
+    """Return the levels of an ordered category from the least up, or None if `y` is not one."""
+    if type(getattr(y, "dtype", None)).__name__ == "Enum":  # that of polars
+        return list(y.dtype.categories)
+    coded = _open(y, n_rows, "y").coded()
+    return list(coded.distinct) if coded.ordered else None
+
+
 def read_labels(
     y: Any, classes: np.ndarray, n_rows: int, name: str, allows_others: bool = False
 ) -> np.ndarray:

@@ -55,7 +55,8 @@ def plot_waterfall(
     )
     raw = bases + values.sum(axis=1)
     if k is None:
-        k = int(raw[0].argmax()) if task.output.picks_one_class else len(explained.outputs) // 2
+        main_logit = task.output.main_logit(task.n_logits)
+        k = int(raw[0].argmax()) if task.output.picks_one_class else main_logit
     steps, names = _largest_steps(values[0, :, k], data, top)
     ax = canvas.listing_axes(ax, names)
     # From the bottom up, so that the largest step is the last, and ends on the prediction.
@@ -71,7 +72,8 @@ def plot_waterfall(
     ax.set_xlabel(label(task.qualified(task.output.raw_name, k), 48))
     title = f"from a base of {number_text(base, 4)} to {number_text(raw[0, k], 4)}"
     if task.output.has_link:
-        title += f" ({task.output.predicted_name} {number_text(task.respond(raw)[0, k])})"
+        prediction = task.respond(raw)[0, min(k, task.n_predictions - 1)]
+        title += f" ({task.output.predicted_name} {number_text(prediction)})"
     ax.set_title(title, fontsize="medium")
     return ax
 

@@ -29,12 +29,16 @@ def express_outputs(ops: Expressions, model: Model, offset: Expression | None) -
     if model.forecast is not None:
         raw = model.forecast.express(ops, raw)
     if offset is not None:
+        if (shares := task.output.offset_shares()) is not None:
+            offset = offset.select([0] * len(shares)) * shares
         raw += offset
         if task.conventions.replaced_base:
             raw -= np.array(task.conventions.replaced_base)
     predictions = task.output.express(ops, raw, task.n_logits)
     if task.classes is None:
         return Outputs(predictions, decisions=None)
+    if task.cut_points is not None:
+        return Outputs(predictions, decisions=task.cut_points.express(predictions))
     if task.is_multilabel or task.n_logits == 1:
         return Outputs(predictions, decisions=(raw > task.conventions.threshold).astype(np.int64))
     return Outputs(predictions, decisions=raw.argmax())

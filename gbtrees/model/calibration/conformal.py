@@ -12,6 +12,7 @@ import numpy as np
 
 from gbtrees.data.stored import arrays_under, prefixed
 from gbtrees.data.table import Table
+from gbtrees.model.calibration.empirical import Calibrated
 from gbtrees.model.calibration.margins import Margins, Widening
 from gbtrees.model.calibration.scores import SetScores
 from gbtrees.model.ensemble import Ensemble
@@ -45,6 +46,18 @@ class Conformal:
             widths = self._widths(forecast, period, part)
             bounds[rows] = margins.intervals(part, centres[rows], coverage, n_threads, widths)
         return bounds
+
+    def distribution(
+        self, forecast: Forecast | None, table: Table, centres: Array, n_threads: int
+    ) -> Calibrated:
+        """Return the distribution around `centres`, of which `intervals` gives two quantiles."""
+        parts = []
+        positions = []
+        for period, rows, part in self._by_period(forecast, table):
+            widths = self._widths(forecast, period, part)
+            parts.append(self.periods[period].distribution(part, centres[rows], n_threads, widths))
+            positions.append(rows)
+        return parts[0] if len(parts) == 1 else Calibrated.joined(parts, positions)
 
     def sets(
         self,

@@ -1,14 +1,13 @@
-"""Conformal intervals for a quantity. `gbtrees.model.calibration.scores` explains scores.
+"""A quantity's predictive distribution, and its intervals, from the errors on held-out rows.
 
 A row's score is its error, in units of its spread and of the usual error on that side. Rows are
-calibrated in *bands* of their predictions, so that coverage holds for low and high ones alike.
-
-Where a target that is never negative is often zero, no lower bound could leave out only a few rows.
-The interval then starts at zero, and all the rows that it may miss lie above it.
+calibrated in *bands* of their predictions, so that each band has a shape of its own. Where a target
+is never negative, a band's share of zeros is counted apart, and its scores are those of the rest.
 """
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -16,18 +15,20 @@ import numpy as np
 from gbtrees.data.schema import Schema
 from gbtrees.data.stored import take
 from gbtrees.data.table import Table
+from gbtrees.model.calibration.empirical import Calibrated, Empirical, Shape
 from gbtrees.model.calibration.scores import (
     STREAM_SCORES,
     STREAM_SCORES_OF_A_KIND,
     Scores,
+    require_rows,
     scores_from_arrays,
     scores_to_arrays,
 )
 from gbtrees.model.calibration.spread import Spread
+from gbtrees.model.calibration.unsigned import UnsignedScores
 from gbtrees.model.forecast import Forecast
 from gbtrees.ops.arrays import Array
 
-_SLACK = 1 + 4e-15  # or rounding could shut out all the targets that tie with a bound
 _FEWEST_BAND_ROWS = 60
 _LARGEST_SCORE = 1e200
 
@@ -35,28 +36,22 @@ _LARGEST_SCORE = 1e200
 class Band(NamedTuple):
     """The calibration of some rows of one output."""
 
-    either_side: Scores
-    above: Scores  # with 0 for a target below its prediction; none unless some target is zero
+    scores: Scores  # signed, of the rows that are not counted as zeros
+    n_rows: float
     zero_share: float
 
-    def reach(self, coverage: float, is_unsigned: bool) -> tuple[float, float]:
-        """Return the scores to allow below the prediction and above it."""
-        has_many_zeros = is_unsigned and self.zero_share > (1 - coverage) / 2
-        if has_many_zeros and self.above.supports(coverage):
-            return np.inf, self.above.bound(coverage)
-        return (self.either_side.bound(coverage),) * 2
+    @classmethod
+    def of(cls, scores: Array, is_zero: Array, thinning: int) -> Self:
+        kept = Scores.of(scores[~is_zero], thinning, is_signed=True)
+        return cls(kept, len(scores), np.count_nonzero(is_zero) / max(len(scores), 1))
 
     def updated(self, scores: Array, is_zero: Array, size: int) -> "Band":
-        """`scores` is ``[side, row]``."""
-        if not len(is_zero):
+        if not len(scores):
             return self
-        either_side = self.either_side.updated(scores.max(axis=0), size)
-        change = min(len(is_zero) / either_side.n_rows, 1) * (
-            np.count_nonzero(is_zero) / len(is_zero) - self.zero_share
-        )
+        n_rows = min(self.n_rows + len(scores), size)
+        change = min(len(scores) / n_rows, 1) * (is_zero.mean() - self.zero_share)
         zero_share = min(max(self.zero_share + change, 0.0), 1.0)
-        above = self.above.updated(scores[1], size) if zero_share else self.above
-        return Band(either_side, above, zero_share)
+        return Band(self.scores.updated(scores[~is_zero], size), n_rows, zero_share)
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,28 +63,39 @@ class Margins:
     spread: Spread
     sides: Array  # float64 [2, n_outputs]: the usual error below and above, at a spread of 1
     domain: Array  # int32 [2, n_outputs]: whether all targets were 0 or more, and whether whole
+    unsigned: UnsignedScores | None = None  # which give the intervals of a file of version 1 or 2
+
+    def distribution(
+        self, table: Table, predictions: Array, n_threads: int, widths: Any = 1.0
+    ) -> Calibrated:
+        """`widths` is a factor on each row's spread, here and in calibrating."""
+        shapes, zero_chances = self._by_range
+        ids = self._ranges(predictions) + (self.edges.shape[1] + 1) * np.arange(len(self.edges))
+        is_unsigned, is_whole = self.domain.astype(bool)
+        # Among whole numbers, the rows that are not zeros start at 1.
+        lowest = np.where(is_unsigned, is_whole & (zero_chances[ids] > 0), -np.inf)
+        rest = Empirical(
+            shapes=shapes,
+            shape_ids=ids,
+            centres=predictions,
+            scales=self.spread.of(table, predictions, n_threads) * widths,
+            lowest=lowest,
+            highest=np.inf,
+            is_whole=is_whole,
+        )
+        return Calibrated(zero_chances[ids], rest)
 
     def intervals(
         self, table: Table, predictions: Array, coverage: float, n_threads: int, widths: Any = 1.0
     ) -> Array:
-        """Return ``[n_rows, n_outputs, 2]``. Each holds its prediction.
-
-        `widths` is a factor on each row's spread, here and in calibrating.
-        """
-        is_unsigned, is_whole = self.domain
-        reach = np.empty((2, *predictions.shape))
-        for k, (overall, *ranges) in enumerate(self.bands):
-            usable = (band if _suffices(band, coverage) else overall for band in ranges)
-            by_range = np.array([band.reach(coverage, is_unsigned[k]) for band in usable])
-            reach[:, :, k] = by_range[self.edges[k].searchsorted(predictions[:, k])].T
-        below, above = self.sides[:, None] * reach * _SLACK
-        spreads = self.spread.of(table, predictions, n_threads) * widths
-        lower = predictions - below * spreads
-        upper = predictions + above * spreads
-        lower = np.where(is_unsigned, lower.clip(0), lower)
-        lower = np.minimum(np.where(is_whole, np.ceil(lower), lower), predictions)
-        upper = np.maximum(np.where(is_whole, np.floor(upper), upper), predictions)
-        return np.stack([lower, upper], axis=-1)
+        """Return ``[n_rows, n_outputs, 2]``."""
+        require_rows(int(min(overall.n_rows for overall, *_ in self.bands)), coverage)
+        distribution = self.distribution(table, predictions, n_threads, widths)
+        if self.unsigned is None:
+            return distribution.bounds(coverage)
+        units = self.sides[:, None] * distribution.rest.scales
+        ranges = self._ranges(predictions)
+        return self.unsigned.bounds(predictions, ranges, units, self.domain, coverage)
 
     def updated(
         self, table: Table, y: Array, predictions: Array, n_threads: int, widths: Any = 1.0
@@ -99,50 +105,80 @@ class Margins:
         spreads = self.spread.of(table, predictions, n_threads) * widths
         halves = y / 2 - predictions / 2
         with np.errstate(over="ignore"):
-            scores = np.stack([-halves, halves]) / spreads / self.sides[:, None] * 2
+            scores = halves / spreads / np.where(halves < 0, *self.sides) * 2
+        scores = scores.clip(-_LARGEST_SCORE, _LARGEST_SCORE)
+        domain = self.domain & domain_of(y)
+        is_zero = counted_zeros(y, domain)
+        places = self._ranges(predictions)
         bands = []
         for k, (overall, *ranges) in enumerate(self.bands):
             known = ~np.isnan(y[:, k])
-            known_scores = scores[:, known, k].clip(0, _LARGEST_SCORE)
-            is_zero = y[known, k] == 0
-            places = self.edges[k].searchsorted(predictions[known, k])
-            for i in np.unique(places):
-                rows = places == i
+            for i in np.unique(places[known, k]):
+                rows = known & (places[:, k] == i)
                 ranges[i] = ranges[i].updated(
-                    known_scores[:, rows], is_zero[rows], STREAM_SCORES_OF_A_KIND
+                    scores[rows, k], is_zero[rows, k], STREAM_SCORES_OF_A_KIND
                 )
-            bands.append([overall.updated(known_scores, is_zero, STREAM_SCORES), *ranges])
-        return replace(self, bands=bands, domain=self.domain & domain_of(y))
+            overall = overall.updated(scores[known, k], is_zero[known, k], STREAM_SCORES)
+            bands.append([overall, *ranges])
+        return replace(self, bands=bands, domain=domain, unsigned=None)
 
     def to_arrays(self) -> dict[str, Array]:
-        bands = [band for output_bands in self.bands for band in output_bands]
-        zero_shares = np.array([band.zero_share for band in bands], float)
-        tables = [scores for band in bands for scores in (band.either_side, band.above)]
-        return {
-            "sides": self.sides,
-            "domain": self.domain,
-            "edges": self.edges,
-            "zero_shares": zero_shares.reshape(len(self.bands), -1),
-            **scores_to_arrays(tables),
-            **self.spread.to_arrays(),
-        }
+        arrays = {"sides": self.sides, "domain": self.domain, "edges": self.edges}
+        arrays |= self.spread.to_arrays()
+        if self.unsigned is not None:
+            return arrays | self.unsigned.to_arrays()
+        counts = [[(band.n_rows, band.zero_share) for band in bands] for bands in self.bands]
+        tables = [band.scores for bands in self.bands for band in bands]
+        return arrays | {"bands": np.array(counts, np.float64), **scores_to_arrays(tables)}
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, Array], schema: Schema, n_outputs: int) -> Self:
-        tables = scores_from_arrays(arrays)
         sides = take(arrays, "sides", "float64", (2, n_outputs))
         edges = take(arrays, "edges", "float64", (n_outputs, None))
-        shares = take(arrays, "zero_shares", "float64", (n_outputs, edges.shape[1] + 2))
-        if not (np.isfinite(sides).all() and (sides > 0).all() and (arrays["scores"] >= 0).all()):
+        n_bands = edges.shape[1] + 2
+        if not (np.isfinite(sides).all() and (sides > 0).all()):
             raise ValueError("a margin is negative or infinite")
-        flat = list(map(Band._make, zip(tables[::2], tables[1::2], shares.flat, strict=True)))
-        bands = [flat[k * shares.shape[1] : (k + 1) * shares.shape[1]] for k in range(n_outputs)]
-        spread = Spread.from_arrays(arrays, schema, n_outputs)
-        return cls(bands, edges, spread, sides, take(arrays, "domain", "int32", (2, n_outputs)))
+        unsigned = None
+        if "bands" in arrays:
+            counts = take(arrays, "bands", "float64", (n_outputs, n_bands, 2)).reshape(-1, 2)
+            if not ((counts >= 0) & (counts <= [2**53, 1])).all():
+                raise ValueError("a band's count or share is out of range")
+            pairs = zip(scores_from_arrays(arrays), counts.tolist(), strict=True)
+            flat = [Band(scores, *band_counts) for scores, band_counts in pairs]
+        else:
+            unsigned = UnsignedScores.from_arrays(arrays, n_outputs, n_bands)
+            flat = [Band(sizes.mirrored(), sizes.n_rows, 0.0) for sizes in unsigned.either_side]
+        return cls(
+            bands=[flat[k * n_bands : (k + 1) * n_bands] for k in range(n_outputs)],
+            edges=edges,
+            spread=Spread.from_arrays(arrays, schema, n_outputs),
+            sides=sides,
+            domain=take(arrays, "domain", "int32", (2, n_outputs)),
+            unsigned=unsigned,
+        )
+
+    def _ranges(self, predictions: Array) -> Array:
+        return (self.edges < predictions[..., None]).sum(axis=-1)
+
+    @cached_property
+    def _by_range(self) -> tuple[list[Shape], Array]:
+        """Return the shape and the chance of a zero in each range, for one output after another."""
+        shapes = []
+        zero_chances = []
+        for k, (overall, *ranges) in enumerate(self.bands):
+            for band in ranges:
+                scores = (band if band.scores.n_rows >= _FEWEST_BAND_ROWS else overall).scores
+                errors = scores.values * np.where(scores.values < 0, *self.sides[:, k])
+                shapes.append(Shape.of(scores.ranks, errors))
+                # As if it had one more row, of the usual kind: then neither outcome is ruled out.
+                share = (band.n_rows * band.zero_share + overall.zero_share) / (band.n_rows + 1)
+                zero_chances.append(share * self.domain[0, k])
+        return shapes, np.array(zero_chances)
 
 
-def _suffices(band: Band, coverage: float) -> bool:
-    return band.either_side.n_rows >= _FEWEST_BAND_ROWS and band.either_side.supports(coverage)
+def counted_zeros(y: Array, domain: Array) -> Array:
+    """Return which targets are zeros of a quantity that is never negative."""
+    return (y == 0) & (domain[0] > 0)
 
 
 def domain_of(y: Array) -> Array:

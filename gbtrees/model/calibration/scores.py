@@ -32,13 +32,14 @@ class Scores:
     values: Array  # float64 [n_kept]
 
     @classmethod
-    def of(cls, scores: Array, thinning: int = 1) -> Self:
-        """Keep a few hundred of `scores`, or `thinning` times fewer."""
+    def of(cls, scores: Array, thinning: int = 1, is_signed: bool = False) -> Self:
+        """Keep a few hundred of `scores`, or `thinning` times fewer. Signed ones have two tails."""
         if not (n_rows := len(scores)):
             return cls(np.empty(0, np.int64), np.empty(0))
         even = np.linspace(1, n_rows, _EVEN_RANKS // thinning)
         high = np.geomspace(1, n_rows, _HIGH_RANKS // thinning)
-        ranks = np.unique(np.rint(np.r_[even, n_rows + 1 - high]).astype(np.int64))
+        low = high if is_signed else high[:0]
+        ranks = np.unique(np.rint(np.r_[low, even, n_rows + 1 - high]).astype(np.int64))
         return cls(ranks, np.sort(scores)[ranks - 1])
 
     @property
@@ -46,18 +47,12 @@ class Scores:
         return int(self.ranks[-1]) if len(self.ranks) else 0
 
     def supports(self, coverage: float) -> bool:
-        return self._rank(coverage) <= self.n_rows
+        return _rank(self.n_rows, coverage) <= self.n_rows
 
     def bound(self, coverage: float) -> float:
         """Return the score that a new row stays within with that probability."""
-        if not self.supports(coverage):
-            raise ValueError(
-                f"coverage={coverage} is more than the {self.n_rows} rows that this model was "
-                f"calibrated on can support. Ask for at most {self.n_rows} / {self.n_rows + 1}, or "
-                "hold more rows out in fit: raise n_bags or validation_fraction, or pass a larger "
-                "X_val."
-            )
-        return float(self.values[self.ranks.searchsorted(self._rank(coverage))])
+        require_rows(self.n_rows, coverage)
+        return float(self.values[self.ranks.searchsorted(_rank(self.n_rows, coverage))])
 
     def updated(self, scores: Array, size: int) -> Self:
         """Return at most `size` scores: the latest of the new ones, and old ones drawn by chance.
@@ -82,8 +77,25 @@ class Scores:
         values.sort()
         return type(self)(np.arange(1, min(len(values), size) + 1), values[:size])
 
-    def _rank(self, coverage: float) -> int:
-        return math.ceil((self.n_rows + 1) * coverage - 1e-9)
+    def mirrored(self) -> Self:
+        """Return signed scores, of which these are the sizes."""
+        n_rows = self.n_rows
+        ranks = np.r_[n_rows + 1 - self.ranks[::-1], n_rows + self.ranks]
+        return type(self)(ranks, np.r_[-self.values[::-1], self.values])
+
+
+def _rank(n_rows: int, coverage: float) -> int:
+    return math.ceil((n_rows + 1) * coverage - 1e-9)
+
+
+def require_rows(n_rows: int, coverage: float) -> None:
+    """Raise ValueError unless so many calibration rows can support that coverage."""
+    if _rank(n_rows, coverage) > n_rows:
+        raise ValueError(
+            f"coverage={coverage} is more than the {n_rows} rows that this model was calibrated on "
+            f"can support. Ask for at most {n_rows} / {n_rows + 1}, or hold more rows out in fit: "
+            "raise n_bags or validation_fraction, or pass a larger X_val."
+        )
 
 
 def scores_to_arrays(tables: Sequence[Scores]) -> dict[str, Array]:

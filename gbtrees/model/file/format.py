@@ -11,6 +11,7 @@ from gbtrees.data.stored import labels_from_dict, labels_to_dict, require_sound
 from gbtrees.model.file.container import FormatError
 from gbtrees.model.parameters import read_variants
 from gbtrees.tasks.conventions import Conventions
+from gbtrees.tasks.kappa import CutPoints, are_ranks
 from gbtrees.tasks.losses.custom import CUSTOM
 from gbtrees.tasks.task import Task, find_loss
 
@@ -34,16 +35,18 @@ def blaming(name: str) -> Iterator[None]:
 
 
 def task_to_data(task: Task) -> dict[str, Any]:
-    return {
+    data = {
         "loss": task.loss,
         "classes": None if task.classes is None else labels_to_dict(task.classes),
         "output": task.output.name,
         "settings": dict(task.settings),
         "roles": dict(task.roles),
-        **(
-            {} if task.conventions == Conventions() else {"conventions": task.conventions._asdict()}
-        ),
     }
+    if task.conventions != Conventions():
+        data["conventions"] = task.conventions._asdict()
+    if task.cut_points is not None:
+        data["cut_points"] = task.cut_points._asdict()
+    return data
 
 
 def task_from_data(header: Mapping[str, Any], n_logits: int) -> Task:
@@ -60,12 +63,17 @@ def task_from_data(header: Mapping[str, Any], n_logits: int) -> Task:
     if "class_weight" in settings:
         factors = [check("a class's weight", value, POSITIVE) for value in settings["class_weight"]]
         fits = fits and len(factors) == n_classes > 0
+    if "ranks" in settings:
+        fits = fits and are_ranks(settings["ranks"], n_classes)
     require_sound(fits, "its leaves do not fit its target")
     roles = dict(header["roles"])
     are_names = [type(names) is list and set(map(type, names)) <= {str} for names in roles.values()]
     require_sound(all(are_names), "its column roles are not lists of names")
     conventions = Conventions.from_data(header.get("conventions", {}), n_logits)
-    return Task(header["loss"], output, n_logits, classes, settings, roles, conventions=conventions)
+    task = Task(header["loss"], output, n_logits, classes, settings, roles, conventions=conventions)
+    if "cut_points" not in header:
+        return task
+    return task._replace(cut_points=CutPoints.from_data(header["cut_points"], n_classes))
 
 
 def arguments_to_data(arguments: Mapping[str, Any], seed: int) -> dict[str, Any]:

@@ -92,6 +92,7 @@ class Loss(ABC):
     has_constant_hessian: ClassVar[bool] = False
     has_target_as_residual: ClassVar[bool] = False  # from a constant prediction, up to a shift
     is_swayed_by_outliers: ClassVar[bool] = False  # so a default fit warns of an extreme target
+    needs_order: ClassVar[bool] = False  # of its classes, which it takes as the setting "ranks"
     needs_balanced_totals: ClassVar[bool] = False  # its predictions should add up to the targets
     # How its raw prediction gives a survival curve. With one, `y` is a time and an event.
     time_model: ClassVar[Literal["proportional hazards", "log-normal"] | None] = None
@@ -172,6 +173,10 @@ class Loss(ABC):
     def report(self, mean_loss: float, link: Link) -> float:
         """Return a mean of `derivatives`' losses as users know it."""
         return mean_loss
+
+    def comparable(self, total: float, n_figures: int) -> float:
+        """Return a sum of reported figures on a scale where a relative change means something."""
+        return total
 
     def row_losses(self, y: Array, predictions: Array) -> Array:
         """Return each prediction's loss, in the user's units. All are ``[n_rows, n_outputs]``.

@@ -25,6 +25,7 @@ from gbtrees.tasks.outputs import Exp, Expm1, Output, SortedQuantiles
 # In units of the target's spread: see `Quantile`. In the tails, long steps overfit the few rows.
 SOFTENING = np.float32(0.1)
 CENTRAL_SOFTENING = np.float32(0.4)
+NEAR = np.float32(3)  # an error within which a row's side hardly counts in its Hessian
 
 _ZERO = np.float32(0)
 _HALF = np.float32(0.5)
@@ -70,7 +71,10 @@ def _pinball(
         slope = _ONE - quantiles[i] if error > _ZERO else -quantiles[i]
         gradients[i] = slope if error != _ZERO else _ZERO
         softening = SOFTENING + CENTRAL_SOFTENING * (_HALF - abs(quantiles[i] - _HALF))
-        hessians[i], losses[i] = abs(slope) / (abs(error) + softening), slope * error
+        central_pull = np.sqrt(quantiles[i] * (_ONE - quantiles[i]))
+        pull = abs(slope) + (central_pull - abs(slope)) * NEAR / (abs(error) + NEAR)
+        hessians[i] = max(pull, _HALF * abs(slope)) / (abs(error) + softening)
+        losses[i] = slope * error
 
 
 @kernel
@@ -179,6 +183,9 @@ class Quantile(_Robust):
     It has no curvature, so a row's Hessian is ``|gradient| / (|error| + softening)``. A leaf whose
     rows all lie to one side then moves by about their typical error, whatever its size. The
     gradient is exact, so leaves settle at the true quantile.
+
+    Near its prediction, a row counts the same on either side. In a tail one side's gradients are
+    far smaller, so otherwise any small group on that side would seem worth a split and a long step.
     """
 
     name = "quantile"

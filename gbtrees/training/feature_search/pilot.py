@@ -63,7 +63,8 @@ def derivatives_for_levels(part: Part, loss: Loss, logits: Array) -> tuple[Array
     gradients, hessians, _ = replace(part, weights=None).derivatives(loss, logits)
     n_logits = gradients.shape[1]
     if loss.output.n_targets(n_logits) == 1:
-        return gradients[:, [n_logits // 2]], hessians[:, n_logits // 2]
+        main = loss.output.main_logit(n_logits)
+        return gradients[:, [main]], hessians[:, main]
     if n_logits > MAX_STATISTICS:
         bits = row_hashes(0, n_logits)[:, None] >> np.arange(MAX_STATISTICS, dtype=np.uint32) & 1
         # In whole steps, so that the sums are exact whatever order BLAS adds them in.

@@ -59,4 +59,5 @@ class Prober:
             loss = float(stack_curves(bag.members)[VALIDATION].sum(axis=0).min())
         else:
             loss = sum(min(member.curves[VALIDATION]) for member in bag.members)
+        loss = self.rows.loss.comparable(loss, len(bag.members))
         return Probe(loss, bag.ensemble().feature_gains(), bag)

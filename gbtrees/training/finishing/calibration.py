@@ -11,8 +11,8 @@ from gbtrees.data.schema import Schema
 from gbtrees.features.constraints import Constraints
 from gbtrees.features.feature_set import FeatureSet
 from gbtrees.model.calibration.conformal import Conformal, finite_centres
-from gbtrees.model.calibration.margins import Band, Margins, domain_of
-from gbtrees.model.calibration.scores import Scores, SetScores
+from gbtrees.model.calibration.margins import Band, Margins, counted_zeros, domain_of
+from gbtrees.model.calibration.scores import SetScores
 from gbtrees.model.calibration.spread import Spread, spread_inputs, spread_of_roots, spread_schema
 from gbtrees.model.calibration.survival import SURVIVAL_CURVES, Baseline
 from gbtrees.model.ensemble import Ensemble
@@ -40,7 +40,7 @@ def calibrate(model: Model, held_out: HeldOut | None, fit: Fit) -> Finished:
     if (time_model := model.task.loss_class.time_model) is not None:
         baseline = _fit_baseline(SURVIVAL_CURVES[time_model], model, held_out, fit)
         return model.with_same_splits(calibration=baseline), held_out
-    if held_out is None or not model.task.output.estimates_y:
+    if held_out is None or not model.task.output.estimates_y or model.task.output.parameter_names:
         return model, held_out
     periods: list[Any] = []
     widening = None
@@ -90,31 +90,25 @@ def _fit_margins(part: Part, centres: Array, widths: Array, strengths: Array, fi
     sides = (usual / spreads).sum(axis=1) / np.count_nonzero(usual, axis=1).clip(1)
     sides = np.where(sides > 0, sides, sides[::-1])
     sides = np.where(sides > 0, sides, 1).clip(1e-100)
-    scores = errors / spreads / sides[:, None]
+    below, above = errors / spreads / sides[:, None]
+    scores = above - below
+    domain = domain_of(y)
 
     settings = fit.plan.tuning.calibration
     n_ranges = settings.band_counts[np.searchsorted(settings.band_rows[1:], len(y), "right")]
     edges = np.sort(centres, axis=0)[np.arange(1, n_ranges) * len(y) // n_ranges].T.copy()
     bands = []
     for k, is_known in enumerate(~is_gap.T):
-        known_scores = scores[:, is_known, k]
-        is_zero = y[is_known, k] == 0
+        known_scores = scores[is_known, k]
+        is_zero = counted_zeros(y, domain)[is_known, k]
         ranges = edges[k].searchsorted(centres[is_known, k])
-        bands.append([_fit_band(known_scores, is_zero, thinning=1)])
+        bands.append([Band.of(known_scores, is_zero, thinning=1)])
         for i in range(n_ranges):
-            bands[k].append(
-                _fit_band(known_scores[:, ranges == i], is_zero[ranges == i], thinning=2)
-            )
+            bands[k].append(Band.of(known_scores[ranges == i], is_zero[ranges == i], thinning=2))
     limits = np.finfo(np.float64)
     with np.errstate(over="ignore"):
         sides = (2 * sides * units).clip(limits.smallest_subnormal, limits.max)
-    return Margins(bands, edges, spread, sides, domain_of(y))
-
-
-def _fit_band(scores: Array, is_zero: Array, thinning: int) -> Band:
-    above = Scores.of(scores[1] if is_zero.any() else scores[1, :0], thinning)
-    zero_share = is_zero.sum() / max(len(is_zero), 1)
-    return Band(Scores.of(scores.max(axis=0), thinning), above, zero_share)
+    return Margins(bands, edges, spread, sides, domain)
 
 
 def _large_error(errors: Array) -> float:

@@ -112,7 +112,8 @@ def _choose_weight(trials: Sequence[_Trial], fit: Fit) -> float:
         targets = trial.rows.with_targets(loss, fit.rows.link)
         for i, weight in enumerate(_WEIGHTS):
             logits = to_logits(trial.predict(weight), fit.rows)
-            trial_losses[i] = targets.derivatives(loss, logits)[2].mean(dtype=float)
+            mean_loss = targets.derivatives(loss, logits)[2].mean(dtype=float)
+            trial_losses[i] = loss.comparable(mean_loss, n_figures=1)
     costs = np.log(np.nan_to_num(losses, nan=1e300).clip(1e-30, 1e300)).mean(axis=0)
     costs += settings.weight_penalty * (_WEIGHTS - settings.ordinary_weight) ** 2
     return round(float(_WEIGHTS[costs.argmin()]), 2)

@@ -155,7 +155,8 @@ class Dynamics:
         filtered = self.filter(cells.values[..., None], cells.weights)
         shares = (cells.weights > 0) * (importances / importances.mean())[:, None]
         square = np.vdot(shares, filtered.innovations**2) / shares.sum()
-        logs = np.log((filtered.precisions / (square + 1e-300)).clip(1e-300, 1e300))
+        with np.errstate(over="ignore"):  # a channel may have no changes at all
+            logs = np.log((filtered.precisions / (square + 1e-300)).clip(1e-300, 1e300))
         return float(np.vdot(shares, logs) / 2)
 
     def _covariance(self, variances: Array) -> Array:

@@ -123,7 +123,7 @@ class Logits(Response):
         self.saturates = loss.output.has_classes
         self._linked = loss.linked(link)
         self._targets = rows.with_targets(self._linked, link)
-        self._start = link.start(len(rows), rows.offsets)
+        self._start = link.start(len(rows), self.rows.offsets)
 
     def observe(self, levels: Array, shapes: Array) -> tuple[Array, Array]:
         derivatives = self._targets.derivatives(self._linked, self._start + levels + shapes)
@@ -131,6 +131,8 @@ class Logits(Response):
         hessians = np.maximum(hessians, abs(gradients) / 1e4).clip(1e-12)
         if self.loss.output.picks_one_class:  # all the classes step at once
             gradients /= 2
+        if (shares := self.loss.output.offset_shares()) is not None:  # a spread has no level
+            gradients *= shares
         return -gradients / hessians, hessians
 
     def shapes_of(self, raw: Array) -> Array:
@@ -141,16 +143,21 @@ class Logits(Response):
         return replace(self.rows, offsets=levels * self.units + offsets)
 
 
+def _is_of_quantities(loss: Loss) -> bool:
+    """Return whether every logit is in the units of its target."""
+    return loss.is_of_errors and not loss.output.parameter_names
+
+
 def response_of(rows: Part, loss: Loss, link: Link, sizes: Array | None) -> Response:
     """Return the response of some rows. With `sizes`, from `factor_sizes`, it is a factor."""
-    if not loss.is_of_errors:
+    if not _is_of_quantities(loss):
         return Logits(rows, loss, link)
     return Sum(rows, loss, link) if sizes is None else Factor(rows, loss, link, sizes)
 
 
 def factor_sizes(rows: Part, loss: Loss) -> Array | None:
     """Return the mean of each target, if they are quantities that are never negative."""
-    if not loss.is_of_errors or rows.offsets is not None or (rows.y < 0).any():
+    if not _is_of_quantities(loss) or rows.offsets is not None or (rows.y < 0).any():
         return None
     sizes = np.nansum(rows.y.reshape(len(rows), -1) / len(rows), axis=0)
     return sizes if (sizes > 0).all() else None

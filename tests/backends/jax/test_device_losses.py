@@ -8,6 +8,12 @@ from sample_tasks import pseudo_huber, task
 from gbtrees.backends.jax.losses import to_device_loss
 from gbtrees.tasks.losses.base import Link, Loss
 from gbtrees.tasks.losses.classification import LogLoss, MultilabelLogLoss, ShareLogLoss
+from gbtrees.tasks.losses.distributions.negative_binomial import NegativeBinomial
+from gbtrees.tasks.losses.distributions.normal import LogNormal, Normal
+from gbtrees.tasks.losses.distributions.parametric import Likelihood
+from gbtrees.tasks.losses.distributions.student_t import StudentT
+from gbtrees.tasks.losses.distributions.zero_inflated_gamma import ZeroInflatedGamma
+from gbtrees.tasks.losses.ordinal import Ordinal
 from gbtrees.tasks.losses.regression import (
     AbsoluteError,
     Huber,
@@ -39,7 +45,17 @@ LOSSES = {
     "binary": (LogLoss(2), CLASSES % 2),
     "multiclass": (LogLoss(4), CLASSES),
     "multilabel": (MultilabelLogLoss(), NUMBERS > 0),
+    "ordinal": (Ordinal([2, 0, 3, 1]), CLASSES),
 }
+# Sums of large terms, which the host takes in float64.
+LIKELIHOODS = [
+    (Normal(), NUMBERS[:, 0]),
+    (StudentT(), NUMBERS[:, 0]),
+    (LogNormal(), AMOUNTS[:, 0]),
+    (NegativeBinomial(), COUNTS[:, 0]),
+    (ZeroInflatedGamma(), (COUNTS * AMOUNTS)[:, 0]),
+]
+LOSSES |= {loss.name: (loss, y) for loss, y in LIKELIHOODS}
 SMALL = {"n_estimators": 3, "max_depth": 2, "max_bins": 15, "learning_rate": 0.5}
 BACKENDS = "jax", "numba"
 
@@ -59,11 +75,14 @@ def test_a_device_loss_gives_the_same_derivatives_far_into_the_tails(name):
     n_logits, spreads = loss.n_logits(y), np.geomspace(0.1, 10, N)[:, None]
     logits = (spreads * np.random.default_rng(1).normal(size=(N, n_logits))).astype(np.float32)
     targets = loss.targets(y, Link(np.zeros(n_logits, np.float32)))
+    tolerances = {"rtol": 3e-5, "atol": 2e-6}
+    if isinstance(loss, Likelihood | Ordinal):
+        tolerances = {"rtol": 1e-3, "atol": 3e-3}
     expected = np.empty_like(logits), np.empty_like(logits), np.empty(N, np.float32)
     loss.derivatives(logits.ravel(), targets, *(array.ravel() for array in expected))
     actual = jax.jit(to_device_loss(loss))(logits.T, targets.reshape(N, -1).T.astype(np.float32))
     for device, host in zip(actual, expected, strict=True):
-        assert_allclose(device.T, host, rtol=3e-5, atol=2e-6)
+        assert_allclose(device.T, host, **tolerances)
 
 
 def test_every_pointwise_loss_runs_on_the_devices():

@@ -30,7 +30,7 @@ def export(model: Model, has_offset: bool, name: str) -> Any:
         offset = graph.input(graph.free_name("offset"), np.float64, task.n_targets, description)
     outputs: Any = express_outputs(ops, model, offset)
     if task.classes is None:
-        graph.output("prediction", outputs.predictions, [task.n_logits])
+        graph.output("prediction", outputs.predictions, [task.n_predictions])
         return graph.finish(name, {})
     plain = plain_labels(task.classes)
     labels = np.array(plain, object if isinstance(plain[0], str) else None)

@@ -1,0 +1,1 @@
+"""The losses that have a logit for each parameter of a distribution."""
