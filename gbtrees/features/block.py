@@ -223,6 +223,8 @@ class BucketInputs(NamedTuple):
 class BucketBlock(FeatureBlock):
     """Features that are computed from the buckets of some features of column blocks."""
 
+    is_sum: ClassVar[bool] = False  # of a term for each input, whose mean in training was 0
+
     inputs: Array  # int64, ascending: those features' numbers
 
     @abstractmethod
@@ -232,6 +234,10 @@ class BucketBlock(FeatureBlock):
     @abstractmethod
     def input_strengths(self) -> Array:
         """Return ``[feature, input]``: how far each input can move each feature."""
+
+    def terms_of(self, buckets: Array, chosen: Array) -> Array:
+        """If `is_sum`, return float64 ``[feature, row, input]``, which add up to some features."""
+        raise NotImplementedError
 
     def sources(self, feature: int) -> tuple[int, ...]:
         return ()

@@ -1,6 +1,7 @@
 """From a table to the SHAP values of its columns."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -9,6 +10,7 @@ from gbtrees.data.schema import UNSEEN
 from gbtrees.data.table import Table
 from gbtrees.explain.shap.contrasts import Contrasts
 from gbtrees.explain.shap.paths import flow_of, lone_effects, paths_of
+from gbtrees.explain.shap.scores import ScoreEffects
 from gbtrees.explain.shap.sharing import Reallocation, plan_reallocations
 from gbtrees.explain.shap.treeshap import LANES, TreeShap
 from gbtrees.features.bucketizer import Bucketizer
@@ -106,14 +108,19 @@ class Explainer:
             background, slice(0, background.n_rows)
         )
 
+        def between(buckets: Array, number: int, scores: ScoreEffects, inputs: Array) -> Array:
+            return scores.against(buckets.T[inputs], references.T[inputs], number)
+
         def explain(rows: slice) -> None:
             buckets, transfers, terms = self._prepared(table, rows)
             columns = np.union1d(self._columns, list(terms)).astype(np.int64)
             total = np.zeros((len(buckets), len(columns), out.shape[-1]))
             for i, reference in enumerate(references):
                 values = self._contrasts.values(buckets, reference)
-                for transfer, of_references in zip(transfers, reference_transfers, strict=True):
-                    _hand_over(values, transfer, transfer.solos - of_references.solos[i])
+                pairs = zip(transfers, reference_transfers, strict=True)
+                changes = [own._replace(solos=own.solos - other.solos[i]) for own, other in pairs]
+                for transfer in self._through_scores(changes, partial(between, buckets, i)):
+                    _hand_over(values, transfer)
                 contrast = np.zeros_like(total)
                 contrast[:, columns.searchsorted(self._columns)] = (
                     values[:, : len(self._columns)] * self._scale
@@ -170,14 +177,14 @@ class Explainer:
     def _values(self, block: Array) -> Array:
         buckets = self._buckets(block)
         values = self._shap.values(buckets)[: block.shape[1]]
-        for transfer in self._transfers(block, buckets):
-            _hand_over(values, transfer, transfer.solos)
+        for transfer in self._all_transfers(block, buckets):
+            _hand_over(values, transfer)
         return values[:, : len(self._columns)] * self._scale
 
     def _interactions(self, block: Array) -> Array:
         buckets = self._buckets(block)
         pairs = self._shap.interactions(buckets)[: block.shape[1]]
-        for giver, takers, shares, solos in self._transfers(block, buckets):
+        for giver, takers, shares, solos in self._all_transfers(block, buckets):
             rest = pairs[:, giver, giver] - solos.sum(axis=1)
             pairs[:, giver, giver] = 0
             with_others = shares[:, None, None] * pairs[:, giver, None]
@@ -214,15 +221,34 @@ class Explainer:
             else:
                 cells = buckets[self._places[solo.source]]
             solos[:, takers.index(solo.taker)] += solo.table[cells]
-        for units in reallocation.units:
-            input_buckets = buckets[self._places[units.inputs]]
-            effects = units.of(input_buckets, buckets[self._places[units.features]])
-            for i, feature in enumerate(units.inputs):
-                solos[:, takers.index(self._sources[feature])] += effects[:, i]
         return solos
 
+    def _through_scores(
+        self, transfers: list[Transfer], effects_of: Callable[[ScoreEffects, Array], Array]
+    ) -> list[Transfer]:
+        """Return the transfers with what the scores, whose own is the first, give their inputs.
 
-def _hand_over(values: Array, transfer: Transfer, solos: Array) -> None:
+        `effects_of` gets some scores, and the places of their inputs' buckets.
+        """
+        if not (transfers and self._reallocations[0].scores):
+            return transfers
+        solos = transfers[0].solos.copy()
+        takers = list(self._reallocations[0].shares())
+        for scores in self._reallocations[0].scores:
+            effects = effects_of(scores, self._places[scores.inputs])
+            for i, feature in enumerate(scores.inputs):
+                solos[:, takers.index(self._sources[feature])] += effects[:, i]
+        return [transfers[0]._replace(solos=solos), *transfers[1:]]
+
+    def _all_transfers(self, block: Array, buckets: Array) -> list[Transfer]:
+        return self._through_scores(
+            list(self._transfers(block, buckets)),
+            lambda scores, places: scores.of(buckets[places, : block.shape[1]]),
+        )
+
+
+def _hand_over(values: Array, transfer: Transfer) -> None:
+    solos = transfer.solos
     rest = values[:, transfer.giver] - solos.sum(axis=1)
     values[:, transfer.takers] += solos + transfer.shares[:, None] * rest[:, None]
 

@@ -14,12 +14,10 @@ from scipy import sparse
 from sklearn.isotonic import isotonic_regression
 
 from gbtrees.data.schema import UNSEEN
-from gbtrees.explain.shap.hidden_units import UnitEffects
 from gbtrees.explain.shap.paths import Flow
+from gbtrees.explain.shap.scores import ScoreEffects
 from gbtrees.features.block import BucketBlock
 from gbtrees.features.feature_set import FeatureSet, Sources
-from gbtrees.features.kinds.hidden_units import HiddenUnits
-from gbtrees.features.kinds.ridge import RidgeScores
 from gbtrees.features.kinds.statistic import Statistics
 from gbtrees.ops.arrays import Array
 from gbtrees.ops.buckets import MAX_BUCKETS
@@ -43,7 +41,7 @@ class Reallocation(NamedTuple):
 
     giver: Sources
     solo_effects: list[SoloEffect]
-    units: Sequence[UnitEffects] = ()  # what adds to the solo effects of their inputs
+    scores: Sequence[ScoreEffects] = ()  # which give the solo effects of their inputs
 
     def shares(self) -> dict[Sources, float]:
         """Return each taker's share of what the solo effects leave."""
@@ -64,9 +62,14 @@ def plan_reallocations(
     reallocations = []
     if of_scores := {f: effects.pop(f) for f in list(effects) if not sources[f]}:
         reallocations.append(_reallocate_scores(features, of_scores))
-        for effect in reallocations[0].solo_effects:
-            if len(effect.taker) > 1:  # which hands it on in its turn
-                effects[effect.source] = effects.get(effect.source, 0) + effect.table
+        # An input of several columns hands on in its turn what the scores give it.
+        for solo in reallocations[0].solo_effects:
+            if len(solo.taker) > 1:
+                effects[solo.source] = effects.get(solo.source, 0) + solo.table
+        for scores in reallocations[0].scores:
+            for i, feature in enumerate(scores.inputs.tolist()):
+                if len(sources[feature]) > 1:
+                    effects[feature] += scores.by_bucket(i, features.n_buckets[feature])
     for giver in sorted({sources[f] for f in effects}):
         of_giver = {f: effect for f, effect in effects.items() if sources[f] == giver}
         if all(isinstance(features.locate(f)[0], Statistics) for f in of_giver):
@@ -83,25 +86,18 @@ def plan_reallocations(
 def _reallocate_scores(features: FeatureSet, effects: dict[int, Array]) -> Reallocation:
     """The features of all bucket blocks are one player, which hands its value to their inputs."""
     solo_effects = []
-    units = []
+    scores = []
     for block, ids in features.of_kind(BucketBlock):
         if not (of_block := {f: effects[f] for f in ids.tolist() if f in effects}):
             continue
-        sizes = features.n_buckets[block.inputs]
-        if isinstance(block, RidgeScores):
-            tables = _ridge_effects(features, block, of_block)
-            variances = [table[1:].var(axis=0).sum() for table in tables]
-        elif isinstance(block, HiddenUnits):
-            middles = {f: _middles(features.edges_of(f)) for f in of_block}
-            units.append(UnitEffects(features, block, of_block, middles))
-            means, variances = map(list, units[-1].means_and_variances())
-            tables = [np.tile(-mean, (size, 1)) for mean, size in zip(means, sizes, strict=True)]
-        else:
-            tables = [np.zeros((size, effects[min(of_block)].shape[1])) for size in sizes]
-            variances = list((block.input_strengths() ** 2).sum(axis=0))
-        for f, table, variance in zip(block.inputs.tolist(), tables, variances, strict=True):
-            solo_effects.append(SoloEffect(features.sources[f], False, f, table, float(variance)))
-    return Reallocation((), solo_effects, units)
+        variances = (block.input_strengths() ** 2).sum(axis=0)
+        if block.is_sum:
+            scores.append(ScoreEffects(features, block, of_block))
+            variances = scores[-1].variances
+        for f, variance in zip(block.inputs.tolist(), variances.tolist(), strict=True):
+            nothing = np.zeros((features.n_buckets[f], effects[min(of_block)].shape[1]))
+            solo_effects.append(SoloEffect(features.sources[f], False, f, nothing, variance))
+    return Reallocation((), solo_effects, scores)
 
 
 def _middles(edges: Array) -> Array:
@@ -113,19 +109,6 @@ def _middles(edges: Array) -> Array:
     gaps = np.diff(edges) if len(edges) > 1 else np.ones(1)
     ends = np.array([edges[0] - gaps[0], *edges, edges[-1] + gaps[-1]])
     return np.array([np.nan, *(ends[:-1] / 2 + ends[1:] / 2)])
-
-
-def _ridge_effects(
-    features: FeatureSet, block: RidgeScores, effects: dict[int, Array]
-) -> list[Array]:
-    """Return each input's term in each score, times the slope of that score's effect."""
-    table = np.zeros((block.terms.shape[1], effects[min(effects)].shape[1]))
-    for score, effect in effects.items():
-        middles = _middles(features.edges_of(score))[1:]  # a score's buckets are equally full
-        middles -= middles.mean()
-        slopes = middles @ effect[1:] / (middles @ middles or 1)
-        table += np.outer(block.terms[features.locate(score)[1]], slopes)
-    return np.split(table, block.term_starts[1:-1])
 
 
 def _level_effects(features: FeatureSet, effects: dict[int, Array]) -> list[SoloEffect]:

@@ -25,6 +25,7 @@ class HiddenUnits(BucketBlock):
     """The tables and the loadings are whole numbers, so any order of addition gives one sum."""
 
     kind = "hidden_units"
+    is_sum = True
 
     tables: Array  # float32 [input, MAX_BUCKETS]: the standardised value of each bucket
     loadings: Array  # float32 [input, unit]
@@ -43,6 +44,10 @@ class HiddenUnits(BucketBlock):
 
     def express(self, ops: Expressions, chosen: Array) -> Expression:
         return ops.by_bucket(self.inputs, list(self.tables)).matmul(self.loadings[:, chosen])
+
+    def terms_of(self, buckets: Array, chosen: Array) -> Array:
+        loadings = self.loadings.T[chosen, None].astype(np.float64, order="C")
+        return np.ascontiguousarray(self.standardised(buckets) * loadings)
 
     def input_strengths(self) -> Array:
         return abs(self.loadings.T)

@@ -6,7 +6,7 @@ in its stride, and is the same for a row in any batch.
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations
 from typing import Self
 
@@ -40,9 +40,12 @@ class RidgeScores(BucketBlock):
 
     kind = "ridge"
     reads_targets = True
+    is_sum = True
 
     term_starts: Array  # int64 [n_inputs + 1]
     terms: Array  # float32 [score, term_starts[-1]]: the term for each bucket of each input
+    # float64 [score]: between its outermost edges, past which trees see no difference.
+    spans: Array
 
     @classmethod
     def learn_from(cls, rows: FeatureRows, inputs: BucketInputs) -> list[NewFeatures]:
@@ -58,7 +61,9 @@ class RidgeScores(BucketBlock):
         max_bins = rows.max_bins
         if len(block) > 1:
             max_bins = min(max_bins, rows.settings.coarse_bins)
-        return [NewFeatures(block, [edges_of(score, max_bins) for score in values])]
+        edges = [edges_of(score, max_bins) for score in values]
+        spans = np.array([x[-1] - x[0] if len(x) > 1 else np.inf for x in edges])
+        return [NewFeatures(replace(block, spans=spans), edges)]
 
     def for_training(
         self, rows: FeatureRows, inputs: BucketInputs, edges: list[Array]
@@ -87,7 +92,8 @@ class RidgeScores(BucketBlock):
         sample = np.ascontiguousarray(sample * inputs.is_free[:, None])
         terms = _fit_terms(sample, inputs.edges, targets, weights, rows.settings)
         term_starts = np.cumsum([0, *(len(edges) + 2 for edges in inputs.edges)], dtype=np.int64)
-        return cls(np.arange(n_inputs), term_starts, terms), sample
+        spans = np.full(len(terms), np.inf)
+        return cls(np.arange(n_inputs), term_starts, terms, spans), sample
 
     def __len__(self) -> int:
         return len(self.terms)
@@ -102,11 +108,17 @@ class RidgeScores(BucketBlock):
             self.inputs, np.split(self.terms[chosen].T, self.term_starts[1:-1])
         )
 
+    def terms_of(self, buckets: Array, chosen: Array) -> Array:
+        return np.ascontiguousarray(
+            self.terms[chosen][:, self.term_starts[:-1] + buckets.T], np.float64
+        )
+
     def input_strengths(self) -> Array:
         starts = self.term_starts[:-1]
-        return np.maximum.reduceat(self.terms, starts, 1) - np.minimum.reduceat(
-            self.terms, starts, 1
-        )
+        highs = np.maximum.reduceat(self.terms, starts, 1)
+        lows = np.minimum.reduceat(self.terms, starts, 1)
+        # Inputs that cancel each have terms far beyond the range of their sum.
+        return np.asarray(np.minimum(highs - lows, self.spans[:, None]), np.float32)
 
     def describe(self, schema: Schema, feature: int) -> str:
         return f"linear score {feature + 1}" if len(self) > 1 else "linear score"
@@ -125,7 +137,11 @@ class RidgeScores(BucketBlock):
         term_starts = take(arrays, "term_starts", "int64", (len(inputs) + 1,))
         terms = take(arrays, "terms", "float32", (None, int(term_starts[-1])))
         require_sound(np.isfinite(terms).all(), "a score's term is infinite")
-        return cls(inputs, term_starts, terms)
+        spans = np.full(len(terms), np.inf)
+        if "spans" in arrays:  # earlier files have none
+            spans = take(arrays, "spans", "float64", (len(terms),))
+        require_sound((spans > 0).all(), "a score's span is not positive")
+        return cls(inputs, term_starts, terms, spans)
 
 
 def _fit_terms(
