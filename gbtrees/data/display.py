@@ -11,6 +11,8 @@ from gbtrees.ops.arrays import Array
 MISSING_TEXT = "missing"
 
 _FINEST_SECONDS = 1e6  # up to here, a float64 holds nanoseconds
+_FEWEST_STEPS = 5  # of a round size, in the range of some values
+_SECONDS = {"Y": 365 * 86_400, "M": 30 * 86_400, "D": 86_400, "h": 3_600, "m": 60, "s": 1}
 _YEAR = np.timedelta64(1, "Y").astype("m8[s]")
 
 
@@ -38,6 +40,26 @@ def _times(column: Column, seconds: Array, unit: str, per_second: int) -> Array:
     times = ticks.view(f"{'M' if column.kind == 'datetime' else 'm'}8[{unit}]")
     times[~is_known] = "NaT"
     return times
+
+
+def widened(column: Column, low: float, high: float, values: Array) -> tuple[float, float]:
+    """Return a range of numbers or times, in which an end that one row alone has is rounded."""
+    origin = float(column.origin)
+    finite = values[np.isfinite(values)]
+    span = np.ptp(finite / 2) * 2 if len(finite) else 0.0
+    span = min(span or abs(low + origin) or 1.0, np.finfo(float).max)
+
+    def moved(end: float, direction: int) -> float:
+        if not np.isfinite(end) or np.count_nonzero(values == end) > 1:
+            return end
+        if column.kind == "datetime" and span > _FEWEST_STEPS and abs(end + origin) < 2**62:
+            unit = next(unit for unit, size in _SECONDS.items() if span > _FEWEST_STEPS * size)
+            start = np.datetime64(int(np.floor(end + origin)), "s").astype(f"M8[{unit}]")
+            return float((start + (direction > 0)).astype("M8[s]").astype(np.int64)) - origin
+        digits = -int(np.floor(np.log10(span / _FEWEST_STEPS)))
+        return round(float(end + origin + direction * 0.5 * 10.0**-digits), digits) - origin
+
+    return moved(low, -1), moved(high, 1)
 
 
 def as_numbers(column: "pd.Series") -> Array:

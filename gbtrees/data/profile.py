@@ -14,6 +14,7 @@ import numpy as np
 from gbtrees.data.schema import MISSING, Column, Schema
 from gbtrees.data.table import Table
 from gbtrees.ops.arrays import Array
+from gbtrees.ops.edges import round_edges
 
 PROFILE_ROWS = 4_000
 N_MARKS = 20
@@ -97,7 +98,7 @@ def _common_levels(values: Array, column: Column) -> Array:
 
 
 def _edges(values: Array) -> Array:
-    """Return edges at the deciles, each halfway to the next value, so that none is a row's own."""
+    """Return edges at the deciles, each short of the next value. None gives back a row's own."""
     values = np.sort(values[np.isfinite(values)])
     if not len(values):
         return values
@@ -106,4 +107,7 @@ def _edges(values: Array) -> Array:
     if nexts[-1] == len(values):  # the top value is common, so the edge goes below it
         nexts[-1] = values.searchsorted(lows[-1])
     nexts = np.unique(nexts[nexts > 0])
-    return np.asarray(values[nexts - 1] / 2 + values[nexts] / 2)
+    edges = np.asarray(values[nexts - 1] / 2 + values[nexts] / 2)
+    edges = np.where(edges < values[nexts], edges, values[nexts - 1])
+    round_edges(values, edges)
+    return edges

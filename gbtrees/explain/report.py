@@ -8,11 +8,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gbtrees.data.display import decode, number_text, value_text
+from gbtrees.data.display import decode, number_text, value_text, widened
 from gbtrees.data.inputs.arguments import RowArguments, require_same_order
 from gbtrees.data.schema import MISSING, UNSEEN, Column
 from gbtrees.data.table import Table
 from gbtrees.explain import markup
+from gbtrees.explain.choices import CONVENTIONS
 from gbtrees.explain.drift import drift_of
 from gbtrees.explain.explained_model import ExplainedModel
 from gbtrees.explain.inspection import (
@@ -144,8 +145,11 @@ def _values_text(column: Column, values: Array) -> str:
 
 
 def _range_text(column: Column, known: Array) -> str:
-    ends = np.unique([known.min(), known.max()]) if len(known) else known
-    return " to ".join(map(value_text, decode(column, ends)))
+    if not len(known):
+        return ""
+    ends = widened(column, known.min(), known.max(), known)
+    text = " to ".join(map(value_text, decode(column, np.unique(ends))))
+    return text if ends == (known.min(), known.max()) else f"within {text}"
 
 
 def _scored_rows(
@@ -324,6 +328,8 @@ def _effects(explained: ExplainedModel, table: Table, used: list[int]) -> str:
         if not len(values):
             continue
         grid = grid_of(column, values, most_points=25, most_levels=8)
+        if column.kind != "category":
+            grid[[0, -1]] = widened(column, grid[0], grid[-1], values)  # they get labels
         means = predict_over(explained, table, [j], grid[:, None], _EFFECT_ROWS).mean(axis=1)
         k = int(np.ptp(means, axis=0).argmax())
         names = list(map(value_text, decode(column, grid)))

@@ -133,7 +133,7 @@ def findings_of(model: Model, max_bins: int) -> dict[str, str]:
 
 
 def _are_whole(edges: Array) -> bool:
-    """Return whether the edges lie halfway between whole numbers."""
+    """Return whether the edges lie between whole numbers."""
     return bool(np.isfinite(edges).all() and (edges % 0.5 == 0).all())
 
 
@@ -142,6 +142,8 @@ def _counts_rows(column: Column, edges: Array, n_rows: int, max_bins: int) -> bo
     if column.kind != "number" or len(edges) < _FEWEST_EDGES or not _are_whole(edges):
         return False
     if n_rows < _FEWEST_ROWS or not 0.9 <= edges[-1] / n_rows - edges[0] / n_rows <= 2.5:
+        return False
+    if np.mean(edges % 1 != 0) < 0.25:  # the rounded edges of any numbers can be whole
         return False
     gaps = np.diff(edges)
     is_full = len(edges) >= min(n_rows, max_bins) / 2 - 1

@@ -16,7 +16,7 @@ from gbtrees.data.libraries import pd
 from gbtrees.data.schema import Column, Schema
 from gbtrees.data.slices import PerSlice
 from gbtrees.data.table import Table
-from gbtrees.features.edges import edges_of
+from gbtrees.features.edges import column_edges, edges_of
 from gbtrees.features.expressions import Expression, Expressions
 from gbtrees.features.levels import Levels, LevelTargets, Stages
 from gbtrees.ops.arrays import Array
@@ -29,7 +29,8 @@ Selection = PerSlice[Array | slice]  # some of each slice's rows; a slice object
 class FeatureSettings:
     """The tuned values of the kinds of feature."""
 
-    most_indicators: int = 6  # a category with more levels gets statistics and groups instead
+    most_indicators: int = 6  # a category with more levels is split by sets instead
+    rounds_edges: bool = True  # so that they give back no row's value
     coarse_bins: int = 63  # for statistics, arithmetic and scores, which can be numerous
     most_group_features: int = 8  # of one column: more tell more levels apart, but take longer
     fewest_group_rows: int = 12  # statistics speak for the rarer levels, which splits would overfit
@@ -204,9 +205,11 @@ class ColumnBlock(FeatureBlock):
     def with_edges(self, rows: FeatureRows, max_bins: int | None = None) -> NewFeatures:
         """Return this block with edges that give its buckets even shares of the `rows`."""
 
+        find_edges = column_edges if rows.settings.rounds_edges else edges_of
+
         def learn_edges(feature: int) -> Array:
             values = rows.tables.join(self.values_of, feature, rows.edge_sample)
-            return edges_of(values, min(rows.max_bins, max_bins or rows.max_bins))
+            return find_edges(values, min(rows.max_bins, max_bins or rows.max_bins))
 
         return NewFeatures(self, parallel_map(learn_edges, range(len(self)), rows.n_threads))
 

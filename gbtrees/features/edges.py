@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from gbtrees.ops.arrays import Array
-from gbtrees.ops.edges import find_edges
+from gbtrees.ops.edges import find_edges, round_edges
 
 STANDARD_STEPS = 64  # in one standard deviation
 _MAX_DEVIATIONS = 4
@@ -15,30 +15,35 @@ _MOST_GAPS = 4
 _WIDE_GAP = 0.25  # of the range of the middle nine tenths of the values
 
 
-def edges_of(values: Array, max_bins: int, n_more_zeros: int = 0) -> Array:
+def edges_of(values: Array, max_bins: int) -> Array:
     """Return edges that give each distinct value a bucket if they can, else even shares of rows.
 
     A few values that lie far from the rest, such as the code -9999, are kept apart from them.
-    `values` (float64) is overwritten. The sample also holds `n_more_zeros` zeros.
+    `values` (float64) is overwritten.
     """
-    if n_more_zeros:
-        values = np.append(values, 0.0)
-        n_more_zeros -= 1
     values.sort()
-    gaps = _wide_gaps(values, n_more_zeros)[: max_bins // 8]
-    if not len(gaps):
-        return _even_edges(values, max_bins, n_more_zeros)
-    edges = _even_edges(values.copy(), max_bins, n_more_zeros)
-    if np.isin(gaps, edges).all():
-        return edges
-    return np.union1d(_even_edges(values, max_bins - len(gaps), n_more_zeros), gaps)
+    return _sorted_edges(values, max_bins, n_more_zeros=0)
+
+
+def column_edges(values: Array, max_bins: int, n_more_zeros: int = 0) -> Array:
+    """As `edges_of`, for the user's own values: no edge gives back that of a single row.
+
+    The sample also holds `n_more_zeros` zeros.
+    """
+    n_zeros = min(n_more_zeros, 2)
+    if n_zeros:
+        values = np.append(values, np.zeros(n_zeros))
+    values.sort()
+    edges = _sorted_edges(values.copy(), max_bins, n_more_zeros - n_zeros)
+    round_edges(values[: values.searchsorted(np.nan)], edges)
+    return edges
 
 
 def sparse_edges(matrix: Any, max_bins: int) -> list[Array]:
     """Return the edges of each column of a SciPy matrix: the same as those of its dense form."""
     matrix = matrix.tocsc()
     return [
-        edges_of(entries.astype(np.float64), max_bins, n_more_zeros=matrix.shape[0] - len(entries))
+        column_edges(entries.astype(np.float64), max_bins, matrix.shape[0] - len(entries))
         for entries in np.split(matrix.data, matrix.indptr[1:-1])
     ]
 
@@ -59,6 +64,16 @@ def standard_scores(edges: Array, buckets: Array, weights: Array) -> Array:
     middles -= (middles * shares).sum()
     middles /= np.sqrt((middles**2 * shares).sum()) or 1
     return np.append(0, np.rint(middles.clip(-_MAX_DEVIATIONS, _MAX_DEVIATIONS) * STANDARD_STEPS))
+
+
+def _sorted_edges(values: Array, max_bins: int, n_more_zeros: int) -> Array:
+    gaps = _wide_gaps(values, n_more_zeros)[: max_bins // 8]
+    if not len(gaps):
+        return _even_edges(values, max_bins, n_more_zeros)
+    edges = _even_edges(values.copy(), max_bins, n_more_zeros)
+    if np.isin(gaps, edges).all():
+        return edges
+    return np.union1d(_even_edges(values, max_bins - len(gaps), n_more_zeros), gaps)
 
 
 def _even_edges(values: Array, max_bins: int, n_more_zeros: int) -> Array:

@@ -12,6 +12,7 @@ from gbtrees.ops.runtime.kernels import Scalar, inlined, kernel
 
 _KEYS_AT_ONCE = 384
 _FINEST = 16  # no bucket of a many-valued feature is made smaller than 1/16 of an even share
+_FARTHEST_MOVE = 0.125  # of the way to the next edge, when an edge is rounded
 
 
 @inlined
@@ -75,6 +76,47 @@ def find_edges(
         middle = below / 2 + above / 2
         edges[i] = middle if below <= middle < above else below
     return n_cuts
+
+
+@inlined
+def _on_grid(value: float, exponent: int) -> float:
+    """Return the nearest multiple of a power of ten. Dividing by one rounds as a literal does."""
+    if exponent < 0:
+        return float(np.rint(value * 10.0**-exponent) / 10.0**-exponent)
+    return float(np.rint(value / 10.0**exponent) * 10.0**exponent)
+
+
+@kernel
+def round_edges(values: Array1[np.float64], edges: Array1[np.float64]) -> None:
+    """Move each of the `edges` that has a single one of the sorted `values` beside it.
+
+    A run of midpoints would give back the values. So the edge becomes the roundest number, other
+    than a value, in the middle half of its gap. It may also pass a single value that is very close.
+    """
+    previous = -np.inf
+    for i in range(len(edges)):
+        middle = edges[i]
+        following = edges[i + 1] if i + 1 < len(edges) else np.inf
+        width = min(middle - previous, following - middle)
+        previous = middle
+        at = np.searchsorted(values, middle, side="right")
+        below = values[at - 1]
+        above = values[at]
+        is_below_single = at < 2 or values[at - 2] != below
+        is_above_single = at + 1 == len(values) or values[at + 1] != above
+        inside = above / 4 - below / 4
+        if not ((is_below_single or is_above_single) and 1e-290 < inside < 1e290):
+            continue
+        outside = max(inside, width * _FARTHEST_MOVE) if width < 1e290 else inside
+        low = middle - (outside if is_below_single else inside)
+        high = middle + (outside if is_above_single else inside)
+        coarsest = int(np.ceil(np.log10(max(high - low, inside))))
+        for exponent in range(coarsest, coarsest - 4, -1):
+            edge = _on_grid(low / 2 + high / 2, exponent) + 0.0
+            place = min(np.searchsorted(values, edge), len(values) - 1)
+            if low <= edge <= high and values[place] != edge:
+                edges[i] = edge
+                break
 
 
 def search_table(edges: Array, edge_starts: Array) -> tuple[Array, Array]:

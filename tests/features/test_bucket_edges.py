@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
-from gbtrees.features.edges import edges_of
+from gbtrees.features.edges import column_edges, edges_of
 from gbtrees.ops.edges import bucketize, bucketize_entries, search_table
 
 HUGE = np.finfo(float).max
@@ -52,8 +52,8 @@ def test_edges_ascend_within_max_bins_and_leave_no_bucket_empty(column, max_bins
 @given(COLUMNS, st.integers(2, 12), st.integers(0, 200))
 def test_implied_zeros_give_the_edges_of_written_ones(column, max_bins, n_zeros):
     values = np.array(column, float)
-    expected = edges_of(np.append(values, np.zeros(n_zeros)), max_bins)
-    assert_array_equal(edges_of(values, max_bins, n_zeros), expected)
+    expected = column_edges(np.append(values, np.zeros(n_zeros)), max_bins)
+    assert_array_equal(column_edges(values, max_bins, n_zeros), expected)
 
 
 def test_edges_lie_midway_and_separate_neighbouring_floats():

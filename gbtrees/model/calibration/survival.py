@@ -56,6 +56,9 @@ class Hazards(NamedTuple):
         later = np.append(np.cumsum((weights * risks)[order][::-1])[::-1], 0)
         at_risk = later[y[order, TIME].searchsorted(times)]
         at_risk += np.append(old, 0)[self.times.searchsorted(times)]
+        n_events = np.bincount(times.searchsorted(y[is_event, TIME]), minlength=len(times))
+        is_single = (n_events == 1) & ~np.isin(times, self.times)
+        times = np.where(is_single, _rounded_down(times), times)
         merged = Hazards(times, np.cumsum(events / at_risk), at_risk)
         if len(times) <= size:
             return merged
@@ -188,6 +191,18 @@ class LogNormalCurves:
         return cls(
             width, n_rows, Hazards.from_arrays(arrays), take(arrays, "moments", "float64", (2,))
         )
+
+
+def _rounded_down(times: Array) -> Array:
+    """Return ascending times, each rounded to about its distance from the one before.
+
+    Curves stay the same at the times themselves, and a file no longer holds one row's time.
+    """
+    gaps = np.diff(times, prepend=0)
+    if not len(times) or not np.isfinite(gaps).all():
+        return times
+    steps = np.ldexp(0.5, np.frexp(gaps.clip(max=2 * gaps.mean()))[1])
+    return np.where(gaps > 0, times - times % steps, times)
 
 
 @kernel

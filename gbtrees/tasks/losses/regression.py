@@ -330,12 +330,20 @@ def _range(values: Array) -> float:
 
 
 def _quantile(values: Array, share: float, weights: Array | None) -> float:
-    """Return the least value with at least `share` of the weight at or below it."""
+    """Return the least value with at least `share` of the weight at or below it.
+
+    A model stores this. So one that a single row has is moved halfway to the next one inwards.
+    """
     if weights is None:
-        return float(np.quantile(values, share, method="inverted_cdf"))
-    order = np.argsort(values, kind="stable")
-    totals = np.cumsum(weights[order], dtype=np.float64)
-    return float(values[order[totals.searchsorted(share * totals[-1])]])
+        value = np.quantile(values, share, method="inverted_cdf")
+    else:
+        order = np.argsort(values, kind="stable")
+        totals = np.cumsum(weights[order], dtype=np.float64)
+        value = values[order[totals.searchsorted(share * totals[-1])]]
+    inner = values[values > value if share <= 0.5 else values < value]
+    if not len(inner) or np.count_nonzero(values == value) > 1:
+        return float(value)
+    return float(value / 2 + (inner.min() if share <= 0.5 else inner.max()) / 2)
 
 
 def _spread(y: Array, weights: Array | None) -> float:

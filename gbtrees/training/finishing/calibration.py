@@ -9,6 +9,7 @@ import numpy as np
 from gbtrees.backends.threads import ThreadBackend
 from gbtrees.data.schema import Schema
 from gbtrees.features.constraints import Constraints
+from gbtrees.features.edges import edges_of
 from gbtrees.features.feature_set import FeatureSet
 from gbtrees.model.calibration.conformal import Conformal, finite_centres
 from gbtrees.model.calibration.margins import Band, Margins, counted_zeros, domain_of
@@ -163,7 +164,13 @@ def _fit_small_model(training: Part, held_out: Part, fit: Fit) -> Ensemble:
     )
     rows = add_residuals(rows, settings, context)
     validation = Dataset.of(held_out.with_targets(loss, link))
-    return quick_fit(rows, FeatureSet.learn(rows), settings, context, validation).ensemble()
+    features = FeatureSet.learn(rows)
+    # Predictions are no row's own values, and round edges would depend on the target's unit.
+    of_predictions = sorted(features.of_values.items())[-len(link.base) :]
+    features = features.with_edges(
+        {f: edges_of(training.table.column(j).copy(), rows.max_bins) for j, f in of_predictions}
+    )
+    return quick_fit(rows, features, settings, context, validation).ensemble()
 
 
 def _choose_columns(schema: Schema, strengths: Array, settings: CalibrationSettings) -> Array:

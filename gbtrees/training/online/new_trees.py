@@ -14,7 +14,7 @@ import numpy as np
 from gbtrees.backends.protocol import Backend
 from gbtrees.data.table import Table
 from gbtrees.features.block import BucketBlock, NewFeatures
-from gbtrees.features.edges import edges_of
+from gbtrees.features.edges import column_edges
 from gbtrees.features.feature_set import FeatureSet
 from gbtrees.features.kinds.calendar import PART_NAMES, CalendarParts
 from gbtrees.features.kinds.columns import Values
@@ -181,7 +181,7 @@ def _new_buckets(model: Model, table: Table) -> tuple[list[NewFeatures], tuple[i
         block = (Values if len(definition) == 1 else CalendarParts).of([definition])
         values, known = block.values_of(table, 0), np.concatenate(copies)
         first, last = (known.min(), known.max()) if len(known) else (np.nan, np.nan)
-        own = edges_of(values.copy(), max(max_bins - 1, 2))
+        own = column_edges(values.copy(), max(max_bins - 1, 2))
         has_left = _vary_beyond(values[None], np.array([first]), np.array([last]), model)[0]
         if len(copies) >= MOST_COPIES or not (has_left or len(own) > 2 * len(known)):
             continue
