@@ -224,7 +224,7 @@ def _signature(model: Model, example: Any) -> Any:
     task = model.task
     offsets = _offset_names(model) + [source.name for source in offset_columns(task)]
     if model.schema.named or offsets:
-        is_required = {column.name: not column.is_id for column in model.schema.columns}
+        is_required = {column.name: not column.may_be_absent for column in model.schema.columns}
         is_required |= dict.fromkeys(offsets, True)
         inputs = types.Schema([_column_spec(*item, example) for item in is_required.items()])
     elif isinstance(example, np.ndarray) and example.dtype.kind in "biuf":

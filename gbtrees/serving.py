@@ -257,7 +257,7 @@ def _describe(column: Column, is_optional: bool) -> dict[str, Any]:
         "kind": column.role,
         "reading": {key: value for key, value in reading.items() if value},
         "levels": list(dict.fromkeys(column.order + column.levels)) if is_category else None,
-        "required": not (is_optional or column.is_id),
+        "required": not (is_optional or column.may_be_absent),
     }
 
 

@@ -7,6 +7,7 @@ from gbtrees import GBTreesClassifier, GBTreesRegressor
 
 TASKS = ("regression", "binary", "multiclass")
 PRESETS = ("plain", "auto")
+KEEPING_EVERY_FAMILY = {"noise": -1e9, "least_gain": -1e9}  # of derived features, as tuned `probes`
 TOWNS = np.array(["bern", "doha", "kyiv", "lima", "oslo", "riga"], object)
 
 

@@ -257,12 +257,12 @@ def read_features(sheet: Sheet, schema: Schema, roles: Roles) -> Any:
     """Return the model's columns, each read as it was in training."""
     names = schema.names if schema.named else _names_by_position(sheet, schema, roles)
     pairs = list(zip(names, schema.columns, strict=True))
-    _require_columns(sheet, [name for name, column in pairs if not column.is_id])
+    _require_columns(sheet, [name for name, column in pairs if not column.may_be_absent])
     sheet.parser.favours_points &= all(column.convention != "," for column in schema.columns)
     spool = Spool()
     columns = []
     for name, column in pairs:
-        if column.is_id:
+        if column.is_id or not sheet.has(name):
             values = pa.chunked_array([pa.nulls(len(sheet), pa.float64())])
         else:
             with sheet.naming_text(name):

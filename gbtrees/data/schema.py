@@ -20,6 +20,7 @@ A category may give more floats than its code: the number in its text or the ite
 floats are followed by all such numbers, and then by the floats of all text models.
 
 A column of ids has no levels and no features, and may be left out wherever columns go by name.
+That stays so if a stream makes it a category.
 """
 
 import unicodedata
@@ -56,6 +57,7 @@ _CONVENTIONS = {"number": _MARKS, "category": _MARKS, "datetime": ("", "dmy", "m
 # A stored column leaves these out where they have their defaults.
 _OPTIONAL_FIELDS = {
     "is_id": bool,
+    "was_id": bool,
     "vocabulary": str,
     "convention": str,
     "unit": str,
@@ -155,6 +157,7 @@ class Column:
     text: Text | None = None
     order: tuple[str, ...] = ()  # of an ordered category's levels, from the least
     tolerance: Tolerance = ""
+    was_id: bool = False  # until a stream brought repeats of its values
     has_number: bool = False  # a category that also gives the number in each text
     vector_length: int = 0  # of each cell, whose items are then numbers by position
     # These are known only during the fit. Until its text model is learned, a column that awaits one
@@ -221,6 +224,10 @@ class Column:
         if self.text:
             return "text"
         return "category and number" if self.has_number else self.kind
+
+    @property
+    def may_be_absent(self) -> bool:
+        return self.is_id or self.was_id
 
     @property
     def n_numbers(self) -> int:
@@ -307,7 +314,7 @@ class Schema:
 
     @cached_property
     def id_names(self) -> frozenset[str]:
-        return frozenset(column.name for column in self.columns if column.is_id)
+        return frozenset(column.name for column in self.columns if column.may_be_absent)
 
     @cached_property
     def pick(self) -> Callable[[Mapping[Any, Any]], Any]:

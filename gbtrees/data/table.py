@@ -212,7 +212,7 @@ class Table:
         changed = {
             j: kept(recode(self._store.column(j, _ALL), old, new), spool)
             for j, (old, new) in enumerate(zip(self.schema.columns, schema.columns, strict=True))
-            if old.levels != new.levels
+            if old.levels != new.levels or old.is_id != new.is_id
         }
         new_texts = {} if self.schema.texts else schema.texts
         for j in new_texts:

@@ -168,6 +168,11 @@ class Text:
     def width(self) -> int:
         return len(self.weights) + len(self.flags) + 2
 
+    @property
+    def reads_digits(self) -> bool:
+        """Whether digits count. If not, trees have no use for the first number either."""
+        return any(map(str.isdigit, self.alphabet))
+
     def names(self, column: str) -> list[str]:
         """Return what each of the floats is, in words."""
         scores = [f"text score {k + 1} of {column}" for k in range(len(self.weights))]

@@ -448,7 +448,7 @@ class GBTrees(Explaining, CallbackSupportMixin, Parameterized):
             raise NotFittedError(f"This {name} is not fitted yet. Call 'fit' first.") from None
 
     def _reader(self) -> Reader:
-        return Reader(type(self).__name__, self.on_unseen)
+        return Reader(type(self).__name__, self.on_unseen, group_column=self.group_column)
 
     def _arguments(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in self._DEFAULTS}

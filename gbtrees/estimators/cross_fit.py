@@ -219,7 +219,7 @@ def cross_fit(
         or by event, and keep `groups`, or else the copies of a row, together. "forward" gives 5
         folds that are each tested on a later stretch of the model's `time_column`.
     groups : array-like of shape (n_rows,), optional
-        Given to the splitter and to each `fit`. A ranker's `group_column` serves too.
+        Given to the splitter and to each `fit`. The model's `group_column` serves too.
     scoring : str or callable, optional
         A scikit-learn scorer. The default is the model's `score`.
     trial : optuna.Trial, optional
@@ -306,7 +306,7 @@ def _read_rows(model: Any, given: RowArguments) -> _FoldRows:
     # A pipeline may move its columns, but it seldom renames them.
     if groups is None and (isinstance(column, str) or (column is not None and model is estimator)):
         groups = split_column(X, column, "group_column")[1]
-    if groups is None and hasattr(estimator, "group_column"):
+    if groups is None and config_of(estimator).reader.needs_groups:
         raise ValueError("A ranker's folds keep queries whole. Pass groups, an id for each row.")
     classes, y, strata = _read_target(model, given.y, n_rows)
     groups = targets.read_groups(groups, n_rows)

@@ -116,6 +116,10 @@ DESCRIPTION = """
         The column of dates or numbers that orders the rows. Later rows than those of `fit` then get
         a forecast. "auto" looks for one, except under the plain preset. None treats the rows as
         unordered.
+    group_column : name, position or None, default=None
+        The column that gives each row's customer, patient or query, in place of `groups`, which a
+        search does not pass on. It is not a feature, and `predict` does not need it. Positions in
+        other parameters count the columns without it.
     derived_features : bool or "calendar", default="auto"
         Whether to add the calendar parts of dates, and to try features made from several columns.
         "calendar" does only the first. Plain: False.
@@ -153,7 +157,7 @@ DESCRIPTION = """
         A folder in which `fit` records its progress, and from which it resumes. A model file does
         not store it.
     verbose : int or bool, default=0
-        Show a progress bar, with the member, the best held-out loss so far and any time left.
+        Show a progress bar, and then every choice that the fit made by itself.
 """
 
 
@@ -185,6 +189,7 @@ class Parameterized(BaseEstimator):
     categorical_features: Any = "auto"
     text_features: Any = "auto"
     time_column: str | int | None = "auto"
+    group_column: str | int | None = None
     derived_features: bool | Literal["auto", "calendar"] = "auto"
     on_unseen: Literal["ignore", "warn", "raise"] = "ignore"
     n_bags: int | Auto = "auto"

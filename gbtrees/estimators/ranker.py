@@ -25,10 +25,6 @@ class GBTreesRanker(GBTrees):
     Parameters
     ----------
     loss : {{"lambdamart"}}, default="lambdamart"
-    group_column : str, int or None, default=None
-        The name or position of a column of `X` that gives the queries in place of `groups`, which a
-        search does not pass on. It is not a feature, and `predict` does not need it. Positions in
-        other parameters count the columns without it.
     ndcg_at : int or None, default=10
         The ranks that count in `score` and in stopping. None is all.
     gain : "exponential", "linear" or list of floats, default="auto"
@@ -39,7 +35,6 @@ class GBTreesRanker(GBTrees):
     _PROBLEM: ClassVar[Problem] = Ranking()
 
     loss: str = "lambdamart"
-    group_column: str | int | None = None
     ndcg_at: int | None = 10
     gain: Literal["auto", "exponential", "linear"] | Sequence[float] = "auto"
 
@@ -77,6 +72,4 @@ class GBTreesRanker(GBTrees):
         return tags
 
     def _reader(self) -> Reader:
-        return Reader(
-            type(self).__name__, self.on_unseen, needs_groups=True, group_column=self.group_column
-        )
+        return super()._reader()._replace(needs_groups=True)

@@ -6,7 +6,7 @@ A new kind subclasses `ColumnBlock`, or `BucketBlock` if it reads other features
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from typing import Any, ClassVar, NamedTuple, Protocol, Self
 
 import numpy as np
@@ -45,6 +45,16 @@ class FeatureSettings:
     most_ridge_penalty: float = 1e4
 
 
+@dataclass(frozen=True)
+class Entities:
+    """The columns that name customers, products and the like: see `gbtrees.training.entities`."""
+
+    codes: list[int] = field(default_factory=list)  # the numbers that are also read as categories
+    by_sets_alone: set[int] = field(default_factory=set)  # these get no statistics
+    new_shares: dict[int, float] = field(default_factory=dict)  # of the rows to train on as new
+    of_groups: set[int] = field(default_factory=set)  # each of their levels is within one group
+
+
 class FeatureRows(Protocol):
     """The training rows that blocks learn from. They may be in slices on several machines."""
 
@@ -54,6 +64,8 @@ class FeatureRows(Protocol):
     def tables(self) -> PerSlice[Table]: ...
     @property
     def settings(self) -> FeatureSettings: ...
+    @property
+    def entities(self) -> Entities: ...
     @property
     def max_bins(self) -> int: ...
     @property
@@ -85,7 +97,7 @@ class FeatureRows(Protocol):
         """For each table of statistics that a large category gets, whether it is of residuals."""
 
     def levels(self, columns: tuple[int, ...]) -> Levels:
-        """Return the rows' levels in some category columns together."""
+        """Return the rows' levels in some categories together, or in a column of codes."""
 
     def level_targets(self, of_residuals: bool) -> LevelTargets:
         """Return what is averaged by level: the targets, or what a pilot model leaves of them."""
@@ -164,7 +176,7 @@ class FeatureBlock(ABC):
 
     def to_arrays(self) -> dict[str, Array]:
         """Return the arrays that a model file stores, by name."""
-        return {field.name: getattr(self, field.name) for field in fields(self)}
+        return {part.name: getattr(self, part.name) for part in fields(self)}
 
     @classmethod
     @abstractmethod

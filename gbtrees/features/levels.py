@@ -19,6 +19,7 @@ from gbtrees.ops.runtime.threads import chunks_of
 from gbtrees.ops.sums import ordered_means
 
 MAX_KEYS = 2**62
+BLANK_CODE = -(2.0**63)  # the key of a blank among whole numbers, each of which is its own key
 
 _SUMS_AT_ONCE = 1 << 22  # that all the slices together send for a batch of stages
 
@@ -67,6 +68,10 @@ def find_levels(tables: PerSlice[Table], columns: tuple[int, ...]) -> Levels:
 
 def levels_of(table: Table, columns: tuple[int, ...]) -> tuple[Array, Array]:
     """Return the keys of one table's levels, and its rows' places among them."""
+    if table.schema.columns[columns[0]].kind == "number":
+        values = np.nan_to_num(table.column(columns[0]), nan=BLANK_CODE).clip(BLANK_CODE, MAX_KEYS)
+        places, keys = pd.factorize(values.astype(np.int64), sort=True)
+        return keys, places.astype(np.int32)
     *factors, n_possible = key_factors(table.schema, columns)
     row_keys = np.zeros(table.n_rows, np.int64)
     is_unseen = np.zeros(table.n_rows, bool)

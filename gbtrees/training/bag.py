@@ -105,6 +105,12 @@ class Bag:
         # A copy, without the targets and stages that were kept for the features.
         return MemberRows(number, key, replace(training), buckets, features, held_out)
 
+    def held_out_buckets(self, rows: MemberRows, data: Dataset) -> PerSlice[Buckets]:
+        """Return the buckets of some of the rows that a member holds out."""
+        if isinstance(self.held_out, Folds):
+            return rows.training.held_out_buckets(rows.features, data)
+        return rows.training.buckets(rows.features, data)
+
     def ensemble(self) -> Ensemble:
         """Return the mean of the members."""
         return join_members(self.members, self.features, self.rows.link)

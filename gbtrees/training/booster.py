@@ -72,7 +72,7 @@ class Booster:
         self._held_out: Rows | None = None
         self._score = None
         if rows.held_out is not None:
-            buckets = rows.training.buckets(rows.features, rows.held_out)
+            buckets = bag.held_out_buckets(rows, rows.held_out)
             held_out = self._row_data(rows.held_out, buckets)
             self._held_out = backend.rows(held_out, self._loss, n_threads)
             if bag.scorer is not None:

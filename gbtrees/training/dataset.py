@@ -43,7 +43,7 @@ class Part:
     weights: Array | None = None
     groups: Array | None = None
     offsets: Array | None = None  # float64 [n_rows, 1 or n_logits], in raw units
-    is_repeat: Array | None = None  # bool: whether a row is a copy of an earlier one
+    is_repeat: Array | None = None  # bool: whether a row only repeats the last, for its weight
     residuals: Array | None = None  # see `gbtrees.training.feature_search.pilot`
 
     def __len__(self) -> int:
@@ -85,8 +85,8 @@ class Part:
         """The weights by which a level is judged to have enough rows to be stored.
 
         Those of a classifier's rows may follow their classes. A level would then be pooled for
-        holding a rare class, and the trees would learn that unseen levels have that class. The
-        copies of a row count once.
+        holding a rare class, and the trees would learn that unseen levels have that class. A
+        row that was repeated for its weight counts once.
         """
         weights = self.weights
         if weights is not None and self.y.dtype.kind == "i":

@@ -15,19 +15,17 @@ import pandas as pd
 
 from gbtrees.data.table import Table
 from gbtrees.ops.arrays import Array
-from gbtrees.training.dataset import Dataset, Part
+from gbtrees.training.dataset import Dataset
 from gbtrees.training.tuning import Tuning
 
 
-def mark_copies(data: Dataset, tuning: Tuning, may_group: bool = True) -> Dataset:
-    """Return rows that know which of them repeat an earlier one. Many copies also form groups."""
-    if (originals := find_originals(data, tuning)) is None:
+def group_copies(data: Dataset, tuning: Tuning) -> Dataset:
+    """Return the rows with their copies as groups, if those are many and it has no groups yet."""
+    if data.has_groups or (originals := find_originals(data, tuning)) is None:
         return data
-    is_repeat = data.share_out(originals != np.arange(len(data)))
-    groups = None
-    if may_group and not data.has_groups and are_many(data, originals, tuning):
-        groups = data.share_out(_codes(originals))
-    return data.map(_mark_part, is_repeat, groups)
+    if not are_many(data, originals, tuning):
+        return data
+    return _with_groups(data, _codes(originals))
 
 
 def find_originals(data: Dataset, tuning: Tuning) -> Array | None:
@@ -102,13 +100,11 @@ def group_aggregated_rows(data: Dataset, tuning: Tuning) -> Dataset:
     classes = data.gather_array("y")
     if len(pd.unique(groups * (int(classes.max()) + 1) + classes)) < len(data):
         return data
-    shares = data.share_out(groups.astype(np.int64))
-    return data.map(lambda part, share: replace(part, groups=share), shares)
+    return _with_groups(data, groups.astype(np.int64))
 
 
-def _mark_part(part: Part, is_repeat: Array, groups: Array | None) -> Part:
-    is_repeat = is_repeat if part.is_repeat is None else is_repeat | part.is_repeat
-    return replace(part, is_repeat=is_repeat, groups=part.groups if groups is None else groups)
+def _with_groups(data: Dataset, groups: Array) -> Dataset:
+    return data.map(lambda part, share: replace(part, groups=share), data.share_out(groups))
 
 
 def _shared_cells(data: Dataset) -> tuple[Array, Array]:

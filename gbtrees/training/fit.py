@@ -15,6 +15,7 @@ from gbtrees.training.bag import Member, join_members, stack_curves
 from gbtrees.training.blending import blend
 from gbtrees.training.config import Config, Context
 from gbtrees.training.dataset import Part, PreparedData, TrainingData
+from gbtrees.training.entities import find_entities
 from gbtrees.training.feature_search.pilot import add_residuals
 from gbtrees.training.feature_search.search import search_features
 from gbtrees.training.finishing import STEPS
@@ -45,6 +46,8 @@ def fit_model(given: TrainingData, config: Config, context: Context, start: Star
     # By this checksum, a warm start or a checkpoint knows whether these are the same rows.
     fingerprint = data.unsorted.map(Part.with_targets, rows.loss, rows.link).fingerprint()
     rows = replace(rows, has_fixed_features=start.has_other_rows(fingerprint))
+    if start.features is None and not plan.parameters.is_plain:
+        rows = replace(rows, entities=find_entities(rows, plan))
     rows = add_residuals(rows, plan.settings, context, start.features)
     features = start.features
     if features is None:

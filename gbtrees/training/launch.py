@@ -20,7 +20,7 @@ from gbtrees.tasks.targets import Labels
 from gbtrees.training.arguments import Loader, in_one_part, read_arguments
 from gbtrees.training.checkpoints import checkpointing, config_for_resuming, rescuing
 from gbtrees.training.config import Clock, Config, Context
-from gbtrees.training.dataset import Dataset, Scorer, TrainingData
+from gbtrees.training.dataset import Dataset, Part, Scorer, TrainingData
 from gbtrees.training.duplicates import group_aggregated_rows
 from gbtrees.training.fit import fit_model
 from gbtrees.training.listeners import Journal, Listener
@@ -76,6 +76,11 @@ def launch_fit(
         )
         if isinstance(data.target, Labels) and given.sample_weight is not None:
             data = replace(data, rows=group_aggregated_rows(data.rows, config.tuning))
+        if data.target.loss.is_groupwise and not any(data.rows.parts.collect(_has_preference)):
+            raise ValueError(
+                "In every group all rows have the same relevance, so there is nothing to rank. "
+                "groups must give each row's query, within which y differs."
+            )
         scored_parts, _ = loaded[-1]  # the validation rows, if there are any
         return replace(data, scorer=make_scorer(data, scored_parts))
 
@@ -109,6 +114,15 @@ def launch_fit(
         _check_loss_for_cluster(local.target.loss)
     with rescuing(config, journal), open_cluster(config.cluster) as cluster:
         return cast(Model, cluster.run_with_retries(attempt, lambda: journal.n_rounds))
+
+
+def _has_preference(part: Part) -> bool:
+    """Return whether two rows of some group have different targets."""
+    if part.groups is None:
+        return True
+    one_of_each = np.empty(part.groups.max() + 1, part.y.dtype)
+    one_of_each[part.groups] = part.y
+    return bool((part.y != one_of_each[part.groups]).any())
 
 
 def _send(data: TrainingData, session: Any) -> TrainingData:

@@ -40,7 +40,6 @@ class Preparation:
     learns_levels: bool  # and text models; else the rows are under the model's schema already
     warns_of_outliers: bool
     sorts_rows: bool  # so that their order cannot change the model
-    finds_copies: bool
     groups_copies: bool  # if they are many
     holds_out: bool  # whether members are to stop on some of these rows
 

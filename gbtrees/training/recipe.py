@@ -101,8 +101,7 @@ def choose_preparation(data: TrainingData, config: Config, start: Start) -> Prep
         learns_levels=not start.rows_are_prepared,
         warns_of_outliers=stops and data.target.loss.is_swayed_by_outliers and not is_tiny,
         sorts_rows=is_tiny and not asked.is_plain,
-        finds_copies=stops or has_levels or not asked.is_plain,
-        groups_copies=start.may_group_copies,
+        groups_copies=start.may_group_copies and (stops or has_levels or not asked.is_plain),
         holds_out=stops and data.validation is None,
     )
 
@@ -188,6 +187,7 @@ def choose_options(parameters: Parameters, facts: Facts, tuning: Tuning) -> Boos
         threshold_noise=1.5,
         feature_noise=2.0 if is_small else 1.0,
         overshoot=1.25 if parameters.n_bags > 1 else 1.0,
+        level_prior_rows=3.0,
         max_unpooled_logits=4,
         breaks_ties=True,
         stops_outputs_apart=True,

@@ -16,7 +16,7 @@ from gbtrees.features.block import Selection
 from gbtrees.ops.arrays import Array
 from gbtrees.ops.randomness import derive_key, row_hashes
 from gbtrees.training.dataset import Dataset, Part, PreparedData
-from gbtrees.training.duplicates import mark_copies
+from gbtrees.training.duplicates import group_copies
 from gbtrees.training.plan import Preparation
 from gbtrees.training.tuning import Tuning
 
@@ -52,10 +52,10 @@ class Splits(NamedTuple):
 
 
 def find_splits(data: PreparedData, preparation: Preparation) -> tuple[PreparedData, Splits]:
-    """Return the data, in which rows now know their copies, and its splits."""
+    """Return the data, in which copies of a row may now be a group, and its splits."""
     rows = data.rows
-    if preparation.finds_copies:
-        rows = mark_copies(rows, preparation.tuning, may_group=preparation.groups_copies)
+    if preparation.groups_copies:
+        rows = group_copies(rows, preparation.tuning)
     folds = None
     if preparation.holds_out:
         folds = hold_outs(rows, derive_key(preparation.seed, "folds"), preparation.tuning)
@@ -74,11 +74,11 @@ def hold_outs(data: Dataset, key: int, tuning: Tuning) -> Folds:
     return Folds(data.parts.map(lambda _, places: places, data.share_out(places)), n_places)
 
 
-def group_hashes(data: Dataset, key: int) -> PerSlice[Array]:
-    """Return random bits for each row, which the rows of a group share."""
+def group_hashes(data: Dataset, key: int, by_row: bool = False) -> PerSlice[Array]:
+    """Return random bits for each row, which the rows of a group share, unless `by_row`."""
 
     def hash_part(part: Part, span: range) -> Array:
-        if part.groups is None:
+        if part.groups is None or by_row:
             return row_hashes(key, len(span), span.start)
         return np.asarray(row_hashes(key, part.groups.max() + 1)[part.groups])
 

@@ -1,25 +1,28 @@
 """Rows in the loss's units, as features are learned from them and trees are grown on them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from gbtrees.data.schema import Schema
+from gbtrees.data.schema import UNSEEN, Schema
 from gbtrees.data.slices import PerSlice, extremes_over, totals_over
 from gbtrees.data.table import Table
 from gbtrees.features.block import (
     BucketBlock,
     BucketInputs,
     ColumnBlock,
+    Entities,
     FeatureSettings,
     Selection,
 )
 from gbtrees.features.bucketizer import Bucketizer, sparse_buckets
 from gbtrees.features.constraints import Constraints
 from gbtrees.features.feature_set import FeatureSet
+from gbtrees.features.kinds.columns import Values
+from gbtrees.features.kinds.newcomers import KNOWN_BUCKET, NEW_BUCKET, Newcomers
 from gbtrees.features.levels import Levels, LevelTargets, Stages, stages_of
 from gbtrees.ops.arrays import Array
 from gbtrees.ops.buckets import Buckets
@@ -56,7 +59,9 @@ class TrainingSet:
     most_threads: int
     weight_unit: float = 1.0  # the user's weight of a row whose weight is 1 here
     has_fixed_features: bool = False  # they were learned from other rows, and stay as they are
+    entities: Entities = field(default_factory=Entities)  # for learning features
     origin: _Origin | None = None
+    sees_own_group: bool = False  # whether statistics may tell a row of its group's earlier rows
 
     def __len__(self) -> int:
         return len(self.data)
@@ -82,9 +87,30 @@ class TrainingSet:
 
     def training_buckets(self, features: FeatureSet) -> tuple[PerSlice[Any], FeatureSet]:
         """Return the buckets to train on, and the features as these rows alone give them."""
-        if self.has_fixed_features or not any(block.reads_targets for block in features.blocks):
+        blocks = features.blocks
+        has_other_values = any(b.reads_targets or isinstance(b, Newcomers) for b in blocks)
+        if self.has_fixed_features or not has_other_values:
             return self.buckets(features, self.data), features
         return self.leak_free_buckets(features)
+
+    def held_out_buckets(self, features: FeatureSet, data: Dataset) -> PerSlice[Buckets]:
+        """Return the buckets of rows that a fold holds out.
+
+        Groups that are held out whole would all be new. So they get their history from their own
+        earlier rows, as training rows do, and both new and known entities are validated.
+        """
+        buckets = self.buckets(features, data)
+        of_groups = [block for block, _ in features.of_kind(Newcomers) if block.names_groups]
+        if self.has_fixed_features or not of_groups:
+            return buckets
+        rows = replace(self, data=data, origin=None, sees_own_group=True)
+        for block, ids in features.of_kind(ColumnBlock):
+            if block.reads_targets and _names_groups(features, block):
+                values = block.for_training(rows)[1]
+                buckets.collect(lambda b, v, i: Bucketizer(features).put(i, v, b), values, ids)
+        rows._show_as_new(of_groups, features, buckets)
+        buckets.collect(lambda part: Bucketizer(features).refresh(part))
+        return buckets
 
     def leak_free_buckets(self, features: FeatureSet) -> tuple[PerSlice[Array], FeatureSet]:
         """As `training_buckets`, and always dense. No statistic has seen its own row's target."""
@@ -97,10 +123,13 @@ class TrainingSet:
             self.tables.threads(self.most_threads),
         )
         blocks = list(features.blocks)
+        by_row = replace(self, sees_own_group=True)
         for number, block in enumerate(blocks):
             if isinstance(block, ColumnBlock) and block.reads_targets:
-                blocks[number], values = block.for_training(self)
+                rows = by_row if _names_groups(features, block) else self
+                blocks[number], values = block.for_training(rows)
                 bucketizers.collect(Bucketizer.put, features.ids[number], values, buckets)
+        self._show_as_new([block for block, _ in features.of_kind(Newcomers)], features, buckets)
         new_edges: dict[int, Array] = {}
         for number, block in enumerate(blocks):
             if isinstance(block, BucketBlock) and block.reads_targets:
@@ -113,6 +142,15 @@ class TrainingSet:
         if features.n_direct < len(features):
             buckets.collect(lambda part: Bucketizer(relearned_features).refresh(part))
         return buckets, relearned_features
+
+    def _show_as_new(
+        self, flags: list[Newcomers], features: FeatureSet, buckets: PerSlice[Any]
+    ) -> None:
+        """Give some rows, drawn anew for each member, the buckets that a new entity would have."""
+        key = derive_key(self.key if self.origin is None else self.origin.key, "newcomers")
+        for flag in flags:
+            hashes = group_hashes(self.data, derive_key(key, flag.column))
+            buckets.collect(_put_new_buckets, hashes, flag, features)
 
     def bucket_inputs(
         self, features: FeatureSet, buckets: PerSlice[Array], inputs: Array
@@ -161,7 +199,8 @@ class TrainingSet:
     @cached_property
     def stages(self) -> PerSlice[Stages]:
         key = derive_key(self.key if self.origin is None else self.origin.key, "stages")
-        return group_hashes(self.data, key).map(stages_of, self.settings.n_stages)
+        hashes = group_hashes(self.data, key, by_row=self.sees_own_group)
+        return hashes.map(stages_of, self.settings.n_stages)
 
     @cached_property
     def averages_residuals(self) -> Sequence[bool]:
@@ -206,6 +245,31 @@ class TrainingSet:
         sample = data.sample(self.tuning.samples.huge, self.key).gather_array("y")
         y = data.y.map(loss.targets, loss.fit_link(sample, None))
         return LevelTargets(y.map(loss.level_targets), data.weights)
+
+
+def _names_groups(features: FeatureSet, block: ColumnBlock) -> bool:
+    flags = features.of_kind(Newcomers)
+    return any(flag.names_groups and flag.column in block.sources(0) for flag, _ in flags)
+
+
+def _put_new_buckets(buckets: Array, hashes: Array, flag: Newcomers, features: FeatureSet) -> None:
+    """In ``buckets[feature, row]``, hide the entities of the rows with the lowest `hashes`."""
+    rows = np.flatnonzero(hashes < flag.share * 2**32)
+    is_category = features.schema.columns[flag.column].kind == "category"
+    for feature, columns in enumerate(features.sources):
+        if flag.column not in columns:
+            continue
+        block, place = features.locate(feature)
+        if isinstance(block, Newcomers):
+            buckets[feature] = KNOWN_BUCKET  # also for a level that was too rare to be stored
+            buckets[feature, rows] = NEW_BUCKET
+        elif block.is_of_levels:
+            unseen = np.full((len(columns), 1), UNSEEN if is_category else np.inf)
+            buckets[feature, rows] = features.buckets_of(
+                feature, block.compute(features.schema, place, unseen)
+            )
+        elif isinstance(block, Values):  # a new code may lie between any two others
+            buckets[feature, rows] = 1 + hashes[rows] % (features.n_buckets[feature] - 1)
 
 
 def _residual_weights(part: Any) -> Array:

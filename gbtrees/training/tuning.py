@@ -115,6 +115,26 @@ class LevelSettings:
 
 
 @dataclass(frozen=True)
+class EntitySettings:
+    """Which numbers may be codes, and how many rows are trained on as if their entity were new."""
+
+    fewest_levels: int = 7
+    fewest_codes: int = 20  # splits by size soon tell fewer values apart
+    least_roughness: float = 5.0  # standard errors, by which neighbouring codes differ
+    least_rough_share: float = 0.5  # of how much any two differ
+    # Sets of levels do better alone than beside statistics, unless the levels or the rows are many.
+    most_levels_by_sets: int = 255
+    most_rows_by_sets: int = 10_000
+    # More new rows give new entities better predictions, and known ones worse.
+    fewest_open_levels: int = 100  # fewer are mostly all that there are, such as states or models
+    least_new_share: float = 0.05
+    most_new_share: float = 0.25
+    new_share_of_groups: float = 0.5  # the user has said that new ones are what counts
+    most_shared_repeats: float = 0.1  # of levels that groups share, for a column to name them
+    least_agreement: float = 3.0  # standard errors, for a group's earlier rows to be its history
+
+
+@dataclass(frozen=True)
 class TextSettings:
     """The ridge regressions on a text column's tokens."""
 
@@ -129,6 +149,11 @@ class TextSettings:
     fewest_flag_rows: int = 20
     flag_margin: float = 6.0  # squared standard errors, beyond the most that chance gives
     farthest_target: float = 6.0  # standard deviations, to which targets are clipped
+    most_distinct_names: float = 0.9  # of the rows; texts that repeat more are each in one fold
+    likeness_of_repeats: float = 0.5  # how much of a name's first row each further one repeats
+    most_prefixes: float = 0.1  # of the texts, once their digits are gone, for those to be counters
+    widest_serial_gap: int = 3  # counters that repeat must also have gaps of at most this, ...
+    least_narrow_gaps: float = 0.75  # ... between so many of their numbers
     tested_texts: int = 10_000
     # Standard errors by which a column must tell of the target. Most short texts that never repeat
     # are ids, and prose seldom is.
@@ -314,6 +339,7 @@ class Tuning:
     splits: SplitSettings = field(default_factory=SplitSettings)
     outliers: OutlierSettings = field(default_factory=OutlierSettings)
     levels: LevelSettings = field(default_factory=LevelSettings)
+    entities: EntitySettings = field(default_factory=EntitySettings)
     text: TextSettings = field(default_factory=TextSettings)
     features: FeatureSettings = field(default_factory=FeatureSettings)
     pilot: PilotSettings = field(default_factory=PilotSettings)

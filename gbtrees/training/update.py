@@ -1,5 +1,6 @@
 """One step of a stream: from a fitted model and a batch to the next model."""
 
+from collections.abc import Container
 from dataclasses import replace
 from functools import cache, partial
 from typing import Any
@@ -11,7 +12,7 @@ from gbtrees.data.inputs.arguments import RowArguments
 from gbtrees.data.inputs.column_types import learn_column
 from gbtrees.data.inputs.containers import open_container
 from gbtrees.data.inputs.matching import match_columns
-from gbtrees.data.schema import UNSEEN
+from gbtrees.data.schema import UNSEEN, Schema
 from gbtrees.data.table import Table
 from gbtrees.data.vectors import as_category
 from gbtrees.features.feature_set import with_levels
@@ -147,6 +148,7 @@ def _read_with_new_levels(
         replace(config, reader=reader),
         given,
         previous=model,
+        schema=_with_ids_open(model.schema),
         classes=classes,
     )
     data = reading.rows.gather()
@@ -164,8 +166,22 @@ def _read_with_new_levels(
         )
     table = reader.read(X, with_levels(data.table.schema, new_levels))
     admitted, data, waiting = admit(replace(data, table=table), new_levels, waiting)
+    schema = _with_ids_open(model.schema, among=[j for j, levels in admitted.items() if levels])
+    if schema is not model.schema:
+        model = model.with_same_splits(features=replace(model.features, schema=schema))
     model = model.with_levels(admitted)
     return model, data.recoded(model.schema), reading.target, waiting
+
+
+def _with_ids_open(schema: Schema, among: Container[int] | None = None) -> Schema:
+    """Return the schema in which ids are categories, since the first rows may have been too few."""
+    return schema.with_columns(
+        {
+            j: replace(column, is_id=False, was_id=True)
+            for j, column in enumerate(schema.columns)
+            if column.is_id and column.kind == "category" and (among is None or j in among)
+        }
+    )
 
 
 def _unseen_levels(X: Any, table: Table, keep: Array | None) -> dict[int, tuple[str, ...]]:

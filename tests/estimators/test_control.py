@@ -18,7 +18,7 @@ from sklearn.utils.fixes import parse_version
 
 import gbtrees
 from gbtrees.training import booster, recipe
-from gbtrees.training.tuning import BoostingOptions, PilotSettings
+from gbtrees.training.tuning import BoostingOptions
 
 X, Y = numbers(1000)
 needs_callbacks = pytest.mark.skipif(
@@ -37,7 +37,7 @@ needs_callbacks = pytest.mark.skipif(
     ],
 )
 def test_a_scorer_decides_where_to_stop(kind, scoring):
-    options = {"n_estimators": 60, "learning_rate": 0.5, "n_iter_no_change": 4}
+    options = {"n_estimators": 120, "learning_rate": 0.5, "n_iter_no_change": 4}
     model, X, y, _ = task(kind, scoring=scoring, early_stopping=True, **options)
     model.fit(X[:200], y[:200], X_val=X[200:], y_val=y[200:])
     scores = model.history_["score"]
@@ -204,7 +204,7 @@ def test_a_killed_process_leaves_a_checkpoint_that_predicts_and_resumes(tmp_path
     assert partial.score(X, y) > 0.8
     grown = interrupting(10**6)
     model.fit(X, y)
-    assert len(grown) == PilotSettings().parameters["n_estimators"] + 6 * 8 - 14
+    assert len(grown) == model.params_["n_bags"] * 8 - 14
     seed = model_of(partial).record.seed
     assert_same_model(model, task("binary", preset="auto", random_state=seed)[0].fit(X, y))
 

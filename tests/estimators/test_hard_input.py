@@ -42,7 +42,7 @@ def small(kind, **options):
 def lifetime(model, X, y, **more):
     """Predictions after `fit`, `partial_fit` and `compress`, with the scores."""
     model, stages = clone(model), []
-    scored = {k: v for k, v in more.items() if k != "groups" or hasattr(model, "group_column")}
+    scored = {k: v for k, v in more.items() if k != "groups" or hasattr(model, "ndcg_at")}
     for step in (model.fit, model.partial_fit, model.compress):
         step(X, y, **more)
         method = getattr(model, "decision_function", model.predict)

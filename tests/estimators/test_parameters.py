@@ -33,6 +33,7 @@ BAD_VALUES = {
     "categorical_features": [[99], ["absent"], [True], iter([0])],
     "text_features": [[99], ["absent"], "x0", 1],
     "time_column": [99, "absent", True, [0]],
+    "group_column": [99, "absent", True, [0]],
     "derived_features": ["yes", 1],
     "on_unseen": ["error"],
     "n_bags": [0, 10**6],

@@ -1,16 +1,20 @@
 """A model stores nothing that stands on a single row."""
 
+import json
+import re
+
 import numpy as np
 import onnxruntime
 import pandas as pd
 import pytest
 from inside import blocks_of, model_of, pickled, table_of, uncompressed
 from numpy.testing import assert_allclose, assert_array_equal
-from samples import PRESETS, estimator_for, rmse
+from samples import KEEPING_EVERY_FAMILY, PRESETS, estimator_for, rmse
 
 import gbtrees
 from gbtrees import GBTreesClassifier, GBTreesRegressor
 from gbtrees.features.kinds.statistic import Statistics
+from gbtrees.training.config import tuned
 
 
 def people(n_rows=600, seed=0):
@@ -66,7 +70,8 @@ def test_every_stored_statistic_has_two_rows_also_after_updates():
     X = pd.DataFrame({"a": codes[0], "b": codes[1]}).astype(str)
     X.loc[5, "a"] = None
     y = np.random.default_rng(1).normal(size=(99, 99))[codes[0], codes[1]]
-    model = GBTreesRegressor(n_estimators=20).fit(X[:3000], y[:3000])
+    with tuned(probes=KEEPING_EVERY_FAMILY):
+        model = GBTreesRegressor(n_estimators=20).fit(X[:3000], y[:3000])
     for start in range(3000, 3300, 30):
         model.partial_fit(X[start : start + 30], y[start : start + 30])
     features = model_of(model).features
@@ -147,7 +152,7 @@ def test_a_stream_of_ids_does_not_grow_the_model():
     for seed in range(1, 9):
         model.partial_fit(*people(2000, seed))
     assert model.n_trees_ == n_trees and abs(len(pickled(model)) - size) < 200
-    assert sum(map(len, model_of(model).record.stream_rows.waiting.values())) == 1000
+    assert sum(map(len, model_of(model).record.stream_rows.waiting.values())) == 2 * 1000
 
 
 @pytest.mark.parametrize("extra", [{}, {"groups": [7], "sample_weight": [2.0], "offset": 0}])
@@ -176,3 +181,45 @@ def test_a_classifier_leaves_ids_out_too(tmp_path):
     model = GBTreesClassifier(n_estimators=20).fit(X, y > 5)
     assert b"secret" not in stored_bytes(model, tmp_path)
     assert model.score(X[["town", "age"]], y > 5) > 0.9
+
+
+def salaries():
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({"salary": np.sort(rng.uniform(20_000, 200_000, 201)).round(2)})
+    return X, X["salary"] / 7 + rng.normal(0, 100, 201)
+
+
+def stored_numbers(model):
+    header, arrays = model_of(model).to_data()
+    in_header = re.findall(r"\d+\.\d+", json.dumps(header))
+    floats = [array.ravel() for array in arrays.values() if array.dtype.kind == "f"]
+    return np.concatenate([np.array(in_header, float), *floats])
+
+
+@pytest.mark.parametrize("preset", PRESETS)
+def test_edges_do_not_give_back_the_values_between_them(preset):
+    X, y = salaries()
+    edges = model_of(estimator_for(preset=preset).fit(X, y)).features.edges_of(0)
+    values = X["salary"].to_numpy()
+    assert len(np.unique(edges.searchsorted(values))) > 180
+    # From midpoints, whoever knew one salary could work out the next.
+    assert np.mean(abs(2 * edges - values[:-1] - values[1:]) < 0.5) < 0.05
+
+
+@pytest.mark.parametrize("loss", ["squared_error", "absolute_error", "quantile", "cox"])
+def test_no_stored_number_is_the_value_of_a_single_row(loss):
+    X, y = salaries()
+    if loss == "cox":
+        events = np.rec.fromarrays([np.ones(len(y), bool), y], names=["event", "time"])
+        model = gbtrees.GBTreesSurvival(n_estimators=5).fit(X, events)
+    else:
+        model = GBTreesRegressor(loss=loss, n_estimators=5).fit(X, y)
+    assert not np.isclose(stored_numbers(model)[:, None], np.r_[X["salary"], y], rtol=1e-7).any()
+
+
+def test_a_report_does_not_show_the_extremes_of_single_rows():
+    X, y = salaries()
+    X["born"] = pd.Timestamp("1951-03-17") + pd.to_timedelta(np.arange(201) * 53 % 201 * 90, "D")
+    page = estimator_for().fit(X, y).report(X).html
+    assert "1951-03-17" not in page
+    assert f"{X['salary'].max() // 10:.0f}" not in page.replace(",", "")

@@ -9,6 +9,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from samples import TASKS, TOWNS, estimator_for, fitted, mixed_frame, raw
 from sklearn.inspection import partial_dependence, permutation_importance
 
+from gbtrees.training.config import tuned
+
 X, Y = mixed_frame()
 
 
@@ -74,7 +76,8 @@ def test_derived_features_are_described_in_the_users_units():
     rows[["a", "b"]] = rng.integers(0, 4, (900, 2)).astype(str)
     y = np.abs(days - 40) / 5 + 2.0 * (sent.day_of_week > 4) + 3.0 * (rows["a"] == rows["b"])
     y += (sent.month == 7) + 1.0 * (sent.day > 20)
-    model = estimator_for(derived_features=True).fit(rows, y)
+    with tuned(probes={"most_score_inputs": 0}):  # a score's name does not tell its value
+        model = estimator_for(derived_features=True).fit(rows, y)
     frame = assert_frame_finds_the_leaves(model, rows[:100])
     assert "weekday of sent ≤ Friday" in set(frame["condition"])
     assert frame["condition"].str.match(r"\w+ - \w+ ≤ -?\d\d days").any()

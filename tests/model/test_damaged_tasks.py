@@ -18,6 +18,7 @@ from gbtrees.model.file import container
 from gbtrees.model.file.trees import unpack_trees
 from gbtrees.model.model import Model
 from gbtrees.training.checkpoints import FILE_NAME
+from gbtrees.training.config import tuned
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning", "ignore:warm_start got other")
 
@@ -31,7 +32,8 @@ def sound(kind):
     model, X, y, more = task(kind, 160, **OPTIONS)
     if kind in ("poisson", "cox"):
         model.set_params(monotonic_cst={"income": 1}, interaction_cst=[[0, 1], [1, 2]])
-    model.fit(X, y, **more).partial_fit(X.replace("oslo", "agra"), y, **more)
+    with tuned(entities={"most_levels_by_sets": 0}):  # so that a small table gets statistics
+        model.fit(X, y, **more).partial_fit(X.replace("oslo", "agra"), y, **more)
     return file_of(model), X, y, more
 
 

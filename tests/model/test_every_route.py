@@ -38,6 +38,21 @@ def of_loss(loss):
     return model.set_params(loss=loss).fit(X, y), task("poisson", n_rows=20, seed=1)[1]
 
 
+def with_entities(has_groups):
+    """Numbered items and named customers, of which some of the new rows have new ones."""
+    rng = np.random.default_rng(0)
+    item = rng.integers(300, size=1500)
+    customer = rng.integers(150, size=1500)
+    X = pd.DataFrame({"item": item * 7.0, "customer": [f"c{n:x}" for n in customer]})
+    X.loc[::25, "item"] = np.nan
+    y = rng.normal(size=300)[item] + rng.normal(size=150)[customer]
+    model = gbtrees.GBTreesRegressor(n_estimators=20, n_bags=2, text_features=None)
+    rows = X[:30].copy()
+    rows.loc[::3, "item"] += 1
+    rows.loc[::4, "customer"] = "new"
+    return model.fit(X, y, groups=customer if has_groups else None), rows
+
+
 def compressed():
     model, rows = of_task("squared_error")
     return model.compress(*task("squared_error")[1:3]), rows
@@ -53,6 +68,8 @@ MODELS = {
     "ordinal": partial(of_task, "multiclass", loss="ordinal", scoring="kappa"),
     "compressed": compressed,
     "two readings": with_two_readings,
+    "entities": partial(with_entities, has_groups=False),
+    "entities in groups": partial(with_entities, has_groups=True),
 }
 
 

@@ -1,7 +1,5 @@
 """Copies of a row stay together, and rows that merely coincide stay separate."""
 
-import pickle
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -63,14 +61,19 @@ def test_rows_that_coincide_are_not_copies():
     assert GBTreesRegressor().fit(grid, y).score(grid, y) > 0.99
 
 
-def test_copies_do_not_get_an_id_or_a_rare_level_stored():
-    towns = np.where(np.arange(400) % 10, "oslo", [f"secret town {i}" for i in range(400)])
-    frame = pd.DataFrame(
-        {"email": [f"secret {i}" for i in range(400)], "town": towns, "a": X[:400, 0]}
-    )
-    model = GBTreesRegressor(preset="plain", n_estimators=5).fit(frame.iloc[TWICE], Y[TWICE])
-    assert b"secret" not in pickle.dumps(model)
-    assert len(model.predict(frame[["town", "a"]])) == 400
+def test_copies_never_remove_a_level():
+    rng = np.random.default_rng(0)
+    product = rng.integers(150, size=2000)
+    names = np.array([f"{code:x}" for code in rng.integers(2**40, size=150)])
+    orders = pd.DataFrame({"product": names[product], "price": X[product, 0], "kg": X[product, 1]})
+    shelf = rng.integers(4, size=150)[product]
+    model = GBTreesClassifier(n_bags=2, n_estimators=100).fit(orders[:1500], shelf[:1500])
+    assert model.score(orders[1500:], shelf[1500:]) > 0.95
+
+
+def test_groups_overrule_copies():
+    model = GBTreesRegressor(n_estimators=5).fit(X[TWICE], Y[TWICE], groups=np.arange(800))
+    assert not groups_copies(model)
 
 
 def test_cross_fit_keeps_copies_in_one_fold():

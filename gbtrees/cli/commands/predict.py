@@ -91,8 +91,7 @@ def report(options: Namespace) -> None:
         task.check_roles(roles, model_of(model).task.loss)
         arguments = read_arguments(sheet, roles)
         arguments["y"] = task.read_target(sheet, roles, model_of(model).task.classes)
-    if hasattr(model, "group_column"):
-        model.group_column = None  # X has the features only
+    model.group_column = None  # X has the features only
     with sheet.naming_lines():
         write_text(options.output, model.report(X, **arguments).html)
     _say_notes(sheet, options)

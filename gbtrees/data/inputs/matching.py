@@ -137,7 +137,8 @@ def _match_names(labels: Sequence[Any], schema: Schema, owner: str) -> Sequence[
     positions = {label: j for j, label in enumerate(labels)}
     if not positions.keys() >= set(names):  # LightGBM writes an underscore for each space
         positions = {label.replace(" ", "_"): j for label, j in positions.items()} | positions
-    needed = (name for name, column in zip(names, schema.columns, strict=True) if not column.is_id)
+    columns = zip(names, schema.columns, strict=True)
+    needed = (name for name, column in columns if not column.may_be_absent)
     if absent := [name for name in needed if name not in positions]:
         pairs = zip(labels, names, strict=False)
         if len(labels) == len(names) and all(a == b or _RENAMED.fullmatch(a) for a, b in pairs):

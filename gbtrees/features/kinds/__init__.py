@@ -3,9 +3,11 @@
 from gbtrees.features.block import FeatureBlock
 from gbtrees.features.kinds.arithmetic import Arithmetic
 from gbtrees.features.kinds.calendar import CalendarParts
+from gbtrees.features.kinds.codes import CodeGroups, CodeStatistics
 from gbtrees.features.kinds.columns import CellNumbers, TextOutputs, Values
 from gbtrees.features.kinds.hidden_units import HiddenUnits
 from gbtrees.features.kinds.levels import Indicators, LevelGroups, Ranks
+from gbtrees.features.kinds.newcomers import Newcomers
 from gbtrees.features.kinds.ridge import RidgeScores
 from gbtrees.features.kinds.statistic import Statistics
 
@@ -17,6 +19,9 @@ KINDS: list[type[FeatureBlock]] = [
     Ranks,
     Statistics,
     LevelGroups,
+    CodeStatistics,
+    CodeGroups,
+    Newcomers,
     CalendarParts,
     Arithmetic,
     RidgeScores,

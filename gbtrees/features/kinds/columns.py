@@ -121,6 +121,16 @@ class TextOutputs(FurtherFloats):
     def places_in(schema: Schema) -> dict[int, range]:
         return schema.text_places
 
+    @classmethod
+    def learn(cls, rows: FeatureRows) -> list[NewFeatures]:
+        schema = rows.schema
+        used = [
+            (j, place)
+            for j, places in schema.text_places.items()
+            for place in (places if schema.texts[j].reads_digits else places[:-1])
+        ]
+        return [cls.of(used).with_edges(rows)]
+
     def describe(self, schema: Schema, feature: int) -> str:
         (column,) = self.sources(feature)
         return schema.texts[column].names(schema.names[column])[self.output(schema, feature)]

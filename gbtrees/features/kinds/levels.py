@@ -35,6 +35,20 @@ def large_categories(schema: Schema, settings: FeatureSettings) -> list[int]:
     ]
 
 
+def group_levels(counts: Array, column: int, rows: FeatureRows) -> tuple[Array, list[Array]]:
+    """Return tables ``[feature, level]`` that give common levels their groups, and their edges."""
+    commonest = np.argsort(-counts, kind="stable")
+    commonest = commonest[: rows.settings.most_group_features * rows.max_bins]
+    fewest_rows = 2 if column in rows.entities.by_sets_alone else rows.settings.fewest_group_rows
+    commonest = commonest[counts[commonest] >= fewest_rows]
+    n_features = -(-len(commonest) // rows.max_bins) if len(commonest) > 1 else 0
+    level_chunks = np.array_split(commonest, n_features) if n_features else []
+    tables = np.full((n_features, len(counts)), np.nan, np.float32)
+    for table, chunk in zip(tables, level_chunks, strict=True):
+        table[chunk] = 1 + np.arange(len(chunk))
+    return tables, [group_edges(len(chunk)) for chunk in level_chunks]
+
+
 def blank_and_levels(column: Column) -> Array:
     """Return None, which stands for a blank, followed by the column's levels."""
     return np.array([None, *column.levels], object)
@@ -200,16 +214,10 @@ class LevelGroups(LevelTables):
     def learn(cls, rows: FeatureRows) -> list[NewFeatures]:
         learned = []
         for column in large_categories(rows.schema, rows.settings):
-            counts = _count_levels(rows, column)
-            commonest = 1 + np.argsort(-counts[1:], kind="stable")  # a blank counts as a level
-            commonest = commonest[: rows.settings.most_group_features * rows.max_bins]
-            commonest = commonest[counts[commonest] >= rows.settings.fewest_group_rows]
-            if len(commonest) < 2:
+            if column in rows.entities.of_groups:  # no held-out row would be in any set
                 continue
-            level_chunks = np.array_split(commonest, -(-len(commonest) // rows.max_bins))
-            tables = np.full((len(level_chunks), len(counts)), np.nan, np.float32)
-            for table, chunk in zip(tables, level_chunks, strict=True):
-                table[chunk] = 1 + np.arange(len(chunk))
-            edges = [group_edges(len(chunk)) for chunk in level_chunks]
+            counts = _count_levels(rows, column)
+            counts[0] = 0  # a blank counts as a level, and the unseen do not
+            tables, edges = group_levels(counts, column, rows)
             learned.append(NewFeatures(cls(column, tables), edges))
         return learned

@@ -41,7 +41,8 @@ class Statistics(KernelBlock):
 
     @classmethod
     def learn(cls, rows: FeatureRows) -> list[NewFeatures]:
-        singles = [(column,) for column in large_categories(rows.schema, rows.settings)]
+        large = large_categories(rows.schema, rows.settings)
+        singles = [(j,) for j in large if j not in rows.entities.by_sets_alone]
         learned = []
         for of_residuals in rows.averages_residuals:
             learned += cls.learn_each(rows, singles, of_residuals)
@@ -58,7 +59,8 @@ class Statistics(KernelBlock):
         max_bins = min(rows.max_bins, rows.settings.coarse_bins)
 
         def learn_block(columns: tuple[int, ...]) -> NewFeatures:
-            levels = rows.levels(columns).pooled(rows.support_weights, len(columns) == 1)
+            is_category = len(columns) == 1 and rows.schema.columns[columns[0]].kind == "category"
+            levels = rows.levels(columns).pooled(rows.support_weights, lists_every_key=is_category)
             sums = targets.sum_by_level(levels)
             counts = totals_over(levels.places, None, len(levels.keys) + 1)
             shares = np.append(counts[:-1] / counts.sum(), 0)

@@ -22,6 +22,11 @@ _WIDENING = "calibration/future/widening"
 _VALUE, _INDICATOR, _LOOKUP, _CALENDAR, _SCORE, _DIFFERENCE, _PRODUCT, _RATIO = range(8)
 _TEXT, _LEVELS, _RANK = range(8, 11)
 
+_TUNING_OF_VERSION_2 = {  # where it differs from today's, for a checkpoint to go on as it began
+    "text": {"most_distinct_names": 0.0, "most_prefixes": 0.0},
+    "features": {"rounds_edges": False},
+}
+
 
 def migrate(header: Header, arrays: dict[str, Array]) -> None:
     """Change `header` and `arrays` in place, from their own version to the present one."""
@@ -116,6 +121,8 @@ def _from_version_2(header: Header, arrays: dict[str, Array]) -> None:
         moved = options.keys() & {"n_spare_features", "has_spare_scores"}
         spare = {name: options.pop(name) for name in moved}
         header["plan"] = {"options": options, **spare}
+    if header["checkpoint"] is not None:
+        header["plan"] = (header["plan"] or {}) | {"preparation": {"tuning": _TUNING_OF_VERSION_2}}
     time_column = header["arguments"].get("time_column", "auto")
     if header["checkpoint"] is not None and time_column != "auto":
         header["checkpoint"]["time_column"] = str(time_column)

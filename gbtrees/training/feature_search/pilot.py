@@ -14,8 +14,10 @@ from operator import getitem
 import numpy as np
 
 from gbtrees.data.slices import mean_over
+from gbtrees.features.block import Entities
 from gbtrees.features.feature_set import FeatureSet
 from gbtrees.features.kinds import KINDS
+from gbtrees.features.kinds.codes import CodeStatistics, CodeTables
 from gbtrees.features.kinds.levels import LevelGroups, large_categories
 from gbtrees.features.kinds.statistic import Statistics
 from gbtrees.model.ensemble import Ensemble
@@ -34,10 +36,18 @@ def add_residuals(
     rows: TrainingSet, settings: BagSettings, context: Context, features: FeatureSet | None = None
 ) -> TrainingSet:
     """Return rows that have residuals, if the `features`, or those yet to be learned, use them."""
-    large = set(large_categories(rows.schema, rows.settings))
-    if rows.has_fixed_features or not (large and rows.loss.is_pointwise):
+    if rows.has_fixed_features or not rows.loss.is_pointwise:
         return rows
-    if features is not None and not any(b.of_residuals for b, _ in features.of_kind(Statistics)):
+    large = set(large_categories(rows.schema, rows.settings))
+    if features is None:
+        large |= set(rows.entities.codes)
+        is_needed = bool(large - rows.entities.by_sets_alone)
+    else:
+        large |= {block.column for block, _ in features.of_kind(CodeTables)}
+        large |= {block.column for block, _ in features.of_kind(LevelGroups)}
+        averaging = [b for b in features.blocks if isinstance(b, Statistics | CodeStatistics)]
+        is_needed = any(block.of_residuals for block in averaging)
+    if not is_needed:
         return rows
     pilot = _fit_pilot(rows, large, settings, context)
     has_constant_start = pilot is None and not rows.data.has_offsets and len(rows.link.base) == 1
@@ -91,7 +101,7 @@ def _fit_pilot(
     """
     tuning = rows.tuning
     sample = rows.sample(tuning.pilot.most_rows, derive_key(rows.key, "pilot"))
-    sample = replace(sample, weight_unit=1.0)
+    sample = replace(sample, weight_unit=1.0, entities=Entities())
     kinds = [kind for kind in KINDS if not kind.reads_targets and kind is not LevelGroups]
     features = FeatureSet.learn(sample, kinds)
     reads_large = [not large.isdisjoint(columns) for columns in features.sources]

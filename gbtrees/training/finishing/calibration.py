@@ -26,7 +26,7 @@ from gbtrees.tasks.losses.survival import EVENT
 from gbtrees.training.blending import HeldOut
 from gbtrees.training.config import Context
 from gbtrees.training.dataset import Dataset, Part
-from gbtrees.training.duplicates import mark_copies
+from gbtrees.training.duplicates import group_copies
 from gbtrees.training.feature_search.pilot import add_residuals
 from gbtrees.training.finishing.step import Finished, Fit
 from gbtrees.training.learners.trees import quick_fit
@@ -149,7 +149,7 @@ def _fit_small_model(training: Part, held_out: Part, fit: Fit) -> Ensemble:
     parameters = replace(fit.plan.parameters, **tuning.calibration.parameters)
     settings = BagSettings(parameters, tuning.plain_options)
     context = Context(ThreadBackend(), n_threads=1)
-    data = mark_copies(Dataset.of(training), tuning)
+    data = group_copies(Dataset.of(training), tuning)
     link = fit_link(data, SquaredError(), fit.rows.key, tuning)
     loss = SquaredError().linked(link)
     rows = TrainingSet(

@@ -193,7 +193,7 @@ class BoostedTrees(Learner):
         whole = self.bag.rows
         n_rows = max(whole.tuning.samples.values // len(whole.link.base), 500)
         sample = rows.held_out.sample(n_rows, whole.key).gather()
-        (buckets,) = rows.training.buckets(rows.features, Dataset.of(sample)).items.values()
+        (buckets,) = self.bag.held_out_buckets(rows, Dataset.of(sample)).items.values()
         return SeparateOutputs(
             patience=patience,
             ensemble=booster.ensemble,

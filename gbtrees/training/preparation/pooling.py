@@ -28,7 +28,7 @@ _TESTED_RANGES = 8
 def pooled_schema(data: Dataset, texts: Mapping[int, Text], tuning: Tuning) -> Schema:
     """Return the schema of `data` without its unsupported levels, and with its ids marked.
 
-    The copies among the rows must be marked. `texts` are the text models of some columns.
+    `texts` are the text models of some columns.
     """
     categories = [j for j, column in enumerate(data.schema.columns) if column.kind == "category"]
     pooled = {j: _pooled_column(data, j, texts.get(j), tuning) for j in categories}

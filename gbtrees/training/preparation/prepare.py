@@ -12,7 +12,7 @@ from gbtrees.ops.arrays import Array
 from gbtrees.ops.randomness import derive_key
 from gbtrees.tasks.losses.base import Loss
 from gbtrees.training.dataset import Dataset, Part, PreparedData, TrainingData
-from gbtrees.training.duplicates import mark_copies
+from gbtrees.training.duplicates import group_copies
 from gbtrees.training.plan import Preparation
 from gbtrees.training.preparation.outliers import warn_of_outliers
 from gbtrees.training.preparation.pooling import pooled_schema
@@ -82,13 +82,14 @@ def _learn_levels(
         return data
     tuning = preparation.tuning
     key = derive_key(preparation.seed, "texts")
-    marked = mark_copies(data, tuning)
-    learned = learn_texts(marked, loss, key, tuning, stored)
-    schema = stored or pooled_schema(marked, {j: x.text for j, x in learned.items()}, tuning)
+    has_texts = any(column.awaits_text for column in data.schema.columns)
+    grouped = group_copies(data, tuning) if has_texts else data
+    learned = learn_texts(grouped, loss, key, tuning, stored)
+    schema = stored or pooled_schema(data, {j: x.text for j, x in learned.items()}, tuning)
     if not schema.texts:
         return data.recoded(schema)
-    # The marks stay, since the floats of a text would not tell later which rows were copies.
-    return add_fold_scores(marked, schema, learned, key, tuning)
+    # The groups stay, since the floats of a text would not tell later which rows were copies.
+    return add_fold_scores(grouped, schema, learned, key)
 
 
 def _sort(data: Dataset) -> Dataset:

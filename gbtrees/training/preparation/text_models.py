@@ -3,8 +3,12 @@
 A training row must not be scored by a regression that has seen its target. So the rows are dealt
 into folds, and each fold is scored by the regression of the others. New rows get their mean. All
 work is done once for each distinct text.
+
+Where texts repeat, as names do, a fold has all the rows of a text. The score is then what the words
+say of a new text, and the column's levels tell the history of a known one.
 """
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -29,6 +33,9 @@ from gbtrees.data.text import (
 from gbtrees.ops.arrays import Array
 from gbtrees.training.tuning import TextSettings
 
+_DIGITS = re.compile(r"[0-9]+")
+_FRACTION = re.compile(r"[0-9]\.[0-9]")
+_PREFIXED = re.compile(r"[^0-9]+[0-9]+")
 _IDF_STEPS = 16  # to which they are rounded
 _WEIGHT_STEPS = 1 << 16
 
@@ -43,6 +50,7 @@ class TextRows(NamedTuple):
     support: Array | None  # as `Part.support_weights`
     folds: Array
     settings: TextSettings
+    are_names: bool = False  # the texts repeat, and each is in one fold
 
     def take(self, rows: Array) -> "TextRows":
         used, codes = np.unique(self.codes[rows], return_inverse=True)
@@ -65,12 +73,14 @@ class LearnedText(NamedTuple):
 
     text: Text
     fold_weights: Array  # ``[fold, score, token]``: like `Text.weights`, but without that fold
+    are_names: bool
 
 
 def tells_of_target(rows: TextRows) -> bool:
     """Return whether the words of some texts say anything about the targets of other texts."""
     settings = rows.settings
     lots = np.random.default_rng(0).permutation(len(rows.texts))
+    skips_digits = _are_serial_numbers(rows)
     rows = rows.take(np.flatnonzero(lots[rows.codes] < settings.tested_texts))
     totals = np.bincount(rows.codes, rows.weights)
     means = _sums_by_text(rows, rows.targets * rows.weights[:, None]) / totals[:, None]
@@ -82,12 +92,12 @@ def tells_of_target(rows: TextRows) -> bool:
         support=None,
         folds=np.arange(len(means)) % settings.n_folds,
     )
-    if (vectorized := _vectorize(rows, _style_of(rows))) is None:
+    if (vectorized := _vectorize(rows, _style_of(rows), skips_digits)) is None:
         return False
     scores = _fit_folds(vectorized[1], rows, settings.penalties[1:2])[1]
     evidence = max(map(_evidence, scores.T, means.T))
     numbers = first_numbers(rows.texts)
-    if (has_number := ~np.isnan(numbers)).any():
+    if (has_number := ~np.isnan(numbers)).any() and vectorized[0].reads_digits:
         ranks = stats.rankdata(numbers[has_number])
         evidence = max(evidence, *(abs(_evidence(ranks, y)) for y in means[has_number].T))
     is_prose = np.mean([text.count(" ") + 1 for text in rows.texts]) >= settings.prose_words
@@ -97,14 +107,45 @@ def tells_of_target(rows: TextRows) -> bool:
 
 def learn_text(rows: TextRows, are_tags: bool) -> LearnedText | None:
     """Return the text model, or None if no token occurs in two rows."""
-    if (vectorized := _vectorize(rows, "tags" if are_tags else _style_of(rows))) is None:
+    style = "tags" if are_tags else _style_of(rows)
+    if (vectorized := _vectorize(rows, style, not are_tags and _are_serial_numbers(rows))) is None:
         return None
+    if rows.are_names:  # the rows of one name are hardly more evidence on its words than one is
+        repeats = np.bincount(rows.codes)[rows.codes] - 1
+        rows = rows._replace(
+            weights=rows.weights / (1 + rows.settings.likeness_of_repeats * repeats)
+        )
     text, vectors = vectorized
     slopes = _fit_folds(vectors, rows, rows.settings.penalties)[0]
     slopes = np.moveaxis(slopes, 0, 2) * np.sqrt(text.squares) * _WEIGHT_STEPS
     flags = _telling_words(text, vectors, rows)
     weights = _to_whole_steps(slopes.mean(axis=0))
-    return LearnedText(replace(text, weights=weights, flags=flags), _to_whole_steps(slopes))
+    text = replace(text, weights=weights, flags=flags)
+    return LearnedText(text, _to_whole_steps(slopes), rows.are_names)
+
+
+def _are_serial_numbers(rows: TextRows) -> bool:
+    """Return whether the texts are a few prefixes with a counter, such as "PT-00017".
+
+    A counter says only when a row was entered, and new rows are beyond all that training has seen.
+    """
+    settings = rows.settings
+    texts = rows.some_texts
+    if len({_DIGITS.sub("", text) for text in texts}) > settings.most_prefixes * len(texts):
+        return False
+    if any(map(_FRACTION.search, texts)):
+        return False
+    if any(" " in text for text in texts) and not all(map(_PREFIXED.fullmatch, texts)):
+        return False
+    if len(rows.texts) >= settings.most_distinct_names * len(rows.codes):
+        return True
+    # Codes that repeat, as postcodes do, are counted only if they have a prefix and few gaps.
+    if not all(map(_PREFIXED.fullmatch, texts)):
+        return False
+    numbers = np.sort(np.abs(first_numbers(rows.texts)))
+    gaps = np.diff(numbers)
+    are_narrow = (gaps > 0) & (gaps <= settings.widest_serial_gap)
+    return bool(are_narrow.mean() > settings.least_narrow_gaps)
 
 
 def _to_whole_steps(slopes: Array) -> Array:
@@ -122,17 +163,25 @@ def _evidence(signs: Array, target: Array) -> float:
     return float(products.sum() / (np.sqrt((products**2).sum()) or np.inf))
 
 
-def _vectorize(rows: TextRows, style: Style) -> tuple[Text, sparse.csr_array] | None:
+def _vectorize(
+    rows: TextRows, style: Style, skips_digits: bool
+) -> tuple[Text, sparse.csr_array] | None:
     """Return a model with no weights yet, and each text's TF-IDF vector under its vocabulary."""
     texts = rows.texts
     chunks = list(chunks_of(texts))
     letters = [distinct_pairs(*code_points(texts[chunk])[::-1]) for chunk in chunks]
     points = _supported_items(rows, chunks, letters)[0]
     alphabet = alphabet_of([chr(point) for point in points.tolist()], style)
+    if skips_digits:
+        alphabet = {letter: code for letter, code in alphabet.items() if not letter.isdigit()}
     table = code_table(alphabet)
     by_chunk = (tokenize(texts[chunk], table, style) for chunk in chunks)
     pairs = [distinct_pairs(chunk.texts, chunk.hashes) for chunk in by_chunk]
     hashes, presence = _supported_items(rows, chunks, pairs)
+    if rows.are_names and style != "tags":  # a token of one name would only memorise it
+        is_shared = np.bincount(presence.indices, minlength=len(hashes)) > 1
+        hashes = hashes[is_shared]
+        presence = presence[:, is_shared]
     if not len(hashes):
         return None
     n_texts = np.bincount(presence.indices, minlength=len(hashes))
@@ -248,7 +297,9 @@ def _telling_words(text: Text, vectors: sparse.csr_array, rows: TextRows) -> dic
     # They are chosen on all rows, so one that chance could have put ahead would be a leak.
     settings = rows.settings
     n_copies = 1.0
-    if rows.support is not None:
+    if rows.are_names:
+        n_copies = len(rows.codes) / len(rows.texts)
+    elif rows.support is not None:
         n_copies = len(rows.codes) / (np.count_nonzero(rows.support) or 1)
     strengths[strengths < n_copies * (2 * np.log(sums.size) + settings.flag_margin)] = 0
     most_flags = settings.most_flags

@@ -12,6 +12,7 @@ from gbtrees.data.schema import Schema
 from gbtrees.data.table import Table
 from gbtrees.data.text import Text
 from gbtrees.ops.arrays import Array
+from gbtrees.ops.randomness import row_hashes
 from gbtrees.tasks.losses.base import Loss
 from gbtrees.training.dataset import Dataset, Part
 from gbtrees.training.preparation.text_models import (
@@ -45,7 +46,8 @@ def learn_texts(
     if not (columns := awaiting if stored is None else list(stored.texts)):
         return {}
     chosen = data.sample_rows(tuning.samples.huge, key)
-    folds = group_hashes(data, key).join(getitem, chosen) % settings.n_folds
+    hashes = group_hashes(data, key)
+    n_groups = len(np.unique(hashes.join(getitem, chosen)))
     sample = data.take(chosen)
     y, weights, offsets = map(sample.gather_array, ("y", "weights", "offsets"))
     weights = np.ones(len(y)) if weights is None else weights / weights.max()
@@ -60,14 +62,18 @@ def learn_texts(
     for j in columns:
         column = data.schema.columns[j]
         codes, texts = pd.factorize(sample.tables.join(_texts_of, j))
+        n_blanks = int((codes < 0).sum())
+        are_names = len(texts) < settings.most_distinct_names * (n_groups - n_blanks)
+        folds = data.tables.map(_folds_of, j, hashes, are_names, settings.n_folds)
         rows = TextRows(
             texts=texts.tolist(),
             codes=codes[counted],
             targets=targets,
             weights=weights / weights.mean(),
             support=support,
-            folds=folds[counted],
+            folds=folds.join(getitem, chosen)[counted],
             settings=settings,
+            are_names=are_names,
         )
         rows = rows.take(np.flatnonzero(rows.codes >= 0))
         is_sure = stored is not None or column.awaits_text == "surely"
@@ -81,11 +87,18 @@ def learn_texts(
 
 
 def add_fold_scores(
-    data: Dataset, schema: Schema, learned: Mapping[int, LearnedText], key: int, tuning: Tuning
+    data: Dataset, schema: Schema, learned: Mapping[int, LearnedText], key: int
 ) -> Dataset:
     """Return the rows under `schema`, each scored by the regression that did not see its fold."""
-    folds = group_hashes(data, key).map(np.remainder, tuning.text.n_folds)
-    return Dataset(data.parts.map(_score_part, folds, schema, learned), schema)
+    return Dataset(data.parts.map(_score_part, group_hashes(data, key), schema, learned), schema)
+
+
+def _folds_of(table: Table, j: int, hashes: Array, are_names: bool, n_folds: int) -> Array:
+    """Return each row's fold: by its text if the texts `are_names`, and else by its `hashes`."""
+    if are_names:
+        levels = table.schema.columns[j].levels
+        hashes = row_hashes(0, len(levels))[table.column(j).astype(np.intp).clip(0)]
+    return hashes % n_folds
 
 
 def _texts_of(table: Table, j: int) -> Array:
@@ -119,10 +132,11 @@ def _are_alike(new: Text, old: Text, rows: TextRows) -> bool:
 
 
 def _score_part(
-    part: Part, folds: Array, schema: Schema, learned: Mapping[int, LearnedText]
+    part: Part, hashes: Array, schema: Schema, learned: Mapping[int, LearnedText]
 ) -> Part:
     changed: dict[int, Any] = {}
-    for j, (text, fold_weights) in learned.items():
+    for j, (text, fold_weights, are_names) in learned.items():
+        folds = _folds_of(part.table, j, hashes, are_names, len(fold_weights))
         codes = part.table.column(j).astype(np.intp)
         levels = part.table.schema.columns[j].levels
         scores = np.full((len(text.weights), len(part)), np.nan)

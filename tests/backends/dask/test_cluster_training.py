@@ -25,6 +25,7 @@ from gbtrees.features.kinds.hidden_units import HiddenUnits
 from gbtrees.features.kinds.ridge import RidgeScores
 from gbtrees.features.kinds.statistic import Statistics
 from gbtrees.training import config
+from gbtrees.training.config import tuned
 
 TIERS = [
     *map(ClusterSpec, ("BASIC", "STANDARD_1", "PREMIUM_1")),
@@ -148,7 +149,8 @@ def test_a_users_own_loss_runs_on_the_workers(on, kind):
     X = X[["income", "shop"]]
     options = {"preset": "auto", "n_bags": 1, "derived_features": False}
     estimator = estimator_for(kind, loss=loss, n_estimators=2, max_depth=3, **options)
-    model = fit_both(estimator, on(2), {"X": X, "y": target_for(kind, y)}, X=cut(X, 100))
+    with tuned(entities={"most_levels_by_sets": 0}):  # so that a small table gets statistics
+        model = fit_both(estimator, on(2), {"X": X, "y": target_for(kind, y)}, X=cut(X, 100))
     assert blocks_of(model_of(model).features, Statistics)
 
 
