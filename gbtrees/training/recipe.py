@@ -49,13 +49,14 @@ class Facts(NamedTuple):
     n_places: int  # rows or groups that can be held out
     median_weight: float = 1.0
     is_mostly_zeros: bool = False
+    has_texts: bool = False
     has_validation: bool = False
     has_constant_target: bool = False
     needs_large_trees: bool = False
 
 
 class _Size(NamedTuple):
-    """The parameters for tables of up to so many rows."""
+    """The parameters for tables of up to so many rows and columns."""
 
     max_rows: float
     n_bags: int
@@ -66,10 +67,16 @@ class _Size(NamedTuple):
     max_features: float
     n_iter_no_change: int
     max_leaf_nodes: int | None = None
+    max_columns: float = float("inf")
 
 
 # Small tables gain most from averaging, and large ones from spending the time on rounds.
 _SIZES = (
+    # A few columns leave few ways to overfit, and each of them is needed. Their rows are often the
+    # cells of a grid, which no other row stands in for, so fewer are held out.
+    _Size(100, 10, 0.1, 1_000, 0.07, 0.5, 0.7, 30, max_columns=10),
+    _Size(3_000, 10, 0.1, 1_000, 0.07, 0.5, 0.7, 40, max_columns=10),
+    _Size(10_000, 6, 1 / 6, 1_000, 0.1, 1.0, 0.7, 30, max_columns=10),
     _Size(100, 10, 0.1, 1_000, 0.07, 3.0, 0.4, 30),
     _Size(3_000, 6, 1 / 6, 1_000, 0.07, 3.0, 0.4, 40),
     _Size(10_000, 6, 1 / 6, 1_000, 0.1, 3.0, 0.4, 30),
@@ -201,9 +208,10 @@ def _find_facts(
     rows = data.rows
     facts = Facts(
         n_rows=len(rows),
-        n_columns=sum(column.vector_length or 1 for column in rows.schema.columns),
+        n_columns=sum(c.vector_length or 1 for c in rows.schema.columns if not c.is_id),
         n_logits=data.task.n_logits,
         n_places=len(rows) if splits.folds is None else splits.folds.n_places,
+        has_texts=bool(rows.schema.texts),
         has_validation=data.validation is not None,
     )
     if asked.is_plain:
@@ -234,7 +242,8 @@ def _is_mostly_zeros(rows: Dataset) -> bool:
 
 def _accurate_defaults(given: dict[str, Any], facts: Facts) -> dict[str, Any]:
     sizes = _LARGE_SIZES if facts.needs_large_trees else _SIZES
-    size = next(size for size in sizes if facts.n_rows <= size.max_rows)
+    width = float("inf") if facts.has_texts else facts.n_columns
+    size = next(x for x in sizes if facts.n_rows <= x.max_rows and width <= x.max_columns)
     can_hold_out = facts.n_places > 1 and facts.n_rows >= _FEWEST_HELD_FROM
     stops = given.get("early_stopping", facts.has_validation or can_hold_out)
     holds_out = stops and not facts.has_validation

@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
+from sklearn.metrics import log_loss
 
 import gbtrees
 from gbtrees import GBTreesClassifier, GBTreesRanker, GBTreesRegressor
@@ -95,7 +96,8 @@ def test_damaged_units_are_refused(best, tmp_path, name):
 def test_classes_and_a_validation_set():
     labels, later = (np.digitize(y, [0.5, 1.5]) for y in (Y, NEW_Y))
     model = GBTreesClassifier(preset="best", **QUICK).fit(X, labels, X_val=NEW, y_val=later)
-    assert model.score(NEW, later) > GBTreesClassifier(**QUICK).fit(X, labels).score(NEW, later)
+    usual = GBTreesClassifier(**QUICK).fit(X, labels)
+    assert log_loss(later, model.predict_proba(NEW)) < log_loss(later, usual.predict_proba(NEW))
     assert 0.85 < model.predict_set(NEW)[np.arange(len(NEW)), later].mean() < 0.95
 
 

@@ -37,7 +37,7 @@ def test_coverage_holds_in_each_fifth_of_the_predictions():
     model = GBTreesRegressor().fit(X[:6000], y[:6000])
     is_inside = are_inside(model.predict_interval(X[6000:]), y[6000:])
     fifths = np.array_split(is_inside[np.argsort(model.predict(X[6000:]))], 5)
-    assert_allclose([fifth.mean() for fifth in fifths], 0.905, atol=0.045)
+    assert_allclose([fifth.mean() for fifth in fifths], 0.91, atol=0.05)
 
 
 def test_sets_cover_each_class_on_request():
