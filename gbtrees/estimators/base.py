@@ -24,6 +24,7 @@ from gbtrees.estimators.callbacks import (
     calling_back,
     progress_bar,
     pruning_listener,
+    say_choices,
     with_callbacks,
 )
 from gbtrees.estimators.explaining import Explaining
@@ -492,6 +493,8 @@ class GBTrees(Explaining, CallbackSupportMixin, Parameterized):
                 task = model.task._replace(roles={**model.task.roles, "offset": [offset_name]})
                 model = model.with_same_splits(task=task)
             self._fitted_state = model
+        if is_verbose:
+            say_choices(model)
 
     def _scored_rows(self, given: RowArguments) -> RowArguments:
         """Return rows whose targets will be compared with their predictions, after checks."""

@@ -15,6 +15,8 @@ from typing import Any
 from tqdm import tqdm
 
 from gbtrees.data.inputs.arguments import RowArguments
+from gbtrees.explain.choices import choices_of
+from gbtrees.model.model import Model
 from gbtrees.training.listeners import Listener, Round
 
 _ROUNDS_PER_REPORT = 10  # a report costs about as much as a small table's round
@@ -112,9 +114,20 @@ def progress_bar(verbose: int) -> Iterator[Callable[[Round], None] | None]:
         bar.total = bar.n  # early stopping leaves most of the budget unused
 
 
-def _open_bar() -> tqdm:
+def say_choices(model: Model) -> None:
+    """Write what the fit chose by itself where the progress bar was, or in a notebook's output."""
+    if (choices := choices_of(model)) and sys.stderr is not None:
+        stream = sys.stdout if _is_in_notebook() else sys.stderr
+        print("Automatic choices:", *choices, sep="\n  ", file=stream)
+
+
+def _is_in_notebook() -> bool:
     shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
-    if hasattr(shell, "kernel"):
+    return hasattr(shell, "kernel")
+
+
+def _open_bar() -> tqdm:
+    if _is_in_notebook():
         return _NotebookBar(desc="gbtrees", unit=" trees", file=io.StringIO(), mininterval=0.25)
     return tqdm(desc="gbtrees", unit=" trees")
 

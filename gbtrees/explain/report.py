@@ -43,7 +43,6 @@ _MOST_SEGMENT_LEVELS = 30
 _N_SEGMENT_RANGES = 5
 _FEWEST_SEGMENT_ROWS = 20
 _CLEAR_EXCESS = 3.0  # standard errors
-_ORDERS = {"dmy": "day first", "mdy": "month first", "ymd": "year first", ",": "decimal comma"}
 
 _STYLE = """<style>
 .gbtrees-report{font:14px/1.5 system-ui,sans-serif;max-width:960px;margin:auto;text-align:left}
@@ -119,7 +118,8 @@ def _columns(explained: ExplainedModel, table: Table, ranked: list[int], n_rows:
         column = explained.schema.columns[j]
         values = table.column(j)
         kind = "ordered category" if column.order else column.role
-        details = [_ORDERS.get(column.convention), column.unit and f"in {column.unit}", column.zone]
+        unit = column.unit and f"in {column.unit}"
+        details = [CONVENTIONS.get(column.convention), unit, column.zone]
         reading = ", ".join(filter(None, [kind, *details]))
         is_blank = values == MISSING if column.kind == "category" else np.isnan(values)
         blanks = "" if column.is_id else f"{is_blank.mean():.1%}"

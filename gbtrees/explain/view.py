@@ -10,10 +10,11 @@ from itertools import islice
 import numpy as np
 
 from gbtrees.data.display import number_text, shortened
+from gbtrees.explain.choices import choices_of
 from gbtrees.explain.explained_model import ExplainedModel
 from gbtrees.explain.inspection import importances
 from gbtrees.explain.markup import BLUE, NO_TEX, Chart
-from gbtrees.explain.summary import Course, course_of, findings_of, forecast_sentence
+from gbtrees.explain.summary import Course, course_of, findings_of
 
 _TOP_COLUMNS = 8
 _MOST_FINDINGS = 8
@@ -45,8 +46,8 @@ def model_html(explained: ExplainedModel) -> str:
     return (
         f'{_STYLE}<div class="gbtrees {NO_TEX}"><div class="gb-name">{escape(explained.name)}</div>'
         f'<div class="gb-note">{escape(_summary(explained))}</div>'
-        f'<div class="gb-note">{escape(forecast_sentence(explained.model))}</div>'
-        f'<div class="gb-panels">{panels}</div>{_warnings(explained)}{_parameters(explained)}</div>'
+        f'<div class="gb-panels">{panels}</div>{_warnings(explained)}{_choices(explained)}'
+        f"{_parameters(explained)}</div>"
     )
 
 
@@ -126,6 +127,12 @@ def _warnings(explained: ExplainedModel) -> str:
         lines.append(f"And {_count(len(findings) - len(lines), 'more column')} like these.")
     boxes = "".join(f'<div class="gb-warning">{line}</div>' for line in lines)
     return boxes and f'<div class="gb-head">Warnings about the data</div>{boxes}'
+
+
+def _choices(explained: ExplainedModel) -> str:
+    lines = "".join(f"<div>{escape(choice)}</div>" for choice in choices_of(explained.model))
+    head = '<summary class="gb-head">Automatic choices</summary>'
+    return lines and f"<details open>{head}{lines}</details>"
 
 
 def _parameters(explained: ExplainedModel) -> str:

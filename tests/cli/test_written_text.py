@@ -83,7 +83,7 @@ def test_a_column_of_ids_is_left_out_and_not_asked_for():
     write(
         "train.csv", "email,a,y\n" + "".join(f"u{i}@x.org,{i % 7},{i % 7}.5\n" for i in range(50))
     )
-    assert "Left out columns of ids: 'email'" in train("train.csv --target y").err
+    assert "Left out as ids: 'email'" in train("train.csv --target y").err
     write("new.csv", "a\n3\n")
     assert len(run("predict m.gbt new.csv").frame()) == 1
     assert "not seen" not in run("predict m.gbt train.csv").err

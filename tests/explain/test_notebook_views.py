@@ -84,7 +84,7 @@ def test_ids_and_constants_are_warned_of_even_after_a_round_trip(n_rows, preset)
     }
     model = estimator_for(preset=preset, n_estimators=2, derived_features=False)
     model = pickle.loads(pickle.dumps(model.fit(pd.DataFrame(suspect | sound), y)))
-    warnings = Page(model).text.partition("Warnings about the data")[2].partition("Resolved")[0]
+    warnings = Page(model).text.partition("Warnings about the data")[2].partition("Automatic")[0]
     said = [line.split(" looks like")[0].split(" is ")[0] for line in warnings.split(".")[:-1]]
     assert said == list(suspect)
 
@@ -110,7 +110,8 @@ fitted("regression", *numbers(), n_bags=2, n_jobs=2, early_stopping=True, verbos
     notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(source)])
     NotebookClient(notebook, timeout=300).execute()
     outputs = notebook.cells[0].outputs
-    assert all("compiling" in output.text for output in outputs if "text" in output)
+    texts = [output.text for output in outputs if "text" in output]
+    assert all("compiling" in text or text.startswith("Automatic choices") for text in texts)
     bar, view = (output.data["text/html"] for output in outputs if "data" in output)
     assert '<progress value="20" max="20"' in bar
     assert "validation=" in bar

@@ -32,7 +32,8 @@ from gbtrees.data.inputs.reading import learn_schema
 from gbtrees.data.parsing.texts import changed_by_pandas, is_text, match_levels
 from gbtrees.data.schema import MARKERS, Schema
 from gbtrees.estimators.base import adopt, model_of
-from gbtrees.explain.summary import ID_NAME, forecast_sentence
+from gbtrees.estimators.callbacks import say_choices
+from gbtrees.explain.summary import ID_NAME
 from gbtrees.model.parameters import read_parameters
 
 
@@ -229,11 +230,6 @@ def _introduce(
 
 
 def _conclude(model: Any, path: str, seconds: float) -> None:
-    schema = model_of(model).schema
-    if schema.texts:
-        say(f"Learned from the words of {listed([schema.names[j] for j in schema.texts])}.")
-    if sentence := forecast_sentence(model_of(model)):
-        say(sentence)
-    if ids := [column.name for column in schema.columns if column.is_id]:
-        say(f"Left out columns of ids: {listed(ids)}.")
+    if model.verbose <= 0:  # or else the fit has told them
+        say_choices(model_of(model))
     say(f"Saved {path!r}: {counted(model.n_trees_, 'tree')} in {seconds:.1f} s.")
