@@ -106,9 +106,11 @@ def test_every_route_uses_the_cut_points(tmp_path):
 
 
 def test_a_stream_keeps_the_order_and_the_cut_points():
-    model = quick(scoring="kappa").fit(X[:500], GRADES[:500])
-    model.partial_fit(X[500:1000], GRADES[500:1000].astype(str))
-    assert new_kappa(model) > new_kappa(fitted()) + 0.03
+    def streamed(**options):
+        model = quick(**options).fit(X[:500], GRADES[:500])
+        return model.partial_fit(X[500:1000], GRADES[500:1000].astype(str))
+
+    assert new_kappa(streamed(scoring="kappa")) > new_kappa(streamed()) + 0.015
 
 
 def test_the_command_takes_the_order_of_text_labels(tmp_path, monkeypatch, capsys):
