@@ -2,6 +2,7 @@
 
 import os
 import signal
+from importlib.metadata import version
 
 import pytest
 from hypothesis import settings
@@ -12,6 +13,11 @@ from gbtrees.training.tuning import ProbeSettings
 
 os.environ.setdefault("JAX_NUM_CPU_DEVICES", "4")
 os.environ.setdefault("JAX_PLATFORMS", "cpu")
+# Tests spend their time compiling JAX's programs, not running them. The second flag is in old JAX.
+_XLA_FLAGS = "--xla_backend_optimization_level=0"
+if version("jaxlib").startswith("0.10."):
+    _XLA_FLAGS += " --xla_cpu_use_fusion_emitters=false"
+os.environ.setdefault("XLA_FLAGS", _XLA_FLAGS)
 # A shell starts background jobs with Ctrl-C ignored, and some tests send it.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 pytest.register_assert_rewrite("inside")

@@ -21,7 +21,7 @@ from benchmarks.libraries import make_model
 from benchmarks.measure import loss_on
 from benchmarks.report import geometric_mean, print_table, progress
 from benchmarks.suite import read_table, read_tasks
-from datasets import Table
+from datasets import Table, make_dense
 from gbtrees.training.config import tuned
 from gbtrees.training.tuning import ProbeSettings
 
@@ -36,6 +36,15 @@ def thinned(table: Table, n_rows: int | None) -> Table:
     """Return at most `n_rows` random rows, in their order."""
     rows = np.sort(np.random.default_rng(0).permutation(len(table))[:n_rows])
     return replace(table, X=table.X.iloc[rows], y=table.y[rows])
+
+
+def make_untidy(n_rows: int, n_features: int) -> Table:
+    """Return a synthetic table whose column x0 is a category, and whose x1 has blanks."""
+    table = make_dense(n_rows, n_features, "binary")
+    frame = pd.DataFrame(table.X).add_prefix("x")
+    frame["x0"] = "level " + pd.qcut(frame["x0"], 20, labels=False).astype(str)
+    frame["x1"] = frame["x1"].mask(frame.index % 10 == 0)
+    return replace(table, name="untidy", X=frame)
 
 
 def splits_of(table: Table, n_tested: int, is_in_time_order: bool) -> list[tuple[Table, Table]]:

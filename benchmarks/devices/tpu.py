@@ -10,8 +10,10 @@ import argparse
 import os
 import re
 import sys
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from importlib import import_module
 from typing import Any, NamedTuple
 from unittest.mock import patch
 
@@ -20,11 +22,13 @@ import numpy as np
 import pandas as pd
 from jax.experimental import topologies
 
+from benchmarks.devices.parity import make_untidy
 from benchmarks.report import print_table, progress
 from datasets import make_dense
 from gbtrees import GBTreesClassifier, GBTreesRanker, embedding
 from gbtrees.backends.jax.shapes import row_class
 from gbtrees.backends.jax.state import SHARED, DeviceProgram, DeviceState
+from gbtrees.backends.registry import BACKENDS
 
 _ENVIRONMENT = {
     "TPU_SKIP_MDS_QUERY": "1",  # or the library would ask a cloud metadata server
@@ -33,7 +37,6 @@ _ENVIRONMENT = {
     "TPU_WORKER_ID": "0",
 }
 _N_CHIPS, _CHIP_BYTES = 4, 16e9
-_ON_MATRIX_UNIT = ("node_histograms", "sum_leaves")
 _MOST_ROWS = {"find_leaves": 1 << 16}  # an update finds leaves for a part of its rows at a time
 
 
@@ -47,12 +50,17 @@ class Launch(NamedTuple):
 
 
 def exercise(n_features: int) -> None:
-    """Use every program: fit in both precisions, rank, predict, update, and train a table."""
+    """Use every program and every part of one: fit, rank, predict, update, and train a table."""
     table = make_dense(4096, n_features, "binary")
-    for is_mixed in False, True:
-        model = GBTreesClassifier(preset="plain", n_estimators=2, backend="jax")
-        model.set_params(mixed_precision=is_mixed).fit(table.X, table.y)
-    ranker = GBTreesRanker(preset="plain", n_estimators=1, backend="jax")
+    plain: dict[str, Any] = {"preset": "plain", "n_estimators": 2, "backend": "jax"}
+    options: dict[str, Any]
+    for options in {"early_stopping": True}, {"mixed_precision": True}, {"max_leaf_nodes": 255}:
+        GBTreesClassifier(**plain, **options).fit(table.X, table.y)
+    default = GBTreesClassifier(n_estimators=2, n_bags=2, derived_features=False, backend="jax")
+    default.set_params(monotonic_cst={"x2": 1}, interaction_cst=[["x0", "x1"]])
+    default.fit(make_untidy(len(table), n_features).X, table.y)
+    GBTreesClassifier(**plain).fit(table.X, np.arange(len(table)) % 10)  # pools of logits
+    ranker = GBTreesRanker(**plain)
     ranker.fit(table.X, table.y, groups=np.arange(len(table)) // 16)  # the host's derivatives
     model = GBTreesClassifier(preset="plain").fit(table.X, table.y).set_params(backend="jax")
     model.predict(table.X)
@@ -64,7 +72,7 @@ def exercise(n_features: int) -> None:
     embedding.reset()
 
 
-def record_launches(n_features: int) -> list[Launch]:
+def record_launches(action: Callable[[], Any]) -> list[Launch]:
     """One launch for each program, set of shapes and precision."""
     launches: dict[Any, Launch] = {}
     run = DeviceProgram.__call__
@@ -76,12 +84,12 @@ def record_launches(n_features: int) -> list[Launch]:
         return run(program, state, *arrays, **options)
 
     with patch.object(DeviceProgram, "__call__", record):
-        exercise(n_features)
+        action()
     return list(launches.values())
 
 
 def lower_for(chips: tuple[Any, ...], launch: Launch, n_rows: int) -> Any:
-    state = replace(launch.state, devices=chips, has_matrix_unit=True)
+    state = replace(launch.state, devices=chips, platform="tpu")
     n_rows = min(n_rows, _MOST_ROWS.get(launch.program.name, n_rows))
     room = row_class(n_rows, len(chips)) * len(chips)
 
@@ -101,37 +109,55 @@ def lower_for(chips: tuple[Any, ...], launch: Launch, n_rows: int) -> Any:
     return launch.program.compiled.lower(*arguments, **launch.options)
 
 
-def estimates(launch: Launch, compiled: Any) -> dict[str, Any]:
-    memory, cost, text = compiled.memory_analysis(), compiled.cost_analysis(), compiled.as_text()
-    case = ["mixed"] * launch.state.mixed_precision
-    if launch.program.name == "node_histograms":
-        case.append(f"nodes: {len(launch.arrays[3])}")
-    if launch.program.name == "differentiate":
+def describe_case(launch: Launch) -> str:
+    case = []
+    if "loss" in launch.options:
         case.append(launch.options["loss"].formula.__name__.strip("_"))
+    if launch.program.name == "boost":
+        settings = launch.arrays[1]
+        case.append(settings.policy)
+        if settings.planes.is_narrow:
+            case.append("mixed")
+        if settings.limits.space.sets is not None:
+            case.append("sets")
     if launch.state.model is not None:
         case.append(f"trees: {np.diff(launch.state.model.tree_ids)[0]}")
+    return ", ".join(case)
+
+
+def count_row_scatters(lowered: str, n_rows: int) -> int:
+    """Return how many scatters of a program have an item for each of a chip's rows."""
+    types = re.findall(r'"stablehlo\.scatter".*?\}\) : ([^\n]*)', lowered, re.DOTALL)
+    return sum(f"{n_rows}x" in operands for operands in types)
+
+
+def estimates(launch: Launch, lowered: Any, n_rows: int) -> dict[str, Any]:
+    started_at = time.process_time()
+    compiled = lowered.compile()
+    seconds = time.process_time() - started_at
+    memory = compiled.memory_analysis()
     return {
         "program": launch.program.name,
-        "case": ", ".join(case),
+        "case": describe_case(launch),
+        "compiling, CPU s": seconds,
         "arguments MB": memory.argument_size_in_bytes / 1e6,
         "results MB": memory.output_size_in_bytes / 1e6,
         "temporaries MB": memory.temp_size_in_bytes / 1e6,
-        "G operations": cost.get("flops", 0) / 1e9,
-        "MB accessed": cost.get("bytes accessed", 0) / 1e6,
         # The matrix unit's work is always spelled as a convolution.
-        "matrix products": len(re.findall(r" convolution\(", text)),
-        "scatters": len(re.findall(r" scatter\(", text)),
+        "matrix products": len(re.findall(r" convolution\(", compiled.as_text())),
+        "scatters of rows": count_row_scatters(lowered.as_text(), row_class(n_rows, _N_CHIPS)),
     }
 
 
 def faults(table: pd.DataFrame) -> Iterator[str]:
+    import_module(BACKENDS["jax"].module)  # and with it every program
     modules = [m for name, m in sys.modules.items() if name.startswith("gbtrees.backends.jax")]
     programs = {x.name for m in modules for x in vars(m).values() if isinstance(x, DeviceProgram)}
     for name in sorted(programs - set(table["program"])):
         yield f"{name} was never launched, so it was not compiled."
-    sums = table[table["program"].isin(_ON_MATRIX_UNIT)]
-    for name in set(sums["program"][(sums["matrix products"] == 0) | (sums["scatters"] > 0)]):
-        yield f"{name} does not sum on the matrix unit."
+    fits = table[table["program"] == "boost"]
+    for case in fits["case"][(fits["matrix products"] == 0) | (fits["scatters of rows"] > 0)]:
+        yield f"boost ({case}) does not sum on the matrix unit."
     if memory_bound(table) > _CHIP_BYTES:
         yield "The programs need more memory than a chip has."
 
@@ -152,13 +178,12 @@ def main() -> None:
     jax.config.update("jax_num_cpu_devices", _N_CHIPS)
     chips = tuple(topologies.get_topology_desc("v5e:2x2", "tpu").devices)
     rows: dict[str, dict[str, Any]] = {}
-    for launch in sorted(
-        record_launches(arguments.features), key=lambda launch: launch.program.name
-    ):
+    launches = record_launches(lambda: exercise(arguments.features))
+    for launch in sorted(launches, key=lambda launch: launch.program.name):
         lowered = lower_for(chips, launch, arguments.rows)
         if (text := lowered.as_text()) not in rows:  # most are the same in both precisions
-            progress(f"compiling {launch.program.name}")
-            rows[text] = estimates(launch, lowered.compile())
+            progress(f"compiling {launch.program.name}: {describe_case(launch)}")
+            rows[text] = estimates(launch, lowered, arguments.rows)
     table = pd.DataFrame(rows.values())
     size = f"{arguments.rows:,} x {arguments.features}"
     print_table(f"{chips[0].device_kind} 2x2, {size}, per chip (jax {jax.__version__})", table)

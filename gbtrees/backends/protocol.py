@@ -5,6 +5,8 @@ id)``. Every answer is a maximum or an integer sum, so answers from slices of th
 exactly, in any order.
 """
 
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
@@ -12,6 +14,7 @@ import numpy as np
 
 from gbtrees.backends.leaf_table import LeafTable
 from gbtrees.data.table import Table
+from gbtrees.model.ensemble import Tree
 from gbtrees.model.model import Model
 from gbtrees.ops.arrays import Array
 from gbtrees.ops.buckets import Buckets
@@ -119,8 +122,19 @@ class GrownTree(NamedTuple):
     value_unit: float  # of their bounds
 
 
+class FinishedRound(NamedTuple):
+    """A round's tree, and how the rows did once they had it."""
+
+    tree: Tree
+    training: LossSummary
+    held_out: LossSummary | None
+
+
 class Rows(Protocol):
-    """The training rows of one bag member, or its held-out rows, wherever they are kept."""
+    """The training rows of one bag member, or its held-out rows, wherever they are kept.
+
+    Training rows are also either `TreeRows` or `RoundRows`.
+    """
 
     total_weight: float
 
@@ -131,11 +145,34 @@ class Rows(Protocol):
     def advance(self, ensemble: TreeEnsemble) -> LossSummary:
         """Add the new trees to the logits, as `training_predict` does, and take the derivatives."""
 
+    def logits(self) -> Array:
+        """Return every row's present logits. Only a user's own stopping metric asks for them."""
+
+
+class TreeRows(Rows, Protocol):
+    """Rows that find one tree's splits and sums at a time. The host does the rest of a round."""
+
     def grow(self, settings: TreeSettings, draws: RoundDraws) -> GrownTree:
         """Grow the tree that follows the derivatives of the last `advance`."""
 
-    def logits(self) -> Array:
-        """Return every row's present logits. Only a user's own stopping metric asks for them."""
+
+class RoundRows(Rows, ABC):
+    """Rows that run whole rounds where they are, several before the host hears of any."""
+
+    @abstractmethod
+    def boost(
+        self,
+        ensemble: TreeEnsemble,
+        settings: TreeSettings,
+        keys: Sequence[int],
+        rate: float,
+        held_out: Rows | None,
+    ) -> list[FinishedRound]:
+        """Run the rounds that follow `ensemble`, one for each of the first one or more `keys`.
+
+        The logits, and those of `held_out`, are left as they are after the last round. The next
+        call's `ensemble` need have only the first few of these trees: the others are forgotten.
+        """
 
 
 class Backend(Protocol):
@@ -176,6 +213,20 @@ def draw_round(settings: TreeSettings, summary: LossSummary, key: int, round_: i
     search_key = derive_key(key, _SEARCH)
     feature_key = derive_key(key, _FEATURE_SAMPLE)
     return RoundDraws(round_, quantization, search_key, feature_key)
+
+
+def count_share(n_features: int, fraction: float) -> int:
+    return max(int(np.ceil(fraction * n_features - 1e-9)), 1)
+
+
+def draw_features(settings: TreeSettings, key: int) -> Array:
+    """Return each feature's place among those that are drawn for a tree, or -1."""
+    n_features = len(settings.n_buckets)
+    n_drawn = count_share(n_features, settings.tree_feature_fraction)
+    drawn = np.argsort(row_hashes(key, n_features), kind="stable")[:n_drawn]
+    ranks = np.full(n_features, -1)
+    ranks[np.sort(drawn)] = np.arange(n_drawn)
+    return ranks
 
 
 def _draw_pools(settings: TreeSettings, key: int) -> Pools:

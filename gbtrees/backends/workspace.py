@@ -1,10 +1,11 @@
 """Rows whose splits are chosen on this process's CPU, in the kernels' workspace, a `Growth`.
 
-A backend that searches for splits itself needs nothing here.
+A backend that searches for splits itself needs only `size_trees` from here.
 """
 
 import warnings
 from abc import ABC, abstractmethod
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,8 +14,10 @@ from gbtrees.backends.protocol import (
     Quantization,
     RoundDraws,
     RowData,
-    Rows,
+    TreeRows,
     TreeSettings,
+    count_share,
+    draw_features,
 )
 from gbtrees.ops.arrays import Array, aligned_zeros
 from gbtrees.ops.buckets import SparseBuckets, cell_starts_of
@@ -23,16 +26,16 @@ from gbtrees.ops.grow.growth import BUILD, MAX_LEAVES, NODE_STATISTICS, POLICIES
 from gbtrees.ops.grow.histogram import BLOCK_FEATURES
 from gbtrees.ops.grow.split import N_FIXED, NOISE_SIZE, RULE, SPLIT
 from gbtrees.ops.grow.steps import choose_step, plan_step, search_step
-from gbtrees.ops.randomness import normal_table, row_hashes
+from gbtrees.ops.randomness import normal_table
 from gbtrees.ops.trees.ensemble import NARROW, WIDE
 
 _HISTOGRAM_BYTES = 256 << 20
 _LEVEL_BYTES = 1 << 30  # for an oblivious tree, which holds a whole level's histograms at once
 _MAX_SLOTS = 512
-_COARSE_ONE = fine_scale(1.0) / 2**DROPPED_BITS  # a Hessian of 1, when it is the largest
+COARSE_ONE = fine_scale(1.0) / 2**DROPPED_BITS  # a Hessian of 1, when it is the largest
 
 
-class WorkspaceRows(Rows, ABC):
+class WorkspaceRows(TreeRows, ABC):
     """Grows a tree in three calls: quantize the derivatives, split the nodes, sum the leaves.
 
     `gbtrees.ops.grow.gradients` explains the *coarse* and *fine* integers.
@@ -84,7 +87,7 @@ class WorkspaceRows(Rows, ABC):
         state = growth.state[0]
         state["key"] = draws.search_key
         if settings.tree_feature_fraction < 1:
-            _draw_features(growth, draws.feature_key)
+            growth.ranks[:] = draw_features(settings, draws.feature_key)
         self.split_nodes()
 
         n_nodes = int(state["n_nodes"])
@@ -126,21 +129,44 @@ class SteppedRows(WorkspaceRows):
             is_first = False
 
 
+class TreeSize(NamedTuple):
+    """The limits of `TreeSettings`, as they come out for some rows on any backend."""
+
+    policy: str
+    max_depth: int
+    max_leaves: int
+    widest_level: int  # of those that are searched
+    min_rows: int
+    n_tree_features: int
+    n_sampled_features: int  # for each node
+
+
+def size_trees(settings: TreeSettings, n_rows: int) -> TreeSize:
+    max_depth = min(settings.max_depth or MAX_LEAVES, MAX_LEAVES)
+    max_leaves = min(settings.max_leaves or MAX_LEAVES, 2 ** min(max_depth, 17), max(n_rows, 2))
+    widest_level = min(max_leaves, 2 ** min(max_depth - 1, 17))
+    slot_size, dtype = _slot_format(settings, n_rows)
+    n_tree_features = count_share(len(settings.n_buckets), settings.tree_feature_fraction)
+    return TreeSize(
+        policy=_policy_that_fits(settings.policy, widest_level * slot_size * dtype.itemsize),
+        max_depth=max_depth,
+        max_leaves=max_leaves,
+        widest_level=widest_level,
+        min_rows=min(settings.min_rows, n_rows),
+        n_tree_features=n_tree_features,
+        n_sampled_features=count_share(n_tree_features, settings.feature_fraction),
+    )
+
+
 def new_growth(settings: TreeSettings, n_rows: int, is_sparse: bool) -> Growth:
     """Return room to grow any tree that `settings` allows."""
     n_features = len(settings.n_buckets)
-    max_depth = min(settings.max_depth or MAX_LEAVES, MAX_LEAVES)
-    max_leaves = min(settings.max_leaves or MAX_LEAVES, 2 ** min(max_depth, 17), max(n_rows, 2))
-    max_nodes = 2 * max_leaves - 1
-    min_rows = min(settings.min_rows, n_rows)
-    rule = _new_rule(settings, min_rows)
-
-    cell_starts = cell_starts_of(settings.n_buckets)
-    dtype = np.dtype(np.int32 if n_rows <= SHARD_ROWS else np.float64)
-    slot_size = 2 * int(rule[0]["n_words"]) * int(cell_starts[-1])
+    size = size_trees(settings, n_rows)
+    policy = size.policy
+    widest_level = size.widest_level
+    max_nodes = 2 * size.max_leaves - 1
+    slot_size, dtype = _slot_format(settings, n_rows)
     slot_bytes = slot_size * dtype.itemsize
-    widest_level = min(max_leaves, 2 ** min(max_depth - 1, 17))
-    policy = _policy_that_fits(settings.policy, widest_level * slot_bytes)
     n_slots = widest_level
     if policy != "oblivious":
         n_slots = min(widest_level, _MAX_SLOTS, max(_HISTOGRAM_BYTES // slot_bytes, 4))
@@ -149,17 +175,16 @@ def new_growth(settings: TreeSettings, n_rows: int, is_sparse: bool) -> Growth:
         max_splits = 1
     block_starts = _block_starts(n_features, is_sparse)
 
-    n_tree_features = _share_of(n_features, settings.tree_feature_fraction)
     state = np.zeros(1, STATE)
     state["policy"] = POLICIES[policy]
-    state["max_depth"] = max_depth
+    state["max_depth"] = size.max_depth
     state["max_nodes"] = max_nodes
-    state["min_rows"] = min_rows
-    state["n_tree_features"] = n_tree_features
-    state["n_sampled_features"] = _share_of(n_tree_features, settings.feature_fraction)
+    state["min_rows"] = size.min_rows
+    state["n_tree_features"] = size.n_tree_features
+    state["n_sampled_features"] = size.n_sampled_features
     return Growth(
         state=state,
-        rule=rule,
+        rule=_new_rule(settings, size.min_rows),
         nodes=np.empty((max_nodes, WIDE if settings.are_sets.any() else NARROW), np.int32),
         node_statistics=np.zeros(max_nodes, NODE_STATISTICS),
         queue=np.empty(max_nodes, np.int32),
@@ -168,7 +193,7 @@ def new_growth(settings: TreeSettings, n_rows: int, is_sparse: bool) -> Growth:
         candidates=np.empty((2 * max_splits, len(block_starts) - 1), SPLIT),
         histograms=aligned_zeros((n_slots, slot_size), dtype),
         owners=np.empty(n_slots, np.int32),
-        cell_starts=cell_starts,
+        cell_starts=cell_starts_of(settings.n_buckets),
         block_starts=block_starts,
         ranks=np.arange(n_features),
         set_sizes=np.where(settings.are_sets, settings.n_buckets, 0),
@@ -186,11 +211,18 @@ def _new_rule(settings: TreeSettings, min_rows: int) -> Array:
     rule["n_logits"] = rule["n_words"] = n_logits
     rule["min_count"] = min_rows
     if settings.hessians_count_rows:
-        rule["min_count"] *= _COARSE_ONE
+        rule["min_count"] *= COARSE_ONE
     elif settings.min_rows > 1 or settings.has_gaps:  # then a word of its own counts the rows
         rule["n_words"] += 1
         rule["count_plane"] = 2 * n_logits
     return rule
+
+
+def _slot_format(settings: TreeSettings, n_rows: int) -> tuple[int, np.dtype]:
+    """Return the length and the type of one node's histogram."""
+    n_words = int(_new_rule(settings, settings.min_rows)[0]["n_words"])
+    n_cells = int(cell_starts_of(settings.n_buckets)[-1])
+    return 2 * n_words * n_cells, np.dtype(np.int32 if n_rows <= SHARD_ROWS else np.float64)
 
 
 def _policy_that_fits(policy: str, level_bytes: int) -> str:
@@ -210,14 +242,3 @@ def _block_starts(n_features: int, is_sparse: bool) -> Array:
     n_fours = -(-n_features // 4)
     n_blocks = 1 if is_sparse else -(-n_features // BLOCK_FEATURES)
     return np.minimum(np.arange(n_blocks + 1) * n_fours // n_blocks * 4, n_features)
-
-
-def _share_of(n_features: int, fraction: float) -> int:
-    return max(int(np.ceil(fraction * n_features - 1e-9)), 1)
-
-
-def _draw_features(growth: Growth, key: int) -> None:
-    n_drawn = growth.state[0]["n_tree_features"]
-    drawn = np.argsort(row_hashes(key, len(growth.ranks)), kind="stable")[:n_drawn]
-    growth.ranks[:] = -1
-    growth.ranks[np.sort(drawn)] = np.arange(n_drawn)

@@ -4,11 +4,20 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from operator import getitem
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
-from gbtrees.backends.protocol import Backend, LossSummary, RowData, Rows, TreeSettings
+from gbtrees.backends.protocol import (
+    Backend,
+    FinishedRound,
+    LossSummary,
+    RoundRows,
+    RowData,
+    Rows,
+    TreeRows,
+    TreeSettings,
+)
 from gbtrees.data.slices import PerSlice
 from gbtrees.model.record import SCORE, TRAIN, VALIDATION, Progress
 from gbtrees.ops.arrays import Array
@@ -19,7 +28,7 @@ from gbtrees.ops.trees.ensemble import FEATURE, TreeEnsemble, append_tree
 from gbtrees.tasks.losses.base import Link
 from gbtrees.training.bag import Bag, Member, MemberRows
 from gbtrees.training.dataset import Dataset, Part
-from gbtrees.training.grower import grow_tree
+from gbtrees.training.grower import LookAhead, grow_tree
 from gbtrees.training.listeners import Stage
 from gbtrees.training.stopping import Figures, Stopping
 
@@ -80,27 +89,31 @@ class Booster:
 
         notify("member begins")
         self.ensemble = self._restore_trees()
-        self._summary = self._rows.advance(self.ensemble)
-        self.start = _resume(member, self._held_out_figures())
+        self._look_ahead = None
+        if isinstance(self._rows, RoundRows):
+            self._look_ahead = LookAhead(self._rows, self._held_out, self._key, self._rate)
+        else:
+            self._summary = self._rows.advance(self.ensemble)
+        # Before the first tree, only a loss that sums along each row's path needs to see the rows.
+        has_start = len(self.ensemble) or self._loss.is_path_dependent
+        at_start = self._advance_held_out() if has_start else None
+        self.start = _resume(member, self._held_out_figures(at_start))
 
     def reaches(self, round_: int) -> bool:
         """Return whether the member has a tree of that round, or may still get one."""
         return round_ < max(self._most_rounds, len(self.member.trees))
 
     def add_tree(self, active_logits: Array | None = None) -> None:
-        """Grow a tree from the last `advance`, whose gradients the next `advance` then renews."""
+        """Take the member through one more round."""
         self._notify("round begins")
         round_ = len(self.ensemble)
-        settings = self._next_settings(active_logits)
-        tree = grow_tree(self._rows, settings, self._summary, derive_key(self._key, round_), round_)
-        append_tree(self.ensemble, tree.nodes, tree.values, self._rate)
-        self._summary = self._rows.advance(self.ensemble)
-        if not math.isfinite(self._summary.largest_gradient + self._summary.largest_hessian):
+        tree, training, held_out = self._run_round(self._next_settings(active_logits))
+        if not math.isfinite(training.largest_gradient + training.largest_hessian):
             raise ValueError(
                 f"Training diverged in round {round_ + 1}. Lower learning_rate, which is "
                 f"{self._rate}."
             )
-        figures = {TRAIN: self._mean_loss(self._rows, self._summary), **self._held_out_figures()}
+        figures = {TRAIN: self._mean_loss(self._rows, training), **self._held_out_figures(held_out)}
         if self.allowed_ids is not None:
             tree = tree._replace(nodes=_to_global_feature_ids(tree.nodes, self.allowed_ids))
         self.member.trees.append(tree)
@@ -115,6 +128,21 @@ class Booster:
         stopping.trim(self.member, self.start.n_fixed, self._options.overshoot)
         self.member.progress = self.start._replace(is_done=True)
         self._notify("member ends")
+
+    def _run_round(self, settings: TreeSettings) -> FinishedRound:
+        """Add a tree to the ensemble, and to the logits of all rows."""
+        round_ = len(self.ensemble)
+        if self._look_ahead is not None:
+            # A score is taken on the host, from the logits after each round.
+            most_ahead = max(self._most_rounds - round_, 1) if self._score is None else 1
+            finished = self._look_ahead.next_round(self.ensemble, settings, most_ahead)
+            append_tree(self.ensemble, finished.tree.nodes, finished.tree.values, self._rate)
+            return finished
+        rows = cast(TreeRows, self._rows)
+        tree = grow_tree(rows, settings, self._summary, derive_key(self._key, round_), round_)
+        append_tree(self.ensemble, tree.nodes, tree.values, self._rate)
+        self._summary = rows.advance(self.ensemble)  # which renews the gradients
+        return FinishedRound(tree, self._summary, self._advance_held_out())
 
     def _next_settings(self, active_logits: Array | None) -> TreeSettings:
         settings = self._settings
@@ -151,10 +179,12 @@ class Booster:
                 rows.restore(ensemble, accumulators)
         return ensemble
 
-    def _held_out_figures(self) -> dict[str, float]:
-        if self._held_out is None:
+    def _advance_held_out(self) -> LossSummary | None:
+        return None if self._held_out is None else self._held_out.advance(self.ensemble)
+
+    def _held_out_figures(self, summary: LossSummary | None) -> dict[str, float]:
+        if self._held_out is None or summary is None:
             return {}
-        summary = self._held_out.advance(self.ensemble)
         figures = {VALIDATION: self._mean_loss(self._held_out, summary)}
         if self._score is not None and len(self.ensemble):
             figures[SCORE] = self._score(self._held_out.logits())

@@ -6,14 +6,14 @@ from numpy.testing import assert_allclose
 from samples import estimator_for, numbers
 
 from gbtrees.backends import registry
-from gbtrees.backends.protocol import GrownTree, LossSummary, Rows
+from gbtrees.backends.protocol import GrownTree, LossSummary, TreeRows
 from gbtrees.backends.threads import ThreadBackend
 from gbtrees.ops.grow.gradients import DROPPED_BITS
 from gbtrees.ops.grow.growth import NODE_STATISTICS
 from gbtrees.ops.trees.ensemble import LEAF, trees_of
 
 
-class StumpRows(Rows):
+class StumpRows(TreeRows):
     """Squared error, with every tree split after the first feature's first value. No workspace."""
 
     def __init__(self, data):

@@ -18,6 +18,7 @@ from gbtrees.backends.jax.walk import (
     training_predict,
 )
 from gbtrees.backends.protocol import Backend, RowData, Rows, TreeSettings
+from gbtrees.backends.threads import ThreadBackend
 from gbtrees.data.table import Table
 from gbtrees.model.model import Model
 from gbtrees.ops.arrays import Array
@@ -58,16 +59,16 @@ class DeviceBackend(Backend):
             leaves[:, rows] = layout.collect(reached)[: len(leaves)]
         return leaves
 
-    def for_probes(self) -> "DeviceBackend":
-        # Probes are small, and a close call on a derived feature should not turn on rounding.
-        return DeviceBackend(mixed_precision=False)
+    def for_probes(self) -> Backend:
+        # The host finishes a fit on a small sample before a program for it would be compiled.
+        return ThreadBackend()
 
     def predict(self, model: Model, table: Table, n_threads: int) -> Array:
         state = self._load(model)
         logits = model.predictor.start(table)
         for rows, buckets in self._batches(model, table, logits.shape[1], n_threads):
             layout = RowLayout(state, buckets.shape[1])
-            cache = new_cache(layout, logits[rows])
+            cache = new_cache(layout, layout.place(logits[rows].T))
             cache = training_predict(state, layout.place_buckets(buckets), cache)
             logits[rows] = layout.collect(cache.logits).T
         return logits

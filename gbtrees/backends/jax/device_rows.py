@@ -1,35 +1,45 @@
-"""Rows held on JAX's devices. Only splits go to them, and only sums over all rows come back.
+"""Rows held on JAX's devices, which run whole rounds. Only finished trees and losses come back.
 
 The exception is a loss with no JAX formula. For that, each round brings the logits to the host,
 and takes their derivatives back.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import jax
 import numpy as np
 
-from gbtrees.backends.jax import growing
-from gbtrees.backends.jax.histograms import join_limbs, join_parts, join_total
+from gbtrees.backends.jax.gradients import Summary
 from gbtrees.backends.jax.leaf_embedding import load_model
-from gbtrees.backends.jax.losses import host_derivatives, to_device_loss
-from gbtrees.backends.jax.shapes import RowLayout, node_class, padded, size_class
+from gbtrees.backends.jax.leaf_values import DeviceTree
+from gbtrees.backends.jax.losses import to_device_loss
+from gbtrees.backends.jax.rounds import PlacedRows, blank_trees, boost, follow
+from gbtrees.backends.jax.settings import draw_run, to_device_settings
+from gbtrees.backends.jax.shapes import RowLayout, node_class
 from gbtrees.backends.jax.state import DeviceArray, DeviceState
-from gbtrees.backends.jax.walk import new_cache, node_table, replica_of, training_predict
-from gbtrees.backends.protocol import LossSummary, Quantization, RowData, TreeSettings
-from gbtrees.backends.workspace import SteppedRows
+from gbtrees.backends.jax.walk import new_cache, replica_of, training_predict
+from gbtrees.backends.jax.wide import join_total
+from gbtrees.backends.protocol import (
+    FinishedRound,
+    LossSummary,
+    RoundRows,
+    RowData,
+    Rows,
+    TreeSettings,
+)
+from gbtrees.model.ensemble import Tree
 from gbtrees.ops.arrays import Array
-from gbtrees.ops.grow.gradients import COARSE_BITS, LOSS_UNIT
-from gbtrees.ops.grow.growth import Growth
+from gbtrees.ops.grow.gradients import LOSS_UNIT, weigh
 from gbtrees.ops.sums import mean
-from gbtrees.ops.trees.ensemble import LEFT, RIGHT, TreeEnsemble, trees_of
+from gbtrees.ops.trees.ensemble import NARROW, TreeEnsemble, trees_of
 from gbtrees.tasks.losses.base import Loss
 
-_WIDTHS = (2, 16, 128)  # the nodes whose histograms one pass over the rows fills
-_MAX_CELLS = 1 << 24  # of one pass, unless it is the narrowest
+_MOST_ROUNDS = 16  # in one program
+_RUN_BYTES = 96_000  # all of a program's room for trees is fetched, however few it has grown
 
 
-class DeviceRows(SteppedRows):
+class DeviceRows(RoundRows):
     """The Rows protocol on devices."""
 
     def __init__(
@@ -40,132 +50,148 @@ class DeviceRows(SteppedRows):
         n_threads: int,
         settings: TreeSettings | None,
     ) -> None:
-        super().__init__(data, settings)
-        n_rows = len(data.logits)
+        n_rows, n_logits = data.logits.shape
+        self.total_weight = n_rows * (1.0 if data.weights is None else mean(data.weights))
         self._state = state
         self._loss = to_device_loss(loss)
-        self.total_weight = n_rows * (1.0 if data.weights is None else mean(data.weights))
         self._layout = layout = RowLayout(state, n_rows)
-        self._buckets = layout.place_buckets(data.buckets)
+        self._weights = np.ones(n_rows, np.float32) if data.weights is None else data.weights
         self._host_loss = None
-        if not self._loss.is_on_host:
-            self._targets = layout.place(data.targets.reshape(n_rows, -1).T.astype(np.float32))
-        else:
+        if self._loss.is_on_host:
             self._host_loss = loss.bind(data.targets, data.weights, data.groups, n_threads)
-        weights = np.ones(n_rows, np.float32) if data.weights is None else data.weights
-        self._weights = layout.place(weights)
-        self._cache = new_cache(layout, data.logits)
-        self._n_trees = 0
+            targets = np.zeros((2 * n_logits + 1, n_rows), np.float32)
+        else:
+            targets = data.targets.reshape(n_rows, -1).T.astype(np.float32)
+        self._rows = PlacedRows(
+            buckets=layout.place_buckets(data.buckets),
+            targets=layout.place(targets),
+            weights=layout.place(self._weights),
+            logits=layout.place(data.logits.T),
+        )
+        self._n_trees = 0  # that the logits hold
+        self._run_start = (0, self._rows.logits)  # the same, before the last run
+        self._has_derivatives = False  # whether the targets are the host's, for these logits
         if settings is not None:
-            has_even_hessians = loss.has_constant_hessian and data.weights is None
-            has_even_hessians &= not np.isnan(data.targets).any()
-            self._format = _HistogramFormat(self._growth, state.mixed_precision, has_even_hessians)
+            on_host = to_device_settings(
+                settings, data.buckets, layout, self.total_weight, state.mixed_precision
+            )
+            self._settings = state.share(on_host)
+            tree_bytes = sum(array.nbytes for array in blank_trees(on_host.limits, n_logits, 1))
+            self._most_rounds = min(max(_RUN_BYTES // tree_bytes, 1), _MOST_ROUNDS)
+            if self._loss.is_on_host:
+                self._most_rounds = 1
 
     def restore(self, ensemble: TreeEnsemble, accumulators: Array) -> None:
-        loaded = load_model(self._state, trees_of(ensemble), accumulators)
-        self._walk(loaded, len(ensemble))
+        if len(ensemble) > self._n_trees:
+            self._walk(load_model(self._state, trees_of(ensemble), accumulators), len(ensemble))
 
     def advance(self, ensemble: TreeEnsemble) -> LossSummary:
+        self._move_to(ensemble)
+        if self._host_loss is not None:
+            return self._differentiate_on_host()
+        n_nodes = node_class(1)
+        leaf = np.full((1, NARROW, n_nodes), -1, np.int32)
+        zeros = np.zeros((1, len(self._rows.logits), n_nodes), np.float32)
+        _, summaries = follow(
+            self._state, self._rows, leaf, zeros, np.int32(1), np.float32(0), loss=self._loss
+        )
+        return _to_loss_summaries(summaries, n_rounds=1)[0]
+
+    def boost(
+        self,
+        ensemble: TreeEnsemble,
+        settings: TreeSettings,
+        keys: Sequence[int],
+        rate: float,
+        held_out: Rows | None,
+    ) -> list[FinishedRound]:
+        self._move_to(ensemble)
+        if self._host_loss is not None and not self._has_derivatives:
+            self._differentiate_on_host()
+        keys = keys[: self._most_rounds]
+        draws = draw_run(settings, keys, first_round=len(ensemble), room=self._most_rounds)
+        n_rounds = np.int32(len(keys))
+        weight = np.float32(rate)
+        logits, trees, summaries = boost(
+            self._state, self._rows, self._settings, draws, n_rounds, weight, loss=self._loss
+        )
+        on_held_out: Sequence[LossSummary | None] = [None] * len(keys)
+        if held_out is not None:
+            assert isinstance(held_out, DeviceRows)
+            on_held_out = held_out._follow(ensemble, trees, n_rounds, weight)
+        on_training = self._end_run(logits, summaries, len(keys))
+        trees = jax.device_get(trees)
+        return [
+            FinishedRound(_to_tree(trees, i), on_training[i], on_held_out[i])
+            for i in range(len(keys))
+        ]
+
+    def logits(self) -> Array:
+        return self._layout.collect(self._rows.logits).T.copy()
+
+    def _follow(
+        self, ensemble: TreeEnsemble, trees: DeviceTree, n_trees: np.int32, weight: np.float32
+    ) -> list[LossSummary]:
+        """Add trees that other rows have just grown, and that are still on the devices."""
+        self._move_to(ensemble)
+        logits, summaries = follow(
+            self._state, self._rows, trees.nodes, trees.values, n_trees, weight, loss=self._loss
+        )
+        return self._end_run(logits, summaries, int(n_trees))
+
+    def _end_run(self, logits: DeviceArray, summaries: Summary, n_rounds: int) -> list[LossSummary]:
+        self._run_start = (self._n_trees, self._rows.logits)
+        self._set_logits(self._n_trees + n_rounds, logits)
+        if self._host_loss is not None:
+            return [self._differentiate_on_host()]
+        return _to_loss_summaries(summaries, n_rounds)
+
+    def _move_to(self, ensemble: TreeEnsemble) -> None:
+        """Make the logits those of `ensemble`, which may lack the last run's later trees."""
+        if len(ensemble) < self._n_trees:
+            self._set_logits(*self._run_start)
         if len(ensemble) > self._n_trees:
             model = replica_of(trees_of(ensemble), self._n_trees)
             self._walk(replace(self._state, model=model), len(ensemble))
-        if self._host_loss is not None:
-            self._targets = self._layout.place(host_derivatives(self._host_loss, self.logits()))
-        self._derivatives, largest, totals = growing.differentiate(
-            self._state, self._cache.logits, self._targets, self._weights, loss=self._loss
-        )
-        whole, remainder = join_total(totals)
-        return LossSummary(
-            whole * int(1 / LOSS_UNIT) + remainder, *jax.device_get(largest).tolist()
-        )
-
-    def logits(self) -> Array:
-        return self._layout.collect(self._cache.logits).T.copy()
-
-    def start_tree(self, quantization: Quantization) -> tuple[int, int]:
-        self._planes, self._reached, wide = growing.quantize(
-            self._state,
-            self._derivatives,
-            self._weights,
-            growing.to_device_quantization(quantization, self._layout.share),
-            counts_rows=self._format.counts_rows,
-        )
-        totals = join_total(wide)
-        return sum(totals[: len(totals) // 2]), sum(totals[len(totals) // 2 :])
-
-    def step(self, tree: Array, splits: Array, nodes: Array) -> tuple[Array, Array]:
-        table = node_table(tree, node_class(len(tree)))
-        self._reached, counts = growing.partition(self._state, self._buckets, self._reached, table)
-        histograms = np.empty((len(nodes), self._format.size), np.int64)
-        widest = self._format.widths[-1]
-        for first in range(0, len(nodes), widest):
-            some = nodes[first : first + widest]
-            histograms[first : first + widest] = self._format.read(self._sum(some), len(some))
-        children = tree[splits][:, [LEFT, RIGHT]].ravel() if len(splits) else [0]
-        return join_parts(jax.device_get(counts))[children], histograms
-
-    def leaf_sums(self, nodes: Array, quantization: Quantization, tree_id: int) -> Array:
-        parents = np.full(node_class(len(nodes)), -1, np.int32)
-        splits = nodes[:, LEFT] >= 0
-        parents[nodes[splits][:, [LEFT, RIGHT]]] = np.flatnonzero(splits)[:, None]
-        (tree_ids, node_ids), wide = growing.sum_leaves(
-            self._state,
-            self._derivatives,
-            self._reached,
-            self._cache[:2],
-            growing.scales_of(quantization),
-            parents,
-            np.int32(tree_id),
-        )
-        self._cache = self._cache._replace(tree_ids=tree_ids, node_ids=node_ids)
-        sums = join_limbs(join_parts(jax.device_get(wide)[..., : len(nodes)]))
-        return np.ascontiguousarray(sums.transpose(2, 0, 1))
 
     def _walk(self, state: DeviceState, n_trees: int) -> None:
-        self._cache = training_predict(state, self._buckets, self._cache)
+        cache = new_cache(self._layout, self._rows.logits, n_trees=self._n_trees)
+        self._set_logits(n_trees, training_predict(state, self._rows.buckets, cache).logits)
+
+    def _set_logits(self, n_trees: int, logits: DeviceArray) -> None:
         self._n_trees = n_trees
+        self._rows = self._rows._replace(logits=logits)
+        self._has_derivatives = False
 
-    def _sum(self, nodes: Array) -> DeviceArray:
-        width = next(width for width in self._format.widths if width >= len(nodes))
-        return growing.node_histograms(
-            self._state,
-            self._buckets,
-            self._planes,
-            self._reached,
-            padded(nodes.astype(np.int32), width, growing.NO_NODE),
-            np.int32(self._format.n_features),
-            n_buckets=self._format.n_buckets,
-        )
+    def _differentiate_on_host(self) -> LossSummary:
+        """Give the devices the derivatives at the present logits, in the place of targets."""
+        assert self._host_loss is not None
+        logits = self.logits()
+        gradients, hessians = np.empty((2, *logits.shape), np.float32)
+        losses = np.empty(len(logits), np.float32)
+        self._host_loss(logits.ravel(), gradients.ravel(), hessians.ravel(), losses)
+        targets = self._layout.place(np.vstack([gradients.T, hessians.T, losses]))
+        self._rows = self._rows._replace(targets=targets)
+        self._has_derivatives = True
+        *largest, whole, rest = weigh(self._weights, gradients.ravel(), hessians.ravel(), losses)
+        return LossSummary(whole * int(1 / LOSS_UNIT) + rest, *largest)
 
 
-class _HistogramFormat:
-    """Lays the devices' padded sums out as the histograms of `gbtrees.ops.grow.histogram`."""
+def _to_loss_summaries(summaries: Summary, n_rounds: int) -> list[LossSummary]:
+    losses, largest = jax.device_get(summaries)
+    totals = map(join_total, losses[:n_rounds])
+    return [
+        LossSummary(whole * int(1 / LOSS_UNIT) + rest, *largest[i].tolist())
+        for i, (whole, rest) in enumerate(totals)
+    ]
 
-    def __init__(self, growth: Growth, is_narrow: bool, has_even_hessians: bool) -> None:
-        rule = growth.rule[0]
-        n_cells = np.diff(growth.cell_starts)
-        self._n_logits = int(rule["n_logits"])
-        self._n_planes = 2 * int(rule["n_words"])
-        self._is_narrow = is_narrow
-        self._keeps_counts = rule["n_words"] > rule["n_logits"]
-        # A narrow Hessian can be 0, yet the split search takes a sum of 0 to mean no rows.
-        self._lifts_hessians = is_narrow and not has_even_hessians
-        self.counts_rows = bool(self._keeps_counts or self._lifts_hessians)
-        self.n_features = len(n_cells)
-        self.n_buckets = size_class(n_cells.max(), 16, factor=4)
-        is_cell = np.arange(self.n_buckets) < n_cells[:, None, None]
-        self._cells = np.flatnonzero(is_cell.repeat(self._n_planes, axis=1))
-        self.size = len(self._cells)
-        most = _MAX_CELLS // (is_cell.size * self._n_planes)
-        self.widths = [width for width in _WIDTHS if width <= max(most, _WIDTHS[0])]
 
-    def read(self, wide: DeviceArray, n_nodes: int) -> Array:
-        sums = join_parts(jax.device_get(wide)[:, : self.n_features, :n_nodes]).swapaxes(0, 1)
-        planes = np.zeros((n_nodes, self.n_features, self._n_planes, self.n_buckets), np.int64)
-        n = 2 * self._n_logits
-        planes[:, :, :n] = sums[:, :, :n] << (COARSE_BITS - growing.NARROW_BITS) * self._is_narrow
-        if self._lifts_hessians:
-            planes[:, :, :n:2] += sums[:, :, n:]
-        if self._keeps_counts:
-            planes[:, :, n] = sums[:, :, n]
-        return planes.cumsum(axis=-1, out=planes).reshape(n_nodes, -1).take(self._cells, axis=1)
+def _to_tree(trees: DeviceTree, i: int) -> Tree:
+    nodes = slice(trees.n_nodes[i])
+    return Tree(
+        nodes=trees.nodes[i, :, nodes].T.copy(),
+        values=trees.values[i, :, nodes].T.copy(),
+        accumulators=trees.accumulators[i, :, nodes].T.copy(),
+        covers=trees.covers[i, nodes].astype(np.int64),
+        gains=trees.gains[i, nodes].copy(),
+    )

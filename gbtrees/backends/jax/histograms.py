@@ -1,69 +1,30 @@
-"""Exact sums over all devices' rows, by node and bucket, with no type wider than int32.
+"""Wide sums over all devices' rows, by node and bucket, in one pass over the rows.
 
-Terms have 16 bits, so a *span* of 65,536 rows sums within an int32. The spans' sums are cut into
-halves that are added up apart. Such a *wide* sum has those two parts on its first axis (or one, if
-all rows together fit a span), and only the host joins them.
+Each kind of device has a way of its own, and all give the same integers:
 
-Histograms are made by scatter-add, or on a TPU's matrix unit, and both give the same integers. They
-also count and sum the rows of each leaf, with the leaf's id in the place of a bucket.
+- A GPU adds every feature of every row to its cell in one scatter.
+- A TPU multiplies one-hot matrices, since it scatters slowly.
+- A CPU lists the rows that take part, and scatters them a cache's worth at a time.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from gbtrees.backends.jax.shapes import FEATURE_BLOCK
-from gbtrees.backends.jax.state import AXIS, DeviceArray, DeviceState
-from gbtrees.ops.arrays import Array
-from gbtrees.ops.grow.gradients import COARSE_BITS, SHARD_ROWS
+from gbtrees.backends.jax.cells import Cells
+from gbtrees.backends.jax.shapes import FEATURE_BLOCK, for_tiles
+from gbtrees.backends.jax.state import DeviceArray, DeviceState
+from gbtrees.backends.jax.wide import count_parts, count_spans, widen
+from gbtrees.ops.buckets import LANES
+from gbtrees.ops.grow.gradients import SHARD_ROWS
 
-_HALF_BITS = 16
-_CHUNK_ROWS = 4096  # its one-hot matrix is made in the chip's own memory
-
-
-def count_spans(room: int) -> int:
-    return -(-room // SHARD_ROWS)
-
-
-def count_parts(state: DeviceState, room: int) -> int:
-    return 1 if room * len(state.devices) <= SHARD_ROWS else 2
-
-
-def widen(spans: DeviceArray, n_parts: int) -> DeviceArray:
-    """Return the wide sum over the first axis."""
-    parts = [spans] if n_parts == 1 else [spans & (1 << _HALF_BITS) - 1, spans >> _HALF_BITS]
-    return jnp.stack([part.sum(axis=0, dtype=jnp.int32) for part in parts])
-
-
-def join_parts(wide: Array) -> Array:
-    """On the host: a wide sum as int64."""
-    whole = wide[0].astype(np.int64)
-    return whole if len(wide) == 1 else whole + (wide[1].astype(np.int64) << _HALF_BITS)
-
-
-def cut(values: DeviceArray) -> DeviceArray:
-    """Integers in ``[-2**30, 2**30)`` as two int16 limbs, on a new first axis."""
-    return jnp.stack([values & (1 << COARSE_BITS) - 1, values >> COARSE_BITS]).astype(jnp.int16)
-
-
-def join_limbs(sums: Array) -> Array:
-    """On the host: from the sums of the limbs that `cut` gave, the sums of the integers."""
-    return sums[0] + (sums[1] << COARSE_BITS)
-
-
-def total(state: DeviceState, values: DeviceArray) -> DeviceArray:
-    """Return the wide sums over rows of the limbs of ``values[plane, row]``, for `join_total`."""
-    n_planes, room = values.shape
-    limbs = cut(values).reshape(2, n_planes, count_spans(room), -1)
-    spans = jnp.moveaxis(limbs.sum(axis=-1, dtype=jnp.int32), -1, 0)
-    return lax.psum(widen(spans, count_parts(state, room)), AXIS)
-
-
-def join_total(wide: DeviceArray) -> list[int]:
-    return [int(plane) for plane in join_limbs(join_parts(jax.device_get(wide)))]
+_CHUNK_ROWS = 4096  # these stay in a CPU's cache, and their one-hot matrix in a TPU's own memory
+_MAX_SCATTERED = 1 << 30  # terms in one scatter, in case the compiler writes them out first
+_MAX_SPAN_CELLS = 1 << 27  # of all the spans in one scatter
+_WORD_BITS = 32
 
 
 class Terms(NamedTuple):
@@ -72,76 +33,181 @@ class Terms(NamedTuple):
     planes: DeviceArray  # int8 or int16 [plane, row]
     groups: DeviceArray  # int32 [row]; -1 leaves a row out
     n_groups: int
-    n_buckets: int
+
+    def of_rows(self, first: DeviceArray, n_rows: int) -> "Terms":
+        return self._replace(
+            planes=_some_rows(self.planes, first, n_rows),
+            groups=_some_rows(self.groups, first, n_rows),
+        )
 
 
-def histograms(
-    state: DeviceState, terms: Terms, buckets: DeviceArray, n_features: DeviceArray | int
-) -> DeviceArray:
-    """Wide sums ``[part, feature, group, plane, bucket]``. Padding features take no time."""
-    block = min(FEATURE_BLOCK, len(buckets)) if state.has_matrix_unit else 1
-    add_up = _multiply if state.has_matrix_unit else _scatter
-    n_parts = count_parts(state, buckets.shape[1])
-
-    def add_block(i: DeviceArray, sums: DeviceArray) -> DeviceArray:
-        block_sums = add_up(terms, lax.dynamic_slice_in_dim(buckets, i * block, block), n_parts)
-        return lax.dynamic_update_slice_in_dim(sums, block_sums, i * block, axis=1)
-
-    shape = n_parts, len(buckets), terms.n_groups, len(terms.planes), terms.n_buckets
-    n_blocks = (n_features + block - 1) // block
-    return lax.psum(lax.fori_loop(0, n_blocks, add_block, jnp.zeros(shape, jnp.int32)), AXIS)
+def histograms(state: DeviceState, terms: Terms, buckets: DeviceArray, cells: Cells) -> DeviceArray:
+    """Return a histogram for each group: ``[part, group, lane, segment, plane]``."""
+    add_up = {"cpu": _scatter_listed, "tpu": _multiply_blocks}.get(state.platform, _scatter_all)
+    sums = state.add_shares(add_up(terms, buckets, cells, count_parts(state, buckets.shape[1])))
+    return sums.reshape(len(sums), terms.n_groups, LANES, -1, len(terms.planes))
 
 
 def sums_by_node(
     state: DeviceState, planes: DeviceArray, nodes: DeviceArray, n_nodes: int
 ) -> DeviceArray:
-    """Wide sums ``[part, plane, node]``. A row whose node is -1 is left out."""
-    terms = Terms(planes, jnp.minimum(nodes, 0), 1, n_nodes)
-    return histograms(state, terms, nodes[None], 1)[:, 0, 0]
+    """Return wide sums ``[part, plane, node]``. A row whose node is -1 is left out."""
+    n_parts = count_parts(state, len(nodes))
+    terms = Terms(planes, jnp.minimum(nodes, 0), n_groups=1)
+    if state.has_matrix_unit:
+        sums = _multiply(terms, nodes[None], n_nodes, n_parts)[:, 0, 0]
+    else:
+        sums = _scatter(terms, nodes[None], lambda places: places, n_nodes, n_parts).swapaxes(1, 2)
+    return state.add_shares(sums)
 
 
-def _scatter(terms: Terms, buckets: DeviceArray, n_parts: int) -> DeviceArray:
-    """One feature. Each span has cells of its own, which also spreads a GPU's atomic additions."""
-    planes, groups, n_groups, n_buckets = terms
-    n_spans = count_spans(len(groups))
-    n_cells = n_spans * n_groups * n_buckets
-    spans = jnp.arange(len(groups), dtype=jnp.int32) // SHARD_ROWS
-    cells = (spans * n_groups + groups) * n_buckets + buckets[0].astype(jnp.int32)
-    sums = jnp.zeros((n_cells, len(planes)), jnp.int32)
-    sums = sums.at[jnp.where(groups < 0, n_cells, cells)].add(
-        planes.T.astype(jnp.int32), mode="drop"
+def _some_rows(array: DeviceArray, first: DeviceArray, n_rows: int) -> DeviceArray:
+    return lax.dynamic_slice_in_dim(array, first, n_rows, axis=-1)
+
+
+def _scatter_all(terms: Terms, buckets: DeviceArray, cells: Cells, n_parts: int) -> DeviceArray:
+    """Return ``[part, group * cell, plane]``, as the other two ways do."""
+    features = jnp.arange(len(buckets), dtype=jnp.int32)[:, None]
+
+    def place_of(some_buckets: DeviceArray) -> DeviceArray:
+        places = cells.place_of(features, some_buckets).astype(jnp.int32)
+        return jnp.where(features < cells.n_features, places, -1)
+
+    return _scatter(terms, buckets, place_of, cells.size, n_parts)
+
+
+def _scatter(
+    terms: Terms,
+    buckets: DeviceArray,
+    place_of: Callable[[DeviceArray], DeviceArray],
+    n_cells: int,
+    n_parts: int,
+) -> DeviceArray:
+    """Each span has cells of its own, which also spreads a GPU's atomic additions."""
+    n_planes, room = terms.planes.shape
+    span_cells = terms.n_groups * n_cells
+    most_spans = min(
+        _MAX_SCATTERED // (SHARD_ROWS * len(buckets) * n_planes),
+        _MAX_SPAN_CELLS // (span_cells * n_planes),
     )
-    return widen(sums.reshape(n_spans, 1, n_groups, n_buckets, -1), n_parts).swapaxes(-1, -2)
+    n_spans = count_spans(room)
+    spans_at_once = max(n for n in range(1, max(most_spans, 1) + 1) if n_spans % n == 0)
+    n_rows = room // n_spans * spans_at_once
+    spans = jnp.arange(n_rows, dtype=jnp.int32) // SHARD_ROWS
+
+    def add_spans(first: DeviceArray, wide: DeviceArray) -> DeviceArray:
+        planes, groups, _ = terms.of_rows(first, n_rows)
+        places = place_of(_some_rows(buckets, first, n_rows))
+        sums = jnp.zeros((spans_at_once * span_cells, n_planes), jnp.int32)
+        is_added = (groups >= 0) & (places >= 0)
+        places = jnp.where(is_added, spans * span_cells + groups * n_cells + places, len(sums))
+        sums = sums.at[places.astype(jnp.uint32)].add(planes.T.astype(jnp.int32), mode="drop")
+        return wide + widen(sums.reshape(spans_at_once, span_cells, n_planes), n_parts)
+
+    wide = jnp.zeros((n_parts, span_cells, n_planes), jnp.int32)
+    return for_tiles(add_spans, wide, n_items=room, room=room, tile=n_rows)
 
 
-def _multiply(terms: Terms, buckets: DeviceArray, n_parts: int) -> DeviceArray:
-    """Return a block of features, as int8 products of one-hot buckets and each group's bytes."""
-    planes, groups, n_groups, n_buckets = terms
-    n_spans = count_spans(len(groups))
-    chunk = min(_CHUNK_ROWS, len(groups))
-    n_chunks = len(groups) // (n_spans * chunk)
-    n_bytes = 1 if planes.dtype == jnp.int8 else 2
-    n_columns = len(planes) * n_bytes + n_bytes - 1
-    bucket_ids, group_ids = (jnp.arange(n, dtype=jnp.int32)[:, None] for n in (n_buckets, n_groups))
+def _scatter_listed(terms: Terms, buckets: DeviceArray, cells: Cells, n_parts: int) -> DeviceArray:
+    n_planes, room = terms.planes.shape
+    listed, n_listed = _list_rows(terms.groups >= 0)
+    span_rows = min(room, SHARD_ROWS)
+    chunk = min(_CHUNK_ROWS, room // 4)
+    shape = terms.n_groups * cells.size, n_planes
 
-    def add_chunk(i: DeviceArray, sums: DeviceArray) -> DeviceArray:
-        chunk_buckets, chunk_groups, chunk_planes = (
-            lax.dynamic_slice_in_dim(array, i * chunk, chunk, axis=-1)
-            for array in (buckets, groups, planes)
+    def add_chunk(first: DeviceArray, sums: DeviceArray) -> DeviceArray:
+        rows = _some_rows(listed, first, chunk)
+        is_listed = first + jnp.arange(chunk, dtype=jnp.int32) < n_listed
+        planes = jnp.where(is_listed, jnp.take(terms.planes, rows, axis=1, mode="clip"), 0)
+        planes = planes.T.astype(jnp.int32)
+        groups = jnp.take(terms.groups, rows, mode="clip")
+        origins = (jnp.maximum(groups, 0) * cells.size).astype(jnp.uint32)
+
+        def add_feature(feature: DeviceArray, sums: DeviceArray) -> DeviceArray:
+            column = jnp.take(buckets[feature], rows, mode="clip")
+            return sums.at[origins + cells.place_of(feature, column)].add(planes, mode="drop")
+
+        return lax.fori_loop(np.int32(0), cells.n_features, add_feature, sums)
+
+    def add_span(first: DeviceArray, wide: DeviceArray) -> DeviceArray:
+        sums = for_tiles(
+            lambda row, sums: add_chunk(first + row, sums),
+            jnp.zeros(shape, jnp.int32),
+            n_items=jnp.minimum(n_listed - first, span_rows),
+            room=span_rows,
+            tile=chunk,
         )
-        one_hot = (chunk_buckets[:, None].astype(jnp.int32) == bucket_ids).astype(jnp.int8)
-        columns = jnp.where(chunk_groups == group_ids, _to_bytes(chunk_planes)[:, None], 0)
+        return wide + widen(sums[None], n_parts)
+
+    wide = jnp.zeros((n_parts, *shape), jnp.int32)
+    return for_tiles(add_span, wide, n_items=n_listed, room=room, tile=span_rows)
+
+
+def _list_rows(is_chosen: DeviceArray) -> tuple[DeviceArray, DeviceArray]:
+    """Return the chosen rows in order, padded with row 0, and how many they are."""
+    # Counting the bits of words takes half the time of a running sum over all the rows.
+    bits = np.uint32(1) << np.arange(_WORD_BITS, dtype=np.uint32)
+    words = jnp.where(is_chosen.reshape(-1, _WORD_BITS), bits, 0).sum(axis=1, dtype=jnp.uint32)
+    counts = lax.population_count(words)
+    ends = jnp.cumsum(counts, dtype=jnp.uint32)
+    places = (ends - counts)[:, None] + lax.population_count(words[:, None] & bits - 1)
+    room = len(is_chosen)
+    places = jnp.where(is_chosen, places.ravel(), room)
+    # The others go to a spare place, since a CPU would mispredict which of them to drop.
+    listed = jnp.zeros(room + 1, jnp.uint32).at[places].set(jnp.arange(room, dtype=jnp.uint32))
+    return listed, ends[-1].astype(jnp.int32)
+
+
+def _multiply_blocks(terms: Terms, buckets: DeviceArray, cells: Cells, n_parts: int) -> DeviceArray:
+    def add_block(first: DeviceArray, sums: DeviceArray) -> DeviceArray:
+        block = lax.dynamic_slice_in_dim(buckets, first, FEATURE_BLOCK)
+        block_sums = _multiply(terms, block, cells.n_buckets, n_parts)
+        return lax.dynamic_update_slice_in_dim(sums, block_sums, first, axis=1)
+
+    shape = n_parts, len(buckets), terms.n_groups, len(terms.planes), cells.n_buckets
+    sums = jnp.zeros(shape, jnp.int32)
+    sums = for_tiles(add_block, sums, cells.n_features, room=len(buckets), tile=FEATURE_BLOCK)
+    sums = sums.reshape(*shape[:-1], -1, LANES)
+    segments = sums.at[:, cells.owners, :, :, cells.first_buckets // LANES]
+    by_segment = segments.get(mode="fill", fill_value=0)  # [segment, part, group, plane, lane]
+    return by_segment.transpose(1, 2, 4, 0, 3).reshape(n_parts, -1, len(terms.planes))
+
+
+def _multiply(terms: Terms, buckets: DeviceArray, n_buckets: int, n_parts: int) -> DeviceArray:
+    """Return ``[part, feature, group, plane, bucket]``, as products of int8 matrices.
+
+    One has the one-hot buckets, and the other the bytes of each group's terms.
+    """
+    n_planes, room = terms.planes.shape
+    n_groups = terms.n_groups
+    span_rows = min(room, SHARD_ROWS)
+    chunk = min(_CHUNK_ROWS, room)
+    n_bytes = 1 if terms.planes.dtype == jnp.int8 else 2
+    n_columns = n_planes * n_bytes + n_bytes - 1
+    bucket_ids = jnp.arange(n_buckets, dtype=jnp.int32)[:, None]
+    group_ids = jnp.arange(n_groups, dtype=jnp.int32)[:, None]
+
+    def add_chunk(first: DeviceArray, sums: DeviceArray) -> DeviceArray:
+        planes, groups, _ = terms.of_rows(first, chunk)
+        chunk_buckets = _some_rows(buckets, first, chunk).astype(jnp.int32)
+        one_hot = (chunk_buckets[:, None] == bucket_ids).astype(jnp.int8)
+        columns = jnp.where(groups == group_ids, _to_bytes(planes)[:, None], 0)
         columns = columns.reshape(n_columns * n_groups, chunk)
         return sums + jnp.einsum("fbr,cr->fcb", one_hot, columns, preferred_element_type=jnp.int32)
 
-    def add_span(span: DeviceArray, wide: DeviceArray) -> DeviceArray:
-        sums = jnp.zeros((len(buckets), n_columns * n_groups, n_buckets), jnp.int32)
-        sums = lax.fori_loop(0, n_chunks, lambda i, s: add_chunk(span * n_chunks + i, s), sums)
+    def add_span(first: DeviceArray, wide: DeviceArray) -> DeviceArray:
+        sums = for_tiles(
+            lambda row, sums: add_chunk(first + row, sums),
+            jnp.zeros((len(buckets), n_columns * n_groups, n_buckets), jnp.int32),
+            n_items=span_rows,
+            room=span_rows,
+            tile=chunk,
+        )
         sums = sums.reshape(len(buckets), n_columns, n_groups, n_buckets)
         return wide + widen((sums if n_bytes == 1 else _from_bytes(sums))[None], n_parts)
 
-    wide = jnp.zeros((n_parts, len(buckets), len(planes), n_groups, n_buckets), jnp.int32)
-    return lax.fori_loop(0, n_spans, add_span, wide).swapaxes(2, 3)
+    wide = jnp.zeros((n_parts, len(buckets), n_planes, n_groups, n_buckets), jnp.int32)
+    return for_tiles(add_span, wide, n_items=room, room=room, tile=span_rows).swapaxes(2, 3)
 
 
 def _to_bytes(planes: DeviceArray) -> DeviceArray:

@@ -14,8 +14,7 @@ import numpy as np
 from jax import lax
 
 from gbtrees.backends.jax.state import DeviceArray
-from gbtrees.ops.arrays import Array
-from gbtrees.tasks.losses.base import BoundLoss, Loss
+from gbtrees.tasks.losses.base import Loss
 from gbtrees.tasks.losses.classification import LogLoss, MultilabelLogLoss, ShareLogLoss
 from gbtrees.tasks.losses.distributions.parametric import Likelihood, Terms
 from gbtrees.tasks.losses.ordinal import BEND_GAIN, TILT_GAIN, Ordinal
@@ -51,7 +50,7 @@ class DeviceLoss:
 
     @property
     def is_on_host(self) -> bool:
-        """Whether it has no formula, and takes `host_derivatives` as its targets."""
+        """Whether it has no formula, and so takes the host's derivatives as its targets."""
         return self.formula is _pass_through
 
     def __call__(self, logits: DeviceArray, targets: DeviceArray) -> Result:
@@ -80,15 +79,8 @@ def to_device_loss(loss: Loss) -> DeviceLoss:
     return DeviceLoss(_FORMULAS.get(type(loss), _pass_through))
 
 
-def host_derivatives(loss: BoundLoss, logits: Array) -> Array:
-    """Return ``[plane, row]``: each logit's gradient, each logit's Hessian, and then the loss."""
-    gradients, hessians = np.empty((2, *logits.shape), np.float32)
-    losses = np.empty(len(logits), np.float32)
-    loss(logits.ravel(), gradients.ravel(), hessians.ravel(), losses)
-    return np.vstack([gradients.T, hessians.T, losses])
-
-
 def _pass_through(logits: DeviceArray, planes: DeviceArray) -> Result:
+    """The planes are each logit's gradient, each logit's Hessian, and then the loss."""
     return planes[: len(logits)], planes[len(logits) : -1], planes[-1:]
 
 

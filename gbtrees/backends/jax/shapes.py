@@ -1,16 +1,20 @@
 """Sizes are rounded up to a few classes, so that programs are seldom compiled again."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
+import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
 from gbtrees.backends.jax.state import BY_ROW, SPLIT, DeviceArray, DeviceState
 from gbtrees.features.bucketizer import cell_places
 from gbtrees.ops.arrays import Array
 from gbtrees.ops.buckets import Buckets, SparseBuckets, spread_entries
 from gbtrees.ops.grow.gradients import SHARD_ROWS
+
+Arrays = TypeVar("Arrays")  # an array, or any tuple of them
 
 FEATURE_BLOCK = 32  # the height of a TPU's tile of bytes
 
@@ -26,7 +30,7 @@ def size_class(size: int, least: int, factor: int = 2) -> int:
     return least
 
 
-def _close_class(size: int, least: int, grain: int) -> int:
+def close_class(size: int, least: int, grain: int) -> int:
     """Return a power of two up to `grain`; then a multiple of it, with at most a quarter wasted."""
     power = size_class(size, least)
     step = min(power, max(grain, power // 8))
@@ -38,12 +42,12 @@ def node_class(n_nodes: int) -> int:
 
 
 def feature_class(n_features: int) -> int:
-    return _close_class(n_features, FEATURE_BLOCK, FEATURE_BLOCK)
+    return close_class(n_features, FEATURE_BLOCK, FEATURE_BLOCK)
 
 
 def row_class(n_rows: int, n_devices: int, least: int = _FEWEST_ROWS) -> int:
     """Return the room on each device for its share of the rows."""
-    return _close_class(-(-n_rows // n_devices), least, SHARD_ROWS)
+    return close_class(-(-n_rows // n_devices), least, SHARD_ROWS)
 
 
 def padded(array: Array, length: int, fill: float = 0) -> Array:
@@ -113,3 +117,40 @@ class RowLayout:
 def row_numbers(state: DeviceState, share: DeviceArray, room: int) -> DeviceArray:
     """In a program: each of the device's rows' place in the whole table, as uint32."""
     return (state.id * share + jnp.arange(room, dtype=jnp.int32)).astype(jnp.uint32)
+
+
+def for_tiles(
+    step: Callable[[DeviceArray, Arrays], Arrays],
+    start: Arrays,
+    n_items: DeviceArray | int,
+    room: int,
+    tile: int,
+) -> Arrays:
+    """In a program: fold ``step(first item, so far)`` over tiles that cover `n_items` of `room`.
+
+    There is no loop if one tile covers the room. A GPU waits for the host on every turn of one,
+    unless `n_items` is known when the program is compiled.
+    """
+    if tile >= room:
+        return step(np.int32(0), start)
+    n_tiles = (n_items + tile - 1) // tile
+    return lax.fori_loop(0, n_tiles, lambda i, so_far: step(jnp.int32(i) * tile, so_far), start)
+
+
+def some(arrays: Arrays, first: DeviceArray, count: int) -> Arrays:
+    """In a program: return a slice of each array's first axis."""
+    return jax.tree.map(lambda array: lax.dynamic_slice_in_dim(array, first, count), arrays)
+
+
+def rows_at(arrays: Arrays, ids: DeviceArray) -> Arrays:
+    """In a program: return ``array[ids]`` for each array, and anything for an id out of range."""
+    return jax.tree.map(lambda array: jnp.take(array, ids, axis=0, mode="clip"), arrays)
+
+
+def choose(is_chosen: DeviceArray, chosen: Arrays, others: Arrays) -> Arrays:
+    """In a program: return ``where(is_chosen, ...)`` along each array's first axis."""
+
+    def where(new: DeviceArray, old: DeviceArray) -> DeviceArray:
+        return jnp.where(jnp.expand_dims(is_chosen, range(1, old.ndim)), new, old)
+
+    return jax.tree.map(where, chosen, others)

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+from jax import lax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from gbtrees.ops.arrays import Array
@@ -48,12 +49,25 @@ class DeviceState:
     id: DeviceArray  # int32 [1]: the device's place in `devices`
     devices: tuple[Any, ...] = static()
     mixed_precision: bool = static()
-    has_matrix_unit: bool = static()
+    platform: str = static()  # "cpu", "gpu" or "tpu", each of which sums in its own way
     model: Any = None  # a `gbtrees.backends.jax.walk.Replica`
     optimizer: Slots | None = None
 
+    @property
+    def has_matrix_unit(self) -> bool:
+        return self.platform == "tpu"
+
+    @property
+    def unrolls(self) -> bool:
+        """Whether a short loop is written out. An accelerator launches a kernel for each turn."""
+        return self.platform != "cpu"
+
     def sharding(self, spec: PartitionSpec) -> NamedSharding:
         return NamedSharding(Mesh(np.array(self.devices), (AXIS,)), spec)
+
+    def add_shares(self, array: DeviceArray) -> DeviceArray:
+        """In a program: return the sum of every device's `array`."""
+        return array if len(self.devices) == 1 else lax.psum(array, AXIS)
 
     def share(self, arrays: Any) -> Any:
         """Give every device a copy."""
@@ -70,7 +84,7 @@ class DeviceState:
 def new_state(mixed_precision: bool = False, devices: Sequence[Any] | None = None) -> DeviceState:
     """Return a state with no model yet, by default on every device that JAX sees."""
     devices = read_devices(jax.devices() if devices is None else devices)
-    state = DeviceState(None, devices, mixed_precision, devices[0].platform == "tpu")
+    state = DeviceState(None, devices, mixed_precision, devices[0].platform)
     ids = np.arange(len(devices), dtype=np.int32)
     return replace(state, id=state.join(list(ids[:, None]), SPLIT))
 

@@ -21,7 +21,6 @@ from gbtrees.backends.jax.state import (
     program,
     static,
 )
-from gbtrees.ops.arrays import Array
 from gbtrees.ops.trees.ensemble import FEATURE, SET, Trees
 
 NOWHERE = -1  # the node of a row that takes no part
@@ -55,15 +54,10 @@ def replica_of(trees: Trees, first: int = 0) -> Replica:
         tree_ids=np.array([first, first + n_trees], np.int32),
         starts=padded(starts[:-1].astype(np.int32), n_slots),
         weights=padded(trees.weights[first:], n_slots),
-        nodes=node_table(trees.nodes[new_nodes], n_nodes),
+        nodes=padded(trees.nodes[new_nodes].T, n_nodes, fill=-1),
         values=padded(trees.values[new_nodes].T, n_nodes),
         tree_room=tree_room,
     )
-
-
-def node_table(nodes: Array, room: int) -> Array:
-    """Return ``[field, room]``, padded with leaves."""
-    return padded(nodes.T, room, fill=-1)
 
 
 class Cache(NamedTuple):
@@ -77,12 +71,12 @@ class Cache(NamedTuple):
 CACHE = Cache(SPLIT, SPLIT, BY_ROW)
 
 
-def new_cache(layout: RowLayout, logits: Array) -> Cache:
-    """Return the cache of rows that have walked no tree, and start from ``logits[row, logit]``."""
+def new_cache(layout: RowLayout, logits: DeviceArray, n_trees: int = 0) -> Cache:
+    """Return the cache of rows whose placed `logits` hold the first `n_trees` trees."""
     return Cache(
-        layout.place(np.zeros(layout.n_rows, np.int32), fill=_PAST_ALL_TREES),
+        layout.place(np.full(layout.n_rows, n_trees, np.int32), fill=_PAST_ALL_TREES),
         layout.place(np.full(layout.n_rows, -1, np.int32)),
-        layout.place(logits.T),
+        logits,
     )
 
 
@@ -122,13 +116,30 @@ def step_down(
     return jnp.where((feature < 0) | (nodes == NOWHERE), nodes, child)
 
 
-def _to_leaves(
+def to_leaves(
     state: DeviceState, tree: DeviceArray, buckets: DeviceArray, nodes: DeviceArray
 ) -> DeviceArray:
+    """Return the leaf beneath each row's node."""
+
     def any_at_split(nodes: DeviceArray) -> DeviceArray:
         return ((look_up(state, tree[FEATURE, None], nodes)[0] >= 0) & (nodes != NOWHERE)).any()
 
     return lax.while_loop(any_at_split, lambda nodes: step_down(state, tree, buckets, nodes), nodes)
+
+
+def add_values(
+    state: DeviceState,
+    logits: DeviceArray,
+    values: DeviceArray,
+    leaves: DeviceArray,
+    weight: DeviceArray,
+    counted: DeviceArray | int = 0,
+) -> DeviceArray:
+    """Add to each row its leaf's weighted value, less one that it has `counted` already."""
+    # The `where` also keeps a compiler from fusing the product with the sum. It would do so in
+    # some programs only, and a resumed fit would then differ from an unbroken one.
+    steps = weight * (look_up(state, values, leaves) - counted)
+    return logits + jnp.where(leaves != NOWHERE, steps, 0)
 
 
 @program(BY_ROW, SHARED, gives=BY_ROW)
@@ -140,7 +151,7 @@ def find_leaves(state: DeviceState, buckets: DeviceArray, roots: DeviceArray) ->
 
     def walk(root: DeviceArray) -> DeviceArray:
         tree = lax.dynamic_slice_in_dim(state.model.nodes, root, state.model.tree_room, axis=1)
-        return _to_leaves(state, tree, buckets, jnp.zeros(buckets.shape[1], jnp.int32))
+        return to_leaves(state, tree, buckets, jnp.zeros(buckets.shape[1], jnp.int32))
 
     return lax.map(walk, roots, batch_size=TREES_AT_ONCE)
 
@@ -157,12 +168,11 @@ def add_tree(state: DeviceState, buckets: DeviceArray, i: DeviceArray, cache: Ca
     resumes = (cache.tree_ids == tree_id) & (cache.node_ids >= 0)
     counted = jnp.where(resumes, look_up(state, values, cache.node_ids), 0)
     origins = jnp.where(resumes, cache.node_ids, jnp.where(walks, 0, NOWHERE))
-    leaves = _to_leaves(state, tree, buckets, origins)
-    partial_logits = model.weights[i] * (look_up(state, values, leaves) - counted)
+    leaves = to_leaves(state, tree, buckets, origins)
     return Cache(
         jnp.maximum(cache.tree_ids, tree_id),
         jnp.where(walks, leaves, cache.node_ids),
-        cache.logits + jnp.where(walks, partial_logits, 0),
+        add_values(state, cache.logits, values, leaves, model.weights[i], counted),
     )
 
 

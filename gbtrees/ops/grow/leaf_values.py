@@ -16,8 +16,8 @@ from gbtrees.ops.trees.ensemble import LEFT, LOW, RIGHT
 GRADIENT, HESSIAN, SQUARE = range(3)
 PRIOR_ROWS = 20  # a stored accumulator starts as if this many typical rows had been seen
 
-_FADED_HESSIAN = 0.01  # a row's, at an error of about 50 spreads
-_FEWEST_IN_GROUP = 10  # fewer far rows are outliers, which a robust loss should not chase
+FADED_HESSIAN = 0.01  # a row's, at an error of about 50 spreads
+FEWEST_IN_GROUP = 10  # fewer far rows are outliers, which a robust loss should not chase
 
 
 @inlined
@@ -89,7 +89,7 @@ def _leaf_value(gradient: float, curvature: float, l1: float, bound: float) -> f
 @inlined
 def _share_of_l2(hessian: float, n_rows: int) -> float:
     """Where Hessians fade with the error, the whole penalty would hold a far group back."""
-    return min(hessian / (n_rows * _FADED_HESSIAN), 1.0) if n_rows >= _FEWEST_IN_GROUP else 1.0
+    return min(hessian / (n_rows * FADED_HESSIAN), 1.0) if n_rows >= FEWEST_IN_GROUP else 1.0
 
 
 @kernel

@@ -28,8 +28,8 @@ SUMS_SIZE = 6 * MAX_BUCKETS
 
 _STEPS = 256
 _SHARES = np.arange(1, _STEPS) / _STEPS
-_ENTROPIES = np.r_[0, -_SHARES * np.log(_SHARES) - _SHARES[::-1] * np.log(_SHARES[::-1]), 0]
-_ENTROPIES = _ENTROPIES.round(4).astype(np.float32)  # the last bits of a logarithm may vary
+ENTROPIES = np.r_[0, -_SHARES * np.log(_SHARES) - _SHARES[::-1] * np.log(_SHARES[::-1]), 0]
+ENTROPIES = ENTROPIES.round(4).astype(np.float32)  # the last bits of a logarithm may vary
 
 
 @inlined
@@ -148,7 +148,7 @@ def charge_for_choice(rule: Record, n_cells: int, sums: Array, ranks: Array, gai
     cost, step = rule.level_cost * np.float32(n_levels), np.float32(_STEPS / max(n_levels, 1))
     for rank in range(N_RANKS):
         n_left += counts[rank]
-        entropy = _ENTROPIES[np.uintp(np.float32(n_left) * step + np.float32(0.5))]
+        entropy = ENTROPIES[np.uintp(np.float32(n_left) * step + np.float32(0.5))]
         gains[rank] = max(gains[rank] - cost * entropy, np.float32(0))
 
 

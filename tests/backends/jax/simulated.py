@@ -2,6 +2,7 @@
 
 from contextlib import contextmanager
 from dataclasses import replace
+from types import SimpleNamespace
 from unittest.mock import patch
 
 import jax
@@ -10,20 +11,21 @@ from inside import model_of
 from numpy.testing import assert_array_equal
 
 from gbtrees.backends.jax import backend
-from gbtrees.backends.jax.state import new_state
+from gbtrees.backends.jax.shapes import RowLayout
+from gbtrees.backends.jax.state import DeviceProgram, new_state
 from gbtrees.backends.jax.tables import ShardedTable
 
 
-def state_on(n_devices=4, has_matrix_unit=False, mixed_precision=False):
+def state_on(n_devices=4, platform="cpu", mixed_precision=False):
     assert len(jax.devices()) >= n_devices
     state = new_state(mixed_precision, jax.devices()[:n_devices])
-    return replace(state, has_matrix_unit=has_matrix_unit)
+    return replace(state, platform=platform)
 
 
-def on_devices(n_devices=4, has_matrix_unit=False):
-    """Within this, estimators see so many devices, and may sum as they would on a TPU."""
+def on_devices(n_devices=4, platform="cpu"):
+    """Within this, estimators see so many devices, which run the programs of that platform."""
     return patch.object(
-        backend, "new_state", lambda is_mixed: state_on(n_devices, has_matrix_unit, is_mixed)
+        backend, "new_state", lambda is_mixed: state_on(n_devices, platform, is_mixed)
     )
 
 
@@ -45,6 +47,32 @@ def compilations():
     names = []
     yield names
     names += _COMPILED
+
+
+@contextmanager
+def traffic():
+    """Collects the name of each program that is launched, and the bytes of all that it returns.
+
+    An array that stays split between the devices counts only if the host collects it.
+    """
+    launch, collect = DeviceProgram.__call__, RowLayout.collect
+    seen = SimpleNamespace(programs=[], n_bytes=0)
+
+    def launched(program, *arguments, **options):
+        results = launch(program, *arguments, **options)
+        seen.programs.append(program.name)
+        seen.n_bytes += sum(x.nbytes for x in jax.tree.leaves(results) if x.is_fully_replicated)
+        return results
+
+    def collected(layout, array):
+        seen.n_bytes += array.nbytes
+        return collect(layout, array)
+
+    with (
+        patch.object(DeviceProgram, "__call__", launched),
+        patch.object(RowLayout, "collect", collected),
+    ):
+        yield seen
 
 
 @contextmanager

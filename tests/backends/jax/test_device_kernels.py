@@ -8,10 +8,12 @@ from numpy.testing import assert_allclose, assert_array_equal
 from simulated import state_on
 
 from gbtrees import TreeEnsemble
-from gbtrees.backends.jax import growing, shapes
-from gbtrees.backends.jax.histograms import count_spans, join_parts, widen
+from gbtrees.backends.jax import histograms, shapes
+from gbtrees.backends.jax.cells import accumulate, lay_out, read_cells
 from gbtrees.backends.jax.shapes import RowLayout, feature_class, row_class
+from gbtrees.backends.jax.state import BY_ROW, SHARED, SPLIT, program
 from gbtrees.backends.jax.walk import new_cache, replica_of, training_predict
+from gbtrees.backends.jax.wide import count_spans, join_parts, widen
 from gbtrees.ops.trees.ensemble import trees_of
 
 REFERENCE = Path(__file__).parents[2] / "reference/training_predict.json"
@@ -25,7 +27,7 @@ def walk_on_devices(state, case, tree_ids, node_ids):
     ensemble = ensemble if len(ensemble) else TreeEnsemble(dimension)
     features = np.array(case["features"], np.int32).reshape(-1, case["num_features"]).T
     layout = RowLayout(state, features.shape[1])
-    cache = new_cache(layout, np.zeros((layout.n_rows, dimension), np.float32))
+    cache = new_cache(layout, layout.place(np.zeros((dimension, layout.n_rows), np.float32)))
     if tree_ids is not None:
         ids = (layout.place(np.array(each, np.int32)) for each in (tree_ids, node_ids))
         cache = type(cache)(*ids, cache.logits)
@@ -52,26 +54,46 @@ def test_training_predict_on_devices_matches_tensorflow(case):
 @pytest.mark.parametrize("word", ["cached_leaf_since_split", "equality"])
 def test_training_predict_without_gathers_matches_tensorflow(word):
     case = next(case for case in CASES if word in case["name"])
-    assert_like_tensorflow(state_on(has_matrix_unit=True), case)
+    assert_like_tensorflow(state_on(platform="tpu"), case)
 
 
-@pytest.mark.parametrize("dtype", [np.int8, np.int16])
-@pytest.mark.parametrize(("n_devices", "has_matrix_unit"), [(4, False), (2, False), (2, True)])
-def test_histograms_are_exact_past_32_bits(n_devices, has_matrix_unit, dtype):
-    rng, n_rows, limits = np.random.default_rng(0), 180_001, np.iinfo(dtype)
-    buckets = rng.choice(3, (1, n_rows), p=[0.98, 0.01, 0.01]).astype(np.uint8)
-    reached = rng.choice([-1, 3, 4, 6], n_rows, p=[0.01, 0.01, 0.97, 0.01]).astype(np.int32)
+@program(BY_ROW, BY_ROW, SPLIT, SHARED, gives=SHARED)
+def running_sums(state, buckets, planes, groups, cells):
+    """[part, group, plane, feature, bucket], for two groups and four buckets."""
+    sums = histograms.histograms(state, histograms.Terms(planes, groups, 2), buckets, cells)
+    running = accumulate(state, sums.transpose(0, 1, 4, 2, 3), cells)
+    return read_cells(running, cells, np.arange(len(buckets))[:, None], np.arange(4))
+
+
+def assert_exact_sums(state, buckets, planes, groups):
+    layout = RowLayout(state, len(groups))
+    per_row = layout.place_buckets(buckets), layout.place(planes), layout.place(groups, fill=-1)
+    wide = running_sums(state, *per_row, lay_out(np.full(len(buckets), 4)))
+    expected = [
+        [[np.bincount(row, plane * (groups == group), 4) for row in buckets] for plane in planes]
+        for group in range(2)
+    ]
+    assert_array_equal(join_parts(np.asarray(wide))[:, :, : len(buckets)], np.cumsum(expected, -1))
+
+
+@pytest.mark.parametrize(
+    ("n_devices", "platform", "dtype"),
+    [
+        (4, "cpu", np.int8),
+        (2, "cpu", np.int16),
+        (1, "gpu", np.int16),
+        (2, "tpu", np.int8),
+        (2, "tpu", np.int16),
+    ],
+)
+def test_histograms_are_exact_past_32_bits(n_devices, platform, dtype, monkeypatch):
+    monkeypatch.setattr(histograms, "_MAX_SCATTERED", 1 << 23)  # so that a GPU takes several turns
+    rng, n_rows, limits = np.random.default_rng(0), 140_001, np.iinfo(dtype)
+    buckets = rng.choice(3, (2, n_rows), p=[0.98, 0.01, 0.01]).astype(np.uint8)
+    groups = rng.choice([-1, 0, 1], n_rows, p=[0.01, 0.01, 0.98]).astype(np.int32)
     extremes = np.repeat([[limits.min], [limits.max]], n_rows, axis=1)
     planes = np.vstack([extremes, rng.integers(limits.min, limits.max, n_rows)]).astype(dtype)
-    state = state_on(n_devices, has_matrix_unit)
-    layout, nodes = RowLayout(state, n_rows), np.array([4, 3], np.int32)
-    per_row = layout.place(buckets), layout.place(planes), layout.place(reached, fill=-1)
-    wide = growing.node_histograms(state, *per_row, nodes, np.int32(1), n_buckets=4)
-    expected = [
-        [np.bincount(buckets[0], plane * (reached == node), 4) for plane in planes]
-        for node in nodes
-    ]
-    assert_array_equal(join_parts(np.asarray(wide))[0], expected)
+    assert_exact_sums(state_on(n_devices, platform), buckets, planes, groups)
 
 
 @pytest.mark.parametrize("n_devices", [1, 3, 256])
@@ -84,13 +106,8 @@ def test_wide_sums_hold_the_most_rows_that_are_taken(n_devices, span_sum):
 
 def test_every_feature_block_is_summed_on_the_matrix_unit():
     buckets = np.random.default_rng(0).integers(0, 4, (40, 700), np.uint8)
-    state = state_on(1, has_matrix_unit=True)
-    layout, ones = RowLayout(state, 700), np.ones((1, 700), np.int8)
-    per_row = layout.place(ones), layout.place(np.zeros(700, np.int32), fill=-1)
-    wide = growing.node_histograms(
-        state, layout.place_buckets(buckets), *per_row, np.zeros(1, np.int32), 40, n_buckets=4
-    )
-    assert_array_equal(np.asarray(wide)[0, :40, 0, 0], [np.bincount(row) for row in buckets])
+    ones = np.ones((1, 700), np.int8)
+    assert_exact_sums(state_on(1, "tpu"), buckets, ones, groups=np.zeros(700, np.int32))
 
 
 def test_large_shapes_fall_in_few_classes_with_little_padding():

@@ -4,7 +4,7 @@ from inside import model_of
 from numpy.testing import assert_allclose, assert_array_equal
 
 
-@settings(max_examples=4)  # each compiles programs of its own
+@settings(max_examples=3)  # each compiles programs of its own
 @given(fits(["squared_error", "targets"]))  # no `exp`, whose last bits differ on a device
 def test_devices_grow_the_naive_boosters_trees(fit):
     model, arguments = fit

@@ -1,4 +1,6 @@
 import itertools
+import math
+import os
 import pickle
 import subprocess
 import sys
@@ -12,16 +14,18 @@ from inside import assert_same_model, leaf_counts, model_of
 from numpy.testing import assert_allclose, assert_array_equal
 from samples import TASKS, estimator_for, fitted, mixed_frame, numbers, raw, target_for, weights_for
 from scipy import sparse
-from simulated import compilations, loading_of, on_devices
+from simulated import compilations, loading_of, on_devices, traffic
 
 import gbtrees
-from gbtrees.backends.jax import backend, shapes
+from gbtrees.backends.jax import backend, settings, shapes
 from gbtrees.backends.jax.device_rows import DeviceRows
-from gbtrees.training import config
+from gbtrees.training import config, grower
 
 # Few shapes, so that few programs are compiled. 603 rows do not divide by four.
 X, Y = numbers(603, missing=0.1)
 SMALL = {"n_estimators": 4, "max_depth": 4, "max_bins": 15, "learning_rate": 0.5}
+SMALL |= {"subsample": 0.7, "max_features": 0.6}
+POLICIES = ["depthwise", "leafwise", "oblivious"]
 
 
 def on_jax(task, *data, **options):
@@ -38,15 +42,50 @@ def assert_like_numba(task, *data, **options):
     assert_array_equal(device.covers, host.covers)
     assert_allclose(device.trees.values, host.trees.values, rtol=1e-4, atol=1e-5)
     assert_allclose(device.accumulators, host.accumulators, rtol=1e-4)
+    assert_allclose(device.gains, host.gains, rtol=1e-3, atol=1e-4)
     assert actual.history_.keys() == expected.history_.keys()
     for name, losses in actual.history_.items():
         assert_allclose(losses, expected.history_[name], rtol=1e-5)
 
 
 @pytest.mark.parametrize("task", TASKS)
-@pytest.mark.parametrize("policy", ["depthwise", "leafwise", "oblivious"])
-def test_devices_grow_numbas_trees(task, policy):
-    assert_like_numba(task, grow_policy=policy, subsample=0.7, max_features=0.6)
+def test_devices_grow_numbas_trees(task):
+    assert_like_numba(task)
+
+
+@pytest.mark.parametrize("policy", POLICIES)
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"max_leaf_nodes": 11},
+        {"max_depth": 6, "max_leaf_nodes": 40, "min_samples_leaf": 4},
+        {"min_child_weight": 9, "min_split_gain": 2, "l1_regularization": 3},
+        {"colsample_bytree": 0.7, "leaf_update": "newton"},
+    ],
+    ids=lambda options: " ".join(options),
+)
+def test_every_policy_grows_numbas_trees(policy, options):
+    assert_like_numba("regression", grow_policy=policy, **options)
+
+
+def test_an_oblivious_tree_with_constraints_and_sets_is_numbas():
+    groups = [["income", "joined", "shop"], ["town", "income"]]
+    constraints = {"monotonic_cst": {"income": 1, "noise": -1}, "interaction_cst": groups}
+    assert_like_numba("regression", *mixed_frame(), grow_policy="oblivious", **constraints)
+
+
+def test_a_leafwise_tree_is_numbas_when_its_best_splits_lie_beneath_a_poor_one():
+    X = np.random.default_rng(0).normal(size=(603, 5))
+    X[0] = np.nan
+    y = np.nan_to_num(np.sign(X[:, :3]).prod(axis=1) * X[:, 3] + X[:, 4] / 5)
+    assert_like_numba("regression", X, y, max_depth=None, max_leaf_nodes=32)
+
+
+def test_histograms_too_large_to_keep_grow_numbas_trees(monkeypatch):
+    monkeypatch.setattr(settings, "_SLOT_BYTES", 0)
+    monkeypatch.setattr(settings, "_PASS_BYTES", 40_000)
+    assert_like_numba("regression", max_depth=5)
 
 
 def test_weights_and_a_least_leaf_size_grow_numbas_trees():
@@ -63,7 +102,7 @@ def test_deep_trees_grow_numbas_trees():
 
 @pytest.mark.parametrize("n_rows", [5, 60])
 def test_tables_that_leave_a_device_empty_grow_numbas_trees(n_rows):
-    assert_like_numba("regression", *numbers(n_rows), l2_regularization=0)
+    assert_like_numba("regression", *numbers(n_rows, missing=0.1), l2_regularization=0, subsample=1)
 
 
 def test_the_default_recipe_with_categories_and_early_stopping_grows_numbas_trees():
@@ -96,22 +135,33 @@ def test_sparse_input_too_large_to_make_dense_is_refused(monkeypatch):
         on_jax("regression", sparse.random(603, 30, density=0.08, format="csr", random_state=0), Y)
 
 
-@pytest.mark.parametrize(("task", "is_mixed"), [("multiclass", False), ("regression", True)])
+@pytest.mark.parametrize(("task", "is_mixed"), [("multiclass", False), ("binary", True)])
 def test_one_device_and_four_give_the_same_model(task, is_mixed):
     with on_devices(1):
-        expected = on_jax(task, mixed_precision=is_mixed, subsample=0.8)
-    assert_same_model(on_jax(task, mixed_precision=is_mixed, subsample=0.8), expected)
+        expected = on_jax(task, mixed_precision=is_mixed)
+    assert_same_model(on_jax(task, mixed_precision=is_mixed), expected)
 
 
-def test_the_matrix_unit_gives_the_same_model():
-    with on_devices(has_matrix_unit=True):
-        actual = on_jax("binary", n_estimators=2, max_depth=3, subsample=0.8)
-    assert_same_model(actual, on_jax("binary", n_estimators=2, max_depth=3, subsample=0.8))
+def test_sums_past_32_bits_give_numbas_model_on_any_number_of_devices():
+    X, y = numbers(140_000, missing=0.1)
+    options = {"n_estimators": 1, "max_depth": 3, "subsample": 1}
+    assert_like_numba("regression", X, np.sign(y), **options)
+    with on_devices(1):
+        expected = on_jax("regression", X, np.sign(y), **options)
+    assert_same_model(on_jax("regression", X, np.sign(y), **options), expected)
+
+
+@pytest.mark.parametrize("platform", ["gpu", "tpu"])
+def test_the_programs_for_an_accelerator_give_the_same_model(platform):
+    with on_devices(platform=platform):
+        actual = on_jax("binary", n_estimators=2)
+    assert_same_model(actual, on_jax("binary", n_estimators=2))
 
 
 @pytest.mark.parametrize("task", ["regression", "binary"])
 def test_mixed_precision_finds_nearly_the_same_gains_and_the_very_same_leaves(task):
-    data, options = numbers(4000), {"n_estimators": 1, "max_depth": 2, "min_samples_leaf": 400}
+    data = numbers(4000, missing=0.1)
+    options = {"n_estimators": 1, "max_depth": 2, "min_samples_leaf": 400}
     narrow, wide = (
         model_of(on_jax(task, *data, **options, mixed_precision=x)) for x in (True, False)
     )
@@ -122,29 +172,81 @@ def test_mixed_precision_finds_nearly_the_same_gains_and_the_very_same_leaves(ta
     assert_array_equal(narrow.accumulators, wide.accumulators, strict=True)
 
 
-def test_derived_features_are_chosen_in_full_precision():
-    assert not backend.DeviceBackend(mixed_precision=True).for_probes()._state.mixed_precision
-
-
-def test_a_whole_bag_compiles_a_handful_of_programs_and_another_fit_none():
-    options = {"preset": "auto", "max_depth": 6, "n_estimators": 5, "derived_features": False}
+def test_a_default_fit_compiles_three_programs_and_another_fit_none():
+    options = {"preset": "auto", "max_depth": 6, "n_estimators": 5, "n_bags": 2}
     with on_devices(3), compilations() as names:  # no other test has compiled for three
         on_jax("regression", **options)
-    assert 6 <= len(names) <= 8, names
+    assert sorted(names) == ["jit(boost)", "jit(boost)", "jit(follow)"]
     with on_devices(3), compilations() as names:
-        on_jax("regression", *numbers(900, 11), **options | {"n_estimators": 7, "random_state": 1})
+        on_jax(
+            "regression",
+            *numbers(900, 4, missing=0.1),
+            **options | {"n_estimators": 7, "derived_features": False},
+        )
     assert names == []
 
 
-def test_nothing_that_grows_with_the_rows_comes_back_to_the_host():
-    def largest_fetched(n_rows):
-        with patch.object(jax, "device_get", wraps=jax.device_get) as fetch:
-            on_jax("regression", *numbers(n_rows), n_estimators=1)
-        arrays = [call.args[0] for call in fetch.call_args_list]
-        assert all(array.is_fully_replicated for array in arrays)
-        return max(array.size for array in arrays)
+@pytest.mark.parametrize("scoring", ["loss", "r2"])
+def test_a_tree_takes_at_most_two_programs_and_100_kb_to_the_host(scoring, monkeypatch):
+    monkeypatch.setattr(grower, "_RUN_SECONDS", 0)  # the worst case: one round at a time
+    with traffic() as seen:
+        model = on_jax("regression", max_depth=6, early_stopping=True, scoring=scoring)
+    n_trees = len(model.history_["train"])
+    assert n_trees == 4
+    assert len(seen.programs) <= 2 * n_trees
+    assert 0 < seen.n_bytes <= 100_000 * n_trees
 
-    assert largest_fetched(600) == largest_fetched(6000)
+
+def test_quick_rounds_share_a_program(monkeypatch):
+    monkeypatch.setattr(grower, "_RUN_SECONDS", math.inf)
+    with traffic() as seen:
+        on_jax("regression", n_estimators=47)
+    assert seen.programs == ["boost"] * 6  # of 1, 2, 4, 8, 16 and 16 rounds
+
+
+def test_the_model_is_the_same_however_many_rounds_share_a_program(monkeypatch):
+    # The second target is noise, and stops early: a run that assumed otherwise is dropped.
+    y = np.c_[Y, np.random.default_rng(0).normal(size=len(Y))]
+    options = {"preset": "auto", "n_bags": 1, "n_estimators": 30, "n_iter_no_change": 4}
+    models = []
+    for seconds in 0, math.inf:
+        monkeypatch.setattr(grower, "_RUN_SECONDS", seconds)
+        with traffic() as seen:
+            models.append(on_jax("regression", X, y, **options, derived_features=False))
+    assert "training_predict" in seen.programs  # by which the rows went back
+    assert_same_model(*models)
+
+
+def test_nothing_that_grows_with_the_rows_comes_back_to_the_host():
+    def count_bytes(n_rows):
+        with traffic() as seen:
+            on_jax("regression", *numbers(n_rows, missing=0.1), n_estimators=1)
+        return seen.n_bytes
+
+    assert count_bytes(600) == count_bytes(4000)
+
+
+def test_optimised_programs_resume_exactly_and_come_from_the_persistent_cache(tmp_path):
+    script = """
+import jax, numpy, gbtrees
+events = []
+jax.monitoring.register_event_listener(lambda event, **details: events.append(event))
+X = numpy.random.default_rng(0).normal(size=(500, 3))
+model = gbtrees.GBTreesRegressor(preset="plain", n_estimators=6, learning_rate=0.3, backend="jax")
+expected = model.fit(X, X[:, 0] * X[:, 1]).predict(X)
+jax.clear_caches()
+model.set_params(n_estimators=3).fit(X, X[:, 0] * X[:, 1])
+assert "/jax/compilation_cache/cache_hits" in events, events
+model.set_params(n_estimators=6, warm_start=True).fit(X, X[:, 0] * X[:, 1])
+numpy.testing.assert_array_equal(model.predict(X), expected)
+"""
+    environment = os.environ | {
+        "XLA_FLAGS": "",
+        "JAX_NUM_CPU_DEVICES": "1",
+        "JAX_COMPILATION_CACHE_DIR": str(tmp_path),
+        "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
+    }
+    subprocess.run([sys.executable, "-c", script], check=True, env=environment)
 
 
 def test_a_saved_model_goes_on_with_other_devices_through_the_sharded_table(tmp_path):
@@ -157,15 +259,15 @@ def test_a_saved_model_goes_on_with_other_devices_through_the_sharded_table(tmp_
 
 
 def test_a_checkpoint_resumes_through_the_sharded_table_to_the_unbroken_model(tmp_path):
-    start = DeviceRows.start_tree
+    boost = DeviceRows.boost
 
-    def interrupted(rows, quantization):
-        if starts.call_count == 3:
+    def interrupted(rows, ensemble, settings, keys, *arguments):
+        if len(ensemble) == 2:
             raise KeyboardInterrupt
-        return start(rows, quantization)
+        return boost(rows, ensemble, settings, keys[:1], *arguments)
 
-    watch = patch.object(DeviceRows, "start_tree", autospec=True, side_effect=interrupted)
-    with on_devices(1), watch as starts, pytest.raises(KeyboardInterrupt):
+    watch = patch.object(DeviceRows, "boost", interrupted)
+    with on_devices(1), watch, pytest.raises(KeyboardInterrupt):
         on_jax("multiclass", checkpoint_dir=tmp_path)
     with loading_of(on_jax("multiclass", n_estimators=2)):
         resumed = on_jax("multiclass", checkpoint_dir=tmp_path)

@@ -40,12 +40,12 @@ def test_partial_fit_on_devices_moves_the_leaves_as_on_the_host(kind):
     assert_allclose(actual.accumulators, expected.accumulators, rtol=1e-4)
 
 
-@pytest.mark.parametrize("has_matrix_unit", [False, True])
-def test_devices_find_the_hosts_leaves_batch_by_batch(has_matrix_unit, monkeypatch):
+@pytest.mark.parametrize("platform", ["cpu", "tpu"])
+def test_devices_find_the_hosts_leaves_batch_by_batch(platform, monkeypatch):
     estimator, X, y, _ = task("squared_error", 403, n_estimators=21, **SMALL)
     model, table = model_of(estimator.fit(X, y)), table_of(estimator, X)
     monkeypatch.setattr(backend, "_BATCH_BYTES", 8000)
-    with on_devices(has_matrix_unit=has_matrix_unit):
+    with on_devices(platform=platform):
         actual = backend.DeviceBackend().leaves(model, table, 1)
     assert_array_equal(actual, model.predictor.leaves(table, 1), strict=True)
 
