@@ -1,4 +1,7 @@
-"""Fit and predict with an installed gbtrees, having checked what the install holds."""
+"""Fit and predict with an installed gbtrees, having checked what the install holds.
+
+With --without-kernels, the install must have no compiled module, so that Numba takes its place.
+"""
 
 import subprocess
 import sys
@@ -25,8 +28,11 @@ X.loc[::50, "size"] = np.nan
 model = gbtrees.GBTreesClassifier(random_state=0).fit(X[:400], y[:400])
 accuracy = np.mean(model.predict(X[400:]) == y[400:])
 assert accuracy > 0.9, accuracy
-assert "numba" not in sys.modules, "a kernel had to be compiled"
 print(f"Fitted and predicted with accuracy {accuracy:.3f}")
+if "--without-kernels" in sys.argv:
+    assert not list(package.rglob("_shipped*")), "the kernels were built after all"
+    sys.exit()
+assert "numba" not in sys.modules, "a kernel had to be compiled"
 
 # The code for each instruction set that this processor runs gives the same bits.
 code, expected = kernels.shipped_code(), model.predict_proba(X)

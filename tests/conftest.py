@@ -2,9 +2,10 @@
 
 import os
 import signal
-from importlib.metadata import version
+from importlib.metadata import distributions
 
 import pytest
+from absent_peers import stand_in_for_absent_peers
 from hypothesis import settings
 
 from gbtrees.ops.runtime import kernels
@@ -13,14 +14,15 @@ from gbtrees.training.tuning import ProbeSettings
 
 os.environ.setdefault("JAX_NUM_CPU_DEVICES", "4")
 os.environ.setdefault("JAX_PLATFORMS", "cpu")
-# Tests spend their time compiling JAX's programs, not running them. The second flag is in old JAX.
+# Tests spend their time compiling JAX's programs, not running them.
 _XLA_FLAGS = "--xla_backend_optimization_level=0"
-if version("jaxlib").startswith("0.10."):
-    _XLA_FLAGS += " --xla_cpu_use_fusion_emitters=false"
+if any(jaxlib.version.startswith("0.10.") for jaxlib in distributions(name="jaxlib")):
+    _XLA_FLAGS += " --xla_cpu_use_fusion_emitters=false"  # a flag that other releases refuse
 os.environ.setdefault("XLA_FLAGS", _XLA_FLAGS)
 # A shell starts background jobs with Ctrl-C ignored, and some tests send it.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 pytest.register_assert_rewrite("inside")
+stand_in_for_absent_peers()
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60)
 settings.load_profile("seeded")

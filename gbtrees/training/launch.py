@@ -1,11 +1,7 @@
 """From the arguments of `fit` to `fit_model`: reading them, and choosing where the fit runs."""
 
-import math
-import os
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path
 from typing import Any, Protocol, cast
 
 import numpy as np
@@ -15,6 +11,7 @@ from gbtrees.backends.registry import check_cluster, dask_module, local_backend,
 from gbtrees.data.inputs.arguments import Reader, RowArguments
 from gbtrees.data.slices import PerSlice
 from gbtrees.model.model import Model
+from gbtrees.ops.runtime.memory import memory_limit
 from gbtrees.tasks.losses.base import Loss
 from gbtrees.tasks.targets import Labels
 from gbtrees.training.arguments import Loader, in_one_part, read_arguments
@@ -29,7 +26,6 @@ from gbtrees.training.start import Start
 
 _BYTES_PER_LOGIT = 12  # it, its gradient and its Hessian
 _NEGLIGIBLE_BYTES = 1 << 28
-_CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
 class ScorerMaker(Protocol):
@@ -166,31 +162,16 @@ def _check_memory(rows: Dataset, n_logits: int) -> None:
     """
     n_numbers = sum(column.kind != "category" for column in rows.schema.columns)
     needed = len(rows) * n_numbers  # a byte for each bucket
-    if needed > _NEGLIGIBLE_BYTES and not rows.stays_sparse and needed > (limit := _memory_limit()):
+    if needed > _NEGLIGIBLE_BYTES and not rows.stays_sparse and needed > (limit := memory_limit()):
         raise ValueError(
             f"{len(rows):,} rows of {n_numbers:,} features need at least {needed / 1e9:,.1f} GB to "
             f"train on, but this process may use {limit / 1e9:,.1f} GB. Use fewer of either, a "
             "sparse matrix with no declared category, or a cluster."
         )
     needed = _BYTES_PER_LOGIT * len(rows) * n_logits
-    if needed > _NEGLIGIBLE_BYTES and needed > (limit := _memory_limit()):
+    if needed > _NEGLIGIBLE_BYTES and needed > (limit := memory_limit()):
         raise ValueError(
             f"{len(rows):,} rows with {n_logits:,} classes or outputs need at least "
             f"{needed / 1e9:,.1f} GB to train on, but this process may use {limit / 1e9:,.1f} GB. "
             "If y is a quantity, use GBTreesRegressor. Otherwise use fewer rows, or a cluster."
         )
-
-
-def _memory_limit() -> float:
-    """Return the least of the machine's memory, the container's limit and the process's own."""
-    limits = [math.inf]
-    with suppress(AttributeError, OSError, ValueError):
-        limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
-    for path in _CGROUP_LIMITS:
-        with suppress(OSError, ValueError):
-            limits.append(int(Path(path).read_text()))
-    with suppress(ImportError):
-        import resource
-
-        limits.append(resource.getrlimit(resource.RLIMIT_AS)[0])
-    return min(limit for limit in limits if limit > 0)

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import nbformat
 import pytest
+from absent_peers import ABSENT, skip_for
 from nbclient import NotebookClient
 
 ROOT = Path(__file__).parents[2]
@@ -19,7 +20,6 @@ from functools import partial
 
 sys.path.insert(0, "..")
 
-import catboost
 from benchmarks import measure
 from gbtrees.training import recipe
 from gbtrees.training import config, tuning
@@ -29,6 +29,10 @@ recipe._SIZES = [size._replace(n_estimators=30) for size in recipe._SIZES]
 _brief = tuning.ProbeSettings().parameters | {"n_estimators": 4}
 _short = config.tuned(probes={"parameters": _brief})
 _short.__enter__()
+"""
+FEW_ROUNDS_OF_CATBOOST = """
+import catboost
+
 for name in ("CatBoostClassifier", "CatBoostRegressor"):
     setattr(catboost, name, partial(getattr(catboost, name), iterations=30))
 """
@@ -57,7 +61,12 @@ def test_notebook_runs_and_draws_its_pictures(path, tmp_path, monkeypatch):
     monkeypatch.delenv("MPLBACKEND", raising=False)
     notebook = nbformat.read(path, as_version=4)
     n_stored = count_pictures(notebook)
-    notebook.cells.insert(0, nbformat.v4.new_code_cell(FEW_ROUNDS))
+    code = "".join(cell.source for cell in code_cells(notebook))
+    for peer in ABSENT:
+        if peer in code:
+            skip_for(peer)
+    preamble = FEW_ROUNDS if "catboost" in ABSENT else FEW_ROUNDS + FEW_ROUNDS_OF_CATBOOST
+    notebook.cells.insert(0, nbformat.v4.new_code_cell(preamble))
     NotebookClient(notebook, timeout=600).execute()
     assert count_pictures(notebook) == n_stored > 0
 

@@ -33,7 +33,7 @@ def local_cluster(spec: ClusterSpec) -> Iterator[tuple[str, Security]]:
         *_processes("worker", layout.n_workers, layout.worker),
         *_processes(SERVER_PREFIX, layout.n_servers, layout.server),
     ]
-    script = Path(__file__).with_name("supervisor.py")
+    script = Path(__file__).with_stem("supervisor")  # a package may have only .pyc files
     inherited = {
         "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path)),
         "DASK_INTERNAL_INHERIT_CONFIG": _settings(),

@@ -15,6 +15,7 @@ together.
 
 import hashlib
 import importlib
+import logging
 import os
 import threading
 from collections.abc import Callable, Iterable, Iterator
@@ -32,6 +33,7 @@ Compiled = Callable[..., Any]
 Scalar = Any  # a number in compiled code whose exact width matters, which Python's types cannot say
 
 _PACKAGE = Path(__file__).parents[2]
+_HAS_SOURCE = Path(__file__).with_suffix(".py").is_file()
 _KERNELS: list["Kernel"] = []
 _LOADING = threading.RLock()
 hold_during_fork(_LOADING)  # a child must not inherit half an import of Numba
@@ -77,13 +79,18 @@ class Kernel:
 
     @cached_property
     def digest(self) -> str:
-        """A hash of all the source that the kernel's machine code may depend on."""
+        """A hash of all the source that the kernel's machine code may depend on.
+
+        It is empty in a package that has only bytecode, whose source nobody can have edited.
+        """
+        if not _HAS_SOURCE:
+            return ""
         source = Path(self.function.__code__.co_filename).read_bytes()
         return hashlib.sha256(_ops_digest() + source).hexdigest()[:12]
 
     def symbol(self, number: int, instruction_set: str) -> str:
-        """Return the name of the shipped code for one of the signatures."""
-        name = f"{self.name}_{self.digest}_{number}_{instruction_set}"
+        """Return the name of the shipped code for a signature. Without a digest, how it begins."""
+        name = f"{self.name}_{number}_{instruction_set}_{self.digest}"
         return name.replace(".", "_").replace("-", "_")
 
     @cached_property
@@ -159,7 +166,7 @@ def warm_up() -> None:
     """Compile and cache any kernel that was not shipped for this processor.
 
     An ordinary install has them all, so this is for a development checkout, an install that was
-    built without a C compiler, or a rare processor. The cache is kept beside the package, unless
+    built without them, or a rare processor. The cache is kept beside the package, unless
     NUMBA_CACHE_DIR names another folder.
     """
     for kernel in all_kernels():
@@ -170,12 +177,19 @@ def warm_up() -> None:
 
 @cache
 def shipped_code() -> Any:
-    """Return the extension module, or None if there is none or if indices are to be checked."""
+    """Return the extension module, or None if none loads or if indices are to be checked."""
     if os.environ.get("NUMBA_BOUNDSCHECK", "0") not in ("", "0"):
         return None
     try:
         return importlib.import_module("gbtrees.ops.runtime._shipped")
     except ModuleNotFoundError:
+        return None
+    except ImportError as error:  # it is damaged, or was built for another system or NumPy
+        logging.getLogger("gbtrees").warning(
+            "The compiled kernels of gbtrees do not load, so Numba takes their place. Install "
+            "gbtrees again on this machine to mend that. The cause: %s",
+            error,
+        )
         return None
 
 

@@ -9,6 +9,8 @@
 #include <stdint.h>
 #include <string.h>
 
+#include "x86_level.h"
+
 #define MAX_WORDS 1024
 #define MAX_ARRAY_WORDS 16
 #define MAX_RESULTS 8
@@ -128,29 +130,29 @@ static PyObject *call(PyObject *module, PyObject *args) {
     return Py_NotImplemented;
 }
 
-/* find(symbol): the kernel of that name, or None. */
+/* find(symbol): the kernel whose name is that or begins with it, or None. */
 static PyObject *find(PyObject *module, PyObject *args) {
     const char *symbol;
     if (!PyArg_ParseTuple(args, "s", &symbol)) return NULL;
     for (size_t i = 0; i < sizeof KERNELS / sizeof *KERNELS; i++)
-        if (!strcmp(KERNELS[i].symbol, symbol))
+        if (!strncmp(KERNELS[i].symbol, symbol, strlen(symbol)))
             return PyCapsule_New((void *)KERNELS[i].entry, NULL, NULL);
     return Py_BuildValue("");
 }
 
+#ifdef IS_X86_64
+static int processor_level; /* found once, since a virtual machine answers slowly */
+#endif
+
 /* instruction_sets(): those that this processor runs, from the best. */
 static PyObject *instruction_sets(PyObject *module, PyObject *unused) {
-#if defined(__x86_64__) && defined(__GNUC__)
-#define HAS __builtin_cpu_supports
-    if (!HAS("sse4.2") || !HAS("popcnt")) return PyTuple_New(0);
-    if (!HAS("avx2") || !HAS("fma") || !HAS("bmi") || !HAS("bmi2"))
-        return Py_BuildValue("(s)", "x86-64-v2");
-    if (!HAS("avx512f") || !HAS("avx512bw") || !HAS("avx512cd") || !HAS("avx512dq") ||
-        !HAS("avx512vl"))
-        return Py_BuildValue("(ss)", "x86-64-v3", "x86-64-v2");
-    return Py_BuildValue("(sss)", "x86-64-v4", "x86-64-v3", "x86-64-v2");
-#elif defined(_M_X64)
-    return Py_BuildValue("(s)", "x86-64-v2"); /* which NumPy needs too */
+#ifdef IS_X86_64
+    switch (processor_level) {
+    case 4: return Py_BuildValue("(sss)", "x86-64-v4", "x86-64-v3", "x86-64-v2");
+    case 3: return Py_BuildValue("(ss)", "x86-64-v3", "x86-64-v2");
+    case 2: return Py_BuildValue("(s)", "x86-64-v2");
+    default: return PyTuple_New(0);
+    }
 #else
     return Py_BuildValue("(s)", "generic");
 #endif
@@ -167,5 +169,13 @@ static struct PyModuleDef MODULE = {PyModuleDef_HEAD_INIT, "_shipped", NULL, -1,
 
 PyMODINIT_FUNC PyInit__shipped(void) {
     import_array();
-    return PyModule_Create(&MODULE);
+#ifdef IS_X86_64
+    processor_level = x86_level();
+#endif
+    PyObject *module = PyModule_Create(&MODULE);
+#ifdef Py_GIL_DISABLED
+    /* Nothing changes the module once it is made, nor the lists that `call` borrows from. */
+    if (module) PyUnstable_Module_SetGIL(module, Py_MOD_GIL_NOT_USED);
+#endif
+    return module;
 }

@@ -1,98 +1,76 @@
 """Compiling every kernel to object files, which `setup.py` links with `shipped.c`.
 
-    python -m gbtrees.ops.runtime.jit.build FOLDER [--native]
+    python -m gbtrees.ops.runtime.jit.build FOLDER [--native | --triple TRIPLE]
 
 Numba turns each signature into LLVM's language once. That is then optimised for each instruction
 set, with the same arithmetic as Numba would use. What is already in FOLDER is not made again.
-With --native, only this processor's instruction set is made.
 """
 
-import logging
+import argparse
 import multiprocessing
 import os
-import platform
-import sys
 from collections.abc import Sequence
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
 from operator import attrgetter
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-import numba
-from llvmlite import binding, ir
+import joblib
+from llvmlite import binding
 
-from gbtrees.ops.runtime.jit.compiler import argument_types, as_inlined
+from gbtrees.ops.runtime.jit.compiler import ENTRY, source_of
 from gbtrees.ops.runtime.kernels import Kernel, all_kernels
+from gbtrees.ops.runtime.memory import memory_limit
 
 X86 = "x86-64-v2", "x86-64-v3", "x86-64-v4"  # with SSE 4.2, with AVX2, and with AVX-512
-_ENTRY = "entry"
 _MOST_PROCESSES = 8
+_BYTES_PER_PROCESS = 700 << 20
+_BYTES_BESIDE_WORKERS = 400 << 20  # for this process, and for the installer that started it
 
 
-def build(folder: Path, instruction_sets: Sequence[str]) -> None:
+class ObjectFile(NamedTuple):
+    """The machine code of one of a kernel's signatures, for one instruction set."""
+
+    kernel: Kernel
+    number: int
+    instruction_set: str
+
+    @property
+    def symbol(self) -> str:
+        return self.kernel.symbol(self.number, self.instruction_set)
+
+    def path_in(self, folder: Path) -> Path:
+        return folder / f"{self.symbol}.o"
+
+
+def build(folder: Path, instruction_sets: Sequence[str], triple: str) -> None:
     """Write an object file for each signature and instruction set, and list them in kernels.h."""
     folder.mkdir(parents=True, exist_ok=True)
-    jobs = [
-        (kernel, number, instruction_set)
+    files = [
+        ObjectFile(kernel, number, instruction_set)
         # By name, since the kernels of a module share the functions that they inline.
         for kernel in sorted(all_kernels(), key=attrgetter("name"))
         for number in range(len(kernel.signatures))
         for instruction_set in instruction_sets
     ]
-    missing = [job for job in jobs if not _object_path(folder, *job).exists()]
-    os.environ["NUMBA_OPT"] = "0"  # in the workers
-    n_processes = min(os.cpu_count() or 1, _MOST_PROCESSES)
-    with ProcessPoolExecutor(n_processes, multiprocessing.get_context("spawn")) as pool:
-        wanted = dict.fromkeys(job[:2] for job in missing)
-        sources = {job: pool.submit(source_of, *job) for job in wanted}
-        written = [pool.submit(_write, folder, *job, sources[job[:2]].result()) for job in missing]
-        for future in written:
-            future.result()
-    lines = (f"KERNEL({kernel.symbol(number, name)})\n" for kernel, number, name in jobs)
-    (folder / "kernels.h").write_text("".join(lines))
+    try:
+        _write_missing(folder, files, triple, n_processes=count_processes())
+    except BrokenProcessPool:
+        # A worker was killed, most likely for memory that others hold or whose limit is hidden.
+        _write_missing(folder, files, triple, n_processes=1)
+    (folder / "kernels.h").write_text("".join(f"KERNEL({file.symbol})\n" for file in files))
 
 
-def source_of(kernel: Kernel, number: int) -> str:
-    """Return one signature in LLVM's language, behind the entry point that `shipped.c` calls."""
-    logging.getLogger("gbtrees").setLevel(logging.ERROR)  # compiling is no news here
-    signature = kernel.signatures[number]
-    results = [numba.int64 if code == "i" else numba.float64 for code in signature.results]
-    returned = numba.types.Tuple(results) if results[1:] else (results or [numba.none])[0]
-    dispatcher, arguments = as_inlined(kernel.function), argument_types(signature)
-    dispatcher.compile(returned(*arguments))
-    compiled = dispatcher.overloads[arguments]
-    inner = binding.parse_assembly(str(compiled.library._get_module_for_linking()))
-    kind = compiled.target_context.call_conv.get_function_type(returned, arguments)
-    module = binding.parse_assembly(str(_entry_point(kind, compiled.fndesc.mangled_name, inner)))
-    module.link_in(inner)
-    for value in (*module.functions, *module.global_variables):
-        if not value.is_declaration and value.name != _ENTRY:
-            value.linkage = "internal"
-    return str(module)
+def count_processes() -> int:
+    """Return as many as the cores and the memory of this machine or container allow."""
+    affordable = (memory_limit() - _BYTES_BESIDE_WORKERS) / _BYTES_PER_PROCESS
+    return max(int(min(joblib.cpu_count(), affordable, _MOST_PROCESSES)), 1)
 
 
-def _entry_point(kind: Any, name: str, inner: Any) -> ir.Module:
-    """Return ``int entry(int64 *arguments, int64 *results)``.
-
-    Numba's function takes a place for its results, one for an exception, and then its arguments
-    taken apart into scalars. Each of those has a word to itself in `arguments`.
-    """
-    module, words = ir.Module(), ir.IntType(64).as_pointer()
-    module.triple, module.data_layout = inner.triple, inner.data_layout
-    entry = ir.Function(module, ir.FunctionType(kind.return_type, [words, words]), _ENTRY)
-    builder, (arguments, results) = ir.IRBuilder(entry.append_basic_block()), entry.args
-    values = [builder.bitcast(results, kind.args[0]), builder.alloca(kind.args[1].pointee)]
-    for i, scalar in enumerate(kind.args[2:]):
-        word = builder.gep(arguments, [ir.IntType(32)(i)])
-        values.append(builder.load(builder.bitcast(word, scalar.as_pointer())))
-    builder.ret(builder.call(ir.Function(module, kind, name), values))
-    return module
-
-
-def machine_for(instruction_set: str, triple: str | None = None) -> Any:
+def machine_for(instruction_set: str, triple: str) -> Any:
     binding.initialize_all_targets()
     binding.initialize_all_asmprinters()
-    target = binding.Target.from_triple(triple or binding.get_process_triple())
+    target = binding.Target.from_triple(triple)
     return target.create_target_machine(instruction_set, opt=3, reloc="pic", codemodel="small")
 
 
@@ -107,28 +85,53 @@ def optimised(source: str, machine: Any) -> Any:
     return module
 
 
-def _write(folder: Path, kernel: Kernel, number: int, instruction_set: str, source: str) -> None:
-    machine = machine_for(instruction_set)
+def _write_missing(folder: Path, files: list[ObjectFile], triple: str, n_processes: int) -> None:
+    missing = [file for file in files if not file.path_in(folder).exists()]
+    os.environ["NUMBA_OPT"] = "0"  # in the workers
+    pool = ProcessPoolExecutor(n_processes, multiprocessing.get_context("spawn"))
+    try:
+        signatures = dict.fromkeys((file.kernel, file.number) for file in missing)
+        sources = {signature: pool.submit(source_of, *signature) for signature in signatures}
+        written = [
+            pool.submit(_write, folder, file, triple, sources[file.kernel, file.number].result())
+            for file in missing
+        ]
+        for future in written:
+            future.result()
+    finally:
+        pool.shutdown(cancel_futures=True)  # after one failure, the rest would be wasted
+
+
+def _write(folder: Path, file: ObjectFile, triple: str, source: str) -> None:
+    machine = machine_for(file.instruction_set, triple)
     module = optimised(source, machine)
     needed = [value.name for value in module.functions if value.is_declaration]
     if foreign := [name for name in needed if name.startswith(("numba", "NRT", "Py"))]:
-        raise RuntimeError(f"{kernel.name} calls {foreign}, which only Numba has.")
-    module.get_function(_ENTRY).name = kernel.symbol(number, instruction_set)
-    path = _object_path(folder, kernel, number, instruction_set)
+        raise RuntimeError(f"{file.kernel.name} calls {foreign}, which only Numba has.")
+    module.get_function(ENTRY).name = file.symbol
+    path = file.path_in(folder)
     (draft := path.with_suffix(f".{os.getpid()}")).write_bytes(machine.emit_object(module))
     draft.replace(path)
 
 
-def _object_path(folder: Path, kernel: Kernel, number: int, instruction_set: str) -> Path:
-    return folder / f"{kernel.symbol(number, instruction_set)}.o"
-
-
-def _instruction_sets(is_native: bool) -> Sequence[str]:
-    if platform.machine().lower() not in ("x86_64", "amd64"):
+def _instruction_sets(triple: str, is_native: bool) -> Sequence[str]:
+    if not triple.startswith("x86_64"):
         return ["generic"]
+    if not is_native:
+        return X86
     features = binding.get_host_cpu_features()
-    return [X86[features["avx2"] + features["avx512vl"]]] if is_native else X86
+    return [X86[features["avx2"] + features["avx512vl"]]]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    target = parser.add_mutually_exclusive_group()
+    target.add_argument("--native", action="store_true", help="for this processor alone")
+    target.add_argument("--triple", default=binding.get_process_triple(), help="of another system")
+    options = parser.parse_args()
+    build(options.folder, _instruction_sets(options.triple, options.native), options.triple)
 
 
 if __name__ == "__main__":
-    build(Path(sys.argv[1]), _instruction_sets("--native" in sys.argv))
+    main()

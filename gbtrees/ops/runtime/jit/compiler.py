@@ -1,4 +1,7 @@
-"""Numba's objects for `gbtrees.ops.runtime.kernels`, and the cache on disk of what it compiles."""
+"""Numba's objects for `gbtrees.ops.runtime.kernels`, their LLVM source, and their cache on disk.
+
+Every use of Numba's private parts is here. Read it before raising the bound in pyproject.toml.
+"""
 
 import hashlib
 import logging
@@ -11,6 +14,7 @@ from typing import Any
 
 import numba
 import numpy as np
+from llvmlite import binding, ir
 from numba import types
 from numba.core import event
 from numba.core.caching import FunctionCache
@@ -20,9 +24,12 @@ from numba.core.registry import cpu_target
 from numba.core.serialize import dumps
 from numba.extending import overload
 
-from gbtrees.ops.runtime.kernels import Compiled, Fields, Signature
+from gbtrees.ops.runtime.kernels import Compiled, Fields, Kernel, Signature
 from gbtrees.ops.runtime.threads import hold_during_fork
 
+ENTRY = "entry"  # the one function that `source_of` exports
+
+_ARRAY_FIELDS = ("meminfo", "parent", "nitems", "itemsize", "data", "shape", "strides")
 _OPTIONS: dict[str, Any] = {
     "nogil": True,
     "error_model": "numpy",
@@ -110,6 +117,51 @@ def _numba_type(declared: Any) -> Any:
     if isinstance(declared, tuple):
         return types.Array(numba.from_dtype(declared[0]), declared[1], "C")
     return numba.from_dtype(np.dtype(np.int64 if declared is int else declared))
+
+
+def source_of(kernel: Kernel, number: int) -> str:
+    """Return one signature in LLVM's language, behind the entry point that `shipped.c` calls."""
+    logging.getLogger("gbtrees").setLevel(logging.ERROR)  # compiling is no news here
+    signature = kernel.signatures[number]
+    results = [numba.int64 if code == "i" else numba.float64 for code in signature.results]
+    returned = numba.types.Tuple(results) if results[1:] else (results or [numba.none])[0]
+    dispatcher, arguments = as_inlined(kernel.function), argument_types(signature)
+    dispatcher.compile(returned(*arguments))
+    compiled = dispatcher.overloads[arguments]
+    _check_array_layout(compiled.target_context)
+    inner = binding.parse_assembly(str(compiled.library._get_module_for_linking()))
+    kind = compiled.target_context.call_conv.get_function_type(returned, arguments)
+    module = binding.parse_assembly(str(_entry_point(kind, compiled.fndesc.mangled_name, inner)))
+    module.link_in(inner)
+    for value in (*module.functions, *module.global_variables):
+        if not value.is_declaration and value.name != ENTRY:
+            value.linkage = "internal"
+    return str(module)
+
+
+def _entry_point(kind: Any, name: str, inner: Any) -> ir.Module:
+    """Return ``int entry(int64 *arguments, int64 *results)``.
+
+    Numba's function takes a place for its results, one for an exception, and then its arguments
+    taken apart into scalars. Each of those has a word to itself in `arguments`.
+    """
+    module, words = ir.Module(), ir.IntType(64).as_pointer()
+    module.triple, module.data_layout = inner.triple, inner.data_layout
+    entry = ir.Function(module, ir.FunctionType(kind.return_type, [words, words]), ENTRY)
+    builder, (arguments, results) = ir.IRBuilder(entry.append_basic_block()), entry.args
+    values = [builder.bitcast(results, kind.args[0]), builder.alloca(kind.args[1].pointee)]
+    for i, scalar in enumerate(kind.args[2:]):
+        word = builder.gep(arguments, [ir.IntType(32)(i)])
+        values.append(builder.load(builder.bitcast(word, scalar.as_pointer())))
+    builder.ret(builder.call(ir.Function(module, kind, name), values))
+    return module
+
+
+def _check_array_layout(context: Any) -> None:
+    """With another layout the build would succeed, and the kernels would read the wrong words."""
+    fields = context.data_model_manager[types.Array(types.int8, 1, "C")]._fields
+    if fields != _ARRAY_FIELDS:
+        raise RuntimeError(f"Numba's arrays have {fields}, and shipped.c writes {_ARRAY_FIELDS}.")
 
 
 class _ColdStartNotice(event.Listener):
