@@ -12,8 +12,9 @@ if TYPE_CHECKING:
     from gbtrees.estimators.loading import load
     from gbtrees.estimators.ranker import GBTreesRanker
     from gbtrees.estimators.regressor import GBTreesRegressor
+    from gbtrees.estimators.selection import Selection, select_features
     from gbtrees.estimators.survival import GBTreesSurvival
-    from gbtrees.estimators.tuning import search_space
+    from gbtrees.estimators.tuning import search_space, suggest
     from gbtrees.explain.shap.values import ShapValues
     from gbtrees.interop.importers.parameters import import_params
     from gbtrees.ops.runtime.kernels import warm_up
@@ -32,6 +33,7 @@ __all__ = [
     "GBTreesRegressor",
     "GBTreesSurvival",
     "Predictor",
+    "Selection",
     "ShapValues",
     "TreeEnsemble",
     "cross_fit",
@@ -43,6 +45,8 @@ __all__ = [
     "mlflow",
     "ops",
     "search_space",
+    "select_features",
+    "suggest",
     "warm_up",
 ]
 
@@ -56,6 +60,7 @@ _HOMES = {
     "GBTreesRegressor": "estimators.regressor",
     "GBTreesSurvival": "estimators.survival",
     "Predictor": "serving",
+    "Selection": "estimators.selection",
     "ShapValues": "explain.shap.values",
     "TreeEnsemble": "ops.trees.ensemble",
     "cross_fit": "estimators.cross_fit",
@@ -64,6 +69,8 @@ _HOMES = {
     "load": "estimators.loading",
     "load_predictor": "serving",
     "search_space": "estimators.tuning",
+    "select_features": "estimators.selection",
+    "suggest": "estimators.tuning",
     "warm_up": "ops.runtime.kernels",
 }
 

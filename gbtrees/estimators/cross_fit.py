@@ -1,62 +1,47 @@
 """Cross-validation that keeps its models; those models as one; and their file."""
 
-import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from numbers import Integral, Real
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
-from numpy.lib.recfunctions import structured_to_unstructured
-from scipy import sparse
-from sklearn import config_context, model_selection
-from sklearn.base import clone, is_classifier
+from sklearn import config_context
+from sklearn.base import clone
 from sklearn.compose import TransformedTargetRegressor
 from sklearn.dummy import DummyRegressor
-from sklearn.metrics import check_scoring, log_loss
-from sklearn.utils import _safe_indexing
 from sklearn.utils.metaestimators import available_if
 
-from gbtrees.data.accepts import check, one_of
-from gbtrees.data.disk.sources import is_source
-from gbtrees.data.inputs import targets
 from gbtrees.data.inputs.arguments import RowArguments
-from gbtrees.data.inputs.containers import split_column
-from gbtrees.data.inputs.reading import learn_table
 from gbtrees.data.stored import labels_from_dict, labels_to_dict, take
-from gbtrees.estimators.base import GBTrees, config_of, file_of, model_of
+from gbtrees.estimators.base import GBTrees, file_of, model_of
 from gbtrees.estimators.explaining import Importance, Units
+from gbtrees.estimators.folds import (
+    fit_fold,
+    predict_all,
+    read_rows,
+    read_scoring,
+    score_fold,
+    split_rows,
+)
 from gbtrees.estimators.horizons import (
     horizons_from_data,
     horizons_to_data,
     later_rows,
     score_by_horizon,
 )
-from gbtrees.estimators.scoring import apply_scorer
 from gbtrees.estimators.tuning import (
     as_final_step_sees,
     bound_to,
     final_step,
-    prefix_of,
-    transforms_target,
 )
 from gbtrees.explain.shap.values import ShapValues
-from gbtrees.features.constraints import Constraints
 from gbtrees.model.file import container
 from gbtrees.model.file.format import CROSS_FIT
 from gbtrees.model.file.places import PathOrFile, write_to
 from gbtrees.ops.arrays import Array
 from gbtrees.ops.runtime.modules import public
-from gbtrees.tasks.metrics import compare, default_score
-from gbtrees.tasks.targets import RawTarget
-from gbtrees.training.config import draw_seed
-from gbtrees.training.dataset import Dataset, Part
-from gbtrees.training.duplicates import are_many, find_originals
-from gbtrees.training.forecasting.time_order import forward_folds
-from gbtrees.training.recipe import time_column_of
 
-_N_FOLDS = 5
 # A file holds no code, so it can only name a target's transformation.
 _FUNCTION_NAMES = "log exp log1p expm1 log2 exp2 sqrt square arcsinh sinh reciprocal"
 _FUNCTIONS = {name: getattr(np, name) for name in _FUNCTION_NAMES.split()}
@@ -72,7 +57,7 @@ class CrossFit:
     oof_predictions : array shaped like `predict`'s, or for a classifier like `predict_proba`'s
         Each row's prediction by the model that did not train on it: the mean if there are
         several, and NaN if there is none.
-    scores : array of shape (n_folds,)
+    scores : array of shape (n_folds,), or for several scorers a DataFrame with a column for each
         Higher is better, as everywhere in scikit-learn.
     n_trees : array of shape (n_folds,)
     models : list of the fitted models
@@ -82,7 +67,7 @@ class CrossFit:
     """
 
     oof_predictions: Array
-    scores: Array
+    scores: Any
     n_trees: Array
     models: list[Any]
     classes: Array | None
@@ -100,6 +85,11 @@ class CrossFit:
             return mean
         if model_of(final_step(self.models[0])).task.is_multilabel:
             return (mean > 0.5).astype(np.int64)
+        tasks = [model_of(final_step(model)).task for model in self.models]
+        fitted = [task.cut_points for task in tasks if task.cut_points is not None]
+        if whole := [one for one in fitted if len(one.ranks) == len(self.classes)]:
+            cuts = np.mean([one.cuts for one in whole], axis=0)
+            return self.classes[whole[0]._replace(cuts=tuple(cuts)).choose(mean)]
         return self.classes[mean.argmax(axis=1)]
 
     @available_if(lambda self: self.classes is not None)
@@ -178,19 +168,22 @@ class CrossFit:
             "functions": functions,
             "classes": None if self.classes is None else labels_to_dict(self.classes),
             "by_horizon": None if self.by_horizon is None else horizons_to_data(self.by_horizon),
+            "scorers": list(getattr(self.scores, "columns", ())),
         }
-        arrays = {"oof_predictions": self.oof_predictions, "scores": self.scores.astype(np.float64)}
+        arrays = {"oof_predictions": self.oof_predictions}
+        arrays["scores"] = np.ascontiguousarray(self.scores, np.float64)
         for i, file in enumerate(files):
             arrays[f"models/{i}"] = np.frombuffer(file + bytes(-len(file) % 4), "<i4")
         write_to(path, container.pack(header, arrays))
 
     def _mean(self, X: Any, offset: Any) -> Array:
         models = [bound_to(model, offset=offset) for model in self.models]
-        return np.mean([_predict_all(model, X, self.classes) for model in models], axis=0)
+        return np.mean([predict_all(model, X, self.classes) for model in models], axis=0)
 
     def __repr__(self) -> str:
-        score = f"{self.scores.mean():.5g} ± {self.scores.std():.2g}"
-        return f"<CrossFit of {len(self.models)} folds, score {score}>"
+        by_name = self.scores if self.scores.ndim > 1 else {"score": self.scores}
+        texts = [f"{name} {x.mean():.5g} ± {x.std(ddof=0):.2g}" for name, x in by_name.items()]
+        return f"<CrossFit of {len(self.models)} folds, {', '.join(texts)}>"
 
 
 @config_context(enable_metadata_routing=False)  # the arguments reach the last step unrequested
@@ -220,8 +213,9 @@ def cross_fit(
         folds that are each tested on a later stretch of the model's `time_column`.
     groups : array-like of shape (n_rows,), optional
         Given to the splitter and to each `fit`. The model's `group_column` serves too.
-    scoring : str or callable, optional
-        A scikit-learn scorer. The default is the model's `score`.
+    scoring : str, callable, list of str or dict, optional
+        One or several scikit-learn scorers, "kappa", or "loss" for minus the model's own. The
+        default is the model's `score`.
     trial : optuna.Trial, optional
         As for `fit`. It follows the first fold, so a poor trial ends within that one.
 
@@ -239,34 +233,19 @@ def cross_fit(
     ((442,), 3)
     """
     final_step(model)  # which refuses any other model
-    if not (scoring is None or isinstance(scoring, str) or callable(scoring)):
-        raise ValueError(f"scoring must be one scorer or its name; found {scoring!r}.")
-    if is_source(X):
-        raise TypeError("cross_fit needs its rows in memory. Collect X into a frame first.")
-    given = RowArguments(X, y, sample_weight, groups, offset)
-    given.require_same_order()
-    scorer = check_scoring(model, scoring)
-    rows = _read_rows(model, given)
+    scorers = _name_scorers(model, scoring)
+    rows = read_rows(model, RowArguments(X, y, sample_weight, groups, offset))
     models: list[Any] = []
     scores = []
     totals: Any = None
     counts = np.zeros(len(rows.y))
     forecasts = []
-    for train, test in _split(model, rows, cv):
-        models.append(_fit_fold(model, rows.take(train), None if models else trial))
+    for train, test in split_rows(model, rows, cv):
+        models.append(fit_fold(model, rows.take(train), None if models else trial))
         held = rows.take(test)
         bound = bound_to(models[-1], offset=held.offset, groups=held.groups)
-        predictions = _predict_all(bound, held.X, rows.classes)
-        weights = {} if held.sample_weight is None else {"sample_weight": held.sample_weight}
-        if scoring == "neg_log_loss" and rows.strata is not None and rows.classes is not None:
-            # Its scorer needs every class in each fold.
-            labels = range(len(rows.classes))
-            scores.append(-log_loss(held.strata, predictions, labels=labels, **weights))
-        elif scoring is None and transforms_target(model):  # whose own `score` is always R²
-            task = model_of(final_step(bound)).task
-            scores.append(default_score(compare(task, held.y, predictions, held.sample_weight)))
-        else:
-            scores.append(apply_scorer(scorer, bound, held.X, held.y, weights))
+        predictions = predict_all(bound, held.X, rows.classes)
+        scores.append([score_fold(models[-1], held, predictions, one) for one in scorers.values()])
         held_arguments = RowArguments(held.X, held.y, held.sample_weight, held.groups)
         forecasts.append(later_rows(models[-1], held_arguments, predictions))
         if totals is None:
@@ -278,124 +257,20 @@ def cross_fit(
     oof = (totals.T / np.where(counts, counts, np.nan)).T.copy()
     n_trees = np.array([final_step(fitted).n_trees_ for fitted in models])
     by_horizon = score_by_horizon([rows for rows in forecasts if rows is not None])
-    return CrossFit(oof, np.array(scores), n_trees, models, rows.classes, by_horizon)
+    table = np.array(scores)[:, 0] if None in scorers else pd.DataFrame(scores, columns=[*scorers])
+    return CrossFit(oof, table, n_trees, models, rows.classes, by_horizon)
 
 
-class _FoldRows(NamedTuple):
-    """The arguments of `cross_fit`, in forms that can be indexed and then given to `fit`."""
-
-    X: Any
-    classes: Array | None
-    y: Array
-    strata: Array | None  # a class's code, or whether an event was seen
-    groups: Array | None
-    sample_weight: Array | None
-    offset: Array | None
-
-    def take(self, rows: Array) -> "_FoldRows":
-        per_row: list[Any] = [None if values is None else values[rows] for values in self[2:]]
-        return _FoldRows(_safe_indexing(self.X, rows), self.classes, *per_row)
-
-
-def _read_rows(model: Any, given: RowArguments) -> _FoldRows:
-    estimator = final_step(model)
-    X = given.X.tocsr() if sparse.issparse(given.X) else given.X
-    n_rows = X.shape[0] if hasattr(X, "shape") else len(X)
-    groups = given.groups
-    column = getattr(estimator, "group_column", None)
-    # A pipeline may move its columns, but it seldom renames them.
-    if groups is None and (isinstance(column, str) or (column is not None and model is estimator)):
-        groups = split_column(X, column, "group_column")[1]
-    if groups is None and config_of(estimator).reader.needs_groups:
-        raise ValueError("A ranker's folds keep queries whole. Pass groups, an id for each row.")
-    classes, y, strata = _read_target(model, given.y, n_rows)
-    groups = targets.read_groups(groups, n_rows)
-    weights = targets.read_weights(given.sample_weight, n_rows)
-    offset = np.full(n_rows, given.offset) if isinstance(given.offset, Real) else given.offset
-    if offset is not None:
-        offset = targets.read_columns(offset, n_rows, "offset", allows_gaps=False)
-    return _FoldRows(X, classes, y, strata, groups, weights, offset)
-
-
-def _read_target(model: Any, y: Any, n_rows: int) -> tuple[Any, Array, Any]:
-    """Return the classes, `y` as an array that `fit` and scorers take, and what to stratify by."""
-    if is_classifier(final_step(model)) and not targets.has_columns(y):
-        classes, codes = targets.learn_labels(y, n_rows)
-        return classes, classes[codes], codes
-    config = config_of(final_step(model))
-    target, parts = config.problem.read_target(config.arguments, RawTarget.of(y, n_rows))
-    values = parts.join(np.asarray)
-    if not transforms_target(model):
-        target.loss.check(values, "y")  # while an error can still name the row
-    y = target.as_given(values)
-    return target.classes, y, y["event"] if y.dtype.names else None
-
-
-def _split(model: Any, rows: _FoldRows, cv: Any) -> Any:
-    """Return the training and test rows of each fold."""
-    y = rows.y if rows.strata is None else rows.strata
-    if isinstance(cv, str):
-        check("cv", cv, one_of("forward"))
-        return _forward_folds(model, rows)
-    if cv is not None and not isinstance(cv, Integral):
-        return model_selection.check_cv(cv).split(rows.X, y, rows.groups)
-    n_folds = _N_FOLDS if cv is None else int(cv)
-    config = config_of(final_step(model))
-    groups = rows.groups
-    if groups is None and (data := _as_dataset(model, rows)) is not None:
-        originals = find_originals(data, config.tuning)
-        if originals is not None and are_many(data, originals, config.tuning):
-            groups = originals if len(set(originals)) >= n_folds else None
-    splitter = model_selection.KFold if groups is None else model_selection.GroupKFold
-    if rows.strata is not None:
-        splitter = model_selection.StratifiedKFold
-        if groups is not None:
-            splitter = model_selection.StratifiedGroupKFold
-    seed = draw_seed(config.random_state)
-    return splitter(n_folds, shuffle=True, random_state=seed).split(rows.X, y, groups)
-
-
-def _as_dataset(model: Any, rows: _FoldRows) -> Dataset | None:
-    declared = model.categorical_features if isinstance(model, GBTrees) else "auto"
-    try:
-        with warnings.catch_warnings(action="ignore"):  # each fit gives them
-            table = learn_table(rows.X, declared, text_features=None)
-    except (TypeError, ValueError):  # only a pipeline's earlier steps can read this X
-        return None
-    y = structured_to_unstructured(rows.y, np.float64) if rows.y.dtype.names else rows.y
-    if rows.classes is not None and rows.strata is not None:
-        y = rows.strata
-    return Dataset.of(Part(table, y))
-
-
-def _forward_folds(model: Any, rows: _FoldRows) -> list[tuple[Array, Array]]:
-    data = _as_dataset(model, rows)
-    config = config_of(final_step(model))
-    column = None if data is None else time_column_of(data, config, Constraints())
-    if data is None or column is None:
+def _name_scorers(model: Any, scoring: Any) -> dict[str | None, Any]:
+    """Return the scorers by their names. One that was given alone has the name None."""
+    if not isinstance(scoring, list | tuple | Mapping):
+        return {None: read_scoring(model, scoring)}
+    if not (scoring and all(isinstance(name, str) for name in scoring)):
         raise ValueError(
-            'cv="forward" needs a column of X that orders the rows, and none was found. Name it '
-            "with time_column, or pass a splitter such as TimeSeriesSplit."
+            f"scoring must list scorers' names, or be a dict of scorers by name; found {scoring!r}."
         )
-    return forward_folds(data, column, _N_FOLDS)
-
-
-def _fit_fold(model: Any, rows: _FoldRows, trial: Any) -> Any:
-    arguments = {name: getattr(rows, name) for name in ("groups", "sample_weight", "offset")}
-    arguments["trial"] = trial
-    prefix = prefix_of(model)
-    given = {prefix + name: value for name, value in arguments.items() if value is not None}
-    return clone(model).fit(rows.X, rows.y, **given)
-
-
-def _predict_all(model: Any, X: Any, classes: Array | None) -> Array:
-    """Predictions, or a probability for each of `classes`: 0 for one that the model lacks."""
-    if classes is None:
-        return model.predict(X)
-    known = model.predict_proba(X)
-    probabilities = np.zeros((len(known), len(classes)))
-    probabilities[:, classes.searchsorted(model.classes_)] = known
-    return probabilities
+    named = scoring if isinstance(scoring, Mapping) else {name: name for name in scoring}
+    return {name: read_scoring(model, scorer) for name, scorer in named.items()}
 
 
 def _function_names(model: Any) -> list[str] | None:
@@ -421,7 +296,10 @@ def read_cross_fit(
         models.append(read(file))
     if len(set(map(type, models))) != 1:
         raise ValueError("its models are not of one kind")
-    scores = take(arrays, "scores", "float64", (len(models),), allows_nan=True)
+    names = list(map(str, header.get("scorers", ())))
+    shape = (len(models), len(names)) if names else (len(models),)
+    scores: Any = take(arrays, "scores", "float64", shape, allows_nan=True)
+    scores = pd.DataFrame(scores, columns=names) if names else scores
     n_trees = np.array([model.n_trees_ for model in models])
     if header["functions"]:
         models = [_transformed(model, *header["functions"]) for model in models]

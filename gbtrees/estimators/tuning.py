@@ -54,6 +54,33 @@ def search_space(model: Any) -> dict[str, Any]:
     return {prefix + name: space[name] for name in space if getattr(estimator, name) == AUTO}
 
 
+def suggest(trial: Any, model: Any) -> dict[str, Any]:
+    """Have an Optuna trial choose a value for each parameter of `search_space`.
+
+    The trial records the values themselves, so ``model.set_params(**study.best_params)`` works.
+
+    Parameters
+    ----------
+    trial : optuna.Trial
+    model : as for `search_space`
+
+    Returns
+    -------
+    A dict of values, by parameter.
+    """
+    settings = {}
+    for name, options in search_space(model).items():
+        if isinstance(options, list):
+            settings[name] = trial.suggest_categorical(name, sorted(set(options)))
+        elif isinstance(options.dist, stats.rv_discrete):
+            settings[name] = trial.suggest_int(name, *map(int, options.support()))
+        else:
+            is_logarithmic = options.dist.name == "loguniform"
+            low, high = map(float, options.support())
+            settings[name] = trial.suggest_float(name, low, high, log=is_logarithmic)
+    return settings
+
+
 def _layers(model: Any) -> list[Any]:
     """Return `model`, what it wraps, and so on down to the gbtrees estimator."""
     if isinstance(model, GBTrees):

@@ -78,6 +78,7 @@ class Metric(NamedTuple):
 
     title: str
     prepare: Callable[[Comparison], Scorer]
+    is_gain: bool = False  # higher is better, and 1 is perfect
 
 
 def metrics_for(rows: Comparison) -> dict[str, Metric]:
@@ -107,6 +108,13 @@ def metrics_for(rows: Comparison) -> dict[str, Metric]:
         metrics["negative_log_likelihood"] = METRICS["negative_log_likelihood"]
     metrics.setdefault(loss.metric_key, Metric(loss.metric_name, partial(_mean_loss, loss)))
     return metrics
+
+
+def main_key(rows: Comparison) -> str:
+    """Return which of `metrics_for` is the model's loss, or stands in for it."""
+    if not rows.task.output.estimates_y or rows.loss.problem == "ranking":
+        return next(iter(metrics_for(rows)))
+    return rows.loss.metric_key if rows.log_likelihoods is None else "negative_log_likelihood"
 
 
 def default_score(rows: Comparison) -> float:
@@ -243,13 +251,13 @@ def _concordance(rows: Comparison) -> Scorer:
 METRICS = {
     "rmse": Metric("RMSE", partial(_mean_loss, SquaredError())),
     "mae": Metric("mean absolute error", partial(_mean_loss, AbsoluteError())),
-    "r2": Metric("R²", _r2),
-    "d2_pinball": Metric("share of the pinball loss explained", _d2_pinball),
-    "accuracy": Metric("accuracy", _accuracy),
+    "r2": Metric("R²", _r2, is_gain=True),
+    "d2_pinball": Metric("share of the pinball loss explained", _d2_pinball, is_gain=True),
+    "accuracy": Metric("accuracy", _accuracy, is_gain=True),
     "log_loss": Metric("log loss", _log_loss),
-    "roc_auc": Metric("ROC AUC", _roc_auc),
-    KAPPA: Metric("quadratic weighted kappa", _kappa),
+    "roc_auc": Metric("ROC AUC", _roc_auc, is_gain=True),
+    KAPPA: Metric("quadratic weighted kappa", _kappa, is_gain=True),
     "negative_log_likelihood": Metric("negative log likelihood", _negative_log_likelihood),
-    "ndcg": Metric("NDCG", _ndcg),
-    "concordance": Metric("concordance", _concordance),
+    "ndcg": Metric("NDCG", _ndcg, is_gain=True),
+    "concordance": Metric("concordance", _concordance, is_gain=True),
 }

@@ -245,7 +245,7 @@ class Classification(Problem):
         check_class_count(len(classes))
         ranks = None
         if loss.needs_order or values["scoring"] == KAPPA:
-            ranks = _rank_classes(classes, y, listed, previous)
+            ranks = _read_ranks(classes, y, listed, previous)
             loss = self.make_loss({**values, "ranks": ranks.tolist()})
         return Labels(loss.for_classes(len(classes)), classes=classes, ranks=ranks), codes
 
@@ -288,14 +288,18 @@ def _learn_classes(y: RawTarget) -> tuple[Array, PerSlice[Array]]:
     return classes, codes
 
 
-def _rank_classes(classes: Array, y: RawTarget, listed: Any, previous: Task | None) -> Array:
-    """Return each class's place in the order of an ordered category, or else of the numbers."""
+def _read_ranks(classes: Array, y: RawTarget, listed: Any, previous: Task | None) -> Array:
     if previous is not None and previous.ranks is not None:
         return previous.ranks
     orders = y.parts.collect(declared_order, y.sizes)
     if listed is not None:
         orders.append(declared_order(listed, len(listed)))
-    if (order := max(filter(None, orders), key=len, default=None)) is not None:
+    return rank_classes(classes, max(filter(None, orders), key=len, default=None))
+
+
+def rank_classes(classes: Array, order: Sequence[Any] | None) -> Array:
+    """Return each class's place in the `order` of a category, or else in that of the numbers."""
+    if order is not None:
         places = read_labels(classes, np.array(order, object), len(classes), "y")
         return places.argsort().argsort()
     if any(isinstance(label, str) for label in classes):

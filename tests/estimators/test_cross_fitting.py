@@ -21,7 +21,7 @@ from sklearn.model_selection import (
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from gbtrees import GBTreesRegressor, cross_fit, search_space
+from gbtrees import GBTreesRegressor, cross_fit, load, search_space
 
 
 def test_folds_agree_with_scikit_learns():
@@ -112,11 +112,26 @@ def test_a_rankers_folds_follow_its_group_column():
     assert_array_equal(found.scores, expected.scores)
 
 
-def test_a_foreign_model_and_several_scorers_are_refused():
+def test_a_foreign_model_and_unnamed_scorers_are_refused():
     with pytest.raises(TypeError, match="gbtrees estimator"):
         cross_fit(Ridge(), *numbers(50))
-    with pytest.raises(ValueError, match="one scorer"):
-        cross_fit(estimator_for(), *numbers(50), scoring=["r2", "max_error"])
+    with pytest.raises(ValueError, match="dict of scorers by name"):
+        cross_fit(estimator_for(), *numbers(50), scoring=["r2", len])
+
+
+@pytest.mark.parametrize("as_dict", [False, True])
+def test_each_of_several_scorers_gives_what_it_does_alone(as_dict, tmp_path):
+    names = ["r2", "neg_mean_absolute_error", "loss"]
+    model = estimator_for(random_state=0)
+    scoring = {name: name for name in names} if as_dict else names
+    cross_fit(model, *numbers(90), cv=3, scoring=scoring).save(tmp_path / "folds.gbt")
+    scores = load(tmp_path / "folds.gbt").scores
+    assert list(scores) == names
+    for name in names:
+        assert (
+            scores[name].tolist()
+            == cross_fit(model, *numbers(90), cv=3, scoring=name).scores.tolist()
+        )
 
 
 def test_the_search_space_leaves_set_parameters_alone():

@@ -113,6 +113,12 @@ def test_a_stream_keeps_the_order_and_the_cut_points():
     assert new_kappa(streamed(scoring="kappa")) > new_kappa(streamed()) + 0.015
 
 
+def test_cross_fit_keeps_the_order_and_the_cut_points():
+    folds = gbtrees.cross_fit(quick(scoring="kappa"), X[FIT], GRADES[FIT], cv=2, scoring="kappa")
+    assert new_kappa(folds) > new_kappa(fitted()) + 0.03
+    assert folds.scores.mean() == pytest.approx(new_kappa(folds), abs=0.08)
+
+
 def test_the_command_takes_the_order_of_text_labels(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     X[FIT].assign(grade=GRADES).to_csv("rows.csv", index=False)
