@@ -149,6 +149,16 @@ def _evaluate(parser: Any) -> None:
 def _report(parser: Any) -> None:
     _model_and_data(parser)
     _output(parser, "the HTML file")
+    parser.add_argument(
+        "--costs",
+        metavar=("FALSE_POSITIVE", "FALSE_NEGATIVE"),
+        type=float,
+        nargs=2,
+        help="for a classifier: what each mistake costs, which gives the threshold",
+    )
+    parser.add_argument(
+        "--positive", metavar="CLASS", help="the class to flag (default: the rarer)"
+    )
     _columns(parser, "target", "event", "weight", "groups", "offset", "exposure", "drop")
     _reading(parser)
 

@@ -1,6 +1,6 @@
 """The methods that explain and draw a fitted model. docs/explain.md describes them in full."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, Literal
 
@@ -19,7 +19,7 @@ from gbtrees.explain.plots import attributions, predictions
 from gbtrees.explain.plots.canvas import Axes
 from gbtrees.explain.plots.model import plot_importances, plot_learning_curve, plot_tree
 from gbtrees.explain.reasons import Reasons, reasons
-from gbtrees.explain.report import Report, report
+from gbtrees.explain.report.page import Report, report
 from gbtrees.explain.shap.attribution import shap_values
 from gbtrees.explain.shap.drop_in import ShapExplainer
 from gbtrees.explain.shap.values import ShapValues
@@ -204,23 +204,31 @@ class Explaining:
         sample_weight: Any = None,
         groups: Any = None,
         offset: Any = None,
+        costs: Mapping[str, float] | None = None,
+        positive: Any = None,
     ) -> Report:
         """Return one self-contained HTML page about the model and some rows, for a reviewer.
 
-        It shows how each column was read, importances, effects and drift. With `y` it adds scores
-        and their uncertainty, calibration and the weakest segments, so give it rows that the model
-        was not trained on.
+        It shows how each column was read, importances, effects and drift. With `y` it opens with
+        scores beside a baseline's, decisions, calibration and the weakest segments, so give it rows
+        that the model was not trained on.
 
         Parameters
         ----------
         X, y, sample_weight, groups, offset : as for `fit`
+        costs : dict, optional
+            What a classifier's mistakes cost, such as ``{"false_positive": 1, "false_negative":
+            10}``. They give the threshold at which rows are flagged.
+        positive : a class, optional
+            The class to flag. Of two, it is by default the rarer in `y`.
 
         Returns
         -------
-        An object with ``save(path)`` and the page's text as ``html``. A notebook shows it.
+        An object with ``save(path)``, the page's text as ``html``, and the ``threshold`` of the
+        costs. A notebook shows it.
         """
         given = RowArguments(X, y, sample_weight, groups, offset).with_source_read()
-        return report(self._explained(), given)
+        return report(self._explained(), given, costs, positive)
 
     def drift(self, X: Any, *, reference: Any = None) -> pd.DataFrame:
         """Measure how far each column of `X` has moved.
@@ -354,6 +362,7 @@ class Explaining:
         output: Any = None,
         offset: Any = None,
         n_bins: int = 10,
+        kind: Literal["prediction", "distribution"] = "prediction",
         ax: Axes = None,
     ) -> Axes:
         """Draw the observed mean against the predicted one, in bins of the prediction.
@@ -362,9 +371,13 @@ class Explaining:
         ----------
         X, y, sample_weight, offset : as for `fit`
         n_bins : int, default=10
+        kind : {"prediction", "distribution"}, default="prediction"
+            "distribution" draws the share of `y` below each quantile of `predict_distribution`.
         output, ax : as for `plot_shap_summary`
         """
         explained = self._explained().showing_prediction(output)
+        if check("kind", kind, one_of("prediction", "distribution")) == "distribution":
+            return predictions.plot_quantile_calibration(explained, X, y, sample_weight, offset, ax)
         return predictions.plot_calibration(explained, X, y, sample_weight, offset, n_bins, ax)
 
     def plot_residuals(

@@ -14,8 +14,10 @@ from gbtrees.explain.explained_model import ExplainedModel
 from gbtrees.explain.shap.prepared import explainer_of
 from gbtrees.ops.arrays import Array
 from gbtrees.ops.trees.ensemble import FEATURE
+from gbtrees.tasks.distribution import Distribution
 
 _MOST_UNSEEN = 0.05  # of the rows
+_LEVELS = np.arange(1, 20) / 20
 
 
 def importances(explained: ExplainedModel, kind: str, X: Any = None) -> pd.Series:
@@ -119,6 +121,23 @@ def bin_means(x: Array, y: Array, weights: Array, n_bins: int, is_chance: bool =
     lengths = np.zeros(len(totals))
     np.hypot.at(lengths, bins, weights * (y - y_means[bins]))  # squares could overflow
     return Bins(np.bincount(bins, weights * x) / totals, y_means, lengths / totals)
+
+
+def quantile_coverages(distribution: Distribution, y: Array, weights: Array, k: int) -> Array:
+    """As `coverages`, for 19 quantiles of the distribution of target `k`.
+
+    A target that ties with a quantile counts in part, by the chance that the distribution gives it.
+    """
+    targets = y.reshape(distribution.shape)
+    above = distribution.cdf(targets).reshape(y.shape)[:, k]
+    below = distribution.cdf(np.nextafter(targets, -np.inf)).reshape(y.shape)[:, k]
+    results = np.full((len(_LEVELS), 3), np.nan)
+    for result, level in zip(results, _LEVELS, strict=True):
+        parts = ((level - below) / (above - below).clip(1e-12)).clip(0, 1)
+        bins = bin_means(weights, np.where(np.isnan(y[:, k]), np.nan, parts), weights, n_bins=1)
+        if len(bins.y):
+            result[:] = level, bins.y[0], bins.errors[0]
+    return results
 
 
 def coverages(quantiles: list[float], y: Array, predictions: Array, weights: Array) -> Array:

@@ -15,6 +15,7 @@ from gbtrees.explain.explained_model import ExplainedModel
 from gbtrees.explain.inspection import importances
 from gbtrees.explain.markup import BLUE, NO_TEX, Chart
 from gbtrees.explain.summary import Course, course_of, findings_of
+from gbtrees.explain.ticks import number_ticks
 
 _TOP_COLUMNS = 8
 _MOST_FINDINGS = 8
@@ -91,11 +92,12 @@ def _curve(course: Course) -> str:
     if not np.isfinite(all_losses).any():
         return ""
     n_rounds = max(map(len, course.losses.values()))
-    ends = ["1", f"round {n_rounds:,}"]
-    chart = Chart(np.array([1, n_rounds]), all_losses[np.isfinite(all_losses)], ends, digits=4)
+    known = all_losses[np.isfinite(all_losses)]
+    ticks = number_ticks(1, n_rounds, least_step=1)
+    chart = Chart(np.array([1, n_rounds]), known, x_ticks=ticks, x_name="round")
     if course.stopped:
         for last_round in np.unique(course.kept.clip(max=n_rounds)):
-            chart.add_dashes(last_round, last_round)
+            chart.add_dashes(np.full(2, last_round), np.array([known.min(), known.max()]))
     for name, losses in course.losses.items():
         shown = np.unique(np.linspace(0, len(losses) - 1, _MOST_POINTS).astype(int))
         shown = shown[np.isfinite(losses[shown])]

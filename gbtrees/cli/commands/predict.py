@@ -18,9 +18,11 @@ from gbtrees.cli.sheet import (
     read_features,
 )
 from gbtrees.cli.tasks import Columns, scores_of, task_of
+from gbtrees.data.cells import level_text
 from gbtrees.data.disk.sources import with_progress
 from gbtrees.estimators.base import model_of
 from gbtrees.estimators.loading import load_estimator
+from gbtrees.explain.report.decisions import Costs
 
 
 def predict(options: Namespace) -> None:
@@ -86,12 +88,17 @@ def report(options: Namespace) -> None:
     sheet = _open_sheet(options.data, model, roles, options)
     X = read_features(sheet, model_of(model).schema, roles)
     # Rows whose target is not known yet get the sections that need none.
-    arguments = {}
+    arguments: dict[str, Any] = {}
     if options.target or ("target" in roles and all(map(sheet.has, roles["target"]))):
         task.check_roles(roles, model_of(model).task.loss)
         arguments = read_arguments(sheet, roles)
         arguments["y"] = task.read_target(sheet, roles, model_of(model).task.classes)
     model.group_column = None  # X has the features only
+    if options.costs is not None:
+        arguments["costs"] = Costs(*options.costs)._asdict()
+    if options.positive is not None:
+        labels = {level_text(label).lower(): label for label in model_of(model).task.labels}
+        arguments["positive"] = labels.get(options.positive.lower(), options.positive)
     with sheet.naming_lines():
         write_text(options.output, model.report(X, **arguments).html)
     _say_notes(sheet, options)

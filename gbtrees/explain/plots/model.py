@@ -70,7 +70,9 @@ def plot_tree(explained: ExplainedModel, tree: Any, max_depth: Any, ax: Axes | N
     if explained.chosen is not None:
         outputs[:] = explained.chosen
     values = values[np.arange(len(values)), outputs]
-    heights, tips = _place_nodes(frame, max_depth)
+    root = _root_beneath_gates(frame)
+    frame["depth"] -= frame["depth"][root]
+    heights, tips = _place_nodes(frame, root, max_depth)
     n_columns = int(frame["depth"][tips].max()) + 1
     ax = canvas.axes_for(
         ax,
@@ -94,6 +96,8 @@ def plot_tree(explained: ExplainedModel, tree: Any, max_depth: Any, ax: Axes | N
     ax.set(xlim=(-0.5, n_columns - 0.5), ylim=(len(tips) - 0.4, -0.6))
     ax.set_axis_off()
     name = f"tree {tree} of {len(explained.model.rounds):,}"
+    if root:
+        name += ", for rows unlike those before it"
     unit = task.qualified(task.output.raw_name, 0) if task.n_logits == 1 else task.output.raw_name
     ax.set_title(f"{name}: what it adds to the {label(unit, 48)}", fontsize="medium")
     return ax
@@ -109,12 +113,27 @@ def _mean_values(frame: pd.DataFrame) -> Array:
     return values
 
 
-def _place_nodes(frame: pd.DataFrame, max_depth: int | None) -> tuple[dict[int, float], list[int]]:
+def _root_beneath_gates(frame: pd.DataFrame) -> int:
+    """A gate is put above a finished tree, so it has no gain. Its other child is a leaf of 0."""
+    values = frame.loc[:, frame.columns.str.startswith("value")].to_numpy()
+    is_closed = (values == 0).all(axis=1)
+    root = 0
+    while frame["gain"][root] == 0:
+        children = [frame["left"][root], frame["right"][root]]
+        if is_closed[children].sum() != 1:
+            break
+        root = int(children[is_closed[children].argmin()])
+    return root
+
+
+def _place_nodes(
+    frame: pd.DataFrame, root: int, max_depth: int | None
+) -> tuple[dict[int, float], list[int]]:
     """Return the height of each node that is shown, and those at which the picture ends."""
     left, right, depth = (frame[name].tolist() for name in ("left", "right", "depth"))
     tips: list[int] = []
     splits = []
-    waiting = [0]
+    waiting = [root]
     while waiting:
         node = waiting.pop()
         if left[node] < 0 or depth[node] == max_depth:

@@ -22,6 +22,7 @@ from gbtrees.explain.inspection import (
     coverages,
     grid_of,
     predict_over,
+    quantile_coverages,
     sample_rows,
 )
 from gbtrees.explain.plots import canvas
@@ -203,9 +204,7 @@ def plot_calibration(
     n_bins = check("n_bins", n_bins, integer(1))
     task = explained.task
     predicted, observed = explained.compare(X, y, offset)
-    require_same_order(X=X, sample_weight=sample_weight)
-    weights = read_weights(sample_weight, len(observed))
-    weights = np.ones(len(observed)) if weights is None else weights / weights.max()
+    weights = _read_weights(X, sample_weight, len(observed))
     if task.quantiles:
         results = coverages(task.quantiles, observed, predicted, weights)
         return _plot_coverage(results[explained.pick_outputs(len(results))], ax)
@@ -229,6 +228,29 @@ def plot_calibration(
     ax.set_xlabel("predicted probability" if is_chance else "mean prediction")
     ax.set_ylabel(f"observed {'frequency' if is_chance else 'mean'}, ± 2 standard errors")
     return ax
+
+
+def plot_quantile_calibration(
+    explained: ExplainedModel, X: Any, y: Any, sample_weight: Any, offset: Any, ax: Axes | None
+) -> Axes:
+    task = explained.task
+    if task.classes is not None or not task.output.estimates_y:
+        raise ValueError('kind="distribution" is for a GBTreesRegressor.')
+    (k,) = explained.pick_outputs(1) if task.n_targets > 1 else [0]
+    explained.check_scored(X, y, offset)
+    table = explained.read(X)
+    n_threads = explained.count_threads()
+    raw = explained.model.raw(table, task.read_offsets(offset, table.n_rows), n_threads)
+    distribution = explained.model.distribution(table, raw, n_threads)
+    observed = task.observe(y, table.n_rows)[:, : task.n_targets]
+    weights = _read_weights(X, sample_weight, table.n_rows)
+    return _plot_coverage(quantile_coverages(distribution, observed, weights, k), ax)
+
+
+def _read_weights(X: Any, sample_weight: Any, n_rows: int) -> Array:
+    require_same_order(X=X, sample_weight=sample_weight)
+    weights = read_weights(sample_weight, n_rows)
+    return np.ones(n_rows) if weights is None else weights / weights.max()
 
 
 def _plot_coverage(results: Array, ax: Axes | None) -> Axes:

@@ -1,8 +1,7 @@
-"""The report: one HTML page about a model and some rows. It has no script and loads nothing."""
+"""The page, and its sections on the columns, calibration, segments, effects and drift."""
 
 import os
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -22,14 +21,18 @@ from gbtrees.explain.inspection import (
     coverages,
     grid_of,
     predict_over,
+    quantile_coverages,
     sample_rows,
 )
+from gbtrees.explain.report.decisions import Costs, check_decision, decisions
+from gbtrees.explain.report.scores import scores
 from gbtrees.explain.shap.prepared import explainer_of
 from gbtrees.explain.summary import findings_of
+from gbtrees.explain.ticks import column_ticks
 from gbtrees.explain.view import model_html
 from gbtrees.model.file.atomic_write import write_atomically
 from gbtrees.ops.arrays import Array
-from gbtrees.tasks.metrics import METRICS, Comparison, compare, metrics_for
+from gbtrees.tasks.metrics import METRICS, Comparison, compare
 
 _MOST_ROWS = 50_000
 _SHAP_ROWS = 300
@@ -37,7 +40,6 @@ _EFFECT_ROWS = 200
 _MOST_COLUMNS = 200
 _MOST_LISTED = 12
 _MOST_CHARTS = 6
-_N_RESAMPLES = 200
 _MOST_SEGMENTED_COLUMNS = 50
 _MOST_SEGMENT_LEVELS = 30
 _N_SEGMENT_RANGES = 5
@@ -46,7 +48,10 @@ _CLEAR_EXCESS = 3.0  # standard errors
 
 _STYLE = """<style>
 .gbtrees-report{font:14px/1.5 system-ui,sans-serif;max-width:960px;margin:auto;text-align:left}
-.gbtrees-report .gbtrees{max-width:none}
+.gbtrees-report .gbtrees{max-width:none;margin-top:28px}
+.gbtrees-report .gb-verdict{font-size:16px;padding:10px 14px;border-left:4px solid}
+.gbtrees-report .gb-good{border-color:#2e9e5b;background:#2e9e5b20}
+.gbtrees-report .gb-bad{border-color:#d6455d;background:#d6455d20}
 .gbtrees-report h2{font-size:17px;margin:28px 0 0}
 .gbtrees-report .gb-note{opacity:.75;margin:2px 0 8px}
 .gbtrees-report .gb-scroll{overflow:auto;max-height:520px}
@@ -54,7 +59,7 @@ _STYLE = """<style>
 .gbtrees-report th,.gbtrees-report td{padding:3px 18px 3px 0;text-align:left;
  border-bottom:1px solid #8884}
 .gbtrees-report .gb-share{display:inline-block;height:9px;border-radius:2px;background:#3987e5}
-.gbtrees-report .gb-figures{display:flex;flex-wrap:wrap;gap:14px 18px}
+.gbtrees-report .gb-figures{display:flex;flex-wrap:wrap;gap:14px 18px;margin-bottom:14px}
 .gbtrees-report figure{margin:0}
 .gbtrees-report figcaption{font-weight:600;font-size:13px}
 </style>"""
@@ -70,6 +75,7 @@ class Report:
     """What an estimator's `report` returns. A notebook shows it, and `save` writes it."""
 
     _body: str
+    threshold: float | None = None  # the probability above which the `costs` call for a flag
 
     @property
     def html(self) -> str:
@@ -93,22 +99,32 @@ class Report:
         return "<Report: show it in a notebook, or call save(path)>"
 
 
-def report(explained: ExplainedModel, given: RowArguments) -> Report:
+def report(
+    explained: ExplainedModel, given: RowArguments, costs: Any = None, positive: Any = None
+) -> Report:
+    task = explained.task
+    check_decision(task, given.y is not None, costs, positive)
+    costs = None if costs is None else Costs.read(costs)
     table = explained.read(given.X)
     gains = explained.model.column_gains()
     ranked = np.argsort(-gains, kind="stable").tolist()
     used = [j for j in ranked if gains[j] > 0]
     sample = table.take(sample_rows(table.n_rows, _MOST_ROWS)).copy()
-    parts = [model_html(explained), _columns(explained, sample, ranked, table.n_rows)]
+    parts = []
     if given.y is not None:
-        scored_table, rows = _scored_rows(explained, table, given)
-        parts.append(_scores(rows))
-        if explained.task.output.estimates_y:
-            parts += [_calibration(rows), _weakest_segments(scored_table, rows, used)]
+        scored = _score_rows(explained, table, given)
+        some = scored.sample()
+        parts.append(scores(some.rows, some.offsets))
+        if task.classes is not None:  # on all the rows, as a rare class has few
+            parts.append(decisions(scored.rows, costs, positive))
+        if task.output.estimates_y:
+            parts += [_calibration(explained, some), _weakest_segments(some.table, some.rows, used)]
+    parts += [model_html(explained), _columns(explained, sample, ranked, table.n_rows)]
     parts += [_importances(explained, sample), _effects(explained, sample, used)]
     if explained.model.profile is not None:
         parts.append(_drift(drift_of(explained, sample, explained.model.profile)))
-    return Report(f'{_STYLE}<div class="gbtrees-report {markup.NO_TEX}">{"".join(parts)}</div>')
+    body = f'{_STYLE}<div class="gbtrees-report {markup.NO_TEX}">{"".join(parts)}</div>'
+    return Report(body, threshold=None if costs is None else costs.threshold)
 
 
 def _columns(explained: ExplainedModel, table: Table, ranked: list[int], n_rows: int) -> str:
@@ -152,60 +168,51 @@ def _range_text(column: Column, known: Array) -> str:
     return text if ends == (known.min(), known.max()) else f"within {text}"
 
 
-def _scored_rows(
-    explained: ExplainedModel, table: Table, given: RowArguments
-) -> tuple[Table, Comparison]:
-    """Return a sample of the rows that have weight. It keeps groups whole."""
+class _Scored(NamedTuple):
+    """Rows that have weight, with their targets and what the model made of them."""
+
+    table: Table
+    rows: Comparison
+    raw: Array
+    offsets: Array | None
+
+    def take(self, chosen: Array) -> "_Scored":
+        offsets = None if self.offsets is None else self.offsets[chosen]
+        return _Scored(self.table.take(chosen), self.rows.take(chosen), self.raw[chosen], offsets)
+
+    def sample(self) -> "_Scored":
+        """Return some of them, in whole groups, with a largest weight of 1."""
+        groups = self.rows.groups
+        units = np.arange(len(self.raw)) if groups is None else groups
+        ids = np.unique(units)
+        chosen_units = ids[sample_rows(len(ids), max(len(ids) * _MOST_ROWS // len(units), 1))]
+        some = self.take(np.flatnonzero(np.isin(units, chosen_units)))
+        rows = some.rows._replace(weights=some.rows.weights / some.rows.weights.max())
+        return some._replace(table=some.table.copy(), rows=rows)
+
+
+def _score_rows(explained: ExplainedModel, table: Table, given: RowArguments) -> _Scored:
     explained.check_scored(given.X, given.y, given.offset)
     require_same_order(X=given.X, sample_weight=given.sample_weight, groups=given.groups)
+    task = explained.task
+    offsets = task.read_offsets(given.offset, table.n_rows)
+    raw = explained.model.raw(table, offsets, explained.count_threads())
     rows = compare(
-        task=explained.task,
+        task=task,
         y=given.y,
-        predictions=explained.predict(table, given.offset),
+        predictions=task.respond(raw),
         sample_weight=given.sample_weight,
         groups=explained.reader.with_groups(given).groups,
         ndcg_at=explained.parameters.get("ndcg_at"),
     )
-    rows = rows._replace(weights=rows.weights / rows.weights.max())
-    units = np.arange(table.n_rows) if rows.groups is None else rows.groups
-    n_units = int(units.max()) + 1
-    chosen_units = sample_rows(n_units, max(n_units * _MOST_ROWS // table.n_rows, 1))
-    chosen = np.flatnonzero(np.isin(units, chosen_units) & (rows.weights > 0))
-    return table.take(chosen).copy(), rows.take(chosen)
+    if task.output.parameter_names:
+        rows = rows.with_distribution(task.output.distribution(raw))
+    scored = _Scored(table, rows, raw, offsets)
+    return scored if rows.weights.all() else scored.take(np.flatnonzero(rows.weights))
 
 
-def _scores(rows: Comparison) -> str:
-    """Each comes with the middle 95% of its values when the rows, or groups, are drawn anew."""
-    units = np.arange(len(rows.y))
-    if rows.groups is not None:
-        units = np.unique(rows.groups, return_inverse=True)[1]
-    n_units = units.max() + 1
-    metrics = list(metrics_for(rows).values())
-    scores = np.full((len(metrics), 1 + _N_RESAMPLES), np.nan)  # first on the rows as they are
-    weights = rows.weights
-    random = np.random.default_rng(0)
-    with np.errstate(all="ignore"):
-        scorers = [metric.prepare(rows) for metric in metrics]
-        for draw in range(1 + _N_RESAMPLES):
-            for i, scorer in enumerate(scorers):
-                with suppress(ValueError):  # a draw may lack every event
-                    scores[i, draw] = scorer(weights)
-            copies = np.bincount(random.integers(n_units, size=n_units), minlength=n_units)
-            weights = rows.weights * copies[units]
-    lines = []
-    for metric, values in zip(metrics, scores, strict=True):
-        if np.isfinite(values[0]):
-            ends = [number_text(end, 4) for end in np.nanquantile(values, [0.025, 0.975])]
-            lines.append((metric.title, number_text(values[0], 4), " to ".join(ends)))
-    note = (
-        f"On {len(rows.y):,} rows. They flatter the model if it was trained on those rows. The "
-        f"interval is from {_N_RESAMPLES} resamples of the "
-        f"{'rows' if rows.groups is None else 'groups'}."
-    )
-    return markup.section("Scores", note, markup.table(["Score", "Value", "95% interval"], lines))
-
-
-def _calibration(rows: Comparison) -> str:
+def _calibration(explained: ExplainedModel, scored: _Scored) -> str:
+    rows = scored.rows
     task = rows.task
     if task.quantiles:
         results = coverages(task.quantiles, rows.y, rows.predictions, rows.weights)
@@ -228,6 +235,11 @@ def _calibration(rows: Comparison) -> str:
         "Upward, the observed mean with two standard errors. Across, the mean prediction. A "
         "calibrated model follows the dashed line."
     )
+    if explained.model.has_distribution and task.n_targets == 1:
+        distribution = explained.model.distribution(scored.table, scored.raw, 1)
+        levels, shares, errors = quantile_coverages(distribution, rows.y, rows.weights, 0).T
+        chart = markup.calibration_chart(levels, shares, 2 * errors, "quantile")
+        charts.append(("share of y below each quantile", chart))
     return markup.section("Calibration", note, markup.figures(charts))
 
 
@@ -328,15 +340,13 @@ def _effects(explained: ExplainedModel, table: Table, used: list[int]) -> str:
         if not len(values):
             continue
         grid = grid_of(column, values, most_points=25, most_levels=8)
-        if column.kind != "category":
-            grid[[0, -1]] = widened(column, grid[0], grid[-1], values)  # they get labels
         means = predict_over(explained, table, [j], grid[:, None], _EFFECT_ROWS).mean(axis=1)
         k = int(np.ptp(means, axis=0).argmax())
-        names = list(map(value_text, decode(column, grid)))
         if column.kind == "category":
+            names = list(map(value_text, decode(column, grid)))
             chart = markup.level_chart(names, means[:, k])
         else:
-            chart = markup.line_chart(grid, means[:, k], names)
+            chart = markup.line_chart(grid, means[:, k], column_ticks(column, grid[0], grid[-1]))
         caption = f"{column.name}: output {task.outputs[k]}" if has_several else column.name
         charts.append((caption, chart))
     name = task.output.predicted_name
