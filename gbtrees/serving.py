@@ -191,25 +191,40 @@ class Predictor:
         ----------
         X, top, output, offset : as for `GBTreesRegressor.reasons`
         """
-        from gbtrees.explain.explained_model import ExplainedModel
         from gbtrees.explain.reasons import reasons
 
         if batches.is_empty(X):
             return []
-        explained = ExplainedModel(
-            model=self._model,
-            task=self._model.task,
-            reader=self._settings.reader,
-            n_jobs=self._settings.n_jobs,
-            more_parameters={},
-        )
-        return reasons(explained, self._completed(X), top, output, offset)
+        return reasons(self._explained(), self._completed(X), top, output, offset)
+
+    def drift(self, X: Any, *, reference: Any = None) -> Any:
+        """Measure how far each column and the predictions have moved. This imports pandas.
+
+        Parameters
+        ----------
+        X, reference : as for `GBTreesRegressor.drift`
+        """
+        from gbtrees.explain.drift import drift
+
+        earlier = None if reference is None else self._completed(reference)
+        return drift(self._explained(), self._completed(X), earlier)
 
     def __repr__(self) -> str:
         return f"<Predictor of a {self._estimator} with {len(self._model.rounds)} trees>"
 
     def __reduce__(self) -> Any:
         raise TypeError("A Predictor is not pickled. Call load_predictor in each process.")
+
+    def _explained(self) -> Any:
+        from gbtrees.explain.explained_model import ExplainedModel
+
+        return ExplainedModel(
+            model=self._model,
+            task=self._model.task,
+            reader=self._settings.reader,
+            n_jobs=self._settings.n_jobs,
+            more_parameters={},
+        )
 
     def _answer(
         self,

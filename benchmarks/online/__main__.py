@@ -26,7 +26,8 @@ _MOST_ROWS = 20_000
 def drift(suite: Path, threads: int) -> pd.DataFrame:
     hours = read_table(suite, "bike_sharing")
     rows = []
-    for table in (hours, replace(hours, name="over 200 rentals", task="binary", y=hours.y > 200)):
+    busy_hours = replace(hours, name="over 200 rentals", task="binary", y=hours.y > 200)
+    for table in (hours, busy_hours, read_table(suite, "amazon_access")):
         loss, seconds = retrained(table, threads)
         for name, settings in _MODELS.items():
             own = updated(table, threads, **settings)

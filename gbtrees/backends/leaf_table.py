@@ -46,6 +46,13 @@ class LeafTable(Protocol):
         """Return the values and the accumulators."""
 
 
+def add_leaves(trees: Trees, leaves: Array) -> Array:
+    """Return `LeafTable.partial_logits` of some trees, on this thread."""
+    sums = np.zeros((leaves.shape[1], trees.values.shape[1]), np.int64)
+    _add_leaves(trees, leaves, sums)
+    return sums * LOGIT_UNIT
+
+
 class LocalLeafTable:
     """Works on copies. `trees` may be any run of whole trees, with `starts` counted from 0."""
 

@@ -14,6 +14,7 @@ from gbtrees.cli.output import OutputClosedError, say
 # Within `gbtrees.cli.commands`. Only the one that runs is imported.
 _COMMANDS = {
     "train": "train:train",
+    "update": "predict:update",
     "predict": "predict:predict",
     "evaluate": "predict:evaluate",
     "report": "predict:report",

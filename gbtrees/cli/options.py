@@ -45,6 +45,7 @@ def build_parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
     for name, add_options, summary in [
         ("train", _train, "fit a model and save it"),
+        ("update", _update, "let a model learn from a batch of new rows"),
         ("predict", _predict, "write a model's predictions as CSV or Parquet"),
         ("evaluate", _evaluate, "score a model on rows whose target is known"),
         ("report", _report, "write an HTML page about a model and some rows"),
@@ -136,6 +137,20 @@ def _predict(parser: Any) -> None:
         "--reasons", metavar="N", type=int, help="add the N columns that moved each row most"
     )
     _columns(parser, "id", "offset", "exposure", "drop")
+    _reading(parser)
+
+
+def _update(parser: Any) -> None:
+    _model_and_data(parser)
+    parser.add_argument(
+        "-o",
+        "--output",
+        "--model",
+        metavar="OUT",
+        type=_file_name,
+        help="the model file to write (default: MODEL, which is replaced in one step)",
+    )
+    _columns(parser, "target", "event", "weight", "groups", "offset", "exposure", "drop")
     _reading(parser)
 
 

@@ -2,63 +2,181 @@
 
 A column has up to 22 *bins*: one for blanks, and then ranges of numbers, or its commonest levels
 and one for all the others. A text is binned by its length, and any other category that has numbers
-by the first of them.
+by the first of them. The model's predictions have ranges too, and so has each text's *familiarity*:
+the number of the training rows' common tokens in it, over its length.
 """
 
 import zlib
-from collections.abc import Mapping
-from typing import NamedTuple
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from typing import NamedTuple, Self
 
 import numpy as np
 
-from gbtrees.data.schema import MISSING, Column, Schema
+from gbtrees.data.schema import MISSING, UNSEEN, Column, Schema
+from gbtrees.data.stored import arrays_under, prefixed, require_sound, take
 from gbtrees.data.table import Table
 from gbtrees.ops.arrays import Array
 from gbtrees.ops.edges import round_edges
+from gbtrees.ops.randomness import row_hashes
 
 PROFILE_ROWS = 4_000
 N_MARKS = 20
+MOST_OUTPUTS = 32
 
 _MOST_COLUMNS = 500
 _N_RANGES = 10
 _FEWEST_ROWS = 5  # of a level that has a bin to itself
+_COMMON_TOKEN = 0.5  # its squared inverse frequency, over that of the rarest
+_PREDICTION_STEP = 1 / 8  # of their standard deviation
+_NUMBER = Column("", "number")
+
+
+class Bins(NamedTuple):
+    """The bins of some quantities, and how many of a sample of the rows were in each."""
+
+    marks: Array  # float64 [quantity, N_MARKS]: edges, or checksums of levels; then NaN
+    counts: Array  # int32 [quantity, N_MARKS + 2]
+
+    @classmethod
+    def of(cls, quantities: Iterable[tuple[Array, Column]]) -> Self:
+        marks = []
+        counts = []
+        for values, column in quantities:
+            found = _common_levels(values, column) if has_levels(column) else _edges(values)
+            marks.append(np.append(found, np.full(N_MARKS - len(found), np.nan)))
+            counts.append(count_bins(values, column, marks[-1]))
+        return cls(
+            marks=np.array(marks, np.float64).reshape(-1, N_MARKS),
+            counts=np.array(counts, np.int32).reshape(-1, N_MARKS + 2),
+        )
+
+    @classmethod
+    def of_numbers(cls, quantities: Iterable[Array]) -> Self:
+        samples = (values[hashed_sample(len(values), 2 * PROFILE_ROWS)] for values in quantities)
+        return cls.of((values, _NUMBER) for values in samples)
+
+    @classmethod
+    def from_arrays(cls, arrays: Mapping[str, Array]) -> Self:
+        marks = take(arrays, "marks", "float64", (None, N_MARKS), allows_nan=True)
+        counts = take(arrays, "counts", "int32", (len(marks), N_MARKS + 2))
+        require_sound((counts >= 0).all(), "its profile has a negative count")
+        return cls(marks, counts)
 
 
 class Profile(NamedTuple):
-    """The bins of some columns, and how many of a sample of the training rows were in each."""
+    """What some rows were like."""
 
     columns: Array  # int32: those that gained the most, if there are too many
-    marks: Array  # float64 [column, N_MARKS]: edges, or checksums of levels; then NaN
-    counts: Array  # int32 [column, N_MARKS + 2]: the sampled rows in each bin
+    bins: Bins  # of each of those
+    usual_unseen: Array  # the share of each one's filled cells that new rows may have unseen
+    familiarity: Bins  # of each of those that is a text, or of none
+    predictions: Bins  # of the first outputs; of none if the model had learned from every row
 
     def to_arrays(self) -> dict[str, Array]:
-        return {f"profile/{name}": array for name, array in self._asdict().items()}
+        arrays = {"columns": self.columns, "usual_unseen": self.usual_unseen, **self.bins._asdict()}
+        arrays |= prefixed("familiarity/", self.familiarity._asdict())
+        arrays |= prefixed("predictions/", self.predictions._asdict())
+        return prefixed("profile/", arrays)
 
-    @staticmethod
-    def from_arrays(arrays: Mapping[str, Array], schema: Schema) -> "Profile":
-        columns, marks, counts = (arrays[f"profile/{name}"] for name in Profile._fields)
-        shapes = [(columns.size,), (columns.size, N_MARKS), (columns.size, N_MARKS + 2)]
-        fits = [columns.shape, marks.shape, counts.shape] == shapes
-        is_known = columns.dtype == np.int32 and np.isin(columns, range(len(schema.columns))).all()
-        if not (fits and is_known and counts.dtype == np.int32 and (counts >= 0).all()):
-            raise ValueError("its profile does not fit its columns")
-        return Profile(columns, marks, counts)
+    @classmethod
+    def from_arrays(cls, arrays: Mapping[str, Array], schema: Schema) -> Self:
+        arrays = arrays_under(arrays, "profile/")
+        bins = Bins.from_arrays(arrays)
+        shape = (len(bins.marks),)
+        profile = cls(
+            columns=take(arrays, "columns", "int32", shape),
+            bins=bins,
+            usual_unseen=take(arrays, "usual_unseen", "float64", shape),
+            familiarity=Bins.from_arrays(arrays_under(arrays, "familiarity/")),
+            predictions=Bins.from_arrays(arrays_under(arrays, "predictions/")),
+        )
+        is_known = np.isin(profile.columns, range(len(schema.columns))).all()
+        are_shares = ((profile.usual_unseen >= 0) & (profile.usual_unseen <= 1)).all()
+        require_sound(is_known and are_shares, "its profile does not fit its columns")
+        return profile
 
 
-def learn_profile(table: Table, gains: Array) -> Profile:
-    """Return the profile of at most `PROFILE_ROWS` of the rows, evenly spaced."""
-    table = table.take(np.arange(0, table.n_rows, -(-table.n_rows // (2 * PROFILE_ROWS)))).copy()
+def learn_profile(
+    table: Table,
+    gains: Array,
+    counted: Table | None = None,
+    predictions: Array | None = None,
+    level_counts: Mapping[int, Array] | None = None,
+) -> Profile:
+    """Return the profile of a sample of the rows.
+
+    `counted` and `predictions` may be of any rows like these. The first are read under the
+    `counting_schema`, and the second are ``[row, output]``. If `table` is a sample already,
+    `level_counts` are the `count_levels` of all the rows.
+    """
+    level_counts = count_levels(table) if level_counts is None else level_counts
+    table = table.take(hashed_sample(table.n_rows, 2 * PROFILE_ROWS)).copy()
+    schema = table.schema
     ranked = np.argsort(-gains, kind="stable")[:_MOST_COLUMNS].tolist()
-    columns = np.array(sorted(j for j in ranked if not table.schema.columns[j].is_id), np.int32)
-    marks = np.full((len(columns), N_MARKS), np.nan)
-    counts = np.zeros((len(columns), N_MARKS + 2), np.int32)
-    for i, j in enumerate(columns.tolist()):
-        column = table.schema.columns[j]
-        values = binned_values(table, j)
-        column_marks = _common_levels(values, column) if has_levels(column) else _edges(values)
-        marks[i, : len(column_marks)] = column_marks
-        counts[i] = count_bins(values, column, marks[i])
-    return Profile(columns, marks, counts)
+    columns = sorted(j for j in ranked if not schema.columns[j].is_id)
+    texts = [j for j in columns if j in schema.texts]
+    familiarities = [] if counted is None else [familiarity(counted, j) for j in texts]
+    outputs = [] if predictions is None else list(predictions.T[:MOST_OUTPUTS])
+    return Profile(
+        columns=np.array(columns, np.int32),
+        bins=Bins.of((binned_values(table, j), schema.columns[j]) for j in columns),
+        usual_unseen=np.array([_usual_unseen(level_counts.get(j)) for j in columns], np.float64),
+        familiarity=Bins.of_numbers(familiarities),
+        predictions=Bins.of_numbers(map(_coarse, outputs)),
+    )
+
+
+def hashed_sample(n_rows: int, size: int) -> Array:
+    """Return about `size` of the rows. Evenly spaced ones could all be of one series of a panel."""
+    if n_rows <= size:
+        return np.arange(n_rows)
+    return np.flatnonzero(row_hashes(0, n_rows) < size * 2**32 // n_rows)
+
+
+def count_levels(table: Table) -> dict[int, Array]:
+    """Return, by column, its rows with an unseen level, with a blank, and with each level."""
+    return {
+        j: np.bincount((table.column(j) - UNSEEN).astype(np.intp), None, len(column.levels) + 2)
+        for j, column in enumerate(table.schema.columns)
+        if column.levels
+    }
+
+
+def counting_schema(schema: Schema) -> Schema:
+    """Return the schema in which each text's scores count its common tokens.
+
+    The real scores would not do, since they are surer of the training rows than of any others.
+    """
+    counters = {}
+    for j, text in schema.texts.items():
+        is_common = text.squares <= _COMMON_TOKEN * text.squares.max()
+        weights = np.tile(is_common.astype(np.int64), (len(text.weights), 1))
+        counter = replace(text, squares=0 * text.squares, weights=weights)
+        counters[j] = replace(schema.columns[j], text=counter)
+    return schema.with_columns(counters)
+
+
+def familiarity(counted: Table, j: int) -> Array:
+    """Return that of each text of a table that was read under the `counting_schema`."""
+    places = counted.schema.text_places[j]
+    return np.asarray(counted.column(places[0]) / counted.column(places[-2]).clip(1))
+
+
+def _usual_unseen(level_counts: Array | None) -> float:
+    """A level needs two rows. A row of one that has only two would be unseen, had it come later."""
+    if level_counts is None:
+        return 1.0
+    n_pooled, _, *counts = level_counts.tolist()
+    n_unseen = n_pooled + sum(count for count in counts if count <= 2)
+    return float(round(n_unseen / max(n_pooled + sum(counts), 1), 3))
+
+
+def _coarse(predictions: Array) -> Array:
+    """Differences among predictions that are all but certain mean nothing, so they get no bins."""
+    with np.errstate(all="ignore"):
+        step = _PREDICTION_STEP * predictions[np.isfinite(predictions)].std()
+        return np.rint(predictions / step) * step if 0 < step < np.inf else predictions
 
 
 def has_levels(column: Column) -> bool:
@@ -83,6 +201,10 @@ def count_bins(values: Array, column: Column, marks: Array) -> Array:
     for i in np.flatnonzero(codes >= 0):
         level_bins[i] = places.get(checksum(column.levels[codes[i]]), N_MARKS + 1)
     return np.bincount(level_bins, counts, N_MARKS + 2).astype(np.int64)
+
+
+def count_ranges(values: Array, marks: Array) -> Array:
+    return count_bins(values, _NUMBER, marks)
 
 
 def checksum(level: str) -> int:

@@ -23,13 +23,14 @@ A column of ids has no levels and no features, and may be left out wherever colu
 That stays so if a stream makes it a category.
 """
 
+import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import accumulate, pairwise
+from itertools import accumulate, filterfalse, pairwise
 from operator import itemgetter
 from typing import Any, Literal, NamedTuple, get_args
 
@@ -70,6 +71,9 @@ _OPTIONAL_FIELDS = {
 MISSING = -1.0
 UNSEEN = -2.0
 LONGEST_SCALE = 255  # an ordered category of up to so many levels keeps all, with or without rows
+
+_PLAIN_LEVELS = re.compile(r"[\0!-@\[-~]*")  # ASCII, with no space and no capital
+_WHOLE_NUMBER = re.compile(r"[1-9][0-9]{0,99}")
 
 BLANK_WORDS = ("nan", "None", "<NA>", "NaT")  # what `str` makes of missing values
 _WORDS = ["NA", "N/A", "N.A.", "NaN", "NaT", "<NA>", "Null", "None", "Missing", "Unknown"]
@@ -131,14 +135,22 @@ class Spellings:
     def __init__(self, levels: Sequence[str]) -> None:
         self._by_unpadded: dict[str, list[int]] = defaultdict(list)
         self._by_caseless: dict[str, list[int]] = defaultdict(list)
+        # Most long lists are of codes that have no other form, and a stream indexes them often.
+        if _PLAIN_LEVELS.fullmatch("\0".join(levels)):
+            self._plain = dict(zip(levels, range(len(levels)), strict=True))
+            return
+        self._plain = {}
         for code, level in enumerate(levels):
             self._by_unpadded[unpadded(level)].append(code)
             self._by_caseless[caseless(level)].append(code)
 
     def matches(self, text: str, folds_case: bool) -> list[int]:
         """Return the position of each level that is closest to `text`, if any is close."""
-        codes = self._by_unpadded.get(unpadded(text), [])
-        return self._by_caseless.get(caseless(text), []) if folds_case and not codes else codes
+        codes = self._find(unpadded(text), self._by_unpadded)
+        return self._find(caseless(text), self._by_caseless) if folds_case and not codes else codes
+
+    def _find(self, form: str, index: dict[str, list[int]]) -> list[int]:
+        return [self._plain[form]] if form in self._plain else index.get(form, [])
 
 
 @dataclass(frozen=True)
@@ -176,7 +188,8 @@ class Column:
 
     @cached_property
     def _are_levels_numbers(self) -> bool:
-        return bool(self.levels) and all(number_level(level) == level for level in self.levels)
+        others = filterfalse(_WHOLE_NUMBER.fullmatch, self.levels)
+        return bool(self.levels) and all(number_level(level) == level for level in others)
 
     def code_of(self, text: str) -> float:
         """Return the code of the one level that `text` means, or else `MISSING` or `UNSEEN`."""

@@ -32,6 +32,7 @@ from gbtrees.estimators.lazy_input import in_batches, lazy_on_dask
 from gbtrees.estimators.parameters import Auto, Parameterized, correcting_keywords, estimator
 from gbtrees.estimators.scoring import scorer_of
 from gbtrees.explain.explained_model import ExplainedModel
+from gbtrees.explain.stream_table import stream_frame
 from gbtrees.explain.summary import describe_forecast
 from gbtrees.interop.export.c import export as c
 from gbtrees.interop.export.onnx import export as onnx
@@ -135,9 +136,11 @@ class GBTrees(Explaining, CallbackSupportMixin, Parameterized):
     ) -> Self:
         """Learn from new rows, with none of the old. An unfitted estimator is fitted.
 
-        The leaves take Adagrad steps from their stored accumulators, and new category levels are
-        learned. Intervals, sets and survival curves follow the stream. The model changes in one
-        step, or not at all.
+        The leaves take Adagrad steps from their stored accumulators, at several paces. The model
+        serves the blend of those and of its frozen leaves that has best predicted the batches
+        before it learned them: see `stream_`. New category levels are learned. A forecast's level,
+        intervals, sets and survival curves follow the stream. The model changes in one step, or
+        not at all.
 
         Parameters
         ----------
@@ -149,7 +152,7 @@ class GBTrees(Explaining, CallbackSupportMixin, Parameterized):
             "auto" grows the buckets and trees that the stream calls for, up to 2,000 trees in all,
             or none under the "plain" preset. Even with 0, a new level may get a tree of one split.
         pace : float, default=1.0
-            A factor on the size of the steps. More follows a drift sooner, but is noisier.
+            A factor on every pace. The stream chooses among them, so it is seldom needed.
 
         Returns
         -------
@@ -377,6 +380,16 @@ class GBTrees(Explaining, CallbackSupportMixin, Parameterized):
         dropped. There is a "score" only if `scoring` is set.
         """
         return self._model.history
+
+    @property
+    def stream_(self) -> Any:
+        """A frame with a row for each of the latest 1,000 batches of `partial_fit`.
+
+        It has the batch's "rows", its "loss" before it was learned, and the "frozen_loss" of the
+        model that no update has moved. The other columns say what the update did: see
+        docs/online.md.
+        """
+        return stream_frame(self._model)
 
     @property
     def time_column_(self) -> str | None:

@@ -17,7 +17,12 @@ from gbtrees.explain.explained_model import ExplainedModel
 from gbtrees.explain.inspection import importances
 from gbtrees.explain.plots import attributions, predictions
 from gbtrees.explain.plots.canvas import Axes
-from gbtrees.explain.plots.model import plot_importances, plot_learning_curve, plot_tree
+from gbtrees.explain.plots.model import (
+    plot_importances,
+    plot_learning_curve,
+    plot_stream,
+    plot_tree,
+)
 from gbtrees.explain.reasons import Reasons, reasons
 from gbtrees.explain.report.page import Report, report
 from gbtrees.explain.shap.attribution import shap_values
@@ -242,7 +247,9 @@ class Explaining:
         Returns
         -------
         A frame with a row for each column, sorted by "weighted_drift". That is "importance" times
-        "drift", the population stability index: under 0.1 is little, and over 0.25 is much.
+        "drift", the population stability index: under 0.1 is little, and over 0.25 is much. What
+        chance gives a batch of this size is taken off. "prediction_drift", the same in every row,
+        is that of the predictions.
 
         Examples
         --------
@@ -264,6 +271,15 @@ class Explaining:
             Where to draw, by default in a new figure. The Axes are returned.
         """
         return plot_learning_curve(self._explained(), ax)
+
+    def plot_stream(self, *, ax: Axes = None) -> Axes:
+        """Draw `stream_`: each batch's loss before it was learned, beside the frozen model's.
+
+        Parameters
+        ----------
+        ax : as for `plot_learning_curve`
+        """
+        return plot_stream(self._explained(), ax)
 
     def plot_importances(
         self, kind: Importance = "gain", X: Any = None, *, top: int = 15, ax: Axes = None

@@ -11,13 +11,13 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from gbtrees.data.accepts import BOOLEAN, check
 from gbtrees.data.stored import arrays_under, prefixed, require_sound
 from gbtrees.data.table import Table
 from gbtrees.features.expressions import Expression, Expressions
 from gbtrees.model.ensemble import Ensemble
 from gbtrees.model.level import Level
 from gbtrees.model.series import is_column
+from gbtrees.model.stream import Evidence, Learning
 from gbtrees.ops.arrays import Array
 
 
@@ -26,6 +26,31 @@ class LaterRows(NamedTuple):
 
     positions: Array
     raw: Array
+
+
+class ForecastStream(NamedTuple):
+    """Where a forecast stands in a stream of later rows."""
+
+    frozen: Level | None  # as `fit` left it
+    live: Level | None  # after every row so far
+    evidence: Evidence  # on the ordinary trees, and on the shape at each of those levels
+    learning: Learning  # of the shape
+
+    def to_data(self) -> tuple[dict[str, Any], dict[str, Array]]:
+        header, arrays = self.learning.to_data()
+        header["frozen"], frozen = _level_to_data(self.frozen)
+        header["live"], live = _level_to_data(self.live)
+        arrays |= prefixed("frozen/", frozen) | prefixed("live/", live)
+        return header, arrays | prefixed("evidence/", self.evidence._asdict())
+
+    @classmethod
+    def from_data(cls, header: Any, arrays: Mapping[str, Array], shape: Ensemble) -> Self:
+        return cls(
+            frozen=_level_from_data(header["frozen"], arrays_under(arrays, "frozen/"), shape),
+            live=_level_from_data(header["live"], arrays_under(arrays, "live/"), shape),
+            evidence=Evidence.from_arrays(arrays_under(arrays, "evidence/"), 3),
+            learning=Learning.from_data(header, arrays, shape.trees.starts, len(shape.link.base)),
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,7 +62,7 @@ class Forecast:
     ordinary_weight: float
     shape: Ensemble
     level: Level | None  # None if the loss cannot have one
-    is_updated: bool = False  # whether `partial_fit` has trained it on later rows
+    stream: ForecastStream | None = None  # once `partial_fit` has trained it on later rows
 
     @property
     def scales(self) -> bool:
@@ -86,29 +111,46 @@ class Forecast:
         """Return JSON data and arrays. The shape has the model's own schema, which is left out."""
         shape, shape_arrays = self.shape.to_data()
         del shape["schema"]
-        level, level_arrays = (None, {}) if self.level is None else self.level.to_data()
+        level, level_arrays = _level_to_data(self.level)
         header = vars(self) | {"shape": shape, "level": level}
-        return header, prefixed("shape/", shape_arrays) | prefixed("level/", level_arrays)
+        arrays = prefixed("shape/", shape_arrays) | prefixed("level/", level_arrays)
+        if self.stream is not None:
+            header["stream"], stream_arrays = self.stream.to_data()
+            arrays |= prefixed("stream/", stream_arrays)
+        return header, arrays
 
     @classmethod
     def from_data(cls, header: Any, arrays: Mapping[str, Array], ordinary: Ensemble) -> Self:
         """Undo `to_data`. Raise ValueError unless the data is sound."""
-        schema = ordinary.schema
-        level = header["level"]
-        if level is not None:
-            level = Level.from_data(level, arrays_under(arrays, "level/"), schema)
+        shape = Ensemble.from_data(header["shape"], arrays_under(arrays, "shape/"), ordinary.schema)
+        stream = header["stream"]
+        if stream is not None:
+            stream = ForecastStream.from_data(stream, arrays_under(arrays, "stream/"), shape)
         forecast = cls(
             column=header["column"],
             end=float(header["end"]),
             ordinary_weight=float(header["ordinary_weight"]),
-            shape=Ensemble.from_data(header["shape"], arrays_under(arrays, "shape/"), schema),
-            level=level,
-            is_updated=check("is_updated", header["is_updated"], BOOLEAN),
+            shape=shape,
+            level=_level_from_data(header["level"], arrays_under(arrays, "level/"), shape),
+            stream=stream,
         )
-        has_time = is_column(forecast.column, schema) and np.isfinite(forecast.end)
+        has_time = is_column(forecast.column, ordinary.schema) and np.isfinite(forecast.end)
         require_sound(has_time, "its forecast has no sound time column")
-        n_logits = len(ordinary.link.base)
-        fits = len(forecast.shape.link.base) == n_logits and 0 <= forecast.ordinary_weight <= 1
-        fits = fits and (level is None or len(level.units) in (1, n_logits))
-        require_sound(fits, "its forecast does not fit its target")
+        fits = len(shape.link.base) == len(ordinary.link.base)
+        require_sound(
+            fits and 0 <= forecast.ordinary_weight <= 1, "its forecast does not fit its target"
+        )
         return forecast
+
+
+def _level_to_data(level: Level | None) -> tuple[dict[str, Any] | None, dict[str, Array]]:
+    return (None, {}) if level is None else level.to_data()
+
+
+def _level_from_data(header: Any, arrays: Mapping[str, Array], shape: Ensemble) -> Level | None:
+    if header is None:
+        return None
+    level = Level.from_data(header, arrays, shape.schema)
+    fits = len(level.units) in (1, len(shape.link.base))
+    require_sound(fits, "the level of its forecast does not fit its target")
+    return level

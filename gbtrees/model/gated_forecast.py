@@ -12,8 +12,9 @@ import numpy as np
 from gbtrees.data.stored import require_sound
 from gbtrees.model.editing import remove_features, take_nodes, take_trees
 from gbtrees.model.ensemble import Ensemble
-from gbtrees.model.forecast import Forecast
+from gbtrees.model.forecast import Forecast, ForecastStream
 from gbtrees.model.series import is_column
+from gbtrees.model.stream import Evidence, Learning
 from gbtrees.ops.trees.ensemble import FEATURE, LEFT, RIGHT
 
 
@@ -29,7 +30,9 @@ def split_at_gate(whole: Ensemble, stored: Any) -> tuple[Ensemble, Forecast]:
         ordinary_weight=0.0,
         shape=whole,
         level=None,
-        is_updated=bool(stored["is_updated"]),
+        stream=ForecastStream(None, None, Evidence.of([0, 0, 1]), Learning())
+        if stored["is_updated"]
+        else None,
     )
 
     trees = whole.trees

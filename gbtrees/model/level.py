@@ -84,7 +84,7 @@ class Level:
 
     def at(self, table: Table) -> Array:
         """Return what is added to each row, or its factor, as ``[row, channel]``."""
-        states = self._states[self.series.places(table)]
+        states = self.states[self.series.places(table)]
         horizons = np.fmax(table.column(self.time_column) - self.last, 0)
         # Change by change, so that a row's sum does not depend on its batch.
         change = np.zeros(states.shape[:2])
@@ -103,11 +103,11 @@ class Level:
         horizons = horizons.put(~(horizons > 0), 0)
         places = self.series.express(ops, zeros=(horizons < 0).astype(np.int64))
         changes = [
-            places.pick_rows(self._states[:, :, i]) * (-(horizons / -timescale).exp() + 1)
+            places.pick_rows(self.states[:, :, i]) * (-(horizons / -timescale).exp() + 1)
             for i, timescale in enumerate(self.timescales, start=1)
         ]
         change = sum(changes[1:], changes[0])
-        levels = self.effects.express(ops, total=places.pick_rows(self._states[:, :, 0]))
+        levels = self.effects.express(ops, total=places.pick_rows(self.states[:, :, 0]))
         if not self.is_factor:
             return (levels + change) * self.units
         levels = levels.minimum(LARGEST_LOG_FACTOR)
@@ -117,12 +117,22 @@ class Level:
         """Return the common level alone."""
         return replace(self, series=Series(), own=np.zeros_like(self.own[:1]))
 
+    def states_at(self, time: float) -> Array:
+        """Return the `states` that go on as these would from a later time."""
+        shares = 1 - np.exp(-max(time - self.last, 0) / self.timescales)
+        change = (self.states[..., 1:] * shares).sum(axis=2, keepdims=True)
+        pending = self.states[..., 1:] * (1 - shares)
+        if self.is_factor:
+            pending /= 1 + change.clip(0)
+            change = change.clip(-LARGEST_LOG_FACTOR, 0) + np.log1p(change.clip(0))
+        return np.concatenate([self.states[..., :1] + change, pending], axis=2)
+
     def slopes(self) -> Array:
         """Return how fast the series will move, on average, by channel and unit of time.
 
         The span is long enough for a passing shock to count little.
         """
-        states = self._states[: max(len(self.series), 1)]
+        states = self.states[: max(len(self.series), 1)]
         span = self.timescales.max() / 16
         slopes = (states[..., 1:] * -np.expm1(-span / self.timescales)).sum(axis=2) / span
         if self.is_factor:
@@ -188,5 +198,6 @@ class Level:
         return level
 
     @cached_property
-    def _states(self) -> Array:
+    def states(self) -> Array:
+        """``[series + 1, channel, state]``."""
         return np.asarray(self.common + self.own)

@@ -93,6 +93,10 @@ class Model(Ensemble, Predicts):
         """Return this model with changes to the record of its training."""
         return self.with_same_splits(record=replace(self.record, **changes))
 
+    def with_learning(self, **changes: Any) -> Self:
+        """Return this model with changes to where its trees stand in a stream."""
+        return self.with_record(learning=replace(self.record.learning, **changes))
+
     @property
     def parameters(self) -> Parameters:
         return self.record.parameters

@@ -1,16 +1,17 @@
 """The record of a model's training: what a warm start, a checkpoint or an update goes on from."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from gbtrees.data.accepts import BOOLEAN, PENALTY, POSITIVE, check, integer
+from gbtrees.data.accepts import BOOLEAN, POSITIVE, check, integer
 from gbtrees.data.stored import require_sound, take
 from gbtrees.features.constraints import Constraints, read_constraints
 from gbtrees.model.ensemble import Ensemble, link_from_data, link_to_data
 from gbtrees.model.parameters import AUTO, PLAIN, Parameters, read_parameters
+from gbtrees.model.stream import LOG_FIELDS, Learning
 from gbtrees.ops.arrays import Array
 from gbtrees.ops.grow.growth import MAX_LEAVES
 from gbtrees.tasks.losses.base import Link
@@ -25,31 +26,6 @@ class Progress(NamedTuple):
     best: int  # the trees that had done best on the held-out rows
     least: float  # their loss there, or their score negated
     is_done: bool = False
-
-
-class Pace(NamedTuple):
-    """Fading sums over the latest rows of online updates, which set the size of the next step."""
-
-    rows: float = 0.0
-    squares: float = 0.0  # of their gradients
-    hessians: float = 0.0
-
-    @staticmethod
-    def of(gradients: Array, hessians: Array) -> "Pace":
-        """Return the sums over some rows, whose derivatives are ``[row, logit]``."""
-        n_rows, n_logits = gradients.shape
-        squares = float(np.square(gradients, dtype=np.float64).sum())
-        return Pace(n_rows, squares / n_logits, float(hessians.sum(dtype=float)) / n_logits)
-
-
-class Stream(NamedTuple):
-    """What decides when a model tries to grow in a stream. The first three count rows."""
-
-    n_seen: int  # in the fit and since
-    n_tried: int  # that had been seen at the last attempt
-    n_to_wait: int  # after that, before any reason but a doubling of the rows counts
-    n_grown: int  # trees
-    usual_square: float  # of a row's gradient; 0 if it is unknown
 
 
 class ErrorLimits(NamedTuple):
@@ -73,10 +49,10 @@ class TrainingRecord:
     # These two are in an unfinished model only.
     progress: tuple[Progress | None, ...] = ()  # by member
     plan: dict[str, Any] | None = None  # see `gbtrees.training.plan`, which also checks it
-    recent: Pace = Pace()  # noqa: RUF009
     has_offset: bool = False  # the training rows had offsets, which other rows then need too
     error_limits: ErrorLimits | None = None
-    stream: Stream | None = None
+    learning: Learning = field(default_factory=Learning)
+    stream_log: Array | None = None  # float32 [batch, field]: see `LOG_FIELDS`
     groups_copies: bool = False  # copies of a row were kept together, as a warm start must too
     training_link: Link | None = None  # that a warm start goes on under, if a bias was corrected
     stream_rows: Any = None  # the latest rows of a stream, which no file or pickle gets
@@ -89,9 +65,21 @@ class TrainingRecord:
             "interactions": self.constraints.groups or None,
             "training_link": self.training_link and link_to_data(self.training_link),
         }
-        apart = ("parameters", "constraints", "training_link", "curves", "stream_rows")
+        apart = (
+            "parameters",
+            "constraints",
+            "training_link",
+            "curves",
+            "learning",
+            "stream_log",
+            "stream_rows",
+        )
         header |= {name: value for name, value in vars(self).items() if name not in apart}
-        return header, {f"history/{name}": curve for name, curve in self.curves.items()}
+        learning_header, arrays = self.learning.to_data()
+        arrays |= {f"history/{name}": curve for name, curve in self.curves.items()}
+        if self.stream_log is not None:
+            arrays["stream_log"] = self.stream_log
+        return header | learning_header, arrays
 
     @classmethod
     def from_data(
@@ -119,10 +107,10 @@ class TrainingRecord:
             },
             progress=_read_progress(header["progress"], n_trees.tolist()),
             plan=None if header["plan"] is None else dict(header["plan"]),
-            recent=Pace(*(check("recent", value, PENALTY) for value in header["recent"])),
             has_offset=check("has_offset", header["has_offset"], BOOLEAN),
             error_limits=_read_error_limits(header["error_limits"]),
-            stream=_read_stream(header["stream"]),
+            learning=Learning.from_data(header, arrays, model.trees.starts, len(model.link.base)),
+            stream_log=_read_log(arrays),
             groups_copies=check("groups_copies", header["groups_copies"], BOOLEAN),
             training_link=_read_training_link(header["training_link"], model.link),
         )
@@ -135,12 +123,10 @@ def _check_members(model: Ensemble, n_members: int) -> None:
     require_sound(do_belong, "its trees do not belong to its bag members")
 
 
-def _read_stream(numbers: Any) -> Stream | None:
-    if numbers is None:
+def _read_log(arrays: Mapping[str, Array]) -> Array | None:
+    if "stream_log" not in arrays:
         return None
-    *counts, square = numbers
-    counts = [check("a count", count, integer(0, 2**62)) for count in counts]
-    return Stream._make([*counts, check("a square", square, PENALTY)])
+    return take(arrays, "stream_log", "float32", (None, len(LOG_FIELDS)), allows_nan=True)
 
 
 def _read_training_link(entry: Any, corrected: Link) -> Link | None:

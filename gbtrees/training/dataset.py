@@ -289,6 +289,7 @@ class PreparedData(TrainingData):
     mean_weight: float = field(kw_only=True)  # of the rows as given
     given: Dataset = field(kw_only=True)  # the user's own rows and weights, under that schema
     unsorted: Dataset = field(kw_only=True)  # `rows`, before they were sorted or grouped
+    counted: Table | None = field(kw_only=True)  # a sample, for the profile of new text models
 
 
 def sample_of(n_rows: int, size: int, key: int, span: range | None = None) -> Array | slice:

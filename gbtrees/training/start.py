@@ -52,7 +52,7 @@ class Start:
             return cls(seed)
         if not isinstance(config.random_state, int):
             seed = previous.record.seed  # or hold-outs would move onto rows that were trained on
-        if previous.forecast is not None and previous.forecast.is_updated:
+        if previous.forecast is not None and previous.forecast.stream is not None:
             warn_user(_LOSES_UPDATES)
         # The ordinary trees go on, and the forecast is then learned anew.
         return cls(seed, replace(previous, forecast=None))

@@ -24,6 +24,12 @@ _PROBE = {
     "n_iter_no_change": 6,
 }
 _SHAPE = {"n_bags": 3, "validation_fraction": 0.2, "n_iter_no_change": 15}
+_GROWTH = {
+    "n_estimators": 100,
+    "learning_rate": 0.25,
+    "early_stopping": True,
+    "n_iter_no_change": 6,
+}
 # The models of the spread are small, since the sizes of errors are mostly noise.
 _SPREAD = PLAIN | {
     "n_estimators": 12,
@@ -319,6 +325,42 @@ class ForecastSettings:
 
 
 @dataclass(frozen=True)
+class StreamSettings:
+    """How `partial_fit` learns, and how it judges what it has learned."""
+
+    # For each pace, in Newton steps of a typical recent row; and the rows that it remembers.
+    rates: tuple[float, ...] = (0.3, 2.0)
+    memory_rows: tuple[float, ...] = (20_000.0, 3_000.0)
+    rate_under_link: float = 0.3
+    pace_rows: int = 200  # over which the size of a typical gradient is taken
+    # The blend of the frozen leaves and the paces. A longer memory is steadier, but slower to turn.
+    prior_weights: tuple[float, ...] = (0.125, 0.5, 0.375)
+    freedom: float = 1.5  # how far the weights are expected to lie from those
+    remembered_rows: int = 500  # half-lives, of which the longer counts
+    remembered_batches: int = 10
+    runs_per_batch: int = 8
+    fewest_run_rows: int = 16
+    # New trees.
+    parameters: dict[str, Any] = field(default_factory=_GROWTH.copy)
+    most_trees: int = 2_000  # in all, which bounds the model's size
+    fewest_rows: int = 32
+    latest_rows: int = 1_000  # that trees for a change are grown on
+    least_wait: int = 128  # rows between two attempts
+    most_wait: int = 4_096
+    rise: float = 1.5  # of the squared gradients over their usual size, which calls for an attempt
+    held_share: float = 0.25
+    least_improvement: float = 2.0  # standard errors on the held-out rows, to go on trial
+    first_trial_weight: float = 0.5
+    least_trial_weight: float = 0.2  # to be kept
+    most_copies: int = 8  # of a feature, each with its own buckets
+    fewest_beyond: int = 8  # rows that vary within an outermost bucket, for it to need more
+    share_beyond: float = 0.1
+    rows_per_key: int = 30  # with fewer, a row that was taken in sees its target in the statistics
+    fewest_refitted: int = 8  # new rows, for a stream that began small
+    logged_batches: int = 1_000
+
+
+@dataclass(frozen=True)
 class TimeSettings:
     """How a time limit is shared out. Each is a share of the time that is left."""
 
@@ -350,4 +392,5 @@ class Tuning:
     calibration: CalibrationSettings = field(default_factory=CalibrationSettings)
     dates: TimeColumnSettings = field(default_factory=TimeColumnSettings)
     forecast: ForecastSettings = field(default_factory=ForecastSettings)
+    stream: StreamSettings = field(default_factory=StreamSettings)
     time: TimeSettings = field(default_factory=TimeSettings)

@@ -121,3 +121,21 @@ def test_each_target_has_its_own_bounds_and_contributions(model):
         result[["twice_lower", "twice_upper"]], gbtrees.load("m.gbt").predict_interval(X, 0.8)[:, 1]
     )
     assert list(result)[-2:] == ["reason_1_contribution_0", "reason_1_contribution_1"]
+
+
+def test_update_does_what_partial_fit_does(model):
+    batch = X.assign(town=X.town.cat.rename_categories({"a": "new"}), y=Y + 1)
+    batch.to_csv("batch.csv", index=False)
+    before = Path("m.gbt").read_bytes()
+    assert "Learned 400 rows" in run("update m.gbt batch.csv -o next.gbt").err
+    assert Path("m.gbt").read_bytes() == before
+    run("update m.gbt batch.csv")
+    assert Path("m.gbt").read_bytes() == Path("next.gbt").read_bytes()
+    model.partial_fit(batch[list(X)], batch["y"])
+    assert_allclose(run("predict m.gbt batch.csv").frame()["y"], model.predict(batch[list(X)]))
+
+
+def test_a_refused_update_leaves_the_model(model):
+    X.assign(y="none").to_csv("batch.csv", index=False)
+    assert "'y'" in refusal("update m.gbt batch.csv")
+    assert "also an input" in refusal("update m.gbt rows.csv -o rows.csv")

@@ -55,7 +55,7 @@ def test_every_task_follows_a_drift_and_goes_on_alike_after_saving(kind, tmp_pat
 @pytest.mark.parametrize("shift", [1, 1000])
 def test_a_sudden_shift_is_learned_at_any_batch_size(size, shift):
     model = estimator_for(n_estimators=40, max_depth=3).fit(X[:2000], Y[:2000])
-    n_rows = min(200 * size, 2000)
+    n_rows = min(200 * size, 4000)  # it takes a second batch to tell a shift from a shock
     stream(model, X[-n_rows:], Y[-n_rows:] + shift, size)
     assert abs(np.mean(model.predict(X[:2000]) - Y[:2000]) - shift) < 0.15 * shift
 

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.metrics import roc_auc_score
 
 from gbtrees import GBTreesClassifier, GBTreesRegressor
-from gbtrees.training.online import new_trees
+from gbtrees.training.config import tuned
 
 rng = np.random.default_rng
 
@@ -79,9 +79,9 @@ def test_a_column_that_starts_to_vary_is_learned():
     assert model.score(X[4000:], y[4000:]) > 0.9
 
 
-def test_growth_keeps_to_its_limit_and_can_be_turned_off(monkeypatch):
+@tuned(stream={"most_trees": 3})
+def test_growth_keeps_to_its_limit_and_can_be_turned_off():
     X, y = varying_later()
-    monkeypatch.setattr(new_trees, "MOST_TREES", 3)
     for options, n_new_trees, n_grown in [
         ({}, "auto", 3),
         ({}, 0, 0),

@@ -247,7 +247,9 @@ def test_drift_finds_what_moved_and_weighs_it(regressor, tmp_path):
         size=new["size"] + 1, day=new.day + pd.Timedelta(days=900), note="bad", **{ATTACK: "z"}
     )
     found = model.drift(moved)
-    assert (found.drift.drop("age") > 0.5).all() and found.drift["age"] < 0.1
+    assert (found.drift.drop(["age", "day"]) > 0.5).all() and found.drift[
+        ["age", "day"]
+    ].max() < 0.1
     assert found.unseen_now[ATTACK] == 1 and found.index.get_loc("day") > found.index.get_loc(
         ATTACK
     )

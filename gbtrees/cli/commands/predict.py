@@ -1,4 +1,4 @@
-"""``gbtrees predict``, ``evaluate``, ``report`` and ``drift``: a saved model on a data file."""
+"""The commands that take a saved model and a data file, such as ``predict`` and ``update``."""
 
 import json
 from argparse import Namespace
@@ -7,7 +7,15 @@ from typing import Any
 
 import pyarrow as pa
 
-from gbtrees.cli.output import STANDARD_STREAM, check_output, say, write_columns, write_text
+from gbtrees.cli.output import (
+    STANDARD_STREAM,
+    check_output,
+    counted,
+    naming_output,
+    say,
+    write_columns,
+    write_text,
+)
 from gbtrees.cli.sheet import (
     Roles,
     Sheet,
@@ -61,22 +69,34 @@ def predict(options: Namespace) -> None:
 
 def evaluate(options: Namespace) -> None:
     model = load_estimator(options.model)
-    task = task_of(model)
-    roles = _roles(model, options, inherited=["target", *task.needs])
-    if "target" not in roles:
-        raise ValueError("The model was not trained by this command, so name the --target column.")
-    task.check_roles(roles, model_of(model).task.loss)
-    sheet = _open_sheet(options.data, model, roles, options)
-    X = read_features(sheet, model_of(model).schema, roles)
-    y = task.read_target(sheet, roles, model_of(model).task.classes)
+    sheet, X, y, arguments = _read_labelled(model, options, inherited=[])
     with sheet.naming_lines():
-        scores = scores_of(model, X, y, **read_arguments(sheet, roles))
+        scores = scores_of(model, X, y, **arguments)
     if options.json:
         lines = [json.dumps({"rows": len(sheet)} | scores, default=float)]
     else:
         shown = {"rows": str(len(sheet))} | {name: f"{score:.6g}" for name, score in scores.items()}
         lines = [f"{name:{max(map(len, shown))}}  {text}" for name, text in shown.items()]
     write_text(STANDARD_STREAM, "\n".join(lines) + "\n")
+    _say_notes(sheet, options)
+
+
+def update(options: Namespace) -> None:
+    output = options.output or options.model
+    check_output(output, [options.data])
+    model = load_estimator(options.model)
+    sheet, X, y, arguments = _read_labelled(model, options, inherited=["weight"])
+    with sheet.naming_lines():
+        model.partial_fit(X, y, **arguments)
+    with naming_output(output):
+        model.save(output)
+    batch = model.stream_.iloc[-1]
+    metric = model_of(model).task.loss_class.metric_name
+    frozen = "" if batch["is_refit"] else f", and the frozen model's {batch['frozen_loss']:.4g}"
+    sheet.notes.append(
+        f"Learned {counted(batch['rows'], 'row')} and wrote {output!r}. Their {metric} "
+        f"was {batch['loss']:.4g} beforehand{frozen}."
+    )
     _say_notes(sheet, options)
 
 
@@ -120,6 +140,22 @@ def drift(options: Namespace) -> None:
     columns = list(zip(table.column_names, table.columns, strict=True))
     write_columns(options.output, [columns], sheet.notes)
     _say_notes(sheet, options)
+
+
+def _read_labelled(
+    model: Any, options: Namespace, inherited: list[str]
+) -> tuple[Sheet, Any, Any, dict[str, Any]]:
+    """Return the sheet of rows whose target is known, their `X` and `y`, and other arguments."""
+    task = task_of(model)
+    roles = _roles(model, options, inherited=["target", *task.needs, *inherited])
+    if "target" not in roles:
+        raise ValueError("The model was not trained by this command, so name the --target column.")
+    task.check_roles(roles, model_of(model).task.loss)
+    sheet = _open_sheet(options.data, model, roles, options)
+    X = read_features(sheet, model_of(model).schema, roles)
+    y = task.read_target(sheet, roles, model_of(model).task.classes)
+    with sheet.naming_lines():
+        return sheet, X, y, read_arguments(sheet, roles)
 
 
 def _roles(model: Any, options: Namespace, inherited: list[str]) -> Roles:

@@ -1,4 +1,4 @@
-"""Plots of a model itself: its learning curve, its importances, and one of its trees."""
+"""Plots of a model itself: its learning curve, its stream, its importances and its trees."""
 
 import textwrap
 from typing import Any
@@ -12,6 +12,7 @@ from gbtrees.explain.explained_model import ExplainedModel, check_position
 from gbtrees.explain.inspection import importances
 from gbtrees.explain.plots import canvas
 from gbtrees.explain.plots.canvas import NEUTRAL, Axes, label, matplotlib
+from gbtrees.explain.stream_table import stream_frame
 from gbtrees.explain.summary import course_of
 from gbtrees.explain.tree_table import trees_frame
 from gbtrees.ops.arrays import Array
@@ -20,6 +21,7 @@ _LINE_LENGTH = 24
 _COLUMN_INCHES = 2.3
 _ROW_INCHES = 0.55
 _MOST_INCHES = 100
+_MOST_DOTS = 60
 
 
 def plot_learning_curve(explained: ExplainedModel, ax: Axes | None) -> Axes:
@@ -36,6 +38,27 @@ def plot_learning_curve(explained: ExplainedModel, ax: Axes | None) -> Axes:
     if len(course.kept) > 1:
         metric += f", mean of {len(course.kept)} members"
     ax.set(xlabel="round", ylabel=metric)
+    ax.xaxis.set_major_locator(matplotlib("ticker").MaxNLocator("auto", integer=True))
+    ax.legend(frameon=False)
+    return ax
+
+
+def plot_stream(explained: ExplainedModel, ax: Axes | None) -> Axes:
+    stream = stream_frame(explained.model)
+    if stream.empty:
+        raise ValueError("This model has no stream yet. Give it a batch with partial_fit.")
+    ax = canvas.axes_for(ax)
+    marker = "." if len(stream) < _MOST_DOTS else ""
+    ax.plot(stream["frozen_loss"], color=NEUTRAL, marker=marker, label="frozen")
+    ax.plot(stream["loss"], color=canvas.DOWN, marker=marker, label="updated")
+    for name, happened, symbol in (
+        ("grew trees", stream["new_trees"] > 0, "^"),
+        ("fitted anew", stream["is_refit"], "s"),
+    ):
+        if happened.any():
+            ax.plot(stream["loss"][happened], symbol, color=canvas.UP, label=name)
+    metric = label(explained.task.loss_class.metric_name)
+    ax.set(xlabel="batch", ylabel=f"{metric} before learning it")
     ax.xaxis.set_major_locator(matplotlib("ticker").MaxNLocator("auto", integer=True))
     ax.legend(frameon=False)
     return ax

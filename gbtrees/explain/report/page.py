@@ -122,7 +122,7 @@ def report(
     parts += [model_html(explained), _columns(explained, sample, ranked, table.n_rows)]
     parts += [_importances(explained, sample), _effects(explained, sample, used)]
     if explained.model.profile is not None:
-        parts.append(_drift(drift_of(explained, sample, explained.model.profile)))
+        parts.append(_drift(drift_of(explained, given.X, sample, explained.model.profile)))
     body = f'{_STYLE}<div class="gbtrees-report {markup.NO_TEX}">{"".join(parts)}</div>'
     return Report(body, threshold=None if costs is None else costs.threshold)
 

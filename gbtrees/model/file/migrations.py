@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from gbtrees.data.profile import N_MARKS, Bins
 from gbtrees.data.stored import arrays_under, prefixed, require_sound, take
 from gbtrees.model.file.container import json_from_array, json_to_array
 from gbtrees.ops.arrays import Array
@@ -116,6 +117,7 @@ def _from_version_2(header: Header, arrays: dict[str, Array]) -> None:
         for i, model in enumerate(spread["models"]):
             _convert_ensemble(model, arrays, prefix=f"{name.removesuffix('header')}{i}/")
         arrays[name] = json_to_array(spread)
+    _complete_profile(arrays)
     header["plan"] = None
     if options := header["style"]:
         moved = options.keys() & {"n_spare_features", "has_spare_scores"}
@@ -126,6 +128,16 @@ def _from_version_2(header: Header, arrays: dict[str, Array]) -> None:
     time_column = header["arguments"].get("time_column", "auto")
     if header["checkpoint"] is not None and time_column != "auto":
         header["checkpoint"]["time_column"] = str(time_column)
+
+
+def _complete_profile(arrays: dict[str, Array]) -> None:
+    """It had no bins of familiarity or predictions. Any level without a bin may be unseen."""
+    if "profile/counts" not in arrays:
+        return
+    counts = take(arrays, "profile/counts", "int32", (None, N_MARKS + 2))
+    arrays["profile/usual_unseen"] = counts[:, -1] / counts[:, 1:].sum(axis=1).clip(1)
+    for name in ("familiarity", "predictions"):
+        arrays |= prefixed(f"profile/{name}/", Bins.of_numbers([])._asdict())
 
 
 def _convert_forecast(header: Header, arrays: dict[str, Array]) -> None:

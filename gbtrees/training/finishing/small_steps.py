@@ -5,16 +5,16 @@ from dataclasses import replace
 import numpy as np
 from scipy import special
 
-from gbtrees.data.profile import PROFILE_ROWS, learn_profile
+from gbtrees.data.profile import PROFILE_ROWS, count_levels, learn_profile
 from gbtrees.data.slices import mean_over
 from gbtrees.model.model import Model
-from gbtrees.model.record import Pace
+from gbtrees.model.stream import Pace
 from gbtrees.ops.arrays import Array
 from gbtrees.ops.randomness import derive_key
 from gbtrees.training.blending import HeldOut, predict_sample, to_logits
 from gbtrees.training.finishing.step import Finished, Fit
 from gbtrees.training.online.error_limits import has_error_limits, learn_error_limits
-from gbtrees.training.online.new_trees import stream_of
+from gbtrees.training.online.new_trees import growth_of
 from gbtrees.training.online.stream_rows import RecentRows, StreamRows
 
 _SHIFT_STEPS = 4096  # a shift is rounded, which hides the last bits that differ between machines
@@ -29,10 +29,18 @@ def predict_validation(model: Model, held_out: HeldOut | None, fit: Fit) -> Fini
 
 def add_training_profile(model: Model, held_out: HeldOut | None, fit: Fit) -> Finished:
     """Record how the training rows were spread, for `drift`."""
-    sample = fit.data.rows.sample(PROFILE_ROWS, derive_key(fit.rows.key, "held out")).gather()
-    return model.with_same_splits(
-        profile=learn_profile(sample.table, model.column_gains())
-    ), held_out
+    rows = fit.data.rows
+    sample = rows.sample(PROFILE_ROWS, derive_key(fit.rows.key, "held out")).gather()
+    by_part = rows.tables.collect(count_levels)
+    level_counts = {j: np.sum([counts[j] for counts in by_part], axis=0) for j in by_part[0]}
+    predictions = None
+    if held_out is not None:  # those of the training rows would be surer than any later ones
+        offsets = held_out.rows.offsets
+        predictions = model.task.respond(held_out.raw - (0 if offsets is None else offsets))
+    profile = learn_profile(
+        sample.table, model.column_gains(), fit.data.counted, predictions, level_counts
+    )
+    return model.with_same_splits(profile=profile), held_out
 
 
 def start_stream(model: Model, held_out: HeldOut | None, fit: Fit) -> Finished:
@@ -50,17 +58,18 @@ def start_stream(model: Model, held_out: HeldOut | None, fit: Fit) -> Finished:
         gradients, hessians, _ = targets.derivatives(rows.loss, to_logits(sample, rows))
         n_remembered = rows.tuning.finishing.remembered_rows
         pace = Pace._make(x * n_remembered / len(targets) for x in Pace.of(gradients, hessians))
-        model = model.with_record(recent=pace if np.isfinite(pace).all() else Pace())
+        model = model.with_learning(pace=pace if np.isfinite(pace).all() else Pace())
         if has_error_limits(rows.loss):
             limits = learn_error_limits(sample.rows.y, sample.raw, rows.loss)
             model = model.with_record(error_limits=limits)
-    return model.with_record(stream=stream_of(model, len(fit.data.given))), held_out
+    growth = growth_of(model, rows.tuning.stream, n_rows=len(fit.data.given))
+    return model.with_learning(growth=growth), held_out
 
 
 def keep_stream_rows(model: Model, held_out: HeldOut | None, fit: Fit) -> Finished:
     """Keep the rows of a tiny fit in memory, so that a stream can fit anew once it has more."""
     rows = RecentRows().adding(fit.data.given.gather().recoded(model.schema))
-    return model.with_record(stream_rows=StreamRows(rows)), held_out
+    return model.with_record(stream_rows=StreamRows(rows._replace(n_since_fit=0))), held_out
 
 
 def correct_bias(model: Model, held_out: HeldOut | None, fit: Fit) -> Finished:

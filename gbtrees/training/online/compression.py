@@ -33,7 +33,10 @@ def compress(model: Model, data: Part, loss: Loss, share: float, n_threads: int)
     if (forecast := model.forecast) is not None:
         shape = Model.from_ensemble(forecast.shape, model.task, model.record)
         shape = compress(shape, data, loss, share, n_threads)
-        model = replace(model, forecast=replace(forecast, shape=shape.to_ensemble()))
+        stream = forecast.stream and forecast.stream._replace(
+            learning=replace(forecast.stream.learning, candidates=None)
+        )
+        model = replace(model, forecast=replace(forecast, shape=shape.to_ensemble(), stream=stream))
     loss = loss.linked(model.link)
     size = min(_MOST_ROWS, _MOST_LEAVES // max(len(model.rounds), 16 * len(model.link.base)))
     data = in_model_units(data, model, loss)
@@ -56,7 +59,7 @@ def compress(model: Model, data: Part, loss: Loss, share: float, n_threads: int)
     model = keep_nodes(replace(model, trees=trees), sweep.is_kept)
     directions = model.record.constraints.feature_directions(model.features)
     restore_order(model.trees, model.accumulators, directions)
-    return model
+    return model.with_learning(candidates=None)  # what it serves now is the frozen model
 
 
 def _start(model: Model, data: Part, loss: Loss, n_threads: int) -> Sweep:

@@ -96,38 +96,38 @@ def absorb_statistics(
     return first, features.with_blocks(lambda block: absorbed[block][1], Statistics)
 
 
-def _absorb(encoder: Statistics, data: Part, averaged: Array) -> tuple[Statistics, Statistics]:
+def _absorb(block: Statistics, data: Part, averaged: Array) -> tuple[Statistics, Statistics]:
     """`averaged` has a row for each statistic, and then one of factors on the weights.
 
     A residual is taken at the whole model, which already has the level's statistic. So it is
     what to add to that.
     """
-    keys, places = levels_of(data.table, encoder.columns)
+    keys, places = levels_of(data.table, block.columns)
     used, places = np.unique(places, return_inverse=True)
     keys = keys[used[used < len(keys)]]  # the rows of unseen levels have the place after them
     assert data.weights is not None and data.support_weights is not None
     # A key that has no rows yet must not get its statistics from a single one.
     is_taken = supported(PerSlice.of(places), PerSlice.of(data.support_weights), len(keys) + 1)[:-1]
-    found = encoder.keys.searchsorted(keys).clip(max=len(encoder.keys) - 1)
-    is_taken |= (encoder.keys[found] == keys) & (encoder.counts[found] > 0)
-    encoder, weights = encoder.with_keys(keys[is_taken]), data.weights * averaged[-1]
-    own = encoder.keys.searchsorted(keys[is_taken])
+    nearest = block.keys.searchsorted(keys).clip(max=len(block.keys) - 1)
+    is_taken |= (block.keys[nearest] == keys) & (block.counts[nearest] > 0)
+    block, weights = block.with_keys(keys[is_taken]), data.weights * averaged[-1]
+    key_places = block.keys.searchsorted(keys[is_taken])
 
     def totals(values: Array | None) -> Array:
         return np.bincount(places, values, len(keys) + 1)[:-1][is_taken]
 
-    added, statistics = totals(weights), encoder.statistics.copy()
-    counts = encoder.counts.astype(np.float64)
-    counts[own] += added
+    added, statistics = totals(weights), block.statistics.copy()
+    counts = block.counts.astype(np.float64)
+    counts[key_places] += added
     for means, target in zip(statistics[SHARE + 1 :], averaged[:-1], strict=True):
-        errors = totals(weights * target) - (not encoder.of_residuals) * added * means[own]
-        means[own] += errors / (counts[own] + encoder.prior_weight)
+        errors = totals(weights * target) - (not block.of_residuals) * added * means[key_places]
+        means[key_places] += errors / (counts[key_places] + block.prior_weight)
     # Trees also tell levels apart by their shares of the rows, so those move only when far off.
     old = statistics[SHARE, :-1]  # they leave out the rows of pooled levels, as the counts do
     shares = counts / (counts.sum() or 1) * min(old.sum(), 1)
     np.copyto(old, shares, where=shares > 2 * old, casting="same_kind")
-    later = replace(encoder, statistics=statistics, counts=counts.astype(np.float32))
-    first, safe = encoder.statistics.copy(), own[totals(None) >= _ENOUGH_ROWS]
+    later = replace(block, statistics=statistics, counts=counts.astype(np.float32))
+    first, safe = block.statistics.copy(), key_places[totals(None) >= _ENOUGH_ROWS]
     first[:, safe] = statistics[:, safe]
     return replace(later, statistics=first), later
 

@@ -40,8 +40,8 @@ def join_batches(batches: Sequence[Part]) -> Part:
     if any(part.groups is not None for part in parts):
         n_groups = 0
         for i, part in enumerate(parts):
-            own = np.arange(len(part)) if part.groups is None else part.groups
-            groups = n_groups + np.unique(own, return_inverse=True)[1]
+            ids = np.arange(len(part)) if part.groups is None else part.groups
+            groups = n_groups + np.unique(ids, return_inverse=True)[1]
             parts[i], n_groups = replace(part, groups=groups), groups.max() + 1
     return Part.joined(parts)
 
@@ -50,6 +50,7 @@ class RecentRows(NamedTuple):
     """Copies of the latest batches, oldest first. The rows of a group are put side by side."""
 
     batches: tuple[Part, ...] = ()
+    n_since_fit: int = 0  # the rows that have been added, whether or not they are still here
 
     @property
     def n_rows(self) -> int:
@@ -61,21 +62,26 @@ class RecentRows(NamedTuple):
         room = min(_MOST_ROWS, max(_MOST_CELLS // width, 256))
         units = np.arange(len(batch)) if batch.groups is None else pd.factorize(batch.groups)[0]
         order = np.argsort(units, kind="stable")
-        rows, batches = batch.take(order[-room:]), self.batches
+        rows = batch.take(order[-room:])
+        batches = self.batches
         if batches and (len(batches) >= _MOST_BATCHES or batches[0].table.schema is not schema):
             batches = (self.latest(room).recoded(schema),)
         batches = (*batches, replace(rows, table=rows.table.copy()))
-        later = np.cumsum([len(one) for one in batches[::-1]])
-        return RecentRows(batches[-int(later.searchsorted(room)) - 1 :])
+        later = np.cumsum([len(part) for part in batches[::-1]])
+        return RecentRows(
+            batches[-int(later.searchsorted(room)) - 1 :], self.n_since_fit + len(batch)
+        )
 
     def latest(self, n_rows: int) -> Part:
         """Return up to `n_rows` of the latest rows."""
-        later = np.cumsum([len(one) for one in self.batches[::-1]])
+        later = np.cumsum([len(part) for part in self.batches[::-1]])
         rows = join_batches(self.batches[-int(later.searchsorted(n_rows)) - 1 :])
         return rows if len(rows) <= n_rows else rows.take(np.arange(len(rows) - n_rows, len(rows)))
 
 
 class WaitingRow(NamedTuple):
+    """The first row of a level."""
+
     rows: Part  # a copy of the rows that wait from one batch
     position: int
 
@@ -85,6 +91,8 @@ Waiting = Mapping[int, Mapping[str, WaitingRow]]  # by column and level, the old
 
 
 class Admission(NamedTuple):
+    """What becomes of a batch's new levels."""
+
     levels: Levels  # those that enter the model
     data: Part  # the batch, then the rows that waited for those levels
     waiting: Waiting
@@ -94,7 +102,8 @@ def admit(batch: Part, new_levels: Levels, waiting: Waiting) -> Admission:
     """Decide on the `new_levels`, which the schema of `batch` has and the model does not."""
     data = join_batches([batch, *_recall(batch, new_levels, waiting)])
     weights = None if data.support_weights is None else PerSlice.of(data.support_weights)
-    admitted, lone_rows = {}, {}
+    admitted = {}
+    lone_rows = {}
     is_trained = np.arange(len(data)) < len(batch)
     for j, levels in new_levels.items():
         column = batch.table.schema.columns[j]
@@ -114,7 +123,8 @@ def admit(batch: Part, new_levels: Levels, waiting: Waiting) -> Admission:
 
 def _recall(batch: Part, new_levels: Levels, waiting: Waiting) -> list[Part]:
     """Return the waiting rows of the new levels, except those that the batch merely repeats."""
-    schema, sources = batch.table.schema, {}
+    schema = batch.table.schema
+    sources = {}
     # For each waiting row, the first row of the batch that shares a new level with it.
     partners: dict[int, dict[int, int]] = defaultdict(dict)
     for j, levels in new_levels.items():
@@ -124,7 +134,8 @@ def _recall(batch: Part, new_levels: Levels, waiting: Waiting) -> list[Part]:
         for level in (level for level in levels if level in waiting.get(j, ())):
             rows, position = waiting[j][level]
             partner = first_rows[codes.searchsorted(schema.columns[j].level_codes[level])]
-            sources[id(rows)], partners[id(rows)][position] = rows, partner
+            sources[id(rows)] = rows
+            partners[id(rows)][position] = partner
     recalled = []
     for key, pairs in partners.items():
         earlier = sources[key].take(np.array([*pairs])).recoded(schema)
@@ -158,7 +169,8 @@ def _updated(
 
 def _detached(rows: Part) -> Part:
     """Return a copy that refers neither to the user's data nor to the model's lists of levels."""
-    table, columns = rows.table.copy(), {}
+    table = rows.table.copy()
+    columns = {}
     for j, column in enumerate(table.schema.columns):
         if column.levels:
             codes = np.unique(table.column(j)).astype(np.intp)
@@ -169,5 +181,5 @@ def _detached(rows: Part) -> Part:
 class StreamRows(NamedTuple):
     """The rows of a stream that a model keeps in memory, and never stores."""
 
-    recent: RecentRows = RecentRows()
+    every_row: RecentRows | None = None  # of a stream that began small, while there is room
     waiting: Waiting = {}  # noqa: RUF012

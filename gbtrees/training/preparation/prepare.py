@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from gbtrees.data.profile import PROFILE_ROWS, counting_schema
 from gbtrees.data.schema import Schema
 from gbtrees.data.slices import extremes_over, mean_over
 from gbtrees.ops.arrays import Array
@@ -30,6 +31,10 @@ def prepare_rows(
     given = data.rows
     if preparation.learns_levels:
         given = _learn_levels(given, data.target.loss, preparation, stored)
+    counted = None
+    if given.schema.texts and not data.rows.schema.texts:  # afterwards only their scores are left
+        sample = data.rows.sample(PROFILE_ROWS, key=0).gather()
+        counted = sample.table.recoded(counting_schema(given.schema))
     rows, mean_weight = normalize_weights(given, tuning)
     if preparation.warns_of_outliers:
         warn_of_outliers(rows, tuning.outliers)
@@ -41,7 +46,9 @@ def prepare_rows(
     data = replace(
         data, rows=_sort(rows) if preparation.sorts_rows else rows, validation=validation
     )
-    return PreparedData(**vars(data), mean_weight=mean_weight, given=given, unsorted=rows)
+    return PreparedData(
+        **vars(data), mean_weight=mean_weight, given=given, unsorted=rows, counted=counted
+    )
 
 
 def count_rows(data: Dataset, tuning: Tuning) -> int:
