@@ -235,11 +235,8 @@ def _draw_pools(settings: TreeSettings, key: int) -> Pools:
     if active is None:
         active = np.arange(settings.n_logits)
     hashes = row_hashes(key, len(active))
-    if len(settings.directions):
-        # A constrained search reads only the first pool, and needs its sign. The bounds that it
-        # sets hold for every logit's values.
-        active = active[[hashes.argmin()]]
-        hashes = np.ones(1, np.uint32)
+    if len(settings.directions):  # a constrained tree has one active logit, and needs its sign
+        hashes = np.ones_like(hashes)
     size = -(-len(active) // N_POOLS)
     logits = np.zeros(size * N_POOLS, np.uint32)
     logits[: len(active)] = active[np.argsort(hashes)]

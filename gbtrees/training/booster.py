@@ -150,6 +150,9 @@ class Booster:
         # In a balanced design with a pure interaction, no first split gains on all the rows.
         if self._options.breaks_ties and trees and len(trees[-1].nodes) == 1:
             settings = replace(settings, subsample=settings.subsample / 2)
+        if len(settings.directions) and settings.n_logits > 1:
+            # Quantiles take turns. One's bounds would force steps on another that none could undo.
+            active_logits = np.array([len(self.ensemble) % settings.n_logits])
         if active_logits is not None:
             settings = replace(settings, active_logits=active_logits)
         return settings

@@ -53,6 +53,7 @@ class Facts(NamedTuple):
     has_validation: bool = False
     has_constant_target: bool = False
     needs_large_trees: bool = False
+    n_turns: int = 1  # rounds that it takes to give every logit a tree
 
 
 class _Size(NamedTuple):
@@ -166,6 +167,8 @@ def resolve(asked: Parameters, facts: Facts) -> Parameters:
     """Give a value to every parameter that is `AUTO`."""
     given = {name: value for name, value in asdict(asked).items() if value != AUTO}
     defaults = PLAIN | ({} if asked.is_plain else _accurate_defaults(given, facts))
+    defaults["n_estimators"] *= facts.n_turns
+    defaults["n_iter_no_change"] *= facts.n_turns
     if given.get("max_leaf_nodes") is not None:
         defaults["grow_policy"] = "leafwise"
         if given.get("grow_policy", "leafwise") in ("leafwise", "depthwise"):
@@ -213,6 +216,7 @@ def _find_facts(
         n_places=len(rows) if splits.folds is None else splits.folds.n_places,
         has_texts=bool(rows.schema.texts),
         has_validation=data.validation is not None,
+        n_turns=data.task.n_logits if data.constraints.directions else 1,
     )
     if asked.is_plain:
         return facts

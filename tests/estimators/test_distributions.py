@@ -237,6 +237,13 @@ def test_a_wrong_argument_is_explained():
         GBTreesRegressor(preset="plain", n_estimators=1).fit(X, A).predict_distribution(X)
 
 
+def test_a_constrained_quantile_is_not_dragged_along_by_another():
+    y = 100 * (A > 0) * (np.random.default_rng(0).random(len(X)) < 0.3) + B
+    model = quick("quantile", quantile=[0.1, 0.9], monotonic_cst={"a": 1}, n_estimators=200)
+    low, high = model.fit(X[FIT], y[FIT]).predict(X[A > 0.1]).mean(axis=0)
+    assert abs(low) < 1 and high > 90
+
+
 @pytest.mark.parametrize("change", [None, "partial_fit", "compress"])
 def test_several_quantiles_obey_a_monotone_constraint(change):
     y = A + np.sin(9 * A) + np.exp(B) * np.random.default_rng(0).normal(size=len(X))
