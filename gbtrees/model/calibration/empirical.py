@@ -27,12 +27,13 @@ class Shape(NamedTuple):
 
     log_odds: Array  # ascending, and at least two
     errors: Array  # the quantile at each
+    slopes: Array  # between each and the next
 
     @classmethod
     def of(cls, ranks: Array, errors: Array) -> Self:
         """From some sorted errors. A new one is below rank k of n with chance k / (n + 1)."""
         if len(ranks) < 2:
-            return cls(np.array([-1.0, 1.0]), np.full(2, errors.sum()))
+            return cls(np.array([-1.0, 1.0]), np.full(2, errors.sum()), np.zeros(1))
         log_odds = np.log(ranks / (ranks[-1] + 1 - ranks))
         n_steps = int(log_odds[-1] / _KNOT_STEP) + 1
         wanted = np.arange(-n_steps, n_steps + 1) * _KNOT_STEP
@@ -45,16 +46,18 @@ class Shape(NamedTuple):
         span = min(_TAIL_SPAN, log_odds[-1] - log_odds[0])
         inner = np.interp([log_odds[0] + span, log_odds[-1] - span], log_odds, errors)
         below, above = errors[[0, -1]] + (errors[[0, -1]] - inner) / span
-        return cls(np.r_[log_odds[0] - 1, log_odds, log_odds[-1] + 1], np.r_[below, errors, above])
+        log_odds = np.r_[log_odds[0] - 1, log_odds, log_odds[-1] + 1]
+        errors = np.r_[below, errors, above]
+        return cls(log_odds, errors, np.diff(errors) / np.diff(log_odds))
 
     def quantiles(self, log_odds: Array) -> Array:
         first = self._segments(self.log_odds, log_odds)
-        return self.errors[first] + (log_odds - self.log_odds[first]) * self._slopes()[first]
+        return self.errors[first] + (log_odds - self.log_odds[first]) * self.slopes[first]
 
     def log_odds_at(self, errors: Array) -> Array:
         first = self._segments(self.errors, errors)
         distances = errors - self.errors[first]
-        slopes = self._slopes()[first]
+        slopes = self.slopes[first]
         # Only an end can be flat here. All its errors tie, and none lies beyond.
         at_flat_end = np.where(distances < 0, -np.inf, np.inf)
         is_flat = (slopes == 0) & ~np.isnan(errors)
@@ -62,14 +65,11 @@ class Shape(NamedTuple):
 
     def log_densities(self, errors: Array) -> Array:
         log_odds = self.log_odds_at(errors)
-        slopes = self._slopes()[self._segments(self.errors, errors)]
+        slopes = self.slopes[self._segments(self.errors, errors)]
         densities = _log_chances(log_odds) + _log_chances(-log_odds) - np.log(slopes)
         return np.where(
             np.isinf(log_odds), np.where(errors == self.errors[-1], 0, -np.inf), densities
         )
-
-    def _slopes(self) -> Array:
-        return np.diff(self.errors) / np.diff(self.log_odds)
 
     @staticmethod
     def _segments(knots: Array, values: Array) -> Array:
@@ -153,6 +153,11 @@ class Empirical(Distribution):
         return np.where(y < self.lowest, -np.inf, np.where(y >= self.highest, np.inf, log_odds))
 
     def _by_shape(self, method: Callable[[Shape, Array], Array], values: Array) -> Array:
+        if self.shape_ids.size == 1:
+            return method(self.shapes[self.shape_ids.item()], values)
+        if values.size == 1:
+            by_shape = np.array([method(shape, values.ravel())[0] for shape in self.shapes])
+            return by_shape[self.shape_ids].reshape(np.broadcast_shapes(values.shape, self.shape))
         values, ids = np.broadcast_arrays(values, self.shape_ids)
         results = np.empty(values.shape)
         for i in np.flatnonzero(np.bincount(self.shape_ids.ravel())).tolist():
@@ -175,12 +180,18 @@ class Calibrated(WithZeros):
         """
         tail = (1 - coverage) / 2
         centres = self.rest.centres
-        unrounded = WithZeros(self.zero_chances, replace(self.rest, is_whole=np.array(False)))
-        at_centres = unrounded.cdf(centres)
-        chances_below = np.clip(tail, at_centres - coverage, at_centres)
-        chances_below = chances_below.clip(_LEAST_TAIL * tail, (2 - _LEAST_TAIL) * tail)
-        chances_below[self.zero_chances > tail] = 0
-        lower, upper = unrounded.ppf([chances_below, (chances_below + coverage).clip(max=1)])
+        unrounded: Distribution = replace(self.rest, is_whole=np.array(False))
+        if self.zero_chances.any():
+            unrounded = WithZeros(self.zero_chances, unrounded)
+        lower = unrounded.ppf(tail)
+        upper = unrounded.ppf(min(tail + coverage, 1))
+        has_many_zeros = self.zero_chances > tail
+        if (has_many_zeros | (lower > centres) | (upper < centres)).any():
+            at_centres = unrounded.cdf(centres)
+            chances_below = np.clip(tail, at_centres - coverage, at_centres)
+            chances_below = chances_below.clip(_LEAST_TAIL * tail, (2 - _LEAST_TAIL) * tail)
+            chances_below[has_many_zeros] = 0
+            lower, upper = unrounded.ppf([chances_below, (chances_below + coverage).clip(max=1)])
         lower -= _SLACK * abs(lower - centres) * (lower > self.rest.lowest)
         upper += _SLACK * abs(upper - centres) * (upper > 0)
         if self.rest.is_whole.any():
