@@ -99,7 +99,10 @@ def test_every_pointwise_loss_runs_on_the_devices():
     ("kind", "options"),
     [
         ("poisson", {"monotonic_cst": {"income": -1}}),
-        ("quantiles", {"interaction_cst": [["income", "joined"], ["town"]]}),
+        (
+            "quantiles",
+            {"interaction_cst": [["income", "joined"], ["town"]], "monotonic_cst": {"income": 1}},
+        ),
         ("aft", {"early_stopping": True, "validation_fraction": 0.3}),
         ("binary", {"early_stopping": True, "scoring": "roc_auc"}),
     ],
