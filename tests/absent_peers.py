@@ -10,7 +10,7 @@ from importlib.util import find_spec, module_from_spec
 import pytest
 
 _CLASSES = {
-    "catboost": ["CatBoostClassifier", "CatBoostRegressor"],
+    "catboost": ["CatBoostClassifier", "CatBoostRanker", "CatBoostRegressor"],
     "onnxruntime": ["InferenceSession", "SessionOptions"],
 }
 # On an earlier Python they install, so their absence is an error.

@@ -15,6 +15,7 @@ from export_runs import run_c
 from inside import adopt, model_of, table_of
 from make_xgboost_files import table_for_xgboost
 from numpy.testing import assert_allclose, assert_array_equal
+from packaging.version import Version
 from scipy import sparse, special
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 from sklearn.exceptions import NotFittedError
@@ -229,6 +230,17 @@ def test_a_ranker_is_a_ranker():
     assert_same(ours, theirs, FRAME)
 
 
+KEEPS_WHOLE_LEVELS = Version(xgboost.__version__) >= Version("3.5")
+
+
+@pytest.mark.skipif(not KEEPS_WHOLE_LEVELS, reason="this XGBoost cuts them short")
+def test_xgboosts_levels_that_are_not_ascii_are_read():
+    X = FRAME.assign(town=FRAME.town.cat.rename_categories(lambda name: f"{name}é"))
+    theirs = xgb("Regressor").fit(X, Y)
+    assert_allclose(import_model(theirs).predict(X), theirs.predict(X), atol=1e-5)
+
+
+@pytest.mark.skipif(KEEPS_WHOLE_LEVELS, reason="this XGBoost keeps them whole")
 def test_levels_that_xgboost_cuts_short_are_asked_for():
     X = FRAME.assign(town=FRAME.town.cat.rename_categories(lambda name: f"{name}é"))
     theirs = xgb("Regressor").fit(X, Y)

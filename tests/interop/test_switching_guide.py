@@ -14,8 +14,10 @@ import lightgbm
 import numpy as np
 import pytest
 import xgboost
+from absent_peers import ABSENT, skip_for
 from inside import model_of
 from numpy.testing import assert_array_equal
+from packaging.version import Version
 from scipy import special, stats
 from sklearn.ensemble import RandomForestRegressor
 
@@ -130,6 +132,11 @@ def objectives(*names):
 LOSSGUIDE = {"XGBoost": {"grow_policy": "lossguide"}, "CatBoost": {"grow_policy": "Lossguide"}}
 QUANTILES = objectives("reg:quantileerror", "quantile")
 QUANTILES["XGBoost"]["quantile_alpha"] = 0.9
+# Run until they converge, since the libraries' Hessians differ, and XGBoost 3.5 changed its own.
+TWEEDIE_STUMPS = {
+    library: objective | {"n_estimators": 100, "max_depth": 1}
+    for library, objective in objectives("reg:tweedie", "tweedie").items()
+}
 DRAWN = {"LightGBM": {"bagging_freq": 1}, "CatBoost": {"bootstrap_type": "Bernoulli"}}
 EFFECTS = {
     "n_estimators": Effect(9),
@@ -157,7 +164,7 @@ EFFECTS = {
     "interaction_cst": Effect({"XGBoost": "[[0],[1,2,3]]", "LightGBM": [[0], [1, 2, 3]]}),
     "quantile": Effect(0.2, QUANTILES, likeness=0.9),
     "huber_delta": Effect(0.1, objectives("reg:pseudohubererror", "huber"), likeness=-1),
-    "tweedie_power": Effect(1.9, objectives("reg:tweedie", "tweedie"), COUNTS, likeness=0.5),
+    "tweedie_power": Effect(1.9, TWEEDIE_STUMPS, COUNTS, likeness=0.95),
     "class_weight": Effect(
         {
             "scale_pos_weight": 3,
@@ -195,6 +202,8 @@ def test_a_translated_parameter_changes_the_model_as_it_does_there(ours, library
 @cache
 def names_known_to(library):
     """Those of its parameters, of its methods and attributes, and of their arguments."""
+    if library.lower() in ABSENT:
+        skip_for(library.lower())
     module = {"XGBoost": xgboost, "LightGBM": lightgbm, "CatBoost": catboost}[library]
     kinds = ("Classifier", "Ranker")
     classes = [type(their_estimator(library, kind, {})) for kind in kinds]
@@ -287,7 +296,7 @@ def test_a_translated_objective_learns_what_it_does_there(estimator, loss, libra
     y = TARGETS.get(name, TARGETS.get(loss, Y))
     params = BASES[library] | objectives(*[name + OPTIONS.get(name.split(":")[0], "")] * 3)[library]
     params["iterations" if library == "CatBoost" else "n_estimators"] = 40
-    params |= {"reg:quantileerror": {"quantile_alpha": 0.8}}.get(name, {})
+    params |= {"reg:quantileerror": {"quantile_alpha": 0.8, "n_estimators": 80}}.get(name, {})
     theirs = their_predictions(library, kind, name, params, y)
     model = our_estimator(library, kind, params)
     assert model.loss == loss
@@ -308,7 +317,9 @@ def test_a_translated_objective_learns_what_it_does_there(estimator, loss, libra
 def test_poissons_steps_are_as_long_as_there(library, objective):
     params = BASES[library] | {"objective": objective, "reg_lambda": 50, "learning_rate": 0.1}
     found, theirs = (fit(library, params, COUNTS) for fit in (translated, trained_natively))
-    assert found.std() == pytest.approx(theirs.std(), rel=0.03)
+    # From 3.5 on, XGBoost's Hessian is near ours but not a multiple of it.
+    is_multiple = library != "XGBoost" or Version(xgboost.__version__) < Version("3.5")
+    assert found.std() == pytest.approx(theirs.std(), rel=0.03 if is_multiple else 0.1)
 
 
 @pytest.mark.parametrize("labels", [["no", "yes"], [1, 2], [-1, 1]])

@@ -6,6 +6,7 @@ import re
 import warnings
 from collections.abc import Mapping
 from contextlib import suppress
+from importlib.metadata import distributions
 from typing import Any
 
 import numpy as np
@@ -243,7 +244,7 @@ class Translation:
             factor = 2.0
         elif self.objective in _OF_MANY_CLASSES and n_classes > 1:
             factor = n_classes / (n_classes - 1)
-        elif ours["loss"] == "poisson" and self.library in ("LightGBM", "XGBoost"):
+        elif ours["loss"] == "poisson" and _scales_poisson_hessians(self.library):
             factor = math.exp(_POISSON_DELTA if delta is None else delta)
         if delta and self.library == "XGBoost" and ours["loss"] != "poisson":
             self.notes["max_delta_step"] = f"left out. {advice_on('max_delta_step')}".rstrip(".")
@@ -373,3 +374,12 @@ def _read_directions(given: Any) -> dict[Any, int] | None:
     if isinstance(given, Mapping):
         return {int(k) if str(k).isdigit() else k: sign for k, sign in given.items()} or None
     return {j: sign for j, sign in enumerate(np.ravel(given).tolist()) if sign} or None
+
+
+def _scales_poisson_hessians(library: str) -> bool:
+    """XGBoost stopped in 3.5. Parameters name no version, so the installed one speaks for them."""
+    if library != "XGBoost":
+        return library == "LightGBM"
+    installed = [*distributions(name="xgboost"), *distributions(name="xgboost-cpu")]
+    releases = [tuple(map(int, package.version.split(".")[:2])) for package in installed]
+    return all(release < (3, 5) for release in releases)
