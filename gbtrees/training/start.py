@@ -183,4 +183,7 @@ def _continue_parameters(asked: Parameters, previous: Model) -> Parameters:
         )
     if asked.learning_rate == AUTO:
         kept["learning_rate"] = old.learning_rate
+    if asked.validation_fraction == AUTO and previous.record.has_unseen_folds:
+        # An earlier release may have chosen otherwise, and other hold-outs were trained on.
+        kept["validation_fraction"] = old.validation_fraction
     return replace(asked, **kept)
