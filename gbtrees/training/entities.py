@@ -46,6 +46,8 @@ def find_entities(rows: TrainingSet, plan: Plan) -> Entities:
             entities.codes.append(j)
         n_levels = len(column.levels) or len(codes)
         share = _new_share(n_levels, len(rows), settings)
+        if by_level.follows_counts(settings):
+            share = settings.most_new_share
         if _names_groups(places, sample, is_known, settings):
             entities.of_groups.add(j)
             has_history = not rows.loss.is_groupwise and by_level.agrees(settings)
@@ -102,6 +104,21 @@ class _ByLevel(NamedTuple):
         """Return whether the rows of a level are clearly more alike than others are."""
         products = (self.sums**2 - self.squares).sum(axis=0)  # of each pair of its rows
         return bool(products.sum() > settings.least_agreement * np.sqrt((products**2).sum()))
+
+    def follows_counts(self, settings: EntitySettings) -> bool:
+        """Return whether a level's number of rows clearly tells much of its target.
+
+        A new level has none, and would be taken for the rarest: a customer who left at once.
+        """
+        ranks = stats.rankdata(self.counts)
+        ranks -= ranks.mean()
+        means = self.sums / self.counts
+        means -= means.mean(axis=1, keepdims=True)
+        covariances = abs(means @ ranks)
+        errors = np.linalg.norm(means * ranks, axis=1)
+        most = np.linalg.norm(means, axis=1) * np.linalg.norm(ranks)
+        is_clear = covariances > settings.least_count_evidence * errors
+        return bool((is_clear & (covariances > settings.least_count_correlation * most)).any())
 
     def is_rough(self, settings: EntitySettings) -> bool:
         """Return whether neighbouring values differ, clearly and about as much as any two do.

@@ -133,8 +133,10 @@ class EntitySettings:
     most_rows_by_sets: int = 10_000
     # More new rows give new entities better predictions, and known ones worse.
     fewest_open_levels: int = 100  # fewer are mostly all that there are, such as states or models
-    least_new_share: float = 0.05
+    least_new_share: float = 0.1
     most_new_share: float = 0.25
+    least_count_correlation: float = 0.4  # of levels' counts and targets, for the most to be new
+    least_count_evidence: float = 3.0  # that correlation, in standard errors
     new_share_of_groups: float = 0.5  # the user has said that new ones are what counts
     most_shared_repeats: float = 0.1  # of levels that groups share, for a column to name them
     least_agreement: float = 3.0  # standard errors, for a group's earlier rows to be its history
@@ -156,6 +158,7 @@ class TextSettings:
     flag_margin: float = 6.0  # squared standard errors, beyond the most that chance gives
     farthest_target: float = 6.0  # standard deviations, to which targets are clipped
     most_distinct_names: float = 0.9  # of the rows; texts that repeat more are each in one fold
+    commonest_name: float = 1.0  # times the mean rows of a text; a commoner one is in every fold
     likeness_of_repeats: float = 0.5  # how much of a name's first row each further one repeats
     most_prefixes: float = 0.1  # of the texts, once their digits are gone, for those to be counters
     widest_serial_gap: int = 3  # counters that repeat must also have gaps of at most this, ...

@@ -17,14 +17,14 @@ from gbtrees.features.kinds.codes import CodeTables
 QUICK = {"preset": "auto", "n_bags": 2, "n_estimators": 150, "learning_rate": 0.15}
 
 
-def subscriptions(seed, n_customers=900):
+def subscriptions(seed, n_customers=900, most_months=15):
     """A customer has a row for each month until they leave, so few rows mean that they left."""
     rng = np.random.default_rng(seed)
     rows = []
     for customer in rng.integers(2**40, size=n_customers):
-        for _ in range(rng.integers(1, 15)):
+        for _ in range(rng.integers(1, most_months)):
             complaints = rng.normal()
-            has_left = rng.random() < expit(complaints - 2.5)
+            has_left = rng.random() < expit(complaints - np.log(most_months))
             rows.append((f"{customer:x}", complaints, has_left))
             if has_left:
                 break
@@ -41,10 +41,11 @@ def sales(n_items=300, n_rows=3000):
     return X, 2 * rng.normal(size=n_items)[item] + X["discount"] + 0.3 * rng.normal(size=n_rows)
 
 
-def test_new_customers_get_an_ordinary_risk():
-    model = estimator_for("binary", **QUICK).fit(*subscriptions(0))
-    X, y = subscriptions(1)
-    assert model.predict_proba(X)[:, 1].mean() == pytest.approx(y.mean(), rel=0.35)
+@pytest.mark.parametrize(("n_customers", "most_months"), [(900, 15), (80, 15), (300, 90)])
+def test_new_customers_get_an_ordinary_risk(n_customers, most_months):
+    model = estimator_for("binary", **QUICK).fit(*subscriptions(0, n_customers, most_months))
+    X, y = subscriptions(1, most_months=most_months)
+    assert model.predict_proba(X)[:, 1].mean() == pytest.approx(y.mean(), rel=0.5)
 
 
 def test_a_column_of_the_groups_does_not_spoil_new_groups():

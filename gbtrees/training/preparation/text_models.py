@@ -4,8 +4,8 @@ A training row must not be scored by a regression that has seen its target. So t
 into folds, and each fold is scored by the regression of the others. New rows get their mean. All
 work is done once for each distinct text.
 
-Where texts repeat, as names do, a fold has all the rows of a text. The score is then what the words
-say of a new text, and the column's levels tell the history of a known one.
+Where texts repeat, as names do, each but the commonest has all its rows in one fold. The score is
+then what the words say of a new text, and the column's levels tell the history of a known one.
 """
 
 import re
@@ -73,7 +73,7 @@ class LearnedText(NamedTuple):
 
     text: Text
     fold_weights: Array  # ``[fold, score, token]``: like `Text.weights`, but without that fold
-    are_names: bool
+    is_kept_whole: Array | None = None  # bool [level]: whether all its rows are in one fold
 
 
 def tells_of_target(rows: TextRows) -> bool:
@@ -121,7 +121,7 @@ def learn_text(rows: TextRows, are_tags: bool) -> LearnedText | None:
     flags = _telling_words(text, vectors, rows)
     weights = _to_whole_steps(slopes.mean(axis=0))
     text = replace(text, weights=weights, flags=flags)
-    return LearnedText(text, _to_whole_steps(slopes), rows.are_names)
+    return LearnedText(text, _to_whole_steps(slopes))
 
 
 def _are_serial_numbers(rows: TextRows) -> bool:

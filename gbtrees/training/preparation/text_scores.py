@@ -9,8 +9,10 @@ import numpy as np
 import pandas as pd
 
 from gbtrees.data.schema import Schema
+from gbtrees.data.slices import totals_over
 from gbtrees.data.table import Table
 from gbtrees.data.text import Text
+from gbtrees.features.kinds.levels import level_places
 from gbtrees.ops.arrays import Array
 from gbtrees.ops.randomness import row_hashes
 from gbtrees.tasks.losses.base import Loss
@@ -64,7 +66,8 @@ def learn_texts(
         codes, texts = pd.factorize(sample.tables.join(_texts_of, j))
         n_blanks = int((codes < 0).sum())
         are_names = len(texts) < settings.most_distinct_names * (n_groups - n_blanks)
-        folds = data.tables.map(_folds_of, j, hashes, are_names, settings.n_folds)
+        is_kept_whole = _find_usual_levels(data, j, settings) if are_names else None
+        folds = data.tables.map(_folds_of, j, hashes, is_kept_whole, settings.n_folds)
         rows = TextRows(
             texts=texts.tolist(),
             codes=codes[counted],
@@ -82,7 +85,7 @@ def learn_texts(
         are_tags = column.source == "tags" if stored is None else stored.texts[j].style == "tags"
         model = learn_text(rows, are_tags)
         if model and (stored is None or _are_alike(model.text, stored.texts[j], rows)):
-            learned[j] = model
+            learned[j] = model._replace(is_kept_whole=is_kept_whole)
     return learned
 
 
@@ -93,11 +96,23 @@ def add_fold_scores(
     return Dataset(data.parts.map(_score_part, group_hashes(data, key), schema, learned), schema)
 
 
-def _folds_of(table: Table, j: int, hashes: Array, are_names: bool, n_folds: int) -> Array:
-    """Return each row's fold: by its text if the texts `are_names`, and else by its `hashes`."""
-    if are_names:
-        levels = table.schema.columns[j].levels
-        hashes = row_hashes(0, len(levels))[table.column(j).astype(np.intp).clip(0)]
+def _find_usual_levels(data: Dataset, j: int, settings: TextSettings) -> Array:
+    """Return whether each level is one of the many, and not clearly commoner than they are.
+
+    New names are like the many. Without one of the few, a regression would be unlike the others.
+    """
+    n_places = len(data.schema.columns[j].levels) + 2
+    counts = totals_over(data.tables.map(level_places, j), None, n_places)[2:]
+    return counts <= max(settings.commonest_name * counts.mean(), settings.fewest_flag_rows)
+
+
+def _folds_of(
+    table: Table, j: int, hashes: Array, is_kept_whole: Array | None, n_folds: int
+) -> Array:
+    """Return each row's fold: by its level if that `is_kept_whole`, and else by its `hashes`."""
+    if is_kept_whole is not None:
+        codes = table.column(j).astype(np.intp).clip(0)
+        hashes = np.where(is_kept_whole[codes], row_hashes(0, len(is_kept_whole))[codes], hashes)
     return hashes % n_folds
 
 
@@ -135,8 +150,8 @@ def _score_part(
     part: Part, hashes: Array, schema: Schema, learned: Mapping[int, LearnedText]
 ) -> Part:
     changed: dict[int, Any] = {}
-    for j, (text, fold_weights, are_names) in learned.items():
-        folds = _folds_of(part.table, j, hashes, are_names, len(fold_weights))
+    for j, (text, fold_weights, is_kept_whole) in learned.items():
+        folds = _folds_of(part.table, j, hashes, is_kept_whole, len(fold_weights))
         codes = part.table.column(j).astype(np.intp)
         levels = part.table.schema.columns[j].levels
         scores = np.full((len(text.weights), len(part)), np.nan)
