@@ -27,6 +27,7 @@ _TUNING_OF_VERSION_2 = {  # where it differs from today's, for a checkpoint to g
     "text": {"most_distinct_names": 0.0, "most_prefixes": 0.0},
     "features": {"rounds_edges": False},
 }
+_OPTIONS_OF_VERSION_2 = {"level_prior_rows": 10.0}  # likewise
 
 
 def migrate(header: Header, arrays: dict[str, Array]) -> None:
@@ -122,7 +123,7 @@ def _from_version_2(header: Header, arrays: dict[str, Array]) -> None:
     if options := header["style"]:
         moved = options.keys() & {"n_spare_features", "has_spare_scores"}
         spare = {name: options.pop(name) for name in moved}
-        header["plan"] = {"options": options, **spare}
+        header["plan"] = {"options": options | _OPTIONS_OF_VERSION_2, **spare}
     if header["checkpoint"] is not None:
         header["plan"] = (header["plan"] or {}) | {"preparation": {"tuning": _TUNING_OF_VERSION_2}}
     time_column = header["arguments"].get("time_column", "auto")
