@@ -208,6 +208,7 @@ CATBOOST = Dialect(
     objectives={
         "Logloss CrossEntropy MultiClass MultiLogloss MultiCrossEntropy": (CLASSIFIER, "log_loss"),
         "RMSE MultiRMSE MultiRMSEWithMissingValues": (REGRESSOR, "squared_error"),
+        "RMSEWithUncertainty": (REGRESSOR, "normal"),
         "MAE": (REGRESSOR, "absolute_error"),
         "Huber": (REGRESSOR, "huber"),
         "Quantile MultiQuantile": (REGRESSOR, "quantile"),

@@ -286,6 +286,8 @@ def their_predictions(library, kind, name, params, y):
     key = list(groups)[LIBRARIES.index(library)]
     model = their_estimator(library, kind, params)
     found = answers(model.fit(X, y, **({key: groups[key]} if kind == "Ranker" else {})))
+    if name == "RMSEWithUncertainty":  # the mean, and then the variance
+        return found[:, 0]
     return found[:, 1] if name == "CrossEntropy" else found
 
 
