@@ -14,6 +14,8 @@ import numpy as np
 from gbtrees.features.block import NewFeatures
 from gbtrees.features.edges import STANDARD_STEPS, standard_scores
 from gbtrees.features.kinds.hidden_units import HiddenUnits
+from gbtrees.features.kinds.levels import LevelGroups
+from gbtrees.features.kinds.statistic import Statistics
 from gbtrees.model.ensemble import Tree
 from gbtrees.ops import network as ops
 from gbtrees.ops.arrays import Array
@@ -82,10 +84,15 @@ class Networks(Learner):
 
     @cached_property
     def _inputs(self) -> HiddenUnits:
-        """A block with no units yet. Each input is halfway between its standard score and rank."""
+        """A block with no units yet. A number is halfway between its standard score and rank."""
         rows = self.bag.rows
         features = self.bag.features
-        is_readable = ~features.are_sets & (True if self.bag.allowed is None else self.bag.allowed)
+        averaged = {block.columns for block, _ in features.of_kind(Statistics)}
+        is_readable = features.mask(
+            lambda block: isinstance(block, LevelGroups) and (block.column,) not in averaged
+        )
+        is_readable |= ~features.are_sets
+        is_readable &= True if self.bag.allowed is None else self.bag.allowed
         candidates = np.flatnonzero(is_readable[: features.n_direct])
         strongest = np.argsort(-self._gains[candidates], kind="stable")
         inputs = np.sort(candidates[strongest[: rows.tuning.network.most_inputs]])
@@ -94,11 +101,15 @@ class Networks(Learner):
         tables = np.zeros((len(inputs), MAX_BUCKETS), np.float32)
         for table, feature in zip(tables, inputs, strict=True):
             counts = np.bincount(buckets[feature], minlength=features.n_buckets[feature])[1:]
-            ranks = (np.cumsum(counts) - counts / 2 + 0.5) / (counts.sum() + 1)
-            scores = standard_scores(
-                features.edges_of(feature), buckets[feature], np.ones(len(sample))
-            )
-            scores = scores[1:] / STANDARD_STEPS + [NormalDist().inv_cdf(r) for r in ranks.tolist()]
+            if features.are_sets[feature]:
+                scores = _level_scores(buckets[feature], counts, sample.gather_array("y"), rows)
+            else:
+                ranks = (np.cumsum(counts) - counts / 2 + 0.5) / (counts.sum() + 1)
+                scores = standard_scores(
+                    features.edges_of(feature), buckets[feature], np.ones(len(sample))
+                )
+                scores = scores[1:] / STANDARD_STEPS
+                scores += [NormalDist().inv_cdf(rank) for rank in ranks.tolist()]
             scores -= (scores * counts).sum() / max(counts.sum(), 1)
             scores /= max(np.sqrt((scores**2 * counts).sum() / max(counts.sum(), 1)), 0.5)
             table[1 : len(counts) + 1] = np.rint(scores * ops.INPUT_STEPS)
@@ -246,3 +257,17 @@ def _sum_upward(leaves: Array) -> Array:
     while len(levels[0]) > 1:
         levels.insert(0, levels[0][::2] + levels[0][1::2])
     return np.concatenate(levels)
+
+
+def _level_scores(buckets: Array, counts: Array, y: Array, rows: TrainingSet) -> Array:
+    """Return each level's standardised mean of the target that the levels tell most about.
+
+    That is for a category with no statistics. A rare level gets 0, as its mean would be a leak.
+    """
+    targets = rows.loss.level_targets(y)
+    targets = targets - targets.mean(axis=1, keepdims=True, dtype=np.float64)
+    sums = np.array([np.bincount(buckets, target, len(counts) + 1)[1:] for target in targets])
+    means = sums / (counts + rows.settings.most_prior_weight)
+    means[:, counts < rows.settings.fewest_group_rows] = 0
+    deviations = np.sqrt(means**2 @ counts / max(counts.sum(), 1))
+    return np.asarray(means[deviations.argmax()] / (deviations.max() or 1))
