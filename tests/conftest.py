@@ -2,6 +2,7 @@
 
 import os
 import signal
+import sys
 from importlib.metadata import distributions
 
 import pytest
@@ -32,6 +33,13 @@ settings.load_profile("seeded")
 def short_probes():
     with tuned(probes={"parameters": ProbeSettings().parameters | {"n_estimators": 4}}):
         yield
+
+
+@pytest.fixture(autouse=True)
+def _close_figures():
+    yield
+    if pyplot := sys.modules.get("matplotlib.pyplot"):
+        pyplot.close("all")
 
 
 @pytest.fixture(autouse=True)

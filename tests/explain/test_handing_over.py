@@ -53,12 +53,6 @@ def classifier():
     return GBTreesClassifier(**QUICK).fit(X, CLASSES)
 
 
-@pytest.fixture(autouse=True)
-def _close_figures():
-    yield
-    plt.close("all")
-
-
 def test_values_against_a_background_are_shapleys_own():
     frame = X.iloc[:, :3]
     model = GBTreesRegressor(preset="plain", n_estimators=9).fit(frame, Y)

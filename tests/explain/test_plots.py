@@ -20,12 +20,6 @@ X, Y = mixed_frame(400)
 X = X.rename(columns={"income": ODD}).replace({"plan": {"guest": ODD}})
 
 
-@pytest.fixture(autouse=True)
-def _close_figures():
-    yield
-    plt.close("all")
-
-
 @pytest.fixture(scope="module")
 def regressor():
     return fitted("regression", X, Y)

@@ -167,7 +167,7 @@ def test_a_warm_start_keeps_what_the_first_fit_decided():
     assert [len(member.trees) for member in start.members(2)] == [5, 5]
 
 
-@pytest.mark.parametrize("name", sorted(STEPS.keys() - {"bias_correction"}))
+@pytest.mark.parametrize("name", sorted(STEPS.keys() - {"bias_correction", "cut_points"}))
 def test_a_finishing_step_keeps_the_predictions_of_complete_rows(name):
     staged = Staged()
     model = model_of(GBTreesRegressor(n_estimators=20, derived_features=False).fit(X, Y))

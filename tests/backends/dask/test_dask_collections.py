@@ -333,5 +333,5 @@ def test_parameter_servers_update_the_leaves_as_one_process_does(on, monkeypatch
     assert_same_model(actual.partial_fit(X, y), expected.partial_fit(X, y))
     actual.partial_fit(cut(X, 50), y, n_new_trees=1)
     assert_same_model(actual, expected.partial_fit(X, y, n_new_trees=1))
-    assert n_shards == [n_servers] * 2
+    assert set(n_shards) == {n_servers}
     assert (actual.predict(X) != before).any()

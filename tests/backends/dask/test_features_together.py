@@ -46,7 +46,8 @@ def test_memory_disk_and_a_cluster_give_one_model_that_exports_and_learns(
 
     model.set_params(cluster=None).partial_fit(X[800:900], y[800:900]).save(tmp_path / "model.gbt")
     expected = model.predict(later)
-    assert np.sqrt(np.mean((expected - y[900:]) ** 2)) < 0.5 * y[900:].std()
+    # Trees alone would be 1.5 short, on average. The forecast's slope is damped.
+    assert np.sqrt(np.mean((expected - y[900:]) ** 2)) < 1.25
     assert_array_equal(gbtrees.load_predictor(tmp_path / "model.gbt").predict(later), expected)
     shap = model.shap_values(later[:5])
     assert_allclose(shap.base_values + shap.values.sum(axis=1), expected[:5], atol=1e-3)
