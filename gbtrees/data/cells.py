@@ -4,6 +4,7 @@ import datetime as dt
 import math
 import re
 import reprlib
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from decimal import Decimal
 from enum import Enum
@@ -28,6 +29,9 @@ _KINDS: tuple[tuple[Kind, Any], ...] = (
     ("category", (str, bytes, Enum, UUID)),
 )
 _PANDAS_KINDS: dict[str, Kind] = {"Period": "datetime", "Interval": "category"}
+_TEXT = frozenset({str})
+# NumPy would also parse text, hence the list.
+_PLAIN_TYPES = frozenset({float, int, bool, type(None), np.float64, np.float32, np.int64, np.int32})
 _TAG_LISTS = (list, tuple, set, frozenset, np.ndarray)
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d[\d:.]*(Z|[+-]\d\d:\d\d)?)?")
 _PLAIN_INTEGER = re.compile(r"-?[0-9]{1,18}")
@@ -132,6 +136,25 @@ def read_cell(column: Column, value: Any) -> float | None:
         value = times.clock_of(column.zone, value)
     seconds, nanoseconds = times.split_value(value)
     return (seconds - column.origin) + nanoseconds / times.BILLION
+
+
+def are_texts(values: Iterable[Any]) -> bool:
+    return _TEXT.issuperset(map(type, values))
+
+
+def are_plain_numbers(values: Iterable[Any]) -> bool:
+    """Return whether NumPy makes float64 of the values as `read_cell` does in a plain column."""
+    return _PLAIN_TYPES.issuperset(map(type, values))
+
+
+def read_cells(column: Column, values: Sequence[Any]) -> Sequence[float | None]:
+    """Return `read_cell` of each value."""
+    if column.kind == "category" and are_texts(values):
+        return column.codes_of(values)
+    if column.is_plain and are_plain_numbers(values):
+        with suppress(OverflowError):
+            return np.array(values, np.float64).tolist()  # type: ignore[no-any-return]
+    return [read_cell(column, value) for value in values]
 
 
 def _parse_plain(column: Column, text: str) -> Any:

@@ -6,6 +6,7 @@ A model predicts without them.
 import importlib
 import re
 import sys
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 _STORED_INDEX = re.compile(r"__index_level_\d+__")
@@ -42,7 +43,22 @@ def pandas_has(*names: str) -> tuple[Any, ...]:
 
 
 def is_pandas(value: Any, *classes: str) -> bool:
-    return isinstance(value, pandas_has(*classes))
+    return _is_class_of(value.__class__, "pandas", classes)
+
+
+def is_polars(value: Any, *classes: str) -> bool:
+    return _is_class_of(value.__class__, "polars", classes)
+
+
+def is_arrow(value: Any, *classes: str) -> bool:
+    return _is_class_of(value.__class__, "pyarrow", classes)
+
+
+@lru_cache(maxsize=1024)
+def _is_class_of(cls: type, library: str, classes: tuple[str, ...]) -> bool:
+    """The answer never changes: a library is loaded before any value can be of its classes."""
+    members = vars(sys.modules[library]) if sys.modules.get(library) else {}
+    return issubclass(cls, tuple(members[name] for name in classes if name in members))
 
 
 def is_stored_index(name: Any) -> bool:
@@ -55,5 +71,4 @@ def is_extension_array(value: Any) -> bool:
 
 
 def is_sparse(value: Any) -> bool:
-    module = sys.modules.get("scipy.sparse")
-    return hasattr(module, "issparse") and sparse.issparse(value)
+    return _is_class_of(value.__class__, "scipy.sparse", ("sparray", "spmatrix"))

@@ -26,12 +26,12 @@ That stays so if a stream makes it a category.
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import cached_property
-from itertools import accumulate, filterfalse, pairwise
-from operator import itemgetter
+from functools import cached_property, lru_cache
+from itertools import accumulate, compress, count, filterfalse, pairwise, repeat
+from operator import is_, itemgetter, lt
 from typing import Any, Literal, NamedTuple, get_args
 
 from gbtrees.data.accepts import MAX_COLUMNS
@@ -210,6 +210,25 @@ class Column:
             return self.level_codes.get(number_level(text) or text, UNSEEN)
         return UNSEEN
 
+    def codes_of(self, texts: Sequence[str]) -> list[float]:
+        """Return `code_of` each text. Most are levels, or else are plainly like none of them."""
+        if self.is_id:
+            return [MISSING] * len(texts)
+        codes: list[float] = list(map(self.level_codes.get, texts, repeat(UNSEEN)))
+        if UNSEEN not in codes:
+            return codes
+        may_be_number = self.knows_markers and self._are_levels_numbers
+        forms = self._caseless_forms
+        for i in compress(count(), map(is_, codes, repeat(UNSEEN))):
+            text = texts[i]
+            if may_be_number or not text.isascii() or text.strip().lower() in forms:
+                codes[i] = self.code_of(text)
+        return codes
+
+    @cached_property
+    def _caseless_forms(self) -> frozenset[str]:
+        return frozenset(map(caseless, (*self.levels, *MARKERS)))
+
     @property
     def knows_markers(self) -> bool:
         return self.vocabulary in ("caseless", "cased")
@@ -242,7 +261,7 @@ class Column:
     def may_be_absent(self) -> bool:
         return self.is_id or self.was_id
 
-    @property
+    @cached_property
     def n_numbers(self) -> int:
         """How many numbers a category gives beside its code."""
         return self.vector_length or int(self.has_number)
@@ -251,6 +270,76 @@ class Column:
     def is_plain(self) -> bool:
         """Whether numbers pass through unchanged."""
         return self.kind == "number" and self.origin == 0
+
+
+class Columns(Sequence[Column]):
+    """The columns of a table. A wide one's are nearly all plain numbers, known by name alone.
+
+    A `Column` is made for those only when one is asked for, so opening a model or predicting a
+    sparse row takes no time for each column.
+    """
+
+    def __init__(self, names: Sequence[str] | int, described: Mapping[int, Column]) -> None:
+        """`names` may be a count, of "x0", "x1" and so on. `described` are by position."""
+        self.described = dict(sorted(described.items()))
+        self._length = names if isinstance(names, int) else len(names)
+        self._names = None if isinstance(names, int) else tuple(names)
+
+    @classmethod
+    def of(cls, columns: Sequence[Column]) -> "Columns":
+        if isinstance(columns, Columns):
+            return columns
+        return cls([column.name for column in columns], dict(enumerate(columns)))
+
+    @cached_property
+    def names(self) -> tuple[str, ...]:
+        return positional_names(self._length) if self._names is None else self._names
+
+    @property
+    def has_positional_names(self) -> bool:
+        return self._names is None or self._names == positional_names(self._length)
+
+    def changed(self, columns: Mapping[int, Column]) -> "Columns":
+        """Return these with other columns, of the same names, at some positions."""
+        return Columns(self._names or self._length, self.described | dict(columns))
+
+    @cached_property
+    def _all(self) -> tuple[Column, ...]:
+        described = self.described
+        return tuple(described.get(j) or _plain(name) for j, name in enumerate(self.names))
+
+    def __len__(self) -> int:
+        return self._length
+
+    def __iter__(self) -> Iterator[Column]:
+        return iter(self._all)
+
+    def __getitem__(self, j: Any) -> Any:
+        return self._all[j]
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Columns | tuple) and self._all == tuple(other)
+
+    def __hash__(self) -> int:
+        return hash(self._all)
+
+    def __repr__(self) -> str:
+        return repr(self._all)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Columns, (self._names or self._length, self.described)
+
+
+def _plain(name: str) -> Column:
+    """Return ``Column(name, "number")``. Its constructor would set every default, one by one."""
+    column = object.__new__(Column)
+    vars(column).update(name=name, kind="number", is_plain=True)
+    return column
+
+
+@lru_cache(maxsize=2)
+def positional_names(n_columns: int) -> tuple[str, ...]:
+    return tuple([f"x{j}" for j in range(n_columns)])
 
 
 class Heading(NamedTuple):
@@ -268,15 +357,31 @@ class Heading(NamedTuple):
 class Schema:
     """The columns seen in fit. Unless ``named``, their names are "x0", "x1", ..."""
 
-    columns: tuple[Column, ...]
+    columns: Sequence[Column]
     named: bool
     labels: tuple[str, ...] = ()  # as text, if a frame's were not all text already
     absent_is_blank: bool = False  # in a sparse matrix, as XGBoost has it; otherwise it is 0
     array_rules: ArrayRules | None = None  # of an imported model
 
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "columns", Columns.of(self.columns))
+
     @cached_property
     def names(self) -> tuple[str, ...]:
-        return tuple(column.name for column in self.columns)
+        return Columns.of(self.columns).names
+
+    @cached_property
+    def n_columns(self) -> int:
+        return len(self.columns)
+
+    @cached_property
+    def described(self) -> dict[int, Column]:
+        """Some columns by position, ascending. Any others are numbers with nothing to be said."""
+        return Columns.of(self.columns).described
+
+    def positions_of(self, *kinds: Kind) -> list[int]:
+        """Return the positions of the columns of some kinds other than numbers."""
+        return [j for j, column in self.described.items() if column.kind in kinds]
 
     @property
     def heading(self) -> Heading:
@@ -285,17 +390,17 @@ class Schema:
     @cached_property
     def is_plain(self) -> bool:
         """Whether a matrix of numbers passes through unchanged."""
-        return all(column.is_plain for column in self.columns)
+        return all(column.is_plain for column in self.described.values())
 
     @cached_property
     def texts(self) -> dict[int, Text]:
         """The text models, by their columns."""
-        return {j: column.text for j, column in enumerate(self.columns) if column.text}
+        return {j: column.text for j, column in self.described.items() if column.text}
 
     @cached_property
     def number_places(self) -> dict[int, range]:
         """Where in a table the numbers of some categories are."""
-        sizes = {j: column.n_numbers for j, column in enumerate(self.columns) if column.n_numbers}
+        sizes = {j: c.n_numbers for j, c in self.described.items() if c.n_numbers}
         return _places(sizes, first=len(self.columns))
 
     @cached_property
@@ -323,11 +428,15 @@ class Schema:
     def has_lists(self) -> bool:
         """Whether the cells of some column are vectors or lists of tags."""
         has_tags = any(text.style == "tags" for text in self.texts.values())
-        return has_tags or any(column.vector_length for column in self.columns)
+        return has_tags or any(column.vector_length for column in self.described.values())
+
+    @cached_property
+    def awaits_texts(self) -> bool:
+        return any(column.awaits_text for column in self.described.values())
 
     @cached_property
     def id_names(self) -> frozenset[str]:
-        return frozenset(column.name for column in self.columns if column.may_be_absent)
+        return frozenset(c.name for c in self.described.values() if c.may_be_absent)
 
     @cached_property
     def pick(self) -> Callable[[Mapping[Any, Any]], Any]:
@@ -338,26 +447,30 @@ class Schema:
         """Return this schema with other columns at some positions."""
         if not changed:
             return self
-        return replace(self, columns=tuple(changed.get(j, c) for j, c in enumerate(self.columns)))
+        return replace(self, columns=Columns.of(self.columns).changed(changed))
 
     def to_dict(self) -> dict[str, Any]:
-        columns = list(map(_column_to_dict, self.columns))
         labels = {"labels": list(self.labels)} if self.labels else {}
         absent = {"absent_is_blank": True} if self.absent_is_blank else {}
         rules = {"array_rules": self.array_rules.to_dict()} if self.array_rules else {}
-        return {"named": self.named, "columns": columns, **labels, **absent, **rules}
+        return {
+            "named": self.named,
+            **_columns_to_dict(Columns.of(self.columns)),
+            **labels,
+            **absent,
+            **rules,
+        }
 
     @classmethod
     def from_dict(cls, data: Any) -> "Schema":
         """Rebuild a schema from ``to_dict``'s data; raise ValueError on anything else."""
         _require_fields(data, {"named": bool, "columns": list})
-        columns = tuple(map(_column_from_dict, data["columns"]))
+        columns = _columns_from_dict(data)
         labels = data.get("labels", [])
         _require(bool(columns), "it has no columns")
         _require(_are_texts(labels), "a label is not text")
         _require(len(set(labels)) == len(labels) in (0, len(columns)), "its labels do not fit")
         schema = cls(columns, data["named"], tuple(labels), data.get("absent_is_blank") is True)
-        _require(len(set(schema.names)) == len(schema.names), "column names repeat")
         if "array_rules" in data:
             return replace(schema, array_rules=ArrayRules.from_dict(data["array_rules"]))
         return schema
@@ -366,6 +479,34 @@ class Schema:
 def _places(sizes: Mapping[int, int], first: int) -> dict[int, range]:
     ends = accumulate(sizes.values(), initial=first)
     return {j: range(*pair) for j, pair in zip(sizes, pairwise(ends), strict=True)}
+
+
+def _columns_to_dict(columns: Columns) -> dict[str, Any]:
+    """Plain numbers are stored by their names alone, or if those are positions, by their count."""
+    described = {j: c for j, c in columns.described.items() if c != _plain(c.name)}
+    stored = list(map(_column_to_dict, described.values()))
+    if len(described) == len(columns):
+        return {"columns": stored}
+    names = len(columns) if columns.has_positional_names else list(columns.names)
+    return {"columns": stored, "positions": list(described), "names": names}
+
+
+def _columns_from_dict(data: Mapping[str, Any]) -> Columns:
+    described = list(map(_column_from_dict, data["columns"]))
+    names = data.get("names", [column.name for column in described])
+    positions = data.get("positions", list(range(len(described))))
+    if type(names) is int:
+        _require(0 <= names <= MAX_COLUMNS, "its number of columns is out of range")
+    else:
+        _require(_are_texts(names), "a column's name is not text")
+        _require(len(set(names)) == len(names), "column names repeat")
+    are_whole = type(positions) is list and set(map(type, positions)) <= {int}
+    _require(are_whole and len(set(positions)) == len(described), "its positions do not fit")
+    columns = Columns(names, dict(zip(positions, described, strict=True)))
+    for j, column in columns.described.items():
+        is_in_place = 0 <= j < len(columns) and columns.names[j] == column.name
+        _require(is_in_place, f"column {column.name!r} is misplaced")
+    return columns
 
 
 def _column_to_dict(column: Column) -> dict[str, Any]:
@@ -385,7 +526,7 @@ def _column_from_dict(data: Any) -> Column:
     _require(kind in get_args(Kind), f"{where} the unknown kind {kind!r}")
     _require(-(2**63) <= origin < 2**63, f"{where} an origin outside int64")
     _require(_are_texts(levels), f"{where} a level that is not text")
-    _require(all(a < b for a, b in pairwise(levels)), f"{where} unsorted or repeated levels")
+    _require(all(map(lt, levels, levels[1:])), f"{where} unsorted or repeated levels")
     _require(kind == "category" or not levels, f"{where} levels but is not a category")
     _require(kind != "category" or not origin, f"{where} an origin but is a category")
     order = data.get("order", [])
@@ -410,7 +551,7 @@ def _column_from_dict(data: Any) -> Column:
 
 
 def _are_texts(values: Any) -> bool:
-    return type(values) is list and all(type(value) is str for value in values)
+    return type(values) is list and set(map(type, values)) <= {str}
 
 
 def _require_fields(data: Any, fields: dict[str, type]) -> None:

@@ -25,16 +25,22 @@ class MatrixStore:
         self._matrix = matrix
 
     def block(self, rows: RowIndex, n_rows: int) -> np.ndarray:
-        return self._matrix[rows].T.astype(np.float64, order="C")
+        return self._select(rows).T.astype(np.float64, order="C")
 
     def column(self, j: int, rows: RowIndex) -> np.ndarray:
         return self._matrix[:, j][rows].astype(np.float64)
 
     def part(self, rows: RowIndex) -> "MatrixStore":
-        return MatrixStore(self._matrix[rows])
+        return MatrixStore(self._select(rows))
 
     def with_columns(self, changed: dict[int, Converted]) -> "ColumnStore":
         return ColumnStore(list(self._matrix.T)).with_columns(changed)
+
+    def _select(self, rows: RowIndex) -> np.ndarray:
+        """A frame's matrix is laid out by column, and is best read in that order."""
+        if type(rows) is np.ndarray and rows.dtype.kind != "b" and self._matrix.flags.f_contiguous:
+            return self._matrix.T.take(rows, axis=1).T
+        return self._matrix[rows]
 
 
 class ColumnStore:
@@ -71,8 +77,10 @@ class SparseStore:
         self._formats = {matrix.format: matrix}
 
     def block(self, rows: RowIndex, n_rows: int) -> np.ndarray:
-        part = self._as_format("csr")[rows].astype(np.float64)
-        block = np.ascontiguousarray(part.toarray(order="F").T)
+        part = self._as_format("csr")
+        if not (isinstance(rows, slice) and rows.indices(part.shape[0]) == (0, part.shape[0], 1)):
+            part = part[rows]
+        block = np.ascontiguousarray(part.toarray(order="F").T, np.float64)
         if n_further := max(max(self.converted, default=0) + 1 - len(block), 0):
             block = np.pad(block, ((0, n_further), (0, 0)))
         for j, column in self.converted.items():
@@ -167,6 +175,8 @@ class Table:
         self._store = store
         self._selection = selection
         self._origins = origins
+        # An absent entry would not stand for 0 in a category, or in a column with an origin.
+        self.is_sparse = type(store) is SparseStore and not store.converted
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A pickle holds the table's own rows only."""
@@ -241,15 +251,19 @@ class Table:
         rows = np.arange(self.n_rows) if self._selection is None else self._selection
         return self._origins + rows if isinstance(self._origins, int) else self._origins[rows]
 
+    @property
+    def sparse_rows(self) -> Any:
+        """As `sparse`, which must not be None, but always CSR."""
+        return self.sparse if self.sparse.format == "csr" else self.sparse.tocsr()
+
     @cached_property
     def sparse(self) -> Any:
         """The canonical CSR or CSC matrix of sparse input, with the values that ``block`` gives.
 
-        None for dense input, and when a column is a category or has an origin: an absent entry
-        would then not stand for 0.
+        None unless the table `is_sparse`.
         """
-        store = self._store
-        if not isinstance(store, SparseStore) or store.converted:
+        store: Any = self._store
+        if not self.is_sparse:
             return None
         if self._selection is None:
             return store.matrix

@@ -4,7 +4,7 @@ It is ``Typed``, a view of a NumPy array, or ``Coded``: distinct values and a co
 Python code runs once per distinct value.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import compress
@@ -18,13 +18,14 @@ from gbtrees.data.errors import DataError
 from gbtrees.data.libraries import pandas_has, pd
 from gbtrees.data.numbers import as_vector, numbers_in
 from gbtrees.data.schema import MARKERS, MISSING, UNSEEN, Column
+from gbtrees.ops.runtime.threads import chunks_of
 
 _CHUNK = 1 << 16
 _FLOATS = frozenset({float, np.float64, np.float32})
 _DTYPE_KINDS = {"number": "biuf", "datetime": "M", "duration": "m"}
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Coded:
     """``distinct[codes]``, where the code -1 is missing.
 
@@ -52,15 +53,18 @@ class Coded:
         for rows in _chunks(len(self)):
             codes = self.codes[rows] if keep is None else self.codes[rows][keep[rows]]
             occurs[codes.astype(np.intp, copy=False)] = True
-        used = np.flatnonzero(occurs[:-1])
+        used = occurs[:-1].nonzero()[0]
         values = self.distinct[used]
         # NumPy's tolist would turn nanosecond times into bare integers.
         return used, list(values) if values.dtype.kind in "Mm" else values.tolist()
 
     def recode(self, used: np.ndarray, new: Any, missing: float, dtype: Any) -> np.ndarray:
         """Return a value per row: ``new[i]`` where the code is ``used[i]``, else ``missing``."""
-        lookup = np.full(len(self.distinct) + 1, missing, dtype)
+        lookup = np.empty(len(self.distinct) + 1, dtype)
+        lookup[-1] = missing
         lookup[used] = new
+        if len(self) <= _CHUNK:
+            return lookup.take(self.codes)
         result = np.empty(len(self), dtype)
         for rows in _chunks(len(self)):
             result[rows] = lookup.take(self.codes[rows])
@@ -71,7 +75,7 @@ class Coded:
         return int(np.isin(self.codes, codes).argmax())
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Typed:
     """An array of any dtype but object. Rows flagged in ``missing`` hold arbitrary values."""
 
@@ -85,7 +89,7 @@ class Typed:
     def coded(self) -> Coded:
         """Factorize in chunks, so that the only large allocation is the codes."""
         values = self.values
-        chunks = list(_chunks(len(self)))
+        chunks = _chunks(len(self))
         distinct = np.unique(np.concatenate([np.unique(values[rows]) for rows in chunks]))
         codes = np.empty(len(self), np.int8 if len(distinct) < 128 else np.int32)
         for rows in chunks:
@@ -118,6 +122,8 @@ def blank(n_rows: int) -> Coded:
 
 def from_array(array: np.ndarray) -> Vector:
     """Wrap a 1-D array, which may be masked."""
+    if type(array) is np.ndarray and array.dtype.kind not in "OTV":
+        return Typed(array)
     values = np.asarray(array)
     missing = np.ma.getmaskarray(array) if np.ma.is_masked(array) else None
     if values.dtype.kind not in "OTV":
@@ -162,8 +168,8 @@ def _factorized(values: np.ndarray) -> Coded:
     return Coded(np.array(codes, np.intp), np.fromiter(places, object))
 
 
-def _chunks(n_rows: int) -> Iterator[slice]:
-    return (slice(start, start + _CHUNK) for start in range(0, n_rows, _CHUNK))
+def _chunks(n_rows: int) -> list[slice]:
+    return chunks_of(n_rows, _CHUNK)
 
 
 @dataclass(frozen=True)
@@ -198,8 +204,9 @@ Converted = np.ndarray | Distances | SpooledArray
 
 def kept(column: Converted, spool: Spool | None) -> Converted:
     """Return the column as a table keeps it: in the spool, if it has one."""
-    is_constant = isinstance(column, np.ndarray) and column.strides == (0,)
-    return column if spool is None or is_constant else SpooledArray(spool, column[:])
+    if spool is None or (isinstance(column, np.ndarray) and column.strides == (0,)):
+        return column
+    return SpooledArray(spool, column[:])
 
 
 def convert(vector: Vector, column: Column) -> Converted:
@@ -285,15 +292,18 @@ def _matches(dtype: np.dtype, column: Column) -> bool:
 
 def _convert_coded(vector: Coded, column: Column) -> np.ndarray:
     used, values = vector.used()
-    is_text = np.array([column.kind != "category" and isinstance(v, str) for v in values], bool)
-    parsed = iter(_parse(vector, column, used[is_text], list(compress(values, is_text))))
-    pairs = zip(values, is_text.tolist(), strict=True)
-    floats = [next(parsed) if flag else cells.read_cell(column, value) for value, flag in pairs]
+    if column.kind == "category":
+        floats = cells.read_cells(column, values)
+    else:
+        is_text = np.array([isinstance(value, str) for value in values], bool)
+        parsed = iter(_parse(vector, column, used[is_text], list(compress(values, is_text))))
+        pairs = zip(values, is_text.tolist(), strict=True)
+        floats = [next(parsed) if flag else cells.read_cell(column, value) for value, flag in pairs]
     if None in floats:
         row = vector.first_row(used[[number is None for number in floats]])
         raise cells.mismatch(column, vector.value(row), row)
     if column.kind == "category":
-        if UNSEEN in floats and _are_codes(values, column):
+        if not cells.are_texts(values[:1]) and UNSEEN in floats and _are_codes(values, column):
             row = vector.first_row(used[[code == UNSEEN for code in floats]])
             raise cells.mismatch(column, vector.value(row), row)
         return vector.recode(used, floats, MISSING, np.int32)

@@ -5,7 +5,7 @@ import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import asdict
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, ClassVar, Self
 from weakref import WeakKeyDictionary
 
@@ -28,7 +28,7 @@ from gbtrees.estimators.callbacks import (
     with_callbacks,
 )
 from gbtrees.estimators.explaining import Explaining
-from gbtrees.estimators.lazy_input import in_batches, lazy_on_dask
+from gbtrees.estimators.lazy_input import on_lazy_input
 from gbtrees.estimators.parameters import Auto, Parameterized, correcting_keywords, estimator
 from gbtrees.estimators.scoring import scorer_of
 from gbtrees.explain.explained_model import ExplainedModel
@@ -231,8 +231,7 @@ class GBTrees(Explaining, CallbackSupportMixin, Parameterized):
             )
         return self
 
-    @lazy_on_dask
-    @in_batches
+    @on_lazy_input
     def predict(self, X: Any, *, offset: Any = None) -> Array:
         """Predict a number for each row, or for a classifier its most probable label.
 
@@ -468,8 +467,12 @@ class GBTrees(Explaining, CallbackSupportMixin, Parameterized):
         return {name: getattr(self, name) for name in self._DEFAULTS}
 
     def _prediction_settings(self) -> PredictionSettings:
-        choose_backend = partial(predicting_backend, self.backend)
-        return PredictionSettings(self._reader(), self.n_jobs, choose_backend)
+        try:
+            return _settings_of(
+                type(self), self.on_unseen, self.group_column, self.n_jobs, self.backend
+            )
+        except TypeError:  # whoever uses the argument that has no hash will say what is wrong
+            return PredictionSettings(self._reader(), self.n_jobs)
 
     def _explained(self) -> ExplainedModel:
         model = self._model
@@ -515,6 +518,15 @@ class GBTrees(Explaining, CallbackSupportMixin, Parameterized):
         given.require_same_order()
         self._model.require_offset(given.offset)
         return given
+
+
+@lru_cache(maxsize=64, typed=True)
+def _settings_of(
+    cls: type, on_unseen: str, group_column: Any, n_jobs: int | None, backend: str
+) -> PredictionSettings:
+    """These are kept, since making them takes as long as walking a row down a hundred trees."""
+    reader = Reader(cls.__name__, on_unseen, group_column=group_column)
+    return PredictionSettings(reader, n_jobs, partial(predicting_backend, backend))
 
 
 def model_of(estimator: GBTrees) -> Model:

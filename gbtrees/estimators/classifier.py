@@ -11,7 +11,7 @@ from gbtrees.backends.dask.partitions import computed
 from gbtrees.data.inputs.arguments import RowArguments
 from gbtrees.data.inputs.targets import read_labels, read_weights
 from gbtrees.estimators.base import GBTrees
-from gbtrees.estimators.lazy_input import in_batches, lazy_on_dask
+from gbtrees.estimators.lazy_input import lazy_on_dask, on_lazy_input
 from gbtrees.estimators.parameters import DESCRIPTION, estimator
 from gbtrees.ops.arrays import Array
 from gbtrees.ops.runtime.modules import public
@@ -48,8 +48,7 @@ class GBTreesClassifier(ClassifierMixin, GBTrees):
         """The labels, sorted. For a multilabel target, the positions of its columns."""
         return np.array(self._model.task.classes)
 
-    @lazy_on_dask
-    @in_batches
+    @on_lazy_input
     def predict_proba(self, X: Any, *, offset: Any = None) -> Array:
         """Predict the probability of each class.
 
@@ -72,8 +71,7 @@ class GBTreesClassifier(ClassifierMixin, GBTrees):
         """
         return self._model.predict_proba(X, self._prediction_settings(), offset)
 
-    @lazy_on_dask
-    @in_batches
+    @on_lazy_input
     def decision_function(self, X: Any, *, offset: Any = None) -> Array:
         """Predict the logits, from which the probabilities come.
 

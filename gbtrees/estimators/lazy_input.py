@@ -10,7 +10,13 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
-from gbtrees.backends.dask.partitions import collect_rows, computed, is_collection, map_rows
+from gbtrees.backends.dask.partitions import (
+    collect_rows,
+    computed,
+    is_collection,
+    is_collection_type,
+    map_rows,
+)
 from gbtrees.data.disk import sources
 from gbtrees.data.errors import DataProblem
 from gbtrees.data.inputs.arguments import Reader
@@ -18,6 +24,7 @@ from gbtrees.data.schema import MISSING, Schema
 from gbtrees.data.table import MatrixStore, Table
 from gbtrees.explain.shap.values import joined_values
 from gbtrees.model.offsets import offset_columns
+from gbtrees.model.predictions import PredictionSettings
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 
@@ -31,6 +38,7 @@ def lazy_on_dask(method: Method) -> Method:
             return method(self, X, *args, offset=offset, **options)
         # An answer for a blank row gives the shape and type, and checks the other arguments now.
         stand_in = _snapshot(self)
+        stand_in._prediction_settings = lambda: PredictionSettings(_BlankRowReader(""))
         stand_in._reader = lambda: _BlankRowReader("")
         no_offset = 0 if offset_columns(self._model.task) else None
         empty = method(stand_in, None, *args, offset=no_offset, **options)[:0]
@@ -55,7 +63,24 @@ def explained_on_dask(method: Method) -> Method:
     return cast(Method, explain)
 
 
-def in_batches(method: Method) -> Method:
+def on_lazy_input(method: Method) -> Method:
+    """As `lazy_on_dask`, for ``method(X, *, offset)``, which then also takes a source."""
+    lazy_method = lazy_on_dask(_in_batches(method))
+
+    @functools.wraps(method)
+    def predict(self: Any, X: Any, *, offset: Any = None) -> Any:
+        chosen = lazy_method if _is_lazy_type(X.__class__) else method
+        return chosen(self, X, offset=offset)
+
+    return cast(Method, predict)
+
+
+@functools.lru_cache(maxsize=64)
+def _is_lazy_type(cls: type) -> bool:
+    return is_collection_type(cls) or sources.is_source_type(cls)
+
+
+def _in_batches(method: Method) -> Method:
     """Make ``method(X, *, offset)`` take a source a batch at a time. `offset` may name a column."""
 
     @functools.wraps(method)

@@ -117,7 +117,9 @@ def take_columns(
 ) -> Array:
     """Return a stored array of columns' positions, if each column is of one of the `kinds`."""
     columns = take(arrays, name, "int64", (None,))
-    allowed = {j for j, column in enumerate(schema.columns) if column.kind in kinds}
-    is_sound = len(columns) and allowed.issuperset(columns.tolist())
+    is_allowed = np.full(schema.n_columns, "number" in kinds)
+    is_allowed[list(schema.described)] = [c.kind in kinds for c in schema.described.values()]
+    is_sound = len(columns) and 0 <= columns.min() <= columns.max() < len(is_allowed)
+    is_sound = is_sound and is_allowed[columns].all()
     require_sound(is_sound, "a feature has a source out of range")
     return columns

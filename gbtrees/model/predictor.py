@@ -3,16 +3,18 @@
 import copy
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
+from itertools import islice
 from typing import Self
 
 import numpy as np
 
 from gbtrees.data.table import Table
-from gbtrees.features.bucketizer import Bucketizer, cell_places, is_sparse_enough, sparse_buckets
+from gbtrees.features.bucketizer import Bucketizer, is_sparse_enough
 from gbtrees.features.feature_set import FeatureSet
+from gbtrees.model.sparse_rows import SparseBucketizer
 from gbtrees.model.terms.term import Term
 from gbtrees.ops.arrays import Array
-from gbtrees.ops.buckets import Buckets, cell_starts_of, spread_entries
+from gbtrees.ops.buckets import Buckets
 from gbtrees.ops.runtime.threads import chunks_of, parallel_map
 from gbtrees.ops.trees.batch import list_batch, predict_batch
 from gbtrees.ops.trees.ensemble import FEATURE, NARROW, SET, Trees, no_pruning, some_trees
@@ -22,7 +24,8 @@ from gbtrees.ops.trees.walk import advance
 
 _FEW_ROWS = 32  # up to here, walking each row is quicker than testing every split
 _SPARSE_CHUNK_ROWS = 1024
-_MOST_DENSE_CELLS = 1 << 21  # of a few sparse rows
+_MOST_STAGED_LEAVES = 1 << 24
+_ALL = slice(None)
 
 
 class LogitPredictor:
@@ -34,6 +37,7 @@ class LogitPredictor:
         self._features = features
         self._all_trees = trees
         self._base = base
+        self._base_row = base.astype(np.float32)[None]
         self._terms = terms
         self._layout: BatchProgram | None = None  # a program of the same splits
         is_tested = np.zeros(len(features) + 1, bool)  # the last is for the leaves
@@ -53,11 +57,14 @@ class LogitPredictor:
     def logits(self, table: Table, n_threads: int) -> Array:
         """Return float32 ``[n_rows, logits_dimension]``."""
         logits = self.start(table)
-        if table.n_rows > _FEW_ROWS or self._is_too_wide_for_a_block(table):
+        if table.n_rows > _FEW_ROWS:
             self._add_in_batches(table, n_threads, logits)
             return logits
         buckets = np.empty((len(self._bucketizer.wanted), table.n_rows), np.uint8)
-        self._bucketizer.fill(table.block(slice(None)), buckets, 0)
+        if table.is_sparse and self._is_sparse(table):
+            self._sparse_bucketizer.fill(table.sparse_rows, slice(0, table.n_rows), buckets)
+        else:
+            self._bucketizer.fill(table.block(_ALL), buckets, 0)
         predict_rows(self._all_trees, self._steps, buckets, logits)
         return logits
 
@@ -106,21 +113,32 @@ class LogitPredictor:
             vars(other).pop("_program", None)  # its `_layout` stays
             vars(other)["_programs_by_logit"] = {}
         if features is not self._features:
+            vars(other).pop("_sparse_bucketizer", None)
             other._features = features
             other._bucketizer = Bucketizer(features, self._bucketizer.wanted)
         return other
 
     def staged_logits(self, table: Table, stages: Iterable[int], n_threads: int) -> Iterator[Array]:
         """Yield the logits after each number of trees in `stages`, always in the same array."""
-        if self._is_sparse(table):
-            trees = self._all_trees
-            buckets: Buckets = sparse_buckets(self._features, table.sparse, n_threads)
-        else:
-            trees = self.trees
-            buckets = self._bucketizer.bucketize(table, n_threads)
-        cache = WalkedRows(buckets, self.start(table))
+        logits = self.start(table)
+        additions = self._additions(table, n_threads)
+        n_added = 0
         for n_trees in stages:
-            yield cache.advance(some_trees(trees, 0, n_trees))
+            for addition in islice(additions, n_trees - n_added):
+                logits += addition
+            n_added = n_trees
+            yield logits
+
+    def _additions(self, table: Table, n_threads: int) -> Iterator[Array]:
+        """Yield what each tree adds to the logits. Leaves are found for many trees at a time."""
+        n_trees = len(self._all_trees.weights)
+        for group in chunks_of(n_trees, max(_MOST_STAGED_LEAVES // table.n_rows, 8)):
+            trees = some_trees(self._all_trees, group.start, group.stop)
+            is_whole = len(trees.weights) == n_trees
+            predictor = self if is_whole else LogitPredictor(self._features, trees, self._base)
+            weighted = trees.values * np.repeat(trees.weights, np.diff(trees.starts))[:, None]
+            for root, leaves in zip(trees.starts, predictor.leaves(table, n_threads), strict=False):
+                yield weighted[root:].take(leaves, axis=0)
 
     def map_chunks(
         self, function: Callable[[slice, Array], None], table: Table, n_threads: int
@@ -131,34 +149,33 @@ class LogitPredictor:
         most_rows = _SPARSE_CHUNK_ROWS if is_sparse else self._bucketizer.chunk_rows
         share = -(-table.n_rows // (n_threads * BATCH_ROWS)) * BATCH_ROWS
         chunks = chunks_of(table.n_rows, max(min(most_rows, share), 1))
-        sparse = sparse_buckets(self._features, table.sparse, n_threads) if is_sparse else None
+        sparse = table.sparse_rows if is_sparse else None
 
         def call(rows: slice) -> None:
             width = -(-(rows.stop - rows.start) // BATCH_ROWS) * BATCH_ROWS
-            buckets = np.ones((len(wanted), width), np.uint8)  # the padding has no blanks
+            buckets = np.empty((len(wanted), width), np.uint8)
             if sparse is None:
+                buckets[:, rows.stop - rows.start :] = 1  # the padding has no blanks
                 self._bucketizer.fill(table.block(rows), buckets, 0)
             else:
-                buckets[:] = sparse.zero_buckets[wanted, None]
-                spread_entries(sparse, self._cell_places, rows.start, rows.stop, buckets)
+                self._sparse_bucketizer.fill(sparse, rows, buckets)
             function(rows, buckets)
 
         parallel_map(call, chunks, n_threads)
 
     def start(self, table: Table) -> Array:
         """Return each row's logits before the first tree: the base, and any terms."""
+        if not self._terms:
+            return self._base_row.repeat(table.n_rows, 0)
         logits = np.empty((table.n_rows, len(self._base)), np.float32)
         logits[:] = sum((term.logits(table) for term in self._terms), start=self._base)
         return logits
 
-    def _is_too_wide_for_a_block(self, table: Table) -> bool:
-        n_cells = table.n_rows * len(table.schema.columns)
-        return n_cells > _MOST_DENSE_CELLS and self._is_sparse(table)
-
     def _is_sparse(self, table: Table) -> bool:
-        if table.sparse is None or len(self._features.imputation.columns):
+        if not table.is_sparse or len(self._features.imputation.columns):
             return False
-        is_sparse = is_sparse_enough(table.sparse.nnz, *table.sparse.shape)
+        n_entries = len(table.sparse.data)
+        is_sparse = is_sparse_enough(n_entries, table.n_rows, table.schema.n_columns)
         return is_sparse and self._features.are_the_columns
 
     @cached_property
@@ -200,8 +217,8 @@ class LogitPredictor:
         return steps
 
     @cached_property
-    def _cell_places(self) -> Array:
-        return cell_places(cell_starts_of(self._features.n_buckets), self._bucketizer.wanted)
+    def _sparse_bucketizer(self) -> SparseBucketizer:
+        return SparseBucketizer(self._features, self._bucketizer.wanted)
 
 
 def walk_buckets(trees: Trees, buckets: Buckets, logits: Array) -> Array:

@@ -23,11 +23,11 @@ _UNLIKE_OFFSET = "offset must be one number, or a Dask collection partitioned as
 
 
 def is_collection(value: Any) -> bool:
-    return _is_collection_type(value.__class__)
+    return is_collection_type(value.__class__)
 
 
 @lru_cache(maxsize=64)
-def _is_collection_type(cls: type) -> bool:
+def is_collection_type(cls: type) -> bool:
     # Wrappers such as xarray's have the method too, even around data in memory.
     is_dasks = any(parent.__module__.startswith("dask.") for parent in cls.__mro__)
     return is_dasks and hasattr(cls, "__dask_graph__")

@@ -17,7 +17,7 @@ _DELAY = 2  # seconds before progress is shown
 
 
 def is_source(X: Any) -> bool:
-    return _is_source_type(X.__class__)
+    return is_source_type(X.__class__)
 
 
 def column_names(source: Any) -> list[str]:
@@ -95,7 +95,7 @@ def columns_named(source: Any, value: Any, parameter: str) -> Any:
 
 
 @cache
-def _is_source_type(kind: type) -> bool:
+def is_source_type(kind: type) -> bool:
     dataset = getattr(sys.modules.get("pyarrow.dataset"), "Dataset", ())
     lazy_frame = getattr(sys.modules.get("polars"), "LazyFrame", ())
     return issubclass(kind, (dataset, lazy_frame))

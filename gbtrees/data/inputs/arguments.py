@@ -64,7 +64,7 @@ class Reader(NamedTuple):
     def read(self, X: Any, schema: Schema) -> Table:
         """Return `X` as it was read in `fit`, without any column of groups."""
         column = self.group_column
-        if is_source(X):
+        if type(X) is not np.ndarray and is_source(X):
             X = spooled(X).loaded_if_small()
         is_by_position = column is not None and not (schema.named and isinstance(column, str))
         if is_by_position and _width(X) == len(schema.names) + 1:

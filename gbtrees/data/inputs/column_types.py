@@ -124,6 +124,15 @@ def thinned(distinct: Any) -> Any:
 
 def _learn_coded(name: str, vector: Coded, keep: np.ndarray | None) -> Column:
     used, values = vector.used(keep)
+    if values and cells.are_texts(values):
+        return Column(
+            name=name,
+            kind="category",
+            levels=tuple(sorted(set(values))),
+            order=_order_of(vector) if vector.ordered else (),
+            source="other" if vector.declared else "text",
+            has_blanks=bool(vector.codes.min() < 0),
+        )
     is_present = [type(value) is str or not cells.is_missing(value) for value in values]
     values = list(compress(values, is_present))
     has_blanks = not all(is_present) or bool(vector.codes.min() < 0)
@@ -177,8 +186,6 @@ def _values_by_kind(
 ) -> dict[Kind, dict[int, Any]]:
     """Return for each kind that occurs among some of the vector's values, those by their code."""
     by_kind: dict[Kind, dict[int, Any]] = {}
-    if values and all(type(value) is str for value in values):
-        return {"category": dict(zip(codes.tolist(), values, strict=True))}
     for code, value in zip(codes.tolist(), values, strict=True):
         kind = cells.kind_of(value)
         if kind is None:
@@ -218,7 +225,7 @@ def interpreted(
     listed = matching.text_positions(text_features, schema.heading)
     parsed = _parsed(schema, n_rows, quantities)
     changed = {}
-    for j, column in enumerate(schema.columns):
+    for j, column in schema.described.items():
         column = parsed.get(j, column)
         if column.vector_length and not (text_features is not None and _may_be_tags(column)):
             column = Column(column.name, "category", vector_length=column.vector_length)
@@ -245,7 +252,7 @@ def _parsed(schema: Schema, n_rows: int, quantities: Collection[int]) -> dict[in
     """Return those columns of text that hold vectors, numbers, dates or durations."""
     parsed = {}
     texts = {}
-    for j, column in enumerate(schema.columns):
+    for j, column in schema.described.items():
         if column.source != "text":
             continue
         if length := common_length([x for x in column.levels if x.strip() not in MARKERS]):

@@ -1,9 +1,8 @@
 """Any accepted ``X`` behind one face: a shape, column labels, and a vector per column.
 
-Columns of polars and Arrow are opened through narwhals.
+Frames of other libraries than pandas, polars and Arrow are opened through narwhals.
 """
 
-import copy
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -14,12 +13,19 @@ from gbtrees.data.accepts import check_shape
 from gbtrees.data.disk.sources import is_source, spooled
 from gbtrees.data.disk.spool import SpooledFrame
 from gbtrees.data.inputs import matching, records
-from gbtrees.data.libraries import is_pandas, is_sparse, is_stored_index, pd, sparse
-from gbtrees.data.times import zone_of
-from gbtrees.data.vectors import Coded, Typed, Vector, as_category, blank, from_array, from_objects
+from gbtrees.data.inputs.series import (
+    from_arrow,
+    from_pandas,
+    from_polars,
+    from_series,
+    pandas_array,
+)
+from gbtrees.data.inputs.sparse_input import as_sparse_matrix, canonical_matrix
+from gbtrees.data.libraries import is_arrow, is_pandas, is_polars, is_sparse, is_stored_index, pd
+from gbtrees.data.vectors import Typed, Vector, blank, from_array, from_objects
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Container:
     """``vector(j)`` opens column ``j``. `matrix` and `rows` offer faster ways, where they exist."""
 
@@ -36,9 +42,11 @@ class Container:
 
     def in_order(self, positions: Sequence[int | None]) -> "Container":
         """Return this container, with the `matrix` of the columns at these positions."""
-        if self.matrix is None or list(positions) == list(range(self.shape[1])):
+        if self.matrix is None or positions == range(self.shape[1]):
             return self
-        return replace(self, matrix=None if None in positions else self.matrix[:, positions])
+        if None in positions or not is_sparse(self.matrix):  # a dense one is not copied
+            return replace(self, matrix=None)
+        return replace(self, matrix=self.matrix[:, positions])
 
 
 def open_container(X: Any, needed: Collection[str] = ()) -> Container:
@@ -46,16 +54,16 @@ def open_container(X: Any, needed: Collection[str] = ()) -> Container:
 
     A stored pandas index is not one of its columns, unless it is among the `needed` names.
     """
-    if is_sparse(X) and X.ndim == 2:  # opening it may allocate by its shape
-        check_shape(*X.shape)
-    container = _without_stored_index(_open(X), needed)
+    container = _open(X)
+    if container.labels and not matching.are_the_same(container.labels, needed):
+        container = _without_stored_index(container, needed)
     check_shape(*container.shape)
-    for size, what in zip(container.shape, ("sample", "feature"), strict=True):
-        if size == 0:
-            raise ValueError(
-                f"X is empty: found 0 {what}(s) (shape={container.shape}) "
-                "while a minimum of 1 is required."
-            )
+    if 0 in container.shape:
+        what = "feature" if container.shape[0] else "sample"
+        raise ValueError(
+            f"X is empty: found 0 {what}(s) (shape={container.shape}) "
+            "while a minimum of 1 is required."
+        )
     return container
 
 
@@ -100,33 +108,46 @@ def _open(X: Any) -> Container:
     if isinstance(X, np.ndarray):
         return _open_array(X)
     if is_pandas(X, "DataFrame"):
-        if (matrix := as_sparse_matrix(X)) is not None:
-            return replace(_open_sparse(matrix), labels=X.columns.tolist())
-        columns = [series for _, series in X.items()]
-        return Container(X.shape, X.columns.tolist(), lambda j: from_pandas(columns[j]))
-    if isinstance(X, Mapping) and not is_sparse(X):  # a DOK matrix is a dict
+        return _open_pandas(X)
+    if is_sparse(X):  # before dicts, since a DOK matrix is one
+        return _open_sparse(X)
+    if isinstance(X, Mapping):
         return _open_rows(records.as_one_row(X))
     if isinstance(X, list | tuple):
         return _open_rows(X)
-    if is_sparse(X):
-        return _open_sparse(X)
     if is_source(X):
         return _open(spooled(X).loaded_if_small())
     if isinstance(X, SpooledFrame):
-        return Container(
-            X.shape, X.names, lambda j: from_narwhals(to_narwhals(X.column(j))), is_on_disk=True
-        )
-    frame = to_narwhals(X)
-    if frame is not None:
+        return Container(X.shape, X.names, lambda j: from_series(X.column(j)), is_on_disk=True)
+    if is_polars(X, "DataFrame"):
+        return Container(X.shape, X.columns, lambda j: from_polars(X.to_series(j)))
+    if is_arrow(X, "Table"):
+        return Container(X.shape, X.column_names, lambda j: from_arrow(X.column(j)))
+    if (frame := to_narwhals(X)) is not None:
         _require_two_dimensions(frame.shape)
-        names = frame.columns
-        return Container(frame.shape, names, lambda j: from_narwhals(frame.get_column(names[j])))
+        return _open(to_polars_or_arrow(frame))
     if not (hasattr(X, "__array__") or isinstance(X, Sequence)) or isinstance(X, str | bytes):
         raise TypeError(
             "X must be an array, a frame, a sparse matrix, a dict or a list of rows; "
             f"found {type(X).__name__}."
         )
     return _open_rows(X) if isinstance(X, Sequence) else _open_array(np.asarray(X))
+
+
+def _open_pandas(X: "pd.DataFrame") -> Container:
+    labels = X.columns.tolist()
+    shape = (len(X), len(labels))
+    # It is true of a frame that is one NumPy array inside, which `to_numpy` then does not copy.
+    if getattr(X, "_can_fast_transpose", False) and (matrix := _numbers_of(X)) is not None:
+        return Container(shape, labels, lambda j: Typed(matrix[:, j]), matrix)
+    if (matrix := as_sparse_matrix(X)) is not None:
+        return replace(_open_sparse(matrix), labels=labels)
+    return Container(shape, labels, lambda j: from_pandas(pandas_array(X, j)))
+
+
+def _numbers_of(X: "pd.DataFrame") -> np.ndarray | None:
+    first = pandas_array(X, 0)
+    return X.to_numpy() if isinstance(first, np.ndarray) and first.dtype.kind in "biuf" else None
 
 
 def _open_array(X: np.ndarray) -> Container:
@@ -149,17 +170,8 @@ def _open_rows(X: Sequence[Any]) -> Container:
 
 def _open_sparse(X: Any) -> Container:
     _require_two_dimensions(X.shape)
-    if X.dtype.kind == "c":
-        raise ValueError("Complex data not supported. Split X into its real and imaginary parts.")
-    matrix = X if X.format in ("csr", "csc") else X.tocsr()
-    try:
-        # Kernels trust the indices. The check rebinds attributes, so it gets a shallow copy.
-        copy.copy(matrix).check_format(full_check=True)
-    except ValueError as error:
-        raise ValueError(f"X is a malformed sparse matrix: {error}.") from None
-    if not matrix.has_canonical_format:
-        matrix = matrix.copy()
-        matrix.sum_duplicates()
+    check_shape(*X.shape)  # before anything is allocated by that shape
+    matrix = canonical_matrix(X)
     return Container(X.shape, None, lambda j: Typed(matrix[:, [j]].toarray().ravel()), matrix)
 
 
@@ -169,59 +181,6 @@ def _require_two_dimensions(shape: tuple[int, ...]) -> None:
             f"Expected a 2D table for X, found shape {shape}. Reshape your data with "
             "X.reshape(-1, 1) if it is one column, or X.reshape(1, -1) if it is one row."
         )
-
-
-def from_pandas(series: Any) -> Vector:
-    """Wrap a pandas Series, Index or extension array."""
-    dtype = series.dtype
-    if isinstance(dtype, np.dtype | pd.SparseDtype):
-        return from_array(np.asarray(series))
-    array = getattr(series, "array", series)
-    if is_pandas(dtype, "CategoricalDtype"):
-        levels = _distinct(dtype.categories)
-        return Coded(array.codes, levels, declared=True, ordered=bool(dtype.ordered))
-    if is_pandas(dtype, "DatetimeTZDtype"):
-        return Typed(array.tz_convert(None).to_numpy(), zone=zone_of(dtype.tz))
-    if is_pandas(dtype, "ArrowDtype"):
-        return from_narwhals(to_narwhals(array.__arrow_array__()))
-    if dtype.kind in "biuf" and hasattr(dtype, "numpy_dtype"):
-        return _from_nullable(array)
-    codes, distinct = array.factorize()
-    return Coded(codes, _distinct(distinct))
-
-
-def as_sparse_matrix(frame: "pd.DataFrame") -> Any:
-    """Return a frame of numbers as a CSC matrix, if most of its columns are sparse around zero."""
-    dtypes = frame.dtypes.tolist()
-    are_sparse = [is_pandas(dtype, "SparseDtype") and dtype.fill_value == 0 for dtype in dtypes]
-    if 2 * sum(are_sparse) <= len(dtypes) or not len(frame):
-        return None
-    rows = []
-    values = []
-    for (_, series), stays in zip(frame.items(), are_sparse, strict=True):
-        dtype = series.dtype.subtype if isinstance(series.dtype, pd.SparseDtype) else series.dtype
-        if not (isinstance(dtype, np.dtype) and dtype.kind in "biuf"):
-            return None
-        array = series.array if stays else pd.arrays.SparseArray(series.to_numpy(), fill_value=0)
-        if dtype.kind in "iu" and (abs(array.sp_values) > 2**53).any():
-            return None
-        rows.append(array.sp_index.to_int_index().indices)
-        values.append(array.sp_values.astype(np.float64))
-    starts = np.cumsum([0, *map(len, rows)])
-    return sparse.csc_array((np.concatenate(values), np.concatenate(rows), starts), frame.shape)
-
-
-def _distinct(values: Any) -> Any:
-    """Keep pandas' own array, whose values are boxed only when used, unless NumPy's will do."""
-    return np.asarray(values) if isinstance(values.dtype, np.dtype) else values
-
-
-def _from_nullable(array: Any) -> Typed:
-    dtype = array.dtype.numpy_dtype
-    missing = np.asarray(array.isna())
-    if not missing.any():
-        return Typed(array.to_numpy(dtype))
-    return Typed(array.to_numpy(dtype, na_value=dtype.type(0).item()), missing)
 
 
 def to_narwhals(data: Any) -> Any:
@@ -242,50 +201,8 @@ def to_narwhals(data: Any) -> Any:
     return None
 
 
-def from_narwhals(series: Any) -> Vector:
-    """Wrap a narwhals Series. Nothing here needs pyarrow, unless the series is Arrow's."""
-    import narwhals as nw
-
-    series = series.alias("values")  # polars reads a name such as "*" or "^a$" as a pattern
-    dtype = series.dtype
-    if dtype == nw.Datetime and dtype.time_zone:
-        return Typed(series.to_numpy(), zone=zone_of(dtype.time_zone))
-    if dtype.is_float() or dtype in (nw.Datetime, nw.Date, nw.Duration):
-        return Typed(series.to_numpy())
-    if dtype == nw.Boolean or (dtype.is_integer() and dtype not in (nw.Int128, nw.UInt128)):
-        return _from_integers(series, False if dtype == nw.Boolean else 0)
-    if isinstance(dtype, nw.List | nw.Array) and dtype.inner in (nw.Float32, nw.Float64):
-        return from_objects(series.to_numpy())  # an array for each row, and no object for an item
-    if dtype not in (nw.String, nw.Categorical, nw.Enum):
-        return from_objects(series.to_list())
-    return replace(_from_text(series), declared=dtype != nw.String)
-
-
-def _from_text(series: Any) -> Coded:
-    import narwhals as nw
-
-    if series.implementation.is_polars():
-        return _from_polars_text(series.cast(nw.String))
-    try:
-        # Arrow's own conversion: narwhals goes by way of NumPy, which loses a dictionary's nulls.
-        return as_category(from_pandas(series.to_native().to_pandas()))
-    except (AttributeError, ValueError, TypeError, NotImplementedError):
-        # pandas refuses some dictionaries, such as those with a null or repeated entry.
-        return as_category(from_objects(series.to_list()))
-
-
-def _from_integers(series: Any, filler: int) -> Typed:
-    """Fill the nulls, since converting with them would round the integers to floats."""
-    if not series.null_count():
-        return Typed(series.to_numpy())
-    return Typed(series.fill_null(filler).to_numpy(), series.is_null().to_numpy())
-
-
-def _from_polars_text(series: Any) -> Coded:
-    import narwhals as nw
-
-    distinct = series.drop_nulls().unique().to_list()
-    if not distinct:
-        return Coded(np.full(len(series), -1, np.int8), np.empty(0, object), declared=True)
-    codes = series.replace_strict(distinct, list(range(len(distinct))), return_dtype=nw.Int32)
-    return Coded(codes.fill_null(-1).to_numpy(), np.array(distinct, object), declared=True)
+def to_polars_or_arrow(wrapped: Any) -> Any:
+    """Return a narwhals DataFrame or Series as one that `gbtrees.data.inputs.series` reads."""
+    if wrapped.implementation.is_polars() or wrapped.implementation.is_pyarrow():
+        return wrapped.to_native()
+    return wrapped.to_arrow() if len(wrapped.shape) == 2 else wrapped.to_frame().to_arrow()[0]

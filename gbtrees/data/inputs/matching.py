@@ -4,7 +4,7 @@ import re
 import reprlib
 import warnings
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ import numpy as np
 from gbtrees.data.accepts import is_listing
 from gbtrees.data.cells import kind_of, level_text
 from gbtrees.data.libraries import is_pandas
-from gbtrees.data.schema import Heading, Schema
+from gbtrees.data.schema import Heading, Schema, positional_names
 
 _RENAMED = re.compile(r"_\d+")  # a named tuple's field, if its column's name is not an identifier
 
@@ -23,7 +23,7 @@ def heading_of(labels: Sequence[Any] | None, width: int) -> Heading:
         return Heading(names := tuple(map(str, labels)), names)
     texts = tuple(map(_label_text, labels or ()))
     are_distinct = len(set(texts)) == len(texts)
-    return Heading(names=tuple(f"x{j}" for j in range(width)), labels=texts if are_distinct else ())
+    return Heading(names=positional_names(width), labels=texts if are_distinct else ())
 
 
 def _label_text(label: Any) -> str:
@@ -103,14 +103,24 @@ def match_columns(
     labels: Sequence[Any] | None, width: int, schema: Schema, owner: str
 ) -> Sequence[int | None]:
     """Return the position in ``X`` of each of the schema's columns, or None for absent ids."""
+    if labels is not None and schema.named and are_the_same(labels, schema.names):
+        return range(width)
     if labels is not None and _goes_by_label(labels, schema):
         return _match_names([*map(_label_text, labels)], schema, owner)
-    if width != len(schema.columns):
+    if width != schema.n_columns:
         raise ValueError(
             f"X has {width} features, but {owner} is expecting {len(schema.columns)} features "
             "as input."
         )
     return range(width)
+
+
+def are_the_same(labels: Sequence[Any], names: Collection[str]) -> bool:
+    """Return whether a frame's labels are these very names, in their order."""
+    try:
+        return tuple(labels) == names
+    except (TypeError, ValueError):  # a label such as pandas.NA is neither equal nor unequal
+        return False
 
 
 def _goes_by_label(labels: Sequence[Any], schema: Schema) -> bool:

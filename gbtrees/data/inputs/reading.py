@@ -29,7 +29,7 @@ from gbtrees.data.inputs.column_types import (
 from gbtrees.data.inputs.containers import Container, open_container
 from gbtrees.data.inputs.targets import read_groups, read_weights
 from gbtrees.data.libraries import is_pandas, is_sparse
-from gbtrees.data.schema import UNSEEN, Column, Schema
+from gbtrees.data.schema import UNSEEN, Column, Columns, Schema
 from gbtrees.data.slices import PerSlice
 from gbtrees.data.table import ColumnStore, GappedStore, MatrixStore, SparseStore, Store, Table
 from gbtrees.data.times import common_zone
@@ -77,15 +77,16 @@ def survey(X: Any, categorical_features: Any, text_features: Any, sample_weight:
     if (texts := matching.text_positions(text_features, heading)) and is_sparse(container.matrix):
         raise ValueError("text_features lists a column, but a sparse X holds no text.")
     declared |= texts
-    columns = [Column(name, "number") for name in heading.names]
-    positions = sorted(declared) if _is_plain_matrix(container.matrix) else range(len(columns))
+    positions = sorted(declared | _doubtful_columns(container))
+    described = {}
     vectors = {}
     for j in positions:
         vector = _prepared(container.vector(j), j in declared)
-        columns[j] = learn_column(heading.names[j], vector, keep)
+        described[j] = learn_column(heading.names[j], vector, keep)
         if not container.is_on_disk:
             vectors[j] = vector
-    schema = Schema(tuple(columns), heading.named, labels=() if heading.named else heading.labels)
+    columns = Columns(heading.names, described)
+    schema = Schema(columns, heading.named, labels=() if heading.named else heading.labels)
     return Survey(container, keep, schema, vectors)
 
 
@@ -119,7 +120,7 @@ def read_table(
         X = X.to_dict()  # one row of a frame
     if type(X) is dict or (isinstance(X, Mapping) and not is_sparse(X)):
         X = records.as_one_row(X, schema.has_lists)
-    if not schema.is_plain and any(column.awaits_text for column in schema.columns):
+    if schema.awaits_texts:
         schema = _with_own_texts(X, schema, owner)
     if schema.named and type(X) in (list, tuple) and X and isinstance(X[0], (dict, Mapping)):
         return _read_rows(records.pick_from_dicts(X, schema), schema, on_unseen)
@@ -151,7 +152,7 @@ def _with_own_texts(X: Any, schema: Schema, owner: str) -> Schema:
 
 
 def _fits_as_it_is(X: np.ndarray, schema: Schema) -> bool:
-    return X.shape[1:] == (len(schema.columns),) and len(X) > 0 and X.dtype.kind in "fiub"
+    return X.shape[1:] == (schema.n_columns,) and len(X) > 0 and X.dtype.kind in "fiub"
 
 
 def _read_rows(rows: Sequence[Sequence[Any]], schema: Schema, on_unseen: str) -> Table:
@@ -161,9 +162,14 @@ def _read_rows(rows: Sequence[Sequence[Any]], schema: Schema, on_unseen: str) ->
     return table
 
 
-def _is_plain_matrix(matrix: Any) -> bool:
-    """Return whether only the declared categories need a look. Sparse columns keep the origin 0."""
-    return matrix is not None and (is_sparse(matrix) or not has_large_integers(matrix))
+def _doubtful_columns(container: Container) -> set[int]:
+    """Return the columns that may be more than plain numbers. Sparse ones keep the origin 0."""
+    matrix = container.matrix
+    if matrix is None or (not is_sparse(matrix) and has_large_integers(matrix)):
+        return set(range(container.shape[1]))
+    if is_sparse(matrix) or container.labels is None or matrix.dtype.kind != "f":
+        return set()
+    return set(np.flatnonzero(np.isnan(matrix[:9]).all(axis=0)).tolist())  # they may be all blank
 
 
 def _prepared(vector: Vector, declared: bool) -> Vector:
@@ -176,13 +182,13 @@ def _prepared(vector: Vector, declared: bool) -> Vector:
 
 
 def _store(container: Container, schema: Schema, vector: Callable[[int], Vector]) -> Store:
-    columns = enumerate(schema.columns)
     if schema.absent_is_blank and is_sparse(container.matrix) and container.labels is None:
         if not schema.is_plain:
             raise ValueError("This model came from XGBoost with categories, so X cannot be sparse.")
         return GappedStore(container.matrix)
     if is_sparse(container.matrix):
-        converted = {j: convert(vector(j), column) for j, column in columns if not column.is_plain}
+        described = () if schema.is_plain else schema.described.items()
+        converted = {j: convert(vector(j), c) for j, c in described if not c.is_plain}
         for j, places in schema.number_places.items():
             converted |= zip(places, convert_numbers(vector(j), schema.columns[j]), strict=True)
         return SparseStore(container.matrix, converted)
@@ -192,7 +198,7 @@ def _store(container: Container, schema: Schema, vector: Callable[[int], Vector]
     floats = []
     numbers = []
     words = []
-    for j, column in columns:
+    for j, column in enumerate(schema.columns):
         values = vector(j)
         floats.append(kept(convert(values, column), spool))
         if column.n_numbers:
@@ -205,7 +211,7 @@ def _store(container: Container, schema: Schema, vector: Callable[[int], Vector]
 
 
 def _report_unseen(table: Table, on_unseen: str, value_at: Callable[[int, int], Any]) -> None:
-    for j, column in enumerate(table.schema.columns):
+    for j, column in table.schema.described.items():
         if column.role != "category" or not (unseen := table.column(j) == UNSEEN).any():
             continue
         row = int(unseen.argmax())

@@ -3,17 +3,17 @@
 import re
 from collections.abc import Mapping, Sequence
 from itertools import chain
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
 
-from gbtrees.data.cells import cell_of, read_cell
+from gbtrees.data.cells import are_plain_numbers, cell_of, read_cell, read_cells
 from gbtrees.data.errors import DataError
 from gbtrees.data.schema import MARKERS, Column, Schema
 from gbtrees.data.vectors import convert, from_objects, numbers_of, words_of
 
-# NumPy converts these to float64 as read_cell would. It would also parse text, hence the list.
-_PLAIN_TYPES = frozenset({float, int, bool, type(None), np.float64, np.float32, np.int64, np.int32})
+_FEW_ROWS = 4  # more are read a column at a time
 _WORD = re.compile(r"(?!.*(inf|nan|true|false))[a-z]+( [a-z]+)*", re.ASCII | re.IGNORECASE)
 
 
@@ -91,14 +91,14 @@ def pick_from_dicts(dicts: Sequence[Any], schema: Schema) -> list[Sequence[Any]]
     if schema.id_names:
         blanks = dict.fromkeys(schema.id_names)
         dicts = [{**blanks, **row} if isinstance(row, Mapping) else row for row in dicts]
-    if any(type(record) is not dict for record in dicts):  # a defaultdict would make a value up
+    if set(map(type, dicts)) != {dict}:  # a defaultdict would make a value up
         _require_keys(dicts, schema.names)
     try:
         rows = list(map(schema.pick, dicts))
     except (LookupError, TypeError):
         _require_keys(dicts, schema.names)
         raise
-    return rows if len(schema.columns) > 1 else [(value,) for value in rows]
+    return rows if schema.n_columns > 1 else [(value,) for value in rows]
 
 
 def _require_keys(dicts: Sequence[Any], keys: Sequence[Any]) -> None:
@@ -114,21 +114,26 @@ def _require_keys(dicts: Sequence[Any], keys: Sequence[Any]) -> None:
 
 def read_rows(rows: Sequence[Sequence[Any]], schema: Schema) -> np.ndarray:
     """Return the float64 matrix of a table, from rows in the schema's column order."""
-    if schema.is_plain and _PLAIN_TYPES.issuperset(map(type, chain.from_iterable(rows))):
+    if schema.is_plain and are_plain_numbers(chain.from_iterable(rows)):
         try:
             return np.array(rows, np.float64)
         except OverflowError:
             pass
-    matrix = np.empty((len(rows), len(schema.columns)))
-    unread: set[int] = set()
-    for index, row in enumerate(rows):
-        cells = list(map(read_cell, schema.columns, row))
-        if None in cells:
-            unread.update(j for j, cell in enumerate(cells) if cell is None)
-        matrix[index] = cells
+    columns = schema.columns
+    if len(rows) <= _FEW_ROWS:
+        cells = [list(map(read_cell, columns, row)) for row in rows]
+        unread = {j for row in cells if None in row for j, cell in enumerate(row) if cell is None}
+        matrix = np.array(cells, np.float64)
+    else:
+        matrix = np.empty((len(columns), len(rows))).T
+        unread = set()
+        for j, column in enumerate(columns):
+            matrix[:, j] = floats = read_cells(column, list(map(itemgetter(j), rows)))
+            if None in floats:
+                unread.add(j)
     for j in sorted(unread):  # it is text to parse, or else an error
-        matrix[:, j] = _parse([row[j] for row in rows], schema.columns[j])
-    if schema.width == len(schema.columns):
+        matrix[:, j] = _parse([row[j] for row in rows], columns[j])
+    if schema.width == schema.n_columns:
         return matrix
     further = [
         *(

@@ -13,8 +13,9 @@ import numpy as np
 from gbtrees.data import cells
 from gbtrees.data.accepts import MAX_CLASSES, check_class_count
 from gbtrees.data.errors import Cell, DataError
-from gbtrees.data.inputs.containers import from_narwhals, from_pandas, open_container, to_narwhals
+from gbtrees.data.inputs.containers import open_container, to_narwhals, to_polars_or_arrow
 from gbtrees.data.inputs.records import is_row
+from gbtrees.data.inputs.series import from_pandas, from_series
 from gbtrees.data.libraries import is_extension_array, is_pandas, is_sparse, is_stored_index
 from gbtrees.data.schema import Column
 from gbtrees.data.stored import is_storable
@@ -239,7 +240,9 @@ def _open_any(data: Any, name: str) -> Vector:
         if len(wrapped.shape) == 2:
             wrapped = wrapped.drop(list(filter(is_stored_index, wrapped.columns)))
         _require_one_column(wrapped.shape, name)
-        return from_narwhals(wrapped if len(wrapped.shape) == 1 else wrapped[:, 0])
+        return from_series(
+            to_polars_or_arrow(wrapped if len(wrapped.shape) == 1 else wrapped[:, 0])
+        )
     array = data if np.ma.isMaskedArray(data) else np.asarray(data)
     _require_one_column(array.shape, name)
     return from_array(array.reshape(-1))
