@@ -1,14 +1,15 @@
 """The one place where tests look inside a fitted estimator."""
 
 import io
+import json
 import pickle
-import zipfile
 from itertools import pairwise
 
 import numpy as np
 from numpy.testing import assert_allclose, assert_array_equal
 
 from gbtrees.estimators.base import adopt, config_of, file_of, model_of
+from gbtrees.model.file import container
 from gbtrees.ops.trees.ensemble import LEFT, RIGHT
 
 __all__ = ["adopt", "config_of", "file_of", "model_of"]
@@ -16,8 +17,8 @@ __all__ = ["adopt", "config_of", "file_of", "model_of"]
 
 def uncompressed(data):
     """All that a model file holds."""
-    with zipfile.ZipFile(io.BytesIO(data)) as archive:
-        return b"".join(map(archive.read, archive.namelist()))
+    header, arrays = container.unpack(io.BytesIO(data))
+    return json.dumps(header).encode() + b"".join(array.tobytes() for array in arrays.values())
 
 
 def pickled(estimator):

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable, Collection
+from functools import lru_cache
 from numbers import Integral, Real
 from typing import Any, NamedTuple
 
@@ -25,7 +26,13 @@ class Accepts(NamedTuple):
 
 
 def _is(kind: type, value: Any) -> bool:
-    return isinstance(value, kind) and not isinstance(value, bool)
+    return _is_type(value.__class__, kind)
+
+
+@lru_cache(maxsize=64)
+def _is_type(cls: type, kind: type) -> bool:
+    """Abstract classes are slow to answer, and a small fit checks a hundred arguments."""
+    return issubclass(cls, kind) and cls is not bool
 
 
 def one_of(*options: str | None) -> Accepts:
@@ -52,6 +59,8 @@ def check(name: str, value: Any, accepts: Accepts) -> Any:
     """Return `value` as a plain Python value, or a ValueError that says what `name` accepts."""
     if not accepts.test(value):
         raise ValueError(f"{name} must be {accepts.words}; found {value!r}.")
+    if type(value) in (str, int, float, bool):
+        return value
     if isinstance(value, Real) and not isinstance(value, Integral):
         return float(value)
     return value.item() if isinstance(value, np.generic) else value

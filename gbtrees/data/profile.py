@@ -91,7 +91,7 @@ class Profile(NamedTuple):
             familiarity=Bins.from_arrays(arrays_under(arrays, "familiarity/")),
             predictions=Bins.from_arrays(arrays_under(arrays, "predictions/")),
         )
-        is_known = np.isin(profile.columns, range(len(schema.columns))).all()
+        is_known = ((profile.columns >= 0) & (profile.columns < schema.n_columns)).all()
         are_shares = ((profile.usual_unseen >= 0) & (profile.usual_unseen <= 1)).all()
         require_sound(is_known and are_shares, "its profile does not fit its columns")
         return profile

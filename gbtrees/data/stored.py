@@ -27,8 +27,10 @@ def take(
     fits = array.ndim == len(shape) and all(
         s in (None, n) for n, s in zip(array.shape, shape, strict=True)
     )
-    require_sound(array.dtype == dtype and fits, f"{name} is {array.dtype} of shape {array.shape}")
-    require_sound(allows_nan or not np.isnan(array).any(), f"{name} holds NaN")
+    if not (fits and array.dtype == dtype):
+        raise ValueError(f"{name} is {array.dtype} of shape {array.shape}")
+    if not allows_nan and array.dtype.kind == "f" and np.isnan(array).any():
+        raise ValueError(f"{name} holds NaN")
     return array
 
 

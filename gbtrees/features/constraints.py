@@ -65,7 +65,7 @@ def read_constraints(
     The quantiles of one target count as one of the `n_outputs`.
     """
     directions = [] if monotonic is None else _read_directions(monotonic, schema)
-    for column, direction in zip(schema.columns, directions, strict=False):
+    for direction, column in zip(directions, schema.columns if directions else (), strict=False):
         if direction and column.kind == "category" and not column.order:
             raise ValueError(
                 f"monotonic_cst constrains {column.name!r}, but that is a category, whose levels "

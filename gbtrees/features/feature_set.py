@@ -258,8 +258,8 @@ class FeatureSet:
         is_bounded = (starts >= 0).all() and ((n_buckets >= 2) & (n_buckets <= MAX_BUCKETS)).all()
         is_whole = len(self) and starts[0] == 0 and starts[-1] == len(self.edges)
         require_sound(is_bounded and is_whole, "bad edge counts")
-        is_first = np.isin(np.arange(1, len(self.edges)), starts)
-        ascend = (self.edges[1:] > self.edges[:-1]) | is_first
+        ascend = np.concatenate([[True], self.edges[1:] > self.edges[:-1], [True]])
+        ascend[starts] = True
         require_sound(ascend.all(), "a feature's edges do not ascend")
         sizes = [len(block) for block in self.blocks]
         do_fit = [len(ids) for ids in self.ids] == sizes and sum(sizes) == len(self) and all(sizes)

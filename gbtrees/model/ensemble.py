@@ -166,7 +166,7 @@ class Ensemble:
 
     def _check(self) -> None:
         require_sound(len(self.rounds) and self.rounds[0] == 0, "there is no first round")
-        are_in_order = np.isin(np.diff(self.rounds), (0, 1)).all()
+        are_in_order = (np.diff(self.rounds) >> 1 == 0).all()
         require_sound(are_in_order, "the trees are not in the order of rounds")
         weights = np.append(self.trees.weights, self.rates)
         is_sound = weights.min() >= _FLOAT32.smallest_normal and weights.max() <= _FLOAT32.max
@@ -194,7 +194,7 @@ def link_from_data(data: Mapping[str, Any]) -> Link:
     curvature = np.array(data.get("curvature", 1.0), np.float64)
     are_alike = shift.shape == scale.shape and {scale.shape, curvature.shape} <= {(), base.shape}
     require_sound(are_alike, "the link's parts differ in length")
-    is_finite = np.isfinite(np.r_[base, shift, scale, curvature]).all()
+    is_finite = np.isfinite(np.concatenate([base, shift, scale, curvature], axis=None)).all()
     require_sound(len(base) and is_finite, "the link is not finite")
     require_sound((scale > 0).all(), "the link's scale is not positive")
     require_sound((curvature > 0).all(), "the link's curvature is not positive")

@@ -1,7 +1,7 @@
 """The record of a model's training: what a warm start, a checkpoint or an update goes on from."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -60,7 +60,7 @@ class TrainingRecord:
     def to_data(self) -> tuple[dict[str, Any], dict[str, Array]]:
         """Return the header's keys and the arrays that a model file stores."""
         header = {
-            "resolved": asdict(self.parameters),
+            "resolved": vars(self.parameters),
             "monotonic": self.constraints.directions or None,
             "interactions": self.constraints.groups or None,
             "training_link": self.training_link and link_to_data(self.training_link),
@@ -87,7 +87,7 @@ class TrainingRecord:
     ) -> Self:
         """Undo `to_data`. Raise ValueError, KeyError or TypeError unless it suits the `model`."""
         parameters = read_parameters(PLAIN | header["resolved"])  # plain, if newer than the file
-        is_open = [value == AUTO for name, value in asdict(parameters).items() if name != "preset"]
+        is_open = [value == AUTO for name, value in vars(parameters).items() if name != "preset"]
         require_sound(not any(is_open), "its parameters are not resolved")
         _check_members(model, parameters.n_members)
         curves_shape = (parameters.n_members, None)

@@ -120,9 +120,9 @@ def _open(X: Any) -> Container:
     if isinstance(X, SpooledFrame):
         return Container(X.shape, X.names, lambda j: from_series(X.column(j)), is_on_disk=True)
     if is_polars(X, "DataFrame"):
-        return Container(X.shape, X.columns, lambda j: from_polars(X.to_series(j)))
+        return Container(X.shape, X.columns, lambda j: from_polars(X.to_series(int(j))))
     if is_arrow(X, "Table"):
-        return Container(X.shape, X.column_names, lambda j: from_arrow(X.column(j)))
+        return Container(X.shape, X.column_names, lambda j: from_arrow(X.column(int(j))))
     if (frame := to_narwhals(X)) is not None:
         _require_two_dimensions(frame.shape)
         return _open(to_polars_or_arrow(frame))

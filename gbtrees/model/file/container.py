@@ -1,27 +1,30 @@
 """The model file's container: a JSON header and arrays in a zip archive.
 
 It holds no code, and its entries can swell only so far, so a small file cannot fill the memory.
-An array is stored in *planes*: the first byte of all its items, then the second, and so on. High
-bytes are much alike, so that compresses far better.
+`gbtrees.model.file.pages` says how the arrays are stored.
 """
 
 import io
 import json
+import math
 import os
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, BinaryIO
 
 import numpy as np
 
+from gbtrees.model.file import pages
 from gbtrees.ops.arrays import Array
 
 FORMAT = "gbtrees"
 VERSION = 3
 
 _HEADER = "header.json"
-_LEVEL = 3  # of compression: higher ones take several times as long, and save 2%
-_DTYPES = ("int32", "int64", "float32", "float64")
+_LEVEL = 1  # of the header's compression
+_PAGES = ("pages/kinds", "pages/raw", "pages/deflated")
+_DTYPES = {name: np.dtype(name) for name in ("int32", "int64", "float32", "float64")}
+_DTYPE_NAMES = {dtype: name for name, dtype in _DTYPES.items()}
 
 
 class FormatError(ValueError):
@@ -30,14 +33,14 @@ class FormatError(ValueError):
 
 def pack(header: Mapping[str, Any], arrays: Mapping[str, Array]) -> bytes:
     layouts = {
-        name: {"dtype": array.dtype.name, "shape": array.shape, "in_planes": True}
+        name: {"dtype": _DTYPE_NAMES[array.dtype], "shape": array.shape}
         for name, array in arrays.items()
     }
-    text = json.dumps({"format": FORMAT, "version": VERSION, **header, "arrays": layouts})
-    entries = {_HEADER: text.encode()} | {name: _planes_of(a) for name, a in arrays.items()}
-    data = _zipped(entries, zipfile.ZIP_DEFLATED)
-    may_swell = sum(map(len, entries.values())) <= _most_bytes_from(len(data))
-    return data if may_swell else _zipped(entries, zipfile.ZIP_STORED)
+    text = json.dumps({"format": FORMAT, "version": VERSION, **header, "arrays": layouts}).encode()
+    data = _zipped(text, list(arrays.values()), may_shrink=True)
+    if len(text) + sum(array.nbytes for array in arrays.values()) <= _most_bytes_from(len(data)):
+        return data
+    return _zipped(text, list(arrays.values()), may_shrink=False)
 
 
 def json_to_array(data: Any) -> Array:
@@ -50,16 +53,14 @@ def json_from_array(words: Array) -> Any:
     return json.loads(words.astype("<i4").tobytes())
 
 
-def _planes_of(array: Array) -> bytes:
-    items = np.ascontiguousarray(array, array.dtype.newbyteorder("<")).reshape(-1, 1)
-    return items.view(np.uint8).T.tobytes()
-
-
-def _zipped(entries: Mapping[str, bytes], method: int) -> bytes:
+def _zipped(header: bytes, arrays: Sequence[Array], may_shrink: bool) -> bytes:
+    """The entries are undated, so that equal models give equal bytes."""
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:
-        for name, data in entries.items():  # undated, so that equal models give equal bytes
-            archive.writestr(zipfile.ZipInfo(name), data, method, _LEVEL)
+        method = zipfile.ZIP_DEFLATED if may_shrink else zipfile.ZIP_STORED
+        archive.writestr(zipfile.ZipInfo(_HEADER), header, method, _LEVEL)
+        for name, data in zip(_PAGES, pages.encode(arrays, may_shrink), strict=True):
+            archive.writestr(zipfile.ZipInfo(name), data)
     return buffer.getvalue()
 
 
@@ -76,10 +77,10 @@ def unpack(file: BinaryIO) -> tuple[dict[str, Any], dict[str, Array]]:
     try:
         with zipfile.ZipFile(file) as archive:
             header = _read_header(archive, size)
-            layouts = header.pop("arrays").items()
-            return header, {
-                name: _as_array(_read(archive, name), **layout) for name, layout in layouts
-            }
+            layouts = header.pop("arrays")
+            if _PAGES[0] in archive.namelist():
+                return header, _read_pages(archive, layouts, size)
+            return header, {name: _read_entry(archive, name, **layouts[name]) for name in layouts}
     except FormatError:
         raise
     except Exception as error:  # zipfile and json have no common error for bad bytes
@@ -111,10 +112,28 @@ def _read(archive: zipfile.ZipFile, name: str) -> bytes:
         return entry.read(archive.getinfo(name).file_size + 1)  # unbounded, it would inflate all
 
 
-def _as_array(data: bytes, dtype: str, shape: list[int], in_planes: bool = False) -> Array:
-    if dtype not in _DTYPES or min(shape) < 0:
+def _read_pages(
+    archive: zipfile.ZipFile, layouts: Mapping[str, Any], size: int
+) -> dict[str, Array]:
+    n_bytes = sum(_count_bytes(**layout) for layout in layouts.values())
+    if n_bytes > _most_bytes_from(size):
+        raise FormatError("is damaged (its arrays are too large)")
+    arrays = {name: np.empty(**layout) for name, layout in layouts.items()}
+    pages.decode(list(arrays.values()), *(_read(archive, name) for name in _PAGES))
+    return arrays
+
+
+def _count_bytes(dtype: str, shape: list[int]) -> int:
+    if dtype not in _DTYPES or set(map(type, shape)) != {int} or min(shape) < 0:
         raise ValueError(f"an array has dtype {dtype!r} and shape {shape}")
+    return math.prod(shape) * _DTYPES[dtype].itemsize
+
+
+def _read_entry(
+    archive: zipfile.ZipFile, name: str, dtype: str, shape: list[int], in_planes: bool = False
+) -> Array:
+    """Return an array that has an entry to itself, as in versions 1 and 2."""
+    items = np.frombuffer(_read(archive, name), np.uint8).reshape(_count_bytes(dtype, shape))
     stored = np.dtype(dtype).newbyteorder("<")
-    items = np.frombuffer(data, np.uint8)
     items = np.stack([*items.reshape(stored.itemsize, -1)], axis=1) if in_planes else items.copy()
     return items.view(stored).reshape(shape).astype(dtype, copy=False)

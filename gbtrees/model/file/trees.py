@@ -6,15 +6,15 @@ accumulators are stored as their difference from the sums of its children's, whi
 """
 
 from collections.abc import Mapping
+from typing import NamedTuple
 
 import numpy as np
 
-from gbtrees.data.stored import require_sound, take
+from gbtrees.data.stored import prefixed, require_sound, take
 from gbtrees.features.feature_set import FeatureSet
 from gbtrees.ops.arrays import Array, Array1, Array2
 from gbtrees.ops.runtime.intrinsics import reinterpret
-from gbtrees.ops.runtime.kernels import kernel
-from gbtrees.ops.runtime.threads import chunks_of
+from gbtrees.ops.runtime.kernels import Scalar, inlined, kernel
 from gbtrees.ops.trees.ensemble import (
     FEATURE,
     HIGH,
@@ -26,14 +26,25 @@ from gbtrees.ops.trees.ensemble import (
     SET_WORDS,
     WIDE,
     Trees,
-    check_trees,
-    roots_of,
-    some_trees,
     widened,
 )
 
-_TREES_AT_ONCE = 128
-_PER_NODE = {"values": "float32", "accumulators": "float32", "covers": "int64", "gains": "float32"}
+_FAULTS = (
+    "does not have one parent",
+    "is a leaf with a child or a feature",
+    "has children that are out of range, or apart",
+    "tests an unknown feature",
+    "tests a bucket out of range",
+)
+
+
+class NodeArrays(NamedTuple):
+    """What an ensemble knows of each node, beside its test."""
+
+    values: Array2[np.float32]
+    accumulators: Array2[np.float32]
+    covers: Array1[np.int64]
+    gains: Array1[np.float32]
 
 
 def write_trees(trees: Trees, features: FeatureSet) -> dict[str, Array]:
@@ -60,9 +71,11 @@ def read_trees(arrays: Mapping[str, Array], features: FeatureSet, n_logits: int)
     values = take(arrays, "trees/values", "float32", (len(nodes), n_logits))
     trees = Trees(starts, weights, nodes, values)
     _check_sizes(starts, len(nodes))
-    # A part at a time, since the checks need several times the memory of what they check.
-    for part in chunks_of(len(weights), _TREES_AT_ONCE):
-        _check_part(some_trees(trees, part.start, part.stop), features, first_tree=part.start)
+    n_parents = np.empty(np.diff(starts).max(initial=0), np.int32)
+    node, fault = _find_fault(starts, nodes, features.n_buckets, n_parents)
+    if node >= 0:
+        tree = starts.searchsorted(node, "right") - 1
+        raise ValueError(f"node {node - starts[tree]} of tree {tree} {_FAULTS[fault]}")
     return trees
 
 
@@ -71,47 +84,60 @@ def _check_sizes(starts: Array, n_nodes: int) -> None:
     require_sound(ascend, "the trees' sizes do not add up to the number of nodes")
 
 
-def _check_part(trees: Trees, features: FeatureSet, first_tree: int) -> None:
-    try:
-        check_trees(trees)
-    except ValueError as error:
-        raise ValueError(f"counting from tree {first_tree}: {error}") from None
-    nodes = trees.nodes[:, :NARROW]
-    is_split = nodes[:, LEFT] >= 0
-    splits = nodes[is_split]
-    require_sound((splits[:, FEATURE] < len(features)).all(), "a split tests an unknown feature")
-    is_in_range = splits[:, HIGH] < features.n_buckets[splits[:, FEATURE]]
-    is_in_range &= np.isin(splits[:, LOW], (0, 1))
-    require_sound(is_in_range.all(), "a split tests a bucket out of range")
-    ids = np.arange(len(nodes)) - roots_of(trees)
-    require_sound((splits[:, LEFT] > ids[is_split]).all(), "a child precedes its parent")
-    require_sound((splits[:, RIGHT] == splits[:, LEFT] + 1).all(), "two siblings are apart")
-
-
 def _tests_sets(nodes: Array, features: FeatureSet) -> Array:
-    return np.isin(nodes[:, FEATURE], np.flatnonzero(features.are_sets))
+    is_set = np.concatenate([[False], features.are_sets, [False]])
+    return is_set.take(nodes[:, FEATURE] + 1, mode="clip")
+
+
+@kernel
+def _find_fault(
+    starts: Array1[np.int64],
+    nodes: Array2[np.int32],
+    n_buckets: Array1[np.int64],
+    n_parents: Array1[np.int32],
+) -> tuple[int, int]:
+    """Return the first unsound node and its place in `_FAULTS`, or else -1.
+
+    If each node but the root has one parent, which comes before it, the nodes form one tree.
+    """
+    for tree in range(len(starts) - 1):
+        root = starts[tree]
+        size = starts[tree + 1] - root
+        for i in range(size):
+            n_parents[i] = i == 0
+        for i in range(size):
+            node = nodes[np.uintp(root + i)]
+            left = np.int64(node[LEFT])
+            if n_parents[i] != 1:
+                return root + i, 0
+            if left == -1:
+                if node[RIGHT] != -1 or node[FEATURE] != -1:
+                    return root + i, 1
+                continue
+            if not (i < left < size - 1 and node[RIGHT] == left + 1):
+                return root + i, 2
+            if not 0 <= node[FEATURE] < len(n_buckets):
+                return root + i, 3
+            if not (0 <= node[LOW] <= 1 and node[LOW] <= node[HIGH] < n_buckets[node[FEATURE]]):
+                return root + i, 4
+            n_parents[np.uintp(left)] += 1
+            n_parents[np.uintp(left + 1)] += 1
+    return -1, 0
 
 
 def pack_trees(arrays: dict[str, Array]) -> dict[str, Array]:
     """Return `arrays` with every ensemble among them in its packed form."""
     packed = dict(arrays)
+    names = NodeArrays._fields
     for prefix in [name.removesuffix("nodes") for name in arrays if name.endswith("trees/nodes")]:
         nodes = packed.pop(prefix + "nodes")
-        is_split = nodes[:, LEFT] >= 0
-        splits = nodes[is_split]
-        roots, usual_lefts = _places(arrays[prefix + "starts"], is_split)
-        lefts = roots + splits[:, LEFT]
-        per_node = {name: arrays[prefix + name].copy() for name in _PER_NODE}
-        covers = per_node["covers"]
-        covers[is_split] -= covers[lefts] + covers[lefts + 1]
-        sums = per_node["accumulators"]
-        with np.errstate(over="ignore"):
-            sums.view(np.int32)[is_split] ^= (sums[lefts] + sums[lefts + 1]).view(np.int32)
-        for name, array in per_node.items():
-            packed[prefix + name] = np.concatenate([array[~is_split], array[is_split]])
-        packed[prefix + "features"] = nodes[:, FEATURE] + 1
-        tests = [splits[:, LOW], splits[:, HIGH], splits[:, LEFT] - usual_lefts]
-        packed[prefix + "splits"] = np.array(tests, np.int32)
+        starts = arrays[prefix + "starts"]
+        whole = NodeArrays._make(np.ascontiguousarray(arrays[prefix + name]) for name in names)
+        stored = NodeArrays(*map(np.empty_like, whole))
+        features = packed[prefix + "features"] = nodes[:, FEATURE] + 1
+        tests = packed[prefix + "splits"] = np.empty((3, np.count_nonzero(features)), np.int32)
+        _pack(starts, nodes, whole, tests, stored)
+        packed |= prefixed(prefix, stored._asdict())
     return packed
 
 
@@ -120,73 +146,109 @@ def unpack_trees(arrays: dict[str, Array]) -> None:
     for prefix in [name.removesuffix("splits") for name in arrays if name.endswith("trees/splits")]:
         starts = take(arrays, prefix + "starts", "int64", (None,))
         features = take(arrays, prefix + "features", "int32", (None,))
-        _check_sizes(starts, len(features))
-        is_split = features != 0
         n_nodes = len(features)
-        n_leaves = n_nodes - int(np.count_nonzero(is_split))
-        tests = take(arrays, prefix + "splits", "int32", (3, n_nodes - n_leaves))
-        for name, dtype in _PER_NODE.items():
-            shape = (n_nodes, None) if name in ("values", "accumulators") else (n_nodes,)
-            stored = take(arrays, prefix + name, dtype, shape, allows_nan=True)
-            unpacked = arrays[prefix + name] = np.empty_like(stored)
-            unpacked[~is_split] = stored[:n_leaves]
-            unpacked[is_split] = stored[n_leaves:]
+        _check_sizes(starts, n_nodes)
+        tests = take(arrays, prefix + "splits", "int32", (3, np.count_nonzero(features)))
+        values = take(arrays, prefix + "values", "float32", (n_nodes, None), allows_nan=True)
+        stored = NodeArrays(
+            values=values,
+            accumulators=take(arrays, prefix + "accumulators", "float32", values.shape, True),
+            covers=take(arrays, prefix + "covers", "int64", (n_nodes,)),
+            gains=take(arrays, prefix + "gains", "float32", (n_nodes,), allows_nan=True),
+        )
+        whole = NodeArrays(*map(np.empty_like, stored))
         # The nodes are most of a model's memory, so they are made once, at their final width.
         width = WIDE if prefix + "sets" in arrays else NARROW
         nodes = arrays[prefix + "nodes"] = np.zeros((n_nodes, width), np.int32)
-        require_sound(_fill_nodes(starts, features, tests, nodes) == 0, "a child is out of range")
-        _add_children(starts, nodes, arrays[prefix + "covers"], arrays[prefix + "accumulators"])
+        require_sound(_unpack(starts, features, tests, stored, nodes, whole), "a child is astray")
+        arrays |= prefixed(prefix, whole._asdict())
         del arrays[prefix + "features"], arrays[prefix + "splits"]
 
 
-def _places(starts: Array, is_split: Array) -> tuple[Array, Array]:
-    """Return for each split its tree's first node, and its left child's breadth-first id."""
-    n_before = np.flatnonzero(is_split).searchsorted(starts)
-    ranks = np.arange(n_before[-1]) - np.repeat(n_before[:-1], np.diff(n_before))
-    return np.repeat(starts[:-1], np.diff(n_before)), 2 * ranks + 1
+@inlined
+def _copy_node(source: NodeArrays, place: Scalar, target: NodeArrays, new_place: Scalar) -> None:
+    for k in range(source.values.shape[1]):
+        target.values[new_place, k] = source.values[place, k]
+        target.accumulators[new_place, k] = source.accumulators[place, k]
+    target.covers[new_place] = source.covers[place]
+    target.gains[new_place] = source.gains[place]
+
+
+@inlined
+def _toggle_sums(whole: NodeArrays, left: Scalar, accumulators: Array, place: Scalar) -> None:
+    """Flip the bits of a split's accumulators by those of its children's sum. Twice undoes it."""
+    for k in range(accumulators.shape[1]):
+        total = whole.accumulators[left, k] + whole.accumulators[left + np.uintp(1), k]
+        bits = reinterpret(total, np.int32) ^ reinterpret(accumulators[place, k], np.int32)
+        accumulators[place, k] = reinterpret(np.int32(bits), np.float32)
 
 
 @kernel
-def _fill_nodes(
+def _pack(
     starts: Array1[np.int64],
-    features: Array1[np.int32],
-    tests: Array2[np.int32],
     nodes: Array2[np.int32],
-) -> int:
-    """Write the nodes of packed trees. Return how many splits have a child out of range."""
+    whole: NodeArrays,
+    tests: Array2[np.int32],
+    stored: NodeArrays,
+) -> None:
+    n_leaves = len(nodes) - tests.shape[1]
     split = 0
-    n_faults = 0
     for tree in range(len(starts) - 1):
         usual_left = 1
         for node in range(starts[tree], starts[tree + 1]):
-            nodes[node, FEATURE] = features[node] - 1
-            nodes[node, LEFT] = nodes[node, RIGHT] = -1
-            if features[node] != 0:
-                left = usual_left + tests[2, split]
-                n_faults += not node < starts[tree] + left < starts[tree + 1] - 1
-                nodes[node, LOW] = tests[0, split]
-                nodes[node, HIGH] = tests[1, split]
-                nodes[node, LEFT] = left
-                nodes[node, RIGHT] = left + 1
+            fields = nodes[np.uintp(node)]
+            is_split = fields[FEATURE] >= 0
+            place = np.uintp(n_leaves + split if is_split else node - split)
+            _copy_node(whole, np.uintp(node), stored, place)
+            if is_split:
+                tests[0, np.uintp(split)] = fields[LOW]
+                tests[1, np.uintp(split)] = fields[HIGH]
+                tests[2, np.uintp(split)] = fields[LEFT] - usual_left
+                left = np.uintp(starts[tree] + fields[LEFT])
+                stored.covers[place] -= whole.covers[left] + whole.covers[left + np.uintp(1)]
+                _toggle_sums(whole, left, stored.accumulators, place)
                 usual_left += 2
                 split += 1
-    return n_faults
 
 
 @kernel
-def _add_children(
+def _unpack(
     starts: Array1[np.int64],
+    features: Array1[np.int32],
+    tests: Array2[np.int32],
+    stored: NodeArrays,
     nodes: Array2[np.int32],
-    covers: Array1[np.int64],
-    accumulators: Array2[np.float32],
-) -> None:
-    for tree in range(len(starts) - 1):
-        for node in range(starts[tree + 1] - 1, starts[tree] - 1, -1):
-            if nodes[node, LEFT] < 0:
+    whole: NodeArrays,
+) -> int:
+    """Return 1, or else 0 if some split's children are not later nodes of its tree."""
+    n_leaves = len(nodes) - tests.shape[1]
+    split = tests.shape[1]
+    # Backwards, since a split needs its children's sums.
+    for tree in range(len(starts) - 2, -1, -1):
+        root = starts[tree]
+        usual_left = 1
+        for node in range(root, starts[tree + 1]):
+            usual_left += 2 * (features[np.uintp(node)] != 0)
+        for node in range(starts[tree + 1] - 1, root - 1, -1):
+            at = np.uintp(node)
+            fields = nodes[at]
+            fields[FEATURE] = features[at] - 1
+            if features[at] == 0:
+                fields[LOW] = fields[HIGH] = 0
+                fields[LEFT] = fields[RIGHT] = -1
+                _copy_node(stored, np.uintp(node - split), whole, at)
                 continue
-            left = starts[tree] + nodes[node, LEFT]
-            covers[node] += covers[left] + covers[left + 1]
-            for k in range(accumulators.shape[1]):
-                total = reinterpret(accumulators[left, k] + accumulators[left + 1, k], np.int32)
-                bits = np.int32(total ^ reinterpret(accumulators[node, k], np.int32))
-                accumulators[node, k] = reinterpret(bits, np.float32)
+            split -= 1
+            usual_left -= 2
+            child = usual_left + tests[2, np.uintp(split)]
+            if not node < root + child < starts[tree + 1] - 1:
+                return 0
+            fields[LOW] = tests[0, np.uintp(split)]
+            fields[HIGH] = tests[1, np.uintp(split)]
+            fields[LEFT] = child
+            fields[RIGHT] = child + 1
+            _copy_node(stored, np.uintp(n_leaves + split), whole, at)
+            left = np.uintp(root + child)
+            whole.covers[at] += whole.covers[left] + whole.covers[left + np.uintp(1)]
+            _toggle_sums(whole, left, whole.accumulators, at)
+    return 1
