@@ -21,7 +21,7 @@ class _Library:
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(name)
-        return getattr(importlib.import_module(self._name), name)
+        return vars(self).setdefault(name, getattr(importlib.import_module(self._name), name))
 
 
 if TYPE_CHECKING:

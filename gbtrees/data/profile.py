@@ -16,9 +16,10 @@ import numpy as np
 from gbtrees.data.schema import MISSING, UNSEEN, Column, Schema
 from gbtrees.data.stored import arrays_under, prefixed, require_sound, take
 from gbtrees.data.table import Table
-from gbtrees.ops.arrays import Array
+from gbtrees.ops.arrays import Array, Array1
 from gbtrees.ops.edges import round_edges
 from gbtrees.ops.randomness import row_hashes
+from gbtrees.ops.runtime.kernels import kernel
 
 PROFILE_ROWS = 4_000
 N_MARKS = 20
@@ -29,6 +30,7 @@ _N_RANGES = 10
 _FEWEST_ROWS = 5  # of a level that has a bin to itself
 _COMMON_TOKEN = 0.5  # its squared inverse frequency, over that of the rarest
 _PREDICTION_STEP = 1 / 8  # of their standard deviation
+_NO_MARKS = np.full(N_MARKS, np.nan)
 _NUMBER = Column("", "number")
 
 
@@ -44,7 +46,8 @@ class Bins(NamedTuple):
         counts = []
         for values, column in quantities:
             found = _common_levels(values, column) if has_levels(column) else _edges(values)
-            marks.append(np.append(found, np.full(N_MARKS - len(found), np.nan)))
+            marks.append(_NO_MARKS.copy())
+            marks[-1][: len(found)] = found
             counts.append(count_bins(values, column, marks[-1]))
         return cls(
             marks=np.array(marks, np.float64).reshape(-1, N_MARKS),
@@ -138,7 +141,7 @@ def count_levels(table: Table) -> dict[int, Array]:
     """Return, by column, its rows with an unseen level, with a blank, and with each level."""
     return {
         j: np.bincount((table.column(j) - UNSEEN).astype(np.intp), None, len(column.levels) + 2)
-        for j, column in enumerate(table.schema.columns)
+        for j, column in table.schema.described.items()
         if column.levels
     }
 
@@ -193,8 +196,7 @@ def binned_values(table: Table, j: int) -> Array:
 def count_bins(values: Array, column: Column, marks: Array) -> Array:
     """Return the number of `values` in each bin."""
     if not has_levels(column):
-        bins = np.where(np.isnan(values), 0, 1 + marks.searchsorted(values))
-        return np.bincount(bins, minlength=N_MARKS + 2)
+        return count_ranges(values, marks)
     codes, counts = np.unique(values.astype(np.int64), return_counts=True)
     places = {mark: i for i, mark in enumerate(marks.tolist(), 1)}
     level_bins = np.where(codes == MISSING, 0, N_MARKS + 1)
@@ -204,7 +206,30 @@ def count_bins(values: Array, column: Column, marks: Array) -> Array:
 
 
 def count_ranges(values: Array, marks: Array) -> Array:
-    return count_bins(values, _NUMBER, marks)
+    counts = np.zeros(N_MARKS + 2, np.int64)
+    _count_ranges(np.ascontiguousarray(values, np.float64), np.ascontiguousarray(marks), counts)
+    return counts
+
+
+@kernel
+def _count_ranges(
+    values: Array1[np.float64], marks: Array1[np.float64], counts: Array1[np.int64]
+) -> None:
+    """A pass for each edge is vectorised, and so is quicker than a search for each value."""
+    n_left = 0  # of the values, above the last edge
+    for i in range(len(values)):
+        n_left += values[i] == values[i]
+    counts[0] = len(values) - n_left
+    place = 1
+    for edge in marks:
+        if edge == edge:
+            n_above = 0
+            for i in range(len(values)):
+                n_above += values[i] > edge
+            counts[place] = n_left - n_above
+            n_left = n_above
+            place += 1
+    counts[place] = n_left
 
 
 def checksum(level: str) -> int:
@@ -221,15 +246,26 @@ def _common_levels(values: Array, column: Column) -> Array:
 
 def _edges(values: Array) -> Array:
     """Return edges at the deciles, each short of the next value. None gives back a row's own."""
-    values = np.sort(values[np.isfinite(values)])
-    if not len(values):
-        return values
-    lows = np.unique(values[np.arange(1, _N_RANGES) * len(values) // _N_RANGES])
-    nexts = values.searchsorted(lows, "right")
-    if nexts[-1] == len(values):  # the top value is common, so the edge goes below it
-        nexts[-1] = values.searchsorted(lows[-1])
-    nexts = np.unique(nexts[nexts > 0])
-    edges = np.asarray(values[nexts - 1] / 2 + values[nexts] / 2)
-    edges = np.where(edges < values[nexts], edges, values[nexts - 1])
+    values = np.sort(values[np.isfinite(values)].astype(np.float64, copy=False))
+    edges = np.empty(_N_RANGES - 1)
+    edges = edges[: _find_deciles(values, edges)]
     round_edges(values, edges)
     return edges
+
+
+@kernel
+def _find_deciles(values: Array1[np.float64], edges: Array1[np.float64]) -> int:
+    """Write the distinct edges of some sorted values, and return how many there are."""
+    n_edges = 0
+    previous = 0
+    for decile in range(1, _N_RANGES if len(values) else 0):
+        low = values[decile * len(values) // _N_RANGES]
+        above = np.searchsorted(values, low, side="right")
+        if above == len(values):  # the top value is common, so the edge goes below it
+            above = np.searchsorted(values, low)
+        if above > previous:
+            middle = values[above - 1] / 2 + values[above] / 2
+            edges[n_edges] = middle if middle < values[above] else values[above - 1]
+            n_edges += 1
+            previous = above
+    return n_edges

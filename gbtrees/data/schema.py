@@ -449,17 +449,17 @@ class Schema:
             return self
         return replace(self, columns=Columns.of(self.columns).changed(changed))
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self, is_compact: bool = True) -> dict[str, Any]:
+        """Unless it `is_compact`, every column is written out, as the checksums of rows have it."""
+        columns = Columns.of(self.columns)
+        if is_compact:
+            stored = _compacted(columns)
+        else:
+            stored = {"columns": list(map(_column_to_dict, columns))}
         labels = {"labels": list(self.labels)} if self.labels else {}
         absent = {"absent_is_blank": True} if self.absent_is_blank else {}
         rules = {"array_rules": self.array_rules.to_dict()} if self.array_rules else {}
-        return {
-            "named": self.named,
-            **_columns_to_dict(Columns.of(self.columns)),
-            **labels,
-            **absent,
-            **rules,
-        }
+        return {"named": self.named, **stored, **labels, **absent, **rules}
 
     @classmethod
     def from_dict(cls, data: Any) -> "Schema":
@@ -481,7 +481,7 @@ def _places(sizes: Mapping[int, int], first: int) -> dict[int, range]:
     return {j: range(*pair) for j, pair in zip(sizes, pairwise(ends), strict=True)}
 
 
-def _columns_to_dict(columns: Columns) -> dict[str, Any]:
+def _compacted(columns: Columns) -> dict[str, Any]:
     """Plain numbers are stored by their names alone, or if those are positions, by their count."""
     described = {j: c for j, c in columns.described.items() if c != _plain(c.name)}
     stored = list(map(_column_to_dict, described.values()))

@@ -469,7 +469,7 @@ class GBTrees(Explaining, CallbackSupportMixin, Parameterized):
     def _prediction_settings(self) -> PredictionSettings:
         try:
             return _settings_of(
-                type(self), self.on_unseen, self.group_column, self.n_jobs, self.backend
+                type(self).__name__, self.on_unseen, self.group_column, self.n_jobs, self.backend
             )
         except TypeError:  # whoever uses the argument that has no hash will say what is wrong
             return PredictionSettings(self._reader(), self.n_jobs)
@@ -522,10 +522,10 @@ class GBTrees(Explaining, CallbackSupportMixin, Parameterized):
 
 @lru_cache(maxsize=64, typed=True)
 def _settings_of(
-    cls: type, on_unseen: str, group_column: Any, n_jobs: int | None, backend: str
+    owner: str, on_unseen: str, group_column: Any, n_jobs: int | None, backend: str
 ) -> PredictionSettings:
     """These are kept, since making them takes as long as walking a row down a hundred trees."""
-    reader = Reader(cls.__name__, on_unseen, group_column=group_column)
+    reader = Reader(owner, on_unseen, group_column=group_column)
     return PredictionSettings(reader, n_jobs, partial(predicting_backend, backend))
 
 

@@ -37,7 +37,7 @@ def calling_back(
     estimator: Any, given: RowArguments, validation: RowArguments
 ) -> Iterator[Listener | None]:
     """Use it inside a method that has `with_callbacks`, which tears the callbacks down."""
-    if not {"_skl_callbacks", "_parent_callback_ctx"} & vars(estimator).keys():
+    if not getattr(estimator, "_skl_callbacks", None):  # a search hands its own down to here
         yield None
         return
     root = estimator._init_callback_context(max_subtasks=None, sequential_subtasks=False)

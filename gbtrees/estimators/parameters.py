@@ -166,6 +166,7 @@ class Parameterized(BaseEstimator):
     """The parameters that every estimator has."""
 
     _DEFAULTS: ClassVar[dict[str, Any]]  # by parameter, without those that a user's subclass adds
+    _param_names: ClassVar[list[str]]
 
     preset: Literal["auto", "best", "plain"] = "auto"
     time_limit: float | None = None
@@ -206,6 +207,13 @@ class Parameterized(BaseEstimator):
     cluster: Any = None
     checkpoint_dir: str | os.PathLike[str] | None = None
     verbose: int = 0
+
+    @classmethod
+    def _get_param_names(cls) -> list[str]:
+        """scikit-learn would inspect the constructor anew for each clone of a search."""
+        if "_param_names" not in vars(cls):
+            cls._param_names = super()._get_param_names()
+        return list(cls._param_names)
 
     def set_params(self, **parameters: Any) -> Self:
         """Set parameters by name, as in scikit-learn. If one is unknown, none changes."""

@@ -3,6 +3,7 @@
 import copy
 import inspect
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from operator import attrgetter
@@ -11,6 +12,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 from scipy import sparse
+from sklearn import config_context
 from sklearn.base import is_regressor
 from sklearn.metrics import check_scoring
 from sklearn.utils import _safe_indexing
@@ -21,12 +23,26 @@ from gbtrees.data.inputs.arguments import RowArguments
 from gbtrees.data.slices import PerSlice
 from gbtrees.model.predictions import PredictionSettings, Predicts
 from gbtrees.ops.arrays import Array
+from gbtrees.tasks.conventions import Conventions
 from gbtrees.tasks.kappa import KAPPA, CutPoints, kappa
 from gbtrees.tasks.losses.base import Link
 from gbtrees.tasks.losses.custom import CUSTOM
+from gbtrees.tasks.metrics import METRICS, compare
+from gbtrees.tasks.outputs import Exp, Expm1, Identity, Share, Sigmoid, Softmax
 from gbtrees.tasks.targets import Labels, Target
 from gbtrees.tasks.task import Task
 from gbtrees.training.dataset import Part, Scorer, TrainingData
+
+# By scikit-learn's name for a scorer: its key in `METRICS`, and its sign. None is `score`.
+_Names = dict[str | None, tuple[str, int]]
+_OF_CLASSES: _Names = {"accuracy": ("accuracy", 1), None: ("accuracy", 1)}
+_OF_QUANTITIES: _Names = {
+    "r2": ("r2", 1),
+    None: ("r2", 1),
+    "neg_mean_absolute_error": ("mae", -1),
+    "neg_root_mean_squared_error": ("rmse", -1),
+    "neg_mean_squared_error": ("rmse", -1),
+}
 
 
 def scorer_of(estimator: Any, data: TrainingData, parts: PerSlice[RowArguments]) -> Scorer | None:
@@ -103,8 +119,13 @@ class _HeldOutScore:
         # The logits already have their offsets.
         self._stand_in._scored_rows = lambda given: given._replace(groups=held_out.groups)
         self._absent = _absent_classes(data.target, self._codes)
+        self._own = _own_metric(estimator, data.task, self._y, self._weights, self._absent)
 
     def __call__(self, logits: Array) -> float:
+        if self._own is not None:
+            score = self._own(self._link.raw(logits, self._offsets))
+            if math.isfinite(score):
+                return score
         may_add_classes = self._takes_weights and len(self._y) < len(logits) + len(self._absent)
         try:
             score = self._evaluate(logits)
@@ -125,7 +146,8 @@ class _HeldOutScore:
         raw = np.vstack([self._link.raw(logits, self._offsets), added])
         self._stand_in._fitted_state = _KnownPredictions(self._data.task, self._X, raw)
         options = {} if self._weights is None else {"sample_weight": self._weights}
-        return apply_scorer(self._metric, self._stand_in, self._X, self._y, options)
+        with config_context(skip_parameter_validation=True):
+            return apply_scorer(self._metric, self._stand_in, self._X, self._y, options)
 
     def _add_absent_classes(self) -> None:
         """Some scorers need a row of every class. Those added weigh next to nothing."""
@@ -134,6 +156,40 @@ class _HeldOutScore:
         self._X = _rows_at(self._frames, self._spans, positions)
         self._y = self._data.target.as_given(np.append(self._codes, self._absent))
         self._weights = np.append(weights, np.full(len(self._absent), 1e-9))
+
+
+def _own_metric(
+    estimator: Any, task: Task, y: Any, weights: Array | None, absent_classes: Array
+) -> Callable[[Array], float] | None:
+    """Return the score of raw predictions, if `METRICS` has the estimator's scorer.
+
+    scikit-learn's checks its arguments anew in each round, which takes longer than growing a tree.
+    """
+    is_subclass = not type(estimator).__module__.startswith("gbtrees")  # it may predict otherwise
+    if is_subclass or not isinstance(estimator.scoring, str | None) or len(absent_classes):
+        return None
+    output = task.output
+    is_binary = isinstance(output, Sigmoid) and task.n_logits == 1
+    is_quantity = isinstance(output, Identity | Exp | Expm1 | Share) and task.n_logits == 1
+    names = _OF_QUANTITIES if is_quantity else {}
+    if is_binary:
+        names = _OF_CLASSES | {"roc_auc": ("roc_auc", 1)}
+    elif isinstance(output, Softmax):
+        names = _OF_CLASSES
+    is_usual = task.loss_class.problem in ("regression", "classification")
+    if not (is_usual and estimator.scoring in names and task.conventions == Conventions()):
+        return None
+    key, sign = names[estimator.scoring]
+    power = 2 if estimator.scoring == "neg_mean_squared_error" else 1
+    rows = compare(task, y, task.respond(np.zeros((len(y), task.n_logits))), weights)
+
+    def score(raw: Array) -> float:
+        # An order is taken from the logits, since probabilities may round to a tie.
+        predicted = rows._replace(predictions=raw if key == "roc_auc" else task.respond(raw))
+        with np.errstate(all="ignore"):
+            return sign * METRICS[key].prepare(predicted)(rows.weights) ** power
+
+    return score
 
 
 def apply_scorer(scorer: Any, model: Any, X: Any, y: Array, options: dict[str, Any]) -> float:

@@ -1,6 +1,6 @@
 """How far new rows have moved from those of `fit`, column by column and in their predictions."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -28,7 +28,6 @@ from gbtrees.explain.explained_model import ExplainedModel
 from gbtrees.ops.arrays import Array
 
 _MOST_ROWS = 100_000
-_FIELDS = ("drift", "blank_in_fit", "blank_now", "unseen_now", "largest_change")
 _FALSE_ALARMS = 0.05  # the chance that rows from the same source show any drift at all
 
 
@@ -53,65 +52,98 @@ def drift(explained: ExplainedModel, X: Any, reference: Any) -> pd.DataFrame:
 def drift_of(explained: ExplainedModel, X: Any, table: Table, profile: Profile) -> pd.DataFrame:
     """Return the drift of the rows `X`, of which `table` is all or a sample."""
     counted = _count_tokens(explained, X) if len(profile.familiarity.marks) else None
-    table = table.take(hashed_sample(table.n_rows, _MOST_ROWS)).copy()
-    columns = explained.schema.columns
-    gains = explained.model.column_gains()
+    if table.n_rows > _MOST_ROWS:
+        table = table.take(hashed_sample(table.n_rows, _MOST_ROWS)).copy()
+    schema = explained.schema
     risk = _FALSE_ALARMS / (len(profile.columns) + len(profile.predictions.marks) + 1)
-    rows = {
-        j: _compare_column(explained, table, counted, profile, i, risk)
-        for i, j in enumerate(profile.columns.tolist())
+    changes = _compare_columns(explained, table, counted, profile, risk)
+
+    def by_column(values: Any) -> Array:
+        """A column that the profile lacks has NaN."""
+        spread = np.full(schema.n_columns, np.nan, np.asarray(values).dtype)
+        spread[profile.columns] = values
+        return spread
+
+    gains = explained.model.column_gains()
+    importances = gains / (gains.sum() or 1)
+    drifts = by_column(changes.drifts)
+    prediction_drift = _compare_predictions(explained, table, profile, risk)
+    fields = {
+        "kind": np.array([column.role for column in schema.columns], object),
+        "drift": drifts,
+        "importance": importances,
+        "weighted_drift": drifts * importances,
+        "blank_in_fit": by_column(changes.blank_in_fit),
+        "blank_now": by_column(changes.blank_now),
+        "unseen_now": by_column(changes.unseen_now),
+        "largest_change": by_column(changes.texts),
+        "prediction_drift": np.full_like(drifts, prediction_drift),
     }
-    frame = pd.DataFrame(list(rows.values()), list(rows), _FIELDS).reindex(range(len(columns)))
-    frame.insert(0, "kind", [column.role for column in columns])
-    frame.insert(2, "importance", gains / (gains.sum() or 1))
-    frame.insert(3, "weighted_drift", frame["drift"].astype(float) * frame["importance"])
-    frame["prediction_drift"] = _compare_predictions(explained, table, profile, risk)
-    frame.index = pd.Index(explained.schema.names, name="column")
-    return frame.sort_values(["weighted_drift", "drift"], ascending=False, kind="stable")
+    order = np.lexsort([-drifts, -fields["weighted_drift"]])
+    index = pd.Index([schema.names[j] for j in order.tolist()], name="column")
+    return pd.DataFrame({name: values[order] for name, values in fields.items()}, index, copy=False)
 
 
-def _compare_column(
-    explained: ExplainedModel,
-    table: Table,
-    counted: Table | None,
-    profile: Profile,
-    i: int,
-    risk: float,
-) -> tuple[float, float, float, float, str]:
-    """Return the `_FIELDS` of the profile's column `i`. Its drift is the largest of a few tests."""
-    j = int(profile.columns[i])
-    column = table.schema.columns[j]
-    marks = profile.bins.marks[i]
-    before = profile.bins.counts[i]
-    now = count_bins(binned_values(table, j), column, marks)
-    if _is_time_passing(explained, j, marks, now):  # which is no news, unless it goes blank
-        marks = np.empty(0)
-        before = np.array([before[0], before[1:].sum()])
-        now = np.array([now[0], now[1:].sum()])
-    old = before / max(before.sum(), 1)
-    new = now / now.sum()
-    moved = int(abs(new - old).argmax())
-    change = f"{_bin_text(column, marks, moved)}: {old[moved]:.0%} to {new[moved]:.0%}"
-    tests = [(_stability_index(before, now, risk), change)]
+class _Changes(NamedTuple):
+    """What has happened to each of a profile's columns."""
 
-    unseen = np.nan
-    if column.levels or has_levels(column):
-        codes = table.column(j)
-        unseen = float(np.mean(codes == UNSEEN))
+    drifts: Array  # the largest of a few tests
+    texts: Array  # what that test found
+    blank_in_fit: Array
+    blank_now: Array
+    unseen_now: Array
+
+
+def _compare_columns(
+    explained: ExplainedModel, table: Table, counted: Table | None, profile: Profile, risk: float
+) -> _Changes:
+    positions = profile.columns.tolist()
+    columns = [table.schema.columns[j] for j in positions]
+    marks = profile.bins.marks.copy()
+    before = profile.bins.counts.astype(np.int64)
+    now = np.empty_like(before)
+    for i, j in enumerate(positions):
+        now[i] = count_bins(binned_values(table, j), columns[i], marks[i])
+        if _is_time_passing(explained, j, marks[i], now[i]):  # no news, unless it goes blank
+            marks[i] = np.nan
+            for counts in (before[i], now[i]):
+                counts[1] = counts[1:].sum()
+                counts[2:] = 0
+    old = before / before.sum(axis=1, keepdims=True).clip(1)
+    new = now / now.sum(axis=1, keepdims=True)
+    texts = [
+        f"{_bin_text(columns[i], marks[i], moved)}: {old[i, moved]:.0%} to {new[i, moved]:.0%}"
+        for i, moved in enumerate(abs(new - old).argmax(axis=1).tolist())
+    ]
+    changes = _Changes(
+        drifts=_stability_index(before, now, risk),
+        texts=np.array(texts, object),
+        blank_in_fit=old[:, 0],
+        blank_now=new[:, 0],
+        unseen_now=np.full(len(positions), np.nan),
+    )
+
+    def offer(i: int, index: Array, text: str) -> None:
+        if index > changes.drifts[i]:
+            changes.drifts[i] = index
+            changes.texts[i] = text
+
+    for i in [i for i, column in enumerate(columns) if column.levels or has_levels(column)]:
+        codes = table.column(positions[i])
+        changes.unseen_now[i] = np.mean(codes == UNSEEN)
         is_unseen = codes[codes != MISSING] == UNSEEN
         usual = profile.usual_unseen[i]
         if is_unseen.sum() > usual * len(is_unseen):
-            expected = np.array([1 - usual, usual]) * before[1:].sum()
-            index = _stability_index(expected, np.bincount(is_unseen), risk) * (1 - new[0])
-            tests.append((index, f"unseen levels: {usual:.0%} to {is_unseen.mean():.0%}"))
-
-    place = np.isin(profile.columns[:i], list(table.schema.texts)).sum()
-    if column.text and counted is not None and place < len(profile.familiarity.marks):
-        counts = count_ranges(familiarity(counted, j), profile.familiarity.marks[place])
-        index = _stability_index(profile.familiarity.counts[place], counts, risk)
-        tests.append((index, "how many of its words are common in fit"))
-    index, change = max(tests, key=lambda test: test[0])
-    return index, old[0], new[0], unseen, change
+            expected = np.array([1 - usual, usual]) * before[i, 1:].sum()
+            index = _stability_index(expected, np.bincount(is_unseen), risk) * (1 - new[i, 0])
+            offer(i, index, f"unseen levels: {usual:.0%} to {is_unseen.mean():.0%}")
+    if counted is not None:
+        of_texts = (i for i, column in enumerate(columns) if column.text)
+        for i, text_marks, text_counts in zip(of_texts, *profile.familiarity, strict=False):
+            counts = count_ranges(familiarity(counted, positions[i]), text_marks)
+            index = _stability_index(text_counts, counts, risk)
+            offer(i, index, "how many of its words are common in fit")
+    return changes
 
 
 def _count_tokens(explained: ExplainedModel, X: Any) -> Table | None:
@@ -126,8 +158,9 @@ def _is_time_passing(explained: ExplainedModel, j: int, marks: Array, now: Array
     forecast = explained.model.forecast
     if forecast is not None and forecast.column == j:
         return True
-    n_latest = now[1 + np.isfinite(marks).sum()]
-    return explained.schema.columns[j].kind == "datetime" and n_latest > now[1:].sum() / 2
+    if explained.schema.columns[j].kind != "datetime":
+        return False
+    return bool(now[1 + np.isfinite(marks).sum()] > now[1:].sum() / 2)
 
 
 def _compare_predictions(
@@ -138,7 +171,7 @@ def _compare_predictions(
         return np.nan
     outputs = zip(_predict(explained, table).T, *profile.predictions, strict=False)
     return max(
-        _stability_index(before, count_ranges(values, marks), risk)
+        float(_stability_index(before, count_ranges(values, marks), risk))
         for values, marks, before in outputs
     )
 
@@ -150,20 +183,21 @@ def _predict(explained: ExplainedModel, table: Table) -> Array:
     return model.task.respond(model.raw(sample, None, explained.count_threads()))
 
 
-def _stability_index(before: Array, now: Array, risk: float) -> float:
+def _stability_index(before: Array, now: Array, risk: float) -> Array:
     """Return the population stability index, less what chance gives two samples of these sizes.
 
-    Chance gives more than that with the probability `risk`.
+    Chance gives more than that with the probability `risk`. The last axis is of the bins.
     """
-    is_used = before + now > 0
-    n_before = max(before.sum(), 1)
-    n_now = now.sum()
-    old = before[is_used] / n_before
-    new = now[is_used] / n_now
-    half_row = 0.5 / min(n_before, n_now)  # keeps a bin that is empty by chance from counting much
-    index = ((new - old) * np.log((new + half_row) / (old + half_row))).sum()
-    chance = chdtri(max(is_used.sum() - 1, 1), risk) * (1 / n_before + 1 / n_now)
-    return max(float(index - chance), 0.0)
+    n_before = np.maximum(before.sum(axis=-1, keepdims=True), 1)
+    n_now = now.sum(axis=-1, keepdims=True)
+    old = before / n_before
+    new = now / n_now
+    # This keeps a bin that is empty by chance from counting much.
+    half_row = 0.5 / np.minimum(n_before, n_now)
+    index = ((new - old) * np.log((new + half_row) / (old + half_row))).sum(axis=-1)
+    n_used = (before + now > 0).sum(axis=-1)
+    chance = chdtri(np.maximum(n_used - 1, 1), risk) * (1 / n_before + 1 / n_now)[..., 0]
+    return np.maximum(index - chance, 0.0)
 
 
 def _bin_text(column: Column, marks: Array, place: int) -> str:
@@ -173,9 +207,10 @@ def _bin_text(column: Column, marks: Array, place: int) -> str:
         named = (x for x in column.levels if place <= N_MARKS and checksum(x) == marks[place - 1])
         return shortened(next(named, "other levels"))
     unit = Column("", "number") if column.kind == "category" else column
-    ends = [None, *map(value_text, decode(unit, marks[~np.isnan(marks)])), None]
-    low = ends[place - 1]
-    high = ends[min(place, len(ends) - 1)]
+    edges = marks[marks == marks]
+    ends = list(map(value_text, decode(unit, edges[max(place - 2, 0) : place])))
+    low = ends[0] if place > 1 and ends else None
+    high = ends[-1] if place <= len(edges) else None
     if low:
         text = f"{low} to {high}" if high else f"above {low}"
     else:

@@ -117,9 +117,10 @@ class Model(Ensemble, Predicts):
         useless column with half of every difference that it is carried along in.
         """
         gains = self.feature_gains()
-        shares = self.features.source_shares()
-        has_one_source = (shares > 0) @ np.ones(shares.shape[1]) == 1
-        gains = gains @ self.features.source_shares(strengths=(gains * has_one_source) @ shares)
+        if not self.features.are_the_columns:
+            shares = self.features.source_shares()
+            has_one_source = (shares > 0) @ np.ones(shares.shape[1]) == 1
+            gains = gains @ self.features.source_shares((gains * has_one_source) @ shares)
         return gains if self.importance_discount is None else gains * self.importance_discount
 
     def require_offset(self, offset: Any) -> None:

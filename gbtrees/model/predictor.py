@@ -23,6 +23,7 @@ from gbtrees.ops.trees.program import BATCH_ROWS, BatchProgram, compile_program
 from gbtrees.ops.trees.walk import advance
 
 _FEW_ROWS = 32  # up to here, walking each row is quicker than testing every split
+_ROWS_OF_A_PROGRAM = 96  # walking so many takes about as long as compiling one
 _SPARSE_CHUNK_ROWS = 1024
 _MOST_STAGED_LEAVES = 1 << 24
 _ALL = slice(None)
@@ -37,6 +38,7 @@ class LogitPredictor:
         self._features = features
         self._all_trees = trees
         self._base = base
+        self._n_batch_rows = 0  # in all calls so far
         self._base_row = base.astype(np.float32)[None]
         self._terms = terms
         self._layout: BatchProgram | None = None  # a program of the same splits
@@ -57,7 +59,7 @@ class LogitPredictor:
     def logits(self, table: Table, n_threads: int) -> Array:
         """Return float32 ``[n_rows, logits_dimension]``."""
         logits = self.start(table)
-        if table.n_rows > _FEW_ROWS:
+        if table.n_rows > _FEW_ROWS and self._is_worth_a_program(table.n_rows):
             self._add_in_batches(table, n_threads, logits)
             return logits
         buckets = np.empty((len(self._bucketizer.wanted), table.n_rows), np.uint8)
@@ -67,6 +69,11 @@ class LogitPredictor:
             self._bucketizer.fill(table.block(_ALL), buckets, 0)
         predict_rows(self._all_trees, self._steps, buckets, logits)
         return logits
+
+    def _is_worth_a_program(self, n_rows: int) -> bool:
+        """Many models predict only once, on a few rows, as in a search or within a fit."""
+        self._n_batch_rows += n_rows
+        return self._n_batch_rows > _ROWS_OF_A_PROGRAM
 
     def _add_in_batches(self, table: Table, n_threads: int, logits: Array) -> None:
         by_logit = self._programs_by_logit

@@ -10,10 +10,10 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-from sklearn.metrics import d2_pinball_score
 
 from gbtrees.data.inputs.targets import read_groups, read_numbers, read_survival, read_weights
-from gbtrees.ops.arrays import Array
+from gbtrees.ops.arrays import Array, Array1
+from gbtrees.ops.runtime.kernels import kernel
 from gbtrees.tasks.distribution import Distribution
 from gbtrees.tasks.kappa import KAPPA, kappa
 from gbtrees.tasks.losses.base import Loss
@@ -170,6 +170,8 @@ def class_codes(rows: Comparison) -> tuple[Array, Array]:
     """Return the code of each row's class, and that of the class that `predict` gives it."""
     y = rows.y
     probabilities = rows.predictions
+    if rows.task.n_logits == 1 and rows.task.cut_points is None:
+        return (y[:, 0] > 0.5).astype(np.intp), (probabilities[:, 0] > 0.5).astype(np.intp)
     if not rows.task.output.picks_one_class:
         y = np.hstack([1 - y, y])
         probabilities = np.hstack([1 - probabilities, probabilities])
@@ -193,15 +195,33 @@ def _negative_log_likelihood(rows: Comparison) -> Scorer:
 
 def _roc_auc(rows: Comparison) -> Scorer:
     """scikit-learn's would sort the rows again for each weighting."""
-    ranks = np.unique(rows.predictions[:, 0], return_inverse=True)[1]
+    predictions = np.ascontiguousarray(rows.predictions[:, 0], np.float64)
+    y = np.ascontiguousarray(rows.y[:, 0], np.float64)
+    order = predictions.argsort()
+    return lambda weights: _area_under_roc(order, predictions, y, weights.astype(np.float64))
 
-    def score(weights: Array) -> float:
-        positives = np.bincount(ranks, weights * rows.y[:, 0])
-        negatives = np.bincount(ranks, weights * (1 - rows.y[:, 0]))
-        ordered_pairs = positives @ (np.cumsum(negatives) - negatives / 2)
-        return float(ordered_pairs / (positives.sum() * negatives.sum()))
 
-    return score
+@kernel
+def _area_under_roc(
+    order: Array1[np.int64],
+    predictions: Array1[np.float64],
+    y: Array1[np.float64],
+    weights: Array1[np.float64],
+) -> float:
+    """Return the share of the pairs of a negative and a positive row that are in order."""
+    ordered_pairs = all_positives = negatives_below = 0.0
+    positives = negatives = 0.0  # among the rows that tie with this one
+    for i in range(len(order)):
+        row = order[i]
+        positives += weights[row] * y[row]
+        negatives += weights[row] * (1 - y[row])
+        if i + 1 == len(order) or predictions[order[i + 1]] != predictions[row]:
+            ordered_pairs += positives * (negatives_below + negatives / 2)
+            all_positives += positives
+            negatives_below += negatives
+            positives = negatives = 0.0
+    all_pairs = all_positives * negatives_below
+    return ordered_pairs / all_pairs if all_pairs else np.nan
 
 
 def _r2(rows: Comparison) -> Scorer:
@@ -225,6 +245,8 @@ def _r2(rows: Comparison) -> Scorer:
 
 
 def _d2_pinball(rows: Comparison) -> Scorer:
+    from sklearn.metrics import d2_pinball_score  # which the command does without
+
     def score(weights: Array) -> float:
         scores = [
             d2_pinball_score(rows.y[:, k], rows.predictions[:, k], sample_weight=weights, alpha=q)

@@ -130,7 +130,7 @@ def _identify(data: TrainingData, config: Config, start: Start) -> dict[str, Any
     """
     schema = data.rows.schema
     classes = None if data.task.classes is None else labels_to_dict(data.task.classes)
-    description = json.dumps([schema.to_dict(), classes])
+    description = json.dumps([schema.to_dict(is_compact=False), classes])
     finds_texts = isinstance(config.text_features, str)
     time_column = config.arguments["time_column"]
     identity = {

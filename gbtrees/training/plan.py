@@ -4,7 +4,7 @@
 """
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, fields, is_dataclass, replace
+from dataclasses import dataclass, fields, is_dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -106,9 +106,21 @@ class Plan:
 
     def to_data(self) -> dict[str, Any]:
         """Return what a checkpoint stores. The model's own record has the parameters."""
-        data = asdict(replace(self, large_trees=None))
-        del data["parameters"], data["large_trees"]
-        return data
+        apart = ("parameters", "large_trees")
+        return {name: _as_data(x) for name, x in _fields_of(self).items() if name not in apart}
+
+
+def _as_data(value: Any) -> Any:
+    """As `dataclasses.asdict`, whose deep copies would be a tenth of a small fit."""
+    if type(value) is tuple:
+        return tuple(map(_as_data, value))
+    if not hasattr(value, "__dataclass_fields__"):
+        return value
+    return {k: x if type(x) in _TYPES else _as_data(x) for k, x in _fields_of(value).items()}
+
+
+def _fields_of(value: Any) -> dict[str, Any]:
+    return {name: getattr(value, name) for name in value.__dataclass_fields__}
 
 
 def restore(today: Any, stored: Any, name: str = "plan") -> Any:

@@ -138,16 +138,14 @@ def _open_pandas(X: "pd.DataFrame") -> Container:
     labels = X.columns.tolist()
     shape = (len(X), len(labels))
     # It is true of a frame that is one NumPy array inside, which `to_numpy` then does not copy.
-    if getattr(X, "_can_fast_transpose", False) and (matrix := _numbers_of(X)) is not None:
-        return Container(shape, labels, lambda j: Typed(matrix[:, j]), matrix)
+    if getattr(X, "_can_fast_transpose", False):
+        first = pandas_array(X, 0)
+        if isinstance(first, np.ndarray) and first.dtype.kind in "biuf":
+            numbers = X.to_numpy()
+            return Container(shape, labels, lambda j: Typed(numbers[:, j]), numbers)
     if (matrix := as_sparse_matrix(X)) is not None:
         return replace(_open_sparse(matrix), labels=labels)
     return Container(shape, labels, lambda j: from_pandas(pandas_array(X, j)))
-
-
-def _numbers_of(X: "pd.DataFrame") -> np.ndarray | None:
-    first = pandas_array(X, 0)
-    return X.to_numpy() if isinstance(first, np.ndarray) and first.dtype.kind in "biuf" else None
 
 
 def _open_array(X: np.ndarray) -> Container:

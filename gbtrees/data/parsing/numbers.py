@@ -18,6 +18,7 @@ from gbtrees.data.parsing.texts import (
     any_match,
     map_texts,
     matching,
+    narrowed,
     trimmed,
 )
 from gbtrees.data.schema import TRUTHS
@@ -28,11 +29,13 @@ _THOUSANDS = {".": ", '", ",": ". '"}  # by the decimal mark
 _MAYBE_THOUSANDS = r"^[+-]?(\d{1,3}|[1-9]\d{0,2}\.\d{3})$"
 _LOOKALIKES = {"\N{MINUS SIGN}": "-", "\N{RIGHT SINGLE QUOTATION MARK}": "'"}
 _PARTS = (
-    r"^(?P<open>\(?)(?P<sign>[+-]?)(?P<before>[A-Z]{0,3}\p{Sc}|[A-Z]{3}|Rs\.?|kr\.?|) ?"
+    r"^(?P<open>\(?)(?P<sign>[+-]?)(?P<before>[A-Z]{0,3}[\p{Sc}]|[A-Z]{3}|Rs\.?|kr\.?|) ?"
     r"(?P<inner_sign>-?)"
     r"(?P<digits>[.,]?\d(?:[\d.,' ]*\d)?[.,]?(?:[eE][+-]?\d{1,4})?|(?i:inf|infinity))"
-    r"(?P<last_sign>-?) ?(?P<after>[\pL\p{Sc}%°][\pL\d°/.^]{0,11}(?: \pL{1,8}\.?)?|)(?P<close>\)?)$"
+    r"(?P<last_sign>-?) ?(?P<after>[\pL\p{Sc}%°][\pL\d°/.^]{0,11}(?: [\pL]{1,8}\.?)?|)"
+    r"(?P<close>\)?)$"
 )
+_PLURAL = r"([\pL][\pL])(s\.?|\.)$"
 _SYMBOL = r"^(\p{Sc}|%)$"  # of a unit that may be left out
 _MULTIPLIERS = ("k", "m", "b", "bn")  # "950" beside "1.2k" is not in thousands
 _ROWS_PER_LABEL = 4
@@ -137,13 +140,13 @@ def _split(texts: Texts) -> _Quantities:
         for lookalike, plain in _LOOKALIKES.items():
             texts = pc.replace_substring(texts, lookalike, plain)
     truths = pc.index_in(pc.ascii_lower(texts), pa.array(list(TRUTHS)))
-    parts = pc.extract_regex(pc.coalesce(truths.cast(pa.string()), texts), _PARTS)
+    parts = pc.extract_regex(pc.coalesce(truths.cast(pa.string()), texts), narrowed(_PARTS, texts))
     opening, sign, before, inner_sign, digits, last_sign, after, closing = parts.flatten()
     brackets = pc.replace_substring(_joined(opening, closing), "()", "-")
     exponent = pc.if_else(pc.equal(after, "%"), "e-2", "")
     numbers = _joined(brackets, sign, inner_sign, last_sign, pc.ascii_lower(digits), exponent)
     units = pc.utf8_lower(_joined(map_texts(before, _as_currency), after))
-    return _Quantities(numbers, pc.replace_substring_regex(units, r"(\pL\pL)(s\.?|\.)$", r"\1"))
+    return _Quantities(numbers, pc.replace_substring_regex(units, narrowed(_PLURAL, units), r"\1"))
 
 
 def _joined(*parts: Texts) -> Texts:

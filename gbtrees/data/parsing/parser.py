@@ -49,13 +49,14 @@ from gbtrees.data.parsing.texts import (
     is_text,
     match_levels,
     matching,
+    narrowed,
     without,
     without_markers,
 )
 from gbtrees.data.schema import Column, Kind, Schema
 
 _SIGNS = {  # what many texts must have for a kind to be worth trying
-    "datetime": r"^.{0,20}(\d[-/]\d|\d\.\d+\.\d|\pL{3}\W*\d|\d{4}\W?\pL|[Qq]\d\W?\d{4})",
+    "datetime": r"^.{0,20}(\d[-/]\d|\d\.\d+\.\d|[\pL]{3}\W*\d|\d{4}\W?[\pL]|[Qq]\d\W?\d{4})",
     "duration": r"\d:\d|\d day|^P[\dT]",
     "number": r"\d|(?i)^(true|false)$",
 }
@@ -355,7 +356,8 @@ def _may_be_versions(cells: Texts) -> bool:
 def _count_signs(texts: Texts, kind: Kind) -> int:
     """Return how many of the texts may be of this kind, going by their length and their signs."""
     is_short = pc.less_equal(pc.utf8_length(texts), _LONGEST)
-    return len(texts.filter(pc.and_(is_short, pc.match_substring_regex(texts, _SIGNS[kind]))))
+    has_signs = pc.match_substring_regex(texts, narrowed(_SIGNS[kind], texts))
+    return len(texts.filter(pc.and_(is_short, has_signs)))
 
 
 def _may_hold_values(texts: Texts) -> bool:

@@ -56,6 +56,16 @@ def without(texts: Texts, mask: Any) -> Texts:
     return pc.if_else(mask, None, texts) if pc.any(mask).as_py() else texts
 
 
+def narrowed(pattern: str, texts: Texts) -> str:
+    """Return the pattern for these very texts. Its Unicode classes must be within brackets.
+
+    Arrow compiles a pattern in each call, and each such class adds milliseconds to that.
+    """
+    if not pc.all(pc.string_is_ascii(texts), min_count=0).as_py():
+        return pattern
+    return pattern.replace(r"\pL", "A-Za-z").replace(r"\p{Sc}", "$")
+
+
 def matching(texts: Texts, pattern: str) -> Texts:
     """Return the texts with null in place of those that lack `pattern`."""
     return pc.if_else(pc.match_substring_regex(texts, pattern), texts, None)

@@ -148,7 +148,7 @@ def unpack_trees(arrays: dict[str, Array]) -> None:
         features = take(arrays, prefix + "features", "int32", (None,))
         n_nodes = len(features)
         _check_sizes(starts, n_nodes)
-        tests = take(arrays, prefix + "splits", "int32", (3, np.count_nonzero(features)))
+        tests = take(arrays, prefix + "splits", "int32", (3, int(np.count_nonzero(features))))
         values = take(arrays, prefix + "values", "float32", (n_nodes, None), allows_nan=True)
         stored = NodeArrays(
             values=values,
