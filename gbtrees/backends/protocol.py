@@ -5,6 +5,7 @@ id)``. Every answer is a maximum or an integer sum, so answers from slices of th
 exactly, in any order.
 """
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -18,7 +19,8 @@ from gbtrees.model.ensemble import Tree
 from gbtrees.model.model import Model
 from gbtrees.ops.arrays import Array
 from gbtrees.ops.buckets import Buckets
-from gbtrees.ops.grow.gradients import N_POOLS, fine_scale
+from gbtrees.ops.grow.gradients import BITS_FOR_COUNTS, N_POOLS, fine_scale
+from gbtrees.ops.grow.layout import list_drawn
 from gbtrees.ops.randomness import derive_key, row_hashes
 from gbtrees.ops.trees.ensemble import TreeEnsemble, Trees
 from gbtrees.tasks.losses.base import Loss
@@ -71,6 +73,21 @@ class TreeSettings:
     tree_feature_fraction: float = 1.0
     level_cost: float = 0.0  # see `gbtrees.ops.grow.sets`
     has_gaps: bool = False  # a row may have no Hessian for some logit
+    may_pack_counts: bool = False  # see `gbtrees.ops.grow.histogram`
+
+    @property
+    def counts_rows(self) -> bool:
+        """Whether histograms must count rows, beside their Hessians."""
+        return not self.hessians_count_rows and (self.min_rows > 1 or self.has_gaps)
+
+    @property
+    def packs_counts(self) -> bool:
+        return self.may_pack_counts and self.n_logits == 1 and self.counts_rows
+
+    @property
+    def headroom(self) -> float:
+        """The factor by which the integers of gradients and Hessians stay below their limit."""
+        return 2.0**BITS_FOR_COUNTS if self.packs_counts else 1.0
 
 
 class LossSummary(NamedTuple):
@@ -203,8 +220,8 @@ class Backend(Protocol):
 def draw_round(settings: TreeSettings, summary: LossSummary, key: int, round_: int) -> RoundDraws:
     """Return what every backend must use for a round, so that all grow the same tree."""
     quantization = Quantization(
-        gradient_scale=fine_scale(summary.largest_gradient),
-        hessian_scale=fine_scale(summary.largest_hessian),
+        gradient_scale=fine_scale(summary.largest_gradient) / settings.headroom,
+        hessian_scale=fine_scale(summary.largest_hessian) / settings.headroom,
         rounding_key=-1 if settings.rounds_to_nearest else derive_key(key, _ROUNDING),
         subsample=settings.subsample,
         sampling_key=derive_key(key, _ROW_SAMPLE),
@@ -216,17 +233,15 @@ def draw_round(settings: TreeSettings, summary: LossSummary, key: int, round_: i
 
 
 def count_share(n_features: int, fraction: float) -> int:
-    return max(int(np.ceil(fraction * n_features - 1e-9)), 1)
+    return max(math.ceil(fraction * n_features - 1e-9), 1)
 
 
 def draw_features(settings: TreeSettings, key: int) -> Array:
-    """Return each feature's place among those that are drawn for a tree, or -1."""
+    """Return the features of a tree, in ascending order."""
     n_features = len(settings.n_buckets)
-    n_drawn = count_share(n_features, settings.tree_feature_fraction)
-    drawn = np.argsort(row_hashes(key, n_features), kind="stable")[:n_drawn]
-    ranks = np.full(n_features, -1)
-    ranks[np.sort(drawn)] = np.arange(n_drawn)
-    return ranks
+    drawn = np.empty(count_share(n_features, settings.tree_feature_fraction), np.int64)
+    list_drawn(key, n_features, drawn)
+    return drawn
 
 
 def _draw_pools(settings: TreeSettings, key: int) -> Pools:

@@ -18,7 +18,7 @@ from gbtrees.backends.protocol import (
     TreeSettings,
 )
 from gbtrees.backends.workspace import WorkspaceRows, new_growth
-from gbtrees.ops.arrays import Array, aligned_zeros
+from gbtrees.ops.arrays import CACHE_LINE, Array, aligned_zeros
 from gbtrees.ops.buckets import SparseBuckets
 from gbtrees.ops.grow.gradients import (
     LOSS_UNIT,
@@ -38,8 +38,8 @@ from gbtrees.ops.grow.histogram import (
     Scratch,
     Words,
     cell_width,
-    fill_blocks,
 )
+from gbtrees.ops.grow.layout import fill_table
 from gbtrees.ops.grow.leaf_values import sum_leaves
 from gbtrees.ops.grow.shards import LOOKAHEAD, Shards
 from gbtrees.ops.grow.steps import PART, SharedWork, grow_fused
@@ -56,6 +56,7 @@ _MIN_SHARD_ROWS = 2048
 _MIN_SHARED_ROWS = 10_000  # with fewer, threads share a tree's features but not its rows
 _MIN_PARALLEL_LOGITS = 30_000  # below this, a pass over the rows takes less than a hand-over
 _MIN_PARALLEL_CELLS = 20_000  # rows times features, likewise for a tree
+_ROWS_FOR_COPIES = 256  # of the sums of leaves, for each node
 _PATIENCE = 400  # about the microseconds that a helper waits for the next tree of a small table
 
 
@@ -125,7 +126,8 @@ class ThreadRows(WorkspaceRows):
             self._bound_loss = loss.bind(data.targets, data.weights, data.groups, n_threads)
         if settings is not None:
             is_sparse = isinstance(data.buckets, SparseBuckets)
-            self._prepare(new_growth(settings, n_rows, is_sparse), n_threads)
+            growth = new_growth(settings, n_rows, is_sparse, are_steps_cheap=True)
+            self._prepare(growth, n_threads, settings.packs_counts)
 
     def advance(self, ensemble: TreeEnsemble) -> LossSummary:
         trees = trees_of(ensemble)
@@ -156,6 +158,10 @@ class ThreadRows(WorkspaceRows):
         loss = sum(wholes) * int(1 / LOSS_UNIT) + sum(remainders)
         return LossSummary(loss, max(gradients), max(hessians))
 
+    def use_features(self, drawn: Array) -> None:
+        super().use_features(drawn)
+        self._fill_table()
+
     def start_tree(self, quantization: Quantization) -> tuple[int, int]:
         gradient_scale, hessian_scale, rounding_key, subsample, sampling_key, pools = quantization
 
@@ -168,7 +174,7 @@ class ThreadRows(WorkspaceRows):
                 pool(shard.hessians, pools.logits, abs(pools.factors), hessians)
             n_rows, n_logits = gradients.shape
             first_row = shard.first_row
-            words = self._words.whole[first_row * self._n_words :]
+            words = self._words.whole[first_row * self._words.n_words :]
             position = self._n_rows_before + first_row
             sums = quantize(
                 gradients.ravel(),
@@ -179,7 +185,7 @@ class ThreadRows(WorkspaceRows):
                 position * n_logits,
                 words,
             )
-            if self._n_words > n_logits:
+            if self._words.n_words > n_logits:
                 add_counts(words, n_rows, n_logits)
             order = self._order.order[first_row : first_row + n_rows]
             n_kept = sample_rows(subsample, sampling_key, position, order)
@@ -198,8 +204,8 @@ class ThreadRows(WorkspaceRows):
 
     def leaf_sums(self, nodes: Array, quantization: Quantization, tree_id: int) -> Array:
         def add(shard: _Shard) -> Array:
-            sums = np.zeros((len(nodes), 3, shard.logits.shape[1]), np.int64)
-            scratch = np.empty(len(nodes) + len(shard.logits), np.int32)
+            n_copies = 4 if len(shard.logits) > _ROWS_FOR_COPIES * len(nodes) else 1
+            sums = np.zeros((1 + len(nodes), n_copies, shard.logits.shape[1], 4), np.int64)
             sum_leaves(
                 nodes,
                 self._order,
@@ -212,11 +218,10 @@ class ThreadRows(WorkspaceRows):
                 shard.tree_ids,
                 shard.node_ids,
                 sums,
-                scratch,
             )
-            return sums
+            return sums[1:, 0] if n_copies == 1 else sums[1:].sum(axis=1)
 
-        return reduce(np.add, self._map(add))
+        return np.ascontiguousarray(reduce(np.add, self._map(add))[..., :3].swapaxes(1, 2))
 
     def logits(self) -> Array:
         return self._whole.logits
@@ -224,12 +229,12 @@ class ThreadRows(WorkspaceRows):
     def _map(self, function: Callable[[_Shard], Result]) -> list[Result]:
         return parallel_map(function, self._shards, self._n_threads)
 
-    def _prepare(self, growth: Growth, n_threads: int) -> None:
+    def _prepare(self, growth: Growth, n_threads: int, packs_counts: bool) -> None:
         """Make all that is needed to grow trees in `growth`."""
         starts = self._starts
         n_rows = int(starts[-1])
         n_builds, n_blocks = growth.candidates.shape
-        if n_rows * len(growth.cell_starts) < _MIN_PARALLEL_CELLS:
+        if n_rows * (len(growth.drawn) + 1) < _MIN_PARALLEL_CELLS:
             n_threads = 1
         # Two neighbouring parts of a build hold over SHARD_ROWS rows. Each thread may add a few
         # smaller parts, for which the board has room beyond MAX_ITEMS.
@@ -240,14 +245,18 @@ class ThreadRows(WorkspaceRows):
             )
         self._growth = growth
         self._helpers: list[Future[None] | None] = [None] * (n_threads - 1)
-        self._n_words = int(growth.rule[0]["n_words"])
-        words = np.zeros(n_rows * self._n_words + SPARE_WORDS, np.int32)
-        self._words = Words(words, words.view(np.int16))
+        # A flush of sparse rows takes too long to be done more often.
+        packs_counts = packs_counts and not isinstance(self._buckets, SparseBuckets)
+        n_words = int(growth.rule[0]["n_words"]) - packs_counts
+        words = np.zeros(n_rows * n_words + SPARE_WORDS, np.int32)
+        self._words = Words(words, words.view(np.int16), n_words, packs_counts)
         ranges = np.empty((len(self._shards), len(growth.nodes), 2), np.int64)
         self._order = Shards(starts, np.zeros(n_rows + LOOKAHEAD, np.uint16), ranges)
-        self._table, feature_starts, n_cells = self._lay_out(growth.block_starts)
-        cells = aligned_zeros((n_threads, n_cells * cell_width(self._n_words)), np.int64)
-        self._scratch = Scratch(cells, cells.view(np.int32), feature_starts)
+        width = -(-int(np.diff(growth.block_starts).max()) // BLOCK_FEATURES) * BLOCK_FEATURES
+        self._table, n_cells = self._make_table(n_blocks, width)
+        cells = aligned_zeros((n_threads, n_cells * cell_width(n_words)), np.int64)
+        self._scratch = Scratch(cells, cells.view(np.int32), width)
+        self._fill_table()
         self._space = SharedWork(
             board=job_board.new_board(),
             parts=np.empty(n_builds * len(self._shards), PART),
@@ -267,24 +276,31 @@ class ThreadRows(WorkspaceRows):
             self._space,
         )
 
-    def _lay_out(self, block_starts: Array) -> tuple[Array | SparseBuckets, Array, int]:
-        """Return the histograms' table, each feature's first scratch cell, and the cells' count."""
+    def _make_table(self, n_blocks: int, width: int) -> tuple[Array | SparseBuckets, int]:
+        """Return room for the table that histograms read, and the number of scratch cells."""
         buckets = self._buckets
         if isinstance(buckets, SparseBuckets):
-            return buckets, buckets.cell_starts, int(buckets.cell_starts[-1]) + 8
-        widths = np.diff(block_starts)
+            return buckets, int(buckets.cell_starts[-1]) + 8
         # Rows of a large table come from main memory, where blocks that share a line share a miss.
-        n_abreast = 1 if buckets.shape[1] <= SHARD_ROWS else min(len(widths), 4)
-        shape = -(-len(widths) // n_abreast), buckets.shape[1], n_abreast * BLOCK_FEATURES
-        blocks = aligned_zeros(shape, np.uint8)
+        n_abreast = 1 if buckets.shape[1] <= SHARD_ROWS else min(n_blocks, CACHE_LINE // width)
+        shape = -(-n_blocks // n_abreast), buckets.shape[1], n_abreast * width
+        return aligned_zeros(shape, np.uint8), (width * STRIDE + 15) // 8 * 8
+
+    def _fill_table(self) -> None:
+        """Make ready for the features that were drawn."""
+        if isinstance(self._table, SparseBuckets):
+            self._scratch.whole.fill(0)  # it has the sums of the features that the last tree lacked
+            return
+        growth = self._growth
+        width = self._scratch.block_width
+        words = self._table.view(np.uint32)
 
         def fill(shard: _Shard) -> None:
-            stop = shard.first_row + len(shard.logits)
-            fill_blocks(buckets, block_starts, shard.first_row, stop, blocks)
+            start = shard.first_row
+            stop = start + len(shard.logits)
+            fill_table(self._buckets, growth.drawn, growth.block_starts, width, start, stop, words)
 
         self._map(fill)
-        places = np.arange(len(buckets)) - np.repeat(block_starts[:-1], widths)
-        return blocks, places * STRIDE, (BLOCK_FEATURES * STRIDE + 15) // 8 * 8
 
 
 def _whole_shard(data: RowData) -> _Shard:

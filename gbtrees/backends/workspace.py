@@ -23,7 +23,7 @@ from gbtrees.ops.arrays import Array, aligned_zeros
 from gbtrees.ops.buckets import SparseBuckets, cell_starts_of
 from gbtrees.ops.grow.gradients import DROPPED_BITS, N_POOLS, SHARD_ROWS, fine_scale
 from gbtrees.ops.grow.growth import BUILD, MAX_LEAVES, NODE_STATISTICS, POLICIES, STATE, Growth
-from gbtrees.ops.grow.histogram import BLOCK_FEATURES
+from gbtrees.ops.grow.histogram import BLOCK_FEATURES, WIDE_BLOCK_FEATURES
 from gbtrees.ops.grow.split import N_FIXED, NOISE_SIZE, RULE, SPLIT
 from gbtrees.ops.grow.steps import choose_step, plan_step, search_step
 from gbtrees.ops.randomness import normal_table
@@ -32,6 +32,7 @@ from gbtrees.ops.trees.ensemble import NARROW, WIDE
 _HISTOGRAM_BYTES = 256 << 20
 _LEVEL_BYTES = 1 << 30  # for an oblivious tree, which holds a whole level's histograms at once
 _MAX_SLOTS = 512
+_FEWEST_REUSED_SLOTS = 16
 COARSE_ONE = fine_scale(1.0) / 2**DROPPED_BITS  # a Hessian of 1, when it is the largest
 
 
@@ -56,11 +57,17 @@ class WorkspaceRows(TreeRows, ABC):
 
     @abstractmethod
     def leaf_sums(self, nodes: Array, quantization: Quantization, tree_id: int) -> Array:
-        """Return the last tree's fine sums, as `gbtrees.ops.grow.leaf_values.sum_leaves` does."""
+        """Return the last tree's fine sums, as `GrownTree` has them."""
+
+    def use_features(self, drawn: Array) -> None:
+        """Grow the next tree on these features, which are as many as the last tree had."""
+        self._growth.drawn[:] = drawn
 
     def grow(self, settings: TreeSettings, draws: RoundDraws) -> GrownTree:
         growth = self._growth
         quantization = draws.quantization
+        if settings.tree_feature_fraction < 1:
+            self.use_features(draw_features(settings, draws.feature_key))
         sum_squared_gradients, sum_hessians = self.start_tree(quantization)
 
         # The search works on coarse integers, whose units change with every round.
@@ -86,8 +93,6 @@ class WorkspaceRows(TreeRows, ABC):
         )
         state = growth.state[0]
         state["key"] = draws.search_key
-        if settings.tree_feature_fraction < 1:
-            growth.ranks[:] = draw_features(settings, draws.feature_key)
         self.split_nodes()
 
         n_nodes = int(state["n_nodes"])
@@ -158,9 +163,10 @@ def size_trees(settings: TreeSettings, n_rows: int) -> TreeSize:
     )
 
 
-def new_growth(settings: TreeSettings, n_rows: int, is_sparse: bool) -> Growth:
+def new_growth(
+    settings: TreeSettings, n_rows: int, is_sparse: bool, are_steps_cheap: bool = False
+) -> Growth:
     """Return room to grow any tree that `settings` allows."""
-    n_features = len(settings.n_buckets)
     size = size_trees(settings, n_rows)
     policy = size.policy
     widest_level = size.widest_level
@@ -173,14 +179,17 @@ def new_growth(settings: TreeSettings, n_rows: int, is_sparse: bool) -> Growth:
     max_splits = n_slots if n_slots == widest_level else n_slots // 2
     if policy == "leafwise":
         max_splits = 1
-    block_starts = _block_starts(n_features, is_sparse)
-
     state = np.zeros(1, STATE)
+    is_full = policy == "depthwise" and size.max_leaves == 2 * widest_level
+    if are_steps_cheap and is_full and _FEWEST_REUSED_SLOTS <= n_slots == widest_level:
+        # The last level that is searched needs its histograms only for a moment.
+        n_slots = state["n_reused_slots"] = widest_level * 5 // 8
+    block_starts = _block_starts(size.n_tree_features, block_width(settings, n_rows), is_sparse)
+
     state["policy"] = POLICIES[policy]
     state["max_depth"] = size.max_depth
     state["max_nodes"] = max_nodes
     state["min_rows"] = size.min_rows
-    state["n_tree_features"] = size.n_tree_features
     state["n_sampled_features"] = size.n_sampled_features
     return Growth(
         state=state,
@@ -194,8 +203,8 @@ def new_growth(settings: TreeSettings, n_rows: int, is_sparse: bool) -> Growth:
         histograms=aligned_zeros((n_slots, slot_size), dtype),
         owners=np.empty(n_slots, np.int32),
         cell_starts=cell_starts_of(settings.n_buckets),
+        drawn=np.arange(size.n_tree_features),
         block_starts=block_starts,
-        ranks=np.arange(n_features),
         set_sizes=np.where(settings.are_sets, settings.n_buckets, 0),
         noise=normal_table(NOISE_SIZE),
         directions=settings.directions,
@@ -212,7 +221,7 @@ def _new_rule(settings: TreeSettings, min_rows: int) -> Array:
     rule["min_count"] = min_rows
     if settings.hessians_count_rows:
         rule["min_count"] *= COARSE_ONE
-    elif settings.min_rows > 1 or settings.has_gaps:  # then a word of its own counts the rows
+    elif settings.counts_rows:  # in planes of their own
         rule["n_words"] += 1
         rule["count_plane"] = 2 * n_logits
     return rule
@@ -237,8 +246,14 @@ def _policy_that_fits(policy: str, level_bytes: int) -> str:
     return "depthwise"
 
 
-def _block_starts(n_features: int, is_sparse: bool) -> Array:
+def block_width(settings: TreeSettings, n_rows: int) -> int:
+    """Return the most features in a block of dense buckets."""
+    has_one_word = settings.n_logits == 1 and (settings.packs_counts or not settings.counts_rows)
+    return WIDE_BLOCK_FEATURES if has_one_word and n_rows > SHARD_ROWS else BLOCK_FEATURES
+
+
+def _block_starts(n_features: int, width: int, is_sparse: bool) -> Array:
     """Histograms take four features at a time, so each block but the last has whole fours."""
     n_fours = -(-n_features // 4)
-    n_blocks = 1 if is_sparse else -(-n_features // BLOCK_FEATURES)
+    n_blocks = 1 if is_sparse else -(-n_features // width)
     return np.minimum(np.arange(n_blocks + 1) * n_fours // n_blocks * 4, n_features)

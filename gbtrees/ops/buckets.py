@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gbtrees.ops.arrays import Array, Array1, Array2
-from gbtrees.ops.runtime.intrinsics import prefetch
 from gbtrees.ops.runtime.kernels import by_storage, kernel
 
 MAX_BUCKETS = 256
-LANES = 8  # histogram cells searched at once; each feature's cells are padded to a multiple
+LANES = 8  # each feature's cells in a histogram are padded to a multiple
+WIDE_LANES = 2 * LANES  # one register of AVX-512
 
 
 class SparseBuckets(NamedTuple):
@@ -52,17 +52,8 @@ def _sparse_bucket_at(buckets: Any, feature: Any, row: Any) -> Any:
     return np.int64(buckets.zero_buckets[feature])
 
 
-def _dense_prefetch(buckets: Array, feature: int, row: int) -> None:
-    prefetch(buckets, feature * buckets.shape[1] + row)
-
-
-def _sparse_prefetch(buckets: SparseBuckets, feature: int, row: int) -> None:
-    prefetch(buckets.cells, buckets.row_starts[np.uintp(row)])
-
-
-# (buckets, feature, row): the bucket of one row in one feature, and a hint that it will be needed
+# (buckets, feature, row): the bucket of one row in one feature
 bucket_at = by_storage(_dense_bucket_at, _sparse_bucket_at)
-prefetch_bucket = by_storage(_dense_prefetch, _sparse_prefetch)
 
 
 @kernel

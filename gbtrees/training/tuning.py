@@ -71,6 +71,7 @@ class BoostingOptions:
     level_prior_rows: float = 10.0  # of its node's mean, with which a level is ordered
     max_unpooled_logits: int = 8  # with more, splits are searched on four random pools of them
     rounds_to_nearest_below: int = 100  # rows; random rounding would tell a row from its copies
+    packs_counts_from: int = 2_000  # rows; that saves time with `min_samples_leaf`, for three bits
     breaks_ties: bool = False  # after a tree with no split, the next is grown on half of the rows
     stops_outputs_apart: bool = False
     stops_together: bool = False  # the members stop at one round, chosen on all their hold-outs

@@ -45,7 +45,9 @@ class ClusterRows(WorkspaceRows):
         if loss.is_groupwise:
             n_groups = sum(data.collect(lambda rows: len(np.unique(rows.groups))))
             loss = loss.for_groups(sum(sizes) / n_groups)
-        self._workers = data.map(WorkerRows, loss, data.threads(1), shapes, first_rows)
+        packs_counts = settings is not None and settings.packs_counts
+        n_threads = data.threads(1)
+        self._workers = data.map(WorkerRows, loss, n_threads, shapes, packs_counts, first_rows)
         self._heads = heads_of(self._workers)
         self._n_trees = self._turn = 0
         self._waiting: list[TreeStep] = []
@@ -56,7 +58,9 @@ class ClusterRows(WorkspaceRows):
         return LossSummary(*self._ask(Question(WorkerRows.add_trees, (trees,), _merge_summaries)))
 
     def start_tree(self, quantization: Quantization) -> tuple[int, int]:
-        self._begin_turn(WorkerRows.start_at_root, quantization)
+        drawn = self._growth.drawn
+        has_all = len(drawn) == len(self._growth.set_sizes)
+        self._begin_turn(WorkerRows.start_at_root, quantization, None if has_all else drawn)
         squares, hessians, *self._root = self._turns_answer()
         return squares, hessians
 

@@ -33,7 +33,7 @@ def decisions_of(growth: Growth) -> dict[str, Array]:
     """Return the part of `growth` that changes from step to step, except for the histograms."""
     state = growth.state[0]
     decisions = {name: getattr(growth, name)[: state["n_nodes"]] for name in _BY_NODE}
-    decisions.update(state=growth.state, rule=growth.rule, ranks=growth.ranks)
+    decisions.update(state=growth.state, rule=growth.rule, drawn=growth.drawn)
     decisions["builds"] = growth.builds[: state["n_builds"]]
     return decisions
 
@@ -76,10 +76,11 @@ class SplitServer:
         self._growth = with_histograms(
             growth._replace(
                 cell_starts=growth.cell_starts.clip(first, stop) - first,
-                block_starts=np.array([features.start, features.stop], np.int64),
+                block_starts=np.zeros(2, np.int64),
                 candidates=np.zeros((len(growth.candidates), 1), growth.candidates.dtype),
             )
         )
+        self._features = features
         self._cells = slice(n_planes * first, n_planes * stop)
         self._lines = heads.lines_from(host, owner=self)
         self._heads = heads
@@ -90,6 +91,9 @@ class SplitServer:
         builds = decisions["builds"]
         for name, array in decisions.items():
             getattr(growth, name)[: len(array)] = array
+        growth.block_starts[:] = growth.drawn.searchsorted(
+            [self._features.start, self._features.stop]
+        )
         args = self._heads.kept, turn, question, self._cells
         call = Call(Relay.answer_once, args, is_plain=True)
         answers = self._lines.call(dict.fromkeys(range(len(self._heads.addresses)), call))

@@ -83,13 +83,19 @@ class WorkerRows(ThreadRows):
     """The rows from `first_row` on. `growth` is `without_cells`, and only lends its shapes."""
 
     def __init__(
-        self, data: RowData, loss: Loss, n_threads: int, growth: Growth | None, first_row: int
+        self,
+        data: RowData,
+        loss: Loss,
+        n_threads: int,
+        growth: Growth | None,
+        packs_counts: bool,
+        first_row: int,
     ) -> None:
         super().__init__(data, loss, n_threads)
         self._n_rows_before = first_row
         self._ensemble = TreeEnsemble(data.logits.shape[1])
         if growth is not None:
-            self._prepare(with_histograms(growth), n_threads)
+            self._prepare(with_histograms(growth), n_threads, packs_counts)
 
     def add_trees(self, trees: Trees) -> LossSummary:
         """Append the coordinator's latest trees, and `advance`."""
@@ -98,8 +104,12 @@ class WorkerRows(ThreadRows):
             append_tree(self._ensemble, tree.nodes, tree.values, weight)
         return self.advance(self._ensemble)
 
-    def start_at_root(self, quantization: Quantization) -> tuple[int, int, Array, Array]:
-        """Do `start_tree`, and then the first `step`."""
+    def start_at_root(
+        self, quantization: Quantization, drawn: Array | None
+    ) -> tuple[int, int, Array, Array]:
+        """Do `use_features` if some were `drawn`, `start_tree`, and then the first `step`."""
+        if drawn is not None:
+            self.use_features(drawn)
         root = TreeStep(self._growth.nodes[:1], np.empty(0, np.int32), np.zeros(1, np.int64))
         return *self.start_tree(quantization), *self.step([root])
 

@@ -60,6 +60,7 @@ class DeviceSettings:
     level_prior: DeviceArray  # as a share of the sum of all Hessians
     level_cost: DeviceArray
     rounds_to_nearest: DeviceArray  # bool
+    headroom: DeviceArray
     share: DeviceArray  # int32: the number of rows that each device was dealt
     policy: str = static()
     planes: Planes = static()
@@ -161,7 +162,7 @@ def _grow(
     derivatives, summary = gradients.differentiate(
         state, loss, rows.logits, rows.targets, rows.weights
     )
-    scales = gradients.fine_scales(summary.largest)
+    scales = gradients.fine_scales(summary.largest) / settings.headroom
     units = Units(scales, *(draws.pool_size * 2.0**DROPPED_BITS / scales))
     fine = searched = gradients.to_fine(derivatives, scales)
     if draws.pools is not None:

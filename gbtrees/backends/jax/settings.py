@@ -61,6 +61,7 @@ def to_device_settings(
         level_prior=_to_float32(settings.level_prior_rows / total_weight / planes.n_logits),
         level_cost=_to_float32(settings.level_cost),
         rounds_to_nearest=np.bool_(settings.rounds_to_nearest),
+        headroom=np.float32(settings.headroom),
         share=np.int32(layout.share),
         policy=size.policy,
         planes=planes,
@@ -160,7 +161,9 @@ def _draw(settings: TreeSettings, key: int, round_: int) -> Draws:
     is_active = np.ones(settings.n_logits, bool)
     if settings.active_logits is not None:
         is_active = np.isin(np.arange(settings.n_logits), settings.active_logits)
-    ranks = draw_features(settings, draws.feature_key).astype(np.int32)
+    drawn = draw_features(settings, draws.feature_key)
+    ranks = np.full(len(settings.n_buckets), -1, np.int32)
+    ranks[drawn] = np.arange(len(drawn))
     noise_decay = 1 + round_ / settings.feature_noise_halved_at
     return Draws(
         rounding_key=np.uint32(max(quantization.rounding_key, 0)),

@@ -27,7 +27,7 @@ _TUNING_OF_VERSION_2 = {  # where it differs from today's, for a checkpoint to g
     "text": {"most_distinct_names": 0.0, "most_prefixes": 0.0},
     "features": {"rounds_edges": False},
 }
-_OPTIONS_OF_VERSION_2 = {"level_prior_rows": 10.0}  # likewise
+_OPTIONS_OF_VERSION_2 = {"level_prior_rows": 10.0, "packs_counts_from": 1 << 62}  # likewise
 
 
 def migrate(header: Header, arrays: dict[str, Array]) -> None:

@@ -18,6 +18,7 @@ from gbtrees.ops.runtime.kernels import Scalar, inlined, kernel
 FINE_BITS = 30
 COARSE_BITS = 15
 DROPPED_BITS = FINE_BITS - COARSE_BITS
+BITS_FOR_COUNTS = 3  # left unused at the top, where histograms pack counts beside the sums
 SHARD_ROWS = 1 << 16  # this many coarse integers always sum within an int32
 N_POOLS = 4  # one vector of a histogram cell
 LOSS_UNIT = 2.0**-30  # of the integer sum of losses

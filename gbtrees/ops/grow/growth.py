@@ -14,7 +14,7 @@ from typing import Annotated, NamedTuple
 import numpy as np
 
 from gbtrees.ops.arrays import Array, Array1, Array2
-from gbtrees.ops.buckets import LANES, MAX_BUCKETS
+from gbtrees.ops.buckets import LANES, MAX_BUCKETS, WIDE_LANES
 from gbtrees.ops.grow import sets
 from gbtrees.ops.grow.histogram import subtract
 from gbtrees.ops.grow.sets import N_RANKS, RANKED_SIZE, SUMS_SIZE
@@ -30,8 +30,8 @@ from gbtrees.ops.grow.split import (
     side_values,
 )
 from gbtrees.ops.randomness import random_bits
-from gbtrees.ops.runtime.intrinsics import splat, stack_array, store
-from gbtrees.ops.runtime.kernels import Scalar, inlined, view
+from gbtrees.ops.runtime.intrinsics import part_of, splat, stack_array, store
+from gbtrees.ops.runtime.kernels import Scalar, expanded, inlined
 from gbtrees.ops.trees.ensemble import FEATURE, HIGH, LEFT, LOW, RIGHT, SET, SET_WORDS
 
 DEPTHWISE, LEAFWISE, OBLIVIOUS = range(3)
@@ -43,7 +43,7 @@ STATE = np.dtype(
         (name, np.int64)
         for name in (
             *("policy", "max_depth", "max_nodes", "min_rows", "n_sampled_features", "key"),
-            "n_tree_features",  # those that were drawn for this tree
+            "n_reused_slots",  # all, if a level goes in several steps to need fewer; else 0
             "n_nodes",
             "first_new",  # this step's children are the nodes from here on
             "head",  # the nodes that wait to be split are queue[head:tail]
@@ -87,8 +87,8 @@ class Growth(NamedTuple):
     histograms: Array2[np.float64] | Array2[np.int32]  # [n_slots, 2 * n_words * n_cells]
     owners: Array1[np.int32]  # [n_slots]: the node in each slot, or -1
     cell_starts: Array1[np.int64]  # [n_features + 1]
-    block_starts: Array1[np.int64]  # [n_blocks + 1]: each block's first feature
-    ranks: Array1[np.int64]  # [n_features]: its place among those drawn for this tree, or -1
+    drawn: Array1[np.int64]  # the features of this tree, ascending; their places are *ranks*
+    block_starts: Array1[np.int64]  # [n_blocks + 1]: each block's first rank
     set_sizes: Array1[np.int64]  # [n_features]: its buckets if they are split by sets, or else 0
     noise: Array1[np.float32]  # [NOISE_SIZE], standard normal
     directions: Array1[np.int8]  # [n_features]: monotone constraints; empty for none
@@ -96,12 +96,14 @@ class Growth(NamedTuple):
     open_groups: Array2[np.int64]  # [max_nodes, n_words]: those that hold a node's whole path
 
 
-@view
-def planes_of(growth: Growth, node: int, first_feature: int, stop_feature: int) -> Array:
-    """Return the part of a node's histogram that covers some consecutive features."""
+@expanded
+def planes_of(growth: Growth, node: int, feature: int) -> Array:
+    """Return one feature's part of a node's histogram."""
     n_planes, starts = 2 * growth.rule[0].n_words, growth.cell_starts
-    histogram = growth.histograms[growth.node_statistics[node].slot]
-    return histogram[n_planes * starts[first_feature] : n_planes * starts[stop_feature]]
+    first, stop = starts[np.uintp(feature)], starts[np.uintp(feature + 1)]
+    slot = growth.node_statistics[np.uintp(node)].slot
+    start = slot * growth.histograms.shape[1] + n_planes * first
+    return part_of(growth.histograms, start, n_planes * (stop - first))
 
 
 @inlined
@@ -204,7 +206,7 @@ def _settle_middle(growth: Growth, node: int, split: Record) -> bool:
     direction = _direction(growth, split.feature, split.high)
     if not direction:
         return True
-    planes = planes_of(growth, node, split.feature, split.feature + 1)
+    planes = planes_of(growth, node, split.feature)
     stats = growth.node_statistics[node]
     left, right = side_values(planes, growth.rule[0], split.low, split.high, stats)
     split.middle = (left + right) / 2
@@ -218,11 +220,11 @@ def _rank_levels(growth: Growth, nodes: Array, feature: int, sums: Array, ranks:
     sets.clear_sums(sums, n_cells)
     spread = 0.0
     for i in range(len(nodes)):
-        planes = planes_of(growth, nodes[i], feature, feature + 1)
+        planes = planes_of(growth, nodes[i], feature)
         spread = sets.offer_keys(planes, rule, n_cells, sums, spread)
     if len(nodes) * rule.n_logits > 1:
         for i in range(len(nodes)):
-            planes = planes_of(growth, nodes[i], feature, feature + 1)
+            planes = planes_of(growth, nodes[i], feature)
             sets.add_evidence(planes, rule, n_cells, sums)
         sets.refit_keys(rule, n_cells, sums)
     sets.rank_levels(n_cells, sums, ranks)
@@ -231,17 +233,15 @@ def _rank_levels(growth: Growth, nodes: Array, feature: int, sums: Array, ranks:
 @inlined
 def _search(growth: Growth, nodes: Array, key: int, block: int, best: Record) -> None:
     """Find in `best` the split on a block's features that gains most, summed over `nodes`."""
-    rule, n_features = growth.rule[0], growth.state[0].n_tree_features
+    rule, n_features = growth.rule[0], len(growth.drawn)
     n_sampled = growth.state[0].n_sampled_features
     best.score, best.gain = -np.inf, 0
     buffer = stack_array(MAX_BUCKETS, np.float32)
     sums, ranks = stack_array(SUMS_SIZE, np.float32), stack_array(MAX_BUCKETS, np.int32)
     ranked = stack_array(RANKED_SIZE, growth.histograms.dtype)[: 2 * rule.n_words * N_RANKS]
     group, sampled, least_gain = -1, -1, np.float32(rule.min_gain * len(nodes))
-    for feature in range(growth.block_starts[block], growth.block_starts[block + 1]):
-        rank = growth.ranks[feature]
-        if rank < 0:
-            continue
+    for rank in range(growth.block_starts[block], growth.block_starts[block + 1]):
+        feature = growth.drawn[np.uintp(rank)]
         if n_sampled < n_features and rank & ~31 != group:
             group = rank & ~31
             sampled = _sample_group(key, group, n_sampled, n_features)
@@ -253,12 +253,12 @@ def _search(growth: Growth, nodes: Array, key: int, block: int, best: Record) ->
         if is_set:
             _rank_levels(growth, nodes, feature, sums, ranks)
         for i in range(0 if is_set else len(nodes)):
-            saw_missing |= planes_of(growth, nodes[i], feature, feature + 1)[0] > 0
+            saw_missing |= planes_of(growth, nodes[i], feature)[0] > 0
         for low in range(1 + saw_missing):
-            for cell in range(0, len(gains), LANES):
-                store(gains, cell, splat(np.float32(0), LANES))
+            for cell in range(0, len(gains), WIDE_LANES):
+                store(buffer, cell, splat(np.float32(0), WIDE_LANES))
             for i in range(len(nodes)):
-                planes = planes_of(growth, nodes[i], feature, feature + 1)
+                planes = planes_of(growth, nodes[i], feature)
                 stats = growth.node_statistics[nodes[i]]
                 if is_set:
                     sets.pool_ranks(planes, rule, ranks, ranked)
@@ -270,7 +270,8 @@ def _search(growth: Growth, nodes: Array, key: int, block: int, best: Record) ->
             if is_set:
                 sets.charge_for_choice(rule, n_cells, sums, ranks, gains)
             noise = growth.noise[random_bits(key, 3 * feature + low + 4) % NOISE_OFFSETS :]
-            if keep_best(gains, least_gain, rule, noise, best):
+            padded = buffer[: len(gains) + LANES & -WIDE_LANES]
+            if keep_best(padded, least_gain, rule, noise, best):
                 best.feature, best.low, best.saw_missing = feature, low, saw_missing
                 if is_set:
                     sets.write_set(ranks, growth.set_sizes[feature], best)
@@ -297,9 +298,11 @@ def _sample_group(key: int, first: int, n_sampled: int, n_features: int) -> int:
 def subtract_build(growth: Growth, build: int, block: int) -> None:
     """Once a block of a build is filled, derive the same block of the sibling's histogram."""
     node, sibling = growth.builds[build].node, growth.builds[build].sibling
-    first, stop = growth.block_starts[block], growth.block_starts[block + 1]
-    if sibling >= 0:
-        subtract(planes_of(growth, sibling, first, stop), planes_of(growth, node, first, stop))
+    if sibling < 0:
+        return
+    for rank in range(growth.block_starts[block], growth.block_starts[block + 1]):
+        feature = growth.drawn[np.uintp(rank)]
+        subtract(planes_of(growth, sibling, feature), planes_of(growth, node, feature))
 
 
 @inlined
@@ -374,7 +377,7 @@ def _split_level(growth: Growth) -> None:
         _adopt_best(growth.candidates[0], stats)
         if stats.gain <= 0:
             return
-        planes = planes_of(growth, node, stats.feature, stats.feature + 1)
+        planes = planes_of(growth, node, stats.feature)
         is_sound = has_two_sides(planes, growth.rule[0], stats, growth.set_sizes[stats.feature] > 0)
         if state.n_nodes < state.max_nodes and is_sound and _settle_middle(growth, node, stats):
             _split(growth, node)
@@ -420,9 +423,14 @@ def choose_splits(growth: Growth) -> None:
         if stats.gain > 0:
             growth.queue[state.tail] = node
             state.tail += 1
-        else:
+        if stats.gain <= 0 or stats.depth + 1 >= state.max_depth:
             _release_slot(growth, node)
+    n_free = state.n_reused_slots
+    for slot in range(state.n_reused_slots):
+        n_free -= growth.owners[slot] >= 0
     while state.head < state.tail and state.n_nodes < state.max_nodes:
-        _split(growth, _take_next(growth))
-        if state.n_splits == len(growth.splits):
+        node = _take_next(growth)
+        _split(growth, node)
+        n_free -= growth.node_statistics[node].slot >= 0
+        if state.n_splits == len(growth.splits) or (state.n_reused_slots and n_free <= 0):
             break

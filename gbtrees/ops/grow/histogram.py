@@ -2,7 +2,8 @@
 
 Rows are added into a small *scratch* histogram of packed cells. A cell has one int64 word per
 logit, Hessian in the low half and gradient in the high, and one more word if rows are counted. The
-halves cannot overflow within 65,536 rows, after which the scratch is flushed.
+halves cannot overflow within 65,536 rows, after which the scratch is flushed. A single logit can
+instead *pack its counts* into the same word. That costs three bits of precision, and more flushes.
 
 A flushed *histogram* is flat, ``[feature][plane][cell]``. Planes ``2w`` and ``2w + 1`` hold the two
 halves of word ``w``, as running sums over the buckets: cell ``b`` is the left side of the split at
@@ -16,29 +17,39 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gbtrees.ops.arrays import Array, Array1, Array2, Array3
-from gbtrees.ops.buckets import LANES, MAX_BUCKETS, SparseBuckets
+from gbtrees.ops.arrays import Array, Array1, Array2
+from gbtrees.ops.buckets import LANES, MAX_BUCKETS, WIDE_LANES, SparseBuckets
+from gbtrees.ops.grow.gradients import BITS_FOR_COUNTS, COARSE_BITS, SHARD_ROWS
 from gbtrees.ops.grow.shards import LOOKAHEAD
 from gbtrees.ops.runtime.intrinsics import (
     convert,
+    deinterleave,
     flat,
     keep_apart,
     load,
     prefetch,
     reinterpret,
+    running_sums,
     splat,
     stack_array,
     store,
+    total,
     transpose,
-    unpack,
     view_lanes,
 )
-from gbtrees.ops.runtime.kernels import Scalar, by_storage, inlined, kernel
+from gbtrees.ops.runtime.kernels import Scalar, by_storage, inlined
 
 # Scratch cells per feature. Not a power of two, or all features would compete for a few cache sets.
 STRIDE = MAX_BUCKETS + 9
 BLOCK_FEATURES = 16  # so that their scratch about fits the nearest cache
+WIDE_BLOCK_FEATURES = 32  # for single words, where fetching each row once matters more
 SPARE_WORDS = 3  # a vector load may read this far past a row's last word
+
+# The fields of a word that packs its counts, from the lowest: rows, Hessians, gradients.
+_COUNT_BITS = 13
+_HESSIAN_BITS = COARSE_BITS - BITS_FOR_COUNTS + _COUNT_BITS
+_GRADIENT_SHIFT = _COUNT_BITS + _HESSIAN_BITS
+_MOST_COUNTED = (1 << _COUNT_BITS) - 1
 
 
 class Words(NamedTuple):
@@ -46,6 +57,8 @@ class Words(NamedTuple):
 
     whole: Array1[np.int32]  # [n_rows * n_words + SPARE_WORDS]
     halves: Array1[np.int16]  # the same memory as int16
+    n_words: int  # of a row, and of a scratch cell
+    packs_counts: bool
 
 
 class Scratch(NamedTuple):
@@ -53,7 +66,7 @@ class Scratch(NamedTuple):
 
     whole: Array2[np.int64]  # [n_threads, n_cells * cell_width]
     halves: Array2[np.int32]  # the same memory as int32
-    feature_starts: Array1[np.int64]  # [n_features]: each feature's first cell
+    block_width: int  # in a dense table
 
 
 class Run(NamedTuple):
@@ -75,8 +88,16 @@ _compiled_cell_width = inlined(cell_width)
 
 
 @inlined
-def _packed(word: int) -> Scalar:
-    return (np.int64(word) >> 16 << 32) + (word & 0xFFFF)
+def rows_per_flush(words: Words) -> int:
+    return _MOST_COUNTED if words.packs_counts else SHARD_ROWS
+
+
+@inlined
+def _packed(word: int, packs_counts: bool) -> Scalar:
+    gradient, hessian = np.int64(word) >> 16, word & 0xFFFF
+    if packs_counts:
+        return (gradient << _GRADIENT_SHIFT) + (hessian << _COUNT_BITS) + 1
+    return (gradient << 32) + hessian
 
 
 @inlined
@@ -86,24 +107,35 @@ def _add_quad(cells: Array, quad: int, buckets: Scalar, packed: Scalar) -> None:
 
 
 @inlined
-def _add_single_words(table: Array, stride: int, run: Run, words: Array, cells: Array) -> None:
+def _add_sixteen(
+    cells: Array, quad: int, table: Array, first: int, n_features: int, packed: Scalar
+) -> None:
+    # All buckets are loaded first: a load that follows the stores has to wait.
+    low = reinterpret(load(table, first, 8), np.int64)
+    high = reinterpret(load(table, first + 8, 8), np.int64)
+    _add_quad(cells, quad, low, packed)
+    if n_features > 4:
+        _add_quad(cells, quad + 1, low >> 32, packed)
+        if n_features > 8:
+            _add_quad(cells, quad + 2, high, packed)
+            if n_features > 12:
+                _add_quad(cells, quad + 3, high >> 32, packed)
+
+
+@inlined
+def _add_single_words(
+    table: Array, stride: int, run: Run, words: Array, packs_counts: bool, cells: Array
+) -> None:
     keep_apart()
     rows, n_features = run.rows, run.n_features
     for i in range(run.n_rows):
         ahead = rows[i + LOOKAHEAD]
         prefetch(table, ahead * stride)
         prefetch(words, ahead)
-        # All buckets are loaded first: a load that follows the stores has to wait.
-        first, packed = rows[i] * stride, _packed(words[rows[i]])
-        low = reinterpret(load(table, first, 8), np.int64)
-        high = reinterpret(load(table, first + 8, 8), np.int64)
-        _add_quad(cells, 0, low, packed)
-        if n_features > 4:
-            _add_quad(cells, 1, low >> 32, packed)
-            if n_features > 8:
-                _add_quad(cells, 2, high, packed)
-                if n_features > 12:
-                    _add_quad(cells, 3, high >> 32, packed)
+        first, packed = rows[i] * stride, _packed(words[rows[i]], packs_counts)
+        _add_sixteen(cells, 0, table, first, n_features, packed)
+        if n_features > 16:
+            _add_sixteen(cells, 4, table, first + 16, n_features - 16, packed)
     for j in range(n_features, n_features + 3 & ~3):  # the padding of each row counted as features
         cells[j * STRIDE] = 0
 
@@ -137,11 +169,9 @@ def _add_word_vectors(
                 store(cells, offsets[j] + lane, load(cells, offsets[j] + lane, 8) + quad)
 
 
-def _accumulate_dense(
-    table: Array, run: Run, n_words: int, words: Words, scratch: Scratch, thread: int
-) -> None:
-    line, offset = divmod(run.block * BLOCK_FEATURES, table.shape[2])
-    buckets = table[line, run.first_row :]
+def _accumulate_dense(table: Array, run: Run, words: Words, scratch: Scratch, thread: int) -> None:
+    line, offset = divmod(run.block * scratch.block_width, table.shape[2])
+    buckets, n_words = table[line, run.first_row :], words.n_words
     for i in range(min(run.n_rows, LOOKAHEAD)):
         prefetch(buckets, run.rows[i] * buckets.shape[1])
         prefetch(words.whole, (run.first_row + run.rows[i]) * n_words)
@@ -151,6 +181,7 @@ def _accumulate_dense(
             table.shape[2],
             run,
             words.whole[run.first_row :],
+            words.packs_counts,
             scratch.whole[thread],
         )
     else:
@@ -159,40 +190,75 @@ def _accumulate_dense(
 
 
 def _accumulate_sparse(
-    table: SparseBuckets, run: Run, n_words: int, words: Words, scratch: Scratch, thread: int
+    table: SparseBuckets, run: Run, words: Words, scratch: Scratch, thread: int
 ) -> None:
-    cells, width = scratch.whole[thread], _compiled_cell_width(n_words)
-    for k in range(n_words):
-        for i in range(run.n_rows):
-            row = run.first_row + run.rows[i]
-            packed = _packed(words.whole[row * n_words + k])
-            cells[len(cells) - width + k] += packed  # the node's total, for `_complete_sparse`
-            entries = table.cells[table.row_starts[row] : table.row_starts[row + 1]]
+    cells, width = scratch.whole[thread], _compiled_cell_width(words.n_words)
+    halves = scratch.halves[thread]
+    for i in range(run.n_rows):
+        row = run.first_row + run.rows[i]
+        entries = table.cells[table.row_starts[row] : table.row_starts[row + 1]]
+        if width > 2:
+            for lane in range(0, 2 * width, 8):
+                quad = convert(load(words.halves, 2 * row * words.n_words + lane, 8), np.int32)
+                last = len(halves) - 2 * width + lane  # the node's total, for `_complete_sparse`
+                store(halves, last, load(halves, last, 8) + quad)
+                for entry in range(len(entries)):
+                    cell = entries[entry] * 2 * width + lane
+                    store(halves, cell, load(halves, cell, 8) + quad)
+            continue
+        for k in range(width):
+            packed = _packed(words.whole[row * width + k], np.bool_(False))
+            cells[len(cells) - width + k] += packed
             for entry in range(len(entries)):
                 cells[np.uintp(entries[entry] * width + k)] += packed
 
 
-def _complete_dense(table: Array, n_words: int, cells: Array) -> None:
+def _complete_dense(table: Array, features: Array, n_words: int, cells: Array) -> None:
     pass
 
 
-def _complete_sparse(table: SparseBuckets, n_words: int, cells: Array) -> None:
+def _complete_sparse(table: SparseBuckets, features: Array, n_words: int, cells: Array) -> None:
     """Credit the rows that have no entry to the bucket for zero."""
+    keep_apart()
     width = _compiled_cell_width(n_words)
-    for k in range(n_words):
-        total, cells[len(cells) - width + k] = cells[len(cells) - width + k], 0
-        for feature in range(len(table.zero_buckets)):
-            start, absent = table.cell_starts[feature], total
-            for cell in range(start, table.cell_starts[feature + 1]):
-                absent -= cells[np.uintp(cell * width + k)]
-            cells[(start + table.zero_buckets[feature]) * width + k] += absent
+    totals = cells[len(cells) - width :]
+    for i in range(len(features)):
+        feature = np.uintp(features[i])
+        start, stop = table.cell_starts[feature], table.cell_starts[feature + np.uintp(1)]
+        zero = (start + table.zero_buckets[feature]) * width
+        if width == 1:
+            present = load(cells, start, LANES)
+            for cell in range(start + LANES, stop, LANES):
+                present = present + load(cells, cell, LANES)
+            cells[np.uintp(zero)] += totals[0] - total(present)
+        elif width == 2:
+            pair = load(totals, 0, 2)
+            for cell in range(start, stop):
+                pair = pair - load(cells, 2 * cell, 2)
+            store(cells, zero, load(cells, zero, 2) + pair)
+        else:
+            for word in range(0, width, 4):
+                quad = load(totals, word, 4)
+                for cell in range(start, stop):
+                    quad = quad - load(cells, cell * width + word, 4)
+                store(cells, zero + word, load(cells, zero + word, 4) + quad)
+    for word in range(width):
+        totals[word] = 0
+
+
+def _first_dense_cell(table: Array, feature: int, place: int) -> Scalar:
+    return place * STRIDE
+
+
+def _first_sparse_cell(table: SparseBuckets, feature: int, place: int) -> Scalar:
+    return table.cell_starts[feature]
 
 
 # `accumulate` adds a run of rows to a thread's scratch, and `complete` readies it for the flush.
-# A dense table is uint8 [line, row, byte]. A line has up to four blocks side by side, each padded
-# with zeros to `BLOCK_FEATURES`. A sparse table is a single block.
+# `first_cell_of` says where the scratch has a feature, which is at some place in its block.
 accumulate = by_storage(_accumulate_dense, _accumulate_sparse)
 complete = by_storage(_complete_dense, _complete_sparse)
+first_cell_of = by_storage(_first_dense_cell, _first_sparse_cell)
 
 
 @inlined
@@ -228,61 +294,80 @@ def _flush_vectors(cells: Array, first_cell: int, n_words: int, planes: Array, a
 
 
 @inlined
-def _flush_words(cells: Array, n_words: int, planes: Array, adds: bool) -> None:
-    """`flush` for cells of one word or two, which start at the feature's first."""
-    n_cells, running = len(planes) // (2 * n_words), stack_array(MAX_BUCKETS, np.int64)
-    for word in range(n_words):
-        total = 0
-        for group in range(n_cells // LANES):
-            for lane in range(LANES):
-                total += cells[np.uintp((group * LANES + lane) * n_words + word)]
-                running[np.uintp(group * LANES + lane)] = total
-        for cell in range(0, n_cells, LANES):
-            low, high = unpack(load(running, cell, LANES))
-            hessians, gradients = convert(low, planes.dtype), convert(high, planes.dtype)
-            at = 2 * word * n_cells + cell
-            if adds:
-                hessians = hessians + load(planes, at, LANES)
-                gradients = gradients + load(planes, at + n_cells, LANES)
-            store(planes, at, hessians)
-            store(planes, at + n_cells, gradients)
-            if word == n_words - 1:
-                for i in range(n_words):
-                    store(cells, cell * n_words + i * LANES, splat(np.int64(0), LANES))
+def _put(planes: Array, place: int, sums: Any, adds: bool) -> None:
+    sums = convert(sums, planes.dtype)
+    store(planes, place, sums + load(planes, place, LANES) if adds else sums)
 
 
 @inlined
-def flush(cells: Array, first_cell: int, n_words: int, planes: Array, adds: bool) -> None:
+def _put_halves(words: Any, before: Any, planes: Array, place: int, step: int, adds: bool) -> Any:
+    """Write the running sums of some cells, which go on from `before`. Return their last."""
+    sums, totals = running_sums(words)
+    low, high = deinterleave(view_lanes(sums + before, np.int32))
+    _put(planes, place, low, adds)
+    _put(planes, place + step, high, adds)
+    return before + totals
+
+
+@inlined
+def _take_lanes(cells: Array, place: int) -> Any:
+    words = load(cells, place, LANES)
+    store(cells, place, splat(np.int64(0), LANES))
+    return words
+
+
+@inlined
+def _flush_single_words(cells: Array, first_cell: int, planes: Array, adds: bool) -> None:
+    n_cells, before = len(planes) >> 1, splat(np.int64(0), LANES)
+    for cell in range(0, n_cells, LANES):
+        words = _take_lanes(cells, first_cell + cell)
+        before = _put_halves(words, before, planes, cell, n_cells, adds)
+
+
+@inlined
+def _flush_pairs(cells: Array, first_cell: int, planes: Array, adds: bool) -> None:
+    n_cells = len(planes) >> 2
+    before_first = before_second = splat(np.int64(0), LANES)
+    for cell in range(0, n_cells, LANES):
+        first, second = deinterleave(load(cells, 2 * (first_cell + cell), WIDE_LANES))
+        store(cells, 2 * (first_cell + cell), splat(np.int64(0), WIDE_LANES))
+        before_first = _put_halves(first, before_first, planes, cell, n_cells, adds)
+        place = 2 * n_cells + cell
+        before_second = _put_halves(second, before_second, planes, place, n_cells, adds)
+
+
+@inlined
+def _flush_with_counts(cells: Array, first_cell: int, planes: Array, adds: bool) -> None:
+    """`flush` for words that pack their counts. The planes are those of two words."""
+    n_cells, before = len(planes) >> 2, splat(np.int64(0), LANES)
+    for cell in range(0, n_cells, LANES):
+        sums, totals = running_sums(_take_lanes(cells, first_cell + cell))
+        sums, before = sums + before, before + totals
+        low, high = deinterleave(view_lanes(sums, np.int32))
+        middle = deinterleave(view_lanes(sums >> _COUNT_BITS, np.int32))[0]
+        # A shift brings zeros in, so it takes the gradients as excesses over their least value.
+        least = -(1 << 31)
+        gradients = ((high ^ least) >> _GRADIENT_SHIFT - 32) + (least >> _GRADIENT_SHIFT - 32)
+        _put(planes, cell, middle & (1 << _HESSIAN_BITS) - 1, adds)
+        _put(planes, n_cells + cell, gradients, adds)
+        _put(planes, 2 * n_cells + cell, low & _MOST_COUNTED, adds)
+
+
+@inlined
+def flush(cells: Array, first_cell: int, words: Words, planes: Array, adds: bool) -> None:
     """Move one feature's scratch cells into its `planes`, adding to them or overwriting them."""
-    if n_words > 2:
-        _flush_vectors(cells, first_cell, n_words, planes, adds)
-    elif n_words == 2:  # a constant, so that each width has its own loops
-        _flush_words(cells[2 * first_cell :], np.int64(2), planes, adds)
+    if words.packs_counts:
+        _flush_with_counts(cells, first_cell, planes, adds)
+    elif words.n_words == 1:
+        _flush_single_words(cells, first_cell, planes, adds)
+    elif words.n_words == 2:
+        _flush_pairs(cells, first_cell, planes, adds)
     else:
-        _flush_words(cells[first_cell:], np.int64(1), planes, adds)
+        _flush_vectors(cells, first_cell, words.n_words, planes, adds)
 
 
 @inlined
 def subtract(parent: Array, child: Array) -> None:
     """Turn (part of) a parent's histogram into that of the other child."""
-    for cell in range(0, len(parent), LANES):
-        store(parent, cell, load(parent, cell, LANES) - load(child, cell, LANES))
-
-
-@kernel
-def fill_blocks(
-    buckets: Array2[np.uint8],
-    block_starts: Array1[np.int64],
-    start: int,
-    stop: int,
-    blocks: Array3[np.uint8],
-) -> None:
-    """Copy some rows of ``buckets[feature, row]`` to the table that histograms read."""
-    for first in range(start, stop, 256):
-        for block in range(len(block_starts) - 1):
-            line, offset = divmod(block * BLOCK_FEATURES, blocks.shape[2])
-            rows = blocks[line, first : min(first + 256, stop)]
-            for j in range(block_starts[block + 1] - block_starts[block]):
-                column = buckets[block_starts[block] + j, first:]
-                for row in range(len(rows)):
-                    rows[row, np.uintp(offset + j)] = column[row]
+    for cell in range(0, len(parent), WIDE_LANES):
+        store(parent, cell, load(parent, cell, WIDE_LANES) - load(child, cell, WIDE_LANES))

@@ -5,13 +5,14 @@ from typing import Annotated
 import numpy as np
 
 from gbtrees.ops.adagrad import proximal_step
-from gbtrees.ops.arrays import Array, Array1, Array2, Array3
+from gbtrees.ops.arrays import Array, Array1, Array2, Array3, Array4
 from gbtrees.ops.grow.gradients import DROPPED_BITS
 from gbtrees.ops.grow.growth import NODE_STATISTICS
 from gbtrees.ops.grow.shards import Shards
-from gbtrees.ops.runtime.intrinsics import flat
+from gbtrees.ops.runtime.intrinsics import convert, flat, keep_apart, load, stack_array, store
 from gbtrees.ops.runtime.kernels import inlined, kernel
 from gbtrees.ops.trees.ensemble import LEFT, LOW, RIGHT
+from gbtrees.ops.trees.walk import LOCATED
 
 GRADIENT, HESSIAN, SQUARE = range(3)
 PRIOR_ROWS = 20  # a stored accumulator starts as if this many typical rows had been seen
@@ -19,13 +20,23 @@ PRIOR_ROWS = 20  # a stored accumulator starts as if this many typical rows had 
 FADED_HESSIAN = 0.01  # a row's, at an error of about 50 spreads
 FEWEST_IN_GROUP = 10  # fewer far rows are outliers, which a robust loss should not chase
 
+_AT_ONCE = 256
+_TERMS_SIZE = 4 * _AT_ONCE
+
 
 @inlined
-def _add_fine(sums: Array, first: int, n_logits: int, gradient: float, hessian: float) -> None:
-    fine = np.int64(np.int32(gradient))
-    flat(sums)[np.uintp(first + GRADIENT * n_logits)] += fine
-    flat(sums)[np.uintp(first + HESSIAN * n_logits)] += np.int32(hessian)
-    flat(sums)[np.uintp(first + SQUARE * n_logits)] += fine * fine >> 2 * DROPPED_BITS
+def _locate_rows(nodes: Array, shards: Shards, shard: int, node_ids: Array) -> None:
+    """Write ``LOCATED - leaf`` for each of a shard's rows in the tree, and -1 for any other."""
+    keep_apart()
+    ranges = shards.ranges[shard]
+    if ranges[0, 1] - ranges[0, 0] < len(node_ids):
+        for row in range(len(node_ids)):
+            node_ids[row] = -1
+    for node in range(len(nodes)):
+        if nodes[node, LEFT] < 0:
+            rows = shards.order[ranges[node, 0] : ranges[node, 1]]
+            for i in range(len(rows)):
+                node_ids[rows[i]] = LOCATED - node
 
 
 @kernel
@@ -40,40 +51,46 @@ def sum_leaves(
     tree_id: int,
     tree_ids: Array1[np.int32],
     node_ids: Array1[np.int32],
-    sums: Array3[np.int64],
-    scratch: Array1[np.int32],
+    sums: Array4[np.int64],
 ) -> None:
-    """Add a shard's fine integers to `sums`, int64 ``[node, (GRADIENT, HESSIAN, SQUARE), logit]``.
+    """Add a shard's fine integers to ``sums[1 + node, copy, logit, term]``, and cache its leaves.
 
-    The per-row arrays are the shard's own, and `scratch` is int32 with room for a value per row
-    and per node. Each row's cache moves to its leaf's parent, whose value is zero, which leaves
-    `training_predict` one step to walk.
+    The terms are `GRADIENT`, `HESSIAN`, `SQUARE` and a spare one. Rows take turns at the copies,
+    whose number is a power of two, so that few wait for the store of the row before. Those that
+    are not in the tree go to ``sums[0]``. The per-row arrays are the shard's own.
     """
+    _locate_rows(nodes, shards, shard, node_ids)
+    for row in range(len(tree_ids)):
+        tree_ids[row] = tree_id
     g_scale, h_scale = np.float32(gradient_scale), np.float32(hessian_scale)
-    parents, leaves = scratch[: len(nodes)], scratch[len(nodes) :]
-    for row in range(len(tree_ids)):
-        leaves[row] = -1
-    parents[0] = -1
-    for node in range(len(nodes)):
-        if nodes[node, LEFT] >= 0:
-            parents[nodes[node, LEFT]] = parents[nodes[node, RIGHT]] = node
-            continue
-        rows = shards.order[shards.ranges[shard, node, 0] : shards.ranges[shard, node, 1]]
-        for i in range(len(rows)):
-            leaves[rows[i]] = node
+    n_copies, n_logits = sums.shape[1], sums.shape[2]
+    terms = stack_array(_TERMS_SIZE, np.int32)
+    row = logit = 0
     # In the order of the rows: by leaf, nearly every read would miss the cache.
-    n_logits, gs, hs = gradients.shape[1], flat(gradients), flat(hessians)
-    for row in range(len(tree_ids)):
-        if leaves[row] < 0:
+    for first in range(0, gradients.size, _AT_ONCE):
+        gs, hs = flat(gradients)[first : first + _AT_ONCE], flat(hessians)[first:]
+        for i in range(len(gs)):
+            fine = np.int64(np.int32(gs[i] * g_scale))
+            terms[4 * i + GRADIENT] = fine
+            terms[4 * i + HESSIAN] = np.int32(hs[i] * h_scale)
+            terms[4 * i + SQUARE] = fine * fine >> 2 * DROPPED_BITS
+            terms[4 * i + 3] = 0
+        if n_logits == 1:
+            leaves = node_ids[first:]
+            for i in range(len(gs)):
+                place = 4 * (~leaves[i] * n_copies + (i & n_copies - 1))
+                store(sums, place, load(sums, place, 4) + convert(load(terms, 4 * i, 4), np.int64))
             continue
-        leaf = np.uint32(leaves[row])
-        tree_ids[row], node_ids[row] = tree_id, parents[leaf]
-        if n_logits == 1:  # entering a vectorised loop costs more than one item
-            _add_fine(sums, 3 * leaf, np.int64(1), gs[row] * g_scale, hs[row] * h_scale)
-            continue
-        for k in range(n_logits):
-            at = np.uintp(row * n_logits + k)
-            _add_fine(sums, 3 * leaf * n_logits + k, n_logits, gs[at] * g_scale, hs[at] * h_scale)
+        done = 0
+        while done < len(gs):
+            n_now = min(n_logits - logit, len(gs) - done)
+            start = 4 * ((~node_ids[row] * n_copies + (row & n_copies - 1)) * n_logits + logit)
+            for i in range(0, 4 * n_now, 4):
+                more = convert(load(terms, 4 * done + i, 4), np.int64)
+                store(sums, start + i, load(sums, start + i, 4) + more)
+            done, logit = done + n_now, logit + n_now
+            if logit == n_logits:
+                row, logit = row + 1, 0
 
 
 @inlined

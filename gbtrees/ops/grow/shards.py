@@ -9,21 +9,30 @@ from typing import NamedTuple
 import numpy as np
 
 from gbtrees.ops.arrays import Array, Array1, Array3
-from gbtrees.ops.buckets import Buckets, bucket_at, prefetch_bucket
+from gbtrees.ops.buckets import Buckets, bucket_at
 from gbtrees.ops.runtime.intrinsics import (
     keep_apart,
     load,
     mask_bits,
     permute,
-    splat,
+    stack_array,
     store,
     view_lanes,
-    with_lane,
 )
 from gbtrees.ops.runtime.kernels import inlined
-from gbtrees.ops.trees.ensemble import FEATURE, HIGH, LEFT, LOW, RIGHT, SET, goes_left
+from gbtrees.ops.trees.ensemble import (
+    FEATURE,
+    HIGH,
+    LEFT,
+    LOW,
+    RIGHT,
+    goes_left,
+    has_set,
+    lanes_in_set,
+)
 
-LOOKAHEAD = 24  # rows between a prefetch and its use; `order` has this many spare items
+LOOKAHEAD = 64  # rows between a prefetch and its use; `order` has this many spare items
+_GATHERED_ROWS = 512
 
 # For each 8-bit mask, the byte shuffle that brings its rows to the front, and how many they are.
 _BITS = np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], axis=1, bitorder="little")
@@ -50,6 +59,14 @@ def count_in_node(shards: Shards, node: int) -> int:
 
 
 @inlined
+def _gather(buckets: Buckets, feature: int, first_row: int, rows: Array, found: Array) -> None:
+    """Write the buckets of the first rows of a longer list, as many as `found` holds."""
+    for i in range(0, len(found), 8):
+        for lane in range(np.uintp(i), np.uintp(i + 8)):
+            found[lane] = bucket_at(buckets, feature, first_row + rows[lane])
+
+
+@inlined
 def partition(
     buckets: Buckets, shards: Shards, shard: int, nodes: Array, node: int, spare: Array
 ) -> None:
@@ -58,31 +75,28 @@ def partition(
     start, stop = shards.ranges[shard, node, 0], shards.ranges[shard, node, 1]
     rows, first_row = shards.order[start:stop], shards.starts[shard]
     feature, low, high = nodes[node, FEATURE], nodes[node, LOW], nodes[node, HIGH]
-    is_scattered = 16 * len(rows) < shards.starts[shard + 1] - first_row
-    has_set = False
-    for word in range(SET, nodes.shape[1]):
-        has_set |= nodes[node, word] != 0
-    # Both sides are written every time: a branch here would be mispredicted on half the rows.
+    is_set = has_set(nodes, node)
+    found = stack_array(_GATHERED_ROWS, np.uint8)
     n_left, n_whole = 0, len(rows) & ~7
-    for i in range(0, n_whole, 8):
-        for ahead in range(i + 32, i + 40 if is_scattered and i + 40 <= len(rows) else 0):
-            prefetch_bucket(buckets, feature, first_row + rows[np.uintp(ahead)])
-        mask = 0
-        if has_set:
-            for lane in range(7, -1, -1):
-                bucket = bucket_at(buckets, feature, first_row + rows[np.uintp(i + lane)])
-                mask = 2 * mask + goes_left(nodes, node, bucket)
-        else:  # the same test, on eight rows at once
-            lanes = splat(np.uint8(0), 8)
-            for lane in range(8):
-                bucket = bucket_at(buckets, feature, first_row + rows[np.uintp(i + lane)])
-                lanes = with_lane(lanes, lane, bucket)
-            mask = mask_bits(lanes - low <= high - low)
-        eight = view_lanes(load(rows, i, 8), np.uint8)
-        store(rows, n_left, view_lanes(permute(eight, load(_PICKS, 16 * mask, 16)), np.uint16))
-        others = permute(eight, load(_PICKS, 16 * (255 - mask), 16))
-        store(spare, i - n_left, view_lanes(others, np.uint16))
-        n_left += _N_PICKED[np.uintp(mask)]
+    for first in range(0, n_whole, _GATHERED_ROWS):
+        # The loads come apart from the stores, whose places they would otherwise wait for.
+        n_found = min(_GATHERED_ROWS, n_whole - first)
+        _gather(buckets, feature, first_row, rows[first:], found[:n_found])
+        for group in range(0, n_found, 32):
+            lanes = load(found, group, 32)
+            lefts = mask_bits(lanes - low <= high - low)
+            if is_set:
+                lefts &= ~mask_bits(lanes_in_set(nodes, node, lanes))
+            # Both sides are written every time: a branch would be mispredicted on half the rows.
+            for i in range(first + group, first + min(group + 32, n_found), 8):
+                mask = lefts & 255
+                lefts >>= 8
+                eight = view_lanes(load(rows, i, 8), np.uint8)
+                picked = permute(eight, load(_PICKS, 16 * mask, 16))
+                others = permute(eight, load(_PICKS, 16 * (255 - mask), 16))
+                store(rows, n_left, view_lanes(picked, np.uint16))
+                store(spare, i - n_left, view_lanes(others, np.uint16))
+                n_left += _N_PICKED[np.uintp(mask)]
     for i in range(n_whole, len(rows)):
         row = rows[np.uintp(n_left)] = spare[np.uintp(i - n_left)] = rows[np.uintp(i)]
         n_left += goes_left(nodes, node, bucket_at(buckets, feature, first_row + row))

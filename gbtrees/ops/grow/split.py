@@ -9,14 +9,14 @@ sides' values, and their middle then parts the children's bounds. A split that s
 values apart is free.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gbtrees.ops.arrays import Array
-from gbtrees.ops.buckets import LANES, MAX_BUCKETS
+from gbtrees.ops.buckets import LANES, MAX_BUCKETS, WIDE_LANES
 from gbtrees.ops.runtime.intrinsics import convert, largest, load, splat, square_root, store, where
-from gbtrees.ops.runtime.kernels import inlined
+from gbtrees.ops.runtime.kernels import expanded, inlined
 from gbtrees.ops.trees.ensemble import SET_WORDS, in_set
 
 Record = Any  # one item of a structured array
@@ -56,7 +56,24 @@ SPLIT = np.dtype(
 
 NOISE_OFFSETS = 4096
 NOISE_SIZE = NOISE_OFFSETS + MAX_BUCKETS
-CELL_NUMBERS = np.arange(LANES, dtype=np.int32)
+CELL_NUMBERS = np.arange(WIDE_LANES, dtype=np.int32)
+
+
+class _Sides(NamedTuple):
+    """What the thresholds of one feature and logit share. Its planes are given by their starts."""
+
+    hessians: int
+    gradients: int
+    counts: int
+    h_skipped: Any  # of the missing rows, if those go right
+    g_skipped: Any
+    h_total: Any
+    g_total: Any
+    fewest: Any  # the limits of the running count
+    most: Any
+    l1: float
+    l2: float
+    parent: float  # the node's own term of the gain
 
 
 @inlined
@@ -96,7 +113,22 @@ def count_limits(planes: Array, rule: Record, low: int, n_cells: int) -> tuple[A
         first, last = _heavy_sides(planes, rule, low, n_cells)
         fewest = max(fewest, planes[counts + min(first, n_cells - 1)])
         most = min(most, planes[counts + last]) if first <= last else -1
-    return splat(planes.dtype.type(fewest), LANES), splat(planes.dtype.type(most), LANES)
+    return planes.dtype.type(fewest), planes.dtype.type(most)
+
+
+@expanded
+def _add_lanes(planes: Array, sides: _Sides, gains: Array, cell: int, lanes: int) -> None:
+    h_sum = load(planes, sides.hessians + cell, lanes) - sides.h_skipped
+    g_sum = load(planes, sides.gradients + cell, lanes) - sides.g_skipped
+    h_left, h_right = convert(h_sum, np.float32), convert(h_sum - sides.h_total, np.float32)
+    g_left, g_right = convert(g_sum, np.float32), convert(g_sum - sides.g_total, np.float32)
+    if sides.l1 > 0:
+        g_left, g_right = shrunk(g_left, sides.l1), shrunk(g_right, sides.l1)
+    # The right side's sums are negated, which saves an instruction.
+    gain = g_left * g_left / (h_left + sides.l2) - g_right * g_right / (h_right - sides.l2)
+    count = load(planes, sides.counts + cell, lanes)
+    gain = where((count >= sides.fewest) & (count <= sides.most), gain - sides.parent, 0)
+    store(gains, cell, load(gains, cell, lanes) + gain)
 
 
 @inlined
@@ -105,28 +137,30 @@ def add_gains(planes: Array, rule: Record, low: int, gains: Array) -> None:
 
     `planes` is one feature of the node's histogram. Too small a side gains nothing.
     """
-    n_cells = len(gains)
-    zero, l1, l2 = planes.dtype.type(0), rule.l1, rule.l2
-    counts = rule.count_plane * n_cells
+    n_cells, zero = len(gains), planes.dtype.type(0)
     fewest, most = count_limits(planes, rule, low, n_cells)
     for logit in range(rule.n_logits):
         h, g = 2 * logit * n_cells, (2 * logit + 1) * n_cells
-        h_skipped, g_skipped = (planes[h], planes[g]) if low else (zero, zero)
-        h_total, g_total = planes[h + n_cells - 1], planes[g + n_cells - 1]
-        size = max(abs(np.float32(g_total)) - l1, np.float32(0))
-        parent = size * size / (np.float32(h_total) + l2)
-        for cell in range(0, n_cells, LANES):
-            h_sum = load(planes, h + cell, LANES) - h_skipped
-            g_sum = load(planes, g + cell, LANES) - g_skipped
-            h_left, h_right = convert(h_sum, np.float32), convert(h_sum - h_total, np.float32)
-            g_left, g_right = convert(g_sum, np.float32), convert(g_sum - g_total, np.float32)
-            if l1 > 0:
-                g_left, g_right = shrunk(g_left, l1), shrunk(g_right, l1)
-            # The right side's sums are negated, which saves an instruction.
-            gain = g_left * g_left / (h_left + l2) - g_right * g_right / (h_right - l2) - parent
-            count = load(planes, counts + cell, LANES)
-            gain = where((count >= fewest) & (count <= most), gain, 0)
-            store(gains, cell, load(gains, cell, LANES) + gain)
+        h_total, g_total = planes[np.uintp(g - 1)], planes[np.uintp(g + n_cells - 1)]
+        size = max(abs(np.float32(g_total)) - rule.l1, np.float32(0))
+        sides = _Sides(
+            hessians=h,
+            gradients=g,
+            counts=rule.count_plane * n_cells,
+            h_skipped=planes[np.uintp(h)] if low else zero,
+            g_skipped=planes[np.uintp(g)] if low else zero,
+            h_total=h_total,
+            g_total=g_total,
+            fewest=fewest,
+            most=most,
+            l1=rule.l1,
+            l2=rule.l2,
+            parent=size * size / (np.float32(h_total) + rule.l2),
+        )
+        for cell in range(0, n_cells - LANES, WIDE_LANES):
+            _add_lanes(planes, sides, gains, cell, WIDE_LANES)
+        if n_cells & LANES:
+            _add_lanes(planes, sides, gains, n_cells - LANES, LANES)
 
 
 @inlined
@@ -138,28 +172,28 @@ def _feature_score(gain: Any, rule: Record, noise: Array) -> Any:
 def keep_best(gains: Array, least: float, rule: Record, noise: Array, best: Record) -> bool:
     """Put a feature's score, gain and bucket in `best` if its score beats what is there.
 
-    Only gains above `least` count.
+    Only gains above `least` count. They are padded with zeros to whole wide vectors.
     The threshold and the feature get separate noise. One draw for both would favour the features
     that have the most buckets.
     """
-    most = splat(np.float32(0), LANES)
-    for cell in range(0, len(gains), LANES):
-        gain = load(gains, cell, LANES)
+    most = splat(np.float32(0), WIDE_LANES)
+    for cell in range(0, len(gains), WIDE_LANES):
+        gain = load(gains, cell, WIDE_LANES)
         most = where(gain > most, gain, most)
     if _feature_score(largest(most), rule, noise) <= best.score:  # as it is for most features
         return False
-    top, top_cells = splat(np.float32(-np.inf), LANES), splat(np.int32(0), LANES)
-    for cell in range(0, len(gains), LANES):
-        gain = score = load(gains, cell, LANES)
+    top, top_cells = splat(np.float32(-np.inf), WIDE_LANES), splat(np.int32(0), WIDE_LANES)
+    for cell in range(0, len(gains), WIDE_LANES):
+        gain = score = load(gains, cell, WIDE_LANES)
         if rule.threshold_noise > 0:
-            score = square_root(gain) + load(noise, cell + 1, LANES) * rule.threshold_noise
+            score = square_root(gain) + load(noise, cell + 1, WIDE_LANES) * rule.threshold_noise
         better = (gain > least) & (score > top)
         top = where(better, score, top)
-        top_cells = where(better, splat(np.int32(cell), LANES), top_cells)
+        top_cells = where(better, splat(np.int32(cell), WIDE_LANES), top_cells)
     top_score = largest(top)
     if top_score == -np.inf:
         return False
-    top_cells = (top_cells + load(CELL_NUMBERS, 0, LANES)) * -1
+    top_cells = (top_cells + load(CELL_NUMBERS, 0, WIDE_LANES)) * -1
     high = -largest(where(top == top_score, top_cells, -MAX_BUCKETS))
     feature_score = _feature_score(gains[high], rule, noise)
     if feature_score <= best.score:

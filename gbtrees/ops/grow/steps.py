@@ -27,7 +27,16 @@ from gbtrees.ops.grow.growth import (
     start_tree,
     subtract_build,
 )
-from gbtrees.ops.grow.histogram import Run, Scratch, Words, accumulate, complete, flush
+from gbtrees.ops.grow.histogram import (
+    Run,
+    Scratch,
+    Words,
+    accumulate,
+    complete,
+    first_cell_of,
+    flush,
+    rows_per_flush,
+)
 from gbtrees.ops.grow.shards import Shards, count_in_node, partition
 from gbtrees.ops.grow.split import left_sum
 from gbtrees.ops.runtime import job_board
@@ -41,8 +50,7 @@ PART = np.dtype(
     [
         ("build", np.int64),
         ("first_shard", np.int64),
-        ("stop_shard", np.int64),
-        ("n_parts", np.int64),
+        ("n_rows", np.int64),
     ]
 )
 
@@ -54,7 +62,7 @@ class SharedWork(NamedTuple):
     parts: Annotated[Array1[np.void], PART]  # [max_builds * n_shards]
     n_parts: Array1[np.int64]  # [1]
     locks: Array2[np.int64]  # [max_builds, n_blocks]
-    n_flushed: Array2[np.int64]  # [max_builds, n_blocks]; zero between steps
+    n_flushed: Array2[np.int64]  # [max_builds, n_blocks]: of rows; zero between steps
     spare_rows: Array2[np.uint16]  # [n_threads, rows in a shard]
 
 
@@ -68,16 +76,14 @@ def plan_parts(growth: Growth, shards: Shards, space: SharedWork) -> int:
     target = SHARD_ROWS if n_threads == 1 else max(share * 9 // 16, _MIN_PART_ROWS)
     target, n_parts = min(target, SHARD_ROWS), 0
     for build in range(state.n_builds):
-        node, first_part, size = growth.builds[build].node, n_parts, 0
+        node, size = growth.builds[build].node, 0
         for shard in range(len(shards.ranges)):
             count = shards.ranges[shard, node, 1] - shards.ranges[shard, node, 0]
-            if shard == 0 or (size > 0 and size + count > target):
+            if shard == 0 or (size > 0 and count > 0 and size + count > target):
                 space.parts[n_parts].build, space.parts[n_parts].first_shard = build, shard
                 n_parts, size = n_parts + 1, 0
-            space.parts[n_parts - 1].stop_shard = shard + 1
             size += count
-        for part in range(first_part, n_parts):
-            space.parts[part].n_parts = n_parts - first_part
+            space.parts[n_parts - 1].n_rows = size
     space.n_parts[0] = n_parts
     return n_parts
 
@@ -103,27 +109,37 @@ def build_part(
     block: int,
 ) -> bool:
     """Add one part's rows to one block of its build. Returns whether that block is now full."""
-    part, n_words = space.parts[index], growth.rule[0].n_words
-    node, cells = growth.builds[part.build].node, scratch.whole[thread]
-    first, stop = growth.block_starts[block], growth.block_starts[block + 1]
-    for shard in range(part.first_shard, part.stop_shard):
-        start = shards.ranges[shard, node, 0]
-        n_rows = shards.ranges[shard, node, 1] - start
-        run = Run(shards.starts[shard], shards.order[start:], n_rows, block, stop - first)
-        accumulate(table, run, n_words, words, scratch, thread)
-    complete(table, n_words, cells)
+    part, cells = space.parts[index], scratch.whole[thread]
+    node = growth.builds[part.build].node
+    features = growth.drawn[growth.block_starts[block] : growth.block_starts[block + 1]]
+    shard, start = part.first_shard, shards.ranges[part.first_shard, node, 0]
+    n_left = part.n_rows
+    while True:
+        n_now = n_wanted = min(n_left, rows_per_flush(words))
+        while n_wanted:
+            while start == shards.ranges[shard, node, 1]:
+                shard += 1
+                start = shards.ranges[shard, node, 0]
+            n_rows = min(shards.ranges[shard, node, 1] - start, n_wanted)
+            run = Run(shards.starts[shard], shards.order[start:], n_rows, block, len(features))
+            accumulate(table, run, words, scratch, thread)
+            start, n_wanted = start + n_rows, n_wanted - n_rows
+        complete(table, features, words.n_words, cells)
 
-    is_shared, n_flushed = part.n_parts > 1, 0
-    if is_shared:
-        job_board.lock(space.locks[part.build], block)
-        n_flushed = space.n_flushed[part.build, block]
-    for feature in range(first, stop):
-        planes = planes_of(growth, node, feature, feature + 1)
-        flush(cells, scratch.feature_starts[feature], n_words, planes, n_flushed > 0)
-    if is_shared:
-        space.n_flushed[part.build, block] = (n_flushed + 1) % part.n_parts
-        job_board.unlock(space.locks[part.build], block)
-    return n_flushed + 1 == part.n_parts
+        n_in_node = growth.node_statistics[node].count
+        is_shared, n_flushed = n_now < n_in_node, 0
+        if is_shared:
+            job_board.lock(space.locks[part.build], block)
+            n_flushed = space.n_flushed[part.build, block]
+        for place in range(len(features)):
+            planes = planes_of(growth, node, features[place])
+            flush(cells, first_cell_of(table, features[place], place), words, planes, n_flushed > 0)
+        if is_shared:
+            space.n_flushed[part.build, block] = (n_flushed + n_now) % n_in_node
+            job_board.unlock(space.locks[part.build], block)
+        n_left -= n_now
+        if not n_left:
+            return n_flushed + n_now == n_in_node
 
 
 @inlined
@@ -205,7 +221,7 @@ def plan_step(growth: Growth, is_first: bool) -> None:
         parent = np.int64(growth.splits[i])
         stats, is_left_larger = growth.node_statistics[parent], False
         if stats.slot >= 0:
-            planes = planes_of(growth, parent, np.int64(stats.feature), stats.feature + 1)
+            planes = planes_of(growth, parent, np.int64(stats.feature))
             total = planes[len(planes) // (2 * growth.rule[0].n_words) - 1]
             is_left_larger = (
                 2 * left_sum(planes, stats, growth.set_sizes[stats.feature] > 0) > total

@@ -143,14 +143,14 @@ def inlined(function: Compiled) -> Compiled:
     return Deferred(lambda: load_jit("compiler").as_inlined(function))
 
 
-def view(function: Compiled) -> Compiled:
-    """As `inlined`, for a function that returns a view. Numba must inline it for want of counts."""
-    return Deferred(lambda: load_jit("compiler").as_view(function))
+def expanded(function: Compiled) -> Compiled:
+    """As `inlined`, but by Numba itself: to return a view, or to take a constant count of lanes."""
+    return Deferred(lambda: load_jit("compiler").as_expanded(function))
 
 
-def by_storage(dense: Compiled, sparse: Compiled) -> Compiled:
-    """Return a function that is `dense` if its first argument is an array, and else `sparse`."""
-    return Deferred(lambda: load_jit("compiler").as_choice(dense, sparse))
+def by_storage(dense: Compiled, other: Compiled, dtype: type | None = None) -> Compiled:
+    """Return a function that is `dense` if its first argument is an array, of any given `dtype`."""
+    return Deferred(lambda: load_jit("compiler").as_choice(dense, other, dtype))
 
 
 def all_kernels() -> list[Kernel]:

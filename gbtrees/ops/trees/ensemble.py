@@ -17,7 +17,7 @@ import numpy as np
 
 from gbtrees.ops.arrays import Array, Array1, Array2, as_float32, as_int32, check_dimension
 from gbtrees.ops.buckets import MAX_BUCKETS
-from gbtrees.ops.runtime.intrinsics import flat
+from gbtrees.ops.runtime.intrinsics import flat, load, permute, view_lanes, where
 from gbtrees.ops.runtime.kernels import Scalar, inlined
 from gbtrees.ops.runtime.modules import public
 
@@ -25,6 +25,8 @@ FEATURE, LOW, HIGH, LEFT, RIGHT, SET = range(6)  # the set's words start at SET
 SET_WORDS = MAX_BUCKETS // 32
 NARROW, WIDE = SET, SET + SET_WORDS  # the integers in a node
 LEAF = (-1, 0, 0, -1, -1)
+
+_BITS = np.tile(1 << np.arange(8), 2).astype(np.uint8)
 
 
 @inlined
@@ -46,6 +48,24 @@ def goes_left(nodes: Array, node: int, bucket: int) -> Scalar:
     if nodes.shape[1] > NARROW:
         return is_left & ~in_set(fields, first + SET, bucket)
     return is_left
+
+
+@inlined
+def has_set(nodes: Array, node: int) -> Scalar:
+    words = 0
+    for word in range(SET, nodes.shape[1]):
+        words |= nodes[node, word]
+    return words != 0
+
+
+@inlined
+def lanes_in_set(nodes: Array, node: int, buckets: Any) -> Any:
+    """Return `in_set` for a vector of uint8 buckets. A byte shuffle reaches half of the set."""
+    first = nodes.shape[1] * np.int64(node) + SET
+    lower = permute(view_lanes(load(flat(nodes), first, 4), np.uint8), buckets >> 3 & 15)
+    upper = permute(view_lanes(load(flat(nodes), first + 4, 4), np.uint8), buckets >> 3 & 15)
+    bits = permute(load(_BITS, 0, 16), buckets & 7)
+    return where(buckets > 127, upper, lower) & bits > 0
 
 
 def left_buckets(splits: Array) -> Array:

@@ -1,7 +1,8 @@
 """`training_predict`: walk each row on from where it last stopped, and add what is new.
 
 A row's cache ``(tree id, node id)`` says that its logits hold every earlier tree, and that node's
-value from that tree. A negative node id says that they hold nothing of that tree yet.
+value from that tree. A negative node id says that they hold nothing of that tree yet. Whoever has
+just grown the tree knows each row's leaf, and may pass that on as the id ``LOCATED - leaf``.
 """
 
 from collections.abc import Sequence
@@ -10,22 +11,38 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from gbtrees.ops.arrays import Array, Array1, Array2, as_int32, check_dimension
-from gbtrees.ops.buckets import Buckets, SparseBuckets, bucket_at
-from gbtrees.ops.runtime.intrinsics import flat, keep_apart, stack_array
-from gbtrees.ops.runtime.kernels import Scalar, inlined, kernel
+from gbtrees.ops.buckets import MAX_BUCKETS, Buckets, SparseBuckets, bucket_at
+from gbtrees.ops.runtime.intrinsics import (
+    flat,
+    keep_apart,
+    load,
+    splat,
+    stack_array,
+    store,
+    where,
+)
+from gbtrees.ops.runtime.kernels import Scalar, by_storage, inlined, kernel
 from gbtrees.ops.trees.ensemble import (
     FEATURE,
+    HIGH,
     LEFT,
+    LOW,
     RIGHT,
     Pruning,
     TreeEnsemble,
     Trees,
     goes_left,
+    has_set,
+    lanes_in_set,
     pruning_of,
     trees_of,
 )
 
+LOCATED = -2
+
 _BLOCK = 512
+_SWEPT_LANES = 64
+_MOST_SWEPT_NODES = 256  # a row's node must fit a byte
 
 
 @inlined
@@ -78,8 +95,9 @@ def _resume_tree(
         for i in range(len(rows)):
             row = rows[i]
             origin = np.uint32(node_ids[row])
-            leaf = node_ids[row] = _to_leaf(nodes, origin, buckets, first_row + row)
-            flat(logits)[row] += weight * (flat(values)[leaf] - flat(values)[origin])
+            if _field_of(nodes, origin, FEATURE) >= 0:
+                leaf = node_ids[row] = _to_leaf(nodes, origin, buckets, first_row + row)
+                flat(logits)[row] += weight * (flat(values)[leaf] - flat(values)[origin])
         return
     for i in range(len(rows)):
         row = rows[i]
@@ -94,22 +112,14 @@ def _resume_tree(
 
 
 @inlined
-def _add_tree(
-    trees: Trees,
-    tree: int,
-    buckets: Buckets,
-    first_row: int,
-    rows: Array,
-    node_ids: Array,
-    logits: Array,
+def _walk_to_leaves(
+    nodes: Array, buckets: Buckets, first_row: int, rows: Array, node_ids: Array
 ) -> None:
-    """Walk `rows` of a block from the root of `tree`, and add its weighted leaf values.
+    """Walk `rows` of a block from the root, and write their leaves to `node_ids`.
 
     All rows take a step before any takes the next, so that their loads overlap. Those that have
     arrived are set aside only now and then: doing so at each step would stall the later loads.
     """
-    start, stop = trees.starts[tree], trees.starts[tree + 1]
-    nodes, values, weight = trees.nodes[start:stop], trees.values[start:stop], trees.weights[tree]
     walking, reached = stack_array(_BLOCK, np.uint16), stack_array(_BLOCK, np.uint64)
     for i in range(len(rows)):
         walking[i], reached[i], node_ids[rows[i]] = rows[i], 0, 0
@@ -129,13 +139,91 @@ def _add_tree(
             walking[np.uintp(n_kept)], reached[np.uintp(n_kept)] = row, node
             n_kept += _field_of(nodes, node, LEFT) >= 0
         n_walking = n_left
-    for i in range(len(rows)):
-        row, leaf = rows[i], np.uint32(node_ids[rows[i]])
-        if logits.shape[1] == 1:
-            flat(logits)[row] += weight * flat(values)[leaf]
+
+
+def _sweep_bytes(
+    buckets: Array, nodes: Array, first_row: int, rows: Array, node_ids: Array
+) -> bool:
+    """Do as `_walk_to_leaves` if that is quicker, by testing each split on the whole block."""
+    keep_apart()
+    n_rows = len(node_ids)
+    if n_rows < _SWEPT_LANES or len(nodes) > min(_MOST_SWEPT_NODES, 4 * len(rows)):
+        return False
+    reached = stack_array(_BLOCK, np.uint8)
+    for i in range(0, _BLOCK, _SWEPT_LANES):
+        store(reached, i, splat(np.uint8(0), _SWEPT_LANES))
+    for node in range(len(nodes)):
+        left, right = nodes[node, LEFT], nodes[node, RIGHT]
+        if left < 0:
             continue
+        low, high = nodes[node, LOW], nodes[node, HIGH]
+        if min(left, right) < node or low < 0 or high >= MAX_BUCKETS:
+            return False
+        column = buckets[nodes[node, FEATURE], first_row:]
+        lefts, rights = splat(np.uint8(left), _SWEPT_LANES), splat(np.uint8(right), _SWEPT_LANES)
+        is_set = has_set(nodes, node)
+        for i in range(0, n_rows, _SWEPT_LANES):
+            # The last vector overlaps the one before it, so as not to read past the column.
+            values = load(column, min(i, n_rows - _SWEPT_LANES), _SWEPT_LANES)
+            children = where(values - low <= high - low, lefts, rights)
+            if is_set:
+                children = where(lanes_in_set(nodes, node, values), rights, children)
+            places = load(reached, i, _SWEPT_LANES)
+            store(reached, i, where(places == node, children, places))
+    n_whole = n_rows - n_rows % _SWEPT_LANES
+    for row in range(n_whole, n_rows):
+        reached[row] = reached[row + -n_rows % _SWEPT_LANES]
+    if len(rows) == n_rows:
+        for row in range(n_rows):
+            node_ids[row] = reached[row]
+    else:
+        for i in range(len(rows)):
+            node_ids[rows[i]] = reached[rows[i]]
+    return True
+
+
+def _sweep_others(
+    buckets: Buckets, nodes: Array, first_row: int, rows: Array, node_ids: Array
+) -> bool:
+    return False
+
+
+_sweep_to_leaves = by_storage(_sweep_bytes, _sweep_others, dtype=np.uint8)
+
+
+@inlined
+def _add_leaves(values: Array, weight: float, leaves: Array, logits: Array) -> None:
+    keep_apart()
+    if logits.shape[1] == 1:  # entering a vectorised loop costs more than a row
+        for row in range(len(leaves)):
+            flat(logits)[row] += weight * flat(values)[np.uint32(leaves[row])]
+        return
+    for row in range(len(leaves)):
         for k in range(logits.shape[1]):
-            logits[row, k] += weight * values[leaf, k]
+            logits[row, k] += weight * values[np.uint32(leaves[row]), k]
+
+
+@inlined
+def _add_tree(
+    trees: Trees,
+    tree: int,
+    buckets: Buckets,
+    first_row: int,
+    rows: Array,
+    node_ids: Array,
+    logits: Array,
+) -> None:
+    """Take `rows` of a block from the root of `tree`, and add its weighted leaf values."""
+    start, stop = trees.starts[tree], trees.starts[tree + 1]
+    nodes, values, weight = trees.nodes[start:stop], trees.values[start:stop], trees.weights[tree]
+    if not _sweep_to_leaves(buckets, nodes, first_row, rows, node_ids):
+        _walk_to_leaves(nodes, buckets, first_row, rows, node_ids)
+    if len(rows) == len(node_ids):
+        _add_leaves(values, weight, node_ids, logits)
+        return
+    for i in range(len(rows)):
+        for k in range(logits.shape[1]):
+            logits[rows[i], k] += weight * values[np.uint32(node_ids[rows[i]]), k]
 
 
 @inlined
@@ -160,25 +248,12 @@ def _select(tree_ids: Array, node_ids: Array, tree: int, is_resumed: bool, rows:
 
 
 @inlined
-def _are_in_last_tree(tree_ids: Array, node_ids: Array, last: int) -> bool:
+def _are_located(tree_ids: Array, node_ids: Array, tree: int) -> bool:
     others = np.int32(0)
     for row in range(len(tree_ids)):
-        others = np.int32(others | tree_ids[row] ^ np.int32(last) | node_ids[row] >> 31)
+        is_unknown = np.int32(LOCATED - node_ids[row]) >> 31
+        others = np.int32(others | tree_ids[row] ^ np.int32(tree) | is_unknown)
     return others == 0
-
-
-@inlined
-def _finish_last_tree(
-    trees: Trees, buckets: Buckets, first_row: int, node_ids: Array, logits: Array
-) -> None:
-    """`_resume_tree` for a whole block and one logit, as each round of training calls for it."""
-    keep_apart()
-    start, weight = trees.starts[-2], trees.weights[-1]
-    nodes, values = trees.nodes[start:], flat(trees.values[start:])
-    for row in range(len(node_ids)):
-        origin = np.uint32(node_ids[row])
-        leaf = node_ids[row] = _to_leaf(nodes, origin, buckets, first_row + row)
-        logits[row] += weight * (values[leaf] - values[origin])
 
 
 @kernel
@@ -202,9 +277,10 @@ def advance(
         block = slice(start, start + _BLOCK)
         cached, nodes, sums = tree_ids[block], node_ids[block], logits[block]
         first_tree, first = cached[0], first_row + start
-        is_simple = len(pruning.starts) == 0 and logits.shape[1] == 1
-        if is_simple and _are_in_last_tree(cached, nodes, n_trees - 1):
-            _finish_last_tree(trees, buckets, first, nodes, flat(sums))
+        if _are_located(cached, nodes, n_trees - 1):  # as in each round of training
+            for row in range(len(nodes)):
+                nodes[row] = LOCATED - nodes[row]
+            _add_leaves(trees.values[trees.starts[-2] :], trees.weights[-1], nodes, sums)
             continue
         for row in range(len(cached)):
             first_tree = min(first_tree, cached[row])
@@ -261,6 +337,7 @@ def training_predict(
     logits = np.zeros((len(tree_ids), logits_dimension), np.float32)
     if not len(ensemble):
         return logits, tree_ids, np.zeros_like(node_ids)
+    node_ids = node_ids.clip(min=-1)
     advance(trees_of(ensemble), pruning_of(ensemble), buckets, 0, tree_ids, node_ids, logits)
     return logits, tree_ids, node_ids
 

@@ -251,6 +251,7 @@ class BoostedTrees(Learner):
             level_cost=options.level_cost,
             level_prior_rows=options.level_prior_rows,
             rounds_to_nearest=len(rows) < options.rounds_to_nearest_below,
+            may_pack_counts=len(rows) >= options.packs_counts_from,
             has_gaps=rows.data.has_gaps,
             hessians_count_rows=rows.loss.has_constant_hessian and are_rows_alike,
             hessians_fade=rows.loss.is_of_errors and not rows.loss.has_constant_hessian,

@@ -71,7 +71,11 @@ def machine_for(instruction_set: str, triple: str) -> Any:
     binding.initialize_all_targets()
     binding.initialize_all_asmprinters()
     target = binding.Target.from_triple(triple)
-    return target.create_target_machine(instruction_set, opt=3, reloc="pic", codemodel="small")
+    # Left alone, LLVM would vectorise loops with only half of each AVX-512 register.
+    features = "-prefer-256-bit" if instruction_set == X86[-1] else ""
+    return target.create_target_machine(
+        instruction_set, features, opt=3, reloc="pic", codemodel="small"
+    )
 
 
 def optimised(source: str, machine: Any) -> Any:

@@ -85,17 +85,19 @@ def as_inlined(function: Compiled) -> Any:
     return numba.njit(no_cpython_wrapper=True, **_OPTIONS | _INLINE_OPTIONS)(function)
 
 
-def as_view(function: Compiled) -> Any:
+def as_expanded(function: Compiled) -> Any:
     return numba.njit(inline="always", **_OPTIONS)(function)
 
 
-def as_choice(dense: Compiled, sparse: Compiled) -> Compiled:
+def as_choice(dense: Compiled, other: Compiled, dtype: type | None) -> Compiled:
     def stand_in(*args: Any) -> None:
         """Numba replaces this by the type of the first argument."""
 
     @overload(stand_in, jit_options=_INLINE_OPTIONS, strict=False)
     def choose(table: Any, *args: Any) -> Compiled:
-        return dense if isinstance(table, types.Array) else sparse
+        if not isinstance(table, types.Array):
+            return other
+        return dense if dtype is None or table.dtype == numba.from_dtype(dtype) else other
 
     return stand_in
 

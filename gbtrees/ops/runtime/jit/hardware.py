@@ -108,6 +108,27 @@ def flat(typing: Any, array: Any) -> Any:
 
 
 @intrinsic
+def part_of(typing: Any, array: Any, start: Any, length: Any) -> Any:
+    """Return ``flat(array)[start : start + length]``, without the cost of clipping the slice."""
+    kind = array.copy(ndim=1)
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        whole = context.make_array(array)(context, builder, args[0])
+        if context.enable_boundscheck:
+            limit = builder.add(whole.nitems, whole.nitems.type(1))
+            for end in (args[1], builder.add(args[1], args[2])):
+                cgutils.do_boundscheck(context, builder, end, limit)
+        view, size = context.make_array(kind)(context, builder), whole.itemsize
+        data = _address(context, builder, signature, args)
+        populate_array(
+            view, data=data, shape=[args[2]], strides=[size], itemsize=size, meminfo=None
+        )
+        return view._getvalue()
+
+    return (kind(array, types.intp, types.intp), build) if array.layout == "C" else None
+
+
+@intrinsic
 def reinterpret(typing: Any, value: Any, dtype: Any) -> Any:
     """Return the bits of a scalar or vector as a scalar type of the same width."""
 

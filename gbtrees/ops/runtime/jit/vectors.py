@@ -166,16 +166,32 @@ def convert(typing: Any, vector: Any, dtype: Any) -> Any:
 
 
 @intrinsic
-def unpack(typing: Any, vector: Any) -> Any:
-    """Split int64 lanes into their low and their high int32 halves."""
-    halves = types.UniTuple(Vector(types.int32, vector.lanes), 2)
+def deinterleave(typing: Any, vector: Any) -> Any:
+    """Return the even lanes, and the odd ones."""
+    halves = types.UniTuple(Vector(vector.dtype, vector.lanes // 2), 2)
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        words = builder.bitcast(args[0], ir.VectorType(_INT32, 2 * vector.lanes))
-        parts = [_shuffle(builder, words, list(range(i, 2 * vector.lanes, 2))) for i in (0, 1)]
+        parts = [_shuffle(builder, args[0], list(range(i, vector.lanes, 2))) for i in (0, 1)]
         return context.make_tuple(builder, halves, parts)
 
     return halves(vector), build
+
+
+@intrinsic
+def running_sums(typing: Any, vector: Any) -> Any:
+    """Return the cumulative sums of integer lanes, and a vector that has their total in each."""
+    lanes = vector.lanes
+    both = types.UniTuple(vector, 2)
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        sums = args[0]
+        for shift in (1 << step for step in range(lanes.bit_length() - 1)):
+            order = ir.VectorType(_INT32, lanes)(list(range(lanes - shift, 2 * lanes - shift)))
+            sums = builder.add(sums, builder.shuffle_vector(sums.type(None), sums, order))
+        totals = _shuffle(builder, sums, [lanes - 1] * lanes)
+        return context.make_tuple(builder, both, [sums, totals])
+
+    return both(vector), build
 
 
 @intrinsic
@@ -304,29 +320,18 @@ def largest(typing: Any, vector: Any) -> Any:
 
 @intrinsic
 def total(typing: Any, vector: Any) -> Any:
-    """Return the sum of the float lanes, added in a fixed order."""
+    """Return the sum of the lanes, added in a fixed order."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return _fold_lanes(builder, args[0], builder.fadd)
+        is_float = isinstance(vector.dtype, types.Float)
+        return _fold_lanes(builder, args[0], builder.fadd if is_float else builder.add)
 
     return vector.dtype(vector), build
 
 
 @intrinsic
-def with_lane(typing: Any, vector: Any, lane: Any, value: Any) -> Any:
-    """Return the vector with another value in one lane."""
-
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.insert_element(
-            args[0], context.cast(builder, args[2], value, vector.dtype), args[1]
-        )
-
-    return vector(vector, lane, value), build
-
-
-@intrinsic
 def mask_bits(typing: Any, mask: Any) -> Any:
-    """Return a bit for each of up to 32 lanes of a mask, the first lane lowest."""
+    """Return a bit for each of up to 64 lanes of a mask, the first lane lowest."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return builder.zext(builder.bitcast(args[0], ir.IntType(mask.lanes)), ir.IntType(64))
