@@ -61,7 +61,7 @@ def import_model(model_or_path: Any, X: Any = None) -> Any:
     """
     foreign = _with_names_of(X, _read_foreign(model_or_path, X))
     foreign, classes = _with_sorted_classes(foreign)
-    parameters = foreign.parameters | {"n_estimators": max(len(foreign.trees), 1)}
+    parameters = foreign.parameters | {"n_estimators": len(foreign.trees.sizes)}
     n_outputs = len(foreign.base)
     if n_outputs > 1:
         parameters.pop("monotonic_cst", None)
@@ -125,14 +125,14 @@ def _read_file(path: Path, X: Any) -> Foreign:
     content = path.read_bytes().removeprefix(b"\xef\xbb\xbf")
     with _blaming(path, LookupError, RecursionError, TypeError, json.JSONDecodeError, UnicodeError):
         if content.startswith(b"tree"):
-            return lightgbm.from_text(content.decode(), X)
+            return lightgbm.from_text(content, X)
         if content.startswith(b"CBM1"):
             library = require("catboost", "catboost")
             with _blaming(path, library.CatBoostError):
                 model = library.CatBoost().load_model(blob=content)
             return catboost.from_object(model, X)
-        if content.startswith(b"{") and content[1:].lstrip().startswith(b'"'):
-            data = json.loads(content)
+        if content.startswith(b"{") and content[1:4096].lstrip().startswith(b'"'):
+            data = xgboost.parse_json(content)
             if "learner" in data:
                 return xgboost.from_json(data, X)
             if "features_info" in data:
@@ -171,10 +171,7 @@ def _with_sorted_classes(foreign: Foreign) -> tuple[Foreign, Array | None]:
         mixing = (mixing @ [[-1], [1]])[-n_outputs:]
     if np.array_equal(mixing, np.eye(n_outputs)):
         return foreign, classes
-    trees = [
-        replace(tree, values=tree.values @ mixing[tree.output :][: tree.values.shape[1]], output=0)
-        for tree in foreign.trees
-    ]
+    trees = foreign.trees._replace(values=foreign.trees.values_by_output(n_outputs) @ mixing)
     threshold, replaced_base = foreign.conventions
     conventions = Conventions(
         threshold=float(threshold * mixing[-1, -1]),

@@ -5,6 +5,7 @@ takes its advice from it. Lists of names are separated by spaces.
 """
 
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import Any, NamedTuple, TypeVar
 
 Value = TypeVar("Value")
@@ -329,6 +330,7 @@ NO_COUNTERPART = {
 }
 
 
+@lru_cache(maxsize=512)  # a LightGBM model lists a hundred parameters
 def advice_on(name: str) -> str | None:
     """Return what to use in place of `name`, if it is another library's."""
     if instead := by_name(NO_COUNTERPART).get(name):

@@ -8,17 +8,18 @@ from typing import NamedTuple
 import numpy as np
 
 from gbtrees.data.cells import level_text
-from gbtrees.data.schema import Column, Schema
+from gbtrees.data.schema import Column, Columns, Schema
 from gbtrees.features.block import NewFeatures
 from gbtrees.features.feature_set import FeatureSet
 from gbtrees.features.imputation import Imputation
 from gbtrees.features.kinds.columns import Values
 from gbtrees.features.kinds.levels import LevelGroups, group_edges
-from gbtrees.interop.importers.foreign import Foreign, ForeignTree, Levels, LevelSplit, refuse
+from gbtrees.interop.importers.foreign import Foreign, Levels, LevelSplit, refuse
 from gbtrees.model.ensemble import Ensemble
-from gbtrees.ops.arrays import Array
+from gbtrees.ops.arrays import Array, Array1, Array2
 from gbtrees.ops.buckets import MAX_BUCKETS
 from gbtrees.ops.grow.leaf_values import PRIOR_ROWS
+from gbtrees.ops.runtime.kernels import kernel
 from gbtrees.ops.trees.ensemble import (
     FEATURE,
     HIGH,
@@ -57,10 +58,11 @@ def assemble(foreign: Foreign, loss: Loss) -> Ensemble:
     """Return the model. `loss` is the one that it will go on training under."""
     flat = _flatten(foreign)
     schema = _schema_of(foreign)
-    nodes = widened(np.tile(LEAF, (len(flat.left), 1)), WIDE if foreign.categories else NARROW)
+    leaf = widened([LEAF], WIDE if foreign.categories else NARROW)
+    nodes = leaf.repeat(len(flat.left), axis=0)
     is_split = flat.left >= 0
-    nodes[is_split, LEFT] = flat.left[is_split]
-    nodes[is_split, RIGHT] = flat.left[is_split] + 1
+    nodes[:, LEFT] = flat.left
+    nodes[:, RIGHT] = flat.left + is_split
     features = _add_numbers(FeatureSet(schema), flat, nodes)
     for j, levels in foreign.categories.items():
         features = _add_category(features, j, levels, flat, nodes)
@@ -71,7 +73,7 @@ def assemble(foreign: Foreign, loss: Loss) -> Ensemble:
 
     values, mean, variance = _centred(flat)
     link = _link(foreign, loss, foreign.base + mean, variance)
-    n_trees = len(foreign.trees)
+    n_trees = len(foreign.trees.sizes)
     covers = np.ceil(flat.covers).astype(np.int64)
     weights = np.ones(n_trees, np.float32)
     values = (values / link.scale).astype(np.float32)
@@ -98,16 +100,16 @@ def assemble(foreign: Foreign, loss: Loss) -> Ensemble:
 
 def _schema_of(foreign: Foreign) -> Schema:
     names = foreign.names or [f"x{j}" for j in range(foreign.n_columns)]
-    columns = [Column(name, "number") for name in names]
+    categories = {}
     for j, levels in foreign.categories.items():
         texts = sorted(map(level_text, levels.values()))
         if len(set(texts)) < len(texts):
             raise refuse(foreign.library, f"two levels of {names[j]!r} are written alike")
-        columns[j] = Column(names[j], "category", levels=tuple(texts), vocabulary="exact")
+        categories[j] = Column(names[j], "category", levels=tuple(texts), vocabulary="exact")
     if len(set(names)) < len(names):
         raise refuse(foreign.library, "two of its columns have one name")
     return Schema(
-        columns=tuple(columns),
+        columns=Columns(names, categories),
         named=foreign.names is not None,
         absent_is_blank=foreign.absent_is_blank,
         array_rules=foreign.array_rules,
@@ -115,98 +117,133 @@ def _schema_of(foreign: Foreign) -> Schema:
 
 
 def _flatten(foreign: Foreign) -> _Nodes:
-    if not foreign.trees:
-        raise refuse(foreign.library, "it has no trees")
-    parts = []
-    level_splits = dict[int, LevelSplit]()
-    starts = [0]
-    for tree in foreign.trees:
-        order, left = _breadth_first(tree, foreign)
-        values = np.zeros((len(order), len(foreign.base)))
-        values[:, tree.output : tree.output + tree.values.shape[1]] = tree.values[order]
-        covers = _covers(tree.covers[order].astype(np.float64), left, foreign.n_rows)
-        gains = _gains(values, covers, left) if tree.gains is None else tree.gains[order]
-        columns = np.where(left < 0, -1, tree.columns[order])
-        tests = tree.thresholds[order], tree.blanks_left[order].astype(bool)
-        parts.append((left, columns, *tests, values, covers, gains.clip(0)))
-        places = {node: starts[-1] + i for i, node in enumerate(order.tolist())}
-        level_splits |= {places[n]: split for n, split in tree.level_splits.items() if n in places}
-        starts.append(starts[-1] + len(order))
-    left, columns, thresholds, blanks_left, values, covers, gains = map(
-        np.concatenate, zip(*parts, strict=True)
-    )
+    trees = foreign.trees
+    order, left = np.empty((2, len(trees.left)), np.int64)
+    starts = np.zeros(len(trees.sizes) + 1, np.int64)
+    children = (np.ascontiguousarray(ids, np.int64) for ids in (trees.left, trees.right))
+    if not _order_breadth_first(trees.sizes.astype(np.int64), *children, starts, order, left):
+        raise refuse(foreign.library, "a tree's nodes do not form a tree")
+    order = order[: starts[-1]]
+    left = left[: starts[-1]]
+    columns = np.where(left < 0, -1, trees.columns[order].astype(np.int64, copy=False))
     if not ((columns < foreign.n_columns) & ((columns >= 0) == (left >= 0))).all():
         raise refuse(foreign.library, "a split tests a column that it does not have")
+    values = trees.values_by_output(len(foreign.base)).take(order, axis=0)
+    covers = trees.covers[order].astype(np.float64)
+    gains = np.zeros(len(order))
+    _sum_upward(starts, left, covers, values.copy(), gains)
+    if foreign.n_rows is not None:
+        totals = covers[starts[:-1]]
+        totals = np.where(totals == 0, 1, totals).repeat(np.diff(starts))
+        covers = covers * foreign.n_rows / totals
+        gains *= foreign.n_rows / totals
+    places = np.full(len(trees.left), -1)
+    places[order] = np.arange(len(order))
     return _Nodes(
-        np.array(starts),
-        left,
-        columns,
-        thresholds,
-        blanks_left,
-        values,
-        covers,
-        gains,
-        level_splits,
+        starts=starts,
+        left=left,
+        columns=columns,
+        thresholds=trees.thresholds[order],
+        blanks_left=trees.blanks_left[order].astype(bool),
+        values=values,
+        covers=covers,
+        gains=gains if trees.gains is None else trees.gains[order].clip(0),
+        level_splits={int(places[node]): split for node, split in trees.level_splits.items()},
     )
 
 
-def _breadth_first(tree: ForeignTree, foreign: Foreign) -> tuple[Array, Array]:
-    """Return the nodes that can be reached, and the place among them of each one's left child."""
-    order = [0]
-    lefts = tree.left.tolist()
-    rights = tree.right.tolist()
-    for node in order:
-        if lefts[node] >= 0:
-            order += lefts[node], rights[node]
-        if len(order) > len(lefts):
-            raise refuse(foreign.library, "a tree's nodes do not form a tree")
-    is_split = tree.left[order] >= 0
-    return np.array(order), np.where(is_split, 2 * np.cumsum(is_split) - 1, -1)
+@kernel
+def _order_breadth_first(
+    sizes: Array1[np.int64],
+    lefts: Array1[np.int64],
+    rights: Array1[np.int64],
+    starts: Array1[np.int64],
+    order: Array1[np.int64],
+    new_lefts: Array1[np.int64],
+) -> int:
+    """List the nodes that can be reached, and the new id of each one's left child.
+
+    Return 1, or else 0 if some nodes form no tree.
+    """
+    root = 0
+    for tree in range(len(sizes)):
+        size = sizes[tree]
+        if not 0 < size <= min(len(lefts), len(rights)) - root:
+            return 0
+        queue = order[starts[tree] :]
+        queue[0] = root
+        n_listed = 1
+        place = 0
+        while place < n_listed:
+            left = lefts[queue[place]]
+            right = rights[queue[place]]
+            new_lefts[starts[tree] + place] = n_listed if left >= 0 else -1
+            if left >= 0:
+                if not (left < size and 0 <= right < size and n_listed + 2 <= size):
+                    return 0
+                queue[n_listed] = root + left
+                queue[n_listed + 1] = root + right
+                n_listed += 2
+            place += 1
+        starts[tree + 1] = starts[tree] + n_listed
+        root += size
+    return 1
 
 
-def _covers(covers: Array, left: Array, n_rows: float | None) -> Array:
-    """Return those of the leaves summed upward, as numbers of rows."""
-    for node in np.flatnonzero(left >= 0)[::-1].tolist():
-        covers[node] = covers[left[node]] + covers[left[node] + 1]
-    return covers if n_rows is None else covers * n_rows / (covers[0] or 1)
+@kernel
+def _sum_upward(
+    starts: Array1[np.int64],
+    lefts: Array1[np.int64],
+    covers: Array1[np.float64],
+    means: Array2[np.float64],
+    gains: Array1[np.float64],
+) -> None:
+    """Give each split the cover and the mean of its leaves, and a gain.
 
-
-def _gains(values: Array, covers: Array, left: Array) -> Array:
-    """Return how much each split adds to the variance of the tree's values, times its rows."""
-    means = values.copy()
-    gains = np.zeros(len(left))
-    for node in np.flatnonzero(left >= 0)[::-1].tolist():
-        a = left[node]
-        b = left[node] + 1
-        share = covers[b] / (covers[node] or 1)
-        gap = means[b] - means[a]
-        means[node] = means[a] + share * gap
-        gains[node] = covers[a] * share * (gap @ gap)
-    return gains
+    That is how much it adds to the variance of the tree's values, times its cover.
+    """
+    for tree in range(len(starts) - 1):
+        for node in range(starts[tree + 1] - 1, starts[tree] - 1, -1):
+            if lefts[node] < 0:
+                continue
+            left = starts[tree] + lefts[node]
+            covers[node] = covers[left] + covers[left + 1]
+            share = covers[left + 1] / covers[node] if covers[node] else 0.0
+            for k in range(means.shape[1]):
+                gap = means[left + 1, k] - means[left, k]
+                means[node, k] = means[left, k] + share * gap
+                gains[node] += covers[left] * share * gap * gap
 
 
 def _add_numbers(features: FeatureSet, flat: _Nodes, nodes: Array) -> FeatureSet:
     """Add a feature for each column of numbers, and more if one cannot hold all its thresholds."""
-    columns = features.schema.columns
-    order = np.argsort(flat.columns, kind="stable")
-    ends = flat.columns[order].searchsorted(np.arange(len(columns) + 1))
-    parts = []  # each the number of the copy, the column, its edges, and the splits on them
-    for j in (j for j, column in enumerate(columns) if column.kind == "number"):
-        splits = order[ends[j] : ends[j + 1]]
-        thresholds = flat.thresholds[splits]
-        edges = np.unique(thresholds[thresholds < np.inf])
-        copies = edges.searchsorted(thresholds).clip(max=max(len(edges) - 1, 0)) // _MOST_EDGES
-        for copy in range(int(copies.max(initial=0)) + 1):
-            parts.append(
-                (copy, j, edges[copy * _MOST_EDGES :][:_MOST_EDGES], splits[copies == copy])
-            )
-    parts.sort(key=lambda part: part[:2])
-    for feature, (_, _, edges, splits) in enumerate(parts):
-        nodes[splits, FEATURE] = feature
-        nodes[splits, LOW] = ~flat.blanks_left[splits]
-        nodes[splits, HIGH] = edges.searchsorted(flat.thresholds[splits]) + 1
-    block = Values.of([(j,) for _, j, _, _ in parts])
-    return features.extended([NewFeatures(block, [edges for _, _, edges, _ in parts])])
+    is_number = np.ones(features.schema.n_columns + 1, bool)
+    is_number[[*features.schema.described, -1]] = False  # the last is for the leaves
+    splits = np.flatnonzero(is_number[flat.columns])
+    columns = flat.columns[splits]
+    # Each distinct pair of a column and a threshold gets a key, in their order.
+    levels, ranks = np.unique(flat.thresholds[splits], return_inverse=True)
+    n_levels = max(len(levels), 1)
+    keys, places = np.unique(columns * n_levels + ranks, return_inverse=True)
+    key_columns = keys // n_levels
+    thresholds = levels[keys % n_levels]
+    is_edge = thresholds < np.inf
+    n_edges = np.bincount(key_columns[is_edge], minlength=len(is_number) - 1)
+    n_copies = np.maximum(-(-n_edges // _MOST_EDGES), 1) * is_number[:-1]
+    # The features are every column's first copy, then the second copies, and so on.
+    has_copy = n_copies > np.arange(n_copies.max())[:, None]
+    feature_ids = np.cumsum(has_copy).reshape(has_copy.shape) - 1
+    n_below = np.arange(len(keys)) - key_columns.searchsorted(key_columns)
+    n_below = np.minimum(n_below, n_edges[key_columns])
+    copies = np.minimum(n_below // _MOST_EDGES, n_copies[key_columns] - 1)
+    key_features = feature_ids[copies, key_columns]
+    nodes[splits, FEATURE] = key_features[places]
+    nodes[splits, LOW] = ~flat.blanks_left[splits]
+    nodes[splits, HIGH] = (n_below - copies * _MOST_EDGES + 1)[places]
+    block = Values(np.nonzero(has_copy)[1].astype(np.int64))
+    edges = thresholds[is_edge][key_features[is_edge].argsort(kind="stable")]
+    ends = np.cumsum(np.bincount(key_features[is_edge], minlength=len(block)))
+    return features.extended([NewFeatures(block, np.split(edges, ends)[:-1])])
 
 
 def _add_category(

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from gbtrees.interop.importers.foreign import Foreign, ForeignTree, refuse, up_to_in_float32
+from gbtrees.interop.importers.foreign import Foreign, Forest, refuse, up_to_in_float32
 from gbtrees.interop.importers.parameters import of_model
 from gbtrees.ops.arrays import Array
 from gbtrees.tasks.conventions import Conventions
@@ -56,7 +56,7 @@ def from_json(data: Mapping[str, Any]) -> Foreign:
         n_columns=len(columns),
         names=names if is_named else None,
         categories={},
-        trees=[_tree(*tree, blanks_left, scale) for tree in trees],
+        trees=Forest.joined([_tree(*tree, blanks_left, scale) for tree in trees], LIBRARY),
         base=np.broadcast_to(np.array(base, float), trees[0][2].shape[1] if trees else 1),
         classes=classes,
         is_multilabel=is_multilabel,
@@ -99,9 +99,18 @@ def _nested(root: Mapping[str, Any]) -> _Parts:
 
 def _tree(
     left: Array, splits: list[Any], values: Array, weights: Array, blanks_left: Array, scale: float
-) -> ForeignTree:
+) -> Forest:
     columns = np.array([split["float_feature_index"] if split else 0 for split in splits])
     borders = up_to_in_float32([split["border"] if split else 0 for split in splits])
-    return ForeignTree(
-        left, left + 1, columns, borders, blanks_left[columns], values * scale, weights, None
+    return Forest(
+        sizes=np.array([len(left)]),
+        outputs=np.array([0]),
+        left=left,
+        right=left + 1,
+        columns=columns,
+        thresholds=borders,
+        blanks_left=blanks_left[columns],
+        values=values * scale,
+        covers=weights,
+        gains=None,
     )

@@ -2,9 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from gbtrees.data.array_rules import ArrayRules
 from gbtrees.data.cells import level_text
@@ -17,27 +20,49 @@ _MOST_PLAIN_CODES = 4096
 
 
 class LevelSplit(NamedTuple):
-    """A split on a category. Blanks go where `ForeignTree.blanks_left` says."""
+    """A split on a category. Blanks go where `Forest.blanks_left` says."""
 
     codes: Array  # the library's own, of the levels that it lists
     listed_left: bool  # whether those go left; the other levels go the other way
     unseen_left: bool
 
 
-@dataclass(frozen=True)
-class ForeignTree:
-    """Each array has an item for each node. The root is node 0."""
+class Forest(NamedTuple):
+    """Trees, with their nodes end to end. A child is counted from its tree's root, the first."""
 
-    left: Array  # -1 at a leaf
+    sizes: Array  # [tree]
+    outputs: Array  # [tree]: the first that its values add to
+    left: Array  # -1 at a leaf. This and the other arrays have an item for each node
     right: Array
     columns: Array
     thresholds: Array  # float64: values up to it go left
     blanks_left: Array
-    values: Array  # [n_nodes, 1 or n_outputs], added to the raw prediction at a leaf
+    values: Array  # [node, 1 or n_outputs], added to the raw prediction at a leaf
     covers: Array  # rows, or anything in proportion to them
     gains: Array | None
-    output: int = 0  # the first that `values` adds to
-    level_splits: Mapping[int, LevelSplit] = field(default_factory=dict)  # by node
+    level_splits: Mapping[int, LevelSplit] = {}  # by node
+
+    @staticmethod
+    def joined(forests: Sequence["Forest"], library: str) -> "Forest":
+        if not forests:
+            raise refuse(library, "it has no trees")
+        *fields, _ = zip(*forests, strict=True)
+        arrays: Any = (None if parts[0] is None else np.concatenate(parts) for parts in fields)
+        firsts = accumulate((len(forest.left) for forest in forests), initial=0)
+        level_splits = {
+            first + node: split
+            for first, forest in zip(firsts, forests, strict=False)
+            for node, split in forest.level_splits.items()
+        }
+        return Forest._make([*arrays, level_splits])
+
+    def values_by_output(self, n_outputs: int) -> Array:
+        """Return float64 ``[node, output]``."""
+        if self.values.shape[1] == n_outputs:
+            return self.values.astype(np.float64, copy=False)
+        values = np.zeros((len(self.values), n_outputs))
+        values[np.arange(len(values)), self.outputs.repeat(self.sizes)] = self.values[:, 0]
+        return values
 
 
 @dataclass(frozen=True)
@@ -50,7 +75,7 @@ class Foreign:
     n_columns: int
     names: Sequence[str] | None
     categories: Mapping[int, Levels]  # by column
-    trees: Sequence[ForeignTree]
+    trees: Forest
     base: Array  # float64 [n_outputs]: the raw prediction before the first tree
     classes: Any = None  # labels; None stands for 0, 1 and so on
     is_multilabel: bool = False
@@ -63,6 +88,20 @@ class Foreign:
 
 def refuse(library: str, what: str) -> ValueError:
     return ValueError(f"This {library} model cannot be imported exactly: {what}.")
+
+
+def read_lists(texts: Sequence[bytes], separator: str, dtype: type) -> tuple[Array, Array]:
+    """Return the numbers that some texts list, end to end, and how many each has.
+
+    A model has a few numbers for each node, and Python would take most of an import to parse them.
+    """
+    strings = pa.array([text or None for text in texts], pa.large_binary())
+    lists = pc.split_pattern(strings, separator)
+    try:
+        numbers = lists.flatten().cast(pa.from_numpy_dtype(dtype))
+    except pa.ArrowInvalid as error:
+        raise TypeError(f"A tree has something other than a number: {error}") from None
+    return numbers.to_numpy(zero_copy_only=False), np.diff(lists.offsets.to_numpy())
 
 
 def up_to_in_float32(limits: Any) -> Array:
@@ -88,15 +127,14 @@ def set_bits(words: Array) -> Array:
     return np.asarray(used[bits // 32] * 32 + bits % 32)
 
 
-def codes_as_levels(column: int, trees: Sequence[ForeignTree], seen: Sequence[int] = ()) -> Levels:
+def codes_as_levels(column: int, trees: Forest, seen: Sequence[int] = ()) -> Levels:
     """Return the levels of a category that was given as numbers, of which some were `seen`.
 
     A code that no split lists goes where an unseen one does, so long codes need no run from 0.
     """
     codes = set(seen)
-    for tree in trees:
-        splits = (x for node, x in tree.level_splits.items() if tree.columns[node] == column)
-        codes.update(*(split.codes.tolist() for split in splits))
+    splits = (x for node, x in trees.level_splits.items() if trees.columns[node] == column)
+    codes.update(*(split.codes.tolist() for split in splits))
     last = max(codes, default=-1)
     listed = range(last + 1) if last < _MOST_PLAIN_CODES else sorted(codes)
     return {code: code for code in listed if code >= 0}

@@ -1,8 +1,9 @@
 """LightGBM's models, from the text that its files hold. That needs no LightGBM."""
 
+import io
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from itertools import combinations, islice
 from typing import Any
 
@@ -10,11 +11,12 @@ import numpy as np
 
 from gbtrees.interop.importers.foreign import (
     Foreign,
-    ForeignTree,
+    Forest,
     Levels,
     LevelSplit,
     codes_as_levels,
     declared_categories,
+    read_lists,
     refuse,
     set_bits,
     taking_codes,
@@ -36,21 +38,21 @@ def from_object(model: Any, X: Any) -> Foreign:
     more = {"class_weight": getattr(wrapper, "class_weight", None)}
     classes = getattr(wrapper, "classes_", None)
     has_labels = None if wrapper is None else classes is not None
-    return from_text(booster.model_to_string(), X, classes, more, has_labels)
+    return from_text(booster.model_to_string().encode(), X, classes, more, has_labels)
 
 
 def from_text(
-    text: str,
+    text: bytes,
     X: Any,
     classes: Any = None,
     more: Mapping[str, Any] | None = None,
     has_labels: bool | None = None,
 ) -> Foreign:
     """`classes`, `more` parameters and whether it `has_labels` are known only to an estimator."""
-    body, is_whole, rest = text.replace("\r\n", "\n").partition("\nend of trees")
-    if not is_whole:
-        raise ValueError("The LightGBM model is cut short: it has no line 'end of trees'.")
-    head, *blocks = (_fields(block) for block in re.split(r"\nTree=\d+\n", body))
+    file = io.BytesIO(text)
+    first, *blocks = _blocks_of(file)
+    head = {name.decode(): value.decode() for name, value in first.items()}
+    rest = file.read().decode().replace("\r\n", "\n")
     name, *options = head.get("objective", "custom").split()
     if "sqrt" in options:
         raise refuse(LIBRARY, "reg_sqrt squares its predictions")
@@ -61,13 +63,8 @@ def from_text(
     names = head["feature_names"].split(" ")
     factor = float(dict(option.split(":") for option in options).get("sigmoid", 1))
     if "average_output" in head:
-        factor /= len(blocks) / n_outputs
-    trees = [_tree(block, i % n_outputs, factor) for i, block in enumerate(blocks)]
-    zeros = set()  # the columns in which zero counts as missing
-    for block in blocks:
-        kinds = _numbers(block, "decision_type")
-        is_zero_missing = (kinds >> 2 == _ZERO_MISSING) & (kinds & _IS_CATEGORICAL == 0)
-        zeros.update(_numbers(block, "split_feature")[is_zero_missing].tolist())
+        factor /= max(len(blocks), 1) / n_outputs
+    trees, zeros = _read_trees(blocks, n_outputs, factor)
     levels = json.loads(rest.partition("\npandas_categorical:")[2] or "null") or []
     infos = head["feature_infos"].split(" ")
     categories = _categories(infos, settings, levels, trees, X)
@@ -89,8 +86,17 @@ def from_text(
     )
 
 
-def _fields(block: str) -> dict[str, str]:
-    return dict(line.partition("=")[::2] for line in block.split("\n"))
+def _blocks_of(lines: Iterable[bytes]) -> list[dict[bytes, bytes]]:
+    """Return the fields of the head and of each tree, and read no further than the trees' end."""
+    blocks: list[dict[bytes, bytes]] = [{}]
+    for line in lines:
+        name, _, value = line.rstrip(b"\r\n").partition(b"=")
+        if name == b"Tree":
+            blocks.append({})
+        elif name == b"end of trees":
+            return blocks
+        blocks[-1][name] = value
+    raise ValueError("The LightGBM model is cut short: it has no line 'end of trees'.")
 
 
 def _value(text: str) -> Any:
@@ -100,48 +106,78 @@ def _value(text: str) -> Any:
         return text
 
 
-def _numbers(block: Mapping[str, str], name: str, dtype: type = np.int64) -> Array:
-    return np.array(block.get(name, "").split(), dtype)
+def _read_trees(
+    blocks: list[dict[bytes, bytes]], n_outputs: int, factor: float
+) -> tuple[Forest, set[int]]:
+    """Return the trees, and the columns in which zero counts as missing.
 
-
-def _tree(block: Mapping[str, str], output: int, factor: float) -> ForeignTree:
-    """LightGBM numbers splits and leaves apart. Here the leaves follow the splits."""
-    if block.get("is_linear", "0") != "0":
+    LightGBM numbers splits and leaves apart. Here each tree's leaves follow its splits.
+    """
+    if not blocks:
+        raise refuse(LIBRARY, "it has no trees")
+    if any(block.get(b"is_linear", b"0") != b"0" for block in blocks):
         raise refuse(LIBRARY, "linear_tree gives it a linear model in each leaf")
-    leaves = _numbers(block, "leaf_value", float)
-    kinds = _numbers(block, "decision_type")
-    thresholds = _numbers(block, "threshold", float)
-    n_splits = len(kinds)
+    leaves, n_leaves = read_lists([block[b"leaf_value"] for block in blocks], " ", np.float64)
+    n_splits = n_leaves - 1
+    sizes = n_splits + n_leaves
+    is_split = np.tile([True, False], len(blocks)).repeat(np.c_[n_splits, n_leaves].ravel())
+    splits = np.flatnonzero(is_split)
+    leaf_places = np.flatnonzero(~is_split)
 
-    def padded(of_splits: Array, filler: Any = 0) -> Array:
-        return np.append(of_splits, np.full(len(leaves), filler, of_splits.dtype))
+    def of_splits(name: str, dtype: type = np.int64) -> Array:
+        key = name.encode()
+        numbers, counts = read_lists([block.get(key, b"") for block in blocks], " ", dtype)
+        if not np.array_equal(counts, n_splits):
+            raise LookupError(f"A tree's {name} does not fit its leaves.")
+        return numbers
 
-    left, right = (_numbers(block, name) for name in ("left_child", "right_child"))
-    bit_sets = np.split(_numbers(block, "cat_threshold"), _numbers(block, "cat_boundaries")[1:-1])
-    level_splits = {}
-    for node in np.flatnonzero(kinds & _IS_CATEGORICAL).tolist():
-        codes = set_bits(bit_sets[int(thresholds[node])])
-        level_splits[node] = LevelSplit(codes, listed_left=True, unseen_left=False)
+    def by_node(numbers: Array, places: Array = splits, filler: int = 0) -> Array:
+        spread = np.full(len(is_split), filler, numbers.dtype)
+        spread[places] = numbers
+        return spread
+
+    def children(name: str) -> Array:
+        ids = of_splits(name)
+        return by_node(np.where(ids < 0, n_splits.repeat(n_splits) + ~ids, ids), filler=-1)
+
+    kinds = of_splits("decision_type")
+    columns = of_splits("split_feature")
+    thresholds = of_splits("threshold", np.float64)
+    is_number = kinds & _IS_CATEGORICAL == 0
     blanks_left = np.where(kinds >> 2 == _NONE_MISSING, thresholds >= 0, kinds & _DEFAULT_LEFT > 0)
-    return ForeignTree(
-        left=padded(np.where(left < 0, n_splits + ~left, left), -1),
-        right=padded(np.where(right < 0, n_splits + ~right, right), -1),
-        columns=padded(_numbers(block, "split_feature")),
-        thresholds=padded(thresholds),
-        blanks_left=padded(blanks_left & (kinds & _IS_CATEGORICAL == 0)),
-        values=np.append(np.zeros(n_splits), leaves * factor)[:, None],
-        covers=np.append(np.zeros(n_splits), _numbers(block, "leaf_count") if n_splits else 1),
-        gains=padded(_numbers(block, "split_gain", float)),
-        output=output,
+    counts = [block[b"leaf_count"] if block.get(b"threshold") else b"1" for block in blocks]
+    owners = np.arange(len(blocks)).repeat(n_splits)
+    bit_sets = {tree: _bit_sets(blocks[tree]) for tree in set(owners[~is_number].tolist())}
+    level_splits = {}
+    for i in np.flatnonzero(~is_number).tolist():
+        codes = set_bits(bit_sets[owners[i]][int(thresholds[i])])
+        level_splits[int(splits[i])] = LevelSplit(codes, listed_left=True, unseen_left=False)
+    forest = Forest(
+        sizes=sizes,
+        outputs=np.arange(len(blocks)) % n_outputs,
+        left=children("left_child"),
+        right=children("right_child"),
+        columns=by_node(columns),
+        thresholds=by_node(thresholds),
+        blanks_left=by_node(blanks_left & is_number),
+        values=by_node(leaves * factor, leaf_places)[:, None],
+        covers=by_node(read_lists(counts, " ", np.int64)[0], leaf_places),
+        gains=by_node(of_splits("split_gain", np.float64)),
         level_splits=level_splits,
     )
+    return forest, set(columns[(kinds >> 2 == _ZERO_MISSING) & is_number].tolist())
+
+
+def _bit_sets(block: Mapping[bytes, bytes]) -> list[Array]:
+    words = np.array(block[b"cat_threshold"].split(), np.int64)
+    return np.split(words, list(map(int, block[b"cat_boundaries"].split()[1:-1])))
 
 
 def _categories(
     infos: list[str],
     settings: Mapping[str, Any],
     levels: list[list[Any]],
-    trees: list[ForeignTree],
+    trees: Forest,
     X: Any,
 ) -> dict[int, Levels]:
     """Return the levels by column. The file lists a pandas frame's, but not their columns."""

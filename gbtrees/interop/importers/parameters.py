@@ -170,10 +170,11 @@ class Translation:
                 if not np.array_equal(value, ours[name]) and value != default:
                     self.notes[alias] = f"left out, as {used[0]} means the same"
         idle = by_name(dialect.idle)
+        harmless = set(dialect.harmless.split())
         for name, value in given.items():
             is_idle = name in idle and np.ndim(value) == 0 and value == idle[name]
             is_usual_missing = name == "missing" and value != value
-            if not (is_idle or is_usual_missing or name in dialect.harmless.split()):
+            if not (is_idle or is_usual_missing or name in harmless):
                 self.notes[name] = f"left out. {advice_on(name) or ''}".rstrip(". ")
         return ours
 

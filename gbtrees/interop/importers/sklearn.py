@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gbtrees.interop.importers.foreign import Foreign, ForeignTree, LevelSplit, refuse, set_bits
+from gbtrees.interop.importers.foreign import Foreign, Forest, LevelSplit, refuse, set_bits
 from gbtrees.interop.importers.parameters import of_model
 from gbtrees.ops.arrays import Array
 
@@ -25,6 +25,7 @@ def from_object(model: Any, X: Any) -> Foreign:
         for j, levels in zip(columns.tolist(), encoder.categories_, strict=False):
             categories[j] = dict(enumerate(levels[~pd.isna(levels)].tolist()))
     names = getattr(model, "feature_names_in_", None)
+    trees = [_tree(x, k, columns) for round_ in model._predictors for k, x in enumerate(round_)]
     return Foreign(
         library=LIBRARY,
         estimator=estimator,
@@ -32,15 +33,13 @@ def from_object(model: Any, X: Any) -> Foreign:
         n_columns=len(columns),
         names=None if names is None else names.tolist(),
         categories=categories,
-        trees=[
-            _tree(tree, k, columns) for trees in model._predictors for k, tree in enumerate(trees)
-        ],
+        trees=Forest.joined(trees, LIBRARY),
         base=model._baseline_prediction.ravel(),
         classes=classes,
     )
 
 
-def _tree(predictor: Any, output: int, columns: Array) -> ForeignTree:
+def _tree(predictor: Any, output: int, columns: Array) -> Forest:
     nodes = predictor.nodes
     level_splits = {}
     is_leaf = nodes["is_leaf"].astype(bool)
@@ -48,7 +47,9 @@ def _tree(predictor: Any, output: int, columns: Array) -> ForeignTree:
         codes = set_bits(predictor.raw_left_cat_bitsets[nodes["bitset_idx"][node]])
         unseen_left = bool(nodes["missing_go_to_left"][node])
         level_splits[node] = LevelSplit(codes, listed_left=True, unseen_left=unseen_left)
-    return ForeignTree(
+    return Forest(
+        sizes=np.array([len(nodes)]),
+        outputs=np.array([output]),
         left=np.where(is_leaf, -1, nodes["left"].astype(np.int64)),
         right=nodes["right"],
         columns=columns[nodes["feature_idx"]],
@@ -57,6 +58,5 @@ def _tree(predictor: Any, output: int, columns: Array) -> ForeignTree:
         values=(nodes["value"] * is_leaf)[:, None],
         covers=nodes["count"],
         gains=nodes["gain"],
-        output=output,
         level_splits=level_splits,
     )

@@ -1,6 +1,7 @@
 """XGBoost's models, from the JSON that its files hold."""
 
 import json
+import re
 from collections.abc import Mapping
 from itertools import pairwise
 from typing import Any
@@ -10,12 +11,13 @@ from scipy import special
 
 from gbtrees.interop.importers.foreign import (
     Foreign,
-    ForeignTree,
+    Forest,
     Levels,
     LevelSplit,
     below_in_float32,
     codes_as_levels,
     declared_categories,
+    read_lists,
     refuse,
     taking_codes,
     up_to_in_float32,
@@ -27,6 +29,32 @@ from gbtrees.tasks.conventions import Conventions
 LIBRARY = "XGBoost"
 
 _NEWEST_KNOWN = (3, 5)
+_BY_NODE = (
+    *("base_weights", "default_left", "leaf_weights", "left_children", "loss_changes", "parents"),
+    *("right_children", "split_conditions", "split_indices", "split_type", "sum_hessian"),
+)
+_LIST_BY_NODE = re.compile(rb'"(?:%b)":\[' % "|".join(_BY_NODE).encode())
+
+
+def parse_json(content: bytes) -> Any:
+    """As `json.loads`, but XGBoost's lists with a number for each node stay text."""
+    pieces: list[bytes] = []
+    start = 0
+    while match := _LIST_BY_NODE.search(content, start):
+        if (end := content.find(b"]", match.end())) < 0:
+            break
+        pieces += content[start : match.end() - 1], content[match.end() : end]
+        start = end + 1
+    lists = pieces[1::2]
+    if any(b" " in text or b"\n" in text for text in lists):  # another program wrote it again
+        return json.loads(content)
+    pieces[1::2] = [b"%d" % number for number in range(len(lists))]
+
+    def restore(members: dict[str, Any]) -> dict[str, Any]:
+        names = (name for name in _BY_NODE if type(members.get(name)) is int)
+        return members | {name: lists[members[name]] for name in names}
+
+    return json.loads(b"".join([*pieces, content[start:]]), object_hook=restore)
 
 
 def from_object(model: Any, X: Any) -> Foreign:
@@ -36,7 +64,7 @@ def from_object(model: Any, X: Any) -> Foreign:
         raise refuse(LIBRARY, "its objective is a function, whose link is not known")
     trainer = json.loads(booster.save_config())["learner"]["gradient_booster"]
     settings = trainer.get("gbtree", trainer).get("tree_train_param", {})
-    data = json.loads(booster.save_raw("json"))
+    data = parse_json(bytes(booster.save_raw("json")))
     if is_wrapper:  # as its own `save_model` describes it
         kind = "classifier" if hasattr(model, "classes_") else "regressor"
         facts = {"_estimator_type": kind, "missing": model.missing and float(model.missing)}
@@ -84,7 +112,7 @@ def _read(data: Mapping[str, Any], X: Any, settings: Mapping[str, str] | None) -
         n_trees = _count_trees(model, int(learner["attributes"]["best_iteration"]) + 1, n_outputs)
     # DART's weights are beside the model in older files, and within it in newer ones.
     weights = booster.get("weight_drop") or model.get("weight_drop") or [1.0] * n_trees
-    trees = list(map(_tree, model["trees"][:n_trees], model["tree_info"], weights))
+    trees = _read_trees(model["trees"][:n_trees], model["tree_info"], weights)
     base_score = np.broadcast_to(np.array(_value(shape["base_score"]), np.float32), n_outputs)
     base, hessian = _raw_base(base_score.astype(float), objective["name"])
     n_columns = int(shape["num_feature"])
@@ -109,7 +137,7 @@ def _read(data: Mapping[str, Any], X: Any, settings: Mapping[str, str] | None) -
         base=base,
         classes=wrapper.get("classes_"),
         is_multilabel=int(shape.get("num_target", 1)) > 1,
-        n_rows=max(float(trees[0].covers[0]) / max(hessian, 1e-6), 1) if trees else None,
+        n_rows=max(float(trees.covers[0]) / max(hessian, 1e-6), 1),
         blanks=blanks,
         absent_is_blank=True,
         array_rules=taking_codes(categories, missing=missing) if categories else None,
@@ -152,38 +180,69 @@ def _value(text: str) -> Any:
         return text
 
 
-def _tree(tree: Mapping[str, Any], output: int, weight: float) -> ForeignTree:
-    left = np.array(tree["left_children"])
-    conditions = np.array(tree["split_conditions"], np.float32)
+def _read_trees(trees: list[Any], outputs: list[int], weights: list[float]) -> Forest:
+    if not trees:
+        raise refuse(LIBRARY, "it has no trees")
+    left, sizes = _joined(trees, "left_children", np.int64)
+
+    def by_node(name: str, dtype: type) -> Array:
+        numbers, counts = _joined(trees, name, dtype)
+        if not np.array_equal(counts, sizes):
+            raise IndexError(f"A tree's {name} does not fit its nodes.")
+        return numbers
+
+    def if_stored(name: str) -> Array | None:
+        return by_node(name, np.float64) if all(tree.get(name) for tree in trees) else None
+
+    right = by_node("right_children", np.int64)
+    # By way of float64, as a reader of JSON has them.
+    conditions = by_node("split_conditions", np.float64).astype(np.float32)
     values = conditions[:, None]
-    if (width := int(tree["tree_param"]["size_leaf_vector"])) > 1:
-        values = np.array(tree["base_weights"], np.float32).reshape(-1, width)
-        if "leaf_weights" in tree:  # a leaf's right child is then its number
-            leaves = np.array(tree["leaf_weights"], np.float32).reshape(-1, width)
-            values = leaves[np.where(left < 0, tree["right_children"], 0)]
-    codes = np.array(tree.get("categories", ()), np.int64)
-    parts = zip(
-        *(tree.get(f"categories_{k}", ()) for k in ("nodes", "segments", "sizes")), strict=True
-    )
-    return ForeignTree(
+    if (width := int(trees[0]["tree_param"]["size_leaf_vector"])) > 1:
+        name = "leaf_weights" if "leaf_weights" in trees[0] else "base_weights"
+        numbers, counts = _joined(trees, name, np.float64)
+        values = numbers.astype(np.float32).reshape(-1, width)
+        if name == "leaf_weights":  # a leaf's right child is then its number
+            firsts = (np.cumsum(counts) - counts) // width
+            values = values[firsts.repeat(sizes) + np.where(left < 0, right, 0)]
+    factors = np.repeat(np.array(weights[: len(trees)], np.float64), sizes)
+    covers = if_stored("sum_hessian")
+    level_splits = {}
+    for tree, root in zip(trees, (np.cumsum(sizes) - sizes).tolist(), strict=True):
+        if tree.get("categories_nodes"):
+            codes = np.array(tree["categories"], np.int64)
+            parts = (tree[f"categories_{part}"] for part in ("nodes", "segments", "sizes"))
+            for node, first, size in zip(*parts, strict=True):
+                listed = codes[first : first + size]
+                level_splits[root + node] = LevelSplit(listed, listed_left=False, unseen_left=True)
+    thresholds = np.zeros(len(left))
+    splits = np.flatnonzero(left >= 0)
+    thresholds[splits] = below_in_float32(conditions[splits])
+    return Forest(
+        sizes=sizes,
+        outputs=np.array(outputs[: len(trees)]),
         left=left,
-        right=np.array(tree["right_children"]),
-        columns=np.array(tree["split_indices"]),
-        thresholds=below_in_float32(conditions),
-        blanks_left=np.array(tree["default_left"]),
-        values=np.where(left[:, None] < 0, values.astype(np.float64) * weight, 0),
-        covers=np.array(tree.get("sum_hessian") or np.ones(len(left))),
-        gains=np.array(tree["loss_changes"]) if tree.get("loss_changes") else None,
-        output=output,
-        level_splits={
-            node: LevelSplit(codes[first : first + size], listed_left=False, unseen_left=True)
-            for node, first, size in parts
-        },
+        right=right,
+        columns=by_node("split_indices", np.int64),
+        thresholds=thresholds,
+        blanks_left=by_node("default_left", np.bool_),
+        values=np.where(left[:, None] < 0, values * factors[:, None], 0),
+        covers=np.ones(len(left)) if covers is None else covers,
+        gains=if_stored("loss_changes"),
+        level_splits=level_splits,
     )
+
+
+def _joined(trees: list[Any], name: str, dtype: type) -> tuple[Array, Array]:
+    """Return a list of every tree end to end, and their lengths. `parse_json` leaves it as text."""
+    lists = [tree[name] for tree in trees]
+    if isinstance(lists[0], bytes):
+        return read_lists(lists, ",", dtype)
+    return np.concatenate([np.array(x, dtype) for x in lists]), np.array(list(map(len, lists)))
 
 
 def _categories(
-    learner: Mapping[str, Any], model: Mapping[str, Any], trees: list[ForeignTree], X: Any
+    learner: Mapping[str, Any], model: Mapping[str, Any], trees: Forest, X: Any
 ) -> dict[int, Levels]:
     stored = model.get("cats", {}).get("enc")
     declared = declared_categories(X)

@@ -4,7 +4,7 @@ import copy
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import count
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -16,6 +16,28 @@ _OPSETS = {"": 20, _ML: 5}
 _IR_VERSION = 10
 _RUNTIME = "com.microsoft"
 _DOMAINS = {"LabelEncoder": _ML, "TreeEnsemble": _ML, "Tokenizer": _RUNTIME}
+
+
+class Integers(NamedTuple):
+    """An attribute that lists integers, none of them negative."""
+
+    values: np.ndarray
+
+    def encoded(self, field: int) -> bytes:
+        """Return them as a packed field of protobuf, which takes long to convert Python's."""
+        items = _as_varints(self.values)
+        return _as_varints(np.array([field << 3 | 2])) + _as_varints(np.array([len(items)])) + items
+
+
+def _as_varints(values: np.ndarray) -> bytes:
+    """Seven bits go in each byte, and its eighth says that more follow. All get as many bytes."""
+    n_bytes = max(-(-int(values.max(initial=0)).bit_length() // 7), 1)
+    items = np.empty((len(values), n_bytes), np.uint8)
+    for i in range(n_bytes - 1):
+        items[:, i] = values.astype(np.uint8) | 0x80
+        values = values >> 7
+    items[:, -1] = values
+    return items.tobytes()
 
 
 class Graph:
@@ -62,7 +84,7 @@ class Graph:
         attributes: Mapping[str, Any],
         n_outputs: int = 1,
     ) -> "Tensor":
-        """An operator's first output. An array is a tensor attribute, and a list is a list."""
+        """An operator's first output. An array is a tensor attribute."""
         results = [self._new_tensor(dtype) for _ in range(n_outputs)]
         node = self._graph.node.add(
             op_type=operator,
@@ -71,8 +93,9 @@ class Graph:
             output=[tensor.name for tensor in results],
         )
         for name, value in attributes.items():
-            if isinstance(value, list):  # of integers; onnx's helper would inspect each of them
-                node.attribute.add(name=name, ints=value, type=self._onnx.AttributeProto.INTS)
+            if isinstance(value, Integers):
+                attribute = node.attribute.add(name=name, type=self._onnx.AttributeProto.INTS)
+                attribute.MergeFromString(value.encoded(attribute.INTS_FIELD_NUMBER))
                 continue
             if isinstance(value, np.ndarray):
                 value = self._onnx.numpy_helper.from_array(value)

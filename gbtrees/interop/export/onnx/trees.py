@@ -9,12 +9,13 @@ member. So each set of levels is tested beforehand, into a further input that ho
 """
 
 from collections.abc import Iterator, Mapping
+from functools import cache
 
 import numpy as np
 
 from gbtrees.features.feature_set import FeatureSet
 from gbtrees.interop.export.ensembles import FeatureValues
-from gbtrees.interop.export.onnx.graph import Tensor, concatenate
+from gbtrees.interop.export.onnx.graph import Integers, Tensor, concatenate
 from gbtrees.ops.arrays import Array
 from gbtrees.ops.trees.ensemble import (
     FEATURE,
@@ -68,15 +69,17 @@ def search_trees(tables: Mapping[int, Array]) -> Trees:
     nodes = []
     values = []
     for feature, table in tables.items():
-        tree, buckets = _search_tree(feature, len(table))
-        nodes.append(tree)
+        tree, buckets = _search_tree(len(table))
+        nodes.append(tree.copy())
+        nodes[-1][tree[:, LEFT] >= 0, FEATURE] = feature
         values.append(table[buckets])
     starts = np.cumsum([0, *map(len, nodes)])
     return Trees(starts, np.ones(len(nodes), np.float32), np.vstack(nodes), np.vstack(values))
 
 
-def _search_tree(feature: int, n_buckets: int) -> tuple[Array, Array]:
-    """Return the nodes of a binary search, and the first bucket that reaches each."""
+@cache
+def _search_tree(n_buckets: int) -> tuple[Array, Array]:
+    """Return the nodes of a binary search on feature 0, and the first bucket that reaches each."""
     nodes = []
     spans = [(0, n_buckets - 1)]
     for first, last in spans:
@@ -84,7 +87,7 @@ def _search_tree(feature: int, n_buckets: int) -> tuple[Array, Array]:
             nodes.append((-1, 0, 0, -1, -1))
         else:
             middle = (first + last) // 2
-            nodes.append((feature, 0, middle, len(spans), len(spans) + 1))
+            nodes.append((0, 0, middle, len(spans), len(spans) + 1))
             spans += [(first, middle), (middle + 1, last)]
     return np.array(nodes), np.array(spans)[:, 0]
 
@@ -129,16 +132,16 @@ def _find_leaves(inputs: FeatureValues, trees: Trees, labels: Array) -> Tensor:
     return values.apply(
         "TreeEnsemble",
         n_targets=len(sizes),
-        tree_roots=roots.tolist(),
-        nodes_featureids=places.tolist(),
+        tree_roots=Integers(roots),
+        nodes_featureids=Integers(places),
         nodes_modes=np.zeros(len(splits), np.uint8),  # true if value <= threshold
         nodes_splits=thresholds,
-        nodes_missing_value_tracks_true=takes_missing.astype(int).tolist(),
-        nodes_truenodeids=side_ids[:, 0].tolist(),
-        nodes_trueleafs=are_leaves[:, 0].astype(int).tolist(),
-        nodes_falsenodeids=side_ids[:, 1].tolist(),
-        nodes_falseleafs=are_leaves[:, 1].astype(int).tolist(),
-        leaf_targetids=tree_ids[is_leaf][leaves].tolist(),
+        nodes_missing_value_tracks_true=Integers(takes_missing),
+        nodes_truenodeids=Integers(side_ids[:, 0]),
+        nodes_trueleafs=Integers(are_leaves[:, 0]),
+        nodes_falsenodeids=Integers(side_ids[:, 1]),
+        nodes_falseleafs=Integers(are_leaves[:, 1]),
+        leaf_targetids=Integers(tree_ids[is_leaf][leaves]),
         leaf_weights=labels[leaves].astype(np.float64),
     )
 
