@@ -291,7 +291,7 @@ class ForecastSettings:
     most_cells: int = 200_000  # series times steps
     cells_per_row: int = 4  # more would be nearly all empty
     shock_spans: tuple[float, ...] = (1 / 256, 1 / 64, 1 / 16, 1 / 4)  # timescales, in periods
-    slope_spans: tuple[float, ...] = (0.25, 4.0)
+    slope_spans: tuple[float, ...] = (0.25, 16.0)
     longest_lag: float = 0.5  # of the period; longer ones rest on a single pair of stretches
     variogram_half_life: float = 0.35  # periods
     lasting_log_odds: float = 2.0  # that a shock never wears off, before the rows are seen

@@ -23,6 +23,7 @@ from gbtrees.ops.arrays import Array
 from gbtrees.ops.randomness import derive_key
 from gbtrees.training.config import Context, OutOfTimeError
 from gbtrees.training.feature_search.probes import Probe, Prober
+from gbtrees.training.forecasting.time_order import keep_strays_apart
 from gbtrees.training.plan import Plan
 from gbtrees.training.training_set import TrainingSet
 
@@ -33,6 +34,8 @@ Candidates = Callable[[TrainingSet], list[NewFeatures]]
 def search_features(rows: TrainingSet, plan: Plan, context: Context) -> tuple[FeatureSet, Plan]:
     """Return the features, and the plan with all that probes had the time to decide."""
     features = FeatureSet.learn(rows)
+    if plan.preparation.time_column is not None:
+        features = keep_strays_apart(features, rows, plan.preparation.time_column)
     context = context.for_samples(context.clock.part(plan.tuning.time.probes))
     n_probed = plan.tuning.samples.large
     derives = plan.parameters.derived_features

@@ -10,8 +10,10 @@ from gbtrees.data.inputs.matching import column_positions
 from gbtrees.data.schema import Schema
 from gbtrees.data.table import Table
 from gbtrees.features.constraints import Constraints
+from gbtrees.features.feature_set import FeatureSet
 from gbtrees.ops.arrays import Array
 from gbtrees.training.dataset import Dataset
+from gbtrees.training.training_set import TrainingSet
 from gbtrees.training.tuning import TimeColumnSettings, Tuning
 
 DAY = 86_400  # seconds
@@ -56,6 +58,24 @@ def main_period(times: Array, settings: TimeColumnSettings) -> tuple[float, floa
     first = distinct[gaps + 1][distinct[gaps + 1] <= low].max(initial=distinct[0])
     last = distinct[gaps][distinct[gaps] >= high].min(initial=distinct[-1])
     return float(first), float(last)
+
+
+def keep_strays_apart(features: FeatureSet, rows: TrainingSet, column: int) -> FeatureSet:
+    """Give any times far past the main period a bucket of their own.
+
+    They would otherwise share that of the newest rows, which all later rows fall in.
+    """
+    times = rows.tables.join(Table.column, column, rows.edge_sample)
+    times = times[np.isfinite(times)]
+    if (feature := features.of_values.get(column)) is None or not len(times):
+        return features
+    first, last = main_period(times, rows.tuning.dates)
+    if last == times.max():
+        return features
+    edges = features.edges_of(feature)
+    edges = edges[edges < last][: rows.max_bins - 2]
+    limit = last + rows.tuning.dates.stray_gap * (last - first) / 2
+    return features.with_edges({feature: np.append(edges, limit)})
 
 
 def forward_splits(
