@@ -30,6 +30,9 @@ class MatrixStore:
     def column(self, j: int, rows: RowIndex) -> np.ndarray:
         return self._matrix[:, j][rows].astype(np.float64)
 
+    def run_of_columns(self, first: int, count: int) -> "MatrixStore":
+        return MatrixStore(self._matrix[:, first : first + count])
+
     def part(self, rows: RowIndex) -> "MatrixStore":
         return MatrixStore(self._select(rows))
 
@@ -202,6 +205,13 @@ class Table:
     def column(self, j: int, rows: RowIndex = _ALL) -> np.ndarray:
         """Return a new float64 array ``[k]``, equal to ``block(rows)[j]``."""
         return self._store.column(j, self._locate(rows))
+
+    def columns(self, places: list[int], rows: RowIndex) -> np.ndarray:
+        """Return a new C-contiguous array, equal to ``block(rows)[places]``."""
+        first = places[0]
+        if isinstance(self._store, MatrixStore) and places == [*range(first, first + len(places))]:
+            return self._store.run_of_columns(first, len(places)).block(self._locate(rows), 0)
+        return np.array([self.column(j, rows) for j in places])
 
     def take(self, rows: np.ndarray) -> "Table":
         """Return the table of the given rows, which may repeat. No data is copied."""

@@ -16,13 +16,15 @@ from gbtrees.data.libraries import pd
 from gbtrees.data.schema import Column, Schema
 from gbtrees.data.slices import PerSlice
 from gbtrees.data.table import Table
-from gbtrees.features.edges import column_edges, edges_of
+from gbtrees.features.edges import edges_of_each
 from gbtrees.features.expressions import Expression, Expressions
 from gbtrees.features.levels import Levels, LevelTargets, Stages
 from gbtrees.ops.arrays import Array
-from gbtrees.ops.runtime.threads import parallel_map
+from gbtrees.ops.runtime.threads import chunks_of, parallel_map
 
 Selection = PerSlice[Array | slice]  # some of each slice's rows; a slice object stands for all
+
+_FEATURES_AT_ONCE = 8  # the columns of a matrix are quicker to read together, but take more memory
 
 
 @dataclass(frozen=True)
@@ -214,16 +216,22 @@ class ColumnBlock(FeatureBlock):
         stacked = columns[0][None] if len(columns) == 1 else np.stack(columns)
         return self.compute(table.schema, feature, stacked)
 
+    def values_of_some(self, table: Table, features: slice, rows: Array | slice) -> Array:
+        """Return `values_of` for a run of features, as a new array ``[feature, row]``."""
+        return np.array([self.values_of(table, f, rows) for f in range(len(self))[features]], float)
+
     def with_edges(self, rows: FeatureRows, max_bins: int | None = None) -> NewFeatures:
         """Return this block with edges that give its buckets even shares of the `rows`."""
+        most_bins = min(rows.max_bins, max_bins or rows.max_bins)
 
-        find_edges = column_edges if rows.settings.rounds_edges else edges_of
+        def learn_edges(features: slice) -> list[Array]:
+            by_part = rows.tables.collect(self.values_of_some, features, rows.edge_sample)
+            samples = by_part[0] if len(by_part) == 1 else np.hstack(by_part)
+            return edges_of_each(samples, most_bins, rows.settings.rounds_edges)
 
-        def learn_edges(feature: int) -> Array:
-            values = rows.tables.join(self.values_of, feature, rows.edge_sample)
-            return find_edges(values, min(rows.max_bins, max_bins or rows.max_bins))
-
-        return NewFeatures(self, parallel_map(learn_edges, range(len(self)), rows.n_threads))
+        n_at_once = min(-(-len(self) // rows.n_threads), _FEATURES_AT_ONCE)
+        groups = parallel_map(learn_edges, chunks_of(len(self), max(n_at_once, 1)), rows.n_threads)
+        return NewFeatures(self, [edges for group in groups for edges in group])
 
 
 class BucketInputs(NamedTuple):

@@ -10,8 +10,8 @@ from gbtrees.features.block import BucketBlock, ColumnBlock
 from gbtrees.features.feature_set import FeatureSet
 from gbtrees.features.formulas import KernelBlock
 from gbtrees.ops.arrays import Array
+from gbtrees.ops.bucketize import bucketize, bucketize_entries
 from gbtrees.ops.buckets import SparseBuckets, cell_starts_of
-from gbtrees.ops.edges import bucketize, bucketize_entries
 from gbtrees.ops.features import compute_features
 from gbtrees.ops.runtime.threads import chunks_of, parallel_map
 from gbtrees.ops.trees.program import BATCH_ROWS

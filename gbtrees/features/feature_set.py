@@ -19,8 +19,8 @@ from gbtrees.features.kinds.levels import Indicators
 from gbtrees.features.kinds.statistic import Statistics
 from gbtrees.features.levels import MAX_KEYS, key_factors
 from gbtrees.ops.arrays import Array
+from gbtrees.ops.bucketize import search_table
 from gbtrees.ops.buckets import MAX_BUCKETS
-from gbtrees.ops.edges import search_table
 from gbtrees.ops.features import Formulas
 
 Block = TypeVar("Block", bound=FeatureBlock)

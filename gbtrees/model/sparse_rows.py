@@ -7,7 +7,7 @@ import numpy as np
 from gbtrees.data.inputs.sparse_input import Indices
 from gbtrees.features.feature_set import FeatureSet
 from gbtrees.ops.arrays import Array, Array1
-from gbtrees.ops.edges import bucketize_entries
+from gbtrees.ops.bucketize import bucketize_entries
 from gbtrees.ops.runtime.kernels import kernel
 
 

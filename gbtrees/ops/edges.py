@@ -1,18 +1,50 @@
-"""Bucket edges: finding them from a sorted sample, and finding a value's bucket.
+"""Choosing bucket edges from sorted samples.
 
 A feature with ``m`` ascending float64 edges has ``m + 2`` buckets. A missing value is in bucket 0,
 and any other in bucket 1 plus the number of edges below it.
+
+A sample is seen as *runs* of equal values, and a *cut* is the number of the run before an edge.
 """
+
+from typing import NamedTuple
 
 import numpy as np
 
 from gbtrees.ops.arrays import Array, Array1, Array2
-from gbtrees.ops.runtime.intrinsics import keep_apart, reinterpret, stack_array
+from gbtrees.ops.buckets import MAX_BUCKETS
+from gbtrees.ops.runtime.intrinsics import stack_array
 from gbtrees.ops.runtime.kernels import Scalar, inlined, kernel
 
-_KEYS_AT_ONCE = 384
 _FINEST = 16  # no bucket of a many-valued feature is made smaller than 1/16 of an even share
 _FARTHEST_MOVE = 0.125  # of the way to the next edge, when an edge is rounded
+
+_FEWEST_FAR_ROWS = 5
+_MOST_GAPS = 4
+_WIDE_GAP = 0.25  # of the range of the middle nine tenths of the values
+
+
+class Runs(NamedTuple):
+    """The distinct values of a sample, ascending."""
+
+    values: Array1[np.float64]
+    ends: Array1[np.int64]  # the number of rows up to and including each
+
+
+@inlined
+def _find_runs(values: Array, n_more_zeros: int, room: Runs) -> int:
+    """Write the runs of the sorted `values` and of some more zeros, and return how many."""
+    n_runs, n_rows, last = 0, 0, np.nan
+    for i in range(len(values) + 1):
+        value = values[i] if i < len(values) else np.nan
+        if n_more_zeros and not value < 0:
+            n_runs, n_rows, last, n_more_zeros = n_runs + 1, n_rows + n_more_zeros, 0.0, 0
+            room.values[n_runs - 1], room.ends[n_runs - 1] = last, n_rows
+        if np.isnan(value):
+            break
+        n_runs += value != last
+        n_rows, last = n_rows + 1, value
+        room.values[np.uintp(n_runs - 1)], room.ends[np.uintp(n_runs - 1)] = value, n_rows
+    return n_runs
 
 
 @inlined
@@ -39,42 +71,86 @@ def _cut(ends: Array, size: int, cuts: Array) -> int:
     return n_cuts
 
 
-@kernel
-def find_edges(
-    values: Array1[np.float64],
-    n_more_zeros: int,
-    ends: Array1[np.int64],
-    cuts: Array1[np.int64],
-    edges: Array1[np.float64],
-) -> int:
-    """Write up to ``len(edges)`` edges for the sorted `values`, and return how many.
-
-    A 0 among `values` stands for `n_more_zeros` more. `values` is overwritten; `ends` (int64, as
-    long as `values`) and `cuts` (int64, as long as `edges`) are scratch.
-    """
-    n_runs, n_rows, value = 0, 0, np.nan
-    for i in range(len(values)):
-        value, is_new = values[i], values[i] != value
-        if np.isnan(value):
-            break
-        n_runs += is_new
-        n_rows += 1 + n_more_zeros * (is_new and value == 0)
-        values[np.uintp(n_runs - 1)], ends[np.uintp(n_runs - 1)] = value, n_rows
-    if n_runs < 2:
-        return 0
-    n_bins = len(edges) + 1
-    low = 1 if n_runs <= n_bins else max(n_rows // (_FINEST * n_bins), 1)
-    high, size, n_cuts = n_rows, low, 0
-    while True:  # the smallest bucket size that fits
-        n_cuts = _cut(ends[:n_runs], size, cuts)
+@inlined
+def _cut_evenly(ends: Array, cuts: Array) -> int:
+    """Write up to ``len(cuts)`` cuts, for the smallest buckets that fit, and return how many."""
+    n_rows, n_bins = ends[-1], len(cuts) + 1
+    low = 1 if len(ends) <= n_bins else max(n_rows // (_FINEST * n_bins), 1)
+    high, size = n_rows, low
+    while True:
+        n_cuts = _cut(ends, size, cuts)
         low, high = (low, size) if n_cuts <= len(cuts) else (size + 1, high)
         if low >= high and size == high:
-            break
+            return n_cuts
         size = min((low + high) // 2, 16 * low)
-    for i in range(n_cuts):
-        below, above = values[cuts[i]], values[cuts[i] + 1]
-        middle = below / 2 + above / 2
-        edges[i] = middle if below <= middle < above else below
+
+
+@inlined
+def _half_at(runs: Runs, rank: int) -> Scalar:
+    """Return half of a value, so that differences cannot overflow."""
+    return runs.values[np.searchsorted(runs.ends, rank, side="right")] / 2
+
+
+@inlined
+def _find_wide_gaps(runs: Runs, gaps: Array) -> int:
+    """Write the cuts at the widest gaps that have some rows on each side, and return how many.
+
+    A gap must be wide beside the bulk of the values, and beside its own neighbours: those of a
+    long tail are only the first.
+    """
+    values, n_rows = runs.values, runs.ends[-1]
+    if n_rows < MAX_BUCKETS:  # each has a bucket of its own, unless the user asked for fewer
+        return 0
+    bulk = _half_at(runs, n_rows - 1 - n_rows // 20) - _half_at(runs, n_rows // 20)
+    median, n_gaps = _half_at(runs, n_rows // 2), 0
+    for run in range(len(values) - 1):
+        below, above = values[np.uintp(run)] / 2, values[np.uintp(run + 1)] / 2
+        if not above - below > _WIDE_GAP * bulk:
+            continue
+        n_below = runs.ends[run]
+        if min(n_below, n_rows - n_below) < _FEWEST_FAR_ROWS:
+            continue
+        is_wide = (
+            above - below > below - _half_at(runs, n_below - _FEWEST_FAR_ROWS)
+            and above - below > _half_at(runs, n_below + _FEWEST_FAR_ROWS - 1) - above
+            and above - below > _WIDE_GAP * min(abs(below - median), abs(above - median))
+        )
+        if not is_wide:
+            continue
+        place = n_gaps  # the widest come first
+        while (
+            place and above - below > values[gaps[place - 1] + 1] / 2 - values[gaps[place - 1]] / 2
+        ):
+            place -= 1
+        n_gaps = min(n_gaps + 1, len(gaps))
+        for later in range(n_gaps - 1, place - 1, -1):
+            gaps[later] = gaps[later - 1] if later > place else run
+    return n_gaps
+
+
+@inlined
+def _has_cut(cuts: Array, run: int) -> bool:
+    place = np.searchsorted(cuts, run)
+    return bool(place < len(cuts) and cuts[place] == run)
+
+
+@inlined
+def _choose_cuts(runs: Runs, cuts: Array) -> int:
+    """As `_cut_evenly`, but a few values that lie far from the rest are kept apart from them."""
+    gaps = stack_array(_MOST_GAPS, np.int64)[: (len(cuts) + 1) // 8]
+    gaps = gaps[: _find_wide_gaps(runs, gaps)]
+    n_cuts, has_all = _cut_evenly(runs.ends, cuts), True
+    for i in range(len(gaps)):
+        has_all &= _has_cut(cuts[:n_cuts], gaps[i])
+    if has_all:
+        return n_cuts
+    n_cuts = _cut_evenly(runs.ends, cuts[: len(cuts) - len(gaps)])
+    for i in range(len(gaps)):
+        if not _has_cut(cuts[:n_cuts], gaps[i]):
+            place = n_cuts
+            while place and cuts[place - 1] > gaps[i]:
+                cuts[place], place = cuts[place - 1], place - 1
+            cuts[place], n_cuts = gaps[i], n_cuts + 1
     return n_cuts
 
 
@@ -86,140 +162,86 @@ def _on_grid(value: float, exponent: int) -> float:
     return float(np.rint(value / 10.0**exponent) * 10.0**exponent)
 
 
-@kernel
-def round_edges(values: Array1[np.float64], edges: Array1[np.float64]) -> None:
-    """Move each of the `edges` that has a single one of the sorted `values` beside it.
+@inlined
+def _round_edges(runs: Runs, cuts: Array, edges: Array) -> None:
+    """Move each of the `edges` that has a run of one row beside it.
 
     A run of midpoints would give back the values. So the edge becomes the roundest number, other
     than a value, in the middle half of its gap. It may also pass a single value that is very close.
     """
-    previous = -np.inf
+    values, ends, previous = runs.values, runs.ends, -np.inf
     for i in range(len(edges)):
-        middle = edges[i]
+        middle, run = edges[i], cuts[i]
         following = edges[i + 1] if i + 1 < len(edges) else np.inf
         width = min(middle - previous, following - middle)
         previous = middle
-        at = np.searchsorted(values, middle, side="right")
-        below = values[at - 1]
-        above = values[at]
-        is_below_single = at < 2 or values[at - 2] != below
-        is_above_single = at + 1 == len(values) or values[at + 1] != above
+        below, above = values[run], values[run + 1]
+        is_below_single = ends[run] - (ends[run - 1] if run else 0) == 1
+        is_above_single = ends[run + 1] - ends[run] == 1
         inside = above / 4 - below / 4
         if not ((is_below_single or is_above_single) and 1e-290 < inside < 1e290):
             continue
         outside = max(inside, width * _FARTHEST_MOVE) if width < 1e290 else inside
         low = middle - (outside if is_below_single else inside)
         high = middle + (outside if is_above_single else inside)
+        nearby = values[
+            cuts[i - 1] if i else 0 : cuts[i + 1] + 2 if i + 1 < len(edges) else len(values)
+        ]
         coarsest = int(np.ceil(np.log10(max(high - low, inside))))
         for exponent in range(coarsest, coarsest - 4, -1):
             edge = _on_grid(low / 2 + high / 2, exponent) + 0.0
-            place = min(np.searchsorted(values, edge), len(values) - 1)
-            if low <= edge <= high and values[place] != edge:
+            if not low <= edge <= high:
+                continue
+            if (
+                below < edge < above
+                or nearby[min(np.searchsorted(nearby, edge), len(nearby) - 1)] != edge
+            ):
                 edges[i] = edge
                 break
 
 
-def search_table(edges: Array, edge_starts: Array) -> tuple[Array, Array]:
-    """Lay every feature's edges out for searching: the table, and where each feature starts.
+def room_for_runs(n_values: int) -> Runs:
+    return Runs(np.empty(n_values + 1), np.empty(n_values + 1, np.int64))
 
-    A feature has its depth, a spare word, and a binary tree of `_key`s. The root is at 2, and the
-    lower and the higher child of ``i`` are at ``2 * i`` and ``2 * i - 1``, since subtracting a
-    comparison takes one instruction. The least key is 0, which all but a missing value exceed.
+
+def round_edges(values: Array, edges: Array) -> None:
+    """Round other `edges` between some sorted values, as `find_edges` does its own."""
+    _round_given_edges(values, room_for_runs(len(values)), edges)
+
+
+@kernel
+def _round_given_edges(values: Array1[np.float64], room: Runs, edges: Array1[np.float64]) -> None:
+    n_runs = _find_runs(values, np.int64(0), room)
+    runs = Runs(room.values[:n_runs], room.ends[:n_runs])
+    cuts = stack_array(MAX_BUCKETS, np.int64)
+    for i in range(len(edges)):
+        cuts[i] = np.searchsorted(runs.values, edges[i], side="right") - 1
+    _round_edges(runs, cuts, edges)
+
+
+@kernel
+def find_edges(
+    samples: Array1[np.float64],
+    starts: Array1[np.int64],
+    n_rows: int,
+    rounds: bool,
+    room: Runs,
+    edges: Array2[np.float64],
+    n_edges: Array1[np.int64],
+) -> None:
+    """Write the edges of some sorted samples, which lie end to end, and how many each has.
+
+    A sample of fewer than `n_rows` values has zeros for the rest.
     """
-    counts = np.diff(edge_starts)
-    depths = np.frexp(counts + 1)[1].astype(np.int64)
-    starts = np.concatenate([[0], np.cumsum((1 << depths) + 1)])
-    table = np.zeros(starts[-1], np.uint64)
-    table[starts[:-1]] = depths
-    _fill_trees(edges.astype(np.float64), edge_starts.astype(np.int64), starts, table)
-    return table, starts
-
-
-@inlined
-def _key(value: float) -> Scalar:
-    """Return an unsigned integer that sorts as the value does, since those compare more quickly."""
-    bits = reinterpret(value + 0.0, np.int64)  # -0.0 is zero too
-    return np.uint64(bits ^ (bits >> 63 | -(1 << 63)) if value == value else 0)
-
-
-@kernel
-def _fill_trees(
-    edges: Array1[np.float64],
-    edge_starts: Array1[np.int64],
-    starts: Array1[np.int64],
-    table: Array1[np.uint64],
-) -> None:
-    for feature in range(len(starts) - 1):
-        bounds = edges[edge_starts[feature] : edge_starts[feature + 1]]
-        tree = table[starts[feature] : starts[feature + 1]]
-        n_leaves = len(tree) - 1
-        for rank in range(1, n_leaves):
-            edge = np.nan if rank == 1 else bounds[rank - 2] if rank - 2 < len(bounds) else np.inf
-            # The rank's lowest set bit gives the node's height, and the rest its place in that row.
-            tree[(2 * n_leaves - rank) // (2 * (rank & -rank)) + 1] = _key(edge)
-
-
-@inlined
-def _down(tree: Array, node: Scalar, key: Scalar) -> Scalar:
-    return node + node - np.uint64(tree[node] < key)
-
-
-@inlined
-def _search(tree: Array, key: Scalar) -> Scalar:
-    node = np.uint64(2)
-    for _ in range(tree[0]):
-        node = _down(tree, node, key)
-    return (np.uint64(2) << tree[0]) - node
-
-
-@inlined
-def _search_all(tree: Array, keys: Array, buckets: Array) -> None:
-    """Six searches go down together, so that none waits for its own loads."""
-    keep_apart()
-    depth, n_together = tree[0], len(keys) - len(keys) % 6
-    first_leaf = np.uint64(2) << depth
-    for start in range(0, n_together, 6):
-        six, results = keys[start:], buckets[start:]
-        a = b = c = d = e = f = np.uint64(2)
-        for _ in range(depth):
-            a, b, c = _down(tree, a, six[0]), _down(tree, b, six[1]), _down(tree, c, six[2])
-            d, e, f = _down(tree, d, six[3]), _down(tree, e, six[4]), _down(tree, f, six[5])
-        for i, node in enumerate((a, b, c, d, e, f)):
-            results[i] = first_leaf - node
-    for i in range(n_together, len(keys)):
-        buckets[i] = _search(tree, keys[i])
-
-
-@kernel
-def bucketize(
-    table: Array1[np.uint64],
-    starts: Array1[np.int64],
-    values: Array2[np.float64],
-    sources: Array1[np.int64],
-    buckets: Array2[np.uint8],
-    first_row: int,
-) -> None:
-    """Write the buckets of ``values[sources[i]]`` to ``buckets[i, first_row:]``.
-
-    ``starts[i]`` is where that feature's edges start in `table`.
-    """
-    keys = stack_array(_KEYS_AT_ONCE, np.uint64)
-    for i in range(len(sources)):
-        for start in range(0, values.shape[1], _KEYS_AT_ONCE):
-            column = values[sources[i], start : start + _KEYS_AT_ONCE]
-            for row in range(len(column)):
-                keys[row] = _key(column[row])
-            _search_all(table[starts[i] :], keys[: len(column)], buckets[i, first_row + start :])
-
-
-@kernel
-def bucketize_entries(
-    table: Array1[np.uint64],
-    starts: Array1[np.int64],
-    features: Array1[np.int64],
-    values: Array1[np.float64],
-    buckets: Array1[np.uint8],
-) -> None:
-    """Write the bucket of each of `values` in its own feature."""
-    for i in range(len(values)):
-        buckets[i] = _search(table[starts[features[i]] :], _key(values[i]))
+    cuts = stack_array(MAX_BUCKETS, np.int64)[: edges.shape[1]]
+    for j in range(len(n_edges)):
+        sample = samples[starts[j] : starts[j + 1]]
+        n_runs = _find_runs(sample, n_rows - len(sample), room)
+        runs = Runs(room.values[:n_runs], room.ends[:n_runs])
+        n_edges[j] = _choose_cuts(runs, cuts) if n_runs > 1 else 0
+        for i in range(n_edges[j]):
+            below, above = runs.values[cuts[i]], runs.values[cuts[i] + 1]
+            middle = below / 2 + above / 2
+            edges[j, i] = middle if below <= middle < above else below
+        if rounds:
+            _round_edges(runs, cuts, edges[j, : n_edges[j]])

@@ -3,9 +3,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
+from scipy import sparse
 
-from gbtrees.features.edges import column_edges, edges_of
-from gbtrees.ops.edges import bucketize, bucketize_entries, search_table
+from gbtrees.features.edges import column_edges, edges_of, sparse_edges
+from gbtrees.ops.bucketize import bucketize, bucketize_entries, search_table
 
 HUGE = np.finfo(float).max
 SPECIAL = [np.nan, -np.inf, np.inf, 0.0, -0.0, 5e-324, -5e-324, HUGE, -HUGE]
@@ -49,11 +50,14 @@ def test_edges_ascend_within_max_bins_and_leave_no_bucket_empty(column, max_bins
         assert set(np.searchsorted(edges, distinct)) == set(range(len(edges) + 1))
 
 
-@given(COLUMNS, st.integers(2, 12), st.integers(0, 200))
+@given(COLUMNS, st.integers(2, 40), st.integers(0, 400))
 def test_implied_zeros_give_the_edges_of_written_ones(column, max_bins, n_zeros):
     values = np.array(column, float)
     expected = column_edges(np.append(values, np.zeros(n_zeros)), max_bins)
-    assert_array_equal(column_edges(values, max_bins, n_zeros), expected)
+    n_values = len(values)
+    entries = values, np.arange(n_values), [0, n_values]
+    matrix = sparse.csc_array(entries, shape=(n_values + n_zeros, 1))
+    assert_array_equal(sparse_edges(matrix, max_bins)[0], expected)
 
 
 def test_edges_lie_midway_and_separate_neighbouring_floats():

@@ -18,7 +18,8 @@ from gbtrees.features.formulas import take_columns
 from gbtrees.features.kinds.levels import group_levels
 from gbtrees.features.kinds.statistic import SHARE, Statistics
 from gbtrees.features.levels import BLANK_CODE, Levels
-from gbtrees.ops.arrays import Array
+from gbtrees.ops.arrays import Array, Array1
+from gbtrees.ops.runtime.kernels import kernel
 
 
 def code_levels(rows: FeatureRows, column: int) -> Levels:
@@ -29,8 +30,26 @@ def code_levels(rows: FeatureRows, column: int) -> Levels:
 def code_places(codes: Array, values: Array) -> Array:
     """Return each value's place among the ascending `codes`, or the place after them."""
     values = np.where(np.isnan(values), BLANK_CODE, values)
-    places = codes.searchsorted(values).clip(max=len(codes) - 1)
-    return np.where(codes[places] == values, places, len(codes))
+    places = np.empty(len(values), np.int64)
+    _find_places(codes, values, places)
+    return places
+
+
+@kernel
+def _find_places(
+    codes: Array1[np.float64], values: Array1[np.float64], places: Array1[np.int64]
+) -> None:
+    """All values take a step of a binary search before any takes the next, to be vectorised."""
+    for i in range(len(values)):
+        places[i] = 0
+    length = len(codes)
+    while length > 1:
+        half = length >> 1
+        for i in range(len(values)):
+            places[i] += half * (codes[np.uintp(places[i] + half)] <= values[i])
+        length -= half
+    for i in range(len(values)):
+        places[i] = places[i] if codes[np.uintp(places[i])] == values[i] else len(codes)
 
 
 def express_places(codes: Array, values: Expression) -> Expression:

@@ -9,6 +9,7 @@ import numpy as np
 
 from gbtrees.data.schema import Schema
 from gbtrees.data.stored import require_sound, take
+from gbtrees.data.table import Table
 from gbtrees.features.block import FeatureRows, NewFeatures, threshold_in
 from gbtrees.features.edges import sparse_edges
 from gbtrees.features.expressions import Expression, Expressions
@@ -39,6 +40,9 @@ class Values(ListedBlock):
 
     def compute(self, schema: Schema, feature: int, columns: Array) -> Array:
         return columns[0]
+
+    def values_of_some(self, table: Table, features: slice, rows: Array | slice) -> Array:
+        return table.columns(self.columns[features].tolist(), rows)
 
     def express(self, ops: Expressions, chosen: Array) -> Expression:
         return ops.columns(self.columns[chosen])

@@ -101,9 +101,23 @@ def _packed(word: int, packs_counts: bool) -> Scalar:
 
 
 @inlined
-def _add_quad(cells: Array, quad: int, buckets: Scalar, packed: Scalar) -> None:
+def _add_quad(cells: Array, quad: int, buckets: Scalar, packed: Scalar, count: int) -> None:
     for j in range(4):
+        if j >= count:
+            break
         cells[np.uintp((4 * quad + j) * STRIDE + (buckets >> 8 * j & 255))] += packed
+
+
+@inlined
+def _add_eight(cells: Array, quad: int, buckets: Scalar, n_features: int, packed: Scalar) -> None:
+    if n_features >= 4:
+        _add_quad(cells, quad, buckets, packed, 4)
+        if n_features >= 8:
+            _add_quad(cells, quad + 1, buckets >> 32, packed, 4)
+        else:
+            _add_quad(cells, quad + 1, buckets >> 32, packed, n_features - 4)
+    else:
+        _add_quad(cells, quad, buckets, packed, n_features)
 
 
 @inlined
@@ -113,13 +127,9 @@ def _add_sixteen(
     # All buckets are loaded first: a load that follows the stores has to wait.
     low = reinterpret(load(table, first, 8), np.int64)
     high = reinterpret(load(table, first + 8, 8), np.int64)
-    _add_quad(cells, quad, low, packed)
-    if n_features > 4:
-        _add_quad(cells, quad + 1, low >> 32, packed)
-        if n_features > 8:
-            _add_quad(cells, quad + 2, high, packed)
-            if n_features > 12:
-                _add_quad(cells, quad + 3, high >> 32, packed)
+    _add_eight(cells, quad, low, n_features, packed)
+    if n_features > 8:
+        _add_eight(cells, quad + 2, high, n_features - 8, packed)
 
 
 @inlined
@@ -136,8 +146,6 @@ def _add_single_words(
         _add_sixteen(cells, 0, table, first, n_features, packed)
         if n_features > 16:
             _add_sixteen(cells, 4, table, first + 16, n_features - 16, packed)
-    for j in range(n_features, n_features + 3 & ~3):  # the padding of each row counted as features
-        cells[j * STRIDE] = 0
 
 
 @inlined

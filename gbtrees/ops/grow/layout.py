@@ -1,7 +1,7 @@
 """The features of one tree, and the copy of their buckets that histograms read.
 
 A dense *table* is uint8 ``[line, row, byte]``. A line holds some *blocks* of features side by side,
-each padded with zeros to a multiple of four. Only the features that were drawn for the tree are in
+each padded to the same whole width. Only the features that were drawn for the tree are in
 it, so the others cost nothing. Sparse buckets are their own table, and a single block.
 """
 
@@ -58,7 +58,7 @@ def fill_table(
     for block in range(len(block_starts) - 1):
         line, offset = divmod(block * block_width // 4, table.shape[2])
         features = drawn[block_starts[block] : block_starts[block + 1]]
-        last = len(features) - 1
+        last = len(features) - 1  # it also serves as padding
         for first in range(start, stop, _TILE_ROWS):
             n_rows = min(_TILE_ROWS, stop - first)
             for j in range(0, len(features), 16):
@@ -69,9 +69,8 @@ def fill_table(
                     c = buckets[features[min(place + 2, last)], first:]
                     d = buckets[features[min(place + 3, last)], first:]
                     joined = words[quad * _TILE_ROWS :]
-                    kept = np.uint32(0xFFFFFFFF >> 8 * max(place + 3 - last, 0))  # the rest pads
                     for row in range(n_rows):
-                        joined[row] = (a[row] | b[row] << 8 | c[row] << 16 | d[row] << 24) & kept
+                        joined[row] = a[row] | b[row] << 8 | c[row] << 16 | d[row] << 24
                 rows = flat(table[line, first:])[offset + j // 4 :]
                 for row in range(np.uintp(n_rows)):
                     for quad in range(np.uintp(4)):

@@ -193,6 +193,12 @@ def shipped_code() -> Any:
         return None
 
 
+@cache
+def has_avx512() -> bool:
+    """Return whether the shipped code that runs here is that for AVX-512."""
+    return (code := shipped_code()) is not None and "x86-64-v4" in code.instruction_sets()
+
+
 def load_jit(name: str) -> Any:
     """Import a module of `gbtrees.ops.runtime.jit`, and with it Numba."""
     with _LOADING:

@@ -12,10 +12,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gbtrees.ops.arrays import Array, Array1, Array2, aligned_zeros
+from gbtrees.ops.buckets import WIDE_LANES
 from gbtrees.ops.runtime.intrinsics import (
+    convert,
     count_true,
     flat,
     join_bytes,
+    keep_apart,
     load,
     order_for_joining,
     permute,
@@ -25,7 +28,7 @@ from gbtrees.ops.runtime.intrinsics import (
     view_lanes,
     where,
 )
-from gbtrees.ops.runtime.kernels import Scalar, inlined, kernel
+from gbtrees.ops.runtime.kernels import Scalar, has_avx512, inlined, kernel
 from gbtrees.ops.trees.program import (
     ALL_ROWS,
     BATCH_ROWS,
@@ -77,25 +80,23 @@ def _swap_bits(first: Any, second: Any, shift: int, lower: int) -> tuple[Any, An
 
 @inlined
 def _words(masks: Array, which: int) -> Any:
-    return view_lanes(load(masks, which * MASK, BYTE_LANES), np.int64)
+    return view_lanes(load(masks, which * MASK, MASK), np.int64)
 
 
 @inlined
 def _transpose_bits(source: Array, result: Array) -> None:
     """Turn a byte for each row into the eight masks of its bits, or those masks into bytes."""
     fours, twos, ones = 0x0F0F0F0F0F0F0F0F, 0x3333333333333333, 0x5555555555555555
-    for half in range(0, MASK, BYTE_LANES):
-        part = source[half:]
-        a, e = _swap_bits(_words(part, 0), _words(part, 4), 4, fours)
-        b, f = _swap_bits(_words(part, 1), _words(part, 5), 4, fours)
-        c, g = _swap_bits(_words(part, 2), _words(part, 6), 4, fours)
-        d, h = _swap_bits(_words(part, 3), _words(part, 7), 4, fours)
-        (a, c), (b, d) = _swap_bits(a, c, 2, twos), _swap_bits(b, d, 2, twos)
-        (e, g), (f, h) = _swap_bits(e, g, 2, twos), _swap_bits(f, h, 2, twos)
-        (a, b), (c, d) = _swap_bits(a, b, 1, ones), _swap_bits(c, d, 1, ones)
-        (e, f), (g, h) = _swap_bits(e, f, 1, ones), _swap_bits(g, h, 1, ones)
-        for i, words in enumerate((a, b, c, d, e, f, g, h)):
-            store(result, i * MASK + half, view_lanes(words, np.int8))
+    a, e = _swap_bits(_words(source, 0), _words(source, 4), 4, fours)
+    b, f = _swap_bits(_words(source, 1), _words(source, 5), 4, fours)
+    c, g = _swap_bits(_words(source, 2), _words(source, 6), 4, fours)
+    d, h = _swap_bits(_words(source, 3), _words(source, 7), 4, fours)
+    (a, c), (b, d) = _swap_bits(a, c, 2, twos), _swap_bits(b, d, 2, twos)
+    (e, g), (f, h) = _swap_bits(e, g, 2, twos), _swap_bits(f, h, 2, twos)
+    (a, b), (c, d) = _swap_bits(a, b, 1, ones), _swap_bits(c, d, 1, ones)
+    (e, f), (g, h) = _swap_bits(e, f, 1, ones), _swap_bits(g, h, 1, ones)
+    for i, words in enumerate((a, b, c, d, e, f, g, h)):
+        store(result, i * MASK, view_lanes(words, np.int8))
 
 
 @inlined
@@ -228,7 +229,7 @@ def predict_batch(program: BatchProgram, buckets: Array, logits: Array) -> None:
     """Add every tree to float32 ``logits[row, k]``."""
     batch = _room_for_batch(program)
     if logits.shape[1] == 1:
-        _predict_numbers(program, buckets.view(np.int8), batch, logits.reshape(-1))
+        _predict_numbers(program, buckets.view(np.int8), batch, has_avx512(), logits.reshape(-1))
     else:
         n_groups = -(-logits.shape[1] // _LOGITS_AT_ONCE)
         sums = aligned_zeros((n_groups, BATCH_ROWS * _LOGITS_AT_ONCE), np.float32)
@@ -263,9 +264,27 @@ def _add_by_shuffles(tables: Array, first: int, places: Array, sums: Array) -> N
             store(sums, row + 8 * i, load(sums, row + 8 * i, 8) + values)
 
 
+@inlined
+def _add_by_permutes(values: Array, places: Array, sums: Array) -> None:
+    """As `_add_by_shuffles`, for AVX-512, one of whose registers holds 16 whole values."""
+    keep_apart()
+    a, b = load(values, 0, WIDE_LANES), load(values, WIDE_LANES, WIDE_LANES)
+    c, d = load(values, 2 * WIDE_LANES, WIDE_LANES), load(values, 3 * WIDE_LANES, WIDE_LANES)
+    for row in range(0, len(sums), WIDE_LANES):
+        ids = convert(load(places, row, WIDE_LANES), np.int32)
+        found = where(ids > 15, permute(b, ids & 15), permute(a, ids & 15))
+        found = where(ids > 31, permute(c, ids & 15), found)
+        found = where(ids > 47, permute(d, ids & 15), found)
+        store(sums, row, load(sums, row, WIDE_LANES) + found)
+
+
 @kernel
 def _predict_numbers(
-    program: BatchProgram, buckets: Array2[np.int8], batch: Batch, logits: Array1[np.float32]
+    program: BatchProgram,
+    buckets: Array2[np.int8],
+    batch: Batch,
+    is_wide: bool,
+    logits: Array1[np.float32],
 ) -> None:
     places, sums = stack_array(BATCH_ROWS, np.int8), stack_array(BATCH_ROWS, np.float32)
     for start in range(0, len(logits), BATCH_ROWS):
@@ -276,7 +295,9 @@ def _predict_numbers(
         padded = sums[: -(-len(out) // BYTE_LANES) * BYTE_LANES]
         for tree in range(len(program.starts) - 1):
             first, n_leaves = _place_rows(program, tree, batch, places)
-            if n_leaves <= _MOST_SHUFFLED:
+            if n_leaves <= _MOST_SHUFFLED and is_wide:
+                _add_by_permutes(flat(program.leaf_values)[first:], places, padded)
+            elif n_leaves <= _MOST_SHUFFLED:
                 _add_by_shuffles(program.leaf_bytes, first, places, padded)
             else:
                 values = flat(program.leaf_values)[first:]

@@ -41,7 +41,7 @@ from gbtrees.ops.trees.ensemble import (
 LOCATED = -2
 
 _BLOCK = 512
-_SWEPT_LANES = 64
+_SWEPT_LANES = 32
 _MOST_SWEPT_NODES = 256  # a row's node must fit a byte
 
 
