@@ -38,6 +38,7 @@ class Predictor:
     def __init__(self, saved: SavedModel, n_jobs: int | None, absent: Absent = "raise") -> None:
         self._fills_absent = absent == "missing"
         self._model = saved.model
+        self._saved = saved
         self._estimator = saved.estimator
         on_unseen = saved.arguments.get("on_unseen") or "ignore"
         reader = Reader(
@@ -257,6 +258,11 @@ class Predictor:
             raise TypeError(f"{method} is for a {estimator}, but this was a {self._estimator}.")
 
 
+def saved_model_of(predictor: Predictor) -> SavedModel:
+    """Return what its file held."""
+    return predictor._saved
+
+
 def _describe(column: Column, is_optional: bool) -> dict[str, Any]:
     is_category = column.role.startswith("category")
     reading = {
@@ -271,7 +277,7 @@ def _describe(column: Column, is_optional: bool) -> dict[str, Any]:
         "name": column.name,
         "kind": column.role,
         "reading": {key: value for key, value in reading.items() if value},
-        "levels": list(dict.fromkeys(column.order + column.levels)) if is_category else None,
+        "levels": list(dict.fromkeys([*column.order, *column.levels])) if is_category else None,
         "required": not (is_optional or column.may_be_absent),
     }
 

@@ -8,7 +8,8 @@ from itertools import pairwise
 import numpy as np
 from numpy.testing import assert_allclose, assert_array_equal
 
-from gbtrees.estimators.base import adopt, config_of, file_of, model_of
+from gbtrees.estimators.base import adopt, file_of, model_of
+from gbtrees.estimators.parameters import config_of
 from gbtrees.model.file import container
 from gbtrees.ops.trees.ensemble import LEFT, RIGHT
 

@@ -23,7 +23,7 @@ from gbtrees.data.parsing.numbers import ends_with_sum
 from gbtrees.data.parsing.texts import trimmed
 from gbtrees.data.schema import MARKERS, composed
 
-BATCH_SIZE = 1 << 23  # characters
+BATCH_SIZE = 1 << 22  # characters
 _SIZE_PER_COLUMN = 1 << 13  # so that a batch of a wide table still has many rows
 _MAX_HEADER_SIZE = 1 << 20
 _MAX_ROW_SIZE = 1 << 24
@@ -314,7 +314,8 @@ def _split(body: bytes, separator: str, width: int) -> tuple[pa.Table, dict[int,
         ),
     )
     if not uneven:
-        return table, {}
+        # Arrow cut each column from room for the whole body. Kept, it would leave holes that large.
+        return pa.table([pa.concat_arrays(cells.chunks) for cells in table.columns], names), {}
     # Any cells too many are joined to the last, so that no line break goes uncounted.
     rows = ([*cells[: width - 1], "".join(cells[width - 1 :])] for cells in uneven.values())
     records = [{name: cell for name, cell in zip(names, row, strict=False) if cell} for row in rows]

@@ -13,7 +13,6 @@ from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
-import chardet
 import pyarrow as pa
 import pyarrow.parquet
 from xopen import xopen
@@ -25,6 +24,7 @@ from gbtrees.data.disk.spool import SpooledFrame
 _ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
 _OTHER_SCRIPTS = ["cp1251", "cp932", "gb18030", "cp949", "big5"]
 _SAMPLE_BYTES = 1 << 24
+_SCANNED_BYTES = 1 << 20  # at a time
 _WORKBOOK = "it is a spreadsheet workbook, which you can save as CSV"
 
 
@@ -92,10 +92,14 @@ def open_text(file: IO[bytes], encoding: str | None = None) -> Iterator[io.TextI
 
 def _detect_encoding(file: IO[bytes]) -> str:
     # A file may be plain ASCII for a long way, which says nothing of the rest.
-    parts = iter(partial(file.read, _SAMPLE_BYTES), b"")
+    parts = iter(partial(file.read, _SCANNED_BYTES), b"")
     sample = next((part for part in parts if not part.isascii() or b"\0" in part[:100]), b"")
-    sample += file.readline(_SAMPLE_BYTES)
+    sample += file.read(_SAMPLE_BYTES - _SCANNED_BYTES) + file.readline(_SAMPLE_BYTES)
     file.seek(0)
+    if not sample:
+        return "utf-8"
+    import chardet
+
     # Offered other scripts, chardet takes a lone "£" or "é" for Cyrillic.
     has_words = re.search(rb"[\x80-\xff]{4}", sample)
     encodings = _ENCODINGS + _OTHER_SCRIPTS if has_words else _ENCODINGS

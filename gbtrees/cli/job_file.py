@@ -16,7 +16,7 @@ import yaml
 from gbtrees.backends.dask.spec import ClusterSpec
 from gbtrees.cli.files import open_text
 from gbtrees.cli.output import brief, nearest
-from gbtrees.cli.tasks import TASKS
+from gbtrees.estimators.parameters import ARGUMENTS
 from gbtrees.interop.parameter_names import translation
 
 _SPEC_FIELDS = {
@@ -29,7 +29,7 @@ _SPEC_FIELDS = {
     "masterConfig.imageUri": "image",
 }
 _JOB_KEYS = {name: key for key, name in _SPEC_FIELDS.items()}
-_PARAMETERS = {name for task in TASKS.values() for name in task.parameter_names}
+_PARAMETERS = {name for cls in ARGUMENTS.values() for name in vars(cls())}
 # trainingInput and --groups give the first two, and `train` has no fitted model to start from.
 _PARAMETERS -= {"cluster", "group_column", "warm_start"}
 

@@ -1,29 +1,36 @@
 """The ``gbtrees`` command: it runs a subcommand, and turns every failure into one line."""
 
+import gc
 import os
 import pkgutil
 import signal
+import sys
 import threading
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from gbtrees.cli.options import UsageError, build_parser
-from gbtrees.cli.output import OutputClosedError, say
-
 # Within `gbtrees.cli.commands`. Only the one that runs is imported.
 _COMMANDS = {
     "train": "train:train",
-    "update": "predict:update",
+    "update": "monitor:update",
     "predict": "predict:predict",
     "evaluate": "predict:evaluate",
-    "report": "predict:report",
-    "drift": "predict:drift",
+    "report": "monitor:report",
+    "drift": "monitor:drift",
     "import": "model_files:import_file",
     "export": "model_files:export",
     "info": "model_files:info",
     "manifest": "manifest:write_manifest",
 }
+# Libraries read these as they are loaded. Our own threads do the work, while each of OpenBLAS's
+# would reserve tens of megabytes, and Arrow's own allocator a gigabyte.
+_ENVIRONMENT = {
+    "OPENBLAS_NUM_THREADS": "1",
+    "ARROW_DEFAULT_MEMORY_POOL": "system",
+    "JE_ARROW_MALLOC_CONF": "background_thread:false",
+}
+_IS_WHOLE_PROCESS = "numpy" not in sys.modules
 _FAILED = 1
 _MISUSED = 2
 _INTERRUPTED = 130  # this and the next two are 128 plus a signal, as a shell reports them
@@ -37,9 +44,13 @@ class _Terminated(KeyboardInterrupt):
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command line, by default this process's, and return its exit status."""
+    with _importing():
+        from gbtrees.cli.options import UsageError, build_parser
+        from gbtrees.cli.output import OutputClosedError, say
     try:
         options = build_parser().parse_args(arguments)
-        command = pkgutil.resolve_name(f"gbtrees.cli.commands.{_COMMANDS[options.command]}")
+        with _importing():
+            command = pkgutil.resolve_name(f"gbtrees.cli.commands.{_COMMANDS[options.command]}")
         with _unwinding_on_sigterm(), warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: say(f"gbtrees: warning: {message}")
             command(options)
@@ -57,6 +68,22 @@ def main(arguments: Sequence[str] | None = None) -> int:
         say(f"gbtrees: error: {_describe(error)}")
         return _FAILED
     return 0
+
+
+@contextmanager
+def _importing() -> Iterator[None]:
+    """Load libraries as suits the command, unless a program that has its own has called `main`."""
+    if not _IS_WHOLE_PROCESS:
+        yield
+        return
+    for name, value in _ENVIRONMENT.items():
+        os.environ.setdefault(name, value)
+    gc.disable()  # imports make no garbage, and looking for some is a fifth of their time
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def _describe(error: Exception) -> str:

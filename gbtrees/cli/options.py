@@ -1,7 +1,6 @@
 """The commands and their options."""
 
 import argparse
-from importlib.metadata import version
 from typing import Any, NoReturn
 
 from gbtrees.cli.output import STANDARD_STREAM
@@ -38,10 +37,20 @@ class _StrictParser(argparse.ArgumentParser):
         raise UsageError(f"{message}. See {self.prog} --help.")
 
 
+class _Version(argparse.Action):
+    """Looks the version up only when it is asked for, since that is slow."""
+
+    def __call__(self, parser: argparse.ArgumentParser, *_: Any, **__: Any) -> NoReturn:
+        from importlib.metadata import version
+
+        print(f"gbtrees {version('gbtrees')}")
+        parser.exit()
+
+
 def build_parser() -> argparse.ArgumentParser:
     about = "Gradient-boosted trees on CSV and Parquet files."
     parser = _StrictParser(prog="gbtrees", description=about)
-    parser.add_argument("--version", action="version", version=f"gbtrees {version('gbtrees')}")
+    parser.add_argument("--version", action=_Version, nargs=0, help="show the version, and exit")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
     for name, add_options, summary in [
         ("train", _train, "fit a model and save it"),

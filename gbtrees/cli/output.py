@@ -1,7 +1,6 @@
 """What the commands say on standard error, and how they write results without doing harm."""
 
 import bz2
-import csv
 import difflib
 import gzip
 import io
@@ -34,6 +33,7 @@ _SHORTENER.maxlevel = 2
 # A spreadsheet computes a cell that starts so, even in quotes, unless it is a plain number.
 _FORMULA = r"^\s*([=@]|[+-]\s*\S)"
 _NUMBER = r"^\s*[+-](\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?\s*$"
+_NEEDS_QUOTES = r'[",\r\n]'
 _MARKED = (
     "got a ' in front, or a spreadsheet would run them as formulas. An --output that ends in "
     ".parquet keeps them."
@@ -131,20 +131,43 @@ def _as_table(columns: list[tuple[str, Any]]) -> pa.Table:
 
 def _to_csv(columns: list[tuple[str, Any]], notes: list[str], has_header: bool) -> bytes:
     names = _without_formulas(pa.chunked_array([[name for name, _ in columns]]), notes)
-    arrays = {}
-    for j, (_, values) in enumerate(columns):
-        if isinstance(values, np.ndarray) and isinstance(values[0], str):
-            values = pa.chunked_array([values.tolist()])
-        if isinstance(values, pa.ChunkedArray):
-            # These stay in Arrow, since NumPy would turn whole-number ids with a blank into floats.
-            values = pd.arrays.ArrowExtensionArray(_without_formulas(values, notes))
-        arrays[j] = values
-    frame = pd.DataFrame(arrays)
-    options = {"header": has_header and names.to_pylist(), "index": False, "lineterminator": "\n"}
-    text = frame.to_csv(**options)
-    if "\r" in text:  # it ends a row for every reader, but Python does not quote it
-        text = frame.to_csv(**options, quoting=csv.QUOTE_NONNUMERIC)
-    return text.encode()
+    rows = [_as_cells(values, notes) for _, values in columns]
+    header = [pa.chunked_array([[name]], pa.string()) for name in names.to_pylist()]
+    return b"".join(map(_as_lines, [header, rows] if has_header else [rows]))
+
+
+def _as_cells(values: Any, notes: list[str]) -> pa.ChunkedArray:
+    """Return the values as pandas would write them, with null for a blank."""
+    if isinstance(values, np.ndarray) and values.dtype == np.float64:
+        # Arrow finds the shortest digits several times as fast, but leaves out a last ".0".
+        numbers = pa.chunked_array([pa.array(values, from_pandas=True)])
+        texts = numbers.cast(pa.string())
+        is_whole = pc.ascii_is_decimal(pc.ascii_ltrim(texts, "-"))
+        return pc.if_else(is_whole, pc.binary_join_element_wise(texts, ".0", ""), texts)
+    if isinstance(values, np.ndarray) and isinstance(values[0], str):
+        values = pa.chunked_array([values.tolist()])
+    if isinstance(values, pa.ChunkedArray):
+        if is_text(values) or pa.types.is_integer(values.type):
+            return _without_formulas(values, notes).cast(pa.string())
+        values = pd.arrays.ArrowExtensionArray(values)
+    series = pd.Series(values)
+    texts = np.asarray(series.astype(str), object)
+    return pa.chunked_array([pa.array(texts, pa.string(), mask=series.isna().to_numpy())])
+
+
+def _as_lines(columns: list[pa.ChunkedArray]) -> bytes:
+    """Arrow's own writer would put quotes around every text."""
+    cells = []
+    for column in columns:
+        texts = column.fill_null("")
+        # A line that has nothing but an empty cell must not look blank.
+        is_quoted = pc.match_substring_regex(texts, _NEEDS_QUOTES + ("" if columns[1:] else "|^$"))
+        if pc.any(is_quoted).as_py():
+            inner = pc.replace_substring(texts, '"', '""')
+            texts = pc.if_else(is_quoted, pc.binary_join_element_wise('"', inner, '"', ""), texts)
+        cells.append(texts)
+    lines = pc.binary_join_element_wise(*cells, ",").to_pylist()
+    return "\n".join([*lines, ""]).encode()
 
 
 def _without_formulas(values: pa.ChunkedArray, notes: list[str]) -> pa.ChunkedArray:

@@ -11,13 +11,11 @@ from gbtrees.cli.output import brief, counted, listed, nearest
 from gbtrees.cli.sheet import Roles, Sheet, read_quantity, require
 from gbtrees.data.cells import level_text
 from gbtrees.data.parsing.texts import is_text
-from gbtrees.estimators.base import config_of, model_of
-from gbtrees.estimators.classifier import GBTreesClassifier
-from gbtrees.estimators.ranker import GBTreesRanker
-from gbtrees.estimators.regressor import GBTreesRegressor
-from gbtrees.estimators.survival import GBTreesSurvival
+from gbtrees.model.model import Model
+from gbtrees.serving import Predictor, saved_model_of
 from gbtrees.tasks.losses.base import Loss
 from gbtrees.tasks.metrics import compare, metrics_for
+from gbtrees.tasks.targets import Classification, Problem, Ranking, Regression, Survival
 
 Columns = list[tuple[str, Any]]
 
@@ -28,17 +26,16 @@ _OR_CLASSES = ", or give --task classification"
 class CommandTask(NamedTuple):
     """One value of ``--task``."""
 
-    name: str
-    estimator: Any
+    problem: Problem
     needs: tuple[str, ...] = ()  # roles besides the target; then it has one target only
 
     @property
-    def parameter_names(self) -> set[str]:
-        return set(self.estimator().get_params())
+    def name(self) -> str:
+        return self.problem.name
 
     @property
     def losses(self) -> dict[str, type[Loss]]:
-        return config_of(self.estimator()).problem.losses
+        return self.problem.losses
 
     def check_exposure(self, roles: Roles, loss: str) -> None:
         loss_class = self.losses.get(str(loss))
@@ -68,23 +65,23 @@ class CommandTask(NamedTuple):
             return np.rec.fromarrays([_read_flags(sheet, roles["event"][0]) > 0, y])
         return y
 
-    def predictions(self, model: Any, X: Any, offset: Any = None) -> Columns:
+    def predictions(self, model: Predictor, X: Any, offset: Any = None) -> Columns:
         return _named(model.predict(X, offset=offset), _headers(model))
 
-    def probabilities(self, model: Any, X: Any, offset: Any = None) -> Columns:
+    def probabilities(self, model: Predictor, X: Any, offset: Any = None) -> Columns:
         if self is not CLASSIFICATION:
             raise ValueError(f"--probabilities is for classification, not for {self.name}.")
-        task = model_of(model).task
+        task = _learned(model).task
         probabilities = model.predict_proba(X, offset=offset)
         if task.output.picks_one_class:
             return _named(probabilities, list(map(level_text, model.classes_)))
         return _named(probabilities[:, -task.n_logits :], _headers(model))
 
-    def intervals(self, model: Any, X: Any, coverage: float, offset: Any = None) -> Columns:
+    def intervals(self, model: Predictor, X: Any, coverage: float, offset: Any = None) -> Columns:
         if self is not REGRESSION:
             raise ValueError(f"--interval is for regression, not for {self.name}.")
         bounds = model.predict_interval(X, coverage, offset=offset)
-        names = model_of(model).task.target_names or ["prediction"]
+        names = _learned(model).task.target_names or ["prediction"]
         pairs = zip(_named(bounds[..., 0], names), _named(bounds[..., 1], names), strict=True)
         return [
             column
@@ -93,7 +90,12 @@ class CommandTask(NamedTuple):
         ]
 
     def distribution(
-        self, model: Any, X: Any, quantiles: list[float], limits: list[float], offset: Any = None
+        self,
+        model: Predictor,
+        X: Any,
+        quantiles: list[float],
+        limits: list[float],
+        offset: Any = None,
     ) -> Columns:
         """Return the `quantiles` of each row's target, and its chances to exceed the `limits`."""
         if self is not REGRESSION:
@@ -101,21 +103,21 @@ class CommandTask(NamedTuple):
         distribution = model.predict_distribution(X, offset=offset)
         answers = {f"quantile_{level:g}": distribution.ppf(level) for level in quantiles}
         answers |= {f"exceeds_{level_text(limit)}": distribution.sf(limit) for limit in limits}
-        names = model_of(model).task.target_names or ["prediction"]
+        names = _learned(model).task.target_names or ["prediction"]
         return [
             (f"{name}_{suffix}", column)
             for suffix, values in answers.items()
             for name, column in _named(values, names)
         ]
 
-    def reasons(self, model: Any, X: Any, top: int, offset: Any = None) -> Columns:
+    def reasons(self, model: Predictor, X: Any, top: int, offset: Any = None) -> Columns:
         """A row with fewer than `top` reasons has blanks."""
-        task = model_of(model).task
+        task = _learned(model).task
         has_lists = task.has_output_axis and not task.output.picks_one_class
         none = {"contribution": [np.nan] * task.n_logits if has_lists else np.nan}
         rows = model.reasons(X, top, offset=offset)
         columns: Columns = []
-        for place in range(min(top, model.n_features_in_)):
+        for place in range(min(top, _learned(model).schema.n_columns)):
             reasons = [row[place] if place < len(row) else none for row in rows]
             name = f"reason_{place + 1}"
             for field, heading in (("column", name), ("value", f"{name}_value")):
@@ -126,35 +128,45 @@ class CommandTask(NamedTuple):
             columns += _named(contributions, [f"{name}_contribution"])
         return columns
 
-    def survival(self, model: Any, X: Any, times: list[float], offset: Any = None) -> Columns:
+    def survival(self, model: Predictor, X: Any, times: list[float], offset: Any = None) -> Columns:
         if self is not SURVIVAL:
             raise ValueError(f"--survival-at is for survival, not for {self.name}.")
         names = [f"survival_at_{level_text(time)}" for time in times]
         return _named(model.predict_survival(X, times, offset=offset), names)
 
 
-CLASSIFICATION = CommandTask("classification", GBTreesClassifier)
-REGRESSION = CommandTask("regression", GBTreesRegressor)
-RANKING = CommandTask("ranking", GBTreesRanker, needs=("groups",))
-SURVIVAL = CommandTask("survival", GBTreesSurvival, needs=("event",))
+CLASSIFICATION = CommandTask(Classification())
+REGRESSION = CommandTask(Regression())
+RANKING = CommandTask(Ranking(), needs=("groups",))
+SURVIVAL = CommandTask(Survival(), needs=("event",))
 TASKS = {task.name: task for task in (CLASSIFICATION, REGRESSION, RANKING, SURVIVAL)}
 
 
-def task_of(model: Any) -> CommandTask:
-    return TASKS[config_of(model).problem.name]
+def task_of(estimator: str) -> CommandTask:
+    """Return the task of the estimator that has this name."""
+    return next(task for task in TASKS.values() if task.problem.estimator == estimator)
+
+
+def _learned(model: Predictor) -> Model:
+    return saved_model_of(model).model
 
 
 def scores_of(
-    model: Any, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, offset: Any = None
+    model: Predictor,
+    X: Any,
+    y: Any,
+    sample_weight: Any = None,
+    groups: Any = None,
+    offset: Any = None,
 ) -> dict[str, float]:
     """Return what ``evaluate`` prints."""
-    task = model_of(model).task
+    task = _learned(model).task
     n_targets = 1 if task.output.picks_one_class else task.n_targets
     if y.size != len(y) * n_targets:
         raise ValueError(f"The model has {counted(n_targets, 'target')}. Give --target for each.")
-    model_of(model).require_offset(offset)
+    _learned(model).require_offset(offset)
     predict = model.predict if task.classes is None else model.predict_proba
-    cutoff = getattr(model, "ndcg_at", None)
+    cutoff = saved_model_of(model).arguments.get("ndcg_at")
     rows = compare(task, y, predict(X, offset=offset), sample_weight, groups, ndcg_at=cutoff)
     if task.output.parameter_names:
         rows = rows.with_distribution(model.predict_distribution(X, offset=offset))
@@ -245,9 +257,9 @@ def _read_flags(sheet: Sheet, name: str, allows_gaps: bool = False) -> np.ndarra
     return flags
 
 
-def _headers(model: Any) -> list[str]:
+def _headers(model: Predictor) -> list[str]:
     """Return a name for each column of predictions, or one that stands for them all."""
-    task = model_of(model).task
+    task = _learned(model).task
     if not task.output.estimates_y:
         return [task.output.predicted_name.replace(" ", "_")]
     names = task.target_names or ["prediction"]

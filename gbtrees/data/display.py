@@ -20,7 +20,7 @@ def decode(column: Column, values: Array) -> Any:
     """Numbers, a categorical of the levels, or UTC times. An unseen level comes out missing."""
     if column.kind == "category":
         levels = pd.Categorical.from_codes(values.clip(-1).astype(np.int64), list(column.levels))
-        order = list(dict.fromkeys(column.order + column.levels))
+        order = list(dict.fromkeys([*column.order, *column.levels]))
         return levels.reorder_categories(order, ordered=True) if column.order else levels
     if column.kind == "number":
         return values + float(column.origin)

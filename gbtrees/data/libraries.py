@@ -26,6 +26,7 @@ class _Library:
 
 if TYPE_CHECKING:
     import pandas as pd
+    from scipy import ndimage as ndimage
     from scipy import optimize as optimize
     from scipy import sparse as sparse
     from scipy import special as special
@@ -33,6 +34,7 @@ if TYPE_CHECKING:
 else:
     pd = _Library("pandas")
     optimize, sparse, special = (_Library(f"scipy.{n}") for n in ("optimize", "sparse", "special"))
+    ndimage = _Library("scipy.ndimage")
     stats = _Library("scipy.stats")
 
 

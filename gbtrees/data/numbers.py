@@ -4,7 +4,7 @@ This is a stored format, and exports repeat it: never change a meaning.
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -39,7 +39,7 @@ def as_vector(cell: Any) -> Array | None:
     return None
 
 
-def common_length(cells: Sequence[Any]) -> int:
+def common_length(cells: Iterable[Any]) -> int:
     """Return the length of the cells if all are vectors of one length, and else 0."""
     lengths = set()
     for cell in cells:

@@ -36,6 +36,7 @@ from typing import Any, Literal, NamedTuple, get_args
 
 from gbtrees.data.accepts import MAX_COLUMNS
 from gbtrees.data.array_rules import ArrayRules
+from gbtrees.data.packed_texts import PackedTexts
 from gbtrees.data.text import Text
 from gbtrees.data.times import is_zone
 
@@ -160,7 +161,7 @@ class Column:
     name: str
     kind: Kind
     origin: int = 0
-    levels: tuple[str, ...] = ()
+    levels: Sequence[str] = ()  # a tuple, or during a fit `PackedTexts`
     is_id: bool = False
     vocabulary: Vocabulary = "open"
     convention: str = ""
@@ -214,7 +215,11 @@ class Column:
         """Return `code_of` each text. Most are levels, or else are plainly like none of them."""
         if self.is_id:
             return [MISSING] * len(texts)
-        codes: list[float] = list(map(self.level_codes.get, texts, repeat(UNSEEN)))
+        codes: list[float]
+        if isinstance(self.levels, PackedTexts):
+            codes = [UNSEEN if code < 0 else code for code in self.levels.find(texts).tolist()]
+        else:
+            codes = list(map(self.level_codes.get, texts, repeat(UNSEEN)))
         if UNSEEN not in codes:
             return codes
         may_be_number = self.knows_markers and self._are_levels_numbers

@@ -10,7 +10,7 @@ from typing import Any, ClassVar, Self
 from weakref import WeakKeyDictionary
 
 import numpy as np
-from sklearn.base import is_classifier
+from sklearn.base import BaseEstimator, is_classifier
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags
 
@@ -22,14 +22,20 @@ from gbtrees.data.inputs.arguments import Reader, RowArguments
 from gbtrees.estimators.callbacks import (
     CallbackSupportMixin,
     calling_back,
-    progress_bar,
     pruning_listener,
-    say_choices,
     with_callbacks,
 )
 from gbtrees.estimators.explaining import Explaining
 from gbtrees.estimators.lazy_input import on_lazy_input
-from gbtrees.estimators.parameters import Auto, Parameterized, correcting_keywords, estimator
+from gbtrees.estimators.parameters import (
+    Arguments,
+    Auto,
+    advice_for,
+    config_of,
+    correcting_keywords,
+    estimator,
+)
+from gbtrees.estimators.progress import progress_bar, say_choices
 from gbtrees.estimators.scoring import scorer_of
 from gbtrees.explain.explained_model import ExplainedModel
 from gbtrees.explain.stream_table import stream_frame
@@ -44,9 +50,7 @@ from gbtrees.model.model import Model
 from gbtrees.model.parameters import AUTO
 from gbtrees.model.predictions import PredictionSettings
 from gbtrees.ops.arrays import Array
-from gbtrees.tasks.targets import Problem
 from gbtrees.training.arguments import read_arguments
-from gbtrees.training.config import Config
 from gbtrees.training.launch import launch_fit
 from gbtrees.training.listeners import Listener
 from gbtrees.training.online.compression import compress
@@ -59,12 +63,10 @@ if hasattr(os, "register_at_fork"):
 
 
 @estimator
-class GBTrees(Explaining, CallbackSupportMixin, Parameterized):
+class GBTrees(Explaining, CallbackSupportMixin, Arguments, BaseEstimator):
     """An estimator is its parameters and, once it is fitted, a `Model`."""
 
-    _PROBLEM: ClassVar[Problem]
-
-    loss: Any = None
+    _param_names: ClassVar[list[str]]
 
     @correcting_keywords
     @with_callbacks
@@ -425,6 +427,21 @@ class GBTrees(Explaining, CallbackSupportMixin, Parameterized):
             )
         return np.array(schema.names, object)
 
+    @classmethod
+    def _get_param_names(cls) -> list[str]:
+        """scikit-learn would inspect the constructor anew for each clone of a search."""
+        if "_param_names" not in vars(cls):
+            cls._param_names = super()._get_param_names()
+        return list(cls._param_names)
+
+    def set_params(self, **parameters: Any) -> Self:
+        """Set parameters by name, as in scikit-learn. If one is unknown, none changes."""
+        known = self._get_param_names()
+        for name in parameters:
+            if name not in known:
+                raise ValueError(f"{type(self).__name__}: {advice_for(name, known)}")
+        return super().set_params(**parameters)
+
     def __sklearn_is_fitted__(self) -> bool:
         return "_fitted_state" in vars(self)
 
@@ -459,12 +476,6 @@ class GBTrees(Explaining, CallbackSupportMixin, Parameterized):
         except AttributeError:
             name = type(self).__name__
             raise NotFittedError(f"This {name} is not fitted yet. Call 'fit' first.") from None
-
-    def _reader(self) -> Reader:
-        return Reader(type(self).__name__, self.on_unseen, group_column=self.group_column)
-
-    def _arguments(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in self._DEFAULTS}
 
     def _prediction_settings(self) -> PredictionSettings:
         try:
@@ -532,11 +543,6 @@ def _settings_of(
 def model_of(estimator: GBTrees) -> Model:
     """Return what a fitted estimator has learned."""
     return estimator._model
-
-
-def config_of(estimator: GBTrees) -> Config:
-    """Return an estimator's parameters as they are now, checked."""
-    return Config.of(estimator._PROBLEM, estimator._reader(), estimator._arguments())
 
 
 def file_of(estimator: GBTrees) -> bytes:

@@ -1,7 +1,7 @@
 """Gradient-boosted trees for classes."""
 
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any, ClassVar, Literal
+from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 from sklearn.base import ClassifierMixin
@@ -12,17 +12,16 @@ from gbtrees.data.inputs.arguments import RowArguments
 from gbtrees.data.inputs.targets import read_labels, read_weights
 from gbtrees.estimators.base import GBTrees
 from gbtrees.estimators.lazy_input import lazy_on_dask, on_lazy_input
-from gbtrees.estimators.parameters import DESCRIPTION, estimator
+from gbtrees.estimators.parameters import DESCRIPTION, ClassifierArguments, estimator
 from gbtrees.ops.arrays import Array
 from gbtrees.ops.runtime.modules import public
 from gbtrees.tasks.metrics import accuracy
 from gbtrees.tasks.outputs import squeezed
-from gbtrees.tasks.targets import Classification, Problem
 
 
 @public
 @estimator
-class GBTreesClassifier(ClassifierMixin, GBTrees):
+class GBTreesClassifier(ClassifierMixin, GBTrees, ClassifierArguments):
     __doc__ = f"""Gradient-boosted trees for two or more classes, with labels of any type.
 
     A `y` with several columns of 0 and 1 is multilabel. Each leaf holds a logit for every label, or
@@ -37,11 +36,6 @@ class GBTreesClassifier(ClassifierMixin, GBTrees):
     class_weight : dict, list, "balanced" or None, default=None
         A factor on the weight of each class's rows, held-out ones too. A list follows `classes_`.
         Further training keeps the factors that "balanced" first gave.{DESCRIPTION}"""
-
-    _PROBLEM: ClassVar[Problem] = Classification()
-
-    loss: str | Callable[[Array, Array], Any] = "log_loss"
-    class_weight: Mapping[Any, float] | list[float] | Literal["balanced"] | None = None
 
     @property
     def classes_(self) -> Array:

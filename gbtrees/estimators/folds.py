@@ -19,7 +19,8 @@ from gbtrees.data.inputs import targets
 from gbtrees.data.inputs.arguments import RowArguments
 from gbtrees.data.inputs.containers import split_column
 from gbtrees.data.inputs.reading import learn_table
-from gbtrees.estimators.base import GBTrees, config_of, model_of
+from gbtrees.estimators.base import GBTrees, model_of
+from gbtrees.estimators.parameters import config_of
 from gbtrees.estimators.regressor import GBTreesRegressor
 from gbtrees.estimators.scoring import apply_scorer
 from gbtrees.estimators.tuning import (

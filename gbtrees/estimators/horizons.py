@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 
 from gbtrees.data.inputs.arguments import RowArguments
-from gbtrees.estimators.base import config_of, model_of
+from gbtrees.estimators.base import model_of
+from gbtrees.estimators.parameters import config_of
 from gbtrees.estimators.tuning import as_final_step_sees, final_step
 from gbtrees.ops.arrays import Array
 from gbtrees.tasks.metrics import Comparison, compare, metrics_for

@@ -13,8 +13,9 @@ from sklearn.utils.validation import check_is_fitted
 
 from gbtrees.data.inputs.targets import learn_labels
 from gbtrees.data.profile import learn_profile
-from gbtrees.estimators.base import GBTrees, adopt, config_of
+from gbtrees.estimators.base import GBTrees, adopt
 from gbtrees.estimators.loading import ESTIMATORS
+from gbtrees.estimators.parameters import config_of
 from gbtrees.features.constraints import read_constraints
 from gbtrees.interop.importers import catboost, lightgbm, sklearn, ubjson, xgboost
 from gbtrees.interop.importers.assembly import assemble

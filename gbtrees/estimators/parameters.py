@@ -1,17 +1,23 @@
-"""The constructor that every estimator shares, and its one description."""
+"""The estimators' constructors, and the one description of what they share.
+
+Nothing here imports scikit-learn, so the command trains without it.
+"""
 
 import difflib
 import functools
 import inspect
 import os
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import make_dataclass
-from typing import Any, ClassVar, Literal, Self, TypeVar, cast, dataclass_transform
+from typing import Any, ClassVar, Literal, TypeVar, cast, dataclass_transform
 
 import numpy as np
-from sklearn.base import BaseEstimator
 
+from gbtrees.data.inputs.arguments import Reader
 from gbtrees.interop.parameter_names import translation
+from gbtrees.ops.arrays import Array
+from gbtrees.tasks.targets import Classification, Problem, Ranking, Regression, Survival
+from gbtrees.training.config import Config
 
 Auto = Literal["auto"]
 
@@ -19,7 +25,7 @@ Class = TypeVar("Class", bound=type)
 Method = TypeVar("Method", bound=Callable[..., Any])
 
 
-def _advice(name: str, known: Collection[str]) -> str:
+def advice_for(name: str, known: Collection[str]) -> str:
     """Return what to tell a user who gave `name`, which is not among those `known`."""
     nearest = difflib.get_close_matches(name, known, 1)
     guess = f" Did you mean {nearest[0]}?" if nearest else ""
@@ -34,8 +40,8 @@ def correcting_keywords(method: Method) -> Method:
     def checked(self: Any, *args: Any, **keywords: Any) -> Any:
         for name in keywords:
             if name not in known:
-                fault = _advice(name, known)
-                if name in self._get_param_names():
+                fault = advice_for(name, known)
+                if name in inspect.signature(type(self).__init__).parameters:
                     fault = f"{name!r} is a parameter of the model. Give it to the constructor."
                 raise TypeError(f"{type(self).__name__}.{method.__name__}: {fault}")
         return method(self, *args, **keywords)
@@ -162,11 +168,11 @@ DESCRIPTION = """
 
 
 @estimator
-class Parameterized(BaseEstimator):
+class Arguments:
     """The parameters that every estimator has."""
 
     _DEFAULTS: ClassVar[dict[str, Any]]  # by parameter, without those that a user's subclass adds
-    _param_names: ClassVar[list[str]]
+    _PROBLEM: ClassVar[Problem]
 
     preset: Literal["auto", "best", "plain"] = "auto"
     time_limit: float | None = None
@@ -207,18 +213,68 @@ class Parameterized(BaseEstimator):
     cluster: Any = None
     checkpoint_dir: str | os.PathLike[str] | None = None
     verbose: int = 0
+    loss: Any = None
 
-    @classmethod
-    def _get_param_names(cls) -> list[str]:
-        """scikit-learn would inspect the constructor anew for each clone of a search."""
-        if "_param_names" not in vars(cls):
-            cls._param_names = super()._get_param_names()
-        return list(cls._param_names)
+    def _arguments(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in self._DEFAULTS}
 
-    def set_params(self, **parameters: Any) -> Self:
-        """Set parameters by name, as in scikit-learn. If one is unknown, none changes."""
-        known = self._get_param_names()
-        for name in parameters:
-            if name not in known:
-                raise ValueError(f"{type(self).__name__}: {_advice(name, known)}")
-        return super().set_params(**parameters)
+    def _reader(self) -> Reader:
+        return Reader(
+            owner=type(self).__name__ if hasattr(self, "fit") else self._PROBLEM.estimator,
+            on_unseen=self.on_unseen,
+            needs_groups=isinstance(self._PROBLEM, Ranking),
+            group_column=self.group_column,
+        )
+
+
+@estimator
+class RegressorArguments(Arguments):
+    """A regressor's parameters."""
+
+    _PROBLEM: ClassVar[Problem] = Regression()
+
+    loss: str | Callable[[Array, Array], Any] = "squared_error"
+    quantile: float | Sequence[float] = 0.5
+    huber_delta: float | Auto = "auto"
+    tweedie_power: float = 1.5
+
+
+@estimator
+class ClassifierArguments(Arguments):
+    """A classifier's parameters."""
+
+    _PROBLEM: ClassVar[Problem] = Classification()
+
+    loss: str | Callable[[Array, Array], Any] = "log_loss"
+    class_weight: Mapping[Any, float] | list[float] | Literal["balanced"] | None = None
+
+
+@estimator
+class RankerArguments(Arguments):
+    """A ranker's parameters."""
+
+    _PROBLEM: ClassVar[Problem] = Ranking()
+
+    loss: str = "lambdamart"
+    ndcg_at: int | None = 10
+    gain: Literal["auto", "exponential", "linear"] | Sequence[float] = "auto"
+
+
+@estimator
+class SurvivalArguments(Arguments):
+    """A survival model's parameters."""
+
+    _PROBLEM: ClassVar[Problem] = Survival()
+
+    loss: str = "cox"
+
+
+ARGUMENTS: dict[str, Any] = {
+    cls._PROBLEM.name: cls
+    for cls in (ClassifierArguments, RegressorArguments, RankerArguments, SurvivalArguments)
+}
+
+
+def config_of(arguments: Arguments) -> Config:
+    """Return an estimator's parameters as they are now, checked."""
+    return Config.of(arguments._PROBLEM, arguments._reader(), arguments._arguments())

@@ -1,22 +1,20 @@
 """Gradient-boosted trees that order the rows of each query."""
 
-from collections.abc import Sequence
-from typing import Any, ClassVar, Literal
+from typing import Any
 
 from sklearn.utils import Tags
 
 from gbtrees.backends.dask.partitions import computed
-from gbtrees.data.inputs.arguments import Reader, RowArguments
+from gbtrees.data.inputs.arguments import RowArguments
 from gbtrees.estimators.base import GBTrees
-from gbtrees.estimators.parameters import DESCRIPTION, estimator
+from gbtrees.estimators.parameters import DESCRIPTION, RankerArguments, estimator
 from gbtrees.ops.runtime.modules import public
 from gbtrees.tasks.metrics import compare, default_score
-from gbtrees.tasks.targets import Problem, Ranking
 
 
 @public
 @estimator
-class GBTreesRanker(GBTrees):
+class GBTreesRanker(GBTrees, RankerArguments):
     __doc__ = f"""LambdaMART. `y` is each row's relevance, 0 or more, and `groups` its query.
 
     A query's rows need not be adjacent. Hold-outs keep queries whole, and stop on NDCG. Within a
@@ -31,12 +29,6 @@ class GBTreesRanker(GBTrees):
         What a relevance is worth: ``2**relevance - 1``, itself, or that item of the list. "auto" is
         linear if `fit` sees a relevance above 31, such as a place or a count, and else
         exponential.{DESCRIPTION}"""
-
-    _PROBLEM: ClassVar[Problem] = Ranking()
-
-    loss: str = "lambdamart"
-    ndcg_at: int | None = 10
-    gain: Literal["auto", "exponential", "linear"] | Sequence[float] = "auto"
 
     def score(
         self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None, offset: Any = None
@@ -70,6 +62,3 @@ class GBTreesRanker(GBTrees):
         tags = super().__sklearn_tags__()
         tags.target_tags.required = tags.target_tags.positive_only = True
         return tags
-
-    def _reader(self) -> Reader:
-        return super()._reader()._replace(needs_groups=True)

@@ -1,7 +1,6 @@
 """Gradient-boosted trees for a quantity."""
 
-from collections.abc import Callable, Sequence
-from typing import Any, ClassVar
+from typing import Any
 
 from sklearn.base import RegressorMixin
 from sklearn.utils import Tags
@@ -10,17 +9,16 @@ from gbtrees.backends.dask.partitions import computed
 from gbtrees.data.inputs.arguments import RowArguments
 from gbtrees.estimators.base import GBTrees
 from gbtrees.estimators.lazy_input import lazy_on_dask
-from gbtrees.estimators.parameters import DESCRIPTION, Auto, estimator
+from gbtrees.estimators.parameters import DESCRIPTION, RegressorArguments, estimator
 from gbtrees.ops.arrays import Array
 from gbtrees.ops.runtime.modules import public
 from gbtrees.tasks.distribution import Distribution
 from gbtrees.tasks.metrics import compare, default_score
-from gbtrees.tasks.targets import Problem, Regression
 
 
 @public
 @estimator
-class GBTreesRegressor(RegressorMixin, GBTrees):
+class GBTreesRegressor(RegressorMixin, GBTrees, RegressorArguments):
     __doc__ = f"""Gradient-boosted trees for a numeric target of any scale, or for several at once.
 
     Parameters
@@ -38,13 +36,6 @@ class GBTreesRegressor(RegressorMixin, GBTrees):
         from its median.
     tweedie_power : float, default=1.5
         For "tweedie": from 1 (Poisson) to 2 (gamma).{DESCRIPTION}"""
-
-    _PROBLEM: ClassVar[Problem] = Regression()
-
-    loss: str | Callable[[Array, Array], Any] = "squared_error"
-    quantile: float | Sequence[float] = 0.5
-    huber_delta: float | Auto = "auto"
-    tweedie_power: float = 1.5
 
     def predict_distribution(self, X: Any, *, offset: Any = None) -> Distribution:
         """Predict the whole distribution of each row's target.

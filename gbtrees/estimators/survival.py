@@ -1,22 +1,21 @@
 """Gradient-boosted trees for the time until an event."""
 
-from typing import Any, ClassVar
+from typing import Any
 
 from sklearn.utils import Tags
 
 from gbtrees.backends.dask.partitions import computed
 from gbtrees.data.inputs.arguments import RowArguments
 from gbtrees.estimators.base import GBTrees
-from gbtrees.estimators.parameters import DESCRIPTION, estimator
+from gbtrees.estimators.parameters import DESCRIPTION, SurvivalArguments, estimator
 from gbtrees.ops.arrays import Array
 from gbtrees.ops.runtime.modules import public
 from gbtrees.tasks.metrics import compare, default_score
-from gbtrees.tasks.targets import Problem, Survival
 
 
 @public
 @estimator
-class GBTreesSurvival(GBTrees):
+class GBTreesSurvival(GBTrees, SurvivalArguments):
     __doc__ = f"""Gradient-boosted trees for right-censored times.
 
     `y` has scikit-survival's form: records of whether the event was seen, then the time. A frame or
@@ -27,10 +26,6 @@ class GBTreesSurvival(GBTrees):
     ----------
     loss : {{"cox", "aft"}}, default="cox"
         Proportional hazards, or log-normal accelerated failure time.{DESCRIPTION}"""
-
-    _PROBLEM: ClassVar[Problem] = Survival()
-
-    loss: str = "cox"
 
     def predict_survival(self, X: Any, times: Any, *, offset: Any = None) -> Array:
         """Predict the chance that each row outlasts each of some times.

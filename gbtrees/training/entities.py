@@ -6,8 +6,8 @@ Each finding only adds a feature or shapes the training. No column is dropped by
 from typing import NamedTuple
 
 import numpy as np
-from scipy import stats
 
+from gbtrees.data.libraries import stats
 from gbtrees.features.block import Entities
 from gbtrees.ops.arrays import Array
 from gbtrees.training.dataset import Part

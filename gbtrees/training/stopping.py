@@ -8,8 +8,8 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from scipy import special
 
+from gbtrees.data.libraries import special
 from gbtrees.model.predictor import WalkedRows
 from gbtrees.model.record import SCORE, VALIDATION, Progress
 from gbtrees.ops.arrays import Array

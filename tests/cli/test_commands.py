@@ -254,16 +254,20 @@ def test_evaluate_agrees_with_scikit_learn():
     assert float(found["mae"]) == pytest.approx(np.abs(errors).mean(), rel=1e-5)
 
 
-def test_predict_imports_no_other_subcommand():
+@pytest.mark.parametrize(
+    "line", ["predict m.gbt data.csv -o out.csv", "train data.csv --target y --model n.gbt"]
+)
+def test_a_command_imports_neither_scikit_learn_nor_another_subcommand(line):
     save(y=QUANTITY)
     train("data.csv --target y")
     code = "import sys; from gbtrees.cli.main import main; main(sys.argv[1:]); print(*sys.modules)"
-    command = [sys.executable, "-c", code, "predict", "m.gbt", "data.csv", "-o", "out.csv"]
+    command = [sys.executable, "-c", code, *line.split()]
     environment = os.environ | {"PYTHONPATH": str(Path(gbtrees.__file__).parents[1])}
     modules = subprocess.check_output(command, env=environment, text=True).split()
     assert [name for name in modules if ".cli.commands." in name] == [
-        "gbtrees.cli.commands.predict"
+        f"gbtrees.cli.commands.{line.split()[0]}"
     ]
+    assert "sklearn" not in modules
 
 
 def test_info_describes_the_model():

@@ -13,10 +13,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 from pandas.api.types import union_categoricals
-from scipy import sparse
 
 from gbtrees.data.inputs.column_types import has_large_integers
 from gbtrees.data.inputs.targets import read_columns
+from gbtrees.data.libraries import is_sparse, sparse
 from gbtrees.ops.arrays import Array
 
 _UNLIKE_OFFSET = "offset must be one number, or a Dask collection partitioned as X is."
@@ -195,7 +195,7 @@ def joined(partitions: Sequence[Any]) -> Any:
     first, *rest = partitions
     if not rest:
         return first
-    if any(map(sparse.issparse, partitions)):
+    if any(map(is_sparse, partitions)):
         return sparse.vstack(list(map(sparse.csr_matrix, partitions)), "csr")
     if isinstance(first, pd.Series | pd.DataFrame):
         join = _joined_series if isinstance(first, pd.Series) else _joined_frames

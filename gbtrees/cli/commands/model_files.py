@@ -76,7 +76,7 @@ def info(options: Namespace) -> None:
 def _gather_facts(model: Any) -> dict[str, Any]:
     learned = model_of(model)
     task = learned.task
-    facts = {"task": task_of(model).name, "loss": task.loss, **task.settings}
+    facts = {"task": task_of(type(model).__name__).name, "loss": task.loss, **task.settings}
     if task.classes is not None and not task.is_multilabel:
         facts["classes"] = task.classes.tolist()
     facts |= task.roles

@@ -1,10 +1,13 @@
 """``gbtrees train``: everything is read and checked before anything is said, fitted or written."""
 
 import csv
+import ctypes
 import time
 from argparse import Namespace
 from collections import Counter
+from contextlib import ExitStack, suppress
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -25,21 +28,31 @@ from gbtrees.cli.sheet import (
     read_features,
 )
 from gbtrees.cli.tasks import TASKS, CommandTask, infer_task
+from gbtrees.data.accepts import BOOLEAN, check, integer
 from gbtrees.data.cells import level_text
-from gbtrees.data.disk.spool import SpooledColumn, SpooledFrame
+from gbtrees.data.disk.spool import IN_MEMORY_BYTES, SpooledColumn, SpooledFrame
+from gbtrees.data.inputs.arguments import RowArguments
 from gbtrees.data.inputs.matching import categorical_positions, heading_of, text_positions
 from gbtrees.data.inputs.reading import learn_schema
 from gbtrees.data.parsing.texts import changed_by_pandas, is_text, match_levels
 from gbtrees.data.schema import MARKERS, Schema
-from gbtrees.estimators.base import adopt, model_of
-from gbtrees.estimators.callbacks import say_choices
+from gbtrees.data.slices import PerSlice
+from gbtrees.estimators.parameters import ARGUMENTS, Arguments, config_of
+from gbtrees.estimators.progress import progress_bar, say_choices
 from gbtrees.explain.summary import ID_NAME
+from gbtrees.model.model import Model
 from gbtrees.model.parameters import read_parameters
+from gbtrees.training.dataset import Scorer, TrainingData
+from gbtrees.training.launch import launch_fit
+from gbtrees.training.listeners import Listener
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # as in malloc.h
 
 
 def train(options: Namespace) -> None:
     job = read_job(options.config, options.set)
     check_output(options.model, [options.data, options.validation, options.config])
+    _return_freed_memory(options.data)
     sheet = open_sheet(options.data, names_in(given_roles(options)), options)
     roles = _find_roles(sheet, given_roles(options))
     if options.task:
@@ -47,7 +60,7 @@ def train(options: Namespace) -> None:
         reason = ""
     else:
         task, reason = infer_task(sheet, roles, job.parameters)
-    model = _make_estimator(task, job, options.address)
+    model = _make_arguments(task, job, options.address)
     task.check_roles(roles, model.loss)
     y: Any = task.read_target(sheet, roles)
     arguments = read_arguments(sheet, roles)
@@ -68,12 +81,59 @@ def train(options: Namespace) -> None:
         model.verbose = 0
     else:
         _introduce(sheet, schema, task, reason, classes)
+    del schema  # it may list a million ids, as the fit's own is about to
     started = time.monotonic()
     with sheet.naming_lines():
-        model.fit(X, y, **arguments)
-    _save(model, sheet, roles, options.model)
+        learned = _fit(model, X, y, arguments)
+    _save(learned, model, sheet, roles, options.model)
     if not options.quiet:
-        _conclude(model, options.model, seconds=time.monotonic() - started)
+        say_choices(learned)
+        seconds = time.monotonic() - started
+        say(f"Saved {options.model!r}: {counted(len(learned.rounds), 'tree')} in {seconds:.1f} s.")
+
+
+def _return_freed_memory(path: str) -> None:
+    """For a large file, have glibc give every large block back to the system when it is freed.
+
+    By default it keeps them, and the holes that reading leaves would double the peak.
+    """
+    with suppress(AttributeError, OSError, TypeError):
+        if Path(path).is_dir() or Path(path).stat().st_size > IN_MEMORY_BYTES:
+            ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, 1 << 20)
+            ctypes.CDLL(None).mallopt(_M_TRIM_THRESHOLD, 1 << 23)
+
+
+def _fit(model: Arguments, X: Any, y: Any, arguments: dict[str, Any]) -> Model:
+    """Do what an estimator's `fit` does. Importing scikit-learn takes longer than most fits."""
+    config = config_of(model)
+    is_verbose = check("verbose", model.verbose, integer(-1) | BOOLEAN) > 0
+    names = RowArguments._fields[:-1]
+    given = RowArguments._make([X, y, *map(arguments.get, names[2:]), ""])
+    validation = RowArguments._make([*(arguments.get(f"{name}_val") for name in names), "_val"])
+
+    def make_scorer(data: TrainingData, parts: PerSlice[RowArguments]) -> Scorer | None:
+        if model.scoring == "loss":
+            return None
+        from gbtrees.estimators.loading import ESTIMATORS
+        from gbtrees.estimators.scoring import scorer_of
+
+        return scorer_of(ESTIMATORS[config.problem.estimator](**config.arguments), data, parts)
+
+    with ExitStack() as stack:
+
+        def open_listeners() -> list[Listener]:
+            bar = stack.enter_context(progress_bar(is_verbose))
+            return [] if bar is None else [bar]
+
+        return launch_fit(
+            config,
+            given,
+            validation,
+            previous=None,
+            classes=None,
+            make_scorer=make_scorer,
+            open_listeners=open_listeners,
+        )
 
 
 def _find_roles(sheet: Sheet, roles: Roles) -> Roles:
@@ -85,10 +145,10 @@ def _find_roles(sheet: Sheet, roles: Roles) -> Roles:
     return roles
 
 
-def _make_estimator(task: CommandTask, job: JobFile, address: str | None) -> Any:
-    if stray := job.parameters.keys() - task.parameter_names:
+def _make_arguments(task: CommandTask, job: JobFile, address: str | None) -> Any:
+    if stray := job.parameters.keys() - vars(ARGUMENTS[task.name]()).keys():
         raise ValueError(f"A {task.name} model has no parameter {listed(sorted(stray))}.")
-    model = task.estimator(**{"verbose": 1} | job.parameters)
+    model = ARGUMENTS[task.name](**{"verbose": 1} | job.parameters)
     read_parameters(vars(model))
     model.cluster = job.cluster
     if address:  # alone it means all of that scheduler's workers, where BASIC would take one
@@ -203,15 +263,14 @@ def _read_validation(
     return {f"{name}_val": value for name, value in arguments.items()}
 
 
-def _save(model: Any, sheet: Sheet, roles: Roles, path: str) -> None:
+def _save(learned: Model, model: Arguments, sheet: Sheet, roles: Roles, path: str) -> None:
     """Save the model with what only the command knows: the roles, and how text was written."""
-    model.verbose = 0  # it belongs to this run, not to the model
-    learned = model_of(model)
+    config = config_of(model)
     features = replace(learned.features, schema=sheet.parser.with_conventions(learned.schema))
-    task = learned.task._replace(roles=roles)
-    adopt(model, learned.with_same_splits(features=features, task=task))
+    learned = learned.with_same_splits(features=features, task=learned.task._replace(roles=roles))
+    arguments = {**config.arguments, "verbose": 0}  # that belongs to this run, not to the model
     with naming_output(path):
-        model.save(path)
+        learned.save(path, config.problem.estimator, arguments)
 
 
 def _introduce(
@@ -227,9 +286,3 @@ def _introduce(
     among = "" if classes is None else f" into {listed(classes.tolist())}"
     because = f", inferred because {reason}. --task overrides that" if reason else ""
     say(f"Task: {task.name}{among}{because}.")
-
-
-def _conclude(model: Any, path: str, seconds: float) -> None:
-    if model.verbose <= 0:  # or else the fit has told them
-        say_choices(model_of(model))
-    say(f"Saved {path!r}: {counted(model.n_trees_, 'tree')} in {seconds:.1f} s.")

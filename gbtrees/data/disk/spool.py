@@ -23,15 +23,20 @@ class Spool:
         self._lock = threading.Lock()
         self._n_held = 0
         self._size = 0
+        self._holders: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 
     @property
     def is_used(self) -> bool:
         return self._size > 0
 
-    def has_room_for(self, n_bytes: int) -> bool:
-        """Return whether so many more bytes may stay in memory, and count them."""
+    def hold(self, column: "SpooledColumn", n_bytes: int) -> None:
+        """Count a column's new bytes. Once there are too many, none at all stay in memory."""
         self._n_held += n_bytes
-        return self._n_held <= IN_MEMORY_BYTES
+        self._holders[id(column)] = column
+        if self._n_held > IN_MEMORY_BYTES:
+            for holder in list(self._holders.values()):
+                holder.write_out()
+            self._holders.clear()
 
     def write(self, data: Any) -> int:
         """Append a buffer, and return where it starts."""
@@ -131,19 +136,25 @@ class SpooledColumn:
 
     def append(self, values: Any) -> None:
         """Add an Arrow chunked array as the next batch."""
-        import pyarrow as pa
-
         self.type = values.type
         self.null_count += values.null_count
         self.sizes.append(len(values))
-        if not self.spool.has_room_for(values.get_total_buffer_size()):
+        self._batches.append(values)
+        self.spool.hold(self, values.get_total_buffer_size())
+
+    def write_out(self) -> None:
+        """Move the batches that are in memory, which are the latest, to the spool."""
+        import pyarrow as pa
+
+        for i in reversed(range(len(self._batches))):
+            if type(self._batches[i]) is _Written:
+                break
             sink = pa.BufferOutputStream()
-            table = pa.table([values], ["values"])
+            table = pa.table([self._batches[i]], ["values"])
             with pa.ipc.new_stream(sink, table.schema) as stream:
                 stream.write_table(table)
             data = sink.getvalue()
-            values = _Written(self.spool.write(data), len(data))
-        self._batches.append(values)
+            self._batches[i] = _Written(self.spool.write(data), len(data))
 
     def load(self, batches: slice = slice(None)) -> Any:
         """Return the column, or some of its batches, as an Arrow chunked array."""

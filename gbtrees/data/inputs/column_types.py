@@ -5,9 +5,10 @@ and on a cluster alike, and they decide what it is.
 """
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
-from itertools import compress
+from itertools import compress, groupby
+from operator import eq
 from typing import Any
 
 import numpy as np
@@ -128,7 +129,7 @@ def _learn_coded(name: str, vector: Coded, keep: np.ndarray | None) -> Column:
         return Column(
             name=name,
             kind="category",
-            levels=tuple(sorted(set(values))),
+            levels=tuple(level for level, _ in groupby(sorted(values))),
             order=_order_of(vector) if vector.ordered else (),
             source="other" if vector.declared else "text",
             has_blanks=bool(vector.codes.min() < 0),
@@ -255,7 +256,7 @@ def _parsed(schema: Schema, n_rows: int, quantities: Collection[int]) -> dict[in
     for j, column in schema.described.items():
         if column.source != "text":
             continue
-        if length := common_length([x for x in column.levels if x.strip() not in MARKERS]):
+        if length := common_length(x for x in column.levels if x.strip() not in MARKERS):
             parsed[j] = Column(column.name, "category", vector_length=length)
         elif any(map(_SIGN_OF_A_VALUE.search, column.levels)):
             texts[j] = column
@@ -309,14 +310,23 @@ def _with_vocabulary(column: Column) -> Column:
     """An empty text is a blank, as in a file. Letter case counts if it tells two levels apart."""
     if column.source == "tags":
         return column
-    levels = tuple(filter(str.strip, column.levels)) if not column.order else column.levels
-    spellings = set(map(unpadded, levels))
-    is_cased = len(set(map(caseless, spellings))) < len(spellings)
+    levels = column.levels
+    if not (column.order or all(map(str.strip, levels))):
+        levels = tuple(filter(str.strip, levels))
+    n_spellings = _count_distinct(map(unpadded, levels))
+    is_cased = _count_distinct(caseless(unpadded(level)) for level in levels) < n_spellings
     return replace(column, levels=levels, vocabulary="cased" if is_cased else "caseless")
 
 
-def _tidied(levels: Sequence[str]) -> tuple[str, ...]:
+def _count_distinct(texts: Iterable[str]) -> int:
+    """By their hashes, since a set of a million ids would take more memory than the fit."""
+    hashes = np.sort(np.fromiter(map(hash, texts), np.int64))
+    return int(np.count_nonzero(np.diff(hashes))) + bool(len(hashes))
+
+
+def _tidied(levels: Sequence[str]) -> Sequence[str]:
     """A level is not tidied into a word that ONNX runtimes put in place of a missing value."""
+    if all(map(eq, levels, map(composed, levels))):
+        return levels
     pairs = zip(levels, map(composed, levels), strict=True)
-    tidy = tuple(old if new in BLANK_WORDS else new for old, new in pairs)
-    return tidy if tidy == levels else tuple(sorted(set(tidy)))
+    return tuple(sorted({old if new in BLANK_WORDS else new for old, new in pairs}))

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gbtrees.data import cells
+from gbtrees.data import cells, packed_texts
 from gbtrees.data.accepts import check_cell_count
 from gbtrees.data.cells import cell_of
 from gbtrees.data.disk.spool import Spool
@@ -29,6 +29,7 @@ from gbtrees.data.inputs.column_types import (
 from gbtrees.data.inputs.containers import Container, open_container
 from gbtrees.data.inputs.targets import read_groups, read_weights
 from gbtrees.data.libraries import is_pandas, is_sparse
+from gbtrees.data.packed_texts import PackedTexts
 from gbtrees.data.schema import UNSEEN, Column, Columns, Schema
 from gbtrees.data.slices import PerSlice
 from gbtrees.data.table import ColumnStore, GappedStore, MatrixStore, SparseStore, Store, Table
@@ -85,6 +86,8 @@ def survey(X: Any, categorical_features: Any, text_features: Any, sample_weight:
         described[j] = learn_column(heading.names[j], vector, keep)
         if not container.is_on_disk:
             vectors[j] = vector
+        elif len(levels := described[j].levels) >= packed_texts.FEWEST_PACKED:
+            described[j] = replace(described[j], levels=PackedTexts(levels))
     columns = Columns(heading.names, described)
     schema = Schema(columns, heading.named, labels=() if heading.named else heading.labels)
     return Survey(container, keep, schema, vectors)

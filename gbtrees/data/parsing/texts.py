@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -43,8 +44,19 @@ def cleaned(texts: Texts) -> Texts:
 
 
 def trimmed(texts: Texts) -> Texts:
-    texts = pc.utf8_trim_whitespace(texts)
+    if _may_have_spaces(texts):
+        texts = pc.utf8_trim_whitespace(texts)
     return without(texts, pc.equal(texts, ""))
+
+
+def _may_have_spaces(texts: Texts) -> bool:
+    """A look at the bytes is far quicker than trimming each cell of a column of numbers."""
+    chunks = texts.chunks if isinstance(texts, pa.ChunkedArray) else [texts]
+    if texts.type not in (pa.string(), pa.large_string()):
+        return True
+    buffers = filter(None, (chunk.buffers()[2] for chunk in chunks))
+    # As signed bytes, those of characters other than ASCII's are negative.
+    return any(np.frombuffer(buffer, np.int8).min() <= ord(" ") for buffer in buffers)
 
 
 def without_markers(texts: Texts, markers: Collection[str] = MARKERS) -> Texts:
@@ -152,4 +164,5 @@ def changed_by_pandas(texts: Texts) -> Collection[str]:
     levels = texts.drop_null().unique()
     if are_codes(levels):
         return matching(levels, "^0.").drop_null().to_pylist()
-    return PANDAS_MARKERS.intersection(levels.to_pylist())
+    is_marker = pc.is_in(levels, pa.array(list(PANDAS_MARKERS), levels.type))
+    return set(levels.filter(is_marker).to_pylist())

@@ -5,8 +5,8 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
-from scipy.optimize import nnls
 
+from gbtrees.data.libraries import optimize
 from gbtrees.model.calibration.margins import Widening
 from gbtrees.model.forecast import Forecast, LaterRows
 from gbtrees.model.model import Model
@@ -145,5 +145,5 @@ def _fit_widening(forecast: Forecast, trained: Trained, forecaster: Forecaster) 
         steps = shares * span / trained.fitted_level.level.step
         variances = sum(part.unforeseen_variances(steps) for part in trained.fitted_level.dynamics)
         growth += variances / forecaster.row_variance(trained)
-    linear, quadratic = nnls(np.column_stack([shares, shares**2]), growth.clip(max=1e12))[0]
+    linear, quadratic = optimize.nnls(np.c_[shares, shares**2], growth.clip(max=1e12))[0]
     return Widening(forecast.end, span, float(np.float32(linear)), float(np.float32(quadratic)))

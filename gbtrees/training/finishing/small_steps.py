@@ -3,8 +3,8 @@
 from dataclasses import replace
 
 import numpy as np
-from scipy import special
 
+from gbtrees.data.libraries import special
 from gbtrees.data.profile import PROFILE_ROWS, count_levels, learn_profile
 from gbtrees.data.slices import mean_over
 from gbtrees.model.model import Model

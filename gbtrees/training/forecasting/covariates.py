@@ -4,8 +4,8 @@ from collections.abc import Collection
 from typing import NamedTuple, Self
 
 import numpy as np
-from scipy.stats import rankdata
 
+from gbtrees.data.libraries import stats
 from gbtrees.data.table import Table
 from gbtrees.model.level import Effects
 from gbtrees.model.model import Model
@@ -114,7 +114,7 @@ class Covariates(NamedTuple):
 def _correlation(values: Array, times: Array) -> float:
     """Return the size of the correlation of their ranks."""
     is_known = np.isfinite(values)
-    x, y = (rankdata(z[is_known]) - (is_known.sum() + 1) / 2 for z in (values, times))
+    x, y = (stats.rankdata(z[is_known]) - (is_known.sum() + 1) / 2 for z in (values, times))
     return float(abs(x @ y) / np.sqrt((x @ x) * (y @ y)).clip(1))
 
 

@@ -11,10 +11,8 @@ from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
-from scipy.ndimage import uniform_filter1d
-from scipy.optimize import nnls
-from scipy.special import expit
 
+from gbtrees.data.libraries import ndimage, optimize, special
 from gbtrees.ops.arrays import Array
 from gbtrees.ops.kalman import Filtered, filter_levels
 from gbtrees.training.tuning import ForecastSettings
@@ -63,7 +61,8 @@ class Dynamics:
         expected = squares.clip(floor)
         for _ in range(2):  # each lag's error counts relative to its size
             factors = np.sqrt(evidence / evidence.max()) / expected
-            scaled = nnls(design / sizes * factors[:, None], squares * factors, maxiter=1000)[0]
+            weighted = design / sizes * factors[:, None]
+            scaled = optimize.nnls(weighted, squares * factors, maxiter=1000)[0]
             variances = scaled / sizes
             expected = ((design @ variances + squares) / 2).clip(floor)
         noise = max(variances[0], max(settings.least_noise * squares[0], floor) / noises[0])
@@ -129,7 +128,7 @@ class Dynamics:
             gain = lasting._log_likelihood(cells, importances) - likelihood
             n_shocks = _count_shocks(cells, lag=max(round(self.shock_steps[i - 1]), 1))
             prior = settings.lasting_log_odds - settings.lasting_doubt * n_shocks
-            variances += moved * expit(gain + prior)
+            variances += moved * special.expit(gain + prior)
         return replace(self, variances=variances)
 
     def _with_volatilities(self, cells: Cells, settings: ForecastSettings) -> Self:
@@ -141,8 +140,8 @@ class Dynamics:
         is_known = (cells.weights > 0).astype(np.float64)
         squares = self.filter(cells.values[..., None], cells.weights).innovations[..., 0] ** 2
         width = max(round(settings.volatility_span * is_known.shape[1]), 5)
-        totals = uniform_filter1d(squares, width, axis=1, mode="reflect").clip(0) * width
-        counts = uniform_filter1d(is_known, width, axis=1, mode="reflect") * width
+        totals = ndimage.uniform_filter1d(squares, width, axis=1).clip(0) * width
+        counts = ndimage.uniform_filter1d(is_known, width, axis=1) * width
         logs = np.log(((totals + 1e-12) / (counts + 1e-12)).clip(1e-4, 1e4))
         # Mild changes are left alone: following them overfits.
         logs *= counts / (counts + settings.volatility_prior)

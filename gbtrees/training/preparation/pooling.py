@@ -11,8 +11,8 @@ from itertools import compress
 
 import numpy as np
 import pandas as pd
-from scipy import stats
 
+from gbtrees.data.libraries import stats
 from gbtrees.data.schema import LONGEST_SCALE, MISSING, Column, Schema
 from gbtrees.data.slices import supported, totals_over
 from gbtrees.data.table import Table
@@ -106,7 +106,7 @@ def _ranges(values: Array) -> Array:
 
 def _p_value(kinds: Array, y: Array) -> float:
     """Test whether any target depends on the kind of row, by Pearson's chi-squared."""
-    if not len(y):
+    if len(np.unique(kinds)) < 2:
         return 1.0
     targets = [y] if y.dtype.kind == "i" else map(_ranges, y.reshape(len(y), -1).T)
     return min(float(stats.chi2_contingency(pd.crosstab(kinds, x)).pvalue) for x in targets)

@@ -15,8 +15,8 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy import sparse, stats
 
+from gbtrees.data.libraries import sparse, stats
 from gbtrees.data.slices import PerSlice, supported
 from gbtrees.data.text import (
     LARGEST,

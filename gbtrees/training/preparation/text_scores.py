@@ -117,8 +117,9 @@ def _folds_of(
 
 
 def _texts_of(table: Table, j: int) -> Array:
-    levels = np.array([*table.schema.columns[j].levels, None, None], object)
-    return levels[table.column(j).astype(np.intp)]
+    levels = table.schema.columns[j].levels
+    used, places = np.unique(table.column(j).astype(np.intp), return_inverse=True)
+    return np.array([levels[code] if code >= 0 else None for code in used.tolist()], object)[places]
 
 
 def _standardise(
