@@ -64,6 +64,7 @@ class CsvReader:
         keeps_empty_rows: bool,
     ) -> None:
         csv.field_size_limit(2 * _MAX_ROW_SIZE)
+        pa.enable_signal_handlers(False)  # they take a thread, and a batch is soon over
         head = text.read(_MAX_HEADER_SIZE) + text.readline(_MAX_HEADER_SIZE + 1)
         if re.match(r'\s*(\[\s*)?\{\s*"', head):
             raise ValueError("It holds JSON. Give a CSV or Parquet file.")

@@ -30,6 +30,7 @@ _ENVIRONMENT = {
     "ARROW_DEFAULT_MEMORY_POOL": "system",
     "JE_ARROW_MALLOC_CONF": "background_thread:false",
 }
+_STACK_BYTES = 1 << 20  # of each thread. The usual 8 MiB would count toward a limit on memory
 _IS_WHOLE_PROCESS = "numpy" not in sys.modules
 _FAILED = 1
 _MISUSED = 2
@@ -78,6 +79,7 @@ def _importing() -> Iterator[None]:
         return
     for name, value in _ENVIRONMENT.items():
         os.environ.setdefault(name, value)
+    threading.stack_size(_STACK_BYTES)
     gc.disable()  # imports make no garbage, and looking for some is a fifth of their time
     try:
         yield

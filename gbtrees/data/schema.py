@@ -36,7 +36,7 @@ from typing import Any, Literal, NamedTuple, get_args
 
 from gbtrees.data.accepts import MAX_COLUMNS
 from gbtrees.data.array_rules import ArrayRules
-from gbtrees.data.packed_texts import PackedTexts
+from gbtrees.data.disk.packed_texts import PackedTexts
 from gbtrees.data.text import Text
 from gbtrees.data.times import is_zone
 

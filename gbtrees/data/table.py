@@ -262,6 +262,10 @@ class Table:
         return self._origins + rows if isinstance(self._origins, int) else self._origins[rows]
 
     @property
+    def is_on_disk(self) -> bool:
+        return isinstance(self._store, ColumnStore) and self._store.spool is not None
+
+    @property
     def sparse_rows(self) -> Any:
         """As `sparse`, which must not be None, but always CSR."""
         return self.sparse if self.sparse.format == "csr" else self.sparse.tocsr()

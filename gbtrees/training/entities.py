@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gbtrees.data.libraries import stats
+from gbtrees.data.libraries import pd
 from gbtrees.features.block import Entities
 from gbtrees.ops.arrays import Array
 from gbtrees.training.dataset import Part
@@ -28,7 +28,7 @@ def find_entities(rows: TrainingSet, plan: Plan) -> Entities:
         return entities
     sample = rows.data.sample(rows.tuning.samples.large, key=0).gather()
     # By their ranks, so that a heavy tail does not pass for the effect of its rows' levels.
-    targets = stats.rankdata(rows.loss.level_targets(sample.y)[:_MOST_TARGETS], axis=1)
+    targets = _ranks(rows.loss.level_targets(sample.y)[:_MOST_TARGETS])
     targets -= targets.mean(axis=1, keepdims=True)
     for j in candidates:
         column = rows.schema.columns[j]
@@ -110,7 +110,7 @@ class _ByLevel(NamedTuple):
 
         A new level has none, and would be taken for the rarest: a customer who left at once.
         """
-        ranks = stats.rankdata(self.counts)
+        ranks = _ranks(self.counts[None])[0]
         ranks -= ranks.mean()
         means = self.sums / self.counts
         means -= means.mean(axis=1, keepdims=True)
@@ -154,3 +154,8 @@ def _names_groups(places: Array, sample: Part, is_known: Array, settings: Entity
     is_shared = np.bincount(pairs % len(n_rows)) > 1
     repeats = n_rows - 1
     return bool(repeats[is_shared].sum() <= settings.most_shared_repeats * repeats.sum())
+
+
+def _ranks(lines: Array) -> Array:
+    """Return the ranks within each line. SciPy's would load 60 MB of libraries."""
+    return pd.DataFrame(lines.T).rank().to_numpy().T.copy()

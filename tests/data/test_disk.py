@@ -11,11 +11,12 @@ import pyarrow.parquet as pq
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from inside import model_of
 from samples import mixed_frame
 
 import gbtrees
 from gbtrees import GBTreesClassifier, GBTreesRanker, GBTreesRegressor
-from gbtrees.data.disk import sources, spool
+from gbtrees.data.disk import packed_texts, sources, spool
 from gbtrees.data.errors import DataError
 
 FEW = {"n_estimators": 8, "n_bags": 2, "n_jobs": 1}
@@ -61,6 +62,16 @@ def test_a_fit_gives_the_model_of_the_rows_in_memory(both, preset):
     assert model.trees_to_dataframe().equals(expected.trees_to_dataframe())
     for method in ("predict", "predict_proba", "decision_function"):
         assert np.array_equal(getattr(model, method)(source), getattr(expected, method)(frame))
+
+
+def test_packed_levels_give_the_model_of_the_rows_in_memory(monkeypatch, both):
+    monkeypatch.setattr(packed_texts, "FEWEST_PACKED", 2)
+    source, frame = both
+    model = GBTreesClassifier(**FEW).fit(source, "label")
+    expected = GBTreesClassifier(**FEW).fit(frame.drop(["label"]), frame["label"])
+    assert model_of(model).schema.to_dict() == model_of(expected).schema.to_dict()
+    assert all(type(column.levels) is tuple for column in model_of(model).schema.columns)
+    assert np.array_equal(model.predict_proba(frame), expected.predict_proba(frame))
 
 
 def test_the_other_features_work_from_disk(folder):

@@ -46,7 +46,7 @@ from gbtrees.training.dataset import Scorer, TrainingData
 from gbtrees.training.launch import launch_fit
 from gbtrees.training.listeners import Listener
 
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # as in malloc.h
+_MALLOC_OPTIONS = {-3: 1 << 16, -8: 1}  # M_MMAP_THRESHOLD and M_ARENA_MAX, of malloc.h
 
 
 def train(options: Namespace) -> None:
@@ -99,8 +99,8 @@ def _return_freed_memory(path: str) -> None:
     """
     with suppress(AttributeError, OSError, TypeError):
         if Path(path).is_dir() or Path(path).stat().st_size > IN_MEMORY_BYTES:
-            ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, 1 << 20)
-            ctypes.CDLL(None).mallopt(_M_TRIM_THRESHOLD, 1 << 23)
+            for option, value in _MALLOC_OPTIONS.items():
+                ctypes.CDLL(None).mallopt(option, value)
 
 
 def _fit(model: Arguments, X: Any, y: Any, arguments: dict[str, Any]) -> Model:

@@ -38,10 +38,10 @@ class Spool:
                 holder.write_out()
             self._holders.clear()
 
-    def write(self, data: Any) -> int:
+    def write(self, data: Any, alignment: int = 64) -> int:
         """Append a buffer, and return where it starts."""
         with self._lock:
-            start = -(-self._size // 64) * 64
+            start = -(-self._size // alignment) * alignment
             try:
                 self._file.seek(start)
                 self._size = start + self._file.write(data)

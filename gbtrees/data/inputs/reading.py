@@ -12,9 +12,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gbtrees.data import cells, packed_texts
+from gbtrees.data import cells
 from gbtrees.data.accepts import check_cell_count
 from gbtrees.data.cells import cell_of
+from gbtrees.data.disk import packed_texts
+from gbtrees.data.disk.packed_texts import PackedTexts
 from gbtrees.data.disk.spool import Spool
 from gbtrees.data.errors import DataError, DataWarning
 from gbtrees.data.inputs import matching, records
@@ -29,7 +31,6 @@ from gbtrees.data.inputs.column_types import (
 from gbtrees.data.inputs.containers import Container, open_container
 from gbtrees.data.inputs.targets import read_groups, read_weights
 from gbtrees.data.libraries import is_pandas, is_sparse
-from gbtrees.data.packed_texts import PackedTexts
 from gbtrees.data.schema import UNSEEN, Column, Columns, Schema
 from gbtrees.data.slices import PerSlice
 from gbtrees.data.table import ColumnStore, GappedStore, MatrixStore, SparseStore, Store, Table

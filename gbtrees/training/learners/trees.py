@@ -117,6 +117,8 @@ class BoostedTrees(Learner):
     def _fit_each(self, numbers: list[int], context: Context) -> None:
         n_threads = context.n_threads
         n_at_once = min(n_threads, len(numbers)) if context.backend.trains_members_at_once else 1
+        if n_at_once > 1 and any(self.bag.rows.tables.collect(lambda table: table.is_on_disk)):
+            n_at_once = 1  # each member has buckets of its own, and memory is what is short
 
         def fit_member(number: int) -> None:
             if self._is_stopped.is_set():

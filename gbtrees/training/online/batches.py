@@ -1,6 +1,6 @@
 """Reading a batch of a stream, and admitting its new levels and classes."""
 
-from collections.abc import Container
+from collections.abc import Container, Sequence
 from dataclasses import replace
 from functools import cache, partial
 from typing import Any
@@ -120,7 +120,7 @@ def _with_ids_open(schema: Schema, among: Container[int] | None = None) -> Schem
     )
 
 
-def _unseen_levels(X: Any, table: Table, keep: Array | None) -> dict[int, tuple[str, ...]]:
+def _unseen_levels(X: Any, table: Table, keep: Array | None) -> dict[int, Sequence[str]]:
     """Return, by column, the new levels in the rows `keep` (a mask) of `X`, read as `table`."""
     schema = table.schema
     open_once = cache(partial(open_container, X))

@@ -61,7 +61,7 @@ def _pooled_column(data: Dataset, j: int, text: Text | None, tuning: Tuning) -> 
         is_id = not (text or column.n_numbers or _blanks_matter(data, j, tuning))
         return replace(column, levels=(), order=(), is_id=is_id)
     if 0 < len(column.order) <= LONGEST_SCALE:
-        return column
+        return replace(column, levels=tuple(column.levels))
     is_kept = supported(places, data.support_weights, n_places)[2:]
     if text is not None:  # which speaks for the others, and keeps the model's size bounded
         is_kept &= np.fromiter(map(len, column.levels), int) <= tuning.levels.longest_text_level

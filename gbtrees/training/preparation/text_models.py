@@ -16,7 +16,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from gbtrees.data.libraries import sparse, stats
+from gbtrees.data.libraries import sparse
 from gbtrees.data.slices import PerSlice, supported
 from gbtrees.data.text import (
     LARGEST,
@@ -98,7 +98,7 @@ def tells_of_target(rows: TextRows) -> bool:
     evidence = max(map(_evidence, scores.T, means.T))
     numbers = first_numbers(rows.texts)
     if (has_number := ~np.isnan(numbers)).any() and vectorized[0].reads_digits:
-        ranks = stats.rankdata(numbers[has_number])
+        ranks = pd.Series(numbers[has_number]).rank().to_numpy(copy=True)
         evidence = max(evidence, *(abs(_evidence(ranks, y)) for y in means[has_number].T))
     is_prose = np.mean([text.count(" ") + 1 for text in rows.texts]) >= settings.prose_words
     least = settings.least_evidence_of_prose if is_prose else settings.least_evidence
