@@ -10,6 +10,7 @@ from gbtrees.ops.grow.growth import MAX_LEAVES, POLICIES
 AUTO = "auto"
 BEST = "best"
 CALENDAR_ONLY = "calendar"
+SHAPE = {"grow_policy", "max_depth", "max_leaf_nodes"}  # a user who sets one chooses the trees
 MAX_OBLIVIOUS_DEPTH = 10  # a whole level's histograms are held at once
 
 

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gbtrees.data.slices import PerSlice
+from gbtrees.data.table import Table
 from gbtrees.features.block import BucketBlock, NewFeatures
 from gbtrees.features.feature_set import FeatureSet
 from gbtrees.model.ensemble import Ensemble, Tree
@@ -59,6 +60,13 @@ class MemberRows(NamedTuple):
     held_out: Dataset | None
 
 
+class Lesson(NamedTuple):
+    """What a teacher has learned: see `gbtrees.training.learners.teachers`."""
+
+    held_out: Array  # float32 [row, logit]: for each training row, as if it had been left out
+    logits: Callable[[Table], Array]
+
+
 @dataclass
 class Bag:
     """Members that are trained alike, each on its own share of the rows, and then averaged."""
@@ -74,6 +82,13 @@ class Bag:
     scorer: Scorer | None = None
     hook: Hook | None = None
     rounds_in_time: list[int] | None = None  # that each was left to grow, if the time ran out
+    lesson: Lesson | None = None  # a teacher's bag has this in place of members
+    # A student's logits less its targets, on a row that it has not seen near each training row.
+    student_errors: Array | None = None
+
+    @property
+    def is_trained(self) -> bool:
+        return self.n_trained > 0 or self.lesson is not None
 
     @property
     def n_trained(self) -> int:
@@ -114,6 +129,12 @@ class Bag:
     def ensemble(self) -> Ensemble:
         """Return the mean of the members."""
         return join_members(self.members, self.features, self.rows.link)
+
+    def logits(self, table: Table, n_threads: int) -> Array:
+        """Return what the whole bag predicts, without offsets."""
+        if self.lesson is not None:
+            return self.lesson.logits(table)
+        return self.ensemble().predictor.logits(table, n_threads)
 
     def ensemble_of(self, number: int) -> Ensemble:
         """Return one member, with features that have not seen its held-out rows."""

@@ -1,11 +1,13 @@
 """What a fit predicts for rows that it did not train on, and weighing its bags by that."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from itertools import compress
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from gbtrees.features.block import Selection
 from gbtrees.model.calibration.margins import Widening
 from gbtrees.model.ensemble import Ensemble
 from gbtrees.ops.arrays import Array
@@ -14,7 +16,7 @@ from gbtrees.training.bag import Bag, Member
 from gbtrees.training.dataset import Dataset, Part, PreparedData
 from gbtrees.training.splits import Folds
 from gbtrees.training.training_set import TrainingSet
-from gbtrees.training.tuning import BlendSettings
+from gbtrees.training.weighing import fit_weights, pick_greedily
 
 _MOST_LOGITS = 2_000_000  # of the held-out rows that are kept in memory
 
@@ -39,29 +41,33 @@ def blend(bags: Sequence[Bag], data: PreparedData) -> tuple[list[Member], HeldOu
     has_folds = isinstance(bags[0].held_out, Folds)
     if len(bags) == 1:
         return bags[0].members, _predict_folds(bags[0], data.rows) if has_folds else None
-    is_trained = np.array([bag.n_trained > 0 for bag in bags])
-    weights = is_trained / is_trained.sum()
-    if bags[0].held_out is None:
-        return _weighted_members(bags, weights), None
-    rows = bags[0].rows
-    trained = [bag for bag in bags if bag.n_trained]
-    if data.validation is None:
-        by_bag = [_predict_folds(bag, data.rows) for bag in trained]
+    students = [number for number, bag in enumerate(bags) if bag.student_errors is not None]
+    if students:
+        is_blended = [bag.is_trained and n < students[-1] for n, bag in enumerate(bags)]
     else:
-        by_bag = [predict_sample(bag.ensemble(), data.validation, rows) for bag in trained]
-    if len({len(held_out.raw) for held_out in by_bag}) > 1:
-        raise ValueError("Variants are weighed on the same rows, so the same members must train.")
-    if len(trained) > 1 and not rows.loss.is_path_dependent:
-        weights[is_trained] = _choose_weights(by_bag, rows)
-    start = rows.link.raw(rows.link.start(len(by_bag[0].raw)), by_bag[0].rows.offsets)
-    pairs = zip(weights[is_trained], by_bag, strict=True)
-    raw = start + sum(weight * (held_out.raw - start) for weight, held_out in pairs)
-    return _weighted_members(bags, weights), by_bag[0]._replace(raw=raw) if has_folds else None
+        is_blended = [bag.n_trained > 0 for bag in bags]
+    blended = list(compress(bags, is_blended))
+    weights = np.zeros(len(bags))
+    weights[is_blended] = choose_weights(blended, is_for_student=bool(students))
+    held_out = None
+    if has_folds:
+        held_out = _predict_folds(bags[0], data.rows)
+        link = bags[0].rows.link
+        logits = link.start(len(held_out.raw))
+        for bag, weight in zip(blended, weights[is_blended], strict=True):
+            logits += np.float32(weight) * bag_steps(bag, bags[0])
+        if students:  # or intervals would be those of the blend, which the model only approaches
+            logits += _of_held_out(bags[students[-1]].student_errors, bags[0])
+        held_out = held_out._replace(raw=link.raw(logits, held_out.rows.offsets))
+    if students:
+        weights[:] = 0
+        weights[[0, students[-1]]] = 1
+    return _weighted_members(bags, weights), held_out
 
 
 def predict_sample(model: Ensemble, data: Dataset, rows: TrainingSet) -> HeldOut:
     """Return a sample of `data`, as predicted by a `model` of the training `rows`."""
-    sample = data.sample(_sample_size(rows), derive_key(rows.key, "held out")).gather()
+    sample = _sample(data, rows)
     raw = model.raw(sample.table, sample.offsets, rows.most_threads)
     return HeldOut(sample, raw, predictors=[(model, np.arange(len(sample)))])
 
@@ -73,39 +79,53 @@ def to_logits(held_out: HeldOut, rows: TrainingSet) -> Array:
     return np.asarray((raw - rows.link.shift) / rows.link.scale)
 
 
-def pick_greedily(
-    logits: Sequence[Array], loss_of: Callable[[Array], float], settings: BlendSettings
-) -> Array:
-    """Return weights, by adding in turn the candidate that lowers the loss of the mean most.
+def choose_weights(bags: Sequence[Bag], is_for_student: bool) -> Array:
+    """Return the weights of some trained bags, of which the first is the fit's first."""
+    rows = bags[0].rows
+    if len(bags) == 1 or bags[0].held_out is None or rows.loss.is_path_dependent:
+        return np.full(len(bags), 1 / len(bags))
+    settings = rows.tuning.blend
+    part = held_out_rows(bags[0])
+    start = rows.link.start(len(part), part.offsets)
+    steps = np.array([bag_steps(bag, bags[0]) for bag in bags], np.float64)
+    if is_for_student:
+        return fit_weights(
+            steps=steps,
+            differentiate=lambda total: part.derivatives(rows.loss, start + total)[:2],
+            may_temper=rows.data.has_classes,
+            settings=settings,
+        )
 
-    That is the ensemble selection of Caruana and others.
-    """
-    counts = np.zeros(len(logits))
-    counts[0] = settings.first_picks
-    total = logits[0] * settings.first_picks
-    for n_picks in range(settings.first_picks + 1, settings.n_picks + 1):
-        losses = [loss_of((total + candidate) / n_picks) for candidate in logits]
-        best = int(np.argmin(np.nan_to_num(losses, nan=np.inf)))
-        counts[best] += 1
-        total = total + logits[best]
-    return counts / settings.n_picks
+    def loss_of(total: Array) -> float:
+        return float(part.derivatives(rows.loss, start + total)[2].sum(dtype=float))
 
-
-def _choose_weights(by_bag: Sequence[HeldOut], rows: TrainingSet) -> Array:
-    sample = by_bag[0].rows
-    targets = sample.with_targets(rows.loss, rows.link)
-    logits = [to_logits(held_out, rows) for held_out in by_bag]
-
-    def loss_of(mean: Array) -> float:
-        return float(targets.derivatives(rows.loss, mean)[2].sum(dtype=float))
-
-    weights = pick_greedily(logits, loss_of, rows.tuning.blend)
+    weights = pick_greedily(list(steps), loss_of, settings)
     if rows.loss.output.picks_one_class:
-        start = rows.link.start(len(sample), sample.offsets)
-        steps = sum(weight * x for weight, x in zip(weights, logits, strict=True)) - start
-        temperings = rows.tuning.blend.temperings
-        weights *= min(temperings, key=lambda factor: loss_of(start + factor * steps))
+        total = np.einsum("b,brk->rk", weights, steps)
+        weights *= min(settings.temperings, key=lambda factor: loss_of(factor * total))
     return weights
+
+
+def held_out_rows(first: Bag) -> Part:
+    """Return the rows on which all bags are compared, in the loss's units."""
+    if isinstance(first.held_out, Folds):
+        return first.rows.data.take(_choose_held_out(first, first.rows.data)[0]).gather()
+    assert first.held_out is not None
+    return _sample(first.held_out, first.rows)
+
+
+def bag_steps(bag: Bag, first: Bag) -> Array:
+    """Return what a bag adds to the logits of the `held_out_rows`."""
+    rows = first.rows
+    if not isinstance(first.held_out, Folds):
+        logits = bag.logits(held_out_rows(first).table, rows.most_threads)
+    elif bag.lesson is not None:
+        logits = _of_held_out(bag.lesson.held_out, first)
+    elif [bool(m.trees) for m in bag.members] != [bool(m.trees) for m in first.members]:
+        raise ValueError("Variants are weighed on the same rows, so the same members must train.")
+    else:
+        logits = _fold_logits(bag, rows.data)[1]
+    return np.asarray(logits - rows.link.base)
 
 
 def _weighted_members(bags: Sequence[Bag], weights: Array) -> list[Member]:
@@ -122,22 +142,45 @@ def _weighted_members(bags: Sequence[Bag], weights: Array) -> list[Member]:
 
 
 def _predict_folds(bag: Bag, data: Dataset) -> HeldOut:
-    """Return each row as predicted by the first member that held it out."""
+    sample, logits, predictors = _fold_logits(bag, data)
+    return HeldOut(sample, bag.rows.link.raw(logits, sample.offsets), predictors)
+
+
+def _fold_logits(bag: Bag, data: Dataset) -> tuple[Part, Array, list[tuple[Ensemble, Array]]]:
+    """Return some rows, each as predicted by the first member that held it out."""
     rows = bag.rows
-    numbers = [number for number, member in enumerate(bag.members) if member.trees]
-    holders = data.parts.map(_first_holders, numbers, *map(bag.is_held, numbers))
-    held_out = data.take(holders.map(lambda members: np.flatnonzero(members >= 0)))
-    chosen = held_out.sample_rows(_sample_size(rows), derive_key(rows.key, "held out"))
-    sample = held_out.take(chosen).gather()
-    sampled_holders = chosen.join(lambda some, members: members[members >= 0][some], holders)
+    chosen, holders = _choose_held_out(bag, data)
+    sample = data.take(chosen).gather()
     logits = np.empty((len(sample), len(rows.link.base)), np.float32)
     predictors = []
-    for number in np.unique(sampled_holders):
-        positions = np.flatnonzero(sampled_holders == number)
+    for number in np.unique(holders):
+        positions = np.flatnonzero(holders == number)
         model = bag.ensemble_of(number)
         logits[positions] = model.predictor.logits(sample.table.take(positions), rows.most_threads)
         predictors.append((model, positions))
-    return HeldOut(sample, rows.link.raw(logits, sample.offsets), predictors)
+    return sample, logits, predictors
+
+
+def _choose_held_out(bag: Bag, data: Dataset) -> tuple[Selection, Array]:
+    """Return a sample of the rows that some member holds out, and the first such member of each."""
+    numbers = [number for number, member in enumerate(bag.members) if member.trees]
+    holders = data.parts.map(_first_holders, numbers, *map(bag.is_held, numbers))
+    held = holders.map(lambda members: np.flatnonzero(members >= 0))
+    key = derive_key(bag.rows.key, "held out")
+    sampled = data.take(held).sample_rows(_sample_size(bag.rows), key)
+    chosen = sampled.map(lambda some, rows: rows[some], held)
+    return chosen, chosen.join(lambda some, members: members[some], holders)
+
+
+def _of_held_out(values: Any, first: Bag) -> Array:
+    """Return the items of the `held_out_rows`, from an array with one for each training row."""
+    data = first.rows.data
+    chosen = _choose_held_out(first, data)[0]
+    return np.asarray(values[chosen.join(lambda some, span: span.start + some, data.spans)])
+
+
+def _sample(data: Dataset, rows: TrainingSet) -> Part:
+    return data.sample(_sample_size(rows), derive_key(rows.key, "held out")).gather()
 
 
 def _first_holders(_: Part, numbers: list[int], *is_held: Array) -> Array:

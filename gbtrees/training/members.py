@@ -86,12 +86,12 @@ def train_bags(
     has_forecast = "forecast" in plan.finishing and not first.rows.has_fixed_features
     clock = whole.part(shares.past_trees if has_forecast else 1, reserve)
     durations: list[float] = []
-    for bag in bags:
+    for number, bag in enumerate(bags):
         started_at = clock.elapsed
         if durations and clock.left < shares.worth_starting * min(durations):
             bag.rounds_in_time = [0] * len(bag.members)
             continue
-        learner = learner_of(bag.variant)(bag, first=None if bag is first else first)
+        learner = learner_of(bag.variant)(bag, earlier=bags[:number], later=bags[number + 1 :])
         learner.fit_bag(replace(context, clock=clock))
         if bag.n_trained:
             durations.append(clock.elapsed - started_at)

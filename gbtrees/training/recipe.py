@@ -13,7 +13,7 @@ import numpy as np
 from gbtrees.data.slices import extremes_over
 from gbtrees.features.bucketizer import MAX_DENSITY
 from gbtrees.features.constraints import Constraints
-from gbtrees.model.parameters import AUTO, BEST, MAX_OBLIVIOUS_DEPTH, PLAIN, Parameters
+from gbtrees.model.parameters import AUTO, BEST, MAX_OBLIVIOUS_DEPTH, PLAIN, SHAPE, Parameters
 from gbtrees.ops.grow.gradients import N_POOLS
 from gbtrees.ops.randomness import derive_key
 from gbtrees.tasks.kappa import KAPPA
@@ -31,7 +31,6 @@ TREE_BUDGET = 10_000  # for all bag members together; less when a leaf holds ove
 
 _FEWER_BINS = {600: 31, 200: 63}  # from so many columns times logits
 _ROWS_PER_BIN = 128
-_SHAPE = {"grow_policy", "max_depth", "max_leaf_nodes"}  # a user who sets one chooses the trees
 _SMALL_ROWS = 400  # up to here, members are shallow and oblivious, and stop together
 _SMALL_DEPTH = 4
 _FEWEST_HELD_FROM = 10  # among fewer rows, leaving one out changes what there is to learn
@@ -177,8 +176,8 @@ def resolve(asked: Parameters, facts: Facts) -> Parameters:
     if asked.preset != BEST or "variants" in given or facts.has_constant_target:
         return resolved
     fixed = set(given)
-    if fixed & _SHAPE:
-        fixed |= _SHAPE
+    if fixed & SHAPE:
+        fixed |= SHAPE
     if "learning_rate" in fixed:  # more rounds only suit a lower rate
         fixed.add("n_estimators")
     variants = [
@@ -317,4 +316,6 @@ def _best_variants(usual: Parameters) -> list[dict[str, Any]]:
         {"hidden_units": 128},
         {**leafwise, **slow, "features": "columns", "min_samples_leaf": 5, "subsample": 0.8},
         {**oblivious, "features": "all", "threshold_noise": 8.0, "max_features": 0.15},
+        {"learner": "gaussian_process"},
+        {"learner": "student", **oblivious, "max_depth": 8},
     ]

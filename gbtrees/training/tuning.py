@@ -23,6 +23,7 @@ _PROBE = {
     "validation_fraction": 0.25,
     "n_iter_no_change": 6,
 }
+_STUDENT = {"l2_regularization": 3.0, "max_features": 0.5}
 _SHAPE = {"n_bags": 3, "validation_fraction": 0.2, "n_iter_no_change": 15}
 _GROWTH = {
     "n_estimators": 100,
@@ -223,12 +224,69 @@ class NetworkSettings:
 
 @dataclass(frozen=True)
 class BlendSettings:
-    """The greedy search for the weights of several bags."""
+    """The weights of several bags: see `gbtrees.training.weighing`."""
 
     n_picks: int = 16  # weights are multiples of its inverse; finer ones fit the held-out rows
     first_picks: int = 2  # that the first bag has for certain, against overfitting few of those
     # Factors on all the trees of many classes, whose averaged logits are often too timid.
     temperings: tuple[float, ...] = (1.0, 1.04, 0.96, 1.08, 1.12, 1.16, 1.2)
+    # For a student. These are inverse variances.
+    prior: float = 80.0  # that weights are equal; with less, a small table misleads them
+    total_prior: float = 10.0  # that those of a classifier add up to 1
+
+
+@dataclass(frozen=True)
+class TeacherSettings:
+    """The models that only a student learns from."""
+
+    fewest_rows: int = 100
+    most_logits: int = 32
+    # The links from estimated shares to logits, among which held-out rows choose.
+    bends: tuple[float, ...] = (0.01, 0.03, 0.1)
+    factors: tuple[float, ...] = (0.8, 1.0, 1.2, 1.5, 2.0)
+
+
+@dataclass(frozen=True)
+class ProcessSettings:
+    """A Gaussian process. Its time is cubic in the rows of a batch, and of an expert."""
+
+    exact_rows: int = 4_000
+    cell_rows: int = 700
+    expert_rows: int = 1_800
+    batch_rows: int = 500
+    n_steps: int = 60
+    rate: float = 0.25
+    first_scales: tuple[float, ...] = (0.74, 0.6)  # of the smooth component and the rough one
+    first_variances: tuple[float, ...] = (1.0, 0.22)
+    # Inverse variances. Weak priors fit the rows so well that leaving one out flatters the process.
+    prior: float = 0.25
+    scale_prior: float = 2.0
+    mixing_prior: float = 5.0
+    mixing_rate: float = 0.04
+    rows_per_mixed_pair: int = 60  # of coordinates
+
+
+@dataclass(frozen=True)
+class StudentSettings:
+    """The trees that stand for a blend, and their synthetic rows. More of both follow it closer."""
+
+    parameters: dict[str, Any] = field(default_factory=_STUDENT.copy)
+    most_rows: int = 200_000  # real ones
+    most_values: int = 20_000_000  # rows times columns or features
+    rows_per_root: float = 900.0  # of the number of real rows
+    trees_per_tree: float = 0.75  # of the first bag, which bounds the time to predict
+    most_trees: int = 2_500
+    total_rate: float = 150.0  # of all its trees, so that few of them each do more
+    least_rate: float = 0.2
+    most_rate: float = 0.5
+    most_features: int = 48  # of single columns
+    derived_features: int = 6
+    finer_columns: int = 4
+    least_hessian: float = 0.1  # of the mean, so that rows of a sure class keep their order
+    n_neighbours: int = 40
+    overshoot: float = 0.5  # beyond either row of a pair, in their distance
+    stranger_share: float = 0.1  # of the values, which are taken toward any row
+    new_share: float = 0.02  # of a large category's levels, which are made unseen
 
 
 @dataclass(frozen=True)
@@ -392,6 +450,9 @@ class Tuning:
     probes: ProbeSettings = field(default_factory=ProbeSettings)
     network: NetworkSettings = field(default_factory=NetworkSettings)
     blend: BlendSettings = field(default_factory=BlendSettings)
+    teachers: TeacherSettings = field(default_factory=TeacherSettings)
+    process: ProcessSettings = field(default_factory=ProcessSettings)
+    student: StudentSettings = field(default_factory=StudentSettings)
     finishing: FinishingSettings = field(default_factory=FinishingSettings)
     calibration: CalibrationSettings = field(default_factory=CalibrationSettings)
     dates: TimeColumnSettings = field(default_factory=TimeColumnSettings)

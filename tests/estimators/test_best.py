@@ -15,8 +15,6 @@ from gbtrees import GBTreesClassifier, GBTreesRanker, GBTreesRegressor
 from gbtrees.estimators import base
 from gbtrees.model.file import container
 from gbtrees.training import config
-from gbtrees.training.blending import pick_greedily
-from gbtrees.training.tuning import BlendSettings
 
 QUICK = {"n_estimators": 25, "n_bags": 2}
 
@@ -39,16 +37,30 @@ def best():
     return GBTreesRegressor(preset="best", **QUICK).fit(X, Y)
 
 
+@pytest.fixture(scope="module")
+def networks():
+    """With no student, the networks themselves stay in the model."""
+    return GBTreesRegressor(variants=[{}, {"hidden_units": 128}], **QUICK).fit(X, Y)
+
+
 def error(model):
     return np.sqrt(np.mean((model.predict(NEW) - NEW_Y) ** 2))
 
 
-def test_it_is_far_ahead_where_trees_are_weak_and_drops_what_has_no_weight(best):
-    # With 25 rounds and 2 members the ratio is 0.73 to 0.78, by the seed.
+def test_it_is_far_ahead_where_trees_are_weak(best):
     assert error(best) < 0.85 * error(GBTreesRegressor(**QUICK).fit(X, Y))
+
+
+def test_it_has_under_twice_the_trees_of_the_default(best):
+    usual = GBTreesRegressor(**QUICK).fit(X, Y).trees_to_dataframe()
     table = best.trees_to_dataframe()
-    assert table.feature.str.startswith("hidden unit").any()
-    assert 2 < table.member.nunique() < 2 * len(best.params_["variants"])
+    assert table.member.nunique() == usual.member.nunique() + 1
+    assert table.tree.nunique() < 2 * usual.tree.nunique()
+
+
+def test_without_a_student_the_bags_are_kept_by_their_weights(networks):
+    assert error(networks) < 0.85 * error(GBTreesRegressor(**QUICK).fit(X, Y))
+    assert networks.trees_to_dataframe().feature.str.startswith("hidden unit").any()
 
 
 def test_its_parameters_reproduce_it_on_any_number_of_threads(best):
@@ -72,7 +84,9 @@ def test_it_is_an_ordinary_model(best, tmp_path):
     assert 0.5 < (loaded.predict(NEW) - expected).mean() < 1.2
 
 
-def test_shap_values_find_the_columns_behind_a_network(best):
+@pytest.mark.parametrize("name", ["best", "networks"])
+def test_shap_values_find_the_columns_behind_the_model(request, name):
+    best = request.getfixturevalue(name)
     found = best.shap_values(NEW)
     assert_allclose(found.values.sum(axis=1) + found.base_values, best.predict(NEW), atol=1e-4)
     # A unit reads every column, so some of its credit strays. By the seed, the correlation is
@@ -83,8 +97,8 @@ def test_shap_values_find_the_columns_behind_a_network(best):
 
 
 @pytest.mark.parametrize("name", ["inputs", "tables", "loadings"])
-def test_damaged_units_are_refused(best, tmp_path, name):
-    best.save(path := tmp_path / "best.gbt")
+def test_damaged_units_are_refused(networks, tmp_path, name):
+    networks.save(path := tmp_path / "best.gbt")
     header, arrays = container.unpack(io.BytesIO(path.read_bytes()))
     number = header["model"]["blocks"].index("hidden_units")
     arrays[f"features/{number}/{name}"].flat[-1] = 100_000
@@ -133,12 +147,6 @@ def test_listeners_are_told_of_a_variant_with_more_rounds(monkeypatch):
     assert max(one.n_rounds for one in events) == min(one.max_rounds for one in events) == 30
 
 
-def test_greedy_weights_find_the_mix_whose_errors_cancel():
-    logits = [np.array([1.0]), np.array([-3.0]), np.array([50.0])]
-    weights = pick_greedily(logits, lambda mean: abs(mean[0]), BlendSettings())
-    assert weights.tolist() == [0.75, 0.25, 0]
-
-
 @pytest.mark.parametrize(
     ("preset", "limit", "n_rows", "is_dated"),
     [
@@ -148,6 +156,7 @@ def test_greedy_weights_find_the_mix_whose_errors_cancel():
         ("auto", 60, 300, False),
         ("auto", 300, 900, True),
         ("best", 250, 900, False),
+        ("best", 900, 900, False),
     ],
 )
 def test_a_time_limit_is_kept_and_params_reproduce_the_model(

@@ -3,7 +3,7 @@
 So checkpoints, time limits, blending, SHAP and exports see only `Member`.
 """
 
-from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import ClassVar
 
 from gbtrees.ops.runtime.threads import parallel_map
@@ -11,8 +11,8 @@ from gbtrees.training.bag import Bag, Member, MemberRows
 from gbtrees.training.config import Context, OutOfTimeError
 
 
-class Learner(ABC):
-    """Trains the members of `bag`. `first` is the fit's first bag, unless this is that one.
+class Learner:
+    """Trains the members of `bag`. The fit's `earlier` bags are trained, and its `later` are not.
 
     A new kind subclasses this, and is listed in `gbtrees.training.learners`. A variant then asks
     for it by its name, as ``{"learner": name}``.
@@ -20,23 +20,35 @@ class Learner(ABC):
 
     name: ClassVar[str]
 
-    def __init__(self, bag: Bag, first: Bag | None = None) -> None:
+    def __init__(self, bag: Bag, earlier: Sequence[Bag] = (), later: Sequence[Bag] = ()) -> None:
         self.bag = bag
-        self.first = first
+        self.earlier = earlier
+        self.later = later
 
     def applies(self) -> bool:
         """Return whether it can learn from these rows. If not, its bag stays empty."""
         return True
 
-    @abstractmethod
+    def is_wanted(self) -> bool:
+        """Return whether it applies, and was not left out for lack of time in an earlier fit."""
+        return all(self.bag.most_rounds) and self.applies()
+
     def fit(self, rows: MemberRows, context: Context) -> Member:
         """Return one member. A slow learner should call ``context.clock.check()`` now and then."""
+        raise NotImplementedError
 
     def fit_bag(self, context: Context) -> None:
-        """Fill in the bag's members. If the time runs out, it gets none."""
-        bag = self.bag
-        if not (all(bag.most_rounds) and self.applies()):
+        """Fill in the bag. If the time runs out, it stays empty."""
+        if not self.is_wanted():
             return
+        try:
+            self.learn(context)
+        except OutOfTimeError:
+            self.bag.rounds_in_time = [0] * len(self.bag.members)
+
+    def learn(self, context: Context) -> None:
+        """Call `fit` for each member. A learner that takes all the rows at once replaces this."""
+        bag = self.bag
 
         def fit_member(number: int) -> Member:
             rows = bag.rows_of(number, n_threads=1)
@@ -45,7 +57,4 @@ class Learner(ABC):
             return member
 
         n_at_once = context.n_threads if context.backend.trains_members_at_once else 1
-        try:
-            bag.members = parallel_map(fit_member, range(len(bag.members)), n_at_once)
-        except OutOfTimeError:
-            bag.rounds_in_time = [0] * len(bag.members)
+        bag.members = parallel_map(fit_member, range(len(bag.members)), n_at_once)

@@ -79,8 +79,7 @@ class Networks(Learner):
 
     @cached_property
     def _gains(self) -> Array:
-        assert self.first is not None
-        return self.first.ensemble().feature_gains()
+        return self.earlier[0].ensemble().feature_gains()
 
     @cached_property
     def _inputs(self) -> HiddenUnits:

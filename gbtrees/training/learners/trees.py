@@ -2,6 +2,7 @@
 
 import math
 import threading
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 
@@ -60,8 +61,8 @@ class BoostedTrees(Learner):
 
     name = "trees"
 
-    def __init__(self, bag: Bag, first: Bag | None = None) -> None:
-        super().__init__(bag, first)
+    def __init__(self, bag: Bag, earlier: Sequence[Bag] = (), later: Sequence[Bag] = ()) -> None:
+        super().__init__(bag, earlier, later)
         self._parameters, self._options = bag.settings
         self._is_abandoned = threading.Event()
         self._is_stopped = threading.Event()  # no more members are to be started
@@ -169,7 +170,7 @@ class BoostedTrees(Learner):
         rounds = [self._cut_short.get(number, most) for number, most in enumerate(finished)]
         if rounds == bag.most_rounds:
             return
-        if self.first is not None:
+        if self.earlier:
             rounds = [0] * len(rounds)
         elif any(finished) and not keeps_cut:
             rounds = finished

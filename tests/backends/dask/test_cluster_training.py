@@ -181,9 +181,19 @@ def test_text_time_order_and_sets_of_levels_give_the_same_model(on):
     assert model.features.are_sets.any()
 
 
-def test_the_variants_and_networks_of_the_best_preset_are_the_same(on):
+def test_the_best_preset_has_the_same_student(on):
     X, y = numbers(400, 4)
     estimator = estimator_for(preset="best", n_estimators=2, max_depth=2, n_bags=1)
+    model = fit_both(estimator, on(2), {"X": X, "y": y}, X=cut(X, 100))
+    assert model_of(model).members.max() == len(model.params_["variants"]) - 1
+
+
+def test_networks_are_the_same(on):
+    X, y = numbers(400, 4)
+    variants = [{}, {"hidden_units": 64}]
+    estimator = estimator_for(
+        preset="auto", variants=variants, n_estimators=2, max_depth=2, n_bags=1
+    )
     model = fit_both(estimator, on(2), {"X": X, "y": y}, X=cut(X, 100))
     assert blocks_of(model_of(model).features, HiddenUnits)
 
