@@ -198,6 +198,7 @@ def choose_options(parameters: Parameters, facts: Facts, tuning: Tuning) -> Boos
         overshoot=1.25 if parameters.n_bags > 1 else 1.0,
         level_prior_rows=3.0,
         max_unpooled_logits=4,
+        fewest_tree_features=16,
         breaks_ties=True,
         stops_outputs_apart=True,
         stops_together=is_small,

@@ -73,6 +73,9 @@ class BoostingOptions:
     max_unpooled_logits: int = 8  # with more, splits are searched on four random pools of them
     rounds_to_nearest_below: int = 100  # rows; random rounding would tell a row from its copies
     packs_counts_from: int = 2_000  # rows; that saves time with `min_samples_leaf`, for three bits
+    # Only a tree's own features need histograms. So its splits share their random draw, which is
+    # widened to at least this many features. With None, each split draws from all of them.
+    fewest_tree_features: int | None = None
     breaks_ties: bool = False  # after a tree with no split, the next is grown on half of the rows
     stops_outputs_apart: bool = False
     stops_together: bool = False  # the members stop at one round, chosen on all their hold-outs

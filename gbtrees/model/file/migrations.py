@@ -27,7 +27,11 @@ _TUNING_OF_VERSION_2 = {  # where it differs from today's, for a checkpoint to g
     "text": {"most_distinct_names": 0.0, "most_prefixes": 0.0},
     "features": {"rounds_edges": False},
 }
-_OPTIONS_OF_VERSION_2 = {"level_prior_rows": 10.0, "packs_counts_from": 1 << 62}  # likewise
+_OPTIONS_OF_VERSION_2 = {  # likewise
+    "level_prior_rows": 10.0,
+    "packs_counts_from": 1 << 62,
+    "fewest_tree_features": None,
+}
 
 
 def migrate(header: Header, arrays: dict[str, Array]) -> None:

@@ -101,8 +101,8 @@ def planes_of(growth: Growth, node: int, feature: int) -> Array:
     """Return one feature's part of a node's histogram."""
     n_planes, starts = 2 * growth.rule[0].n_words, growth.cell_starts
     first, stop = starts[np.uintp(feature)], starts[np.uintp(feature + 1)]
-    slot = growth.node_statistics[np.uintp(node)].slot
-    start = slot * growth.histograms.shape[1] + n_planes * first
+    stats: Record = growth.node_statistics[np.uintp(node)]
+    start = stats.slot * growth.histograms.shape[1] + n_planes * first
     return part_of(growth.histograms, start, n_planes * (stop - first))
 
 

@@ -8,7 +8,7 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from gbtrees.backends.protocol import TreeSettings
+from gbtrees.backends.protocol import TreeSettings, count_share
 from gbtrees.data.slices import extremes_over
 from gbtrees.features.feature_set import FeatureSet
 from gbtrees.model.record import SCORE, TRAIN, Progress
@@ -229,8 +229,10 @@ class BoostedTrees(Learner):
         step_bound = math.inf
         if parameters.leaf_update == "adagrad":
             step_bound = rows.loss.step_bound(extremes_over(rows.data.y))
+        n_buckets = features.n_buckets[allowed]
+        tree_share, split_share = _feature_shares(self.bag.settings, len(n_buckets))
         return TreeSettings(
-            n_buckets=features.n_buckets[allowed],
+            n_buckets=n_buckets,
             are_sets=features.are_sets[allowed],
             directions=directions[allowed] if len(directions) else directions,
             groups=groups[allowed] if len(groups) else groups,
@@ -246,8 +248,8 @@ class BoostedTrees(Learner):
             l2=parameters.l2_regularization / rows.weight_unit,
             step_bound=step_bound,
             subsample=float(parameters.subsample),
-            feature_fraction=parameters.max_features,
-            tree_feature_fraction=parameters.colsample_bytree,
+            feature_fraction=split_share,
+            tree_feature_fraction=tree_share,
             threshold_noise=options.threshold_noise,
             feature_noise=options.feature_noise,
             feature_noise_halved_at=options.feature_noise_halved_at,
@@ -259,6 +261,17 @@ class BoostedTrees(Learner):
             hessians_count_rows=rows.loss.has_constant_hessian and are_rows_alike,
             hessians_fade=rows.loss.is_of_errors and not rows.loss.has_constant_hessian,
         )
+
+
+def _feature_shares(settings: BagSettings, n_features: int) -> tuple[float, float]:
+    """Return a tree's share of the features, and each split's share of those."""
+    parameters, options = settings
+    if options.fewest_tree_features is None:
+        return parameters.colsample_bytree, parameters.max_features
+    n_allowed = count_share(n_features, parameters.colsample_bytree)
+    n_searched = count_share(n_allowed, parameters.max_features)
+    n_drawn = min(max(n_searched, options.fewest_tree_features), n_allowed)
+    return n_drawn / max(n_features, 1), n_searched / n_drawn
 
 
 def _changed_function(stored: Member, again: Member, round_: int) -> str | None:
