@@ -32,14 +32,18 @@ from gbtrees.ops.grow.gradients import (
 )
 from gbtrees.ops.grow.growth import Growth
 from gbtrees.ops.grow.histogram import (
-    BLOCK_FEATURES,
     SPARE_WORDS,
-    STRIDE,
     Scratch,
     Words,
     cell_width,
 )
-from gbtrees.ops.grow.layout import fill_table
+from gbtrees.ops.grow.layout import (
+    Layout,
+    count_scratch_cells,
+    fill_table,
+    new_layout,
+    place_features,
+)
 from gbtrees.ops.grow.leaf_values import sum_leaves
 from gbtrees.ops.grow.shards import LOOKAHEAD, Shards
 from gbtrees.ops.grow.steps import PART, SharedWork, grow_fused
@@ -56,6 +60,7 @@ _MIN_SHARD_ROWS = 2048
 _MIN_SHARED_ROWS = 10_000  # with fewer, threads share a tree's features but not its rows
 _MIN_PARALLEL_LOGITS = 30_000  # below this, a pass over the rows takes less than a hand-over
 _MIN_PARALLEL_CELLS = 20_000  # rows times features, likewise for a tree
+_MIN_BUNDLED_ROWS = 4_000  # with fewer, unbundling each node takes longer than it saves
 _ROWS_FOR_COPIES = 256  # of the sums of leaves, for each node
 _PATIENCE = 400  # about the microseconds that a helper waits for the next tree of a small table
 
@@ -127,7 +132,7 @@ class ThreadRows(WorkspaceRows):
         if settings is not None:
             is_sparse = isinstance(data.buckets, SparseBuckets)
             growth = new_growth(settings, n_rows, is_sparse, are_steps_cheap=True)
-            self._prepare(growth, n_threads, settings.packs_counts)
+            self._prepare(growth, n_threads, settings)
 
     def advance(self, ensemble: TreeEnsemble) -> LossSummary:
         trees = trees_of(ensemble)
@@ -229,7 +234,7 @@ class ThreadRows(WorkspaceRows):
     def _map(self, function: Callable[[_Shard], Result]) -> list[Result]:
         return parallel_map(function, self._shards, self._n_threads)
 
-    def _prepare(self, growth: Growth, n_threads: int, packs_counts: bool) -> None:
+    def _prepare(self, growth: Growth, n_threads: int, settings: TreeSettings) -> None:
         """Make all that is needed to grow trees in `growth`."""
         starts = self._starts
         n_rows = int(starts[-1])
@@ -246,16 +251,17 @@ class ThreadRows(WorkspaceRows):
         self._growth = growth
         self._helpers: list[Future[None] | None] = [None] * (n_threads - 1)
         # A flush of sparse rows takes too long to be done more often.
-        packs_counts = packs_counts and not isinstance(self._buckets, SparseBuckets)
+        packs_counts = settings.packs_counts and not isinstance(self._buckets, SparseBuckets)
         n_words = int(growth.rule[0]["n_words"]) - packs_counts
         words = np.zeros(n_rows * n_words + SPARE_WORDS, np.int32)
         self._words = Words(words, words.view(np.int16), n_words, packs_counts)
         ranges = np.empty((len(self._shards), len(growth.nodes), 2), np.int64)
         self._order = Shards(starts, np.zeros(n_rows + LOOKAHEAD, np.uint16), ranges)
-        width = -(-int(np.diff(growth.block_starts).max()) // BLOCK_FEATURES) * BLOCK_FEATURES
-        self._table, n_cells = self._make_table(n_blocks, width)
+        bundles = n_words == 1 and n_rows >= _MIN_BUNDLED_ROWS
+        layout = new_layout(settings.n_buckets, len(growth.drawn), growth.block_starts, bundles)
+        self._table, n_cells = self._make_table(layout)
         cells = aligned_zeros((n_threads, n_cells * cell_width(n_words)), np.int64)
-        self._scratch = Scratch(cells, cells.view(np.int32), width)
+        self._scratch = Scratch(cells, cells.view(np.int32), layout)
         self._fill_table()
         self._space = SharedWork(
             board=job_board.new_board(),
@@ -276,29 +282,33 @@ class ThreadRows(WorkspaceRows):
             self._space,
         )
 
-    def _make_table(self, n_blocks: int, width: int) -> tuple[Array | SparseBuckets, int]:
+    def _make_table(self, layout: Layout) -> tuple[Array | SparseBuckets, int]:
         """Return room for the table that histograms read, and the number of scratch cells."""
         buckets = self._buckets
         if isinstance(buckets, SparseBuckets):
             return buckets, int(buckets.cell_starts[-1]) + 8
+        n_blocks = len(layout.n_bytes)
+        width = layout.block_width
         # Rows of a large table come from main memory, where blocks that share a line share a miss.
         n_abreast = 1 if buckets.shape[1] <= SHARD_ROWS else min(n_blocks, CACHE_LINE // width)
         shape = -(-n_blocks // n_abreast), buckets.shape[1], n_abreast * width
-        return aligned_zeros(shape, np.uint8), (width * STRIDE + 15) // 8 * 8
+        return aligned_zeros(shape, np.uint8), count_scratch_cells(layout)
 
     def _fill_table(self) -> None:
         """Make ready for the features that were drawn."""
+        growth = self._growth
+        layout = self._scratch.layout
         if isinstance(self._table, SparseBuckets):
+            layout.first_cells[:] = growth.cell_starts[growth.drawn]
             self._scratch.whole.fill(0)  # it has the sums of the features that the last tree lacked
             return
-        growth = self._growth
-        width = self._scratch.block_width
+        place_features(growth.drawn, growth.block_starts, layout)
         words = self._table.view(np.uint32)
 
         def fill(shard: _Shard) -> None:
             start = shard.first_row
             stop = start + len(shard.logits)
-            fill_table(self._buckets, growth.drawn, growth.block_starts, width, start, stop, words)
+            fill_table(self._buckets, growth.drawn, growth.block_starts, layout, start, stop, words)
 
         self._map(fill)
 

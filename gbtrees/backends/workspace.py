@@ -23,7 +23,7 @@ from gbtrees.ops.arrays import Array, aligned_zeros
 from gbtrees.ops.buckets import SparseBuckets, cell_starts_of
 from gbtrees.ops.grow.gradients import DROPPED_BITS, N_POOLS, SHARD_ROWS, fine_scale
 from gbtrees.ops.grow.growth import BUILD, MAX_LEAVES, NODE_STATISTICS, POLICIES, STATE, Growth
-from gbtrees.ops.grow.histogram import BLOCK_FEATURES, WIDE_BLOCK_FEATURES
+from gbtrees.ops.grow.layout import BLOCK_FEATURES, WIDE_BLOCK_FEATURES
 from gbtrees.ops.grow.split import N_FIXED, NOISE_SIZE, RULE, SPLIT
 from gbtrees.ops.grow.steps import choose_step, plan_step, search_step
 from gbtrees.ops.randomness import normal_table

@@ -45,9 +45,8 @@ class ClusterRows(WorkspaceRows):
         if loss.is_groupwise:
             n_groups = sum(data.collect(lambda rows: len(np.unique(rows.groups))))
             loss = loss.for_groups(sum(sizes) / n_groups)
-        packs_counts = settings is not None and settings.packs_counts
         n_threads = data.threads(1)
-        self._workers = data.map(WorkerRows, loss, n_threads, shapes, packs_counts, first_rows)
+        self._workers = data.map(WorkerRows, loss, n_threads, shapes, settings, first_rows)
         self._heads = heads_of(self._workers)
         self._n_trees = self._turn = 0
         self._waiting: list[TreeStep] = []

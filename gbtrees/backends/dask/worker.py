@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gbtrees.backends.protocol import LossSummary, Quantization, RowData
+from gbtrees.backends.protocol import LossSummary, Quantization, RowData, TreeSettings
 from gbtrees.backends.threads import ThreadRows
 from gbtrees.ops.arrays import Array, Array1, Array2, Array3, aligned_zeros
 from gbtrees.ops.buckets import Buckets, SparseBuckets
@@ -88,14 +88,14 @@ class WorkerRows(ThreadRows):
         loss: Loss,
         n_threads: int,
         growth: Growth | None,
-        packs_counts: bool,
+        settings: TreeSettings | None,
         first_row: int,
     ) -> None:
         super().__init__(data, loss, n_threads)
         self._n_rows_before = first_row
         self._ensemble = TreeEnsemble(data.logits.shape[1])
-        if growth is not None:
-            self._prepare(with_histograms(growth), n_threads, packs_counts)
+        if growth is not None and settings is not None:
+            self._prepare(with_histograms(growth), n_threads, settings)
 
     def add_trees(self, trees: Trees) -> LossSummary:
         """Append the coordinator's latest trees, and `advance`."""

@@ -18,8 +18,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gbtrees.ops.arrays import Array, Array1, Array2
-from gbtrees.ops.buckets import LANES, MAX_BUCKETS, WIDE_LANES, SparseBuckets
+from gbtrees.ops.buckets import LANES, WIDE_LANES, SparseBuckets
 from gbtrees.ops.grow.gradients import BITS_FOR_COUNTS, COARSE_BITS, SHARD_ROWS
+from gbtrees.ops.grow.layout import BLOCK_FEATURES, STRIDE, Layout, unbundle
 from gbtrees.ops.grow.shards import LOOKAHEAD
 from gbtrees.ops.runtime.intrinsics import (
     convert,
@@ -39,10 +40,6 @@ from gbtrees.ops.runtime.intrinsics import (
 )
 from gbtrees.ops.runtime.kernels import Scalar, by_storage, inlined
 
-# Scratch cells per feature. Not a power of two, or all features would compete for a few cache sets.
-STRIDE = MAX_BUCKETS + 9
-BLOCK_FEATURES = 16  # so that their scratch about fits the nearest cache
-WIDE_BLOCK_FEATURES = 32  # for single words, where fetching each row once matters more
 SPARE_WORDS = 3  # a vector load may read this far past a row's last word
 
 # The fields of a word that packs its counts, from the lowest: rows, Hessians, gradients.
@@ -66,7 +63,7 @@ class Scratch(NamedTuple):
 
     whole: Array2[np.int64]  # [n_threads, n_cells * cell_width]
     halves: Array2[np.int32]  # the same memory as int32
-    block_width: int  # in a dense table
+    layout: Layout
 
 
 class Run(NamedTuple):
@@ -76,7 +73,7 @@ class Run(NamedTuple):
     rows: Array  # uint16, with at least `LOOKAHEAD` items after the run
     n_rows: int
     block: int
-    n_features: int
+    n_features: int  # as bytes of a dense table
 
 
 def cell_width(n_words: int) -> int:
@@ -178,7 +175,7 @@ def _add_word_vectors(
 
 
 def _accumulate_dense(table: Array, run: Run, words: Words, scratch: Scratch, thread: int) -> None:
-    line, offset = divmod(run.block * scratch.block_width, table.shape[2])
+    line, offset = divmod(run.block * scratch.layout.block_width, table.shape[2])
     buckets, n_words = table[line, run.first_row :], words.n_words
     for i in range(min(run.n_rows, LOOKAHEAD)):
         prefetch(buckets, run.rows[i] * buckets.shape[1])
@@ -221,52 +218,53 @@ def _accumulate_sparse(
                 cells[np.uintp(entries[entry] * width + k)] += packed
 
 
-def _complete_dense(table: Array, features: Array, n_words: int, cells: Array) -> None:
-    pass
+def _complete_dense(
+    table: Array, layout: Layout, drawn: Array, first: int, stop: int, n_words: int, cells: Array
+) -> None:
+    unbundle(layout, drawn, first, stop, cells)
 
 
-def _complete_sparse(table: SparseBuckets, features: Array, n_words: int, cells: Array) -> None:
+def _complete_sparse(
+    table: SparseBuckets,
+    layout: Layout,
+    drawn: Array,
+    first: int,
+    stop: int,
+    n_words: int,
+    cells: Array,
+) -> None:
     """Credit the rows that have no entry to the bucket for zero."""
     keep_apart()
     width = _compiled_cell_width(n_words)
     totals = cells[len(cells) - width :]
-    for i in range(len(features)):
-        feature = np.uintp(features[i])
-        start, stop = table.cell_starts[feature], table.cell_starts[feature + np.uintp(1)]
+    for rank in range(first, stop):
+        feature = np.uintp(drawn[rank])
+        start, end = table.cell_starts[feature], table.cell_starts[feature + np.uintp(1)]
         zero = (start + table.zero_buckets[feature]) * width
         if width == 1:
             present = load(cells, start, LANES)
-            for cell in range(start + LANES, stop, LANES):
+            for cell in range(start + LANES, end, LANES):
                 present = present + load(cells, cell, LANES)
             cells[np.uintp(zero)] += totals[0] - total(present)
         elif width == 2:
             pair = load(totals, 0, 2)
-            for cell in range(start, stop):
+            for cell in range(start, end):
                 pair = pair - load(cells, 2 * cell, 2)
             store(cells, zero, load(cells, zero, 2) + pair)
         else:
             for word in range(0, width, 4):
                 quad = load(totals, word, 4)
-                for cell in range(start, stop):
+                for cell in range(start, end):
                     quad = quad - load(cells, cell * width + word, 4)
                 store(cells, zero + word, load(cells, zero + word, 4) + quad)
     for word in range(width):
         totals[word] = 0
 
 
-def _first_dense_cell(table: Array, feature: int, place: int) -> Scalar:
-    return place * STRIDE
-
-
-def _first_sparse_cell(table: SparseBuckets, feature: int, place: int) -> Scalar:
-    return table.cell_starts[feature]
-
-
-# `accumulate` adds a run of rows to a thread's scratch, and `complete` readies it for the flush.
-# `first_cell_of` says where the scratch has a feature, which is at some place in its block.
+# `accumulate` adds a run of rows to a thread's scratch, and `complete` readies it for the flush
+# of the drawn features from rank `first` up to `stop`.
 accumulate = by_storage(_accumulate_dense, _accumulate_sparse)
 complete = by_storage(_complete_dense, _complete_sparse)
-first_cell_of = by_storage(_first_dense_cell, _first_sparse_cell)
 
 
 @inlined

@@ -33,7 +33,6 @@ from gbtrees.ops.grow.histogram import (
     Words,
     accumulate,
     complete,
-    first_cell_of,
     flush,
     rows_per_flush,
 )
@@ -111,7 +110,7 @@ def build_part(
     """Add one part's rows to one block of its build. Returns whether that block is now full."""
     part, cells = space.parts[index], scratch.whole[thread]
     node = growth.builds[part.build].node
-    features = growth.drawn[growth.block_starts[block] : growth.block_starts[block + 1]]
+    layout, first, stop = scratch.layout, growth.block_starts[block], growth.block_starts[block + 1]
     shard, start = part.first_shard, shards.ranges[part.first_shard, node, 0]
     n_left = part.n_rows
     while True:
@@ -121,19 +120,21 @@ def build_part(
                 shard += 1
                 start = shards.ranges[shard, node, 0]
             n_rows = min(shards.ranges[shard, node, 1] - start, n_wanted)
-            run = Run(shards.starts[shard], shards.order[start:], n_rows, block, len(features))
+            run = Run(
+                shards.starts[shard], shards.order[start:], n_rows, block, layout.n_bytes[block]
+            )
             accumulate(table, run, words, scratch, thread)
             start, n_wanted = start + n_rows, n_wanted - n_rows
-        complete(table, features, words.n_words, cells)
+        complete(table, layout, growth.drawn, first, stop, words.n_words, cells)
 
         n_in_node = growth.node_statistics[node].count
         is_shared, n_flushed = n_now < n_in_node, 0
         if is_shared:
             job_board.lock(space.locks[part.build], block)
             n_flushed = space.n_flushed[part.build, block]
-        for place in range(len(features)):
-            planes = planes_of(growth, node, features[place])
-            flush(cells, first_cell_of(table, features[place], place), words, planes, n_flushed > 0)
+        for rank in range(np.uintp(first), np.uintp(stop)):
+            planes = planes_of(growth, node, growth.drawn[rank])
+            flush(cells, layout.first_cells[rank], words, planes, n_flushed > 0)
         if is_shared:
             space.n_flushed[part.build, block] = (n_flushed + n_now) % n_in_node
             job_board.unlock(space.locks[part.build], block)
