@@ -87,7 +87,7 @@ bench-accuracy: $(VENV)/has-bench
 headline: $(VENV)/has-bench
 	$(BIN)/python -m benchmarks.accuracy --holdout --seeds 0 --best --tuned \
 		--run catboost lightgbm xgboost --chart docs/accuracy.png
-	$(BIN)/python -m benchmarks.speed --only tall leaf-wise wide small --libraries bonsai hessboost gbtrees
+	$(BIN)/python -m benchmarks.speed --only shapes --libraries bonsai hessboost gbtrees
 	$(BIN)/python -m benchmarks.speed --only predict --libraries catboost gbtrees --repeats 2
 
 clean:

@@ -29,11 +29,16 @@ PEERS = [library for library in LIBRARIES if library != "gbtrees"]
 
 @dataclass(frozen=True)
 class Trees:
-    """The size of an ensemble: level-wise to `depth`, or leaf-wise to `leaves`."""
+    """The size of an ensemble: level-wise to `depth`, or leaf-wise to `leaves`.
+
+    Libraries that bound a leaf by its Hessians, not its rows, get `hessian_of_a_row` for each.
+    """
 
     rounds: int
     depth: int | None = None
     leaves: int | None = None
+    leaf_rows: int = 1
+    hessian_of_a_row: float = 1e-3
 
 
 def make_model(library: str, table: Table, threads: int, seed: int = 0, **settings: Any) -> Any:
@@ -60,7 +65,7 @@ def make_model(library: str, table: Table, threads: int, seed: int = 0, **settin
 
 
 def like_for_like(library: str, trees: Trees) -> dict[str, Any]:
-    """Settings for the same job: rate 0.1, 255 bins, L2 of 1, tiny leaves allowed, no sampling."""
+    """Settings for the same job: rate 0.1, 255 bins, L2 of 1, no sampling."""
     settings: dict[str, dict[str, Any]] = {
         "xgboost": {
             "n_estimators": trees.rounds,
@@ -70,7 +75,7 @@ def like_for_like(library: str, trees: Trees) -> dict[str, Any]:
             "max_leaves": trees.leaves or 0,
             "max_bin": 255,
             "reg_lambda": 1.0,
-            "min_child_weight": 1e-3,
+            "min_child_weight": trees.leaf_rows * trees.hessian_of_a_row,
         },
         "lightgbm": {
             "n_estimators": trees.rounds,
@@ -78,7 +83,7 @@ def like_for_like(library: str, trees: Trees) -> dict[str, Any]:
             "num_leaves": trees.leaves or 2 ** (trees.depth or 0),
             "max_bin": 255,
             "reg_lambda": 1.0,
-            "min_child_samples": 1,
+            "min_child_samples": trees.leaf_rows,
         },
         "catboost": {
             "iterations": trees.rounds,
@@ -100,7 +105,7 @@ def like_for_like(library: str, trees: Trees) -> dict[str, Any]:
             "max_leaf_nodes": trees.leaves,
             "max_bins": 255,
             "l2_regularization": 1.0,
-            "min_samples_leaf": 1,
+            "min_samples_leaf": trees.leaf_rows,
             "early_stopping": False,
         },
         "bonsai": {
@@ -109,7 +114,7 @@ def like_for_like(library: str, trees: Trees) -> dict[str, Any]:
             "max_depth": trees.depth or 63,
             "max_leaves": trees.leaves or 2 ** (trees.depth or 0),
             "max_bin": 255,
-            "params": {"tree.min_data_in_leaf": 1, "tree.min_child_hess": 1e-3},
+            "params": {"tree.min_data_in_leaf": trees.leaf_rows, "tree.min_child_hess": 1e-3},
         },
         "gbtrees": {
             "preset": "plain",
@@ -118,7 +123,7 @@ def like_for_like(library: str, trees: Trees) -> dict[str, Any]:
             "max_leaf_nodes": trees.leaves,
             "max_bins": 255,
             "l2_regularization": 1.0,
-            "min_samples_leaf": 1,
+            "min_samples_leaf": trees.leaf_rows,
         },
     }
     settings["hessboost"] = settings["xgboost"]

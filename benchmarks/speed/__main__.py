@@ -12,7 +12,7 @@ from benchmarks.libraries import ESTIMATORS
 from benchmarks.report import describe_machine, print_machine
 from benchmarks.speed import fit, predict, scaling, startup
 from benchmarks.speed.session import Session
-from benchmarks.speed.workloads import WORKLOADS
+from benchmarks.speed.workloads import SHAPES, WORKLOADS
 
 SECTIONS = ["fit", "predict", "start-up", "scaling"]
 
@@ -21,7 +21,7 @@ def parse_arguments(arguments: list[str] | None) -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.speed", description=__doc__)
     add = parser.add_argument
     add("--suite", type=Path, help="folder of real tables, for multiclass and real-frame")
-    add("--only", nargs="+", choices=[*SECTIONS, *WORKLOADS], default=SECTIONS)
+    add("--only", nargs="+", choices=[*SECTIONS, "shapes", *WORKLOADS], default=SECTIONS)
     add("--libraries", nargs="+", choices=ESTIMATORS, default=ESTIMATORS)
     add("--slow-peers", action="store_true", help="also run the fits left out to save time")
     add("--repeats", type=int, default=1, help="the median is reported (default: 1)")
@@ -38,6 +38,8 @@ def parse_arguments(arguments: list[str] | None) -> argparse.Namespace:
 
 def run_sections(session: Session, only: list[str]) -> dict[str, pd.DataFrame]:
     results = {}
+    if "shapes" in only:
+        only = [*only, *SHAPES]
     if workloads := [name for name in WORKLOADS if name in only or "fit" in only]:
         results["fit"] = fit.run(session, workloads)
     if "predict" in only:

@@ -12,6 +12,7 @@ from benchmarks.suite import read_table
 from datasets import Table, Task, make_dense, make_sparse
 
 _MOST_TEST_ROWS = 200_000
+_TYPICAL_HESSIAN = 0.2  # of the log loss, which is at most 0.25
 
 
 @dataclass(frozen=True)
@@ -69,13 +70,26 @@ class Workload:
         return path
 
 
-WORKLOADS = {
+def _with_larger_leaves(workload: Workload) -> Workload:
+    """LightGBM, scikit-learn and bonsai keep 20 rows in a leaf by default."""
+    assert isinstance(workload.data, Synthetic)
+    hessian = 1.0 if workload.data.task == "regression" else _TYPICAL_HESSIAN
+    return replace(workload, trees=replace(workload.trees, leaf_rows=20, hessian_of_a_row=hessian))
+
+
+_SMALL_LEAVES = {
     "tall": Workload(Synthetic(1_000_000, 28, "binary"), Trees(100, depth=6)),
     "leaf-wise": Workload(
         Synthetic(600_000, 36, "binary"), Trees(60, leaves=255), slow=["catboost", "sklearn_hgb"]
     ),
     "wide": Workload(Synthetic(40_000, 600, "regression"), Trees(60, depth=6)),
     "small": Workload(Synthetic(6_000, 24, "regression"), Trees(500, depth=6)),
+}
+SHAPES = _SMALL_LEAVES | {
+    f"{name}-20": _with_larger_leaves(shape) for name, shape in _SMALL_LEAVES.items()
+}
+WORKLOADS = {
+    **SHAPES,
     "multiclass": Workload(FromSuite("letter"), Trees(100, depth=6), match_loss=True),
     "real-frame": Workload(
         FromSuite("belgian_motor_claim"),
