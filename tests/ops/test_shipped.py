@@ -42,20 +42,20 @@ def test_numba_gives_the_same_bits_as_the_shipped_code():
 
 @pytest.mark.skipif(IS_CHECKED, reason="the shipped code is set aside")
 def test_shipped_code_declines_arguments_that_it_was_not_compiled_for():
-    from gbtrees.model.file.trees import LEFT, _add_children
+    from gbtrees.model.file.trees import _find_fault
 
     def call(*arguments):
-        return kernels.shipped_code().call(_add_children.shipped, arguments)
+        return kernels.shipped_code().call(_find_fault.shipped, arguments)
 
-    starts = np.array([0, 3])
-    nodes = np.full((3, 4), -1, np.int32)
-    nodes[0, LEFT] = 1
-    covers = np.array([0, 2, 3])
-    sums = np.zeros((3, 2), np.float32)
-    for wrong in (sums.astype(float), sums[:, :1], sums.ravel(), sums.astype(">f4"), None):
-        assert call(starts, nodes, covers, wrong) is NotImplemented
-    assert call(starts, nodes, covers) is NotImplemented
-    assert call(starts, nodes, covers, sums) is None and covers[0] == 5
+    starts = np.array([0, 2])
+    two_roots = np.full((2, 8), -1, np.int32)
+    n_buckets = np.array([4])
+    n_parents = np.zeros(2, np.int32)
+    strided = np.zeros(4, np.int32)[::2]
+    for wrong in (n_parents.astype(float), strided, n_parents[None], n_parents.astype(">i4"), None):
+        assert call(starts, two_roots, n_buckets, wrong) is NotImplemented
+    assert call(starts, two_roots, n_buckets) is NotImplemented
+    assert call(starts, two_roots, n_buckets, n_parents) == (1, 0)
 
 
 def test_code_is_not_taken_for_that_of_other_source():
