@@ -14,7 +14,8 @@ from gbtrees.data.vectors import Converted, kept, words_of
 
 RowIndex = slice | np.ndarray
 
-_ALL = slice(None)
+ALL = slice(None)
+_FLOAT64 = np.dtype(np.float64)
 _FORMAT_LOCK = threading.Lock()
 
 
@@ -25,7 +26,8 @@ class MatrixStore:
         self._matrix = matrix
 
     def block(self, rows: RowIndex, n_rows: int) -> np.ndarray:
-        return self._select(rows).T.astype(np.float64, order="C")
+        matrix = self._matrix if rows is ALL else self._select(rows)
+        return matrix.T.astype(_FLOAT64, "C")
 
     def column(self, j: int, rows: RowIndex) -> np.ndarray:
         return self._matrix[:, j][rows].astype(np.float64)
@@ -134,7 +136,7 @@ class GappedStore:
         return GappedStore(self._matrix[rows])
 
     def with_columns(self, changed: dict[int, Converted]) -> ColumnStore:
-        return ColumnStore(list(self.block(_ALL, 0))).with_columns(changed)
+        return ColumnStore(list(self.block(ALL, 0))).with_columns(changed)
 
 
 Store = MatrixStore | ColumnStore | SparseStore | GappedStore
@@ -195,14 +197,15 @@ class Table:
         if all(isinstance(table._store, SparseStore) for table in tables):
             store = _joined_sparse([table._own_store() for table in tables])
         else:
-            store = MatrixStore(np.hstack([table.block(_ALL) for table in tables]).T)
+            store = MatrixStore(np.hstack([table.block(ALL) for table in tables]).T)
         return Table(tables[0].schema, store, len(origins), None, origins)
 
     def block(self, rows: RowIndex) -> np.ndarray:
         """Return a new C-contiguous float64 array ``[n_columns, k]`` of the given rows."""
-        return self._store.block(self._locate(rows), self.n_rows)
+        located = rows if self._selection is None else self._selection[rows]
+        return self._store.block(located, self.n_rows)
 
-    def column(self, j: int, rows: RowIndex = _ALL) -> np.ndarray:
+    def column(self, j: int, rows: RowIndex = ALL) -> np.ndarray:
         """Return a new float64 array ``[k]``, equal to ``block(rows)[j]``."""
         return self._store.column(j, self._locate(rows))
 
@@ -230,13 +233,13 @@ class Table:
         """
         spool = self._store.spool if isinstance(self._store, ColumnStore) else None
         changed = {
-            j: kept(recode(self._store.column(j, _ALL), old, new), spool)
+            j: kept(recode(self._store.column(j, ALL), old, new), spool)
             for j, (old, new) in enumerate(zip(self.schema.columns, schema.columns, strict=True))
             if old.levels != new.levels or old.is_id != new.is_id
         }
         new_texts = {} if self.schema.texts else schema.texts
         for j in new_texts:
-            used, codes = np.unique(self._store.column(j, _ALL).astype(int), return_inverse=True)
+            used, codes = np.unique(self._store.column(j, ALL).astype(int), return_inverse=True)
             levels = self.schema.columns[j].levels
             texts = [levels[code] if code >= 0 else None for code in used.tolist()]
             floats = words_of(texts, schema.columns[j])
@@ -286,7 +289,7 @@ class Table:
         return matrix
 
     def _own_store(self) -> Store:
-        return self._store.part(self._locate(_ALL))
+        return self._store.part(self._locate(ALL))
 
     def _locate(self, rows: RowIndex) -> RowIndex:
         return rows if self._selection is None else self._selection[rows]

@@ -7,7 +7,7 @@ from gbtrees.data.accepts import Accepts, check, integer, one_of
 
 MAX_THREADS = 256
 
-_ROWS_OF_ONE_THREAD = 256  # no chunk of a table is smaller
+ROWS_OF_ONE_THREAD = 256  # no chunk of a table is smaller
 _NOT_ZERO = Accepts(lambda x: integer(-(2**31)).test(x) and x != 0, "an integer other than 0")
 
 
@@ -24,7 +24,7 @@ def count_threads(n_jobs: int | str | None) -> int:
 
 def threads_for(n_rows: int, n_jobs: int | str | None) -> int:
     """To predict with. Counting the cores would take longer than a few rows do."""
-    return count_threads(n_jobs) if n_rows > _ROWS_OF_ONE_THREAD else 1
+    return count_threads(n_jobs) if n_rows > ROWS_OF_ONE_THREAD else 1
 
 
 def _available_cores() -> int:

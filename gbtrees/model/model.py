@@ -16,7 +16,7 @@ from gbtrees.data.stored import arrays_under, prefixed, require_sound, take
 from gbtrees.data.table import Table
 from gbtrees.model.calibration.conformal import Conformal
 from gbtrees.model.calibration.survival import Baseline
-from gbtrees.model.cores import count_threads, threads_for
+from gbtrees.model.cores import ROWS_OF_ONE_THREAD, count_threads, threads_for
 from gbtrees.model.ensemble import Ensemble
 from gbtrees.model.file import container
 from gbtrees.model.file.format import (
@@ -325,12 +325,21 @@ class Model(Ensemble, Predicts):
     ) -> tuple[Table, Array]:
         table = settings.reader.read(X, self.features.schema)
         offset = offset if settings.offset is None else settings.offset
-        offsets = self.read_offsets(offset, X, table, settings.reader)
-        n_threads = threads_for(table.n_rows, settings.n_jobs)
-        if settings.choose_backend is None:
-            return table, self.raw(table, offsets, n_threads)
-        logits = settings.choose_backend(table.n_rows).predict(self, table, n_threads)
+        offsets = None
+        if offset is not None or self.record.has_offset:
+            offsets = self.read_offsets(offset, X, table, settings.reader)
+        n_threads = 1
+        if table.n_rows <= ROWS_OF_ONE_THREAD:  # which is too few for any device
+            logits = self.predictor.logits(table, n_threads)
+        else:
+            n_threads = count_threads(settings.n_jobs)
+            logits = self._logits_on_backend(table, settings, n_threads)
         return table, self._raw_of(logits, table, offsets, n_threads)
+
+    def _logits_on_backend(self, table: Table, settings: PredictionSettings, n_threads: int) -> Any:
+        if settings.choose_backend is None:
+            return self.predictor.logits(table, n_threads)
+        return settings.choose_backend(table.n_rows).predict(self, table, n_threads)
 
     def _raw_of(self, logits: Array, table: Table, offsets: Array | None, n_threads: int) -> Array:
         if self.forecast is None:

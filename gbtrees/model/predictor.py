@@ -8,7 +8,7 @@ from typing import Self
 
 import numpy as np
 
-from gbtrees.data.table import Table
+from gbtrees.data.table import ALL, Table
 from gbtrees.features.bucketizer import Bucketizer, is_sparse_enough
 from gbtrees.features.feature_set import FeatureSet
 from gbtrees.model.sparse_rows import SparseBucketizer
@@ -26,7 +26,6 @@ _FEW_ROWS = 32  # up to here, walking each row is quicker than testing every spl
 _ROWS_OF_A_PROGRAM = 96  # walking so many takes about as long as compiling one
 _SPARSE_CHUNK_ROWS = 1024
 _MOST_STAGED_LEAVES = 1 << 24
-_ALL = slice(None)
 
 
 class LogitPredictor:
@@ -66,7 +65,7 @@ class LogitPredictor:
         if table.is_sparse and self._is_sparse(table):
             self._sparse_bucketizer.fill(table.sparse_rows, slice(0, table.n_rows), buckets)
         else:
-            self._bucketizer.fill(table.block(_ALL), buckets, 0)
+            self._bucketizer.fill(table.block(ALL), buckets, 0)
         predict_rows(self._all_trees, self._steps, buckets, logits)
         return logits
 

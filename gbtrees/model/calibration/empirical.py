@@ -155,9 +155,11 @@ class Empirical(Distribution):
     def _by_shape(self, method: Callable[[Shape, Array], Array], values: Array) -> Array:
         if self.shape_ids.size == 1:
             return method(self.shapes[self.shape_ids.item()], values)
-        if values.size == 1:
-            by_shape = np.array([method(shape, values.ravel())[0] for shape in self.shapes])
-            return by_shape[self.shape_ids].reshape(np.broadcast_shapes(values.shape, self.shape))
+        n_axes = self.shape_ids.ndim
+        if values.shape[-n_axes:] in ((), (1,) * n_axes):  # the same values for every row
+            by_shape = np.array([method(shape, values.ravel()) for shape in self.shapes]).T
+            whole_shape = np.broadcast_shapes(values.shape, self.shape)
+            return by_shape.take(self.shape_ids, axis=1).reshape(whole_shape)
         values, ids = np.broadcast_arrays(values, self.shape_ids)
         results = np.empty(values.shape)
         for i in np.flatnonzero(np.bincount(self.shape_ids.ravel())).tolist():
@@ -183,8 +185,8 @@ class Calibrated(WithZeros):
         unrounded: Distribution = replace(self.rest, is_whole=np.array(False))
         if self.zero_chances.any():
             unrounded = WithZeros(self.zero_chances, unrounded)
-        lower = unrounded.ppf(tail)
-        upper = unrounded.ppf(min(tail + coverage, 1))
+        chances = np.array([tail, min(tail + coverage, 1)])
+        lower, upper = unrounded._ppf(chances.reshape(2, *[1] * centres.ndim))
         has_many_zeros = self.zero_chances > tail
         if (has_many_zeros | (lower > centres) | (upper < centres)).any():
             at_centres = unrounded.cdf(centres)
@@ -199,7 +201,7 @@ class Calibrated(WithZeros):
             margins = np.where(upper - lower < _FEW_VALUES, 0, 0.5)
             lower = np.where(self.rest.is_whole, np.ceil(lower - margins) + 0.0, lower)
             upper = np.where(self.rest.is_whole, np.floor(upper + margins), upper)
-        return np.stack([lower, upper], axis=-1)
+        return np.concatenate([lower[..., None], upper[..., None]], axis=-1)
 
     @staticmethod
     def joined(parts: Sequence["Calibrated"], positions: Sequence[Array]) -> "Calibrated":

@@ -13,11 +13,12 @@ import numpy as np
 
 from gbtrees.data.schema import Column, Schema
 from gbtrees.data.stored import arrays_under, prefixed, require_sound, take
-from gbtrees.data.table import MatrixStore, Table, recode
+from gbtrees.data.table import ALL, MatrixStore, Table, recode
 from gbtrees.model.ensemble import Ensemble
 from gbtrees.model.file.container import json_from_array, json_to_array
 from gbtrees.ops.arrays import Array
 
+_FEW_ROWS = 16
 _LEAST_ROOT = 0.15  # of the mean
 
 
@@ -32,8 +33,8 @@ class Spread:
         if not self.models:
             return np.ones_like(predictions)
         inputs = spread_inputs(self.models[0].schema, table, self.columns, predictions)
-        roots = [model.raw(inputs, n_threads=n_threads) for model in self.models]
-        return spread_of_roots(np.mean(roots, axis=0))
+        first, *others = (model.raw(inputs, n_threads=n_threads) for model in self.models)
+        return spread_of_roots(sum(others, first) / len(self.models))
 
     def to_arrays(self) -> dict[str, Array]:
         """The models share one schema."""
@@ -73,13 +74,16 @@ def spread_schema(schema: Schema, columns: Array, n_outputs: int) -> Schema:
 
 def spread_inputs(schema: Schema, table: Table, columns: Array, predictions: Array) -> Table:
     """Return some columns and then the predictions, under the spread's own `schema`."""
-    values = []
-    for j, known in zip(columns.tolist(), schema.columns, strict=False):
+    values = np.empty((len(columns) + predictions.shape[1], table.n_rows))
+    values[len(columns) :] = predictions.T
+    # A few rows are read at once. Of many, the columns that are not needed would fill the memory.
+    read = table.block(ALL).__getitem__ if table.n_rows <= _FEW_ROWS else table.column
+    for i, (j, known) in enumerate(zip(columns.tolist(), schema.columns, strict=False)):
         column, place = table.schema.by_number(j)
         # `partial_fit` adds levels to a column, which moves the codes of the others.
-        is_same = column.levels == known.levels
-        values.append(table.column(place) if is_same else recode(table.column(j), column, known))
-    return Table(schema, MatrixStore(np.vstack([*values, predictions.T]).T), table.n_rows)
+        is_same = column.levels is known.levels or column.levels == known.levels
+        values[i] = read(place) if is_same else recode(read(j), column, known)
+    return Table(schema, MatrixStore(values.T), table.n_rows)
 
 
 def spread_of_roots(roots: Array) -> Array:

@@ -9,7 +9,7 @@ from typing import Annotated, NamedTuple
 import numpy as np
 
 from gbtrees.ops.arrays import Array, Array1, Array2
-from gbtrees.ops.runtime.intrinsics import flat, stack_array
+from gbtrees.ops.runtime.intrinsics import flat, prefetch, stack_array
 from gbtrees.ops.runtime.kernels import Scalar, inlined, kernel
 from gbtrees.ops.trees.ensemble import FEATURE, HIGH, LEFT, LOW, NARROW, SET, Trees, in_set
 
@@ -67,6 +67,8 @@ def _take_step(nodes: Array, steps: Array, node: int, buckets: Array, row: int) 
         # A split with no set reads the first node's, which is in the cache, and so needs no branch.
         first = nodes.shape[1] * np.int64(node) * step.has_set + SET
         is_right |= step.has_set & in_set(flat(nodes), first, np.int64(bucket))
+    # This also keeps loops of steps from being vectorised, since gathers take twice as long.
+    prefetch(steps, step.left)
     return step.left + is_right
 
 
