@@ -62,7 +62,7 @@ def random_ensemble(rng, buckets, leaf_counts, dimension, share_of_sets):
     ids=["no split", "small", "up to 256 leaves", "257 leaves", "300 trees"],
 )
 def test_batches_and_single_rows_equal_training_predict_bit_for_bit(
-    leaf_counts, dimension, share_of_sets
+    leaf_counts, dimension, share_of_sets, monkeypatch
 ):
     rng, n_rows = np.random.default_rng(0), N_ROWS
     padded = rng.integers(0, 256, (N_FEATURES, 3 * BATCH_ROWS), np.uint8)
@@ -76,7 +76,11 @@ def test_batches_and_single_rows_equal_training_predict_bit_for_bit(
     assert_array_equal(by_row, expected)
     program = compile_program(trees_of(ensemble), N_FEATURES)
     assert (program is None) == (max(leaf_counts) > 256)
-    if program is not None:
+    if program is None:
+        return
+    for is_wide in (False, True):  # both run on any processor
+        monkeypatch.setattr("gbtrees.ops.trees.batch.has_avx512", lambda wide=is_wide: wide)
+        by_batch[:] = 0
         predict_batch(program, padded, by_batch)
         assert_array_equal(by_batch, expected)
 

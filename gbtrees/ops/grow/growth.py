@@ -417,7 +417,7 @@ def choose_splits(growth: Growth) -> None:
             _split_level(growth)
         return
     for node in range(first, state.n_nodes):
-        stats = growth.node_statistics[node]
+        stats: Record = growth.node_statistics[node]
         if stats.slot >= 0:
             _adopt_best(growth.candidates[node - first], stats)
         if stats.gain > 0:
@@ -431,6 +431,7 @@ def choose_splits(growth: Growth) -> None:
     while state.head < state.tail and state.n_nodes < state.max_nodes:
         node = _take_next(growth)
         _split(growth, node)
-        n_free -= growth.node_statistics[node].slot >= 0
+        stats = growth.node_statistics[node]
+        n_free -= stats.slot >= 0
         if state.n_splits == len(growth.splits) or (state.n_reused_slots and n_free <= 0):
             break
