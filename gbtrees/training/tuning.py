@@ -11,6 +11,8 @@ from typing import Any
 from gbtrees.features.block import FeatureSettings
 from gbtrees.model.parameters import PLAIN
 
+ALL_FEATURES = 2**31 - 1
+
 # Few shallow trees: a stronger pilot would fit its own rows, and shrink their residuals.
 _PILOT = PLAIN | {"n_estimators": 25, "learning_rate": 0.35, "max_depth": 4, "min_samples_leaf": 20}
 _PROBE = {
@@ -74,8 +76,8 @@ class BoostingOptions:
     rounds_to_nearest_below: int = 100  # rows; random rounding would tell a row from its copies
     packs_counts_from: int = 2_000  # rows; that saves time with `min_samples_leaf`, for three bits
     # Only a tree's own features need histograms. So its splits share their random draw, which is
-    # widened to at least this many features. With None, each split draws from all of them.
-    fewest_tree_features: int | None = None
+    # widened to at least this many features.
+    fewest_tree_features: int = ALL_FEATURES
     breaks_ties: bool = False  # after a tree with no split, the next is grown on half of the rows
     stops_outputs_apart: bool = False
     stops_together: bool = False  # the members stop at one round, chosen on all their hold-outs

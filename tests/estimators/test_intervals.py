@@ -79,7 +79,7 @@ def test_intervals_are_nested_around_the_prediction(regressor):
 @pytest.mark.parametrize("n_columns", [3, 40])
 def test_intervals_follow_a_column_that_sets_only_the_noise(n_columns):
     X, y = uneven_noise(n_columns=n_columns)
-    bounds, is_noisy = new_rows_bounds(X, y), X[N_FIT:, -1] > 0
+    bounds, is_noisy = new_rows_bounds(X, y, n_estimators=100), X[N_FIT:, -1] > 0
     assert 3 < widths(bounds[is_noisy]).mean() / widths(bounds[~is_noisy]).mean() < 6
     for rows in (is_noisy, ~is_noisy):
         assert 0.85 < inside(bounds, y[N_FIT:])[rows].mean() < 0.97  # one width: 0.8 and 1

@@ -29,8 +29,8 @@ _TUNING_OF_VERSION_2 = {  # where it differs from today's, for a checkpoint to g
 }
 _OPTIONS_OF_VERSION_2 = {  # likewise
     "level_prior_rows": 10.0,
-    "packs_counts_from": 1 << 62,
-    "fewest_tree_features": None,
+    "packs_counts_from": 2**31 - 1,
+    "fewest_tree_features": 2**31 - 1,
 }
 
 
@@ -129,7 +129,8 @@ def _from_version_2(header: Header, arrays: dict[str, Array]) -> None:
         spare = {name: options.pop(name) for name in moved}
         header["plan"] = {"options": options | _OPTIONS_OF_VERSION_2, **spare}
     if header["checkpoint"] is not None:
-        header["plan"] = (header["plan"] or {}) | {"preparation": {"tuning": _TUNING_OF_VERSION_2}}
+        header["plan"] = header["plan"] or {"options": _OPTIONS_OF_VERSION_2}
+        header["plan"]["preparation"] = {"tuning": _TUNING_OF_VERSION_2}
     time_column = header["arguments"].get("time_column", "auto")
     if header["checkpoint"] is not None and time_column != "auto":
         header["checkpoint"]["time_column"] = str(time_column)

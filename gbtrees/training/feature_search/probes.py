@@ -13,6 +13,7 @@ from gbtrees.training.learners.trees import quick_fit
 from gbtrees.training.plan import BagSettings
 from gbtrees.training.splits import Folds, hold_outs
 from gbtrees.training.training_set import TrainingSet
+from gbtrees.training.tuning import ALL_FEATURES
 
 
 class Probe(NamedTuple):
@@ -50,7 +51,11 @@ class Prober:
         if folds.n_places < (probes.fewest_labels if sample.data.has_classes else 2):
             return None
         n_bags = 4 if len(sample) < probes.few_rows else 2
-        settings = settings.changed(probes.parameters | {"n_bags": n_bags}, overshoot=1.0)
+        settings = settings.changed(
+            probes.parameters | {"n_bags": n_bags},
+            overshoot=1.0,
+            fewest_tree_features=ALL_FEATURES,  # or its few trees would pass over some candidates
+        )
         return Prober(sample, folds, settings, context)
 
     def run(self, features: FeatureSet, allowed: Array | None = None) -> Probe:

@@ -266,8 +266,6 @@ class BoostedTrees(Learner):
 def _feature_shares(settings: BagSettings, n_features: int) -> tuple[float, float]:
     """Return a tree's share of the features, and each split's share of those."""
     parameters, options = settings
-    if options.fewest_tree_features is None:
-        return parameters.colsample_bytree, parameters.max_features
     n_allowed = count_share(n_features, parameters.colsample_bytree)
     n_searched = count_share(n_allowed, parameters.max_features)
     n_drawn = min(max(n_searched, options.fewest_tree_features), n_allowed)
