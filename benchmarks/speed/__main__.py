@@ -10,11 +10,11 @@ import pandas as pd
 
 from benchmarks.libraries import ESTIMATORS
 from benchmarks.report import describe_machine, print_machine
-from benchmarks.speed import fit, predict, scaling, startup
+from benchmarks.speed import fit, interfaces, predict, scaling, startup
 from benchmarks.speed.session import Session
 from benchmarks.speed.workloads import SHAPES, WORKLOADS
 
-SECTIONS = ["fit", "predict", "start-up", "scaling"]
+SECTIONS = ["fit", "predict", "interfaces", "start-up", "scaling"]
 
 
 def parse_arguments(arguments: list[str] | None) -> argparse.Namespace:
@@ -44,6 +44,8 @@ def run_sections(session: Session, only: list[str]) -> dict[str, pd.DataFrame]:
         results["fit"] = fit.run(session, workloads)
     if "predict" in only:
         results["predict"] = predict.run(session)
+    if "interfaces" in only and "gbtrees" in session.libraries:
+        results["interfaces"] = interfaces.run(session)
     if "start-up" in only and {"gbtrees", "lightgbm"} & set(session.libraries):
         results["start-up"] = startup.run(session)
     if "scaling" in only and "gbtrees" in session.libraries:

@@ -183,7 +183,7 @@ def new_growth(
     is_full = policy == "depthwise" and size.max_leaves == 2 * widest_level
     if are_steps_cheap and is_full and _FEWEST_REUSED_SLOTS <= n_slots == widest_level:
         # The last level that is searched needs its histograms only for a moment.
-        n_slots = state["n_reused_slots"] = widest_level * 5 // 8
+        n_slots = state["n_reused_slots"] = widest_level // 2 + 1
     block_starts = _block_starts(size.n_tree_features, block_width(settings, n_rows), is_sparse)
 
     state["policy"] = POLICIES[policy]
