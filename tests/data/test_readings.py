@@ -231,3 +231,17 @@ def test_a_vector_of_another_length_is_refused_with_its_row():
     assert_array_equal(read([[1, 2], None], schema)[1:], [[1, np.nan], [2, np.nan]])
     with pytest.raises(ValueError, match=r"vectors of 2 numbers .* in row 1, which has 3"):
         read([[1, 2], [1, 2, 3]], schema)
+
+
+DATES = list(pd.date_range("2021-01-01", periods=100).strftime("%Y-%m-%d"))
+
+
+@pytest.mark.parametrize("others", [["ongoing", "never"], ["ongoing", None]])
+def test_words_among_dates_are_not_merged_in_silence(others):
+    with pytest.warns(UserWarning, match="all count as blanks"):
+        table_of([*others, *DATES])
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_lone_word_among_dates_needs_no_warning():
+    assert np.isnan(table_of(["ongoing", *DATES]).column(0)).sum() == 1

@@ -121,7 +121,10 @@ class Parser:
                 return parsed
             if is_lossless or len(strays) <= _MOST_STRAYS * len(texts):
                 with suppress(TextError):
-                    return parsed._replace(values=read_known(parsed.column, present))
+                    values = read_known(parsed.column, present)
+                    if not is_lossless:
+                        self._note_merged_words(parsed.column, strays)
+                    return parsed._replace(values=values)
         return None
 
     def _note_strays(self, column: Column, strays: Texts) -> None:
@@ -130,6 +133,16 @@ class Parser:
             warnings.warn(
                 f"Column {column.name!r} looks like {PLURALS[column.kind]}, but {slip[:60]!r} is "
                 "not written as the others are. Correct it, or it may be misread or be blank.",
+                stacklevel=2,
+            )
+
+    def _note_merged_words(self, column: Column, strays: Texts) -> None:
+        """Warn that words such as "ongoing" cannot be told from one another, or from a blank."""
+        if _first_slip(column, strays) is None:
+            warnings.warn(
+                f"Column {column.name!r} holds {PLURALS[column.kind]}, so words such as "
+                f"{strays[0].as_py()[:60]!r} all count as blanks. If they mean different things, "
+                "give them a column of their own.",
                 stacklevel=2,
             )
 
@@ -283,6 +296,9 @@ class FileParser(Parser):
         if (slip := _first_slip(column, strays)) is not None:
             raise TextError(replace(column, convention=ANY), slip, {})
         self.strays[column.name] = strays[0].as_py()
+
+    def _note_merged_words(self, column: Column, strays: Texts) -> None:
+        """The command tells of them from `strays`, with their lines."""
 
     def _read(self, column: Column, texts: Texts) -> Any:
         """Return the texts as values of `column`, or raise TextError.
