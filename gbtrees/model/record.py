@@ -78,7 +78,7 @@ class TrainingRecord:
         learning_header, arrays = self.learning.to_data()
         arrays |= {f"history/{name}": curve for name, curve in self.curves.items()}
         if self.stream_log is not None:
-            arrays["stream_log"] = self.stream_log
+            arrays["stream_log"] = _without_single_rows(self.stream_log)
         return header | learning_header, arrays
 
     @classmethod
@@ -121,6 +121,15 @@ def _check_members(model: Ensemble, n_members: int) -> None:
     require_sound(is_small, f"a tree has more than {MAX_LEAVES} leaves")
     do_belong = 0 <= model.members.min() <= model.members.max() < n_members
     require_sound(do_belong, "its trees do not belong to its bag members")
+
+
+def _without_single_rows(log: Array) -> Array:
+    """The loss of a batch of one row is that row's error, which would give away its target."""
+    log = log.copy()
+    is_single = log[:, LOG_FIELDS.index("rows")] == 1
+    for name in ("loss", "frozen_loss"):
+        log[is_single, LOG_FIELDS.index(name)] = np.nan
+    return log
 
 
 def _read_log(arrays: Mapping[str, Array]) -> Array | None:

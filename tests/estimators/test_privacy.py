@@ -222,3 +222,16 @@ def test_a_report_does_not_show_the_extremes_of_single_rows():
     page = estimator_for().fit(X, y).report(X).html
     assert "1951-03-17" not in page
     assert f"{X['salary'].max() // 10:.0f}" not in page.replace(",", "")
+
+
+def test_a_stored_stream_does_not_give_away_the_error_of_a_single_row(tmp_path):
+    X, y = people()
+    model = GBTreesRegressor(preset="plain", n_estimators=5).fit(X[:500], y[:500])
+    model.partial_fit(X[500:599], y[500:599]).partial_fit(X[599:], y[599:])
+    model.save(tmp_path / "model.gbt")
+
+    losses = ["loss", "frozen_loss"]
+    stored = gbtrees.load(tmp_path / "model.gbt").stream_[losses]
+    assert stored.iloc[1].isna().all()
+    assert_array_equal(stored.iloc[0], model.stream_[losses].iloc[0])
+    assert model.stream_[losses].notna().all(axis=None)

@@ -10,7 +10,7 @@ from gbtrees.training.blending import HeldOut
 from gbtrees.training.online.leaf_updates import in_model_units
 from gbtrees.training.tuning import StreamSettings
 
-_LOSS_BITS = 12  # coarse, since the loss of a batch of one row tells of its target
+_LOSS_BITS = 12  # coarse, since the loss of a batch of a few rows tells of their targets
 
 
 def log_batch(
