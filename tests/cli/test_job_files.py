@@ -207,3 +207,9 @@ def test_no_workers_means_that_the_masters_machine_trains_alone():
     keys = '"scaleTier": "CUSTOM", "workerCount": "0", "masterType": "n1-highmem-8"'
     spec = read_job(f'{{"trainingInput": {{{keys}}}}}').cluster
     assert (spec.workers, spec.worker_type) == (1, "n1-highmem-8")
+
+
+def test_a_manifest_without_a_volume_says_that_the_model_would_be_lost():
+    command = "manifest data.csv --target y --model m.gbt --name houses"
+    assert "--volume" in run(command).err
+    assert not run(f"{command} --volume v").err

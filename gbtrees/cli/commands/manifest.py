@@ -10,7 +10,7 @@ import yaml
 from gbtrees.backends.dask.manifest import manifest
 from gbtrees.backends.dask.spec import ClusterSpec
 from gbtrees.cli.job_file import JobFile, read_job
-from gbtrees.cli.output import check_output, write_text
+from gbtrees.cli.output import check_output, say, write_text
 
 _MOUNT = "/data"
 _NOT_FOR_TRAIN = ("command", "data", "config", "set", "name", "output", "volume")
@@ -29,6 +29,8 @@ def write_manifest(options: Namespace) -> None:
     document = manifest(job.cluster or ClusterSpec(), _command(options, job), options.name)
     if options.volume:
         _mount(document["spec"]["job"]["spec"], options.volume)
+    elif not options.quiet:
+        say("Without --volume the model is lost with the job's pod, unless you mount a volume.")
     write_text(options.output, yaml.dump(document, Dumper=_Dumper, sort_keys=False))
 
 
