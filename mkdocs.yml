@@ -55,7 +55,7 @@ nav:
       - Choose a loss: losses.md
       - Spend time on accuracy: best.md
       - Resume and monitor a fit: control.md
-      - Predict intervals and sets: intervals.md
+      - Predict distributions and sets: intervals.md
       - Explain a model: explain.md
       - Update and compress: online.md
       - Serve predictions: serving.md

@@ -15,12 +15,22 @@ EXAMPLES = {
 }
 
 
-@pytest.mark.parametrize("page", EXAMPLES)
-def test_a_pages_examples_run_in_order(page, tmp_path, monkeypatch, short_probes):
-    monkeypatch.chdir(tmp_path)
-    # Every step is taken, but with few trees.
-    monkeypatch.setattr(recipe, "_SIZES", [one._replace(n_estimators=30) for one in recipe._SIZES])
+def run_examples(page):
     names = {}
     for block in EXAMPLES[page]:
         exec(block, names)
     assert any(name.lower().startswith("gbtrees") for name in names)
+
+
+@pytest.mark.parametrize("page", [page for page in EXAMPLES if page != "README.md"])
+def test_a_pages_examples_run_in_order(page, tmp_path, monkeypatch, short_probes):
+    monkeypatch.chdir(tmp_path)
+    # Every step is taken, but with few trees.
+    sizes = [size._replace(n_estimators=30) for size in recipe._SIZES]
+    monkeypatch.setattr(recipe, "_SIZES", sizes)
+    run_examples(page)
+
+
+def test_the_readmes_examples_run_at_full_size(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    run_examples("README.md")
