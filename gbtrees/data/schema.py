@@ -84,6 +84,8 @@ MARKERS = frozenset(  # what people and programs write for a missing value
     + [*_ERRORS, "", "-nan", "\\N", "?", ".", "-", "--", "\N{EN DASH}", "\N{EM DASH}"]
 )
 TRUTHS = {"false": 0, "true": 1}
+# Levels that a database or a reader of CSV may turn into booleans on their way to a model.
+_TRUTH_WORDS = TRUTHS | {"no": 0, "yes": 1, "n": 0, "y": 1, "f": 0, "t": 1}
 
 # Marks of no width that editors and web pages leave at the ends of a text.
 _INVISIBLE = "\ufeff\u200b\u200e\u200f\u2060"
@@ -192,6 +194,17 @@ class Column:
         others = filterfalse(_WHOLE_NUMBER.fullmatch, self.levels)
         return bool(self.levels) and all(number_level(level) == level for level in others)
 
+    @cached_property
+    def boolean_codes(self) -> dict[str, int]:
+        """If the levels are a yes and a no: their codes, by the text of a boolean in lower case."""
+        if not self.knows_markers or len(self.levels) > 2:
+            return {}
+        codes = {_TRUTH_WORDS.get(caseless(level)): code for code, level in enumerate(self.levels)}
+        if None in codes or len(codes) < len(self.levels):
+            return {}
+        truths = TRUTHS | {"0": 0, "1": 1}
+        return {text: codes[truth] for text, truth in truths.items() if truth in codes}
+
     def code_of(self, text: str) -> float:
         """Return the code of the one level that `text` means, or else `MISSING` or `UNSEEN`."""
         if self.is_id:
@@ -209,7 +222,7 @@ class Column:
             return MISSING
         if self.knows_markers and self._are_levels_numbers:
             return self.level_codes.get(number_level(text) or text, UNSEEN)
-        return UNSEEN
+        return self.boolean_codes.get(text.strip().lower(), UNSEEN)
 
     def codes_of(self, texts: Sequence[str]) -> list[float]:
         """Return `code_of` each text. Most are levels, or else are plainly like none of them."""
@@ -232,7 +245,7 @@ class Column:
 
     @cached_property
     def _caseless_forms(self) -> frozenset[str]:
-        return frozenset(map(caseless, (*self.levels, *MARKERS)))
+        return frozenset(map(caseless, (*self.levels, *MARKERS, *self.boolean_codes)))
 
     @property
     def knows_markers(self) -> bool:

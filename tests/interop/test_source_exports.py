@@ -11,6 +11,7 @@ import pytest
 from export_runs import DIALECTS, STRICT_C, database_of, run_c, run_sql
 from inside import model_of
 from numpy.testing import assert_allclose, assert_array_equal
+from onnx_runs import run_onnx
 from samples import TASKS, estimator_for, fitted, mixed_frame, numbers
 
 from benchmarks.suite import read_table, read_tasks
@@ -137,6 +138,22 @@ def test_a_level_is_found_in_the_spellings_that_predict_knows(target):
     model = fitted("regression", X, by_level(X["town"]))
     texts = ["oSLo", " Oslo\t", "ÅRHUS", "århus", "A\u030arhus", "Aa ", "AA ", "", "NA", "Lima"]
     assert_agrees(target, model, pd.DataFrame({"town": texts}))
+
+
+@pytest.mark.parametrize("words", [("yes", "no"), ("N", "Y"), ("t", "f"), ("Yes", None)])
+def test_a_yes_that_became_a_boolean_is_still_that_level(words):
+    """DuckDB's `read_csv` makes booleans of such a column."""
+    X = pd.DataFrame({"owns": list(words) * 30})
+    model = fitted("regression", X, by_level(X["owns"]))
+    expected = estimates(model, X[:2])
+    truths = [word and word[0] in "yYt" for word in words]
+    booleans = pd.DataFrame({"owns": pd.array(truths, "boolean")})
+    assert expected[0] != expected[1]
+    assert_array_equal(estimates(model, booleans), expected)
+    assert_array_equal(model.predict({"owns": truths[0]}), expected[0])
+    assert_allclose(run_onnx(model, booleans.astype(str))[0], expected, rtol=1e-6)
+    for target in TARGETS:
+        assert_allclose(exported(target, model, booleans), expected, err_msg=target)
 
 
 @pytest.mark.parametrize("dialect", DIALECTS)

@@ -185,7 +185,8 @@ def read_labels(
             f"{name} holds the label ",
             cells.cell_of(coded.value(row), row),
             f", which is not among the classes {np.array2string(classes, threshold=20)}.",
-            remedy="Drop or relabel such rows.",
+            remedy="Drop or relabel such rows. If a stream's first rows lack a class, list them "
+            "all in the `classes` of its first partial_fit.",
             argument=name,
         )
     return coded.recode(used, codes, -1, np.int32)

@@ -33,12 +33,13 @@ def numbers_of(column: Column) -> np.ndarray | None:
 
 
 def number_spellings(column: Column) -> dict[str, int]:
-    """Return the codes of levels that are numbers, by what a program makes of them as text.
+    """Return the codes of levels that are numbers or booleans, by what a program makes of them.
 
-    That may be "3.0" or "3.00" for "3", and "true" for "1".
+    That may be "3.0" or "3.00" for "3", and "true" for "1" or for "yes".
     """
     if numbers_of(column) is None:
-        return {}
+        booleans = column.boolean_codes
+        return {form: code for text, code in booleans.items() for form in usual_spellings(text)}
     codes = column.level_codes
     spellings = {text: codes[level] for text, level in _BOOLEANS.items() if level in codes}
     for level, code in codes.items():
