@@ -259,13 +259,13 @@ class ProcessSettings:
     cell_rows: int = 700
     expert_rows: int = 1_800
     batch_rows: int = 500
-    n_steps: int = 60
+    n_steps: int = 120
     rate: float = 0.25
-    first_scales: tuple[float, ...] = (0.74, 0.6)  # of the smooth component and the rough one
-    first_variances: tuple[float, ...] = (1.0, 0.22)
+    first_scales: tuple[float, ...] = (0.3, 0.74, 0.6)  # of the components, from smooth to rough
+    first_variances: tuple[float, ...] = (1.0, 0.4, 0.2)
     # Inverse variances. Weak priors fit the rows so well that leaving one out flatters the process.
     prior: float = 0.25
-    scale_prior: float = 2.0
+    scale_prior: float = 4.0
     mixing_prior: float = 5.0
     mixing_rate: float = 0.04
     rows_per_mixed_pair: int = 60  # of coordinates

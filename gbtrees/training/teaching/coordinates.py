@@ -85,10 +85,15 @@ def nearest_centres(points: Array, centres: Array) -> Array:
 
 
 def squared_distances(left: Array, right: Array) -> Array:
-    """Return ``[row of left, row of right]``, by one product. Rounding can make some negative."""
+    """Return ``[row of left, row of right]``. Rounding can make some negative."""
+    return np.asarray(np.matmul(*distance_factors(left, right)))
+
+
+def distance_factors(left: Array, right: Array) -> tuple[Array, Array]:
+    """Return two matrices whose product is the `squared_distances`."""
     left = np.column_stack([left, np.square(left).sum(axis=1), np.ones(len(left), left.dtype)])
     ones = np.ones(len(right), right.dtype)
-    return np.asarray(left @ np.column_stack([-2 * right, ones, np.square(right).sum(axis=1)]).T)
+    return left, np.vstack([-2 * right.T, ones, np.square(right).sum(axis=1)])
 
 
 def _encoders(

@@ -1,47 +1,25 @@
 """The covariance of a Gaussian process, and tuning it by the marginal likelihood of some rows.
 
-It is the sum of a constant, a smooth *component* and a rough one. Each of those two falls with a
-distance of its own, in which every axis has a scale. All matrices are float32, for speed.
+It is the sum of a constant and three *components*, from smooth to rough. Each falls with a distance
+of its own, in which every axis has a scale. All matrices are float32, for speed.
 """
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import lapack
 
 from gbtrees.ops.arrays import Array
+from gbtrees.ops.correlations import PROFILES, add_covariances, correlate
 from gbtrees.ops.runtime.threads import chunks_of
 from gbtrees.training.config import Clock
-from gbtrees.training.teaching.coordinates import Coordinates, squared_distances
+from gbtrees.training.teaching.coordinates import Coordinates, distance_factors, squared_distances
 from gbtrees.training.tuning import ProcessSettings
-
-# From squared distances, which it may overwrite, to correlations. If asked, it also returns their
-# slopes: minus the derivative by the distance, over the distance.
-Profile = Callable[[Array, bool], tuple[Array, Array | None]]
 
 _CONSTANT = np.float32(0.3)
 _JITTER = 2e-4  # of the variance, against rounding
-_LEAST_SQUARE, _MOST_SQUARE = 1e-5, 900.0  # beyond this, a correlation would be subnormal
-_CACHED_ITEMS = 1 << 17
+_CACHED_ITEMS = 1 << 16
 _FADING, _SQUARES_FADING = 0.7, 0.85
-
-
-def laplace(squares: Array, needs_slopes: bool) -> tuple[Array, Array | None]:
-    distances = np.sqrt(squares.clip(_LEAST_SQUARE, _MOST_SQUARE, out=squares), out=squares)
-    correlations = np.exp(-distances)
-    return correlations, correlations / distances.clip(0.02) if needs_slopes else None
-
-
-def matern(squares: Array, needs_slopes: bool) -> tuple[Array, Array | None]:
-    """Of order 3/2."""
-    distances = np.sqrt(squares.clip(0, _MOST_SQUARE, out=squares), out=squares)
-    decays = np.exp(-distances)
-    distances += 1
-    return np.multiply(distances, decays, out=distances), decays
-
-
-_PROFILES: tuple[Profile, ...] = (matern, laplace)  # of the components
 
 
 class Covariance(NamedTuple):
@@ -58,12 +36,13 @@ class Covariance(NamedTuple):
     def between(self, left: Array, right: Array) -> Array:
         """Return the covariances of two sets of `mapped` points."""
         matrix = np.full((left.shape[1], right.shape[1]), _CONSTANT)
-        for profile, variance, some, others in zip(
-            _PROFILES, self.variances, left, right, strict=True
-        ):
-            squares = squared_distances(some, others)
-            for rows in chunks_of(len(matrix), max(_CACHED_ITEMS // matrix.shape[1], 1)):
-                matrix[rows] += variance * profile(squares[rows], False)[0]
+        chunks = chunks_of(len(matrix), max(_CACHED_ITEMS // matrix.shape[1], 1))
+        for profile in PROFILES:
+            variance = float(self.variances[profile])
+            some, others = distance_factors(left[profile], right[profile])
+            for rows in chunks:
+                squares = some[rows] @ others
+                add_covariances(profile, variance, squares.ravel(), matrix[rows].ravel())
         return matrix
 
     def inverse_factor(self, matrix: Array, weights: Array) -> Array:
@@ -119,7 +98,7 @@ class CovarianceTuner:
         means = [np.zeros_like(start) for start in self._start]
         squares = [np.zeros_like(start) for start in self._start]
         rates = [settings.rate] * 3 + [settings.mixing_rate] * self._mixes
-        n_steps = settings.n_steps * (2 if len(self._points) > settings.exact_rows else 1)
+        n_steps = settings.n_steps
         for step in range(1, n_steps + 1):
             clock.check()
             covariance = self._covariance(*parameters)
@@ -166,13 +145,14 @@ class CovarianceTuner:
         points = self._points[rows]
         weights = self._weights[rows]
         mapped = covariance.mapped(points)
-        shapes = [
-            profile(squared_distances(x, x), True)
-            for profile, x in zip(_PROFILES, mapped, strict=True)
-        ]
         matrix = np.full((len(rows), len(rows)), _CONSTANT)
-        for variance, (correlations, _) in zip(covariance.variances, shapes, strict=True):
-            matrix += variance * correlations
+        shapes = []
+        for profile in PROFILES:
+            correlations = squared_distances(mapped[profile], mapped[profile])
+            slopes = np.empty_like(correlations)
+            correlate(profile, correlations.ravel(), slopes.ravel())
+            matrix += covariance.variances[profile] * correlations
+            shapes.append((correlations, slopes))
         factor = covariance.inverse_factor(matrix, weights)
         inverse = factor.T @ factor
         duals = inverse @ self._targets[rows]
@@ -182,7 +162,7 @@ class CovarianceTuner:
         for c, (correlations, slopes) in enumerate(shapes):
             variance = covariance.variances[c]
             gradients[1][c] = variance * np.vdot(by_entry, correlations) / 2
-            forces = by_entry * slopes
+            forces = np.multiply(by_entry, slopes, out=slopes)
             np.fill_diagonal(forces, 0)
             by_point = variance * (forces @ mapped[c] - forces.sum(axis=1)[:, None] * mapped[c])
             gradients[0][c] = np.bincount(self._axis_ids, (by_point * mapped[c]).sum(axis=0))

@@ -86,7 +86,7 @@ class GaussianProcess:
         return np.vstack(parallel_map(ask, chunks, self._context.n_threads))
 
     def _locate(self, mapped: Array) -> Array:
-        """Return points that are near each other where both components' are."""
+        """Return points that are near each other where all components' are."""
         return np.hstack(list(mapped * np.sqrt(self._covariance.variances)[:, None, None]))
 
     def _margins(self, locations: Array, cells: Array, cell: int) -> Array:
