@@ -67,6 +67,13 @@ class Lesson(NamedTuple):
     logits: Callable[[Table], Array]
 
 
+class Imitation(NamedTuple):
+    """How a student stands for a blend: see `gbtrees.training.learners.student`."""
+
+    first_weight: float  # of the first bag, to which the student is added
+    errors: Array  # float32 [row, logit]: on a row that it has not seen, near each training row
+
+
 @dataclass
 class Bag:
     """Members that are trained alike, each on its own share of the rows, and then averaged."""
@@ -83,8 +90,7 @@ class Bag:
     hook: Hook | None = None
     rounds_in_time: list[int] | None = None  # that each was left to grow, if the time ran out
     lesson: Lesson | None = None  # a teacher's bag has this in place of members
-    # A student's logits less its targets, on a row that it has not seen near each training row.
-    student_errors: Array | None = None
+    imitation: Imitation | None = None  # a student's bag has this
 
     @property
     def is_trained(self) -> bool:

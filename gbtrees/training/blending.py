@@ -41,14 +41,16 @@ def blend(bags: Sequence[Bag], data: PreparedData) -> tuple[list[Member], HeldOu
     has_folds = isinstance(bags[0].held_out, Folds)
     if len(bags) == 1:
         return bags[0].members, _predict_folds(bags[0], data.rows) if has_folds else None
-    students = [number for number, bag in enumerate(bags) if bag.student_errors is not None]
-    if students:
-        is_blended = [bag.is_trained and n < students[-1] for n, bag in enumerate(bags)]
-    else:
+    # If there is a student, it stands for the blend of the bags before it.
+    student = max((n for n, bag in enumerate(bags) if bag.imitation is not None), default=0)
+    imitation = bags[student].imitation
+    if imitation is None:
         is_blended = [bag.n_trained > 0 for bag in bags]
+    else:
+        is_blended = [bag.is_trained and n < student for n, bag in enumerate(bags)]
     blended = list(compress(bags, is_blended))
     weights = np.zeros(len(bags))
-    weights[is_blended] = choose_weights(blended, is_for_student=bool(students))
+    weights[is_blended] = choose_weights(blended, is_for_student=imitation is not None)
     held_out = None
     if has_folds:
         held_out = _predict_folds(bags[0], data.rows)
@@ -56,12 +58,13 @@ def blend(bags: Sequence[Bag], data: PreparedData) -> tuple[list[Member], HeldOu
         logits = link.start(len(held_out.raw))
         for bag, weight in zip(blended, weights[is_blended], strict=True):
             logits += np.float32(weight) * bag_steps(bag, bags[0])
-        if students:  # or intervals would be those of the blend, which the model only approaches
-            logits += _of_held_out(bags[students[-1]].student_errors, bags[0])
+        if imitation is not None:  # or intervals would be the blend's, which is more accurate
+            logits += _of_held_out(imitation.errors, bags[0])
         held_out = held_out._replace(raw=link.raw(logits, held_out.rows.offsets))
-    if students:
+    if imitation is not None:
         weights[:] = 0
-        weights[[0, students[-1]]] = 1
+        weights[0] = imitation.first_weight
+        weights[student] = 1
     return _weighted_members(bags, weights), held_out
 
 

@@ -300,23 +300,30 @@ def _choose_bins(facts: Facts) -> int:
 
 def _best_variants(usual: Parameters) -> list[dict[str, Any]]:
     """Return those of the "best" preset, from the most valuable. The first is the "auto" preset."""
-    oblivious = {
-        "grow_policy": "oblivious",
-        "max_depth": usual.max_depth or 8,
-        "max_leaf_nodes": None,
-    }
-    leafwise = {"grow_policy": "leafwise", "max_depth": None, "max_leaf_nodes": 48}
     slow = {
         "learning_rate": 0.6 * usual.learning_rate,
         "n_estimators": round(usual.n_estimators / 0.6),
         "max_features": 0.3,
     }
+    leafwise = {"grow_policy": "leafwise", "max_depth": None}
+    rich = {"features": "all", "l2_regularization": usual.l2_regularization / 3}
+    smooth = {  # for noisy targets, whose effects mostly add
+        "grow_policy": "oblivious",
+        "max_depth": 3,
+        "max_leaf_nodes": None,
+        "learning_rate": 0.15,
+        "max_features": 0.3,
+        "features": "all",
+        "threshold_noise": 8.0,
+    }
+    deep = {"max_leaf_nodes": 48, "features": "columns", "min_samples_leaf": 5, "subsample": 0.8}
     return [
         {},
-        {**slow, "features": "all", "l2_regularization": usual.l2_regularization / 3},
-        {"hidden_units": 128},
-        {**leafwise, **slow, "features": "columns", "min_samples_leaf": 5, "subsample": 0.8},
-        {**oblivious, "features": "all", "threshold_noise": 8.0, "max_features": 0.15},
         {"learner": "gaussian_process"},
-        {"learner": "student", **oblivious, "max_depth": 8},
+        slow | rich,
+        {"hidden_units": 128},
+        smooth,
+        slow | leafwise | deep,
+        {"learner": "deep_network"},
+        {"learner": "student", **leafwise, "max_leaf_nodes": 255},
     ]

@@ -25,7 +25,7 @@ _PROBE = {
     "validation_fraction": 0.25,
     "n_iter_no_change": 6,
 }
-_STUDENT = {"l2_regularization": 3.0, "max_features": 0.5}
+_STUDENT = {"l2_regularization": 10.0}
 _SHAPE = {"n_bags": 3, "validation_fraction": 0.2, "n_iter_no_change": 15}
 _GROWTH = {
     "n_estimators": 100,
@@ -212,6 +212,15 @@ class ProbeSettings:
 
 
 @dataclass(frozen=True)
+class DescentSettings:
+    """The training of any network."""
+
+    warm_up: float = 0.05  # of the steps
+    n_checks: int = 25  # of the held-out loss
+    patience: float = 0.2  # of the steps, beyond twice as many as the best weights took
+
+
+@dataclass(frozen=True)
 class NetworkSettings:
     """The training of a member that is a network. More steps fit better, and take longer."""
 
@@ -220,10 +229,8 @@ class NetworkSettings:
     epochs: int = 100
     fewest_steps: int = 400
     most_steps: int = 6_000
-    n_checks: int = 25  # of the held-out loss
     least_rate: float = 0.01  # the rate rises with the steps, since a longer run can afford noise
     most_rate: float = 0.03
-    warm_up: float = 0.05  # of the steps
     decay_rows: float = 40.0  # over the number of rows, it is the weight decay
 
 
@@ -272,21 +279,47 @@ class ProcessSettings:
 
 
 @dataclass(frozen=True)
+class DeepSettings:
+    """A deep network. The noisier the targets, the sooner it overfits, so the more it is held back.
+
+    The *noise* is the share of the targets' variance that the first bag leaves.
+    """
+
+    n_layers: int = 3
+    n_units: int = 128
+    most_waved: int = 24  # coordinates that are also read through waves
+    n_waves: int = 8  # for each of those
+    n_mixtures: int = 4  # of each one's waves
+    frequency: float = 3.0  # the deviation of the first ones
+    rate: float = 0.02
+    fewest_steps: int = 1_500
+    most_steps: int = 2_500
+    epochs: int = 60
+    low_noise: float = 0.1  # above this, there are fewer steps
+    least_decay: float = 0.1
+    decay_rows: float = 4_000.0  # times the noise, over the number of rows
+
+
+@dataclass(frozen=True)
 class StudentSettings:
     """The trees that stand for a blend, and their synthetic rows. More of both follow it closer."""
 
     parameters: dict[str, Any] = field(default_factory=_STUDENT.copy)
     most_rows: int = 200_000  # real ones
     most_values: int = 20_000_000  # rows times columns or features
-    rows_per_root: float = 900.0  # of the number of real rows
-    trees_per_tree: float = 0.75  # of the first bag, which bounds the time to predict
-    most_trees: int = 2_500
-    total_rate: float = 150.0  # of all its trees, so that few of them each do more
+    rows_per_root: float = 1_800.0  # of the number of real rows
+    # With fewer synthetic rows for each real one, a student cannot learn as much. So those rows
+    # stay closer to the real ones, and it has less of the first bag's own noise to undo.
+    ample_rows: float = 50.0
+    least_breadth: float = 0.25  # the share of `n_neighbours`, `overshoot` and `stranger_share`
+    least_first_weight: float = 0.6
+    trees_per_tree: float = 0.15  # of the first bag, which bounds the time to predict
+    most_trees: int = 600
+    total_rate: float = 30.0  # of all its trees, so that few of them each do more
     least_rate: float = 0.2
     most_rate: float = 0.5
     most_features: int = 48  # of single columns
-    derived_features: int = 6
-    finer_columns: int = 4
+    derived_features: int = 32
     least_hessian: float = 0.1  # of the mean, so that rows of a sure class keep their order
     n_neighbours: int = 40
     overshoot: float = 0.5  # beyond either row of a pair, in their distance
@@ -453,10 +486,12 @@ class Tuning:
     features: FeatureSettings = field(default_factory=FeatureSettings)
     pilot: PilotSettings = field(default_factory=PilotSettings)
     probes: ProbeSettings = field(default_factory=ProbeSettings)
+    descent: DescentSettings = field(default_factory=DescentSettings)
     network: NetworkSettings = field(default_factory=NetworkSettings)
     blend: BlendSettings = field(default_factory=BlendSettings)
     teachers: TeacherSettings = field(default_factory=TeacherSettings)
     process: ProcessSettings = field(default_factory=ProcessSettings)
+    deep: DeepSettings = field(default_factory=DeepSettings)
     student: StudentSettings = field(default_factory=StudentSettings)
     finishing: FinishingSettings = field(default_factory=FinishingSettings)
     calibration: CalibrationSettings = field(default_factory=CalibrationSettings)

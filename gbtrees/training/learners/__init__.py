@@ -7,10 +7,10 @@ from gbtrees.data.accepts import check, one_of
 from gbtrees.training.learners.learner import Learner
 from gbtrees.training.learners.network import Networks
 from gbtrees.training.learners.student import Student
-from gbtrees.training.learners.teachers import GaussianProcesses
+from gbtrees.training.learners.teachers import DeepNetworks, GaussianProcesses
 from gbtrees.training.learners.trees import BoostedTrees
 
-LEARNERS: list[type[Learner]] = [BoostedTrees, Networks, GaussianProcesses, Student]
+LEARNERS: list[type[Learner]] = [BoostedTrees, Networks, GaussianProcesses, DeepNetworks, Student]
 
 
 def learner_of(variant: Mapping[str, Any]) -> type[Learner]:

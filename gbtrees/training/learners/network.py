@@ -7,7 +7,6 @@ then becomes a feature and a tree for each hidden unit: see `gbtrees.features.ki
 from dataclasses import replace
 from functools import cached_property
 from statistics import NormalDist
-from typing import NamedTuple
 
 import numpy as np
 
@@ -21,25 +20,17 @@ from gbtrees.ops import network as ops
 from gbtrees.ops.arrays import Array
 from gbtrees.ops.buckets import MAX_BUCKETS
 from gbtrees.ops.grow.leaf_values import PRIOR_ROWS
-from gbtrees.ops.randomness import derive_key, row_hashes
-from gbtrees.ops.runtime.threads import chunks_of
+from gbtrees.ops.randomness import row_hashes
 from gbtrees.ops.trees.ensemble import LEAF
 from gbtrees.training.bag import Member, MemberRows
-from gbtrees.training.config import Clock, Context
+from gbtrees.training.config import Context
 from gbtrees.training.dataset import Dataset, Part
+from gbtrees.training.descent import Examples, Network, Schedule, descend
 from gbtrees.training.learners.learner import Learner
 from gbtrees.training.training_set import TrainingSet
 
 _PIECES = 64  # of the step function that stands for a unit
 _SUM_STEPS = ops.INPUT_STEPS * ops.LOADING_STEPS
-_CHUNK_ROWS = 512
-
-
-class _Examples(NamedTuple):
-    """Some rows, as a network reads them."""
-
-    inputs: Array  # float32 [row, input], with a last input that is always 1
-    part: Part
 
 
 class Networks(Learner):
@@ -68,10 +59,13 @@ class Networks(Learner):
         held_out = rows.held_out.sample(sizes.small, rows.key).gather()
         held_buckets = training.buckets(rows.features, Dataset.of(held_out)).join(np.asarray)
         n_units = -(-self.bag.variant.get("hidden_units", 1) // ops.UNIT_LANES) * ops.UNIT_LANES
-        network = _Network(training, len(inputs), n_units, rows.key)
-        network.fit(
+        network = _OneLayer(len(inputs), n_units, len(training.link.base), rows.key)
+        descend(
+            network=network,
+            rows=training,
             training=self._examples(buckets, part),
             held_out=self._examples(held_buckets[inputs], held_out),
+            schedule=self._schedule(len(part), rows.key),
             clock=context.clock,
         )
         n_rows = min(len(part), sizes.medium)
@@ -115,17 +109,31 @@ class Networks(Learner):
         tables = tables.clip(-ops.LARGEST_INPUT, ops.LARGEST_INPUT)
         return HiddenUnits(inputs, tables, loadings=np.empty((len(inputs), 0), np.float32))
 
-    def _examples(self, buckets: Array, part: Part) -> _Examples:
-        standardised = self._inputs.standardised(buckets) / np.float32(ops.INPUT_STEPS)
-        return _Examples(np.hstack([standardised, np.ones((len(part), 1), np.float32)]), part)
+    def _schedule(self, n_rows: int, key: int) -> Schedule:
+        settings = self.bag.rows.tuning.network
+        n_steps = settings.epochs * max(n_rows // settings.batch_rows, 1)
+        n_steps = min(max(n_steps, settings.fewest_steps), settings.most_steps)
+        return Schedule(
+            batch_rows=settings.batch_rows,
+            n_steps=n_steps,
+            rate=max(settings.most_rate * n_steps / settings.most_steps, settings.least_rate),
+            decay=settings.decay_rows / n_rows,
+            key=key,
+        )
 
-    def _as_member(self, network: "_Network", buckets: Array, part: Part) -> Member:
+    def _examples(self, buckets: Array, part: Part) -> Examples:
+        """The last input is always 1."""
+        standardised = self._inputs.standardised(buckets) / np.float32(ops.INPUT_STEPS)
+        return Examples(np.hstack([standardised, np.ones((len(part), 1), np.float32)]), part)
+
+    def _as_member(self, network: "_OneLayer", buckets: Array, part: Part) -> Member:
         """Return a tree for each unit, whose steps suit the rows that have these `buckets`."""
         loadings = np.rint(network.loadings[:-1] * ops.LOADING_STEPS)
         units = replace(
             self._inputs, loadings=loadings.clip(-ops.LARGEST_LOADING, ops.LARGEST_LOADING)
         )
-        logits = network.logits(self._examples(buckets, part))
+        start = self.bag.rows.link.start(len(part), part.offsets)
+        logits = network.add_logits(self._examples(buckets, part).inputs, start)
         gradients = part.derivatives(self.bag.rows.loss, logits)[0]
         squares = np.square(gradients, dtype=np.float64).mean(axis=0)
         all_edges = []
@@ -143,15 +151,11 @@ class Networks(Learner):
         return Member(trees, rates=[1.0] * len(trees), new_features=[NewFeatures(units, all_edges)])
 
 
-class _Network:
+class _OneLayer(Network):
     """Its `weights` have a row for each input, one for the constant, and one for each logit."""
 
-    def __init__(self, rows: TrainingSet, n_inputs: int, n_units: int, key: int) -> None:
-        self._loss = rows.loss
-        self._link = rows.link
-        self._settings = rows.tuning.network
-        self._key = key
-        n_rows = n_inputs + 1 + len(rows.link.base)
+    def __init__(self, n_inputs: int, n_units: int, n_logits: int, key: int) -> None:
+        n_rows = n_inputs + 1 + n_logits
         draws = row_hashes(key, n_rows * n_units).reshape(n_rows, n_units) / 2**31 - 1
         draws[:n_inputs] *= np.sqrt(3 / n_inputs)
         draws[n_inputs + 1 :] /= n_units
@@ -159,58 +163,15 @@ class _Network:
         self.loadings = self.weights[: n_inputs + 1]
         self.outputs = self.weights[n_inputs + 1 :]
 
-    def fit(self, training: _Examples, held_out: _Examples, clock: Clock) -> None:
-        """Keep the weights that did best on the held-out rows."""
-        settings = self._settings
-        part = training.part
-        size = min(settings.batch_rows, len(part))
-        per_epoch = len(part) // size
-        n_steps = min(max(settings.epochs * per_epoch, settings.fewest_steps), settings.most_steps)
-        rate = settings.most_rate * n_steps / settings.most_steps
-        rate = min(max(rate, settings.least_rate), settings.most_rate)
-        decay = settings.decay_rows / len(part)
-        start = self._link.start(len(part), part.offsets)
-        changes = np.zeros_like(self.weights)
-        means, squares = np.zeros((2, self.weights.size), np.float32)
-        hidden, slopes = np.empty((2, size, self.weights.shape[1]), np.float32)
-        gradients, hessians = np.empty((2, size, start.shape[1]), np.float32)
-        losses = np.empty(size, np.float32)
-        least_loss = np.inf
-        best_weights = self.weights.copy()
-        for step in range(n_steps):
-            if step % per_epoch == 0:
-                order = np.argsort(row_hashes(derive_key(self._key, step), len(part)))
-            rows = order[step % per_epoch * size :][:size]
-            batch = training.inputs.take(rows, axis=0)
-            logits = start.take(rows, axis=0)
-            self._forward(batch, hidden, slopes, logits)
-            y = part.y.take(rows, axis=0)
-            self._loss.derivatives(logits.ravel(), y, gradients.ravel(), hessians.ravel(), losses)
-            if part.weights is not None:
-                gradients *= part.weights[rows, None]
-            ops.propagate(batch, hidden, slopes, self.outputs, gradients, changes)
-            done = (step + 1) / n_steps
-            step_rate = rate * min(done / settings.warm_up, 1.01 - done)
-            ops.adam_step(self.weights.ravel(), changes.ravel(), means, squares, step_rate, decay)
-            if (n_steps - 1 - step) % (n_steps // settings.n_checks) == 0:
-                clock.check()
-                held_losses = held_out.part.derivatives(self._loss, self.logits(held_out))[2]
-                if (loss := held_losses.mean(dtype=float)) < least_loss:
-                    least_loss = loss
-                    best_weights = self.weights.copy()
-        self.weights[:] = best_weights
+    def forward(self, inputs: Array, logits: Array, is_training: bool) -> None:
+        self._inputs = inputs
+        self._hidden, self._slopes = np.empty((2, len(inputs), self.weights.shape[1]), np.float32)
+        ops.project(inputs, self.loadings, self._hidden)
+        ops.activate(self._hidden, self._slopes)
+        ops.add_outputs(self._hidden, self.outputs, logits)
 
-    def logits(self, examples: _Examples) -> Array:
-        logits = self._link.start(len(examples.part), examples.part.offsets)
-        for rows in chunks_of(len(logits), _CHUNK_ROWS):
-            hidden = np.empty((rows.stop - rows.start, self.weights.shape[1]), np.float32)
-            self._forward(examples.inputs[rows], hidden, np.empty_like(hidden), logits[rows])
-        return logits
-
-    def _forward(self, inputs: Array, hidden: Array, slopes: Array, logits: Array) -> None:
-        ops.project(inputs, self.loadings, hidden)
-        ops.activate(hidden, slopes)
-        ops.add_outputs(hidden, self.outputs, logits)
+    def backward(self, gradients: Array, changes: Array) -> None:
+        ops.propagate(self._inputs, self._hidden, self._slopes, self.outputs, gradients, changes)
 
 
 def _activation(sums: Array, constant: float) -> Array:

@@ -1,7 +1,7 @@
 """A *student* is one member of boosted trees that learns what the blend adds to the first bag.
 
 It is trained on many synthetic rows, whose targets are the logits of the blend of all earlier bags,
-less those of the first. The model is then the first bag and the student. So it keeps no teacher,
+less most of the first's. The model is then the first bag and the student. So it keeps no teacher,
 and takes under twice the first bag's time to predict.
 """
 
@@ -13,11 +13,7 @@ from typing import Any
 import numpy as np
 
 from gbtrees.data.table import Table
-from gbtrees.features.block import NewFeatures
-from gbtrees.features.edges import column_edges
-from gbtrees.features.feature_set import FeatureSet
-from gbtrees.features.kinds.columns import Values
-from gbtrees.model.ensemble import Ensemble, Tree
+from gbtrees.model.ensemble import Ensemble
 from gbtrees.model.parameters import PLAIN, SHAPE
 from gbtrees.ops.arrays import Array
 from gbtrees.ops.grow.leaf_values import PRIOR_ROWS
@@ -26,7 +22,7 @@ from gbtrees.ops.runtime.threads import chunks_of
 from gbtrees.ops.trees.ensemble import FEATURE, parents_of
 from gbtrees.tasks.losses.base import Link
 from gbtrees.tasks.losses.regression import SquaredError
-from gbtrees.training.bag import Bag, Member
+from gbtrees.training.bag import Bag, Imitation, Member
 from gbtrees.training.blending import choose_weights
 from gbtrees.training.config import Context
 from gbtrees.training.dataset import Part
@@ -65,22 +61,24 @@ class Student(Learner):
     def learn(self, context: Context) -> None:
         bag = self.bag
         rows = bag.rows
+        settings = rows.tuning.student
         key = derive_key(rows.key, "student")
         part = rows.data.gather()
         block = part.table.block(slice(None))
         if not len(coordinates := self.coordinates_of(self.earlier[0], block)):
             return
         # One last row beside each real one is not trained on, and shows the student's errors.
-        n_trained = self._count_rows()
+        n_trained = self._count_rows(coordinates)
         anchors = np.append(np.arange(n_trained) % len(part), np.arange(len(part)))
-        table = synthesize(rows, block, coordinates, anchors, key)
+        breadth = min(max(n_trained / len(part) / settings.ample_rows, settings.least_breadth), 1)
+        table = synthesize(rows, block, coordinates, anchors, breadth, key)
         own, blended = self._steps_of(table, context)
         if np.array_equal(own, blended):
             return
+        first_weight = max(breadth, settings.least_first_weight)
+        own *= first_weight
         synthetic = Part(table, blended - own, self._weigh_rows(part.take(anchors), blended))
 
-        finer = self._finer_values(block)
-        features = bag.features.extended([finer])
         context = context.for_samples(context.clock)
         grown = quick_fit(
             rows=replace(
@@ -91,10 +89,10 @@ class Student(Learner):
                 weight_unit=1.0,
                 has_fixed_features=True,
             ),
-            features=features,
+            features=bag.features,
             settings=self._settings(),
             context=context,
-            allowed=self._allowed_features(len(finer.block)),
+            allowed=self._allowed_features(),
         )
         # Gains count in importances. They are made as large, beside the first bag's, as the steps.
         ensemble = grown.ensemble()
@@ -102,22 +100,23 @@ class Student(Learner):
         gain_unit = min(share, 1) * self._first.gains.sum(dtype=float) / (ensemble.gains.sum() or 1)
         ensemble = self._with_real_rows(ensemble, part, gain_unit, context)
         tested = synthetic.take(np.arange(n_trained, len(synthetic)))
-        bag.student_errors = ensemble.predictor.logits(tested.table, context.n_threads) - tested.y
+        errors = ensemble.predictor.logits(tested.table, context.n_threads) - tested.y
+        bag.imitation = Imitation(first_weight, errors)
         bag.members[0] = Member(
-            trees=_renumbered(ensemble, bag.features),
+            trees=[ensemble.tree(number) for number in range(len(ensemble.rounds))],
             rates=ensemble.rates.tolist(),
-            new_features=[finer] if len(finer.block) else [],
         )
 
     @cached_property
     def _first(self) -> Ensemble:
         return self.earlier[0].ensemble()
 
-    def _count_rows(self) -> int:
+    def _count_rows(self, coordinates: Coordinates) -> int:
         rows = self.bag.rows
         settings = rows.tuning.student
         n_rows = settings.rows_per_root * np.sqrt(len(rows))
-        most = settings.most_values // max(rows.schema.width, len(self.bag.features))
+        width = max(rows.schema.width, len(self.bag.features), len(coordinates.axis_ids))
+        most = settings.most_values // width
         return int(max(min(n_rows, most), len(rows)))
 
     def _steps_of(self, table: Table, context: Context) -> tuple[Array, Array]:
@@ -143,39 +142,24 @@ class Student(Learner):
         hessians += rows.tuning.student.least_hessian * hessians.mean() + 1e-30
         return np.asarray(hessians / hessians.mean(), np.float32)
 
-    def _finer_values(self, block: Array) -> NewFeatures:
-        """Return copies of the top columns of many values, with edges between their own.
+    def _allowed_features(self) -> Array:
+        """Return the features that the bags of trees used most.
 
-        A blend can vary within a bucket, as prices do on a map, and a student has the rows for it.
-        """
-        features = self.bag.features
-        most_bins = PLAIN["max_bins"]
-        gains = self._first.feature_gains()
-        by_gain = sorted(features.of_values, key=lambda j: -gains[features.of_values[j]])
-        columns = []
-        all_edges = []
-        for j in by_gain[: self.bag.rows.tuning.student.finer_columns]:
-            known = features.edges_of(features.of_values[j])
-            if len(known) > most_bins * 0.75:
-                edges = np.setdiff1d(column_edges(block[j].copy(), 2 * most_bins)[::2], known)
-                if len(edges):
-                    columns.append(j)
-                    all_edges.append(edges[: most_bins - 1])
-        return NewFeatures(Values(np.array(columns, np.int64)), all_edges)
-
-    def _allowed_features(self, n_finer: int) -> Array:
-        """Return the features that the first bag used most. Derived ones are kept few, since a
-        student would overfit its rows with them.
+        Derived ones are kept few, since each costs time in every prediction.
         """
         settings = self.bag.rows.tuning.student
         features = self.bag.features
-        gains = self._first.feature_gains()
+        gains = np.zeros(len(features))
+        for bag in self.earlier:
+            if bag.n_trained and not bag.members[0].new_features:
+                bag_gains = bag.ensemble().feature_gains()
+                gains += bag_gains / (bag_gains.sum() or 1)
         strongest = np.argsort(-gains, kind="stable")[: np.count_nonzero(gains)]
         is_derived = np.array([len(features.sources[feature]) != 1 for feature in strongest])
         is_allowed = np.zeros(len(features), bool)
         is_allowed[strongest[~is_derived][: settings.most_features]] = True
         is_allowed[strongest[is_derived][: settings.derived_features]] = True
-        return np.insert(is_allowed, [features.n_direct] * n_finer, True)
+        return is_allowed
 
     def _settings(self) -> BagSettings:
         """Its trees have the bag's shape. The other parameters would only suit real rows."""
@@ -227,13 +211,3 @@ def _sum_upward(counts: Array, parents: Array) -> Array:
         amounts = amounts[has_parent]
         np.add.at(totals, nodes, amounts)
     return totals
-
-
-def _renumbered(student: Ensemble, shared: FeatureSet) -> list[Tree]:
-    """Return the trees, which now count their own features on from the last `shared` one."""
-    n_own = len(student.features) - len(shared)
-    ids = np.insert(np.arange(len(shared)), shared.n_direct, len(shared) + np.arange(n_own))
-    nodes = student.trees.nodes.copy()
-    nodes[:, FEATURE] = np.append(ids, -1)[nodes[:, FEATURE]]
-    student = replace(student, trees=student.trees._replace(nodes=nodes))
-    return [student.tree(number) for number in range(len(student.rounds))]

@@ -3,6 +3,8 @@
 This follows MUNGE (Bucila, Caruana and Niculescu-Mizil, "Model compression").
 """
 
+import math
+
 import numpy as np
 
 from gbtrees.data.schema import UNSEEN
@@ -23,25 +25,32 @@ _SEARCHED_ROWS = 2_000  # among which a row's neighbours are looked for
 
 
 def synthesize(
-    rows: TrainingSet, block: Array, coordinates: Coordinates, anchors: Array, key: int
+    rows: TrainingSet,
+    block: Array,
+    coordinates: Coordinates,
+    anchors: Array,
+    breadth: float,
+    key: int,
 ) -> Table:
     """Return a row for each of the `anchors`, which number some rows of ``block[place, row]``.
 
     A number lies on the line through the anchor's and a neighbour's, and a level is one of theirs.
-    The first time that an anchor comes, it is left as it is.
+    The first time that an anchor comes, it is left as it is. With a `breadth` under 1, the rows
+    stay closer to their anchors.
     """
     settings = rows.tuning.student
     schema = rows.schema
     generator = np.random.default_rng(key)
     size = len(anchors)
-    neighbours = _find_neighbours(coordinates, block, settings.n_neighbours)
-    ranks = np.square(generator.random(size)) * settings.n_neighbours
+    n_neighbours = math.ceil(breadth * settings.n_neighbours)
+    neighbours = _find_neighbours(coordinates, block, n_neighbours)
+    ranks = np.square(generator.random(size)) * n_neighbours
     partners = neighbours[anchors, ranks.astype(np.intp)]
     is_changed = np.ones(size, bool)
     is_changed[np.unique(anchors, return_index=True)[1]] = False
     # Half of the rows stay on one line in all their columns, as correlated columns would.
     is_on_line = generator.random(size) < 0.5
-    reach = (-settings.overshoot, 1 + settings.overshoot)
+    reach = (-breadth * settings.overshoot, 1 + breadth * settings.overshoot)
     along_line = generator.uniform(*reach, size)
     new_shares = dict.fromkeys(large_categories(schema, rows.settings), settings.new_share)
     new_shares |= rows.entities.new_shares
@@ -49,7 +58,7 @@ def synthesize(
     owners = owners_of_places(schema)
     columns = {}
     for j, column in enumerate(schema.columns):
-        is_stranger = generator.random(size) < settings.stranger_share
+        is_stranger = generator.random(size) < breadth * settings.stranger_share
         others = np.where(is_stranger, generator.integers(block.shape[1], size=size), partners)
         steps = np.where(is_on_line, along_line, generator.uniform(*reach, size)) * is_changed
         for place in np.flatnonzero(owners == j).tolist():
