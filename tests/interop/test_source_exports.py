@@ -151,7 +151,7 @@ def test_a_yes_that_became_a_boolean_is_still_that_level(words):
     assert expected[0] != expected[1]
     assert_array_equal(estimates(model, booleans), expected)
     assert_array_equal(model.predict({"owns": truths[0]}), expected[0])
-    assert_allclose(run_onnx(model, booleans.astype(str))[0], expected, rtol=1e-6)
+    assert_allclose(run_onnx(model.to_onnx(), booleans.astype(str))[0], expected, rtol=1e-6)
     for target in TARGETS:
         assert_allclose(exported(target, model, booleans), expected, err_msg=target)
 

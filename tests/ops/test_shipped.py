@@ -31,6 +31,26 @@ def test_every_kernel_is_shipped():
     assert not missing, "Run the tests through make, which compiles what has changed."
 
 
+def test_the_kernels_are_found_with_the_requirements_of_the_build_alone():
+    """Otherwise the install would go on without them."""
+    absent = [
+        "babel",
+        "chardet",
+        "narwhals",
+        "pandas",
+        "pyarrow",
+        "scipy",
+        "sklearn",
+        "threadpoolctl",
+    ]
+    script = (
+        f"import sys; sys.modules.update(dict.fromkeys({absent}))\n"
+        "from gbtrees.ops.runtime.kernels import all_kernels; print(len(all_kernels()))"
+    )
+    n_found = int(subprocess.check_output([sys.executable, "-c", script]))
+    assert n_found == len(kernels.all_kernels())
+
+
 @pytest.mark.skipif(not IS_CHECKED, reason="is for make test-bounds, which compiles them anyway")
 def test_numba_gives_the_same_bits_as_the_shipped_code():
     folders = os.pathsep.join(map(str, Path(__file__).parents[:3]))

@@ -16,10 +16,10 @@ from gbtrees.features.kinds.columns import Values
 from gbtrees.features.kinds.levels import LevelGroups, group_edges
 from gbtrees.interop.importers.foreign import Foreign, Levels, LevelSplit, refuse
 from gbtrees.model.ensemble import Ensemble
-from gbtrees.ops.arrays import Array, Array1, Array2
+from gbtrees.ops.arrays import Array
 from gbtrees.ops.buckets import MAX_BUCKETS
 from gbtrees.ops.grow.leaf_values import PRIOR_ROWS
-from gbtrees.ops.runtime.kernels import kernel
+from gbtrees.ops.trees.children import order_breadth_first, summarize_splits
 from gbtrees.ops.trees.ensemble import (
     FEATURE,
     HIGH,
@@ -121,7 +121,7 @@ def _flatten(foreign: Foreign) -> _Nodes:
     order, left = np.empty((2, len(trees.left)), np.int64)
     starts = np.zeros(len(trees.sizes) + 1, np.int64)
     children = (np.ascontiguousarray(ids, np.int64) for ids in (trees.left, trees.right))
-    if not _order_breadth_first(trees.sizes.astype(np.int64), *children, starts, order, left):
+    if not order_breadth_first(trees.sizes.astype(np.int64), *children, starts, order, left):
         raise refuse(foreign.library, "a tree's nodes do not form a tree")
     order = order[: starts[-1]]
     left = left[: starts[-1]]
@@ -131,7 +131,7 @@ def _flatten(foreign: Foreign) -> _Nodes:
     values = trees.values_by_output(len(foreign.base)).take(order, axis=0)
     covers = trees.covers[order].astype(np.float64)
     gains = np.zeros(len(order))
-    _sum_upward(starts, left, covers, values.copy(), gains)
+    summarize_splits(starts, left, covers, values.copy(), gains)
     if foreign.n_rows is not None:
         totals = covers[starts[:-1]]
         totals = np.where(totals == 0, 1, totals).repeat(np.diff(starts))
@@ -150,69 +150,6 @@ def _flatten(foreign: Foreign) -> _Nodes:
         gains=gains if trees.gains is None else trees.gains[order].clip(0),
         level_splits={int(places[node]): split for node, split in trees.level_splits.items()},
     )
-
-
-@kernel
-def _order_breadth_first(
-    sizes: Array1[np.int64],
-    lefts: Array1[np.int64],
-    rights: Array1[np.int64],
-    starts: Array1[np.int64],
-    order: Array1[np.int64],
-    new_lefts: Array1[np.int64],
-) -> int:
-    """List the nodes that can be reached, and the new id of each one's left child.
-
-    Return 1, or else 0 if some nodes form no tree.
-    """
-    root = 0
-    for tree in range(len(sizes)):
-        size = sizes[tree]
-        if not 0 < size <= min(len(lefts), len(rights)) - root:
-            return 0
-        queue = order[starts[tree] :]
-        queue[0] = root
-        n_listed = 1
-        place = 0
-        while place < n_listed:
-            left = lefts[queue[place]]
-            right = rights[queue[place]]
-            new_lefts[starts[tree] + place] = n_listed if left >= 0 else -1
-            if left >= 0:
-                if not (left < size and 0 <= right < size and n_listed + 2 <= size):
-                    return 0
-                queue[n_listed] = root + left
-                queue[n_listed + 1] = root + right
-                n_listed += 2
-            place += 1
-        starts[tree + 1] = starts[tree] + n_listed
-        root += size
-    return 1
-
-
-@kernel
-def _sum_upward(
-    starts: Array1[np.int64],
-    lefts: Array1[np.int64],
-    covers: Array1[np.float64],
-    means: Array2[np.float64],
-    gains: Array1[np.float64],
-) -> None:
-    """Give each split the cover and the mean of its leaves, and a gain.
-
-    That is how much it adds to the variance of the tree's values, times its cover.
-    """
-    for tree in range(len(starts) - 1):
-        for node in range(starts[tree + 1] - 1, starts[tree] - 1, -1):
-            if lefts[node] < 0:
-                continue
-            left = starts[tree] + lefts[node]
-            covers[node] = covers[left] + covers[left + 1]
-            share = covers[left + 1] / covers[node] if covers[node] else 0.0
-            for k in range(means.shape[1]):
-                gap = means[left + 1, k] - means[left, k]
-                means[node, k] = means[left, k] + share * gap
-                gains[node] += covers[left] * share * gap * gap
 
 
 def _add_numbers(features: FeatureSet, flat: _Nodes, nodes: Array) -> FeatureSet:
