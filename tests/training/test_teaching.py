@@ -1,4 +1,4 @@
-"""The Gaussian process, the synthetic rows, the blend's weights and the student."""
+"""The teachers, the synthetic rows, the blend's weights and the student."""
 
 import numpy as np
 import pandas as pd
@@ -14,8 +14,9 @@ from gbtrees.data.schema import Column, Schema
 from gbtrees.training.config import Clock, Context, tuned
 from gbtrees.training.teaching.coordinates import Coordinates
 from gbtrees.training.teaching.covariance import CovarianceTuner
+from gbtrees.training.teaching.deep_network import DeepNetwork
 from gbtrees.training.teaching.gaussian_process import GaussianProcess
-from gbtrees.training.tuning import BlendSettings, ProcessSettings
+from gbtrees.training.tuning import BlendSettings, DeepSettings, ProcessSettings
 from gbtrees.training.weighing import fit_weights, pick_greedily
 
 TAUGHT = [{}, {"learner": "gaussian_process"}, {"learner": "student"}]
@@ -29,9 +30,13 @@ def wave(n_rows, seed=0):
     return X, np.sin(2 * (X[:, 0] + X[:, 1])) + 0.05 * rng.normal(size=n_rows)
 
 
-def tuner_of(X, y, settings=None):
+def coordinates_of(X):
     schema = Schema(tuple(Column(name, "number") for name in "abc"), named=True)
-    coordinates = Coordinates(schema, X.T, gains=np.ones(3), codes=[])
+    return Coordinates(schema, X.T, gains=np.ones(3), codes=[])
+
+
+def tuner_of(X, y, settings=None):
+    coordinates = coordinates_of(X)
     points = coordinates.of(X.T)
     targets = y[:, None].astype(np.float32)
     settings = settings or ProcessSettings()
@@ -74,10 +79,12 @@ def test_the_gradients_are_those_of_the_marginal_likelihood():
         assert gradients[kind][place] == pytest.approx((ends[0] - ends[1]) / 0.04, 0.02, 0.01)
 
 
-def test_a_useless_column_gets_a_small_scale():
+def test_a_step_along_a_useless_column_hardly_lowers_the_covariance():
     covariance = tuner_of(*wave(200))[0].tune(noise=0.1, key=0, clock=Clock())
-    scales = covariance.maps[0].diagonal()
-    assert scales[2] < scales[:2].min() / 5
+    mapped = covariance.mapped(np.eye(4, 3, dtype=np.float32) / 2)  # the last point is the origin
+    *stepped, unmoved = covariance.between(mapped[:, -1:], mapped)[0]
+    falls = unmoved - np.array(stepped)
+    assert falls[2] < falls[:2].min() / 25
 
 
 @pytest.mark.parametrize("groups", [None, np.arange(90) % 30])
@@ -105,6 +112,31 @@ def test_local_experts_are_nearly_as_good_as_one_process():
     )
 
 
+def test_a_deep_network_has_the_gradients_of_its_logits():
+    X, _ = wave(40)
+    coordinates = coordinates_of(X)
+    points = coordinates.of(X.T)
+    settings = DeepSettings(n_units=4, n_waves=2, n_mixtures=2)
+    network = DeepNetwork(coordinates, points, n_logits=2, settings=settings, key=0)
+    rng = np.random.default_rng(0)
+    network.weights += rng.normal(0, 0.3, len(network.weights))
+    slopes = rng.normal(size=(40, 2)).astype(np.float32)
+    network.forward(points, np.zeros_like(slopes), is_training=True)
+    gradients = np.zeros_like(network.weights)
+    network.backward(slopes, gradients)
+
+    def total_after(place, change):
+        weight = network.weights[place]
+        network.weights[place] += change
+        logits = network.add_logits(points, np.zeros_like(slopes))
+        network.weights[place] = weight
+        return (logits * slopes).sum(dtype=float)
+
+    places = range(len(gradients))
+    expected = [(total_after(at, 0.005) - total_after(at, -0.005)) / 0.01 for at in places]
+    assert_allclose(gradients, expected, rtol=0.02, atol=0.02)
+
+
 @pytest.mark.parametrize(("n_rows", "expected"), [(20_000, [0.75, 0.25, 0]), (2, [1 / 3] * 3)])
 def test_weights_leave_equal_ones_only_as_the_evidence_grows(n_rows, expected):
     rng = np.random.default_rng(0)
@@ -125,10 +157,12 @@ def test_greedy_weights_find_the_mix_whose_errors_cancel():
     assert weights.tolist() == [0.75, 0.25, 0]
 
 
-def test_a_student_keeps_the_gain_of_its_teacher():
+@pytest.mark.parametrize("teacher", ["gaussian_process", "deep_network"])
+def test_a_student_keeps_the_gain_of_its_teacher(teacher):
     X, y = wave(300)
     new, new_y = wave(500, seed=1)
-    taught = GBTreesRegressor(variants=TAUGHT, **QUICK).fit(X, y)
+    variants = [{}, {"learner": teacher}, {"learner": "student"}]
+    taught = GBTreesRegressor(variants=variants, **QUICK).fit(X, y)
     usual = GBTreesRegressor(**QUICK).fit(X, y)
     assert rmse(taught.predict(new), new_y) < 0.5 * rmse(usual.predict(new), new_y)
 
