@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 from sklearn.dummy import DummyRegressor
 
-from benchmarks import disk
+from benchmarks import arena, disk
 from benchmarks.accuracy import __main__ as accuracy
 from benchmarks.accuracy.protocol import add_recorded
 from benchmarks.accuracy.summary import compare
@@ -92,6 +92,17 @@ def test_accuracy_compares_with_recorded_and_live_peers(suite, capsys):
 def test_accuracy_compares_the_best_preset_with_a_tuned_peer(suite, capsys):
     accuracy.main([*suite, "--set", "n_bags=2", "--best", "--tuned"])
     assert "| best / tuned |" in capsys.readouterr().out
+
+
+def test_the_arena_divides_by_published_errors(suite, tmp_path, monkeypatch, capsys):
+    monkeypatch.setitem(arena._PRESETS, "best", "plain")
+    np.savez(tmp_path / "folds.npz", toy=[np.arange(400) % 3])
+    error = arena.measure(tmp_path, "toy", "binary", "auto")[0]
+    published = f"dataset,method,error,train_seconds\ntoy,CatBoost (default),{4 * error},7\n"
+    (tmp_path / "published.csv").write_text(published)
+    arena.main([suite[0], "--chart", str(tmp_path / "chart.png")])
+    assert "| CatBoost (default) | 7 | 0.25 | 0.25 |" in capsys.readouterr().out
+    assert (tmp_path / "chart.png").exists()
 
 
 def test_the_commands_memory_is_measured(capsys):
