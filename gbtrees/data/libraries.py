@@ -31,11 +31,15 @@ if TYPE_CHECKING:
     from scipy import sparse as sparse
     from scipy import special as special
     from scipy import stats as stats
+    from scipy.cluster import vq as vq
+    from scipy.linalg import lapack as lapack
 else:
     pd = _Library("pandas")
     optimize, sparse, special = (_Library(f"scipy.{n}") for n in ("optimize", "sparse", "special"))
     ndimage = _Library("scipy.ndimage")
     stats = _Library("scipy.stats")
+    vq = _Library("scipy.cluster.vq")
+    lapack = _Library("scipy.linalg.lapack")
 
 
 def pandas_has(*names: str) -> tuple[Any, ...]:

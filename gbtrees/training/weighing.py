@@ -7,8 +7,8 @@ cost in prediction. Bags that only a student learns from cost nothing, and are w
 from collections.abc import Callable, Sequence
 
 import numpy as np
-from scipy import optimize
 
+from gbtrees.data.libraries import optimize
 from gbtrees.ops.arrays import Array
 from gbtrees.training.tuning import BlendSettings
 

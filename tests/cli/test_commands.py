@@ -268,6 +268,7 @@ def test_a_command_imports_neither_scikit_learn_nor_another_subcommand(line):
         f"gbtrees.cli.commands.{line.split()[0]}"
     ]
     assert "sklearn" not in modules
+    assert "scipy.linalg" not in modules  # whose own BLAS takes tens of megabytes
 
 
 def test_info_describes_the_model():

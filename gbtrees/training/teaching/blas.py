@@ -1,5 +1,6 @@
 """BLAS on one thread. With more, the order of its sums would depend on their number."""
 
+import importlib
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -18,6 +19,7 @@ _n_users = 0
 def one_blas_thread() -> Iterator[None]:
     """The limit is the whole process's, so it is lifted only when the last fit has left."""
     global _n_users
+    importlib.import_module("scipy.linalg")  # only a BLAS that is loaded can be limited
     with _lock:
         if not _n_users:
             _limits.enter_context(threadpool_limits(1, "blas"))

@@ -9,8 +9,8 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-from scipy.cluster import vq
 
+from gbtrees.data.libraries import vq
 from gbtrees.data.schema import UNSEEN, Column, Schema
 from gbtrees.features.levels import BLANK_CODE
 from gbtrees.ops.arrays import Array

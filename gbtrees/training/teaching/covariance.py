@@ -7,8 +7,8 @@ of its own, in which every axis has a scale. All matrices are float32, for speed
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import lapack
 
+from gbtrees.data.libraries import lapack
 from gbtrees.ops.arrays import Array
 from gbtrees.ops.correlations import PROFILES, add_covariances, correlate
 from gbtrees.ops.runtime.threads import chunks_of
