@@ -20,6 +20,7 @@ def run_examples(page):
     for block in EXAMPLES[page]:
         exec(block, names)
     assert any(name.lower().startswith("gbtrees") for name in names)
+    return names
 
 
 @pytest.mark.parametrize("page", [page for page in EXAMPLES if page != "README.md"])
@@ -33,4 +34,4 @@ def test_a_pages_examples_run_in_order(page, tmp_path, monkeypatch, short_probes
 
 def test_the_readmes_examples_run_at_full_size(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    run_examples("README.md")
+    assert run_examples("README.md")["auc"] == pytest.approx(0.84, abs=0.006)
