@@ -388,6 +388,7 @@ class ForecastSettings:
     cells_per_row: int = 4  # more would be nearly all empty
     shock_spans: tuple[float, ...] = (1 / 256, 1 / 64, 1 / 16, 1 / 4)  # timescales, in periods
     slope_spans: tuple[float, ...] = (0.25, 16.0)
+    brief_span: float = 0.03  # of the period: quicker moves are left to the shape
     longest_lag: float = 0.5  # of the period; longer ones rest on a single pair of stretches
     variogram_half_life: float = 0.35  # periods
     lasting_log_odds: float = 2.0  # that a shock never wears off, before the rows are seen
@@ -417,7 +418,7 @@ class ForecastSettings:
     quick_rate: float = 0.3
     most_quick_rounds: int = 100
     # A few trials say little, so the weight of the ordinary trees is held near its usual value.
-    ordinary_weight: float = 0.2
+    ordinary_weight: float = 0.25
     weight_penalty: float = 2.0  # against the logarithm of the trials' loss
     # Intervals. The trials rest on a few courses of the level, so they show too little of its risk.
     unforeseen_factor: float = 2.0

@@ -48,6 +48,30 @@ def test_a_season_is_not_taken_for_growth():
     assert rmse(forecast_of(dated(), season + noise(4)), season[END:]) < 10
 
 
+def test_a_yearly_holiday_is_forecast():
+    dates = pd.date_range("2020", "2023-12-31")
+    is_holiday = (dates.month == 8) & (dates.day <= 14)
+    y = 100 - 40 * is_holiday + rng(0).normal(0, 2, len(dates))
+    X = pd.DataFrame({"date": dates})
+    is_past = dates.year < 2023
+    forecast = GBTreesRegressor(n_bags=2).fit(X[is_past], y[is_past]).predict(X)
+    assert forecast[is_holiday & ~is_past].mean() == pytest.approx(60, abs=6)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_an_effect_that_steps_of_the_level_cannot_tell_does_not_run_away(seed):
+    """A step holds several days, whose mean snow says little of what one hour's snow does."""
+    hours = np.arange(20_000)
+    random = rng(seed)
+    is_bleak = random.random(400).repeat(50) < 0.1
+    snow = is_bleak * (random.random(len(hours)) < 0.05) * random.uniform(1, 13, len(hours))
+    y = np.where(is_bleak, 30, 100) * np.exp(-snow / 13) * random.gamma(8, 1 / 8, len(hours))
+    X = pd.DataFrame({"date": pd.date_range("2020", periods=len(hours), freq="h"), "snow": snow})
+    effects = GBTreesRegressor(n_bags=2).fit(X, y)._model.forecast.level.effects
+    heights = np.interp([1, 13], effects.knots[0], effects.heights[0, :, 0])
+    assert -5 < heights[1] - heights[0] < 0  # it is -1, but snow also marks the bleak days
+
+
 def test_dwindling_sales_do_not_go_negative():
     y = rng(0).poisson(np.maximum(200 * (1 - DAYS / 520), 1))
     forecast = forecast_of(dated(), y)

@@ -30,6 +30,27 @@ class Cells(NamedTuple):
     least_noise: float = 0.0  # the variance that a cell of weight 1 is known to have at least
 
 
+class Scatter(NamedTuple):
+    """How rows differ from the means of their cells, which no level can explain.
+
+    An input such as the hour hardly varies between cells. Without this, it could get any effect.
+    """
+
+    products: Array  # the weighted sums of products, of the values first and then of the inputs
+    evidence: float  # in independent rows
+
+    def without(self, effects: Array) -> "Scatter":
+        """Return that of the other inputs, and of what these `effects` of the first ones leave."""
+        identity = np.eye(len(self.products))
+        left = identity[0] - effects @ identity[1 : 1 + len(effects)]
+        change = np.vstack([left, identity[1 + len(effects) :]])
+        return self._replace(products=change @ self.products @ change.T)
+
+    @classmethod
+    def none(cls, n_inputs: int) -> "Scatter":
+        return cls(np.zeros((1 + n_inputs, 1 + n_inputs)), evidence=0.0)
+
+
 @dataclass(frozen=True)
 class Dynamics:
     """Its states are those of `gbtrees.model.level`: the level, the shocks and then the slopes."""
@@ -166,7 +187,7 @@ class Dynamics:
         return np.asarray((loadings * variances) @ loadings.T)
 
 
-def first_effects(cells: Cells, inputs: Array) -> Array:
+def first_effects(cells: Cells, inputs: Array, scatter: Scatter) -> Array:
     """Return ``[series, input]``, by least squares, as if the level never moved.
 
     A random walk and its own lag explain a series equally well, but only the lag foretells it. So
@@ -176,10 +197,13 @@ def first_effects(cells: Cells, inputs: Array) -> Array:
     weighted = design.swapaxes(1, 2) * cells.weights[:, None]
     penalties = 1e-4 * cells.weights.sum(axis=1) + 1e-12
     gram = weighted @ design + penalties[:, None, None] * np.eye(design.shape[2])
-    return np.linalg.solve(gram, weighted @ cells.values[..., None])[:, :-1, 0]
+    gram[:, :-1, :-1] += scatter.products[1:, 1:]
+    moments = weighted @ cells.values[..., None]
+    moments[:, :-1] += scatter.products[1:, :1]
+    return np.linalg.solve(gram, moments)[:, :-1, 0]
 
 
-def fit_effects(cells: Cells, inputs: Array, dynamics: Dynamics) -> Array:
+def fit_effects(cells: Cells, inputs: Array, scatter: Scatter, dynamics: Dynamics) -> Array:
     """Return ``[series, input]``: the effects of ``inputs[series, step, input]`` beside a level.
 
     The filter turns the values and the inputs into independent errors, on which a ridge regression
@@ -189,6 +213,7 @@ def fit_effects(cells: Cells, inputs: Array, dynamics: Dynamics) -> Array:
     observed = np.concatenate([cells.values[..., None], inputs], axis=2)
     errors = dynamics.filter(observed, cells.weights).innovations
     products = errors.swapaxes(1, 2) @ errors
+    products += scatter.products * scatter.evidence / (scatter.products[0, 0] + _LEAST_VARIANCE)
     penalties = np.full(inputs.shape[2], 4 / dynamics.newcomer)
     least_penalty = 1e-10 * products.max()  # two inputs may be the same
     for _ in range(_EVIDENCE_STEPS):
@@ -200,14 +225,20 @@ def fit_effects(cells: Cells, inputs: Array, dynamics: Dynamics) -> Array:
     return effects
 
 
-def pool_effects(cells: Cells, inputs: Array, effects: Array, first: int, share: float) -> Array:
+def pool_effects(
+    cells: Cells, inputs: Array, scatter: Scatter, effects: Array, first: int, share: float
+) -> Array:
     """Move the `effects` from the `first` on, by a `share`, toward those of plain least squares.
 
     A column that is made of past targets takes each shock in after a while. Beside a level that
     follows such shocks its effect comes out wrong, once they have passed.
     """
     fixed = (inputs[..., :first] @ effects[:, :first, None])[..., 0]
-    pooled = first_effects(cells._replace(values=cells.values - fixed), inputs[..., first:])
+    pooled = first_effects(
+        cells=cells._replace(values=cells.values - fixed),
+        inputs=inputs[..., first:],
+        scatter=scatter.without(effects[0, :first]),
+    )
     return np.hstack([effects[:, :first], effects[:, first:] * (1 - share) + pooled * share])
 
 

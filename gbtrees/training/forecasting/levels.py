@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import pandas as pd
 
+from gbtrees.data.libraries import ndimage
 from gbtrees.data.schema import Column
 from gbtrees.model.level import LARGEST_LOG_FACTOR, Filters, Level
 from gbtrees.model.series import Series
@@ -20,6 +21,7 @@ from gbtrees.training.forecasting.covariates import Covariates
 from gbtrees.training.forecasting.dynamics import (
     Cells,
     Dynamics,
+    Scatter,
     first_effects,
     fit_effects,
     pool_effects,
@@ -167,6 +169,7 @@ def fit_level(
         ),
     )
     dynamics = [of_channels[0].dynamics for of_channels in stages]
+    levels -= np.column_stack([channel.brief_shocks() for channel in channels])
     levels = round_states((levels + level.effects.at(response.rows.table))[..., None], response)
     return FittedLevel(level, levels[..., 0], importances[places], dynamics)
 
@@ -224,7 +227,8 @@ class _Channel:
         for i, column in enumerate(self._inputs):
             inputs[0, :, i] = means_by(steps, n_steps, column, weights)
         cells = to_cells(steps, (1, n_steps), values - self._means[places], weights)
-        self.common = self._fit_stage(cells, inputs, np.ones(1), self.common)
+        scatter = self._scatter(values, weights)
+        self.common = self._fit_stage(cells, inputs, scatter, np.ones(1), self.common)
         levels = self.common.path[0, steps]
         effects = self.common.effects[0] @ self._inputs
         if n_series == 1:
@@ -232,9 +236,37 @@ class _Channel:
 
         yearly = np.broadcast_to(inputs[..., : self._n_yearly], (n_series, n_steps, self._n_yearly))
         cells = to_cells(self.cells, (n_series, n_steps), values - levels - effects, weights)
-        self.own = self._fit_stage(cells, yearly, self._importances, self.own)
+        scatter = Scatter.none(self._n_yearly)
+        self.own = self._fit_stage(cells, yearly, scatter, self._importances, self.own)
         effects += np.einsum("ri,ir->r", self.own.effects[places], self._inputs[: self._n_yearly])
         return levels + self.own.path[places, steps], effects
+
+    def brief_shocks(self) -> Array:
+        """Return the part of each row's common level that soon passes, such as a holiday's.
+
+        It is left to the shape, which learns it if it recurs.
+        """
+        path = self.common.path[0]
+        n_steps = self._grid.n_steps
+        slow = ndimage.gaussian_filter1d(path, n_steps * self._settings.brief_span, mode="nearest")
+        return np.asarray(
+            self._passing_share(self.common.dynamics) * (path - slow)[self._grid.steps]
+        )
+
+    def _passing_share(self, dynamics: Dynamics) -> float:
+        return dynamics.passing_share(self._grid.n_steps * self._settings.longest_lag / 2)
+
+    def _scatter(self, values: Array, weights: Array) -> Scatter:
+        codes, cells = pd.factorize(self.cells)
+        if len(cells) == len(codes):
+            return Scatter.none(len(self._inputs))
+        deviations = np.vstack([values, self._inputs])
+        for row in deviations:
+            row -= means_by(codes, len(cells), row, weights)[codes]
+        deviations *= np.sqrt(weights)
+        # The rows of a cell share much of their luck, so together they count as one at most.
+        evidence = len(cells) * (1 - len(cells) / len(codes))
+        return Scatter(deviations @ deviations.T, evidence)
 
     def _series_means(self, values: Array, weights: Array) -> Array:
         """Return how each series differs from the others of its time, as they come and go."""
@@ -249,19 +281,26 @@ class _Channel:
         return means
 
     def _fit_stage(
-        self, cells: Cells, inputs: Array, importances: Array, previous: _Stage | None
+        self,
+        cells: Cells,
+        inputs: Array,
+        scatter: Scatter,
+        importances: Array,
+        previous: _Stage | None,
     ) -> _Stage:
         def left_by(effects: Array) -> Array:
             return np.asarray(cells.values - (inputs @ effects[..., None])[..., 0])
 
         cells = cells._replace(least_noise=self._least_noise)
-        effects = first_effects(cells, inputs) if previous is None else previous.effects
+        effects = first_effects(cells, inputs, scatter) if previous is None else previous.effects
         dynamics = Dynamics.of(cells._replace(values=left_by(effects)), importances, self._settings)
         if inputs.shape[2]:
-            effects = fit_effects(cells, inputs, dynamics)
+            effects = fit_effects(cells, inputs, scatter, dynamics)
         if inputs.shape[2] > self._n_waves:
-            share = dynamics.passing_share(self._grid.n_steps * self._settings.longest_lag / 2)
-            effects = pool_effects(cells, inputs, effects, first=self._n_waves, share=share)
+            share = self._passing_share(dynamics)
+            effects = pool_effects(
+                cells, inputs, scatter, effects, first=self._n_waves, share=share
+            )
         filtered = dynamics.filter(left_by(effects)[..., None], cells.weights)
         covariance = np.average(
             filtered.covariances, axis=0, weights=cells.weights.sum(axis=1) + 1e-300

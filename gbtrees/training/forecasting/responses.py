@@ -102,9 +102,10 @@ class Factor(_OfErrors):
     def observe(self, levels: Array, shapes: Array) -> tuple[Array, Array]:
         ratios = (self.y / self.units).clip(0) / np.exp(levels + shapes)
         excess = np.log(ratios.clip(_LARGEST_RATIO) / _LARGEST_RATIO)
-        # A row that is expected to be near zero says little of the level.
-        weights = self.weights * np.exp(shapes.clip(-5, 0.5))
-        return ratios.clip(max=_LARGEST_RATIO) * (1 + excess) - 1, weights
+        # A row that is near zero, as was expected, says little of the level. One that is far above
+        # what was expected must keep its weight, or the effect that wronged it would grow unchecked.
+        weights = self.weights * np.exp((shapes + excess).clip(-5, 0.5))
+        return excess + ratios.clip(max=_LARGEST_RATIO) - 1, weights
 
     def shapes_of(self, raw: Array) -> Array:
         return np.log((self._by_channel(raw) / self.units).clip(1e-3))
