@@ -103,7 +103,7 @@ class Factor(_OfErrors):
         ratios = (self.y / self.units).clip(0) / np.exp(levels + shapes)
         excess = np.log(ratios.clip(_LARGEST_RATIO) / _LARGEST_RATIO)
         # A row that is near zero, as was expected, says little of the level. One that is far above
-        # what was expected must keep its weight, or the effect that wronged it would grow unchecked.
+        # what was expected must keep its weight, or the effect that wronged it grows unchecked.
         weights = self.weights * np.exp((shapes + excess).clip(-5, 0.5))
         return excess + ratios.clip(max=_LARGEST_RATIO) - 1, weights
 
