@@ -6,18 +6,19 @@ table's fold numbers as ``[repeat, row]``; and published.csv (`dataset`, `method
 """
 
 import argparse
-import time
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.metrics import log_loss, roc_auc_score, root_mean_squared_error
+from sklearn.metrics import roc_auc_score
 
 from benchmarks.accuracy.chart import draw_points, save_picture
+from benchmarks.libraries import make_model
+from benchmarks.measure import measure_fit
 from benchmarks.report import geometric_mean, print_table, progress
-from gbtrees import GBTreesClassifier, GBTreesRegressor
+from benchmarks.suite import read_table, read_tasks
 
 _PRESETS = {"gbtrees": "auto", "best": "best"}
 _REFERENCE = "CatBoost (default)"
@@ -38,24 +39,16 @@ _LABELS = {
 _LEFT_OUT = "polish_companies_bankruptcy"
 
 
-def measure(folder: Path, name: str, task: str, preset: str) -> tuple[float, float]:
+def measure(folder: Path, name: str, preset: str) -> tuple[float, float]:
     """Return TabArena's error, and the seconds of the fit on one thread."""
-    X = pd.read_parquet(folder / f"{name}.parquet")
-    y = X.pop("target")
+    table = read_table(folder, name)
     is_training = np.load(folder / "folds.npz")[name][0] != 0
-    estimator: Any = GBTreesRegressor if task == "regression" else GBTreesClassifier
-    model = estimator(preset=preset, random_state=0, n_jobs=1)
-    started = time.perf_counter()
-    model.fit(X[is_training], y[is_training])
-    seconds = time.perf_counter() - started
-    X_test = X[~is_training]
-    y_test = y[~is_training]
-    if task == "regression":
-        return root_mean_squared_error(y_test, model.predict(X_test)), seconds
-    chances = model.predict_proba(X_test)
-    if task == "binary":
-        return 1 - roc_auc_score(y_test, chances[:, 1]), seconds
-    return log_loss(y_test, chances), seconds
+    test = table[~is_training]
+    model = make_model("gbtrees", table, threads=1, preset=preset)
+    fit = measure_fit(model, table[is_training], test, threads=1)
+    if table.task == "binary":
+        return 1 - roc_auc_score(test.y, model.predict_proba(test.X)[:, 1]), fit.seconds
+    return fit.loss, fit.seconds
 
 
 def compare(results: pd.DataFrame) -> pd.DataFrame:
@@ -85,18 +78,17 @@ def main(arguments: list[str] | None = None) -> None:
     parser.add_argument("folder", type=Path, metavar="DIR")
     parser.add_argument("--chart", type=Path, metavar="FILE", help="picture of error against time")
     options = parser.parse_args(arguments)
-    tasks = pd.read_csv(options.folder / "index.csv", index_col="name")["task"]
-    tasks = tasks.drop(_LEFT_OUT, errors="ignore")
+    names = [name for name in read_tasks(options.folder) if name != _LEFT_OUT]
     runs = []
-    for name, task in tasks.items():
+    for name in names:
         for method, preset in _PRESETS.items():
-            error, seconds = measure(options.folder, str(name), task, preset)
+            error, seconds = measure(options.folder, name, preset)
             progress(f"{name}, {preset}: {error:.5g} in {seconds:.1f} s")
             runs.append((name, method, error, seconds))
     own = pd.DataFrame(runs, columns=["dataset", "method", "error", "train_seconds"])
     published = pd.read_csv(options.folder / "published.csv")
-    table = compare(pd.concat([own, published[published["dataset"].isin(tasks.index)]]))
-    print_table(f"Errors on {len(tasks)} tables", table.reset_index())
+    table = compare(pd.concat([own, published[published["dataset"].isin(names)]]))
+    print_table(f"Errors on {len(names)} tables", table.reset_index())
     if options.chart:
         caption = (
             "+ is tuned and ensembled. gbtrees had one core, and the others TabArena's machines."

@@ -20,7 +20,8 @@ class Table:
     def __len__(self) -> int:
         return len(self.y)
 
-    def __getitem__(self, rows: slice) -> "Table":
+    def __getitem__(self, rows: Any) -> "Table":
+        """`rows` is a slice or a mask."""
         return replace(self, X=self.X[rows], y=self.y[rows])
 
     def split(self, seed: int) -> tuple["Table", "Table"]:

@@ -97,7 +97,7 @@ def test_accuracy_compares_the_best_preset_with_a_tuned_peer(suite, capsys):
 def test_the_arena_divides_by_published_errors(suite, tmp_path, monkeypatch, capsys):
     monkeypatch.setitem(arena._PRESETS, "best", "plain")
     np.savez(tmp_path / "folds.npz", toy=[np.arange(400) % 3])
-    error = arena.measure(tmp_path, "toy", "binary", "auto")[0]
+    error = arena.measure(tmp_path, "toy", "auto")[0]
     published = f"dataset,method,error,train_seconds\ntoy,CatBoost (default),{4 * error},7\n"
     (tmp_path / "published.csv").write_text(published)
     arena.main([suite[0], "--chart", str(tmp_path / "chart.png")])
