@@ -75,7 +75,7 @@ class FittedLevel(NamedTuple):
     """A level, and what its fit found out about the training rows."""
 
     level: Level
-    of_rows: Array  # [row, channel]: the level of each at its own time, with its `Effects`
+    of_rows: Array  # [row, channel]: each one's level, with `Effects` and without brief shocks
     importances: Array  # of each row, by the size of its series
     dynamics: list[Dynamics]  # of the common level and of the series' own, for the first channel
 
@@ -141,16 +141,34 @@ def fit_level(
             levels = levels.clip(-LARGEST_LOG_FACTOR, LARGEST_LOG_FACTOR)
             shapes = shapes.clip(-LARGEST_LOG_FACTOR, LARGEST_LOG_FACTOR)
 
-    stages = [[c.common for c in channels], [c.own or _no_stage(c.common) for c in channels]]
+    has_rows = np.bincount(places, minlength=n_series)[:-1] > 0
+    level = _last_level(channels, response, grid, time_column, series, has_rows, covariates)
+    dynamics = [stage.dynamics for stage in channels[0].stages]
+    levels -= np.column_stack([channel.brief_shocks() for channel in channels])
+    levels = round_states((levels + level.effects.at(response.rows.table))[..., None], response)
+    return FittedLevel(level, levels[..., 0], importances[places], dynamics)
+
+
+def _last_level(
+    channels: "list[_Channel]",
+    response: Response,
+    grid: Grid,
+    time_column: int,
+    series: Series,
+    has_rows: Array,
+    covariates: Covariates,
+) -> Level:
+    """Return what a model keeps of the fitted channels. `has_rows` is a mask of the `series`."""
+    stages = list(zip(*(channel.stages for channel in channels), strict=True))  # [stage][channel]
     own = np.stack([stage.states for stage in stages[1]], axis=1)
     common = np.concatenate([stage.states for stage in stages[0]])
-    has_rows = np.bincount(places, minlength=n_series)[:-1] > 0
     for k in range(len(channels)):
         states = guess_absent_series(common[k] + own[:-1, k], series, has_rows, response.is_factor)
         own[:-1, k] = states - common[k]
     slopes = np.concatenate([stage.effects for stage in stages[0]]).T
-    effects = covariates.to_effects(slopes[len(waves) :])
-    level = Level(
+    n_waves = len(slopes) - len(covariates.inputs)
+    effects = covariates.to_effects(slopes[n_waves:])
+    return Level(
         time_column=time_column,
         last=float(grid.times.max() - (grid.step - grid.gap) / 2),  # the middle of the last step
         step=float(grid.step),
@@ -168,10 +186,6 @@ def fit_level(
             newcomer=_stack(stages, lambda stage: stage.dynamics.newcomer),
         ),
     )
-    dynamics = [of_channels[0].dynamics for of_channels in stages]
-    levels -= np.column_stack([channel.brief_shocks() for channel in channels])
-    levels = round_states((levels + level.effects.at(response.rows.table))[..., None], response)
-    return FittedLevel(level, levels[..., 0], importances[places], dynamics)
 
 
 def means_by(keys: Array, n_keys: int, values: Array, weights: Array) -> Array:
@@ -240,6 +254,11 @@ class _Channel:
         self.own = self._fit_stage(cells, yearly, scatter, self._importances, self.own)
         effects += np.einsum("ri,ir->r", self.own.effects[places], self._inputs[: self._n_yearly])
         return levels + self.own.path[places, steps], effects
+
+    @property
+    def stages(self) -> tuple[_Stage, _Stage]:
+        """The common level, and the series' own."""
+        return self.common, self.own or _no_stage(self.common)
 
     def brief_shocks(self) -> Array:
         """Return the part of each row's common level that soon passes, such as a holiday's.
@@ -370,7 +389,7 @@ def _waves(grid: Grid, column: Column, settings: ForecastSettings) -> tuple[list
     return waves, n_yearly
 
 
-def _stack(stages: list[list[_Stage]], part: Callable[[_Stage], Any]) -> Array:
+def _stack(stages: list[tuple[_Stage, ...]], part: Callable[[_Stage], Any]) -> Array:
     return np.array([[part(stage) for stage in row] for row in stages], np.float32).astype(float)
 
 
