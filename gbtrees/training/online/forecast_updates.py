@@ -8,6 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from gbtrees.data.table import Table
 from gbtrees.model.forecast import Forecast, ForecastStream, LaterRows
 from gbtrees.model.level import Level
 from gbtrees.model.model import Model
@@ -38,7 +39,7 @@ def learn_later_rows(
     evidence = _judge(stream.evidence, np.stack([ordinary, *at_levels]), model, rows, update)
 
     live = stream.live
-    taught = rows
+    taught = tested = rows
     if live is not None:
         weights = np.ones(len(rows)) if rows.weights is None else rows.weights
         scaled = replace(rows, weights=weights / model.record.mean_weight)
@@ -47,10 +48,12 @@ def learn_later_rows(
         )
         live, levels = follow_level(live, response, response.shapes_of(shapes), settings)
         taught = replace(response.without(levels), weights=rows.weights)
+        # In hindsight the level makes up for a shape that has strayed, but no forecast is so helped.
+        tested = replace(response.without(_levels_of(forecast, table)), weights=rows.weights)
     shape = Model.from_ensemble(
         forecast.shape, model.task, replace(model.record, learning=stream.learning)
     )
-    shape, frozen_shapes = learn_rows(shape, taught, lesson)
+    shape, frozen_shapes = learn_rows(shape, taught, lesson, as_foreseen=tested)
 
     frozen = replace(forecast, level=stream.frozen, ordinary_weight=stream.evidence.prior[0])
     later = LaterRows(np.arange(len(rows)), frozen.with_level(frozen_shapes, table))
@@ -69,6 +72,13 @@ def _start_stream(forecast: Forecast) -> ForecastStream:
     weight = forecast.ordinary_weight
     evidence = Evidence.of([weight, 0, 1 - weight])
     return ForecastStream(forecast.level, forecast.level, evidence, Learning())
+
+
+def _levels_of(forecast: Forecast, table: Table) -> Array:
+    """Return the levels that a forecast gives some rows, in the units of its states."""
+    level = forecast.level
+    assert level is not None
+    return np.log(level.at(table)) if level.is_factor else level.at(table) / level.units
 
 
 def _judge(evidence: Evidence, raw: Array, model: Model, rows: Part, update: Update) -> Evidence:

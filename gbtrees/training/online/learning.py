@@ -40,8 +40,13 @@ class Lesson(NamedTuple):
     n_new_trees: int  # to grow in any case
 
 
-def learn_rows(model: Model, given: Part, lesson: Lesson) -> tuple[Model, Array]:
-    """Return the model after some rows, and the raw predictions of its frozen leaves for them."""
+def learn_rows(
+    model: Model, given: Part, lesson: Lesson, as_foreseen: Part | None = None
+) -> tuple[Model, Array]:
+    """Return the model after some rows, and the raw predictions of its frozen leaves for them.
+
+    If the `given` targets or offsets rest on hindsight, the candidates are judged `as_foreseen`.
+    """
     update = lesson.update
     settings = update.settings
     loss = update.loss.linked(model.link)
@@ -50,7 +55,8 @@ def learn_rows(model: Model, given: Part, lesson: Lesson) -> tuple[Model, Array]
     model = model.with_learning(growth=growth._replace(n_seen=growth.n_seen + len(rows)))
     model = add_level_stumps(model, lesson.old_schema, rows)
     walk = walk_rows(model, rows, loss, update)
-    model, frozen_logits = judge_candidates(model, rows, walk, loss, settings)
+    tested = rows if as_foreseen is None else in_model_units(as_foreseen, model, loss)
+    model, frozen_logits = judge_candidates(model, tested, walk, loss, settings)
     judged = model
 
     # Trees come first. Beneath a gate they learn a new range, and the old leaves keep the old one.
@@ -79,5 +85,5 @@ def learn_rows(model: Model, given: Part, lesson: Lesson) -> tuple[Model, Array]
         model = append_trees(model, boost_further(model, rows, None, loss, context, changes))
         model = with_candidates(model, candidates_of(model, settings))
     model = model.with_same_splits(features=later_features)
-    frozen_logits -= model.link.start(len(rows), rows.offsets) - model.link.base.astype(np.float64)
+    frozen_logits -= model.link.start(len(rows), tested.offsets) - model.link.base.astype(float)
     return model.with_learning(recent_rows=recent), model.link.raw(frozen_logits)
