@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from itertools import chain, pairwise
+from functools import partial
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -15,12 +16,14 @@ from gbtrees.model.monotone import restore_order
 from gbtrees.model.stream import N_PACES, Candidates, Evidence, Pace
 from gbtrees.ops.arrays import Array
 from gbtrees.ops.randomness import row_hashes
+from gbtrees.ops.runtime.threads import parallel_map
 from gbtrees.tasks.losses.base import Loss
 from gbtrees.training.dataset import Part
 from gbtrees.training.tuning import StreamSettings
 
 _COUPLED_BATCH_ROWS = 256  # for a loss that compares rows with one another
 _N_AVERAGED = 4
+_FEWEST_THREADED_TREES = 500  # with fewer, the threads mostly wait for the interpreter
 _CHUNK_LEAVES = 1 << 23  # found at once
 
 
@@ -96,20 +99,26 @@ def walk_rows(model: Model, rows: Part, loss: Loss, update: Update) -> Walk:
 
 
 def judge_candidates(
-    model: Model, rows: Part, walk: Walk, loss: Loss, settings: StreamSettings
+    model: Model, rows: Part, walk: Walk, loss: Loss, update: Update
 ) -> tuple[Model, Array]:
     """Return the model that is weighed by rows that it has not learned, and their frozen logits.
 
     The rows are `in_model_units`, and the `loss` is linked.
     """
+    settings = update.settings
     before = candidates_of(model, settings)
     start = _start_logits(model, rows)
     predictions = np.empty((len(before.tables), *start.shape))
     of_trial = np.zeros_like(start)
-    for positions, _, leaves in chain.from_iterable(walk):
+
+    def predict(mini_batch: _MiniBatch) -> None:
+        positions, _, leaves = mini_batch
         for prediction, table in zip(predictions, before.tables, strict=True):
             prediction[positions] = add_leaves(model.trees._replace(values=table), leaves)
         of_trial[positions] = _trial_logits(model, before, leaves)
+
+    for chunk in walk:
+        parallel_map(predict, chunk, _threads_for(model, update))
     predictions[1:] += before.trial_evidence.weights[1] * of_trial
     served = start + np.tensordot(before.evidence.weights, predictions, 1)
     derivatives = rows.derivatives(loss, served)
@@ -133,10 +142,16 @@ def train_leaves(model: Model, rows: Part, walk: Walk, loss: Loss, update: Updat
         _Runner(rate, values, model.accumulators, model.record.learning.pace)
         for rate, values in zip(_rates(model, loss, update), before.tables[1:], strict=True)
     ]
+    # A pace that has a thread to itself keeps its leaves in that core's cache.
+    n_at_once = min(_threads_for(model, update), N_PACES)
+    of_one_pace = update._replace(n_threads=update.n_threads // n_at_once)
     for chunk in walk:
         for positions, _, leaves in chunk:
             fixed[positions] += trial_weight * _trial_logits(model, before, leaves)
-        runners = [_descend(runner, chunk, fixed, model, loss, update) for runner in runners]
+        descend = partial(
+            _descend, chunk=chunk, fixed_logits=fixed, model=model, loss=loss, update=of_one_pace
+        )
+        runners = parallel_map(descend, runners, n_at_once)
 
     tables = np.stack([before.tables[0], *(runner.values for runner in runners)])
     accumulators = runners[0].accumulators
@@ -166,6 +181,12 @@ def in_model_units(data: Part, model: Model, loss: Loss) -> Part:
     if weights.max() < 1e-12:
         raise ValueError("sample_weight is far out of the scale that the model was fitted on.")
     return data
+
+
+def _threads_for(model: Model, update: Update) -> int:
+    """Return how many threads may work on several tables of leaves at once."""
+    is_worth_it = len(model.rounds) >= _FEWEST_THREADED_TREES
+    return update.n_threads if is_worth_it and update.backend.trains_members_at_once else 1
 
 
 def _start_logits(model: Model, rows: Part) -> Array:

@@ -3,8 +3,6 @@
 from dataclasses import replace
 from typing import NamedTuple
 
-import numpy as np
-
 from gbtrees.data.schema import Schema
 from gbtrees.model.editing import append_trees
 from gbtrees.model.model import Model
@@ -56,7 +54,7 @@ def learn_rows(
     model = add_level_stumps(model, lesson.old_schema, rows)
     walk = walk_rows(model, rows, loss, update)
     tested = rows if as_foreseen is None else in_model_units(as_foreseen, model, loss)
-    model, frozen_logits = judge_candidates(model, tested, walk, loss, settings)
+    model, frozen_logits = judge_candidates(model, tested, walk, loss, update)
     judged = model
 
     # Trees come first. Beneath a gate they learn a new range, and the old leaves keep the old one.
