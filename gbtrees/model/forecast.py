@@ -33,7 +33,7 @@ class ForecastStream(NamedTuple):
 
     frozen: Level | None  # as `fit` left it
     live: Level | None  # after every row so far
-    evidence: Evidence  # on the ordinary trees, and on the shape at each of those levels
+    evidence: Evidence  # on the ordinary trees, the frozen forecast, and the live one
     learning: Learning  # of the shape
 
     def to_data(self) -> tuple[dict[str, Any], dict[str, Array]]:

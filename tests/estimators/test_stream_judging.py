@@ -12,6 +12,7 @@ from samples import rmse
 
 from gbtrees import GBTreesClassifier, GBTreesRegressor
 from gbtrees.training.config import tuned
+from gbtrees.training.online import learning
 
 QUICK = {"n_bags": 2, "n_estimators": 80}
 rng = np.random.default_rng
@@ -117,3 +118,32 @@ def test_the_plot_draws_both_losses():
     lines = {line.get_label(): line.get_ydata() for line in model.plot_stream().lines}
     assert_allclose(lines["updated"], model.stream_["loss"])
     assert_allclose(lines["frozen"], model.stream_["frozen_loss"])
+
+
+def test_a_forecast_falls_back_on_its_frozen_shape_and_level():
+    r = rng(0)
+    X = pd.DataFrame({"at": pd.date_range("2024", periods=7200, freq="h")})
+    X["a"] = r.normal(size=7200)
+    y = 2 * X["a"].to_numpy() + r.normal(size=7200)
+    model = GBTreesRegressor(**QUICK).fit(X[:2400], y[:2400])
+    frozen = copy.deepcopy(model)
+    # Each batch teaches a level and a slope that the next one contradicts.
+    swings = np.tile([3, -3], 10).repeat(240) * (1 + X["a"][2400:].to_numpy())
+    follow(model, X[2400:], y[2400:] + swings, 240)
+    assert rmse(model.predict(X[-240:]), frozen.predict(X[-240:])) < 0.5
+
+
+def test_the_shape_is_judged_at_the_level_that_was_foreseen(monkeypatch):
+    X = pd.DataFrame({"at": pd.date_range("2024", periods=2640, freq="h")})
+    X["a"] = rng(0).normal(size=2640)
+    y = 2 * X["a"].to_numpy() + rng(1).normal(size=2640).cumsum() / 5
+    model = GBTreesRegressor(**QUICK).fit(X[:2400], y[:2400])
+    judged = []
+    judge = learning.judge_candidates
+    monkeypatch.setattr(
+        learning, "judge_candidates", lambda *given: judged.append(given[1].y) or judge(*given)
+    )
+    for jump in (0, 10):
+        copy.deepcopy(model).partial_fit(X[2400:], y[2400:] + jump)
+    # A level in hindsight would have taken up most of the jump, and differently for each row.
+    assert np.ptp(judged[1] - judged[0]) < 1e-3 < (judged[1] - judged[0]).min()

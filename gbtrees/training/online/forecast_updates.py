@@ -1,7 +1,7 @@
 """What a forecast learns from later rows: its level, its shape, and how far to trust each.
 
-Its candidates are the ordinary trees, the shape at the level that `fit` foresaw, and the shape at
-a level that follows the stream.
+Its candidates are the ordinary trees, the *frozen* shape and level that `fit` left, and the *live*
+ones that follow the stream. It serves one shape and one level, each between those two.
 """
 
 from dataclasses import replace
@@ -16,7 +16,13 @@ from gbtrees.model.stream import Evidence, Learning
 from gbtrees.ops.arrays import Array
 from gbtrees.training.dataset import Part
 from gbtrees.training.forecasting.responses import response_of
-from gbtrees.training.online.leaf_updates import Update, in_model_units, weigh
+from gbtrees.training.online.leaf_updates import (
+    Update,
+    candidates_of,
+    in_model_units,
+    weigh,
+    with_candidates,
+)
 from gbtrees.training.online.learning import Lesson, learn_rows
 from gbtrees.training.online.level_updates import follow_level
 from gbtrees.training.tuning import ForecastSettings
@@ -31,12 +37,8 @@ def learn_later_rows(
     update = lesson.update
     table = rows.table
     stream = forecast.stream or _start_stream(forecast)
-    ordinary = model.link.raw(model.predictor.logits(table, update.n_threads))
-    shapes = forecast.shape.raw(table, None, update.n_threads)
-    at_levels = [
-        replace(forecast, level=x).with_level(shapes, table) for x in (stream.frozen, stream.live)
-    ]
-    evidence = _judge(stream.evidence, np.stack([ordinary, *at_levels]), model, rows, update)
+    shape = _live_shape(model, stream, update)
+    shapes = shape.to_ensemble().raw(table, None, update.n_threads)
 
     live = stream.live
     taught = tested = rows
@@ -46,26 +48,37 @@ def learn_later_rows(
         response = response_of(
             scaled, update.loss, model.link, live.units if live.is_factor else None
         )
+        # In hindsight the level makes up for a shape that has strayed. No forecast is so helped.
+        tested = replace(response.without(_foreseen(live, table)), weights=rows.weights)
         live, levels = follow_level(live, response, response.shapes_of(shapes), settings)
         taught = replace(response.without(levels), weights=rows.weights)
-        # In hindsight the level makes up for a shape that has strayed, but no forecast is so helped.
-        tested = replace(response.without(_levels_of(forecast, table)), weights=rows.weights)
-    shape = Model.from_ensemble(
-        forecast.shape, model.task, replace(model.record, learning=stream.learning)
-    )
     shape, frozen_shapes = learn_rows(shape, taught, lesson, as_foreseen=tested)
 
     frozen = replace(forecast, level=stream.frozen, ordinary_weight=stream.evidence.prior[0])
+    ordinary = model.link.raw(model.predictor.logits(table, update.n_threads))
     later = LaterRows(np.arange(len(rows)), frozen.with_level(frozen_shapes, table))
+    followed = replace(forecast, level=stream.live).with_level(shapes, table)
+    candidates = np.stack([ordinary, later.raw, followed])
+    evidence = _judge(stream.evidence, candidates, model, rows, update)
+
     of_ordinary, of_frozen, of_live = evidence.weights.tolist()
+    share = of_live / (of_live + of_frozen or 1)
     forecast = replace(
         forecast,
         ordinary_weight=of_ordinary,
-        shape=shape.to_ensemble(),
-        level=_mix(stream.frozen, live, share=of_live / (of_live + of_frozen or 1)),
+        shape=_mix_shapes(shape, share, update).to_ensemble(),
+        level=_mix_levels(stream.frozen, live, share),
         stream=ForecastStream(stream.frozen, live, evidence, shape.record.learning),
     )
     return model.with_same_splits(forecast=forecast), frozen.blend(ordinary, later)
+
+
+def _live_shape(model: Model, stream: ForecastStream, update: Update) -> Model:
+    """Return the forecast's shape as a model of its own, with all that its leaves have learned."""
+    assert model.forecast is not None
+    record = replace(model.record, learning=stream.learning)
+    shape = Model.from_ensemble(model.forecast.shape, model.task, record)
+    return with_candidates(shape, candidates_of(shape, update.settings))
 
 
 def _start_stream(forecast: Forecast) -> ForecastStream:
@@ -74,10 +87,8 @@ def _start_stream(forecast: Forecast) -> ForecastStream:
     return ForecastStream(forecast.level, forecast.level, evidence, Learning())
 
 
-def _levels_of(forecast: Forecast, table: Table) -> Array:
-    """Return the levels that a forecast gives some rows, in the units of its states."""
-    level = forecast.level
-    assert level is not None
+def _foreseen(level: Level, table: Table) -> Array:
+    """Return the level of some rows that it has not seen, in the units of its states."""
     return np.log(level.at(table)) if level.is_factor else level.at(table) / level.units
 
 
@@ -91,7 +102,15 @@ def _judge(evidence: Evidence, raw: Array, model: Model, rows: Part, update: Upd
     return weigh(evidence, logits, targets.derivatives(loss, served), update.settings)
 
 
-def _mix(frozen: Level | None, live: Level | None, share: float) -> Level | None:
+def _mix_shapes(live: Model, share: float, update: Update) -> Model:
+    """Return the shape whose leaves go a `share` of the way from the frozen ones to the live."""
+    if share == 1:
+        return live
+    frozen = candidates_of(live, update.settings).tables[0]
+    return live.with_same_splits(values=frozen + np.float32(share) * (live.trees.values - frozen))
+
+
+def _mix_levels(frozen: Level | None, live: Level | None, share: float) -> Level | None:
     """Return the level that goes a `share` of the way from the frozen one to the live one."""
     if frozen is None or live is None or share == 1:
         return live

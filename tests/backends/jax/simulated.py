@@ -20,7 +20,6 @@ from gbtrees.backends.jax.shapes import RowLayout
 from gbtrees.backends.jax.state import DeviceProgram, new_state
 from gbtrees.backends.jax.tables import ShardedTable
 
-
 IS_SIMULATED = jax.default_backend() == "cpu"
 if IS_SIMULATED:
     cuda._compile = emulated_gpu.compile_kernel
