@@ -11,6 +11,7 @@ from gbtrees.explain.summary import forecast_sentence
 from gbtrees.features.kinds.arithmetic import Arithmetic
 from gbtrees.features.kinds.calendar import CalendarParts
 from gbtrees.features.kinds.codes import CodeTables
+from gbtrees.features.kinds.distances import Distances
 from gbtrees.features.kinds.newcomers import Newcomers
 from gbtrees.features.kinds.ridge import RidgeScores
 from gbtrees.features.kinds.statistic import Statistics
@@ -88,6 +89,9 @@ def _features(model: Model) -> Iterator[tuple[str, str]]:
         elif isinstance(block, Arithmetic):
             for feature in range(len(block)):
                 yield "Arithmetic is added", block.describe(schema, feature)
+        elif isinstance(block, Distances):
+            for feature in range(len(block)):
+                yield "A test of equality is added", block.describe(schema, feature)
         elif isinstance(block, RidgeScores):
             for j in np.unique([j for f in block.inputs for j in model.features.sources[f]]):
                 yield "A linear score is added, which sums", schema.names[j]

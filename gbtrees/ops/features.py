@@ -10,6 +10,7 @@ INDICATOR   whether category column `first` has code `second`; missing for an un
 LOOKUP      slot `second` of encoder `first`: a statistic of a level or combination of levels
 CALENDAR    part `second` of the date in column `first`
 DIFFERENCE  column `first` less column `second`; likewise PRODUCT and RATIO
+DISTANCE    the size of that difference, which is 0 only where the two are equal
 TEXT        row `second` of the block, which the text model of column `first` has filled
 LEVELS      the group that table `second` gives to the level of category column `first`. Groups
             have no order, so trees split them by sets
@@ -28,7 +29,7 @@ from gbtrees.ops.runtime.kernels import Scalar, inlined, kernel
 VALUE, INDICATOR, LOOKUP, CALENDAR = range(4)
 TEXT, LEVELS, RANK = range(8, 11)
 # Model files store the codes of the operators and of the parts of a date.
-DIFFERENCE, PRODUCT, RATIO = range(5, 8)
+DISTANCE, DIFFERENCE, PRODUCT, RATIO = range(4, 8)
 TIME_OF_DAY, WEEKDAY, DAY_OF_MONTH, MONTH_AND_DAY = range(4)
 MAX_COMBINED = 3  # category columns in one encoder
 
@@ -126,6 +127,9 @@ def _compute(formulas: Formulas, definition: Array, block: Array, out: Array) ->
     elif kind == CALENDAR:
         for i in range(len(out)):
             out[i] = _calendar_part(column[i], formulas.origins[first], second)
+    elif kind == DISTANCE:
+        for i in range(len(out)):
+            out[i] = abs(column[i] - block[second, i])
     elif DIFFERENCE <= kind <= RATIO:
         fills = formulas.fills[first, 0], formulas.fills[second, np.int64(kind == RATIO)]
         _combine(kind, column, block[second], fills, out)

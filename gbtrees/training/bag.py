@@ -84,6 +84,7 @@ class Bag:
     members: list[Member]
     held_out: Folds | Dataset | None  # some of the rows for each member, or others for all
     allowed: Array | None = None  # whether trees may split on each feature; None for all
+    hedging: frozenset[int] = frozenset()  # the members that may split on the others too
     variant: Mapping[str, Any] = field(default_factory=dict)
     first_member: int = 0  # the number of the first, among the members of all bags
     scorer: Scorer | None = None
@@ -105,6 +106,10 @@ class Bag:
         """For each member."""
         usual = [self.settings.parameters.n_estimators] * len(self.members)
         return self.variant.get("rounds", usual)
+
+    def allowed_for(self, number: int) -> Array | None:
+        """Return whether a member may split on each feature, or None if it may on all."""
+        return None if number in self.hedging else self.allowed
 
     def is_held(self, number: int) -> PerSlice[Array]:
         """With folds, return the mask of the rows that a member holds out."""

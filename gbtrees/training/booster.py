@@ -73,7 +73,8 @@ class Booster:
         self._most_rounds = bag.most_rounds[rows.number]
         self._notify = notify
         # The backend gets the buckets of these features only, and knows them by their places here.
-        self.allowed_ids = None if bag.allowed is None else np.flatnonzero(bag.allowed)
+        allowed = bag.allowed_for(rows.number)
+        self.allowed_ids = None if allowed is None else np.flatnonzero(allowed)
 
         n_threads = rows.training.most_threads
         training = self._row_data(rows.training.data, rows.buckets)

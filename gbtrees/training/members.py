@@ -50,6 +50,7 @@ def make_bags(
             members=members[number * size :][:size],
             held_out=held_out,
             allowed=None if allowed.all() else allowed,
+            hedging=plan.hedging_members(variant),
             variant=variant,
             first_member=number * size,
             scorer=data.scorer,

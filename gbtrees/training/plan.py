@@ -74,7 +74,7 @@ class Plan:
     options: BoostingOptions
     finishing: tuple[str, ...]  # the names of the steps, in order
     large_trees: LargeTrees | None = None
-    # Features that no probe chose, for the variants that take all: the last before any scores.
+    # Features that no probe chose, which only some members see: the last before any scores.
     n_spare_features: int = 0
     has_spare_scores: bool = False
 
@@ -91,6 +91,18 @@ class Plan:
         parameters = {name: value for name, value in variant.items() if name in PLAIN}
         noise = variant.get("threshold_noise", self.options.threshold_noise)
         return self.settings.changed(parameters, threshold_noise=noise)
+
+    @property
+    def wants_spare_features(self) -> bool:
+        takes_all = (variant.get("features") == "all" for variant in self.parameters.bags)
+        return self.options.hedges_features or any(takes_all)
+
+    def hedging_members(self, variant: Mapping[str, Any]) -> frozenset[int]:
+        """Return the members of a variant's bag that may split on every feature regardless."""
+        if not self.options.hedges_features or "features" in variant:
+            return frozenset()
+        # Half of the depthwise ones, and half of the oblivious ones that take turns with them.
+        return frozenset(n for n in range(self.parameters.n_bags) if n % 4 in (1, 2))
 
     def allowed_features(self, variant: Mapping[str, Any], features: FeatureSet) -> Array:
         """Return whether the trees of a variant may split on each feature."""

@@ -34,6 +34,7 @@ _ROWS_PER_BIN = 128
 _SMALL_ROWS = 400  # up to here, members are shallow and oblivious, and stop together
 _SMALL_DEPTH = 4
 _FEWEST_HELD_FROM = 10  # among fewer rows, leaving one out changes what there is to learn
+_FEWEST_TO_HEDGE = 4  # members; a table that gets fewer has the rows for sound verdicts
 _MOST_SLOWNESS = 100  # a rate that the user lowers gets up to this many times the rounds
 _FEWEST_FOR_LARGE_TREES = 100_000
 _CLEAR_GAIN = 0.005  # of a probe's loss
@@ -200,6 +201,7 @@ def choose_options(parameters: Parameters, facts: Facts, tuning: Tuning) -> Boos
         max_unpooled_logits=4,
         fewest_tree_features=16,
         breaks_ties=True,
+        hedges_features=parameters.n_bags >= _FEWEST_TO_HEDGE,
         stops_outputs_apart=True,
         stops_together=is_small,
     )

@@ -79,6 +79,7 @@ class BoostingOptions:
     # widened to at least this many features.
     fewest_tree_features: int = ALL_FEATURES
     breaks_ties: bool = False  # after a tree with no split, the next is grown on half of the rows
+    hedges_features: bool = False  # half of the members also see features that no probe chose
     stops_outputs_apart: bool = False
     stops_together: bool = False  # the members stop at one round, chosen on all their hold-outs
 
@@ -198,10 +199,11 @@ class ProbeSettings:
     fewest_labels: int = 100  # a verdict on fewer rows of classes is mostly chance
     noise: float = 0.5  # over the root of the rows: the gain that chance alone often shows
     least_gain: float = 0.005  # of the held-out loss; arithmetic adds many features, so needs twice
+    clear_harm: float = 4.0  # times the least gain: features that lose so much are not even spare
     most_score_inputs: int = 400
     top_numbers: int = 12  # columns whose pairs are candidates for arithmetic
     kept_arithmetic: int = 32
-    spare_arithmetic: int = 48
+    spare_arithmetic: int = 16  # each spare feature costs time in every prediction
     sifting_rows: int = 8_000  # these three size the probe that ranks some 200 candidates
     sifting_bins: int = 31
     sifting_rounds: int = 30
@@ -209,6 +211,9 @@ class ProbeSettings:
     top_for_triples: int = 5
     most_statistics: int = 96  # among those candidates
     kept_combinations: int = 16
+    top_for_equalities: int = 64
+    fewest_equal_rows: int = 10  # and unequal ones, and distinct values among the equal
+    kept_equalities: int = 32  # many, since one may tell something only together with another
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ from gbtrees.features.kinds.arithmetic import Arithmetic
 from gbtrees.features.kinds.calendar import CalendarParts
 from gbtrees.features.kinds.codes import CodeGroups, CodeStatistics
 from gbtrees.features.kinds.columns import CellNumbers, TextOutputs, Values
+from gbtrees.features.kinds.distances import Distances
 from gbtrees.features.kinds.hidden_units import HiddenUnits
 from gbtrees.features.kinds.levels import Indicators, LevelGroups, Ranks
 from gbtrees.features.kinds.newcomers import Newcomers
@@ -23,6 +24,7 @@ KINDS: list[type[FeatureBlock]] = [
     CodeGroups,
     Newcomers,
     CalendarParts,
+    Distances,
     Arithmetic,
     RidgeScores,
     HiddenUnits,

@@ -41,12 +41,6 @@ class Arithmetic(ListedBlock):
         columns, others, operators = np.array(features, np.int64).reshape(-1, 3).T.copy()
         return cls(columns, others, operators, fills=np.full((len(features), 2), np.nan))
 
-    def without(self, known: "Arithmetic") -> Self:
-        """Return the features that `known` lacks."""
-        formulas = set(zip(known.columns, known.others, known.operators, strict=True))
-        candidates = zip(self.columns, self.others, self.operators, strict=True)
-        return self.select(np.flatnonzero([formula not in formulas for formula in candidates]))
-
     def with_fills(self, means: Array, divisors: Array) -> Self:
         """Return this block, given what a blank in each column counts as, and as a divisor."""
         rights = np.where(self.operators == RATIO, divisors[self.others], means[self.others])

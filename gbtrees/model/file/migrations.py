@@ -31,6 +31,7 @@ _OPTIONS_OF_VERSION_2 = {  # likewise
     "level_prior_rows": 10.0,
     "packs_counts_from": 2**31 - 1,
     "fewest_tree_features": 2**31 - 1,
+    "hedges_features": False,
 }
 
 

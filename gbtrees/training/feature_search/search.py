@@ -1,13 +1,13 @@
 """Choosing a model's features. Each family of derived ones is kept only if held-out rows agree.
 
-One probe ranks the columns. Each family of candidates is then built from the top columns, cut down
-to those that a probe uses most, and kept if a probe with them has a clearly lower held-out loss.
+One probe ranks the columns. Each family of candidates is then built from the top columns, and kept
+if a probe with them has a clearly lower held-out loss. A little chance can turn such a verdict, so
+some members of a bag also see *spare* features, which no probe chose.
 """
 
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
-from itertools import combinations
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,19 +16,23 @@ from gbtrees.features.feature_set import FeatureSet
 from gbtrees.features.kinds.arithmetic import Arithmetic
 from gbtrees.features.kinds.calendar import PART_NAMES, CalendarParts
 from gbtrees.features.kinds.ridge import RidgeScores
-from gbtrees.features.kinds.statistic import Statistics
-from gbtrees.features.levels import MAX_KEYS, key_factors
 from gbtrees.model.parameters import CALENDAR_ONLY
-from gbtrees.ops.arrays import Array
 from gbtrees.ops.randomness import derive_key
 from gbtrees.training.config import Context, OutOfTimeError
+from gbtrees.training.feature_search.families import FAMILIES, Candidates
 from gbtrees.training.feature_search.probes import Probe, Prober
 from gbtrees.training.forecasting.time_order import keep_strays_apart
 from gbtrees.training.plan import Plan
 from gbtrees.training.training_set import TrainingSet
 
-# Some chosen features, to be learned from any rows: a probe's sample first, and then all of them.
-Candidates = Callable[[TrainingSet], list[NewFeatures]]
+
+class _Verdicts(NamedTuple):
+    """What the probes have found."""
+
+    features: FeatureSet  # with the families that pay, but not yet with scores
+    spare: list[Candidates]
+    has_scores: bool
+    may_score: bool
 
 
 def search_features(rows: TrainingSet, plan: Plan, context: Context) -> tuple[FeatureSet, Plan]:
@@ -43,10 +47,8 @@ def search_features(rows: TrainingSet, plan: Plan, context: Context) -> tuple[Fe
         features = features.extended([_learn_calendar_parts(rows)])
     if derives is True and (prober := Prober.of(rows, n_probed, plan.settings, context)):
         try:
-            derived = _derive(rows, prober, features)
-            if any(variant.get("features") == "all" for variant in plan.parameters.bags):
-                derived, plan = _add_spare_features(rows, prober, derived, plan)
-            features = derived
+            verdicts = _judge_families(rows, prober, features)
+            features, plan = _apply_verdicts(rows, verdicts, plan)
         except OutOfTimeError:
             derives = CALENDAR_ONLY
     if plan.large_trees is not None:
@@ -71,8 +73,7 @@ def _learn_calendar_parts(rows: TrainingSet) -> NewFeatures:
     return NewFeatures(block.select(varied), [edges[i] for i in varied.tolist()])
 
 
-def _derive(rows: TrainingSet, prober: Prober, features: FeatureSet) -> FeatureSet:
-    """Return `features`, and those derived from them that a probe finds to pay."""
+def _judge_families(rows: TrainingSet, prober: Prober, features: FeatureSet) -> _Verdicts:
     settings = rows.tuning.probes
     sample = prober.rows
     sees_all_rows = len(sample) == len(rows)
@@ -80,58 +81,54 @@ def _derive(rows: TrainingSet, prober: Prober, features: FeatureSet) -> FeatureS
     least_gain = max(
         settings.noise / len(sample) ** 0.5, settings.least_gain * (len(rows) / len(sample)) ** 0.5
     )
-    plain, best = _first_probes(prober, features, least_gain)
+    clear_harm = settings.clear_harm * least_gain
+    plain = prober.run(features)
+    scored = _probe_scores(prober, features, plain)
+    has_scores = scored is not None and scored.beats(plain, least_gain)
+    best = scored if scored is not None and has_scores else plain
     ranked = _rank_columns(plain, rows)
-    has_scores = best is not plain
     probed = features  # `features`, as learned from the probe's rows
-    # Arithmetic is last, since scores read what comes before it.
-    families = {_combinations: settings.least_gain, _arithmetic: 2 * settings.least_gain}
-    for find_candidates, least_of_family in families.items():
-        if (candidates := find_candidates(prober, probed, ranked)) is None:
+    spare = []
+    for find_family in FAMILIES:
+        if (family := find_family(prober, probed, ranked)) is None:
             continue
-        larger = probed.extended(candidates(sample))
+        larger = probed.extended(family.candidates(sample))
         trial = prober.run(add_scores(sample, larger) if has_scores else larger)
-        if trial.beats(best, max(least_gain, least_of_family)):
+        if trial.beats(best, max(least_gain, family.least_gain)):
             best = trial
             probed = larger
-            features = larger if sees_all_rows else features.extended(candidates(rows))
-    return add_scores(rows, features) if has_scores else features
+            features = larger if sees_all_rows else features.extended(family.candidates(rows))
+        elif not best.beats(trial, clear_harm):
+            spare.append(family.spare)
+    may_score = scored is not None and not plain.beats(scored, clear_harm)
+    return _Verdicts(features, spare, has_scores, may_score)
 
 
-def _first_probes(prober: Prober, features: FeatureSet, least_gain: float) -> tuple[Probe, Probe]:
-    """Return a probe of `features`; and one with ridge scores if they pay, or else the same again.
+def _apply_verdicts(rows: TrainingSet, verdicts: _Verdicts, plan: Plan) -> tuple[FeatureSet, Plan]:
+    """Return the chosen features, and the spare ones if any member is to see those."""
+    features = verdicts.features
+    if verdicts.has_scores or (plan.wants_spare_features and verdicts.may_score):
+        features = add_scores(rows, features)
+    if not plan.wants_spare_features:
+        return features, plan
+    spare = [new for candidates in verdicts.spare for new in candidates(rows)]
+    plan = replace(
+        plan,
+        n_spare_features=sum(len(new.block) for new in spare),
+        has_spare_scores=not verdicts.has_scores and len(features) > len(verdicts.features),
+    )
+    return features.extended(spare), plan
+
+
+def _probe_scores(prober: Prober, features: FeatureSet, plain: Probe) -> Probe | None:
+    """Return a probe with ridge scores, if the rows can have any.
 
     Scores are judged first, as they often make the others needless; but they are added last.
     """
-    plain = prober.run(features)
     if not _may_score(plain, prober.rows):
-        return plain, plain
-    if len(with_scores := add_scores(prober.rows, features)) == len(features):
-        return plain, plain
-    scored = prober.run(with_scores)
-    return plain, scored if scored.beats(plain, least_gain) else plain
-
-
-def _add_spare_features(
-    rows: TrainingSet, prober: Prober, features: FeatureSet, plan: Plan
-) -> tuple[FeatureSet, Plan]:
-    """Add the candidates that no probe has chosen, and many more of arithmetic.
-
-    They hedge a probe's verdict, which a little chance can turn.
-    """
-    direct = features.without(np.arange(features.n_direct, len(features)))
-    probe = prober.run(direct)
-    ranked = _rank_columns(probe, rows)
-    families = [_arithmetic(prober, direct, ranked, rows.tuning.probes.spare_arithmetic)]
-    if all(len(block.columns) == 1 for block, _ in direct.of_kind(Statistics)):
-        families.append(_combinations(prober, direct, ranked))
-    spare = [new for candidates in families if candidates for new in candidates(rows)]
-    scored = features
-    if len(features) == len(direct) and _may_score(probe, rows):
-        scored = add_scores(rows, direct)
-    n_spare = sum(len(new.block) for new in spare)
-    plan = replace(plan, n_spare_features=n_spare, has_spare_scores=len(scored) > len(features))
-    return scored.extended(spare), plan
+        return None
+    with_scores = add_scores(prober.rows, features)
+    return prober.run(with_scores) if len(with_scores) > len(features) else None
 
 
 def _gain_of_large_trees(
@@ -172,61 +169,3 @@ def add_scores(rows: TrainingSet, features: FeatureSet) -> FeatureSet:
     buckets = sample.leak_free_buckets(features)[0]
     inputs = sample.bucket_inputs(features, buckets, np.arange(n_inputs))
     return features.extended(RidgeScores.learn_from(sample, inputs))
-
-
-def _most_used(prober: Prober, features: FeatureSet, added: list[NewFeatures], n: int) -> Array:
-    """Return `n` candidates, each an equal run of the `added` features, by falling gain."""
-    gains = prober.run(features.extended(added)).gains[len(features) :]
-    return np.argsort(-gains.reshape(n, -1).sum(axis=1), kind="stable")
-
-
-def _arithmetic(
-    prober: Prober, features: FeatureSet, ranked: list[int], n_kept: int | None = None
-) -> Candidates | None:
-    """Differences, products and ratios of numbers, and the time between two dates."""
-    settings = prober.rows.tuning.probes
-    n_kept = n_kept or settings.kept_arithmetic
-    n_buckets = features.n_buckets
-    varied = {j for j, feature in features.of_values.items() if n_buckets[feature] > 3}
-    top = [j for j in ranked if j in varied][: settings.top_numbers]
-    pairs = filter(prober.rows.constraints.may_combine, combinations(top, 2))
-    block = Arithmetic.of_pairs(features.schema, pairs)
-    for known, _ in features.of_kind(Arithmetic):
-        block = block.without(known)
-    if not len(block):
-        return None
-    if len(block) > n_kept:
-        sifter = Prober.of(prober.rows, settings.sifting_rows, prober.settings, prober.context)
-        sifter = sifter or prober
-        quicker = sifter.settings.changed({"n_bags": 2, "n_estimators": settings.sifting_rounds})
-        added = [block.with_edges(sifter.rows, settings.sifting_bins)]
-        order = _most_used(replace(sifter, settings=quicker), features, added, len(block))
-        block = block.select(order[:n_kept])
-    return lambda rows: [block.with_edges(rows, rows.settings.coarse_bins)]
-
-
-def _combinations(prober: Prober, features: FeatureSet, ranked: list[int]) -> Candidates | None:
-    """Statistics of pairs and triples of categories."""
-    settings = prober.rows.tuning.probes
-    schema = features.schema
-    top = [
-        j for j in ranked if schema.columns[j].kind == "category" and not schema.columns[j].order
-    ]
-    pairs = combinations(top[: settings.top_for_pairs], 2)
-    triples = combinations(top[: settings.top_for_triples], 3)
-    chosen = [
-        columns
-        for columns in (*pairs, *triples)
-        if key_factors(schema, columns)[-1] < MAX_KEYS
-        and prober.rows.constraints.may_combine(columns)
-    ]
-    chosen.sort(key=lambda columns: max(map(top.index, columns)))
-    del chosen[max(settings.most_statistics // (1 + len(prober.rows.link.base)), 3) :]
-
-    def learn(rows: TrainingSet) -> list[NewFeatures]:
-        return Statistics.learn_each(rows, chosen, of_residuals=rows.averages_residuals[0])
-
-    if len(chosen) > settings.kept_combinations:
-        order = _most_used(prober, features, learn(prober.rows), len(chosen))
-        chosen = [chosen[i] for i in order[: settings.kept_combinations]]
-    return learn if chosen else None

@@ -210,14 +210,21 @@ class BoostedTrees(Learner):
         policy = self._parameters.grow_policy
         if policy == "mixed":
             policy = "oblivious" if number % 2 else "depthwise"
-        return replace(self._shared_settings, policy=policy)
+        shared = self._hedging_settings if number in self.bag.hedging else self._usual_settings
+        return replace(shared, policy=policy)
 
     @cached_property
-    def _shared_settings(self) -> TreeSettings:
+    def _usual_settings(self) -> TreeSettings:
+        return self._settings_on(slice(None) if self.bag.allowed is None else self.bag.allowed)
+
+    @cached_property
+    def _hedging_settings(self) -> TreeSettings:
+        return self._settings_on(slice(None))
+
+    def _settings_on(self, allowed: Array | slice) -> TreeSettings:
         parameters, options = self.bag.settings
         rows = self.bag.rows
         features = self.bag.features
-        allowed = slice(None) if self.bag.allowed is None else self.bag.allowed
         directions = rows.constraints.feature_directions(features)
         groups = rows.constraints.feature_groups(features)
         n_logits = len(rows.link.base)

@@ -1,0 +1,151 @@
+"""The families of derived features, each cut down to the candidates that a probe is to judge.
+
+A family is found from a prober, the features so far, and the columns from the most useful down.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+from itertools import combinations
+from typing import NamedTuple
+
+import numpy as np
+
+from gbtrees.features.block import NewFeatures
+from gbtrees.features.feature_set import FeatureSet
+from gbtrees.features.kinds.arithmetic import Arithmetic
+from gbtrees.features.kinds.distances import Distances
+from gbtrees.features.kinds.statistic import Statistics
+from gbtrees.features.levels import MAX_KEYS, key_factors
+from gbtrees.ops.arrays import Array
+from gbtrees.training.feature_search.probes import Prober
+from gbtrees.training.training_set import TrainingSet
+
+# Some chosen features, to be learned from any rows: a probe's sample first, and then all of them.
+Candidates = Callable[[TrainingSet], list[NewFeatures]]
+
+
+class Family(NamedTuple):
+    """Some candidates, and those of them that are kept as *spare* if they only fail to pay."""
+
+    candidates: Candidates
+    spare: Candidates
+    least_gain: float  # of a probe's held-out loss
+
+
+def find_combinations(prober: Prober, features: FeatureSet, ranked: list[int]) -> Family | None:
+    """Statistics of pairs and triples of categories."""
+    settings = prober.rows.tuning.probes
+    schema = features.schema
+    top = [
+        j for j in ranked if schema.columns[j].kind == "category" and not schema.columns[j].order
+    ]
+    pairs = combinations(top[: settings.top_for_pairs], 2)
+    triples = combinations(top[: settings.top_for_triples], 3)
+    chosen = [
+        columns
+        for columns in (*pairs, *triples)
+        if key_factors(schema, columns)[-1] < MAX_KEYS
+        and prober.rows.constraints.may_combine(columns)
+    ]
+    chosen.sort(key=lambda columns: max(map(top.index, columns)))
+    del chosen[max(settings.most_statistics // (1 + len(prober.rows.link.base)), 3) :]
+
+    def learn(rows: TrainingSet) -> list[NewFeatures]:
+        return Statistics.learn_each(rows, chosen, of_residuals=rows.averages_residuals[0])
+
+    if len(chosen) > settings.kept_combinations:
+        order = _most_used(prober, features, learn(prober.rows), len(chosen))
+        chosen = [chosen[i] for i in order[: settings.kept_combinations]]
+    return Family(learn, spare=learn, least_gain=settings.least_gain) if chosen else None
+
+
+def find_equalities(prober: Prober, features: FeatureSet, ranked: list[int]) -> Family | None:
+    """Whether two numbers are equal, where they often are: an amount that was paid in full, say.
+
+    Such columns need not be of any use alone, so all pairs are looked at.
+    """
+    rows = prober.rows
+    settings = rows.tuning.probes
+    n_buckets = features.n_buckets
+    columns = [
+        j
+        for j in dict.fromkeys([*ranked, *features.of_values])
+        if j in features.of_values
+        and n_buckets[features.of_values[j]] >= settings.fewest_equal_rows
+        and features.schema.columns[j].kind == "number"
+        and not features.schema.columns[j].origin
+    ][: settings.top_for_equalities]
+    if len(columns) < 2:
+        return None
+    sample = rows.data.sample(rows.tuning.samples.small, rows.key).gather()
+    values = np.array([sample.table.column(j) for j in columns])
+    targets = np.nan_to_num(rows.loss.level_targets(sample.y)).astype(np.float64)
+    targets -= targets.mean(axis=1, keepdims=True)
+
+    gains = {}
+    for left, right in _often_equal(values, settings.fewest_equal_rows):
+        is_equal = values[left] == values[right]
+        n_unequal = np.sum(values[left] < values[right]) + np.sum(values[left] > values[right])
+        pair = columns[left], columns[right]
+        if n_unequal >= settings.fewest_equal_rows and rows.constraints.may_combine(pair):
+            gains[pair] = np.square(targets[:, is_equal].sum(axis=1)).sum() / is_equal.var()
+    if not gains:
+        return None
+    pairs = sorted(gains, key=lambda pair: -gains[pair])[: settings.kept_equalities]
+    flags = NewFeatures(Distances.of(pairs), [np.zeros(1) for _ in pairs])
+    return Family(lambda _: [flags], spare=lambda _: [], least_gain=settings.least_gain)
+
+
+def find_arithmetic(prober: Prober, features: FeatureSet, ranked: list[int]) -> Family | None:
+    """Differences, products and ratios of numbers, and the time between two dates."""
+    settings = prober.rows.tuning.probes
+    n_kept = settings.kept_arithmetic
+    n_buckets = features.n_buckets
+    varied = {j for j, feature in features.of_values.items() if n_buckets[feature] > 3}
+    top = [j for j in ranked if j in varied][: settings.top_numbers]
+    pairs = filter(prober.rows.constraints.may_combine, combinations(top, 2))
+    block = Arithmetic.of_pairs(features.schema, pairs)
+    if not len(block):
+        return None
+    order = np.arange(len(block))
+    if len(block) > n_kept:
+        sifter = Prober.of(prober.rows, settings.sifting_rows, prober.settings, prober.context)
+        sifter = sifter or prober
+        quicker = sifter.settings.changed({"n_bags": 2, "n_estimators": settings.sifting_rounds})
+        added = [block.with_edges(sifter.rows, settings.sifting_bins)]
+        order = _most_used(replace(sifter, settings=quicker), features, added, len(block))
+
+    def candidates(chosen: Array) -> Candidates:
+        return lambda rows: [block.select(chosen).with_edges(rows, rows.settings.coarse_bins)]
+
+    return Family(
+        candidates=candidates(order[:n_kept]),
+        spare=candidates(order[: settings.spare_arithmetic]),
+        least_gain=2 * settings.least_gain,  # since they are many
+    )
+
+
+# Ridge scores read the features that come before arithmetic.
+FAMILIES = (find_combinations, find_equalities, find_arithmetic)
+
+
+def _often_equal(values: Array, fewest_rows: int) -> list[tuple[int, int]]:
+    """Return the pairs of ``values[column, row]`` that are equal far more often than by chance."""
+    shifted = np.roll(values, values.shape[1] // 3, axis=1)
+    pairs = []
+    for left in range(len(values) - 1):
+        n_equal = np.count_nonzero(values[left + 1 :] == values[left], axis=1)
+        for right in (left + 1 + np.flatnonzero(n_equal >= fewest_rows)).tolist():
+            is_equal = values[left] == values[right]
+            n_by_chance = np.count_nonzero(values[left] == shifted[right])
+            # Two columns that are both 0 in the same rows show that without any help.
+            n_values = len(np.unique(values[left, is_equal]))
+            if is_equal.sum() > 4 * n_by_chance and n_values >= fewest_rows:
+                pairs.append((left, right))
+    return pairs
+
+
+def _most_used(prober: Prober, features: FeatureSet, added: list[NewFeatures], n: int) -> Array:
+    """Return `n` candidates, each an equal run of the `added` features, by falling gain."""
+    gains = prober.run(features.extended(added)).gains[len(features) :]
+    return np.argsort(-gains.reshape(n, -1).sum(axis=1), kind="stable")
