@@ -75,11 +75,13 @@ class Profile(NamedTuple):
     usual_unseen: Array  # the share of each one's filled cells that new rows may have unseen
     familiarity: Bins  # of each of those that is a text, or of none
     predictions: Bins  # of the first outputs; of none if the model had learned from every row
+    fitted: Bins  # the same by the whole model, for rows that it has learned; or of none
 
     def to_arrays(self) -> dict[str, Array]:
         arrays = {"columns": self.columns, "usual_unseen": self.usual_unseen, **self.bins._asdict()}
         arrays |= prefixed("familiarity/", self.familiarity._asdict())
         arrays |= prefixed("predictions/", self.predictions._asdict())
+        arrays |= prefixed("fitted/", self.fitted._asdict())
         return prefixed("profile/", arrays)
 
     @classmethod
@@ -93,6 +95,7 @@ class Profile(NamedTuple):
             usual_unseen=take(arrays, "usual_unseen", "float64", shape),
             familiarity=Bins.from_arrays(arrays_under(arrays, "familiarity/")),
             predictions=Bins.from_arrays(arrays_under(arrays, "predictions/")),
+            fitted=Bins.from_arrays(arrays_under(arrays, "fitted/")),
         )
         is_known = ((profile.columns >= 0) & (profile.columns < schema.n_columns)).all()
         are_shares = ((profile.usual_unseen >= 0) & (profile.usual_unseen <= 1)).all()
@@ -120,14 +123,20 @@ def learn_profile(
     columns = sorted(j for j in ranked if not schema.columns[j].is_id)
     texts = [j for j in columns if j in schema.texts]
     familiarities = [] if counted is None else [familiarity(counted, j) for j in texts]
-    outputs = [] if predictions is None else list(predictions.T[:MOST_OUTPUTS])
     return Profile(
         columns=np.array(columns, np.int32),
         bins=Bins.of((binned_values(table, j), schema.columns[j]) for j in columns),
         usual_unseen=np.array([_usual_unseen(level_counts.get(j)) for j in columns], np.float64),
         familiarity=Bins.of_numbers(familiarities),
-        predictions=Bins.of_numbers(map(_coarse, outputs)),
+        predictions=bin_predictions(predictions),
+        fitted=bin_predictions(None),
     )
+
+
+def bin_predictions(predictions: Array | None) -> Bins:
+    """Return the bins of the first outputs of ``predictions[row, output]``."""
+    outputs = [] if predictions is None else list(predictions.T[:MOST_OUTPUTS])
+    return Bins.of_numbers(map(_coarse, outputs))
 
 
 def hashed_sample(n_rows: int, size: int) -> Array:

@@ -11,6 +11,7 @@ from gbtrees.data.display import decode, shortened, value_text
 from gbtrees.data.profile import (
     N_MARKS,
     PROFILE_ROWS,
+    Bins,
     Profile,
     binned_values,
     checksum,
@@ -166,13 +167,24 @@ def _is_time_passing(explained: ExplainedModel, j: int, marks: Array, now: Array
 def _compare_predictions(
     explained: ExplainedModel, table: Table, profile: Profile, risk: float
 ) -> float:
-    """Return the drift of the output that has moved most, or NaN if the profile has none."""
+    """Return the drift of the output that has moved most, or NaN if the profile has none.
+
+    Held-out rows were each predicted by one member, which scatters more than the whole bag does. The
+    training rows are predicted by the bag, but too surely. New rows lie between, so they must differ
+    from both.
+    """
     if not len(profile.predictions.marks):
         return np.nan
-    outputs = zip(_predict(explained, table).T, *profile.predictions, strict=False)
-    return max(
-        float(_stability_index(before, count_ranges(values, marks), risk))
-        for values, marks, before in outputs
+    outputs = _predict(explained, table).T
+
+    def drift_from(bins: Bins) -> float:
+        return max(
+            float(_stability_index(before, count_ranges(values, marks), risk))
+            for values, marks, before in zip(outputs, *bins, strict=False)
+        )
+
+    return min(
+        drift_from(bins) for bins in (profile.predictions, profile.fitted) if len(bins.marks)
     )
 
 

@@ -36,6 +36,12 @@ class ForecastStream(NamedTuple):
     evidence: Evidence  # on the ordinary trees, the frozen forecast, and the live one
     learning: Learning  # of the shape
 
+    @property
+    def live_share(self) -> float:
+        """How far the served level and shape go from the frozen ones to the live ones."""
+        _, of_frozen, of_live = self.evidence.weights.tolist()
+        return float(of_live / (of_live + of_frozen or 1))
+
     def to_data(self) -> tuple[dict[str, Any], dict[str, Array]]:
         header, arrays = self.learning.to_data()
         header["frozen"], frozen = _level_to_data(self.frozen)

@@ -36,34 +36,44 @@ class Effects(NamedTuple):
     """A curve for each of some numeric columns, in the units of a level.
 
     It is straight between its knots, which reach well past the training rows. Trees are flat there,
-    and the lag of a growing series soon gets there. A blank counts as the middle knot.
+    and the lag of a growing series soon gets there. A blank counts as its series' usual value.
     """
 
     columns: Array
     knots: Array  # [column, knot], ascending
     heights: Array  # [column, knot, channel]
+    usual: Array  # [column, series + 1]
 
-    def at(self, table: Table) -> Array:
-        """Return their sum, ``[row, channel]``."""
-        total = np.zeros((table.n_rows, self.heights.shape[2]))
-        for column, knots, heights in zip(*self, strict=True):
-            values = table.column(column)
-            values = np.where(np.isnan(values), knots[len(knots) // 2], values)
+    def at(self, table: Table, places: Array) -> Array:
+        """Return their sum, ``[row, channel]``, given each row's series."""
+        values = np.empty((len(self.columns), table.n_rows))
+        for row, column in zip(values, self.columns, strict=True):
+            row[:] = table.column(column)
+        return self.of_values(np.where(np.isnan(values), self.usual[:, places], values))
+
+    def of_values(self, values: Array) -> Array:
+        """Return their sum at ``values[column, row]``, of which none is blank."""
+        total = np.zeros((values.shape[1], self.heights.shape[2]))
+        for column, knots, heights in zip(values, self.knots, self.heights, strict=True):
             for k in range(total.shape[1]):
-                total[:, k] += np.interp(values, knots, heights[:, k])
+                total[:, k] += np.interp(column, knots, heights[:, k])
         return total
 
-    def express(self, ops: Expressions, total: Expression) -> Expression:
+    def express(self, ops: Expressions, places: Expression, total: Expression) -> Expression:
         """Return `at` for an exporter, added to a `total`."""
-        for column, knots, heights in zip(*self, strict=True):
+        for column, knots, heights, usual in zip(*self, strict=True):
             values = ops.columns([column])
-            values = values.put(values.is_nan(), knots[len(knots) // 2])
+            values = values.put(values.is_nan(), places.pick_rows(usual[:, None]))
             shares = ((values - knots[:-1]) / np.diff(knots)).maximum(0).minimum(1)
             total += shares.matmul(np.diff(heights, axis=0)) + heights[0]
         return total
 
     def first(self, n_columns: int) -> "Effects":
         return Effects._make(array[:n_columns] for array in self)
+
+    def of_series(self, places: Array) -> "Effects":
+        """Return these for a new list of series, each like one of the present `places`."""
+        return self._replace(usual=self.usual[:, places])
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,13 +94,14 @@ class Level:
 
     def at(self, table: Table) -> Array:
         """Return what is added to each row, or its factor, as ``[row, channel]``."""
-        states = self.states[self.series.places(table)]
+        places = self.series.places(table)
+        states = self.states[places]
         horizons = np.fmax(table.column(self.time_column) - self.last, 0)
         # Change by change, so that a row's sum does not depend on its batch.
         change = np.zeros(states.shape[:2])
         for i, timescale in enumerate(self.timescales, start=1):
             change += states[:, :, i] * (1 - np.exp(-horizons / timescale))[:, None]
-        levels = states[:, :, 0] + self.effects.at(table)
+        levels = states[:, :, 0] + self.effects.at(table, places)
         if not self.is_factor:
             return np.asarray((levels + change) * self.units)
         levels = levels.clip(max=LARGEST_LOG_FACTOR)
@@ -107,7 +118,7 @@ class Level:
             for i, timescale in enumerate(self.timescales, start=1)
         ]
         change = sum(changes[1:], changes[0])
-        levels = self.effects.express(ops, total=places.pick_rows(self.states[:, :, 0]))
+        levels = self.effects.express(ops, places, total=places.pick_rows(self.states[:, :, 0]))
         if not self.is_factor:
             return (levels + change) * self.units
         levels = levels.minimum(LARGEST_LOG_FACTOR)
@@ -115,7 +126,8 @@ class Level:
 
     def without_series(self) -> Self:
         """Return the common level alone."""
-        return replace(self, series=Series(), own=np.zeros_like(self.own[:1]))
+        effects = self.effects.of_series(np.array([-1]))
+        return replace(self, series=Series(), own=np.zeros_like(self.own[:1]), effects=effects)
 
     def states_at(self, time: float) -> Array:
         """Return the `states` that go on as these would from a later time."""
@@ -165,10 +177,11 @@ class Level:
             "newcomer": (2, n_channels),
             "knots": (len(columns), n_knots),
             "heights": (len(columns), n_knots, n_channels),
+            "usual": (len(columns), len(series) + 1),
         }
         checked = {name: take(arrays, name, "float64", shape) for name, shape in shapes.items()}
         filters = Filters(**{name: checked.pop(name) for name in Filters._fields})
-        effects = Effects(columns, checked.pop("knots"), checked.pop("heights"))
+        effects = Effects(columns, *(checked.pop(name) for name in Effects._fields[1:]))
         level = cls(
             time_column=header["time_column"],
             last=float(header["last"]),

@@ -143,7 +143,7 @@ def _complete_profile(arrays: dict[str, Array]) -> None:
         return
     counts = take(arrays, "profile/counts", "int32", (None, N_MARKS + 2))
     arrays["profile/usual_unseen"] = counts[:, -1] / counts[:, 1:].sum(axis=1).clip(1)
-    for name in ("familiarity", "predictions"):
+    for name in ("familiarity", "predictions", "fitted"):
         arrays |= prefixed(f"profile/{name}/", Bins.of_numbers([])._asdict())
 
 

@@ -209,6 +209,7 @@ class Forecaster:
             model=self._ordinary,
             table=rows.table,
             times=rows.table.column(self._column),
+            series=self._series,
             unwanted={self._column, *self._series.columns, *dates},
             settings=self.settings,
             are_factors=self._sizes is not None,

@@ -5,7 +5,13 @@ from dataclasses import replace
 import numpy as np
 
 from gbtrees.data.libraries import special
-from gbtrees.data.profile import PROFILE_ROWS, count_levels, learn_profile
+from gbtrees.data.profile import (
+    PROFILE_ROWS,
+    bin_predictions,
+    count_levels,
+    hashed_sample,
+    learn_profile,
+)
 from gbtrees.data.slices import mean_over
 from gbtrees.model.model import Model
 from gbtrees.model.stream import Pace
@@ -40,6 +46,10 @@ def add_training_profile(model: Model, held_out: HeldOut | None, fit: Fit) -> Fi
     profile = learn_profile(
         sample.table, model.column_gains(), fit.data.counted, predictions, level_counts
     )
+    if held_out is not None:
+        some = sample.table.take(hashed_sample(len(sample), fit.plan.tuning.samples.tiny))
+        fitted = model.task.respond(model.raw(some, None, fit.context.n_threads))
+        profile = profile._replace(fitted=bin_predictions(fitted))
     return model.with_same_splits(profile=profile), held_out
 
 

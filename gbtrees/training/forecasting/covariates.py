@@ -4,14 +4,17 @@ from collections.abc import Collection
 from typing import NamedTuple, Self
 
 import numpy as np
+import pandas as pd
 
 from gbtrees.data.libraries import stats
 from gbtrees.data.table import Table
 from gbtrees.model.level import Effects
 from gbtrees.model.model import Model
+from gbtrees.model.series import Series
 from gbtrees.ops.arrays import Array
 from gbtrees.training.tuning import ForecastSettings
 
+_RECENT_SHARE = 0.25  # of a series' rows
 _N_INNER_KNOTS = 9
 _OUTER_KNOTS = np.array([1 / 8, 1 / 4, 1 / 2, 1])  # beyond each end, in the range of the inner ones
 _N_KNOTS = _N_INNER_KNOTS + 2 * len(_OUTER_KNOTS)
@@ -48,6 +51,8 @@ class _Curve(NamedTuple):
     column: int
     knots: Array
     inputs: Array  # [input, knot]
+    usual: Array  # [series + 1]: what a later row's blank counts as
+    values: Array  # of the training rows, with their blanks filled
 
 
 class Covariates(NamedTuple):
@@ -55,6 +60,7 @@ class Covariates(NamedTuple):
 
     inputs: Array  # [input, row]
     curves: list[_Curve]
+    n_series: int
 
     @classmethod
     def of(
@@ -62,6 +68,7 @@ class Covariates(NamedTuple):
         model: Model,
         table: Table,
         times: Array,
+        series: Series,
         unwanted: Collection[int],
         settings: ForecastSettings,
         are_factors: bool,
@@ -75,6 +82,7 @@ class Covariates(NamedTuple):
         directions = model.record.constraints.directions
         inputs: list[Array] = []
         curves = []
+        places = series.places(table)
         for feature in np.argsort(-gains, kind="stable")[: np.count_nonzero(gains)].tolist():
             block, place = features.locate(feature)
             columns = features.sources[feature]
@@ -92,13 +100,22 @@ class Covariates(NamedTuple):
             is_column = features.of_values.get(columns[0]) == feature
             if is_column and is_free and len(edges) >= _N_INNER_KNOTS:
                 knots = _knots_of(edges, basis.is_logged)
-                curves.append(_Curve(len(inputs), columns[0], knots, basis.inputs(knots)))
+                usual = _usual_values(values.clip(low, high), times, places, len(series), edges)
+                values = _fill_from_neighbours(values, times, places, usual)
+                at_knots = basis.inputs(knots)
+                curves.append(_Curve(len(inputs), columns[0], knots, at_knots, usual, values))
             elif _correlation(values, times) > settings.clock_correlation:
                 continue  # such as a serial number: it would take the trend, and trees drop it
             inputs += list(basis.inputs(values.clip(low, high)))
             if len(inputs) >= 2 * settings.most_covariates:
                 break
-        return cls(np.array(inputs).reshape(len(inputs), table.n_rows), curves)
+        return cls(np.array(inputs).reshape(len(inputs), table.n_rows), curves, len(series))
+
+    @property
+    def curve_values(self) -> Array:
+        """``[curve, row]``."""
+        values = np.array([curve.values for curve in self.curves])
+        return values.reshape(len(self.curves), self.inputs.shape[1])
 
     def to_effects(self, slopes: Array) -> Effects:
         """Return the curves, given the fitted ``slopes[input, channel]``."""
@@ -108,7 +125,31 @@ class Covariates(NamedTuple):
             columns=np.array([curve.column for curve in curves], np.int64),
             knots=np.array([curve.knots for curve in curves]).reshape(len(curves), _N_KNOTS),
             heights=np.array(heights).reshape(len(curves), _N_KNOTS, slopes.shape[1]),
+            usual=np.array([curve.usual for curve in curves]).reshape(-1, self.n_series + 1),
         )
+
+
+def _usual_values(values: Array, times: Array, places: Array, n_series: int, edges: Array) -> Array:
+    """Return the bucket edge nearest to each series' recent median, and last that to all rows'.
+
+    The series of a panel may differ a hundredfold, so one value could not stand for all blanks.
+    """
+    known = pd.DataFrame({"value": values, "time": times, "series": places}).dropna()
+    recency = known.groupby("series")["time"].rank(method="max", pct=True)
+    recent = known[recency > 1 - _RECENT_SHARE]
+    medians = recent.groupby("series")["value"].median().reindex(range(n_series + 1))
+    medians = medians.fillna(recent["value"].median()).to_numpy()
+    return np.asarray(edges[(edges[1:] / 2 + edges[:-1] / 2).searchsorted(medians)])
+
+
+def _fill_from_neighbours(values: Array, times: Array, places: Array, usual: Array) -> Array:
+    """Give a blank its series' value before it, or else after it. A jump would pass for an effect."""
+    if not np.isnan(values).any():
+        return values
+    in_order = pd.Series(values).iloc[np.argsort(times, kind="stable")]
+    series = places[in_order.index]
+    filled = in_order.groupby(series).ffill().groupby(series).bfill().sort_index().to_numpy()
+    return np.where(np.isnan(filled), usual[places], filled)
 
 
 def _correlation(values: Array, times: Array) -> float:

@@ -145,7 +145,8 @@ def fit_level(
     level = _last_level(channels, response, grid, time_column, series, has_rows, covariates)
     dynamics = [stage.dynamics for stage in channels[0].stages]
     levels -= np.column_stack([channel.brief_shocks() for channel in channels])
-    levels = round_states((levels + level.effects.at(response.rows.table))[..., None], response)
+    levels += level.effects.of_values(covariates.curve_values)
+    levels = round_states(levels[..., None], response)
     return FittedLevel(level, levels[..., 0], importances[places], dynamics)
 
 

@@ -61,14 +61,13 @@ def learn_later_rows(
     candidates = np.stack([ordinary, later.raw, followed])
     evidence = _judge(stream.evidence, candidates, model, rows, update)
 
-    of_ordinary, of_frozen, of_live = evidence.weights.tolist()
-    share = of_live / (of_live + of_frozen or 1)
+    stream = ForecastStream(stream.frozen, live, evidence, shape.record.learning)
     forecast = replace(
         forecast,
-        ordinary_weight=of_ordinary,
-        shape=_mix_shapes(shape, share, update).to_ensemble(),
-        level=_mix_levels(stream.frozen, live, share),
-        stream=ForecastStream(stream.frozen, live, evidence, shape.record.learning),
+        ordinary_weight=float(evidence.weights[0]),
+        shape=_mix_shapes(shape, stream.live_share, update).to_ensemble(),
+        level=_mix_levels(stream.frozen, live, stream.live_share),
+        stream=stream,
     )
     return model.with_same_splits(forecast=forecast), frozen.blend(ordinary, later)
 

@@ -56,7 +56,7 @@ def follow_level(
         covariances[stage, k] = np.average(filtered.covariances, axis=0, weights=activity)
         return np.asarray(filtered.smoothed.ravel()[keys])
 
-    effects = level.effects.at(table)
+    effects = level.effects.at(table, places)
     n_passes = settings.passes + (2 if is_new.any() else 0)  # a new series starts from far off
     horizons = steps * level.step
     own_levels = _paths(level.own[places], horizons, level)
@@ -103,5 +103,7 @@ def _with_new_series(level: Level, rows: Part, settings: ForecastSettings) -> tu
     is_new = np.repeat([False, True, False], [len(series), len(added), 1])
     if not added:
         return level, is_new
-    own = level.own[np.arange(len(is_new)).clip(max=len(series))]
-    return replace(level, series=Series(series.columns, (*series.levels, *added)), own=own), is_new
+    like = np.arange(len(is_new)).clip(max=len(series))
+    longer = Series(series.columns, (*series.levels, *added))
+    effects = level.effects.of_series(like)
+    return replace(level, series=longer, own=level.own[like], effects=effects), is_new

@@ -67,12 +67,15 @@ def _describe_blend(model: Model, batch: HeldOut) -> tuple[float, float]:
     """Return the frozen leaves' weight, and the mean pace from 0 for those to 1 for the fastest."""
     learning: Learning = model.record.learning
     forecast = model.forecast
+    live_share = 1.0
     if forecast and forecast.stream and forecast.is_later(batch.rows.table).any():
         learning = forecast.stream.learning
+        live_share = forecast.stream.live_share
     if learning.candidates is None:
         return 1.0, 0.0
     weights = learning.candidates.evidence.weights
-    return float(weights[0]), float(weights @ np.linspace(0, 1, len(weights)))
+    pace = float(weights @ np.linspace(0, 1, len(weights)))
+    return 1 - live_share * float(1 - weights[0]), live_share * pace
 
 
 def _count_trees(model: Model) -> int:
