@@ -93,13 +93,13 @@ class Plan:
         return self.settings.changed(parameters, threshold_noise=noise)
 
     @property
-    def wants_spare_features(self) -> bool:
-        takes_all = (variant.get("features") == "all" for variant in self.parameters.bags)
-        return self.options.hedges_features or any(takes_all)
+    def takes_all_features(self) -> bool:
+        """Whether some variant sees every feature. It is weighed, so harmful ones cost little."""
+        return any(variant.get("features") == "all" for variant in self.parameters.bags)
 
     def hedging_members(self, variant: Mapping[str, Any]) -> frozenset[int]:
-        """Return the members of a variant's bag that may split on every feature regardless."""
-        if not self.options.hedges_features or "features" in variant:
+        """Return the members of a variant's bag that may split on the spare features too."""
+        if not self.options.hedges_features or self.takes_all_features or "features" in variant:
             return frozenset()
         # Half of the depthwise ones, and half of the oblivious ones that take turns with them.
         return frozenset(n for n in range(self.parameters.n_bags) if n % 4 in (1, 2))

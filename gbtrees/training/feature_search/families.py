@@ -24,12 +24,17 @@ from gbtrees.training.training_set import TrainingSet
 Candidates = Callable[[TrainingSet], list[NewFeatures]]
 
 
+def _nothing(_: TrainingSet) -> list[NewFeatures]:
+    return []
+
+
 class Family(NamedTuple):
-    """Some candidates, and those of them that are kept as *spare* if they only fail to pay."""
+    """Some candidates, and what else may be offered to the members that take spare features."""
 
     candidates: Candidates
-    spare: Candidates
     least_gain: float  # of a probe's held-out loss
+    likeliest: Candidates = _nothing  # of the candidates, should they be narrowly refused
+    runners_up: Candidates = _nothing  # that did not become candidates
 
 
 def find_combinations(prober: Prober, features: FeatureSet, ranked: list[int]) -> Family | None:
@@ -56,7 +61,7 @@ def find_combinations(prober: Prober, features: FeatureSet, ranked: list[int]) -
     if len(chosen) > settings.kept_combinations:
         order = _most_used(prober, features, learn(prober.rows), len(chosen))
         chosen = [chosen[i] for i in order[: settings.kept_combinations]]
-    return Family(learn, spare=learn, least_gain=settings.least_gain) if chosen else None
+    return Family(learn, settings.least_gain, likeliest=learn) if chosen else None
 
 
 def find_equalities(prober: Prober, features: FeatureSet, ranked: list[int]) -> Family | None:
@@ -93,7 +98,7 @@ def find_equalities(prober: Prober, features: FeatureSet, ranked: list[int]) -> 
         return None
     pairs = sorted(gains, key=lambda pair: -gains[pair])[: settings.kept_equalities]
     flags = NewFeatures(Distances.of(pairs), [np.zeros(1) for _ in pairs])
-    return Family(lambda _: [flags], spare=lambda _: [], least_gain=settings.least_gain)
+    return Family(lambda _: [flags], settings.least_gain)
 
 
 def find_arithmetic(prober: Prober, features: FeatureSet, ranked: list[int]) -> Family | None:
@@ -120,8 +125,9 @@ def find_arithmetic(prober: Prober, features: FeatureSet, ranked: list[int]) -> 
 
     return Family(
         candidates=candidates(order[:n_kept]),
-        spare=candidates(order[: settings.spare_arithmetic]),
         least_gain=2 * settings.least_gain,  # since they are many
+        likeliest=candidates(order[: settings.spare_arithmetic]),
+        runners_up=candidates(order[n_kept : 2 * n_kept]),
     )
 
 

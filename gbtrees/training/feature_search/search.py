@@ -47,7 +47,7 @@ def search_features(rows: TrainingSet, plan: Plan, context: Context) -> tuple[Fe
         features = features.extended([_learn_calendar_parts(rows)])
     if derives is True and (prober := Prober.of(rows, n_probed, plan.settings, context)):
         try:
-            verdicts = _judge_families(rows, prober, features)
+            verdicts = _judge_families(rows, prober, features, plan.takes_all_features)
             features, plan = _apply_verdicts(rows, verdicts, plan)
         except OutOfTimeError:
             derives = CALENDAR_ONLY
@@ -73,7 +73,10 @@ def _learn_calendar_parts(rows: TrainingSet) -> NewFeatures:
     return NewFeatures(block.select(varied), [edges[i] for i in varied.tolist()])
 
 
-def _judge_families(rows: TrainingSet, prober: Prober, features: FeatureSet) -> _Verdicts:
+def _judge_families(
+    rows: TrainingSet, prober: Prober, features: FeatureSet, keeps_all: bool
+) -> _Verdicts:
+    """Unless it `keeps_all`, only the likeliest of the refused features are spare."""
     settings = rows.tuning.probes
     sample = prober.rows
     sees_all_rows = len(sample) == len(rows)
@@ -98,18 +101,23 @@ def _judge_families(rows: TrainingSet, prober: Prober, features: FeatureSet) -> 
             best = trial
             probed = larger
             features = larger if sees_all_rows else features.extended(family.candidates(rows))
+        elif keeps_all:
+            spare.append(family.candidates)
         elif not best.beats(trial, clear_harm):
-            spare.append(family.spare)
-    may_score = scored is not None and not plain.beats(scored, clear_harm)
+            spare.append(family.likeliest)
+        if keeps_all:
+            spare.append(family.runners_up)
+    may_score = scored is not None and (keeps_all or not plain.beats(scored, clear_harm))
     return _Verdicts(features, spare, has_scores, may_score)
 
 
 def _apply_verdicts(rows: TrainingSet, verdicts: _Verdicts, plan: Plan) -> tuple[FeatureSet, Plan]:
     """Return the chosen features, and the spare ones if any member is to see those."""
     features = verdicts.features
-    if verdicts.has_scores or (plan.wants_spare_features and verdicts.may_score):
+    wants_spare = plan.options.hedges_features or plan.takes_all_features
+    if verdicts.has_scores or (wants_spare and verdicts.may_score):
         features = add_scores(rows, features)
-    if not plan.wants_spare_features:
+    if not wants_spare:
         return features, plan
     spare = [new for candidates in verdicts.spare for new in candidates(rows)]
     plan = replace(
