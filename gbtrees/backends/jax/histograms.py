@@ -2,21 +2,18 @@
 
 Each kind of device has a way of its own, and all give the same integers:
 
-- An NVIDIA GPU runs a kernel of our own, if CuPy is there to launch it: see `cuda`.
-- Any other GPU adds every feature of every row to its cell in one scatter.
+- A GPU adds every feature of every row to its cell in one scatter.
 - A TPU multiplies one-hot matrices, since it scatters slowly.
 - A CPU lists the rows that take part, and scatters them a cache's worth at a time.
 """
 
 from collections.abc import Callable
-from functools import partial
 from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from gbtrees.backends.jax import cuda
 from gbtrees.backends.jax.cells import Cells
 from gbtrees.backends.jax.shapes import FEATURE_BLOCK, for_tiles
 from gbtrees.backends.jax.state import DeviceArray, DeviceState
@@ -28,13 +25,6 @@ _CHUNK_ROWS = 4096  # these stay in a CPU's cache, and their one-hot matrix in a
 _MAX_SCATTERED = 1 << 30  # terms in one scatter, in case the compiler writes them out first
 _MAX_SPAN_CELLS = 1 << 27  # of all the spans in one scatter
 _WORD_BITS = 32
-_ONE_CELL = Cells(
-    n_features=np.int32(1),
-    starts=np.array([0, 1], np.int32),
-    owners=np.zeros(1, np.int32),
-    first_buckets=np.zeros(1, np.int32),
-    n_buckets=1,
-)
 
 
 class Terms(NamedTuple):
@@ -53,14 +43,8 @@ class Terms(NamedTuple):
 
 def histograms(state: DeviceState, terms: Terms, buckets: DeviceArray, cells: Cells) -> DeviceArray:
     """Return a histogram for each group: ``[part, group, lane, segment, plane]``."""
-    ways = {
-        "cpu": _scatter_listed,
-        "cuda": partial(_run_kernel, state),
-        "gpu": _scatter_all,
-        "tpu": _multiply_blocks,
-    }
-    n_parts = count_parts(state, buckets.shape[1])
-    sums = state.add_shares(ways[state.platform](terms, buckets, cells, n_parts))
+    add_up = {"cpu": _scatter_listed, "tpu": _multiply_blocks}.get(state.platform, _scatter_all)
+    sums = state.add_shares(add_up(terms, buckets, cells, count_parts(state, buckets.shape[1])))
     return sums.reshape(len(sums), terms.n_groups, LANES, -1, len(terms.planes))
 
 
@@ -72,10 +56,6 @@ def sums_by_node(
     terms = Terms(planes, jnp.minimum(nodes, 0), n_groups=1)
     if state.has_matrix_unit:
         sums = _multiply(terms, nodes[None], n_nodes, n_parts)[:, 0, 0]
-    elif state.platform == "cuda":
-        buckets = jnp.zeros((1, len(nodes)), jnp.uint8)
-        sums = _run_kernel(state, Terms(planes, nodes, n_nodes), buckets, _ONE_CELL, n_parts)
-        sums = sums[:, ::LANES].swapaxes(1, 2)
     else:
         sums = _scatter(terms, nodes[None], lambda places: places, n_nodes, n_parts).swapaxes(1, 2)
     return state.add_shares(sums)
@@ -85,28 +65,8 @@ def _some_rows(array: DeviceArray, first: DeviceArray, n_rows: int) -> DeviceArr
     return lax.dynamic_slice_in_dim(array, first, n_rows, axis=-1)
 
 
-def _run_kernel(
-    state: DeviceState, terms: Terms, buckets: DeviceArray, cells: Cells, n_parts: int
-) -> DeviceArray:
-    """Return ``[part, group * cell, plane]``, as the other ways do."""
-    n_planes, room = terms.planes.shape
-    sizes = cuda.Sizes(
-        n_rows=room,
-        n_features=len(buckets),
-        n_groups=terms.n_groups,
-        n_planes=n_planes,
-        n_buckets=cells.n_buckets,
-        n_cells=cells.size,
-        n_parts=n_parts,
-        term_bytes=terms.planes.dtype.itemsize,
-    )
-    arrays = buckets, terms.planes, terms.groups, cells.n_features, cells.starts
-    sums = cuda.add_up(state.devices, sizes, *arrays)
-    by_segment = sums.reshape(n_parts, terms.n_groups, n_planes, -1, LANES)
-    return by_segment.transpose(0, 1, 4, 3, 2).reshape(n_parts, -1, n_planes)
-
-
 def _scatter_all(terms: Terms, buckets: DeviceArray, cells: Cells, n_parts: int) -> DeviceArray:
+    """Return ``[part, group * cell, plane]``, as the other two ways do."""
     features = jnp.arange(len(buckets), dtype=jnp.int32)[:, None]
 
     def place_of(some_buckets: DeviceArray) -> DeviceArray:

@@ -9,7 +9,6 @@ import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from importlib.util import find_spec
 from typing import Any, NamedTuple
 
 import jax
@@ -50,7 +49,7 @@ class DeviceState:
     id: DeviceArray  # int32 [1]: the device's place in `devices`
     devices: tuple[Any, ...] = static()
     mixed_precision: bool = static()
-    platform: str = static()  # "cpu", "cuda", "gpu" or "tpu", each of which sums in its own way
+    platform: str = static()  # "cpu", "gpu" or "tpu", each of which sums in its own way
     model: Any = None  # a `gbtrees.backends.jax.walk.Replica`
     optimizer: Slots | None = None
 
@@ -85,15 +84,9 @@ class DeviceState:
 def new_state(mixed_precision: bool = False, devices: Sequence[Any] | None = None) -> DeviceState:
     """Return a state with no model yet, by default on every device that JAX sees."""
     devices = read_devices(jax.devices() if devices is None else devices)
-    state = DeviceState(None, devices, mixed_precision, _name_platform(devices))
+    state = DeviceState(None, devices, mixed_precision, devices[0].platform)
     ids = np.arange(len(devices), dtype=np.int32)
     return replace(state, id=state.join(list(ids[:, None]), SPLIT))
-
-
-def _name_platform(devices: tuple[Any, ...]) -> str:
-    """Return JAX's name for the devices, or "cuda" if they can run our own kernel."""
-    are_nvidia = all("cuda" in device.client.platform_version.lower() for device in devices)
-    return "cuda" if are_nvidia and find_spec("cupy") else str(devices[0].platform)
 
 
 def read_devices(given: Sequence[Any]) -> tuple[Any, ...]:

@@ -12,8 +12,8 @@ from gbtrees.backends.jax.state import DeviceArray, DeviceState
 from gbtrees.ops.arrays import Array
 from gbtrees.ops.grow.gradients import COARSE_BITS, SHARD_ROWS
 
-HALF_BITS = 16
-_LOW_HALF = (1 << HALF_BITS) - 1
+_HALF_BITS = 16
+_LOW_HALF = (1 << _HALF_BITS) - 1
 
 
 def count_spans(room: int) -> int:
@@ -26,7 +26,7 @@ def count_parts(state: DeviceState, room: int) -> int:
 
 def widen(spans: DeviceArray, n_parts: int) -> DeviceArray:
     """Return the wide sum over the first axis."""
-    parts = [spans] if n_parts == 1 else [spans & _LOW_HALF, spans >> HALF_BITS]
+    parts = [spans] if n_parts == 1 else [spans & _LOW_HALF, spans >> _HALF_BITS]
     return jnp.stack([part.sum(axis=0, dtype=jnp.int32) for part in parts])
 
 
@@ -34,7 +34,7 @@ def carry(wide: DeviceArray) -> DeviceArray:
     """Return the same sum with 16 bits in its low part, however the rows were cut into spans."""
     if len(wide) == 1:
         return wide
-    return jnp.stack([wide[0] & _LOW_HALF, wide[1] + (wide[0] >> HALF_BITS)])
+    return jnp.stack([wide[0] & _LOW_HALF, wide[1] + (wide[0] >> _HALF_BITS)])
 
 
 def to_float(wide: DeviceArray) -> DeviceArray:
@@ -42,12 +42,12 @@ def to_float(wide: DeviceArray) -> DeviceArray:
     low = wide[0].astype(jnp.float32)
     if len(wide) == 1:
         return low
-    return wide[1].astype(jnp.float32) * 2.0**HALF_BITS + low
+    return wide[1].astype(jnp.float32) * 2.0**_HALF_BITS + low
 
 
 def to_count(wide: DeviceArray) -> DeviceArray:
     """Return a sum that is known to fit an int32."""
-    return wide[0] if len(wide) == 1 else wide[0] + (wide[1] << HALF_BITS)
+    return wide[0] if len(wide) == 1 else wide[0] + (wide[1] << _HALF_BITS)
 
 
 def cut(values: DeviceArray) -> DeviceArray:
@@ -72,7 +72,7 @@ def total(state: DeviceState, values: DeviceArray) -> DeviceArray:
 def join_parts(wide: Array) -> Array:
     """On the host: return a wide sum as int64."""
     whole = wide[0].astype(np.int64)
-    return whole if len(wide) == 1 else whole + (wide[1].astype(np.int64) << HALF_BITS)
+    return whole if len(wide) == 1 else whole + (wide[1].astype(np.int64) << _HALF_BITS)
 
 
 def join_total(wide: Array) -> list[int]:

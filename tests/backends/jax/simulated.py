@@ -1,39 +1,28 @@
-"""The four simulated devices that conftest.py asks for, and what goes on in them.
-
-With ``JAX_PLATFORMS=cuda``, the tests run on as many real devices as there are.
-"""
+"""The four simulated devices that conftest.py asks for, and what goes on in them."""
 
 from contextlib import contextmanager
 from dataclasses import replace
 from types import SimpleNamespace
 from unittest.mock import patch
 
-import emulated_gpu
 import jax
 import numpy as np
-import pytest
 from inside import model_of
 from numpy.testing import assert_array_equal
 
-from gbtrees.backends.jax import backend, cuda
+from gbtrees.backends.jax import backend
 from gbtrees.backends.jax.shapes import RowLayout
 from gbtrees.backends.jax.state import DeviceProgram, new_state
 from gbtrees.backends.jax.tables import ShardedTable
 
-IS_SIMULATED = jax.default_backend() == "cpu"
-if IS_SIMULATED:
-    cuda._compile = emulated_gpu.compile_kernel
 
-needs_simulated_devices = pytest.mark.skipif(not IS_SIMULATED, reason="it counts on four devices")
-
-
-def state_on(n_devices=4, platform=None, mixed_precision=False):
-    assert len(jax.devices()) >= n_devices or not IS_SIMULATED
+def state_on(n_devices=4, platform="cpu", mixed_precision=False):
+    assert len(jax.devices()) >= n_devices
     state = new_state(mixed_precision, jax.devices()[:n_devices])
-    return replace(state, platform=platform or state.platform)
+    return replace(state, platform=platform)
 
 
-def on_devices(n_devices=4, platform=None):
+def on_devices(n_devices=4, platform="cpu"):
     """Within this, estimators see so many devices, which run the programs of that platform."""
     return patch.object(
         backend, "new_state", lambda is_mixed: state_on(n_devices, platform, is_mixed)

@@ -82,8 +82,6 @@ def assert_exact_sums(state, buckets, planes, groups):
         (4, "cpu", np.int8),
         (2, "cpu", np.int16),
         (1, "gpu", np.int16),
-        (1, "cuda", np.int16),
-        (2, "cuda", np.int8),
         (2, "tpu", np.int8),
         (2, "tpu", np.int16),
     ],
@@ -96,32 +94,6 @@ def test_histograms_are_exact_past_32_bits(n_devices, platform, dtype, monkeypat
     extremes = np.repeat([[limits.min], [limits.max]], n_rows, axis=1)
     planes = np.vstack([extremes, rng.integers(limits.min, limits.max, n_rows)]).astype(dtype)
     assert_exact_sums(state_on(n_devices, platform), buckets, planes, groups)
-
-
-@program(BY_ROW, BY_ROW, SPLIT, SHARED, gives=SHARED)
-def plain_sums(state, buckets, planes, groups, cells, *, n_groups):
-    return histograms.histograms(state, histograms.Terms(planes, groups, n_groups), buckets, cells)
-
-
-@pytest.mark.parametrize(
-    ("n_rows", "n_features", "most_buckets", "n_groups", "n_planes"),
-    [(100, 1, 2, 1, 2), (9000, 37, 16, 7, 3), (70_000, 5, 256, 64, 2), (3000, 9, 256, 5, 23)],
-)
-def test_the_cuda_kernel_sums_as_xla_does(n_rows, n_features, most_buckets, n_groups, n_planes):
-    rng = np.random.default_rng(0)
-    n_buckets = np.r_[most_buckets, rng.integers(2, most_buckets + 1, n_features - 1)]
-    buckets = rng.integers(0, n_buckets[:, None], (n_features, n_rows)).astype(np.uint8)
-    planes = rng.integers(-(2**15), 2**15, (n_planes, n_rows)).astype(np.int16)
-    groups = rng.integers(-1, n_groups, n_rows).astype(np.int32)
-
-    def sums_on(platform):
-        state = state_on(1, platform)
-        layout = RowLayout(state, n_rows)
-        rows = layout.place_buckets(buckets), layout.place(planes), layout.place(groups, fill=-1)
-        wide = plain_sums(state, *rows, lay_out(n_buckets), n_groups=n_groups)
-        return join_parts(np.asarray(wide))
-
-    assert_array_equal(sums_on("cuda"), sums_on("gpu"))
 
 
 @pytest.mark.parametrize("n_devices", [1, 3, 256])

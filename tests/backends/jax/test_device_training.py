@@ -151,7 +151,7 @@ def test_sums_past_32_bits_give_numbas_model_on_any_number_of_devices():
     assert_same_model(on_jax("regression", X, np.sign(y), **options), expected)
 
 
-@pytest.mark.parametrize("platform", ["cuda", "gpu", "tpu"])
+@pytest.mark.parametrize("platform", ["gpu", "tpu"])
 def test_the_programs_for_an_accelerator_give_the_same_model(platform):
     with on_devices(platform=platform):
         actual = on_jax("binary", n_estimators=2)
