@@ -169,9 +169,9 @@ def _compare_predictions(
 ) -> float:
     """Return the drift of the output that has moved most, or NaN if the profile has none.
 
-    Held-out rows were each predicted by one member, which scatters more than the whole bag does. The
-    training rows are predicted by the bag, but too surely. New rows lie between, so they must differ
-    from both.
+    Held-out rows were each predicted by one member, which scatters more than the whole bag does.
+    The training rows are predicted by the bag, but too surely. New rows lie between the two, so
+    they must differ from both.
     """
     if not len(profile.predictions.marks):
         return np.nan

@@ -54,6 +54,9 @@ class TrainingRecord:
     learning: Learning = field(default_factory=Learning)
     stream_log: Array | None = None  # float32 [batch, field]: see `LOG_FIELDS`
     groups_copies: bool = False  # copies of a row were kept together, as a warm start must too
+    # The features that only some members saw, as in the plan. A warm start keeps it so.
+    n_spare_features: int = 0
+    has_spare_scores: bool = False
     training_link: Link | None = None  # that a warm start goes on under, if a bias was corrected
     stream_rows: Any = None  # the latest rows of a stream, which no file or pickle gets
 
@@ -112,6 +115,8 @@ class TrainingRecord:
             learning=Learning.from_data(header, arrays, model.trees.starts, len(model.link.base)),
             stream_log=_read_log(arrays),
             groups_copies=check("groups_copies", header["groups_copies"], BOOLEAN),
+            n_spare_features=check("n_spare_features", header["n_spare_features"], integer(0)),
+            has_spare_scores=check("has_spare_scores", header["has_spare_scores"], BOOLEAN),
             training_link=_read_training_link(header["training_link"], model.link),
         )
 

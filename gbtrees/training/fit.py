@@ -37,7 +37,7 @@ def fit_model(given: TrainingData, config: Config, context: Context, start: Star
     preparation = start.restore(choose_preparation(given, config, start), "preparation")
     data = prepare_rows(given, preparation, start.schema)  # levels, text, weights
     data, splits = find_splits(data, preparation)  # copies, hold-outs
-    plan = start.restore(choose_plan(data, splits, preparation, config, start))
+    plan = start.continue_plan(choose_plan(data, splits, preparation, config, start))
     if not data.rows.parts.is_remote:
         context = context.off_cluster()
 
@@ -83,6 +83,8 @@ def _new_record(data: PreparedData, splits: Splits, plan: Plan, fingerprint: int
         plan=plan.to_data(),
         has_offset=any(data.rows.parts.collect(lambda part: np.any(part.offsets))),
         groups_copies=splits.groups_copies,
+        n_spare_features=plan.n_spare_features,
+        has_spare_scores=plan.has_spare_scores,
     )
 
 

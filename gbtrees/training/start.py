@@ -3,15 +3,18 @@
 from dataclasses import asdict, dataclass, replace
 from typing import Any, Self, TypeVar
 
+import numpy as np
+
 from gbtrees.data.schema import Schema
 from gbtrees.features.feature_set import FeatureSet
 from gbtrees.model.model import Model
 from gbtrees.model.parameters import AUTO, BEST, Parameters
 from gbtrees.model.record import TrainingRecord
+from gbtrees.ops.trees.ensemble import FEATURE
 from gbtrees.tasks.losses.base import Link
 from gbtrees.training.bag import Member, split_members
 from gbtrees.training.config import Config, draw_seed, warn_user
-from gbtrees.training.plan import restore
+from gbtrees.training.plan import Plan, restore
 
 Decided = TypeVar("Decided")
 
@@ -102,6 +105,23 @@ class Start:
             return restore(today, stored) if stored else today
         except (AttributeError, LookupError, TypeError, ValueError) as error:
             raise ValueError(f"The checkpoint is damaged: {error} Delete it.") from error
+
+    def continue_plan(self, today: Plan) -> Plan:
+        """Return the plan of the snapshot, or `today`'s with the spare features of a warm start."""
+        if (previous := self.previous) is not None:
+            hedged = replace(
+                today,
+                n_spare_features=previous.record.n_spare_features,
+                has_spare_scores=previous.record.has_spare_scores,
+            )
+            variant = today.parameters.bags[0]
+            owners = np.repeat(previous.members, np.diff(previous.trees.starts))
+            is_usual = ~np.isin(owners, list(today.hedging_members(variant)))
+            tested = previous.trees.nodes[is_usual, FEATURE]
+            # A stream may have added features, or given any member trees on the spare ones.
+            if hedged.allowed_features(variant, previous.features)[tested[tested >= 0]].all():
+                today = hedged
+        return self.restore(today)
 
     def parameters(self, asked: Parameters) -> Parameters:
         """Return the user's parameters, with every "auto" resolved that an earlier fit settles."""

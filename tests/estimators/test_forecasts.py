@@ -189,3 +189,15 @@ def test_the_intervals_of_a_random_walk_widen_as_its_errors_do():
     model = fit_past(dated(), np.cumsum(noise(1)))
     widths = np.diff(model.predict_interval(dated()[END:]))[:, 0]
     assert 2.5 < widths[-1] / widths[3] < 9  # the root of 100 / 4, and a possible slope
+
+
+def test_a_blank_column_counts_as_what_is_usual_in_its_own_series():
+    sizes = np.tile([1, 2, 4, 8, 200], len(DAYS))
+    visitors = sizes * rng(0).lognormal(5, 0.3, len(sizes))
+    X = dated(5, shop=sizes.astype(str), visitors=visitors)
+    y = visitors * rng(1).lognormal(0, 0.05, len(sizes))
+    model = fit_past(X, y)
+    later = X[END * 5 :].assign(visitors=np.nan)
+    forecast = model._model.forecast.predict_later(model._reader().read(later, model._model.schema))
+    assert_allclose(forecast.raw.reshape(-1, 5).mean(axis=0), y.reshape(-1, 5).mean(axis=0), 0.25)
+    assert_allclose(run_onnx(model.to_onnx(), later)[0].ravel(), model.predict(later), rtol=1e-5)

@@ -86,3 +86,11 @@ def test_a_predictor_gives_the_same(tmp_path):
     X = orders(300, seed=1)[0].assign(x0=3.0)
     found = gbtrees.load_predictor(tmp_path / "m.gbt").drift(X.to_dict("records"))
     pd.testing.assert_frame_equal(found, fitted().drift(X))
+
+
+def test_the_scatter_of_single_members_is_no_drift():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(6000, 8))
+    y = 0.1 * X[:, 0] + rng.normal(size=6000)  # so faint that members differ as much as rows do
+    model = gbtrees.GBTreesRegressor(early_stopping=True, random_state=0).fit(X[:3000], y[:3000])
+    assert model.drift(X[3000:])["prediction_drift"].iloc[0] < 0.05

@@ -53,6 +53,15 @@ def with_entities(has_groups):
     return model.fit(X, y, groups=customer if has_groups else None), rows
 
 
+def with_equal_columns():
+    X = pd.DataFrame(np.random.default_rng(0).normal(size=(1030, 3)), columns=[*"abc"])
+    X.loc[::5, "b"] = X["a"]
+    model = gbtrees.GBTreesRegressor(n_estimators=20, n_bags=4)
+    model.fit(X[30:], X["c"][30:] + 3 * (X["a"] == X["b"])[30:])
+    assert "distance" in {block.kind for block in model_of(model).features.blocks}
+    return model, X[:30].mask(np.eye(30, 3, dtype=bool))
+
+
 def compressed():
     model, rows = of_task("squared_error")
     return model.compress(*task("squared_error")[1:3]), rows
@@ -67,6 +76,7 @@ MODELS = {
     **{loss: partial(of_loss, loss) for loss in ("student_t", "lognormal", "zero_inflated_gamma")},
     "ordinal": partial(of_task, "multiclass", loss="ordinal", scoring="kappa"),
     "compressed": compressed,
+    "equal columns": with_equal_columns,
     "two readings": with_two_readings,
     "entities": partial(with_entities, has_groups=False),
     "entities in groups": partial(with_entities, has_groups=True),

@@ -10,6 +10,7 @@ from gbtrees.features.kinds.ridge import RidgeScores
 from gbtrees.features.kinds.statistic import Statistics
 from gbtrees.model.parameters import read_parameters
 from gbtrees.training import recipe
+from gbtrees.training.config import tuned
 
 
 def kinds_in(model):
@@ -62,11 +63,36 @@ def test_a_pair_of_categories_is_kept_where_only_the_pair_tells():
     assert derived < 0.7 * raw
 
 
-def test_nothing_is_derived_where_nothing_pays():
+def step_and_noise():
     rng = np.random.default_rng(0)
     X = rng.normal(size=(5000, 6))
-    model = GBTreesRegressor().fit(X, (X[:, 0] > 0) + rng.normal(size=5000))
-    assert kinds_in(model) == {"values"}
+    return X, (X[:, 0] > 0) + rng.normal(size=5000)
+
+
+def test_a_small_bag_derives_nothing_where_nothing_pays():
+    assert kinds_in(GBTreesRegressor(n_bags=2).fit(*step_and_noise())) == {"values"}
+
+
+def test_only_half_of_the_members_see_refused_features():
+    model = GBTreesRegressor(n_bags=4).fit(*step_and_noise())._model
+    owners = np.repeat(model.members, np.diff(model.trees.starts))
+    assert set(owners[model.trees.nodes[:, 0] >= 6]) == {1, 2}
+
+
+def test_features_that_clearly_harm_are_not_even_spare():
+    X, y = step_and_noise()
+    with tuned(probes={"clear_harm": -1.0}):  # as if each had lost by much
+        assert kinds_in(GBTreesRegressor(n_bags=4).fit(X, y)) == {"values"}
+
+
+def test_two_columns_being_equal_is_found():
+    rng = np.random.default_rng(0)
+    X = rng.lognormal(size=(4000, 8))
+    is_equal = rng.random(4000) < 0.1
+    X[is_equal, 5] = X[is_equal, 2]
+    model, derived, raw = errors_with_and_without_derived(X, is_equal * 1.0, 3000)
+    assert "distance" in kinds_in(model)
+    assert derived < raw / 10
 
 
 def test_negative_zero_is_zero_in_a_ratio():

@@ -124,7 +124,7 @@ def _from_version_2(header: Header, arrays: dict[str, Array]) -> None:
             _convert_ensemble(model, arrays, prefix=f"{name.removesuffix('header')}{i}/")
         arrays[name] = json_to_array(spread)
     _complete_profile(arrays)
-    header["plan"] = None
+    header |= {"plan": None, "n_spare_features": 0, "has_spare_scores": False}
     if options := header["style"]:
         moved = options.keys() & {"n_spare_features", "has_spare_scores"}
         spare = {name: options.pop(name) for name in moved}

@@ -143,7 +143,7 @@ def _usual_values(values: Array, times: Array, places: Array, n_series: int, edg
 
 
 def _fill_from_neighbours(values: Array, times: Array, places: Array, usual: Array) -> Array:
-    """Give a blank its series' value before it, or else after it. A jump would pass for an effect."""
+    """Give a blank its series' last value, or else its next. A jump would pass for an effect."""
     if not np.isnan(values).any():
         return values
     in_order = pd.Series(values).iloc[np.argsort(times, kind="stable")]
