@@ -61,7 +61,8 @@ def find_combinations(prober: Prober, features: FeatureSet, ranked: list[int]) -
     if len(chosen) > settings.kept_combinations:
         order = _most_used(prober, features, learn(prober.rows), len(chosen))
         chosen = [chosen[i] for i in order[: settings.kept_combinations]]
-    return Family(learn, settings.least_gain, likeliest=learn) if chosen else None
+    # None is a likely spare: looking them up can double the time to predict, for next to no gain.
+    return Family(learn, settings.least_gain) if chosen else None
 
 
 def find_equalities(prober: Prober, features: FeatureSet, ranked: list[int]) -> Family | None:
