@@ -71,7 +71,7 @@ def estimator(cls: Class) -> Class:
 DESCRIPTION = """
     preset : {"auto", "best", "plain"}, default="auto"
         What the parameters left at "auto" become; `params_` shows the outcome. "auto" is accurate
-        and quick. "best" takes several times as long, to train and weigh several `variants`.
+        and quick. "best" takes 10 to 20 times as long, to train and weigh several `variants`.
         "plain" is one model on all rows, with exactly `n_estimators` rounds and no sampling,
         derived features or hold-out. Its values are given below.
     time_limit : float or None, default=None
