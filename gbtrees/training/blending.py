@@ -57,8 +57,12 @@ def blend(bags: Sequence[Bag], data: PreparedData) -> tuple[list[Member], HeldOu
         link = bags[0].rows.link
         logits = link.start(len(held_out.raw))
         for bag, weight in zip(blended, weights[is_blended], strict=True):
-            logits += np.float32(weight) * bag_steps(bag, bags[0])
+            steps = bag_steps(bag, bags[0])
+            if imitation is not None:
+                steps = bound_confidence(steps, bag.rows)
+            logits += np.float32(weight) * steps
         if imitation is not None:  # or intervals would be the blend's, which is more accurate
+            logits = link.base + bound_confidence(logits - link.base, bags[0].rows)
             logits += _of_held_out(imitation.errors, bags[0])
         held_out = held_out._replace(raw=link.raw(logits, held_out.rows.offsets))
     if imitation is not None:
@@ -93,7 +97,7 @@ def choose_weights(bags: Sequence[Bag], is_for_student: bool) -> Array:
     steps = np.array([bag_steps(bag, bags[0]) for bag in bags], np.float64)
     if is_for_student:
         return fit_weights(
-            steps=steps,
+            steps=np.array([bound_confidence(of_bag, rows) for of_bag in steps]),
             differentiate=lambda total: part.derivatives(rows.loss, start + total)[:2],
             may_temper=rows.data.has_classes,
             settings=settings,
@@ -107,6 +111,23 @@ def choose_weights(bags: Sequence[Bag], is_for_student: bool) -> Array:
         total = np.einsum("b,brk->rk", weights, steps)
         weights *= min(settings.temperings, key=lambda factor: loss_of(factor * total))
     return weights
+
+
+def bound_confidence(steps: Array, rows: TrainingSet) -> Array:
+    """Return ``steps[row, logit]`` that give no class longer odds than so many rows can show.
+
+    Where the classes can be told apart, a network's logits grow without end, and no held-out row
+    objects. In a mean of logits it would then outvote all the others.
+    """
+    output = rows.loss.output
+    if not output.has_classes:
+        return steps
+    most = np.log(rows.tuning.blend.longest_odds * len(rows))
+    logits = rows.link.base + steps
+    if output.picks_one_class:
+        lifts = (logits.max(axis=1, keepdims=True) - most - logits).clip(0)
+        return np.asarray(steps + lifts - lifts.mean(axis=1, keepdims=True), steps.dtype)
+    return np.asarray(steps + (logits.clip(-most, most) - logits), steps.dtype)
 
 
 def held_out_rows(first: Bag) -> Part:

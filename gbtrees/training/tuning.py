@@ -247,6 +247,7 @@ class BlendSettings:
     first_picks: int = 2  # that the first bag has for certain, against overfitting few of those
     # Factors on all the trees of many classes, whose averaged logits are often too timid.
     temperings: tuple[float, ...] = (1.0, 1.04, 0.96, 1.08, 1.12, 1.16, 1.2)
+    longest_odds: float = 100.0  # times the rows, that a bag may give a student against a class
     # For a student. These are inverse variances.
     prior: float = 80.0  # that weights are equal; with less, a small table misleads them
     total_prior: float = 10.0  # that those of a classifier add up to 1

@@ -204,3 +204,13 @@ def test_bad_settings_are_named(options, message):
 def test_a_warm_start_is_refused_by_name(best):
     with pytest.raises(ValueError, match="weighted variants"):
         pickle.loads(pickle.dumps(best)).set_params(warm_start=True, n_estimators=30).fit(X, Y)
+
+
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_classes_that_are_told_apart_get_no_odds_beyond_the_evidence(n_classes):
+    X = np.random.default_rng(0).normal(size=(400, 3))
+    y = np.arange(400) % n_classes
+    X[:, 0] += 20 * y
+    model = GBTreesClassifier(preset="best", **QUICK).fit(X, y)
+    assert model.score(X, y) == 1
+    assert model.predict_proba(X).min() > 1e-7
