@@ -53,6 +53,11 @@ class Parameters:
         return self.variants or [{}]
 
     @property
+    def takes_all_features(self) -> bool:
+        """Whether some variant sees every feature. It is weighed, so harmful ones cost little."""
+        return any(variant.get("features") == "all" for variant in self.bags)
+
+    @property
     def n_members(self) -> int:
         return int(self.n_bags * len(self.bags))
 

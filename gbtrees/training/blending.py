@@ -1,6 +1,6 @@
 """What a fit predicts for rows that it did not train on, and weighing its bags by that."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import compress
 from typing import Any, NamedTuple
@@ -55,14 +55,15 @@ def blend(bags: Sequence[Bag], data: PreparedData) -> tuple[list[Member], HeldOu
     if has_folds:
         held_out = _predict_folds(bags[0], data.rows)
         link = bags[0].rows.link
+        steps = (bag_steps(bag, bags[0]) for bag in blended)
+        weighted_steps = zip(weights[is_blended].astype(np.float32), steps, strict=True)
         logits = link.start(len(held_out.raw))
-        for bag, weight in zip(blended, weights[is_blended], strict=True):
-            steps = bag_steps(bag, bags[0])
-            if imitation is not None:
-                steps = bound_confidence(steps, bag.rows)
-            logits += np.float32(weight) * steps
-        if imitation is not None:  # or intervals would be the blend's, which is more accurate
-            logits = link.base + bound_confidence(logits - link.base, bags[0].rows)
+        if imitation is None:
+            for weight, of_bag in weighted_steps:
+                logits += weight * of_bag
+        else:
+            logits += blend_for_student(weighted_steps, bags[0].rows)
+            # Without its errors, the student would get the intervals of the more accurate blend.
             logits += _of_held_out(imitation.errors, bags[0])
         held_out = held_out._replace(raw=link.raw(logits, held_out.rows.offsets))
     if imitation is not None:
@@ -97,7 +98,7 @@ def choose_weights(bags: Sequence[Bag], is_for_student: bool) -> Array:
     steps = np.array([bag_steps(bag, bags[0]) for bag in bags], np.float64)
     if is_for_student:
         return fit_weights(
-            steps=np.array([bound_confidence(of_bag, rows) for of_bag in steps]),
+            steps=np.array([_bound_confidence(of_bag, rows) for of_bag in steps]),
             differentiate=lambda total: part.derivatives(rows.loss, start + total)[:2],
             may_temper=rows.data.has_classes,
             settings=settings,
@@ -113,7 +114,13 @@ def choose_weights(bags: Sequence[Bag], is_for_student: bool) -> Array:
     return weights
 
 
-def bound_confidence(steps: Array, rows: TrainingSet) -> Array:
+def blend_for_student(weighted_steps: Iterable[tuple[float, Array]], rows: TrainingSet) -> Array:
+    """Return what a student is taught to add to the logits, from each bag's weight and steps."""
+    total = sum(weight * _bound_confidence(steps, rows) for weight, steps in weighted_steps)
+    return _bound_confidence(np.asarray(total), rows)  # since the weights may add up to over 1
+
+
+def _bound_confidence(steps: Array, rows: TrainingSet) -> Array:
     """Return ``steps[row, logit]`` that give no class longer odds than so many rows can show.
 
     Where the classes can be told apart, a network's logits grow without end, and no held-out row

@@ -92,14 +92,9 @@ class Plan:
         noise = variant.get("threshold_noise", self.options.threshold_noise)
         return self.settings.changed(parameters, threshold_noise=noise)
 
-    @property
-    def takes_all_features(self) -> bool:
-        """Whether some variant sees every feature. It is weighed, so harmful ones cost little."""
-        return any(variant.get("features") == "all" for variant in self.parameters.bags)
-
     def hedging_members(self, variant: Mapping[str, Any]) -> frozenset[int]:
         """Return the members of a variant's bag that may split on the spare features too."""
-        if not self.options.hedges_features or self.takes_all_features or "features" in variant:
+        if not self.options.hedges_features or "features" in variant:
             return frozenset()
         # Half of the depthwise ones, and half of the oblivious ones that take turns with them.
         return frozenset(n for n in range(self.parameters.n_bags) if n % 4 in (1, 2))

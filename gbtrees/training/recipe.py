@@ -201,7 +201,7 @@ def choose_options(parameters: Parameters, facts: Facts, tuning: Tuning) -> Boos
         max_unpooled_logits=4,
         fewest_tree_features=16,
         breaks_ties=True,
-        hedges_features=parameters.n_bags >= _FEWEST_TO_HEDGE,
+        hedges_features=parameters.n_bags >= _FEWEST_TO_HEDGE and not parameters.takes_all_features,
         stops_outputs_apart=True,
         stops_together=is_small,
     )

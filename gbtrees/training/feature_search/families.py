@@ -3,7 +3,7 @@
 A family is found from a prober, the features so far, and the columns from the most useful down.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from itertools import combinations
 from typing import NamedTuple
@@ -89,11 +89,9 @@ def find_equalities(prober: Prober, features: FeatureSet, ranked: list[int]) -> 
     targets -= targets.mean(axis=1, keepdims=True)
 
     gains = {}
-    for left, right in _often_equal(values, settings.fewest_equal_rows):
-        is_equal = values[left] == values[right]
-        n_unequal = np.sum(values[left] < values[right]) + np.sum(values[left] > values[right])
+    for left, right, is_equal in _often_equal(values, settings.fewest_equal_rows):
         pair = columns[left], columns[right]
-        if n_unequal >= settings.fewest_equal_rows and rows.constraints.may_combine(pair):
+        if rows.constraints.may_combine(pair):
             gains[pair] = np.square(targets[:, is_equal].sum(axis=1)).sum() / is_equal.var()
     if not gains:
         return None
@@ -136,20 +134,24 @@ def find_arithmetic(prober: Prober, features: FeatureSet, ranked: list[int]) -> 
 FAMILIES = (find_combinations, find_equalities, find_arithmetic)
 
 
-def _often_equal(values: Array, fewest_rows: int) -> list[tuple[int, int]]:
-    """Return the pairs of ``values[column, row]`` that are equal far more often than by chance."""
+def _often_equal(values: Array, fewest_rows: int) -> Iterator[tuple[int, int, Array]]:
+    """Yield the pairs of ``values[column, row]`` that are equal far more often than by chance.
+
+    Each comes with the mask of its equal rows. A pair that hardly ever differs is left out.
+    """
     shifted = np.roll(values, values.shape[1] // 3, axis=1)
-    pairs = []
+    is_known = ~np.isnan(values)
     for left in range(len(values) - 1):
-        n_equal = np.count_nonzero(values[left + 1 :] == values[left], axis=1)
-        for right in (left + 1 + np.flatnonzero(n_equal >= fewest_rows)).tolist():
-            is_equal = values[left] == values[right]
+        are_equal = values == values[left]
+        n_equal = np.count_nonzero(are_equal, axis=1)
+        for right in (left + 1 + np.flatnonzero(n_equal[left + 1 :] >= fewest_rows)).tolist():
+            n_unequal = np.count_nonzero(is_known[left] & is_known[right]) - n_equal[right]
             n_by_chance = np.count_nonzero(values[left] == shifted[right])
+            if n_unequal < fewest_rows or n_equal[right] <= 4 * n_by_chance:
+                continue
             # Two columns that are both 0 in the same rows show that without any help.
-            n_values = len(np.unique(values[left, is_equal]))
-            if is_equal.sum() > 4 * n_by_chance and n_values >= fewest_rows:
-                pairs.append((left, right))
-    return pairs
+            if len(np.unique(values[left, are_equal[right]])) >= fewest_rows:
+                yield left, right, are_equal[right]
 
 
 def _most_used(prober: Prober, features: FeatureSet, added: list[NewFeatures], n: int) -> Array:

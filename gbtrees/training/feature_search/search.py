@@ -47,7 +47,7 @@ def search_features(rows: TrainingSet, plan: Plan, context: Context) -> tuple[Fe
         features = features.extended([_learn_calendar_parts(rows)])
     if derives is True and (prober := Prober.of(rows, n_probed, plan.settings, context)):
         try:
-            verdicts = _judge_families(rows, prober, features, plan.takes_all_features)
+            verdicts = _judge_families(rows, prober, features, plan.parameters.takes_all_features)
             features, plan = _apply_verdicts(rows, verdicts, plan)
         except OutOfTimeError:
             derives = CALENDAR_ONLY
@@ -114,7 +114,7 @@ def _judge_families(
 def _apply_verdicts(rows: TrainingSet, verdicts: _Verdicts, plan: Plan) -> tuple[FeatureSet, Plan]:
     """Return the chosen features, and the spare ones if any member is to see those."""
     features = verdicts.features
-    wants_spare = plan.options.hedges_features or plan.takes_all_features
+    wants_spare = plan.options.hedges_features or plan.parameters.takes_all_features
     if verdicts.has_scores or (wants_spare and verdicts.may_score):
         features = add_scores(rows, features)
     if not wants_spare:

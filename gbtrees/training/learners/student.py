@@ -6,6 +6,7 @@ and takes under twice the first bag's time to predict.
 """
 
 import math
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -23,7 +24,7 @@ from gbtrees.ops.trees.ensemble import FEATURE, parents_of
 from gbtrees.tasks.losses.base import Link
 from gbtrees.tasks.losses.regression import SquaredError
 from gbtrees.training.bag import Bag, Imitation, Member
-from gbtrees.training.blending import bound_confidence, choose_weights
+from gbtrees.training.blending import blend_for_student, choose_weights
 from gbtrees.training.config import Context
 from gbtrees.training.dataset import Part
 from gbtrees.training.learners.learner import Learner
@@ -125,13 +126,15 @@ class Student(Learner):
         bags = [bag for bag in self.earlier if bag.is_trained]
         weights = choose_weights(bags, is_for_student=True).astype(np.float32)
         own = bags[0].logits(table, context.n_threads) - base
-        blended = weights[0] * bound_confidence(own, self.bag.rows)
-        for bag, weight in zip(bags[1:], weights[1:], strict=True):
-            context.clock.check()
-            if weight:
-                steps = bag.logits(table, context.n_threads) - base
-                blended += weight * bound_confidence(steps, bag.rows)
-        return own, bound_confidence(blended, self.bag.rows)  # its weights may add up to over 1
+
+        def weighted_steps() -> Iterator[tuple[float, Array]]:
+            yield weights[0], own
+            for bag, weight in zip(bags[1:], weights[1:], strict=True):
+                context.clock.check()
+                if weight:
+                    yield weight, bag.logits(table, context.n_threads) - base
+
+        return own, blend_for_student(weighted_steps(), self.bag.rows)
 
     def _weigh_rows(self, anchors: Part, steps: Array) -> Array | None:
         """An error in a logit costs in proportion to the row's weight and Hessian."""

@@ -210,16 +210,18 @@ class BoostedTrees(Learner):
         policy = self._parameters.grow_policy
         if policy == "mixed":
             policy = "oblivious" if number % 2 else "depthwise"
-        shared = self._hedging_settings if number in self.bag.hedging else self._usual_settings
+        sees_all = self.bag.allowed_for(number) is None
+        shared = self._settings_on_all if sees_all else self._settings_on_allowed
         return replace(shared, policy=policy)
 
     @cached_property
-    def _usual_settings(self) -> TreeSettings:
-        return self._settings_on(slice(None) if self.bag.allowed is None else self.bag.allowed)
+    def _settings_on_all(self) -> TreeSettings:
+        return self._settings_on(slice(None))
 
     @cached_property
-    def _hedging_settings(self) -> TreeSettings:
-        return self._settings_on(slice(None))
+    def _settings_on_allowed(self) -> TreeSettings:
+        assert self.bag.allowed is not None
+        return self._settings_on(self.bag.allowed)
 
     def _settings_on(self, allowed: Array | slice) -> TreeSettings:
         parameters, options = self.bag.settings
