@@ -359,6 +359,10 @@ class CalibrationSettings:
     # From so many rows, predictions are calibrated in so many ranges.
     band_rows: tuple[int, ...] = (0, 300, 500, 4_000)
     band_counts: tuple[int, ...] = (1, 3, 5, 10)
+    # What a blank costs is measured for the strongest columns. More rows make that less noisy.
+    blanked_rows: int = 64
+    most_blanked_columns: int = 8
+    least_blanked_share: float = 0.02  # of the gain
     fewest_held_events: int = 100  # with fewer, the baseline hazard is taken from training rows
 
 
@@ -367,7 +371,8 @@ class TimeColumnSettings:
     """When a column of dates orders the rows, and which of its dates are strays."""
 
     fewest_rows: int = 48
-    fewest_times: int = 8
+    fewest_times: int = 8  # for a column to be found
+    fewest_forecast_times: int = 3  # with two, a forecast is worse than the ordinary trees
     most_blanks: float = 0.05
     least_order: float = 0.9  # of the steps from a row to the next, for the rows to be sorted
     most_unordered_years: float = 15.0  # dates of birth span more

@@ -15,6 +15,7 @@ import numpy as np
 from gbtrees.data.schema import Schema
 from gbtrees.data.stored import take
 from gbtrees.data.table import Table
+from gbtrees.model.calibration.blank_errors import BlankErrors
 from gbtrees.model.calibration.empirical import Calibrated, Empirical, Shape
 from gbtrees.model.calibration.scores import (
     STREAM_SCORES,
@@ -61,6 +62,7 @@ class Margins:
     bands: Sequence[Sequence[Band]]  # by output: that of all the rows, then one for each range
     edges: Array  # float64 [n_outputs, n_ranges - 1]: between the ranges of the predictions
     spread: Spread
+    blanks: BlankErrors
     sides: Array  # float64 [2, n_outputs]: the usual error below and above, at a spread of 1
     domain: Array  # int32 [2, n_outputs]: whether all targets were 0 or more, and whether whole
     unsigned: UnsignedScores | None = None  # which give the intervals of a file of version 1 or 2
@@ -78,7 +80,7 @@ class Margins:
             shapes=shapes,
             shape_ids=ids,
             centres=predictions,
-            scales=self.spread.of(table, predictions, n_threads) * widths,
+            scales=self._spreads(table, predictions, n_threads) * widths,
             lowest=lowest,
             highest=np.inf,
             is_whole=is_whole,
@@ -102,7 +104,7 @@ class Margins:
     ) -> Self:
         """Return the margins after rows that the model predicted before it learned them."""
         y = y.reshape(predictions.shape)
-        spreads = self.spread.of(table, predictions, n_threads) * widths
+        spreads = self._spreads(table, predictions, n_threads) * widths
         halves = y / 2 - predictions / 2
         with np.errstate(over="ignore"):
             scores = halves / spreads / np.where(halves < 0, *self.sides) * 2
@@ -124,7 +126,7 @@ class Margins:
 
     def to_arrays(self) -> dict[str, Array]:
         arrays = {"sides": self.sides, "domain": self.domain, "edges": self.edges}
-        arrays |= self.spread.to_arrays()
+        arrays |= self.spread.to_arrays() | self.blanks.to_arrays()
         if self.unsigned is not None:
             return arrays | self.unsigned.to_arrays()
         counts = [[(band.n_rows, band.zero_share) for band in bands] for bands in self.bands]
@@ -152,10 +154,14 @@ class Margins:
             bands=[flat[k * n_bands : (k + 1) * n_bands] for k in range(n_outputs)],
             edges=edges,
             spread=Spread.from_arrays(arrays, schema, n_outputs),
+            blanks=BlankErrors.from_arrays(arrays, schema, n_outputs),
             sides=sides,
             domain=take(arrays, "domain", "int32", (2, n_outputs)),
             unsigned=unsigned,
         )
+
+    def _spreads(self, table: Table, predictions: Array, n_threads: int) -> Array:
+        return self.spread.of(table, predictions, n_threads) * self.blanks.widths(table)
 
     def _ranges(self, predictions: Array) -> Array:
         return (self.edges < predictions[..., None]).sum(axis=-1)

@@ -28,6 +28,7 @@ from gbtrees.training.config import Context
 from gbtrees.training.dataset import Dataset, Part
 from gbtrees.training.duplicates import group_copies
 from gbtrees.training.feature_search.pilot import add_residuals
+from gbtrees.training.finishing.blank_errors import measure_blanks
 from gbtrees.training.finishing.step import Finished, Fit
 from gbtrees.training.learners.trees import quick_fit
 from gbtrees.training.plan import BagSettings
@@ -58,7 +59,7 @@ def calibrate(model: Model, held_out: HeldOut | None, fit: Fit) -> Finished:
             widths = period.widths
             widening = period.widening
             strengths[model.forecast.column] = -1  # which keeps the spread from reading the time
-        periods.append(_fit_margins(part, centres, widths, strengths, fit))
+        periods.append(_fit_margins(model, part, centres, widths, strengths, fit))
     calibration = Conformal(tuple(periods), widening) if periods else None
     return model.with_same_splits(calibration=calibration), held_out
 
@@ -76,7 +77,9 @@ def _fit_baseline(curves: Any, model: Model, held_out: HeldOut | None, fit: Fit)
     return Baseline(curves.of(part.y, held_out.raw[:, 0], weights / weights.mean()))
 
 
-def _fit_margins(part: Part, centres: Array, widths: Array, strengths: Array, fit: Fit) -> Margins:
+def _fit_margins(
+    model: Model, part: Part, centres: Array, widths: Array, strengths: Array, fit: Fit
+) -> Margins:
     """`strengths` says which columns to prefer as signs of the spread, if they are many."""
     y = part.y.reshape(centres.shape)
     is_gap = np.isnan(y)
@@ -109,7 +112,8 @@ def _fit_margins(part: Part, centres: Array, widths: Array, strengths: Array, fi
     limits = np.finfo(np.float64)
     with np.errstate(over="ignore"):
         sides = (2 * sides * units).clip(limits.smallest_subnormal, limits.max)
-    return Margins(bands, edges, spread, sides, domain)
+        blanks = measure_blanks(model, part.table, y - centres, spreads * widths, fit)
+    return Margins(bands, edges, spread, blanks, sides, domain)
 
 
 def _large_error(errors: Array) -> float:

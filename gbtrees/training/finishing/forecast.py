@@ -1,5 +1,6 @@
 """Giving a model its forecast, which forward splits weigh and calibrate."""
 
+import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -43,7 +44,13 @@ def add_forecast(model: Model, held_out: HeldOut | None, fit: Fit) -> Finished:
         return model, held_out
     tuning = fit.plan.tuning
     rows, end = _dated_rows(fit, column)
-    if len(np.unique(rows.table.column(column))) < tuning.dates.fewest_times:
+    if len(np.unique(rows.table.column(column))) < tuning.dates.fewest_forecast_times:
+        warnings.warn(
+            f"The time column {model.schema.names[column]!r} has fewer than "
+            f"{tuning.dates.fewest_forecast_times} distinct values, so the model has no forecast. "
+            "Later rows are predicted as the latest ones are.",
+            stacklevel=2,
+        )
         return model, held_out
     forecaster = Forecaster(model, fit, rows, column)
     trained = forecaster.train(np.arange(len(rows)), n_threads=fit.context.n_threads)
