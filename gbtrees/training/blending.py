@@ -28,7 +28,9 @@ class HeldOut(NamedTuple):
     raw: Array  # float64 [row, logit], offsets included
     predictors: Sequence[tuple[Ensemble, Array]] = ()  # each with the rows that it predicted
     future: "HeldOut | None" = None  # the rows that a model's forecast was validated on
-    # Of those rows: how large each error should be beside the others, and how later ones will grow.
+    # Of those rows: the trial of each, how large its error should be beside the others, and how
+    # later ones will grow.
+    trial_ids: Array | None = None
     widths: Array | None = None
     widening: Widening | None = None
 

@@ -29,6 +29,7 @@ from gbtrees.training.dataset import Dataset, Part
 from gbtrees.training.duplicates import group_copies
 from gbtrees.training.feature_search.pilot import add_residuals
 from gbtrees.training.finishing.blank_errors import measure_blanks
+from gbtrees.training.finishing.shared_errors import median_error, redraw_shared_errors
 from gbtrees.training.finishing.step import Finished, Fit
 from gbtrees.training.learners.trees import quick_fit
 from gbtrees.training.plan import BagSettings
@@ -54,12 +55,19 @@ def calibrate(model: Model, held_out: HeldOut | None, fit: Fit) -> Finished:
             periods.append(SetScores.of(centres, part.y))
             continue
         strengths = model.column_gains()
+        half_errors = part.y.reshape(centres.shape) / 2 - centres / 2  # which cannot overflow
         widths = np.ones((1, 1))
-        if period.widths is not None and model.forecast is not None:
+        if period is held_out:
+            past_errors = half_errors
+        else:
+            assert not (period.widths is None or period.trial_ids is None or model.forecast is None)
             widths = period.widths
             widening = period.widening
             strengths[model.forecast.column] = -1  # which keeps the spread from reading the time
-        periods.append(_fit_margins(model, part, centres, widths, strengths, fit))
+            half_errors = half_errors / widths
+            usual = median_error(past_errors) / np.median(widths, axis=0)
+            half_errors += redraw_shared_errors(half_errors, period.trial_ids, usual, fit.rows.key)
+        periods.append(_fit_margins(model, part, centres, half_errors, widths, strengths, fit))
     calibration = Conformal(tuple(periods), widening) if periods else None
     return model.with_same_splits(calibration=calibration), held_out
 
@@ -78,12 +86,18 @@ def _fit_baseline(curves: Any, model: Model, held_out: HeldOut | None, fit: Fit)
 
 
 def _fit_margins(
-    model: Model, part: Part, centres: Array, widths: Array, strengths: Array, fit: Fit
+    model: Model,
+    part: Part,
+    centres: Array,
+    half_errors: Array,
+    widths: Array,
+    strengths: Array,
+    fit: Fit,
 ) -> Margins:
     """`strengths` says which columns to prefer as signs of the spread, if they are many."""
     y = part.y.reshape(centres.shape)
     is_gap = np.isnan(y)
-    half_errors = np.where(is_gap, 0, (y / 2 - centres / 2) / widths)  # which cannot overflow
+    half_errors = np.where(is_gap, 0, half_errors)
     units = np.array([_large_error(errors) for errors in half_errors.T])
     with np.errstate(over="ignore"):
         errors = (np.stack([-half_errors, half_errors]) / units).clip(0, 1e100)  # [side, row, k]

@@ -138,6 +138,7 @@ def _join_trials(
     return HeldOut(
         rows=Part.joined([trial.rows for trial in trials]),
         raw=np.concatenate([trial.predict(forecast.ordinary_weight).raw for trial in trials]),
+        trial_ids=np.repeat(np.arange(len(trials)), [len(trial.rows) for trial in trials]),
         widths=np.concatenate(widths),
         widening=widening.inflated(forecaster.settings.unforeseen_factor),
     )

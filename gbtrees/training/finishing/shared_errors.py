@@ -1,0 +1,32 @@
+"""The part of a forecast's error that all rows of one forward trial share.
+
+It is the course that the level happened to take, and a fit has only a few trials. If the level fell
+in each of them, their errors would give intervals with no room for a rise. So only the size of the
+shared errors is kept, and each row gets a draw of that size in place of its trial's.
+"""
+
+from statistics import NormalDist
+
+import numpy as np
+
+from gbtrees.ops.arrays import Array
+from gbtrees.ops.randomness import row_hashes
+
+_NORMAL_DRAWS = np.array([NormalDist().inv_cdf((i + 0.5) / 101) for i in range(101)])
+
+
+def redraw_shared_errors(errors: Array, trial_ids: Array, usual: Array, key: int) -> Array:
+    """Return what to add to ``errors[row, output]``, which are NaN where there is no target.
+
+    `usual` is each output's median error where the level is known. A quantile's is not 0.
+    """
+    trials, places = np.unique(trial_ids, return_inverse=True)
+    shared = np.nan_to_num([median_error(errors[trial_ids == trial]) - usual for trial in trials])
+    size = np.hypot.reduce(abs(shared), axis=0) / np.sqrt(len(trials))
+    draws = _NORMAL_DRAWS[row_hashes(key, len(errors)) % len(_NORMAL_DRAWS)]
+    return np.asarray(draws[:, None] * size - shared[places])
+
+
+def median_error(errors: Array) -> Array:
+    """Return that of each output, or NaN if it has no target."""
+    return np.asarray(np.ma.median(np.ma.masked_invalid(errors), axis=0).filled(np.nan))
