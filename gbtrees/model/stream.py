@@ -77,12 +77,14 @@ class Evidence(NamedTuple):
         memory: float,
         run_rows: int,
         freedom: float,
+        most_of_first: float = 1.0,
     ) -> Self:
         """Return it after a batch, given its ``predictions[candidate, row, logit]``.
 
         The derivatives are at the served blend. A share `memory` of the older evidence is kept.
         Neighbouring rows share their luck, so only runs of `run_rows` count as independent. The
-        weights are expected to lie about `freedom` from the prior.
+        weights are expected to lie about `freedom` from the prior, and the first is kept within
+        `most_of_first`.
         """
         gaps = predictions - np.tensordot(self.weights, predictions, 1)
         by_row = (gaps * gradients).sum(axis=2)
@@ -96,6 +98,7 @@ class Evidence(NamedTuple):
         if not all(np.isfinite(part).all() for part in evidence) or not evidence.curvature.any():
             return self
         blends = _blends(len(gaps))
+        blends = blends[blends[:, 0] <= most_of_first + 0.5 / _WEIGHT_STEPS]
         penalty = evidence.scatter / np.trace(evidence.curvature) / freedom**2
         losses = blends @ evidence.slopes + ((blends @ evidence.curvature) * blends).sum(axis=1) / 2
         losses += penalty * ((blends - self.prior) ** 2).sum(axis=1) / 2

@@ -98,7 +98,10 @@ def _judge(evidence: Evidence, raw: Array, model: Model, rows: Part, update: Upd
     logits = (raw - model.link.shift) / model.link.scale
     served = np.tensordot(evidence.weights, logits, 1)
     served += model.link.start(len(targets), targets.offsets) - model.link.base
-    return weigh(evidence, logits, targets.derivatives(loss, served), update.settings)
+    derivatives = targets.derivatives(loss, served)
+    # The ordinary trees never gain weight. Just past the fit they are as good as any forecast, so a
+    # batch may favour them by chance, but further ahead they fall behind.
+    return weigh(evidence, logits, derivatives, update.settings, most_of_first=evidence.prior[0])
 
 
 def _mix_shapes(live: Model, share: float, update: Update) -> Model:

@@ -78,7 +78,11 @@ def with_candidates(model: Model, candidates: Candidates) -> Model:
 
 
 def weigh(
-    evidence: Evidence, predictions: Array, derivatives: tuple[Array, ...], settings: StreamSettings
+    evidence: Evidence,
+    predictions: Array,
+    derivatives: tuple[Array, ...],
+    settings: StreamSettings,
+    most_of_first: float = 1.0,
 ) -> Evidence:
     """Return the evidence after a batch, whose rows are in their own order."""
     n_rows = predictions.shape[1]
@@ -89,6 +93,7 @@ def weigh(
         memory=0.5 ** min(n_rows / settings.remembered_rows, 1 / settings.remembered_batches),
         run_rows=max(-(-n_rows // settings.runs_per_batch), settings.fewest_run_rows),
         freedom=settings.freedom,
+        most_of_first=most_of_first,
     )
 
 
