@@ -151,6 +151,8 @@ def _joined_sparse(stores: Sequence[Any]) -> SparseStore:
 
 def recode(codes: np.ndarray, old: Column, new: Column) -> np.ndarray:
     """Turn the codes of a category under `old` into those that its texts have under `new`."""
+    if old.kind != new.kind:  # one of them is from when the column had been all blank
+        return np.full(len(codes), MISSING, np.int32)
     places = (codes - UNSEEN).astype(np.intp)
     lookup = np.full(len(old.levels) + 2, MISSING if new.is_id else UNSEEN, np.int32)
     lookup[1] = MISSING
@@ -235,7 +237,7 @@ class Table:
         changed = {
             j: kept(recode(self._store.column(j, ALL), old, new), spool)
             for j, (old, new) in enumerate(zip(self.schema.columns, schema.columns, strict=True))
-            if old.levels != new.levels or old.is_id != new.is_id
+            if old.levels != new.levels or old.is_id != new.is_id or old.kind != new.kind
         }
         new_texts = {} if self.schema.texts else schema.texts
         for j in new_texts:

@@ -199,6 +199,19 @@ class FeatureSet:
             blocks.append(block if len(chosen) == len(block) else block.select(chosen))
         return replace(self, blocks=tuple(blocks), owners=new_owners[self.owners])._take(kept)
 
+    def with_substitute(self, feature: int, substitute: FeatureBlock) -> Self:
+        """Return these features with a block of one in the place of `feature`, on its edges."""
+        block, place = self.locate(feature)
+        blocks = list(self.blocks)
+        owners = self.owners.copy()
+        if len(block) == 1:
+            blocks[owners[feature]] = substitute
+        else:
+            blocks[owners[feature]] = block.select(np.delete(np.arange(len(block)), place))
+            owners[feature] = len(blocks)
+            blocks.append(substitute)
+        return replace(self, blocks=tuple(blocks), owners=owners)
+
     def with_blocks(self, change: Callable[[Any], FeatureBlock], kind: type = FeatureBlock) -> Self:
         """Return the same features and buckets, with `change` made to each block of a kind."""
         blocks = [change(block) if isinstance(block, kind) else block for block in self.blocks]

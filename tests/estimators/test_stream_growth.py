@@ -31,6 +31,25 @@ def test_a_stream_that_starts_with_one_class_learns_the_other(is_pickled):
     assert roc_auc_score(y[2000:], model.predict_proba(X[2000:])[:, 1]) > 0.99
 
 
+@pytest.mark.parametrize("n_first", [50, 600])
+@pytest.mark.parametrize("is_dated", [False, True])
+def test_a_column_that_was_all_nan_in_fit_learns_the_words_that_come(is_dated, n_first):
+    X = pd.DataFrame(rng(0).normal(size=(2000, 3)), columns=["a", "b", "c"])
+    X["plan"] = rng(1).choice(["basic", "plus"], 2000)
+    X.loc[: n_first + 199, "plan"] = np.nan
+    if is_dated:
+        X["day"] = pd.date_range("2020", periods=2000)
+    y = (X["a"] + X["b"] + X["c"] + 10 * (X["plan"] == "plus")).to_numpy()
+    model = GBTreesRegressor(n_estimators=60).fit(X[:n_first].astype({"plan": float}), y[:n_first])
+    model = pickle.loads(pickle.dumps(follow(model, X[n_first:1800], y[n_first:1800], 200)))
+    new = X[1800:]
+    gap = model.predict(new.assign(plan="plus")) - model.predict(new.assign(plan="basic"))
+    assert gap.mean() == pytest.approx(10, abs=2)
+    assert np.isfinite(model.predict_interval(new)).all()
+    shap = model.shap_values(new[:5])
+    assert_allclose(shap.base_values + shap.values.sum(axis=1), model.predict(new[:5]), atol=1e-3)
+
+
 def test_a_class_that_the_first_rows_lack_is_learned():
     X = rng(1).normal(size=(4000, 3))
     y = np.where(X[:, 1] > 1, 2, X[:, 0] > 0)

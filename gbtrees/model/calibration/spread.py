@@ -58,7 +58,11 @@ class Spread:
         for i, model_header in enumerate(header["models"]):
             model_header["schema"] = header["schema"]
             model = Ensemble.from_data(model_header, arrays_under(arrays, f"spread/{i}/"))
-            has_kinds = [column.kind for column in model.schema.columns] == kinds
+            # A column that was all blank may since have become a category.
+            has_kinds = len(model.schema.columns) == len(kinds) and all(
+                column.kind == kind or column.tolerance == "anything"
+                for column, kind in zip(model.schema.columns, kinds, strict=True)
+            )
             fits = has_kinds and len(model.link.base) == n_outputs
             require_sound(fits, "the spread does not fit the columns or the target")
             models.append(model)

@@ -23,6 +23,7 @@ from gbtrees.training.arguments import read_arguments
 from gbtrees.training.blending import HeldOut
 from gbtrees.training.config import Config
 from gbtrees.training.dataset import Part
+from gbtrees.training.online.blank_columns import columns_with_first_words, with_categories
 from gbtrees.training.online.error_limits import has_error_limits, limit_errors
 from gbtrees.training.online.leaf_updates import in_model_units
 from gbtrees.training.online.stream_rows import Waiting, admit
@@ -89,6 +90,9 @@ def _read_with_new_levels(
     )
     data = reading.rows.gather()
     X = reader.with_groups(given).X
+    if categories := columns_with_first_words(model, X, data.table):
+        model = with_categories(model, categories)
+        return _read_with_new_levels(model, config, given, classes, waiting)
     keep = None if data.weights is None else data.weights > 0
     if not (new_levels := _unseen_levels(X, data.table, keep)):
         return model, data.recoded(model.schema), reading.target, waiting
