@@ -238,6 +238,7 @@ def test_a_first_row_with_stray_words_is_not_a_row_of_units(first):
 
 def test_a_firm_called_total_is_not_a_totals_row():
     assert column_of(["Shell", "BP", "Eni", "Total"]) == ["Shell", "BP", "Eni", "Total"]
+    assert len(sheet_of("brand,wash,y\nShell,1,5\nBP,0,7\nEni,0,4\nTotal,1,6\n")) == 4
 
 
 @pytest.mark.parametrize("label", ["Total sales", "GRAND TOTAL:", "Gesamtsumme", "2024 total"])

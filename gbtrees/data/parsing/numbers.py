@@ -102,9 +102,17 @@ def have_units(texts: Texts) -> pa.Array:
 
 
 def ends_with_sum(texts: Texts) -> bool:
-    """Return whether, by some reading, the last number is the sum of the others and is not 0."""
-    readings = (numbers.to_numpy() for numbers in read_numbers(trimmed(texts)).values())
-    return any(x[-1] != 0 and np.isclose(np.nansum(x[:-1]), x[-1], rtol=1e-4) for x in readings)
+    """Return whether, by some reading, the last number is the sum of the others and is not 0.
+
+    One that only repeats the single number among zeros, as a flag may, shows no sum.
+    """
+    for reading in read_numbers(trimmed(texts)).values():
+        numbers = np.nan_to_num(reading.to_numpy())
+        terms = numbers[:-1]
+        has_terms = np.count_nonzero(terms) >= min(len(terms), 2)
+        if has_terms and numbers[-1] != 0 and np.isclose(terms.sum(), numbers[-1], rtol=1e-4):
+            return True
+    return False
 
 
 def look_like_phone_numbers(texts: Texts) -> bool:

@@ -69,7 +69,7 @@ def _check_columns(dialect: Dialect, scalars: list[Scalar], names: Mapping[str, 
             name = scalar.operands[0].setting.column.name
             raise ValueError(
                 f"SQL cannot express the text model of column {name!r}. Export to C or ONNX, or "
-                "fit with text_features=[]."
+                "fit with text_features=None."
             )
     read = {names[scalar.setting.column.name] for scalar in scalars if scalar.operator == "input"}
     folded = Counter(map(dialect.identity, read))
