@@ -32,7 +32,7 @@ from gbtrees.training.training_set import to_training_set
 def fit_model(given: TrainingData, config: Config, context: Context, start: Start) -> Model:
     """Return a finished model. `start` holds whatever an earlier fit has already decided.
 
-    In a new fit it holds only a seed, and its `restore` and `continue_record` change nothing.
+    In a new fit it holds only a seed, and its methods change nothing.
     """
     preparation = start.restore(choose_preparation(given, config, start), "preparation")
     data = prepare_rows(given, preparation, start.schema)  # levels, text, weights
@@ -46,6 +46,7 @@ def fit_model(given: TrainingData, config: Config, context: Context, start: Star
     # By this checksum, a warm start or a checkpoint knows whether these are the same rows.
     fingerprint = data.unsorted.map(Part.with_targets, rows.loss, rows.link).fingerprint()
     rows = replace(rows, has_fixed_features=start.has_other_rows(fingerprint))
+    start, plan = start.with_buckets_for(rows, plan)
     if start.features is None and not plan.parameters.is_plain:
         rows = replace(rows, entities=find_entities(rows, plan))
     rows = add_residuals(rows, plan.settings, context, start.features)
@@ -65,10 +66,11 @@ def fit_model(given: TrainingData, config: Config, context: Context, start: Star
 
     # A warm start may hold out rows that earlier trees trained on. Their errors are too small.
     held_out = held_out if record.has_unseen_folds else None
+    fit = Fit(data, rows, plan, context)
     for name, step in STEPS.items():
         if name in plan.finishing:
-            model, held_out = step(model, held_out, Fit(data, rows, plan, context))
-    return model
+            model, held_out = step(model, held_out, fit)
+    return start.continue_forecast(model, fit)
 
 
 def _new_record(data: PreparedData, splits: Splits, plan: Plan, fingerprint: int) -> TrainingRecord:

@@ -14,7 +14,11 @@ from gbtrees.ops.trees.ensemble import FEATURE
 from gbtrees.tasks.losses.base import Link
 from gbtrees.training.bag import Member, split_members
 from gbtrees.training.config import Config, draw_seed, warn_user
+from gbtrees.training.finishing.carried_forecast import carry_forecast
+from gbtrees.training.finishing.step import Fit
+from gbtrees.training.online.new_buckets import add_new_buckets
 from gbtrees.training.plan import Plan, restore
+from gbtrees.training.training_set import TrainingSet
 
 Decided = TypeVar("Decided")
 
@@ -43,6 +47,7 @@ class Start:
 
     seed: int
     previous: Model | None = None  # a finished model that a warm start adds rounds to
+    dated: Model | None = None  # that model with its forecast, if the new one is to have any
     snapshot: Model | None = None  # of this very fit: a checkpoint, or a cluster's last attempt
     is_from_file: bool = False  # the user's functions may have been edited since that snapshot
     rows_are_prepared: bool = False  # under a model's schema, as those of a stream are
@@ -55,10 +60,8 @@ class Start:
             return cls(seed)
         if not isinstance(config.random_state, int):
             seed = previous.record.seed  # or hold-outs would move onto rows that were trained on
-        if previous.forecast is not None and previous.forecast.stream is not None:
-            warn_user(_LOSES_UPDATES)
-        # The ordinary trees go on, and the forecast is then learned anew.
-        return cls(seed, replace(previous, forecast=None))
+        keeps_forecast = previous.forecast is not None and config.time_column is not None
+        return cls(seed, replace(previous, forecast=None), previous if keeps_forecast else None)
 
     def resuming(self, snapshot: Model | None, is_from_file: bool) -> Self:
         if snapshot is None:
@@ -156,6 +159,26 @@ class Start:
         if fingerprint != self.snapshot.record.fingerprint:
             raise RuntimeError(_CHANGED_ROWS)
         return False
+
+    def with_buckets_for(self, rows: TrainingSet, plan: Plan) -> tuple[Self, Plan]:
+        """Give the model of a warm start any buckets that other rows than its own call for."""
+        if self.previous is None or self.snapshot is not None or not rows.has_fixed_features:
+            return self, plan
+        sample = rows.data.sample(plan.tuning.samples.medium, rows.key).gather()
+        previous = add_new_buckets(self.previous, sample.table, plan.tuning.stream)
+        if len(previous.features) > len(self.previous.features):
+            plan = replace(plan, n_spare_features=0)  # which are known by being the last
+        return replace(self, previous=previous), plan
+
+    def continue_forecast(self, model: Model, fit: Fit) -> Model:
+        """On other rows, carry a warm start's forecast over. On the same, it was learned anew."""
+        if self.dated is None or self.dated.forecast is None:
+            return model
+        if fit.rows.has_fixed_features:
+            return carry_forecast(self.dated, model, fit)
+        if self.dated.forecast.stream is not None:
+            warn_user(_LOSES_UPDATES)
+        return model
 
     def continue_record(self, record: TrainingRecord) -> TrainingRecord:
         """Return the record of this fit, with what a warm start keeps. Warn of any leak."""

@@ -3,6 +3,7 @@
 import pickle
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from samples import estimator_for, mixed_frame, numbers, target_for
@@ -99,6 +100,19 @@ def test_intervals_follow_a_category_that_sets_the_noise_after_any_change(change
     spans, is_noisy = widths(bounds), is_noisy[N_FIT:]
     assert spans[is_noisy].mean() > 3 * spans[~is_noisy].mean()
     assert 0.87 < inside(bounds, y[N_FIT:]).mean() < 0.95
+
+
+@pytest.mark.parametrize("is_category", [False, True])
+def test_a_blank_that_fit_never_saw_widens_the_interval_by_what_it_hides(is_category):
+    X, y = uneven_noise()
+    frame = pd.DataFrame(X, columns=["cause", "noise", "spread"])
+    if is_category:
+        frame["cause"] = pd.cut(frame["cause"], 12, labels=list("abcdefghijkl")).astype(object)
+    model = pickle.loads(pickle.dumps(quick().fit(frame[:N_FIT], y[:N_FIT])))
+    new = frame[N_FIT:]
+    assert 0.85 < inside(model.predict_interval(new.assign(cause=None)), y[N_FIT:]).mean() < 0.97
+    usual = widths(model.predict_interval(new)).mean()
+    assert widths(model.predict_interval(new.assign(noise=None))).mean() < 1.1 * usual
 
 
 def test_skewed_errors_get_more_room_on_their_long_side():
@@ -336,6 +350,8 @@ def words(text):
         ("scores", None),
         ("sides", lambda a: -a),
         ("domain", lambda a: a[:1]),
+        ("blanks/columns", lambda a: a + 100),
+        ("blanks/variances", lambda a: -a),
         ("spread/columns", lambda a: a + 100),
         ("spread/columns", lambda a: a[:1]),
         ("spread/columns", lambda a: a * 0),

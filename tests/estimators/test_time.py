@@ -1,6 +1,7 @@
 """Rows in time order: later rows get a forecast, and earlier ones lose nothing by it."""
 
 import copy
+import pickle
 from functools import cache
 
 import numpy as np
@@ -120,6 +121,59 @@ def test_a_warm_start_or_a_checkpoint_gives_the_model_of_one_fit(tmp_path):
         assert_array_equal(resumed.predict(X), expected)
     with pytest.warns(UserWarning, match="what partial_fit has learned of later rows is lost"):
         warm.partial_fit(X[~is_past], y[~is_past]).fit(*rows)
+
+
+@pytest.mark.filterwarnings("ignore:warm_start got other rows")
+@pytest.mark.parametrize(("first", "last"), [(360, 362), (360, 420), (0, 420), (100, 200)])
+def test_a_warm_start_on_other_rows_keeps_the_forecast(first, last):
+    model, X, y, _ = fitted()
+    rows = slice(6 * first, 6 * last)
+    warm = copy.deepcopy(model).set_params(warm_start=True, n_estimators=70).fit(X[rows], y[rows])
+    warm = pickle.loads(pickle.dumps(warm))
+    future = slice(6 * 420, None)
+    before = root_mean_squared_error(y[future], model.predict(X[future]))
+    assert root_mean_squared_error(y[future], warm.predict(X[future])) < 1.2 * before
+    lower, upper = warm.predict_interval(X[future]).T
+    assert np.mean((lower <= y[future]) & (y[future] <= upper)) > 0.8
+    warm.set_params(time_column=None, n_estimators=80).fit(X[rows], y[rows])
+    assert warm.forecast_ is None
+
+
+@pytest.mark.parametrize("n_days", [1, 5])
+def test_an_update_of_a_few_days_does_not_spoil_the_far_forecast(n_days):
+    model, X, y, _ = fitted()
+    days = slice(6 * 360, 6 * (360 + n_days))
+    updated = copy.deepcopy(model).partial_fit(X[days], y[days])
+    assert root_mean_squared_error(y[-360:], updated.predict(X[-360:])) < 2.5
+
+
+def test_a_warm_start_follows_the_level_of_its_later_rows():
+    model, X, y, _ = fitted()
+    warm = copy.deepcopy(model).set_params(warm_start=True, n_estimators=70)
+    with pytest.warns(UserWarning, match="other rows"):
+        warm.fit(X[2160:2520], y[2160:2520] + 30)
+    assert np.mean(warm.predict(X[2520:2640]) - y[2520:2640]) > 15
+
+
+def test_a_named_column_of_a_few_years_gives_a_forecast():
+    year = np.repeat(np.arange(2020, 2026), 50)
+    X = pd.DataFrame({"year": year, "x": rng(0).normal(size=len(year))})
+    y = 10.0 * (year - 2020) + X["x"]
+    model = GBTreesRegressor(time_column="year", **QUICK).fit(X[:250], y[:250])
+    assert model.time_column_ == "year"
+    assert model.predict(X[250:]).mean() > 44  # the last year had 40
+    with pytest.warns(UserWarning, match="'year' has fewer than 3 distinct values"):
+        assert model.fit(X[:100], y[:100]).time_column_ is None
+
+
+def test_intervals_leave_room_for_a_rise_after_trials_that_all_fell():
+    day = np.arange(1000)
+    X = pd.DataFrame({"day": pd.Timestamp("2020") + pd.to_timedelta(day, "D")})
+    y = rng(0).normal(size=1000) - 30 * np.digitize(day, [480, 600, 720])
+    model = GBTreesRegressor(**QUICK).fit(X[:800], y[:800])
+    lower, upper = model.predict_interval(X[900:]).T
+    centres = model.predict(X[900:])
+    assert 0.6 < np.mean(upper - centres) / np.mean(centres - lower) < 1.6
 
 
 def test_a_cluster_gives_the_model_of_one_process():

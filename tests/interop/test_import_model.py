@@ -385,3 +385,23 @@ def test_files_of_other_releases_of_xgboost_give_what_those_predicted(name):
     expected = json.loads((folder / f"{name[:5]}.predictions.json").read_text())
     ours = import_model(folder / name, X if name < "2" else None)
     assert_allclose(ours.predict_proba(X[:10]), expected, atol=1e-6)
+
+
+@pytest.mark.parametrize("form", ["numbers", "sparse", "category"])
+@pytest.mark.parametrize("way", ["warm start", "new trees"])
+def test_further_trees_split_where_the_imported_ones_never_did(form, way):
+    rng = np.random.default_rng(0)
+    X = rng.integers(1, 6, size=(1000, 8)) * (rng.random((1000, 8)) < [1, 1, *[0.01] * 6])
+    old = X[:, 0] > 3
+    new = old + 5.0 * (X[:, 1] % 2)
+    X = X.astype(float)
+    if form == "sparse":
+        X = sparse.csr_array(sparse.hstack([sparse.csr_array(X), sparse.csr_array((1000, 200))]))
+    if form == "category":
+        X = pd.DataFrame({"a": X[:, 0], "b": pd.Categorical(X[:, 1].astype(int))})
+    model = import_model(lgb("Regressor", num_leaves=2).fit(X, old))
+    if way == "warm start":
+        model.set_params(warm_start=True, n_estimators=400).fit(X, new)
+    else:
+        model.partial_fit(X, new, n_new_trees=400)
+    assert pickle.loads(pickle.dumps(model)).score(X, new) > 0.9

@@ -186,7 +186,7 @@ def _add_numbers(features: FeatureSet, flat: _Nodes, nodes: Array) -> FeatureSet
 def _add_category(
     features: FeatureSet, j: int, levels: Levels, flat: _Nodes, nodes: Array
 ) -> FeatureSet:
-    """Add features that put levels in one group only if no split of theirs parts them.
+    """Add features whose groups of levels no split parts.
 
     A feature has at most 256 groups, so a column of more levels may need several.
     """
@@ -195,6 +195,8 @@ def _add_category(
     places = np.array([codes[level_text(level)] + 2 for level in levels.values()], np.int64)
     splits = np.flatnonzero(flat.columns == j)
     groupings = [np.zeros(len(places) + 2, np.int64)]
+    if len(places) + 2 < MAX_BUCKETS:  # a group for each level, so that later trees can part any
+        groupings = [np.arange(len(places) + 2)]
     tested = []
     for is_right in _sides(flat, splits, own_codes, places):
         for i in range(max(len(groupings) - _OPEN_GROUPINGS, 0), len(groupings) + 1):

@@ -18,6 +18,7 @@ from gbtrees.training.online.leaf_updates import (
     walk_rows,
     with_candidates,
 )
+from gbtrees.training.online.new_buckets import add_new_buckets
 from gbtrees.training.online.new_levels import (
     absorb_statistics,
     add_level_stumps,
@@ -62,6 +63,8 @@ def learn_rows(
     if lesson.grows:
         recent = (model.record.learning.recent_rows or RecentRows()).adding(given)
         model = grow_as_needed(model, recent, len(rows), update)
+    if lesson.n_new_trees:
+        model = add_new_buckets(model, rows.table, settings)
 
     stumps = find_stumps(model, rows)
     features, later_features = absorb_statistics(model, stumps, rows, loss, update.n_threads)

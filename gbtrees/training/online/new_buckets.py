@@ -1,17 +1,19 @@
-"""New buckets, for columns whose values in a stream lie beyond or between the old ones."""
+"""New buckets, for columns whose values in new rows lie beyond or between the old ones."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from gbtrees.data.table import Table
 from gbtrees.features.block import NewFeatures
-from gbtrees.features.edges import column_edges
+from gbtrees.features.edges import column_edges, sparse_edges
 from gbtrees.features.kinds.calendar import PART_NAMES, CalendarParts
 from gbtrees.features.kinds.columns import Values
+from gbtrees.model.editing import add_features
 from gbtrees.model.model import Model
 from gbtrees.ops.arrays import Array
-from gbtrees.ops.trees.ensemble import LEFT, RIGHT
+from gbtrees.ops.trees.ensemble import FEATURE, LEFT, RIGHT
 from gbtrees.training.tuning import StreamSettings
 
 
@@ -37,6 +39,22 @@ def has_left_buckets(model: Model, table: Table, settings: StreamSettings) -> bo
     columns = np.unique(columns)
     values = table.block(slice(None))[columns]
     return bool(_vary_beyond(values, ends[:, columns], model, settings).any())
+
+
+def add_new_buckets(model: Model, table: Table, settings: StreamSettings) -> Model:
+    """Return a model that predicts the same, but on whose buckets trees can tell these rows apart.
+
+    An imported model needs them most, since its only edges are the thresholds of its trees.
+    """
+    features = model.features
+    if table.sparse is None:
+        return add_features(model, find_new_buckets(model, table, settings)[0])
+    if not features.are_the_columns:
+        return model
+    # A copy of a column would make the rows dense, so only one that no tree tests gets edges.
+    edges = sparse_edges(table.sparse, model.record.parameters.max_bins)
+    untested = np.setdiff1d(np.flatnonzero(features.n_buckets == 2), model.trees.nodes[:, FEATURE])
+    return replace(model, features=features.with_edges({j: edges[j] for j in untested.tolist()}))
 
 
 def find_new_buckets(
