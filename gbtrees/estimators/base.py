@@ -360,7 +360,7 @@ class GBTrees(Explaining, CallbackSupportMixin, Arguments, BaseEstimator):
 
     @property
     def params_(self) -> dict[str, Any]:
-        """The parameters that shaped the model, with every "auto" resolved."""
+        """The parameters that a preset chooses, with every "auto" resolved."""
         return asdict(self._model.parameters)
 
     @property

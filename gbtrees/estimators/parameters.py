@@ -127,8 +127,8 @@ DESCRIPTION = """
         search does not pass on. It is not a feature, and `predict` does not need it. Positions in
         other parameters count the columns without it.
     derived_features : bool or "calendar", default="auto"
-        Whether to add the calendar parts of dates, and to try features made from several columns.
-        "calendar" does only the first. Plain: False.
+        Whether to add the calendar parts of dates, to read whole numbers as codes too, and to try
+        features made from several columns. "calendar" leaves out the last. Plain: False.
     on_unseen : {"ignore", "warn", "raise"}, default="ignore"
         What to do about a category level that `fit` did not see, or saw in only one row.
     n_bags : int, default="auto"

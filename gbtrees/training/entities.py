@@ -68,7 +68,7 @@ def _candidates(rows: TrainingSet, plan: Plan) -> list[int]:
     columns = rows.schema.columns
     fewest_levels = rows.tuning.entities.fewest_levels
     chosen = [j for j, c in enumerate(columns) if len(c.levels) >= fewest_levels and not c.order]
-    if plan.parameters.derived_features is True:
+    if plan.parameters.derived_features:
         few_rows = rows.data.sample(_GLANCED_ROWS, key=0).gather().table.block(slice(None))
         chosen += [
             j

@@ -47,7 +47,7 @@ def fit_model(given: TrainingData, config: Config, context: Context, start: Star
     fingerprint = data.unsorted.map(Part.with_targets, rows.loss, rows.link).fingerprint()
     rows = replace(rows, has_fixed_features=start.has_other_rows(fingerprint))
     start, plan = start.with_buckets_for(rows, plan)
-    if start.features is None and not plan.parameters.is_plain:
+    if not (start.is_warm or plan.parameters.is_plain):
         rows = replace(rows, entities=find_entities(rows, plan))
     rows = add_residuals(rows, plan.settings, context, start.features)
     features = start.features

@@ -68,13 +68,15 @@ def train_bags(
 ) -> Parameters:
     """Train the members. Return parameters that give these very bags with no clock.
 
-    A later bag that lacks the time gets no trees. `make_model` is for the listeners' snapshots.
+    A later bag gets no trees if it lacks the time, or if a listener has stopped the fit.
+    `make_model` is for the listeners' snapshots.
     """
     first = bags[0]
     has_own_functions = first.scorer is not None or first.rows.loss.is_path_dependent
     if start.is_from_file and has_own_functions:
         for bag in bags:
             BoostedTrees(bag).require_same_functions(context)
+    reporter = None
     if context.listeners:
         reporter = _Reporter(bags, context, make_model)
         for bag in bags:
@@ -87,13 +89,19 @@ def train_bags(
     has_forecast = "forecast" in plan.finishing and not first.rows.has_fixed_features
     clock = whole.part(shares.past_trees if has_forecast else 1, reserve)
     durations: list[float] = []
+    is_stopped = False
     for number, bag in enumerate(bags):
         started_at = clock.elapsed
-        if durations and clock.left < shares.worth_starting * min(durations):
+        is_late = bool(durations) and clock.left < shares.worth_starting * min(durations)
+        if is_late or is_stopped:
             bag.rounds_in_time = [0] * len(bag.members)
             continue
         learner = learner_of(bag.variant)(bag, earlier=bags[:number], later=bags[number + 1 :])
         learner.fit_bag(replace(context, clock=clock))
+        is_stopped = reporter is not None and reporter.has_stopped
+        if is_stopped and bag.n_trained < first.n_trained:  # too few to be weighed against those
+            bag.members = [Member() for _ in bag.members]
+            bag.rounds_in_time = [0] * len(bag.members)
         if bag.n_trained:
             durations.append(clock.elapsed - started_at)
         if not durations:
@@ -123,6 +131,7 @@ class _Reporter:
         self._context = context
         self._make_model = make_model
         self._lock = threading.Lock()
+        self.has_stopped = False  # whether a listener has asked that no more members start
 
     def __call__(self, number: int, stage: Stage) -> bool:
         with self._lock:
@@ -141,6 +150,7 @@ class _Reporter:
                 snapshot=partial(self._snapshot, self._copies.copy()),
             )
             answers = [listener(event) for listener in self._context.listeners]
+            self.has_stopped |= stage == "member ends" and any(answers)
         return any(answers)
 
     def _snapshot(self, members: list[Member]) -> Model | None:

@@ -123,6 +123,26 @@ def test_constraints_hold_and_a_ranker_needs_no_network():
     assert ranker.score(X, grades, groups=queries) > 0.9
 
 
+def with_item_codes():
+    items = np.random.default_rng(0).integers(30, size=len(X))
+    return X.assign(item=100 + items), Y + np.sin(items**2)
+
+
+def test_a_resumed_fit_teaches_whole_numbers_as_the_codes_that_they_were(tmp_path):
+    rows, y = with_item_codes()
+    model = GBTreesRegressor(preset="best", checkpoint_dir=tmp_path, **QUICK)
+    assert_array_equal(model.fit(rows, y).predict(rows), model.fit(rows, y).predict(rows))
+
+
+def test_params_reproduce_a_fit_with_codes_whose_probes_ran_out_of_time():
+    rows, y = with_item_codes()
+    model = GBTreesRegressor(time_limit=1e-6, loss="huber").fit(rows, y)
+    assert model.params_["derived_features"] == "calendar"
+    again = clone(model).set_params(**model.params_, time_limit=None).fit(rows, y)
+    assert_array_equal(again.predict(rows), model.predict(rows))
+    assert again.importances().equals(model.importances())
+
+
 def test_a_checkpoint_resumes_among_the_variants(best, tmp_path):
     calls = itertools.count()
 

@@ -104,6 +104,19 @@ def test_a_callback_stops_rounds_and_members():
 
 
 @needs_callbacks
+@pytest.mark.parametrize(("last_member", "n_trees"), [(0, 5), (2, 10)])
+def test_a_callback_stops_the_later_variants_too(last_member, n_trees):
+    def stops(context):
+        return (context.task_name, context.task_id) == ("member", last_member)
+
+    variants = [{}, {"max_depth": 2}, {"max_depth": 3}]
+    model = estimator_for(preset="auto", variants=variants, n_bags=2, n_estimators=5, n_jobs=1)
+    recorder = Recorder(stops)
+    assert model.set_callbacks(recorder).fit(X, Y).n_trees_ == n_trees
+    assert recorder.events.count("+member") == last_member + 1
+
+
+@needs_callbacks
 @pytest.mark.parametrize("routes", [False, True])
 def test_scikit_learns_own_monitor_works(routes):
     scoring = {"scoring_train" if HAS_ROUTED_CALLBACKS else "scoring": "r2"}
