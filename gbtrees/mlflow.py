@@ -348,7 +348,6 @@ def _log_fit(model: GBTrees, logs_model: bool) -> None:
     mlflow = _mlflow()
     now = int(time.time() * 1000)
     metrics = []
-    mlflow.log_params(model.get_params() | model.params_)
     for name, curve in model.history_.items():
         rounds = np.unique(np.linspace(1, len(curve), _MOST_POINTS).astype(int)).tolist()
         key = name if name == "score" else f"{name}_loss"
@@ -357,3 +356,5 @@ def _log_fit(model: GBTrees, logs_model: bool) -> None:
     mlflow.log_metric("n_trees", model.n_trees_)
     if logs_model:
         log_model(model)
+    # Last, since MLflow refuses them if an earlier fit of this run had others.
+    mlflow.log_params(model.get_params() | model.params_)

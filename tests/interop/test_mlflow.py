@@ -102,6 +102,18 @@ def test_autolog_records_parameters_curves_and_the_model_until_it_is_disabled(ml
     assert mlflow.last_active_run().info.run_id == run.info.run_id
 
 
+@pytest.mark.filterwarnings("ignore")
+def test_autolog_keeps_the_model_of_each_fit_within_one_run(mlflow):
+    gbtrees.mlflow.autolog(silent=True)
+    try:
+        with mlflow.start_run() as run:
+            for depth in (1, 2):
+                gbtrees.GBTreesClassifier(**QUICK | {"max_depth": depth}).fit(X, Y)
+    finally:
+        gbtrees.mlflow.autolog(disable=True)
+    assert len(mlflow.get_run(run.info.run_id).outputs.model_outputs) == 2
+
+
 @pytest.fixture(scope="module")
 def model():
     return gbtrees.GBTreesClassifier(**QUICK).fit(X, Y)
