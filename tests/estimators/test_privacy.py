@@ -216,6 +216,17 @@ def test_no_stored_number_is_the_value_of_a_single_row(loss):
     assert not np.isclose(stored_numbers(model)[:, None], np.r_[X["salary"], y], rtol=1e-7).any()
 
 
+@pytest.mark.parametrize("shift", [1e5, -1e5])
+def test_the_edge_before_a_new_range_does_not_give_back_its_nearest_value(shift):
+    pay = np.random.default_rng(0).uniform(2e4, 5e4, size=(600, 1))
+    pay[300:] += shift
+    model = estimator_for().fit(pay[:300], pay[:300, 0])
+    features = model_of(model.partial_fit(pay[300:], pay[300:, 0], n_new_trees=5)).features
+    old, new = features.edges_of(0), features.edges_of(1)
+    mirrored = 2 * new[[0, -1]] - old[[-1, 0]]
+    assert abs(mirrored[:, None] - pay[300:, 0]).min() > 1e-3
+
+
 def test_a_report_does_not_show_the_extremes_of_single_rows():
     X, y = salaries()
     X["born"] = pd.Timestamp("1951-03-17") + pd.to_timedelta(np.arange(201) * 53 % 201 * 90, "D")

@@ -5,14 +5,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gbtrees.data.table import Table
+from gbtrees.data.libraries import sparse
+from gbtrees.data.table import ALL, Table
 from gbtrees.features.block import NewFeatures
+from gbtrees.features.bucketizer import is_sparse_enough
 from gbtrees.features.edges import column_edges, sparse_edges
 from gbtrees.features.kinds.calendar import PART_NAMES, CalendarParts
 from gbtrees.features.kinds.columns import Values
 from gbtrees.model.editing import add_features
 from gbtrees.model.model import Model
 from gbtrees.ops.arrays import Array
+from gbtrees.ops.edges import round_edges
 from gbtrees.ops.trees.ensemble import FEATURE, LEFT, RIGHT
 from gbtrees.training.tuning import StreamSettings
 
@@ -47,12 +50,13 @@ def add_new_buckets(model: Model, table: Table, settings: StreamSettings) -> Mod
     An imported model needs them most, since its only edges are the thresholds of its trees.
     """
     features = model.features
-    if table.sparse is None:
+    if not _is_mostly_zeros(model, table):
         return add_features(model, find_new_buckets(model, table, settings)[0])
     if not features.are_the_columns:
         return model
-    # A copy of a column would make the rows dense, so only one that no tree tests gets edges.
-    edges = sparse_edges(table.sparse, model.record.parameters.max_bins)
+    # A copy of a column would make sparse rows dense, so only one that no tree tests gets edges.
+    matrix = sparse.csr_array(table.block(ALL).T) if table.sparse is None else table.sparse
+    edges = sparse_edges(matrix, model.record.parameters.max_bins)
     untested = np.setdiff1d(np.flatnonzero(features.n_buckets == 2), model.trees.nodes[:, FEATURE])
     return replace(model, features=features.with_edges({j: edges[j] for j in untested.tolist()}))
 
@@ -65,7 +69,7 @@ def find_new_buckets(
     If the rows all lie beyond one's old edges, it gets an edge between them and the old rows, and
     that is returned as a gate.
     """
-    if table.sparse is not None:
+    if _is_mostly_zeros(model, table):
         return [], None
     max_bins = model.record.parameters.max_bins
     added: list[NewFeatures] = []
@@ -83,13 +87,28 @@ def find_new_buckets(
         least = np.fmin.reduce(values)
         most = np.fmax.reduce(values)
         if gate is None and max_bins > 2 and least > last:
-            edges = np.union1d(edges, [np.nextafter(last / 2 + least / 2, -np.inf)])
+            edges = np.union1d(edges, _round_edge(last, least))
             gate = Gate((feature, 0, 1), RIGHT)
         elif gate is None and max_bins > 2 and most < first:
-            edges = np.union1d(edges, [most / 2 + first / 2])
+            edges = np.union1d(edges, _round_edge(most, first))
             gate = Gate((feature, 1, len(edges)), LEFT)
         added.append(NewFeatures(block, [edges]))
     return added, gate
+
+
+def _round_edge(below: float, above: float) -> Array:
+    """Return one edge between an old edge and a row's value, which their midpoint would reveal."""
+    edge = np.array([max(np.nextafter(below / 2 + above / 2, -np.inf), below)])
+    round_edges(np.array([below, above]), edge)
+    return edge
+
+
+def _is_mostly_zeros(model: Model, table: Table) -> bool:
+    """Return whether some rows are sparse, or are the dense form of what the model takes sparse."""
+    if table.sparse is not None or not model.features.are_the_columns:
+        return table.sparse is not None
+    n_entries = int(np.count_nonzero(table.block(ALL)))
+    return is_sparse_enough(n_entries, table.n_rows, len(model.schema.columns))
 
 
 def _edges_by_definition(model: Model) -> dict[tuple[int, ...], list[Array]]:
