@@ -128,7 +128,7 @@ def read_cell(column: Column, value: Any) -> float | None:
     if column.kind == "category":
         return _read_level(column, value) if kind else None
     if kind != column.kind:
-        return math.nan if column.tolerance == "anything" and not isinstance(value, str) else None
+        return math.nan if column.was_all_blank and not isinstance(value, str) else None
     if kind == "number":
         exact = column.origin and is_whole(value)
         return _to_float(int(value) - column.origin) if exact else _to_float(value) - column.origin

@@ -181,6 +181,11 @@ class Column:
     awaits_text: Literal["", "perhaps", "surely"] = field(default="", compare=False)
     has_blanks: bool = field(default=False, compare=False)
 
+    @property
+    def was_all_blank(self) -> bool:
+        """Whether `fit` saw only NaN in it, so that it is taken for numbers but refuses nothing."""
+        return self.tolerance == "anything"
+
     @cached_property
     def level_codes(self) -> dict[str, int]:
         return dict(zip(self.levels, range(len(self.levels)), strict=True))

@@ -47,7 +47,7 @@ class Start:
 
     seed: int
     previous: Model | None = None  # a finished model that a warm start adds rounds to
-    dated: Model | None = None  # that model with its forecast, if the new one is to have any
+    with_forecast: Model | None = None  # `previous` before it was parted from its forecast
     snapshot: Model | None = None  # of this very fit: a checkpoint, or a cluster's last attempt
     is_from_file: bool = False  # the user's functions may have been edited since that snapshot
     rows_are_prepared: bool = False  # under a model's schema, as those of a stream are
@@ -172,11 +172,11 @@ class Start:
 
     def continue_forecast(self, model: Model, fit: Fit) -> Model:
         """On other rows, carry a warm start's forecast over. On the same, it was learned anew."""
-        if self.dated is None or self.dated.forecast is None:
+        if self.with_forecast is None or self.with_forecast.forecast is None:
             return model
         if fit.rows.has_fixed_features:
-            return carry_forecast(self.dated, model, fit)
-        if self.dated.forecast.stream is not None:
+            return carry_forecast(self.with_forecast, model, fit)
+        if self.with_forecast.forecast.stream is not None:
             warn_user(_LOSES_UPDATES)
         return model
 

@@ -413,6 +413,8 @@ class ForecastSettings:
     passes: int = 3  # under a link
     slip_share: float = 0.01  # a row counts as at most so many ranges beyond these quantiles
     slip_ranges: float = 3.0
+    stray_share: float = 0.05  # of a batch's rows, which may have mistyped times
+    stray_steps: int = 16  # past the others, from which they are taken to
     most_covariates: int = 8
     clock_correlation: float = 0.95  # with the time, from which a feature only tells the time
     n_waves: int = 4  # of each cycle, which are fitted beside the level

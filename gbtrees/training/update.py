@@ -7,8 +7,6 @@ import numpy as np
 from gbtrees.backends.protocol import Backend
 from gbtrees.backends.registry import local_backend, run_update
 from gbtrees.data.inputs.arguments import RowArguments
-from gbtrees.model.calibration.conformal import Conformal, finite_centres
-from gbtrees.model.calibration.survival import Baseline
 from gbtrees.model.model import Model
 from gbtrees.model.parameters import AUTO
 from gbtrees.ops.arrays import Array
@@ -19,6 +17,7 @@ from gbtrees.training.config import Config, Context
 from gbtrees.training.dataset import Dataset, Part, TrainingData
 from gbtrees.training.fit import fit_model
 from gbtrees.training.online.batches import admit_classes, limit_influence, read_batch
+from gbtrees.training.online.calibration_updates import recalibrate
 from gbtrees.training.online.forecast_updates import learn_later_rows
 from gbtrees.training.online.leaf_updates import Update
 from gbtrees.training.online.learning import Lesson, learn_rows
@@ -72,7 +71,7 @@ def learn_batch(
         cluster=config.cluster,
     )
     if not _is_the_fit_again(old, rows, target.loss, config):
-        new = new.with_same_splits(calibration=_recalibrate(model, batch, config.n_threads))
+        new = new.with_same_splits(calibration=recalibrate(model, batch, config.n_threads))
     return log_batch(old, new, batch, frozen, target.loss, settings)
 
 
@@ -94,19 +93,6 @@ def _learn_by_period(
             model, rows.take(later), lesson, config.tuning.forecast
         )
     return model, frozen
-
-
-def _recalibrate(model: Model, batch: HeldOut, n_threads: int) -> Baseline | Conformal | None:
-    """Return the calibration of `model` after a `batch`, as `model` predicted it."""
-    calibration = model.calibration
-    part = batch.rows
-    if isinstance(calibration, Baseline):
-        weights = np.ones(len(part)) if part.weights is None else part.weights
-        weights = weights / model.record.mean_weight
-        return Baseline(calibration.curves.updated(part.y, batch.raw[:, 0], weights))
-    if calibration is None or (centres := finite_centres(batch.raw, model.task)) is None:
-        return calibration
-    return calibration.updated(model.forecast, part.table, part.y, centres, n_threads)
 
 
 def _is_time_to_refit(model: Model, every_row: RecentRows, settings: StreamSettings) -> bool:

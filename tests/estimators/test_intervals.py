@@ -115,6 +115,27 @@ def test_a_blank_that_fit_never_saw_widens_the_interval_by_what_it_hides(is_cate
     assert widths(model.predict_interval(new.assign(noise=None))).mean() < 1.1 * usual
 
 
+def test_a_blank_widens_the_interval_of_a_count_alike_in_any_unit_of_exposure():
+    X, _ = uneven_noise()
+    y = np.random.default_rng(1).poisson(np.exp(3 + X[:, 0] / 2))
+    new = X[N_FIT:] * [np.nan, 1, 1]
+    for offset in (-4.0, 4.0):
+        model = quick(loss="poisson").fit(X[:N_FIT], y[:N_FIT], offset=np.full(N_FIT, offset))
+        bounds = model.predict_interval(new, offset=np.full(len(new), offset))
+        assert 0.8 < inside(bounds, y[N_FIT:]).mean() < 0.97
+
+
+def test_intervals_narrow_again_once_a_stream_has_learned_a_blank():
+    X, y = uneven_noise(4 * N_FIT)
+    model = quick().fit(X[:N_FIT], y[:N_FIT])
+    is_blank = abs(X[:, 0]) < 0.3  # so that a blank tells nearly as much as the value did
+    X[is_blank, 0] = np.nan
+    for rows in np.array_split(np.arange(N_FIT, 3 * N_FIT), 20):
+        model.partial_fit(X[rows], y[rows])
+    bounds = model.predict_interval(X[3 * N_FIT :])
+    assert 0.85 < inside(bounds, y[3 * N_FIT :])[is_blank[3 * N_FIT :]].mean() < 0.96
+
+
 def test_skewed_errors_get_more_room_on_their_long_side():
     X, y = numbers(2 * N_FIT)
     y = X[:, 0] + np.random.default_rng(1).lognormal(size=len(y))

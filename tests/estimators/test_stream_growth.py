@@ -6,7 +6,9 @@ import numpy as np
 import onnxruntime
 import pandas as pd
 import pytest
+from inside import model_of
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
 from sklearn.metrics import roc_auc_score
 
 from gbtrees import GBTreesClassifier, GBTreesRegressor
@@ -48,6 +50,23 @@ def test_a_column_that_was_all_nan_in_fit_learns_the_words_that_come(is_dated, n
     assert np.isfinite(model.predict_interval(new)).all()
     shap = model.shap_values(new[:5])
     assert_allclose(shap.base_values + shap.values.sum(axis=1), model.predict(new[:5]), atol=1e-3)
+
+
+def test_one_word_does_not_keep_a_blank_column_from_learning_numbers():
+    X = pd.DataFrame(rng(0).normal(size=(2500, 2)), columns=["a", "score"])
+    X.loc[:599, "score"] = np.nan
+    y = X["a"] + 5 * X["score"].fillna(0)
+    model = GBTreesRegressor(n_estimators=60).fit(X[:500], y[:500])
+    model.partial_fit(X[500:600].assign(score=["pending", *[None] * 99]), y[500:600])
+    assert follow(model, X[600:2200], y[600:2200], 200).score(X[2200:], y[2200:]) > 0.9
+
+
+def test_a_dense_batch_of_zeros_adds_no_features_to_a_sparse_model():
+    X = sparse.random_array((600, 300), density=0.02, format="csr", random_state=0)
+    y = X[:, :30].sum(axis=1)
+    model = GBTreesRegressor(preset="plain", n_estimators=5).fit(X[:50], y[:50])
+    model.partial_fit(X[50:].toarray(), y[50:], n_new_trees=3)
+    assert model_of(model).features.are_the_columns
 
 
 def test_a_class_that_the_first_rows_lack_is_learned():

@@ -147,6 +147,25 @@ def test_an_update_of_a_few_days_does_not_spoil_the_far_forecast(n_days):
     assert root_mean_squared_error(y[-360:], updated.predict(X[-360:])) < 2.5
 
 
+@pytest.mark.filterwarnings("ignore:warm_start got other rows")
+@pytest.mark.parametrize("method", ["partial_fit", "fit"])
+def test_a_mistyped_year_in_new_rows_does_not_move_the_forecast(method):
+    model, X, y, _ = fitted()
+    typed = X[2160:2400].copy()
+    typed.loc[2200, "day"] = pd.Timestamp("2032-01-01")
+    updated = copy.deepcopy(model).set_params(warm_start=True, n_estimators=70)
+    getattr(updated, method)(typed, y[2160:2400])
+    assert root_mean_squared_error(y[2400:], updated.predict(X[2400:])) < 3
+
+
+@pytest.mark.filterwarnings("ignore:warm_start got other rows")
+def test_a_warm_start_on_other_rows_says_that_it_keeps_the_time_column():
+    model, X, y, _ = fitted()
+    warm = copy.deepcopy(model).set_params(warm_start=True, n_estimators=70, time_column="x")
+    with pytest.warns(UserWarning, match="keeps 'day' as the time column"):
+        assert warm.fit(X[2160:], y[2160:]).time_column_ == "day"
+
+
 def test_a_warm_start_follows_the_level_of_its_later_rows():
     model, X, y, _ = fitted()
     warm = copy.deepcopy(model).set_params(warm_start=True, n_estimators=70)

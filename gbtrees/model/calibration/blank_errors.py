@@ -1,7 +1,7 @@
 """How much larger a row's error is if it has a blank where no held-out row had one."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -12,6 +12,9 @@ from gbtrees.data.table import Table
 from gbtrees.ops.arrays import Array
 
 MOST_VARIANCE = 1e12  # an exact fit has no usual error to compare with
+
+_PRIOR_ROWS = 50  # that the present variance counts as, against a batch's rows with a blank
+_LARGEST_SCORE = 5
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +34,19 @@ class BlankErrors:
         for j, variances in zip(self.columns.tolist(), self.variances, strict=True):
             total[is_blank(table, j)] += variances
         return np.sqrt(total)
+
+    def updated(self, table: Table, scores: Array) -> Self:
+        """Return the variances after a stream's rows, from which the model learns their blanks.
+
+        ``scores[row, output]`` are errors over the widened spread, whose mean size should be 1.
+        """
+        variances = self.variances.copy()
+        for j, of_column in zip(self.columns.tolist(), variances, strict=True):
+            sizes = abs(scores[is_blank(table, j)]).clip(max=_LARGEST_SCORE)
+            n_rows = np.count_nonzero(~np.isnan(sizes), axis=0)
+            excess = (np.nansum(sizes, axis=0) + _PRIOR_ROWS) / (n_rows + _PRIOR_ROWS)
+            of_column += (1 + of_column) * (excess**2 - 1)
+        return replace(self, variances=variances.clip(0, MOST_VARIANCE))
 
     def to_arrays(self) -> dict[str, Array]:
         return {"blanks/columns": self.columns, "blanks/variances": self.variances}

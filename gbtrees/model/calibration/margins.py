@@ -122,7 +122,8 @@ class Margins:
                 )
             overall = overall.updated(scores[known, k], is_zero[known, k], STREAM_SCORES)
             bands.append([overall, *ranges])
-        return replace(self, bands=bands, domain=domain, unsigned=None)
+        blanks = self.blanks.updated(table, scores)
+        return replace(self, bands=bands, blanks=blanks, domain=domain, unsigned=None)
 
     def to_arrays(self) -> dict[str, Array]:
         arrays = {"sides": self.sides, "domain": self.domain, "edges": self.edges}

@@ -60,7 +60,7 @@ class Spread:
             model = Ensemble.from_data(model_header, arrays_under(arrays, f"spread/{i}/"))
             # A column that was all blank may since have become a category.
             has_kinds = len(model.schema.columns) == len(kinds) and all(
-                column.kind == kind or column.tolerance == "anything"
+                column.kind == kind or column.was_all_blank
                 for column, kind in zip(model.schema.columns, kinds, strict=True)
             )
             fits = has_kinds and len(model.link.base) == n_outputs

@@ -7,20 +7,19 @@ from gbtrees.data.vectors import Converted
 from gbtrees.model.calibration.blank_errors import MOST_VARIANCE, BlankErrors, blank_of, is_blank
 from gbtrees.model.model import Model
 from gbtrees.ops.arrays import Array
-from gbtrees.training.dataset import sample_of
+from gbtrees.training.dataset import Part, sample_of
 from gbtrees.training.finishing.step import Fit
 
 _LARGE = 0.9  # the quantile at which moves and errors are compared, as an interval's ends would be
 
 
-def measure_blanks(
-    model: Model, table: Table, errors: Array, scales: Array, fit: Fit
-) -> BlankErrors:
+def measure_blanks(model: Model, part: Part, errors: Array, scales: Array, fit: Fit) -> BlankErrors:
     """Blank each of the strongest complete columns in some rows, and see how far predictions move.
 
-    `errors` are those of the held-out `table`, and `scales` their likely sizes: ``[row, output]``.
+    `errors` are those of the held-out `part`, and `scales` their likely sizes: ``[row, output]``.
     """
     settings = fit.plan.tuning.calibration
+    table = part.table
     columns = _complete_columns(model, table, settings.least_blanked_share)
     del columns[settings.most_blanked_columns :]
     if not columns:
@@ -28,13 +27,13 @@ def measure_blanks(
     rows = np.arange(table.n_rows)[sample_of(table.n_rows, settings.blanked_rows, fit.rows.key)]
 
     # The rows as they are, and then once for each column: one call predicts them all.
-    copies = table.take(np.tile(rows, 1 + len(columns)))
-    copy_ids = np.arange(copies.n_rows) // len(rows)
+    copies = part.take(np.tile(rows, 1 + len(columns)))
+    copy_ids = np.arange(len(copies)) // len(rows)
     changed: dict[int, Converted] = {
-        j: np.where(copy_ids == copy_id, blank_of(table.schema, j), copies.column(j))
+        j: np.where(copy_ids == copy_id, blank_of(table.schema, j), copies.table.column(j))
         for copy_id, j in enumerate(columns, start=1)
     }
-    raw = model.raw(copies.with_columns(changed), n_threads=fit.context.n_threads)
+    raw = model.raw(copies.table.with_columns(changed), copies.offsets, fit.context.n_threads)
 
     with np.errstate(all="ignore"):
         centres = model.task.output.centres(raw).reshape(1 + len(columns), len(rows), -1)

@@ -66,7 +66,7 @@ def calibrate(model: Model, held_out: HeldOut | None, fit: Fit) -> Finished:
             strengths[model.forecast.column] = -1  # which keeps the spread from reading the time
             half_errors = half_errors / widths
             usual = median_error(past_errors) / np.median(widths, axis=0)
-            half_errors += redraw_shared_errors(half_errors, period.trial_ids, usual, fit.rows.key)
+            half_errors = redraw_shared_errors(half_errors, period.trial_ids, usual, fit.rows.key)
         periods.append(_fit_margins(model, part, centres, half_errors, widths, strengths, fit))
     calibration = Conformal(tuple(periods), widening) if periods else None
     return model.with_same_splits(calibration=calibration), held_out
@@ -126,7 +126,7 @@ def _fit_margins(
     limits = np.finfo(np.float64)
     with np.errstate(over="ignore"):
         sides = (2 * sides * units).clip(limits.smallest_subnormal, limits.max)
-        blanks = measure_blanks(model, part.table, y - centres, spreads * widths, fit)
+        blanks = measure_blanks(model, part, y - centres, spreads * widths, fit)
     return Margins(bands, edges, spread, blanks, sides, domain)
 
 

@@ -7,12 +7,16 @@ from dataclasses import replace
 
 import numpy as np
 
-from gbtrees.model.calibration.conformal import Conformal, finite_centres
+from gbtrees.model.calibration.conformal import Conformal
 from gbtrees.model.forecast import Forecast
 from gbtrees.model.model import Model
 from gbtrees.ops.randomness import derive_key
+from gbtrees.training.blending import HeldOut
+from gbtrees.training.config import warn_user
 from gbtrees.training.dataset import Part
 from gbtrees.training.finishing.step import Fit
+from gbtrees.training.online.batches import limit_influence, move_stray_times
+from gbtrees.training.online.calibration_updates import recalibrate
 from gbtrees.training.online.forecast_updates import learn_later_rows
 from gbtrees.training.online.leaf_updates import Update
 from gbtrees.training.online.learning import Lesson
@@ -21,6 +25,12 @@ from gbtrees.training.online.learning import Lesson
 def carry_forecast(earlier: Model, model: Model, fit: Fit) -> Model:
     """Return `model` with the forecast of the `earlier` one, and its calibration of later rows."""
     assert earlier.forecast is not None
+    column = earlier.forecast.column
+    if fit.plan.preparation.time_column not in (None, column):
+        warn_user(
+            f"warm_start on other rows keeps {model.schema.names[column]!r} as the time column. "
+            "Fit anew to change it."
+        )
     rows = _unlearned_rows(earlier.forecast, fit)
     if rows is not None:
         earlier = _learn(earlier, rows, fit)
@@ -50,10 +60,10 @@ def _unlearned_rows(forecast: Forecast, fit: Fit) -> Part | None:
 def _learn(model: Model, rows: Part, fit: Fit) -> Model:
     tuning = fit.plan.tuning
     n_threads = fit.context.n_threads
-    calibration = model.calibration
-    centres = finite_centres(model.raw(rows.table, rows.offsets, n_threads), model.task)
-    if isinstance(calibration, Conformal) and centres is not None:
-        calibration = calibration.updated(model.forecast, rows.table, rows.y, centres, n_threads)
+    rows = move_stray_times(rows, model.forecast, tuning.forecast)
+    batch = HeldOut(rows, model.raw(rows.table, rows.offsets, n_threads))
+    calibration = recalibrate(model, batch, n_threads)
+    model, rows = limit_influence(model, batch, fit.data.target.loss)
     backend = fit.context.backend.for_probes()
     update = Update(
         loss=fit.data.target.loss,

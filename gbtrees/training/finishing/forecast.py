@@ -1,6 +1,5 @@
 """Giving a model its forecast, which forward splits weigh and calibrate."""
 
-import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -15,6 +14,7 @@ from gbtrees.ops.arrays import Array
 from gbtrees.ops.randomness import derive_key
 from gbtrees.ops.runtime.threads import parallel_map
 from gbtrees.training.blending import HeldOut, to_logits
+from gbtrees.training.config import warn_user
 from gbtrees.training.dataset import Part, sample_of
 from gbtrees.training.finishing.forecaster import Forecaster, Trained
 from gbtrees.training.finishing.step import Finished, Fit
@@ -45,11 +45,10 @@ def add_forecast(model: Model, held_out: HeldOut | None, fit: Fit) -> Finished:
     tuning = fit.plan.tuning
     rows, end = _dated_rows(fit, column)
     if len(np.unique(rows.table.column(column))) < tuning.dates.fewest_forecast_times:
-        warnings.warn(
+        warn_user(
             f"The time column {model.schema.names[column]!r} has fewer than "
             f"{tuning.dates.fewest_forecast_times} distinct values, so the model has no forecast. "
-            "Later rows are predicted as the latest ones are.",
-            stacklevel=2,
+            "Later rows are predicted as the latest ones are."
         )
         return model, held_out
     forecaster = Forecaster(model, fit, rows, column)
@@ -103,7 +102,7 @@ def _try_forward(forecaster: Forecaster, trained: Trained, fit: Fit) -> list[_Tr
         return _Trial(rows, forecast, forecaster.train_ordinary(earlier).raw(rows.table), later)
 
     splits = forward_splits(times, tuning.forecast.origins, tuning.forecast.reach)
-    splits = [split for split in splits if len(np.unique(times[split[0]])) > 2]
+    splits = [split for split in splits if len(np.unique(times[split[0]])) > 1]
     runs_at_once = fit.context.backend.for_probes().trains_members_at_once
     return parallel_map(attempt, splits, fit.context.n_threads if runs_at_once else 1)
 

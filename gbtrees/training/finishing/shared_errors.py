@@ -16,7 +16,7 @@ _NORMAL_DRAWS = np.array([NormalDist().inv_cdf((i + 0.5) / 101) for i in range(1
 
 
 def redraw_shared_errors(errors: Array, trial_ids: Array, usual: Array, key: int) -> Array:
-    """Return what to add to ``errors[row, output]``, which are NaN where there is no target.
+    """Return ``errors[row, output]``, which are NaN where there is no target, with those draws.
 
     `usual` is each output's median error where the level is known. A quantile's is not 0.
     """
@@ -24,7 +24,7 @@ def redraw_shared_errors(errors: Array, trial_ids: Array, usual: Array, key: int
     shared = np.nan_to_num([median_error(errors[trial_ids == trial]) - usual for trial in trials])
     size = np.hypot.reduce(abs(shared), axis=0) / np.sqrt(len(trials))
     draws = _NORMAL_DRAWS[row_hashes(key, len(errors)) % len(_NORMAL_DRAWS)]
-    return np.asarray(draws[:, None] * size - shared[places])
+    return np.asarray(errors - shared[places] + draws[:, None] * size)
 
 
 def median_error(errors: Array) -> Array:

@@ -15,6 +15,7 @@ from gbtrees.data.schema import UNSEEN, Schema
 from gbtrees.data.table import Table
 from gbtrees.data.vectors import as_category
 from gbtrees.features.feature_set import with_levels
+from gbtrees.model.forecast import Forecast
 from gbtrees.model.model import Model
 from gbtrees.ops.arrays import Array
 from gbtrees.tasks.losses.base import Loss
@@ -27,6 +28,7 @@ from gbtrees.training.online.blank_columns import columns_with_first_words, with
 from gbtrees.training.online.error_limits import has_error_limits, limit_errors
 from gbtrees.training.online.leaf_updates import in_model_units
 from gbtrees.training.online.stream_rows import Waiting, admit
+from gbtrees.training.tuning import ForecastSettings
 
 _RULED_OUT = 22.0  # a base logit, which only a class without rows reaches
 
@@ -38,6 +40,7 @@ def read_batch(
     model, rows, target, waiting = _read_with_new_levels(model, config, given, classes, waiting)
     if rows.weights is not None:
         rows = rows.take(np.flatnonzero(rows.weights))
+    rows = move_stray_times(rows, model.forecast, config.tuning.forecast)
     return model, rows, target, waiting
 
 
@@ -74,6 +77,25 @@ def limit_influence(model: Model, batch: HeldOut, loss: Loss) -> tuple[Model, Pa
     if y is not data.y:
         in_model_units(data, model, loss.linked(model.link))  # which refuses the absurd
     return model.with_record(error_limits=limits), replace(data, y=y)
+
+
+def move_stray_times(rows: Part, forecast: Forecast | None, settings: ForecastSettings) -> Part:
+    """Move a few rows that lie far past the rest of their batch, as mistyped years do, to its end.
+
+    A forecast's level would otherwise jump ahead to them, and take the rows to come for old ones.
+    """
+    if forecast is None or forecast.level is None:
+        return rows
+    times = rows.table.column(forecast.column)
+    if not len(known := times[np.isfinite(times)]):
+        return rows
+    high = np.quantile(known, 1 - settings.stray_share, method="lower")
+    gap = max(high - known.min(), settings.stray_steps * forecast.level.step)
+    is_stray = np.isfinite(times) & (times > max(high + gap, forecast.end))
+    if not is_stray.any():
+        return rows
+    times[is_stray] = known[known <= high + gap].max()
+    return replace(rows, table=rows.table.with_columns({forecast.column: times}))
 
 
 def _read_with_new_levels(

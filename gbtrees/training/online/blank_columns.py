@@ -1,44 +1,43 @@
 """A column that was all blank in `fit` is taken for numbers, until a stream brings words in it."""
 
+from collections import Counter
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from gbtrees.data.inputs.column_types import learn_column
 from gbtrees.data.inputs.containers import open_container
 from gbtrees.data.inputs.matching import match_columns
 from gbtrees.data.schema import MARKERS, MISSING, Column, Schema
 from gbtrees.data.table import Table
-from gbtrees.data.vectors import Coded
+from gbtrees.data.vectors import Vector
 from gbtrees.features.feature_set import FeatureSet
 from gbtrees.features.kinds.levels import Indicators
 from gbtrees.model.model import Model
 
+_MOST_ROWS = 10_000  # of a batch, in which words are looked for
+
 
 def columns_with_first_words(model: Model, X: Any, table: Table) -> dict[int, Column]:
-    """Return as categories the columns that have never had a number, and have words in `X`.
+    """Return as categories the blank columns that have no number in `X`, and a word twice.
 
-    `table` is `X` as the model reads it.
+    `table` is `X` as the model reads it. One word may be a stray, with numbers yet to come.
     """
     schema = model.schema
+    directions = model.record.constraints.directions
     blank = [
         j
         for j, column in schema.described.items()
-        if column.tolerance == "anything" and np.isnan(table.column(j)).all()
+        if column.was_all_blank and np.isnan(table.column(j)).all()
     ]
-    blank = [j for j in blank if _is_unused(model, j)]
+    blank = [j for j in blank if _is_unused(model, j) and not (directions and directions[j])]
     if not blank:
         return {}
     container = open_container(X, schema.names)
     positions = match_columns(container.labels, container.shape[1], schema, "the model")
     categories = {}
     for j in blank:
-        vector = container.vector_at(positions[j])
-        if not (isinstance(vector, Coded) or vector.values.dtype.kind in "SU"):
-            continue
-        levels = learn_column(schema.names[j], vector.coded(), keep=None).levels
-        if any(level.strip() not in MARKERS for level in levels):
+        if _repeats_a_word(container.vector_at(positions[j])):
             categories[j] = Column(schema.names[j], "category", vocabulary="cased")
     return categories
 
@@ -51,6 +50,12 @@ def with_categories(model: Model, categories: dict[int, Column]) -> Model:
         shape = replace(forecast.shape, features=_under(schema, forecast.shape.features))
         forecast = replace(forecast, shape=shape)
     return replace(model, features=_under(schema, model.features), forecast=forecast)
+
+
+def _repeats_a_word(vector: Vector) -> bool:
+    cells = (vector.value(row) for row in range(min(len(vector), _MOST_ROWS)))
+    counts = Counter(cell.strip() for cell in cells if isinstance(cell, str))
+    return any(count > 1 and word not in MARKERS for word, count in counts.items())
 
 
 def _is_unused(model: Model, j: int) -> bool:
