@@ -92,7 +92,7 @@ def _serving(session: Session) -> dict[str, dict[str, str]]:
     X = pd.DataFrame(table.X).add_prefix("x")
     # Splits on sets of levels make every node wider, and little noise makes the trees many.
     grades = pd.qcut(X["x0"], 40, labels=False)
-    sizes = np.exp(X["x1"] / 2 + X["x2"] * X["x3"] / 4) * (1 + grades * 7 % 11)
+    sizes = np.exp(X["x4"] / 2 + X["x2"] * X["x3"] / 4) * (1 + grades * 7 % 11)
     graded = Table("graded", "regression", X.assign(x0=grades.astype("category")), sizes.to_numpy())
     return _serve(replace(table, X=X), "numbers", session) | _serve(graded, "categories", session)
 
