@@ -55,21 +55,28 @@ def calibrate(model: Model, held_out: HeldOut | None, fit: Fit) -> Finished:
             periods.append(SetScores.of(centres, part.y))
             continue
         strengths = model.column_gains()
-        half_errors = part.y.reshape(centres.shape) / 2 - centres / 2  # which cannot overflow
+        half_errors = _half_errors(part, centres)
         widths = np.ones((1, 1))
-        if period is held_out:
-            past_errors = half_errors
-        else:
-            assert not (period.widths is None or period.trial_ids is None or model.forecast is None)
+        if period.widths is not None and model.forecast is not None:
             widths = period.widths
             widening = period.widening
             strengths[model.forecast.column] = -1  # which keeps the spread from reading the time
-            half_errors = half_errors / widths
-            usual = median_error(past_errors) / np.median(widths, axis=0)
-            half_errors = redraw_shared_errors(half_errors, period.trial_ids, usual, fit.rows.key)
+            past_errors = _half_errors(held_out.rows, model.task.output.centres(held_out.raw))
+            assert period.trial_ids is not None
+            half_errors = redraw_shared_errors(
+                errors=half_errors / widths,
+                trial_ids=period.trial_ids,
+                usual=median_error(past_errors) / np.median(widths, axis=0),
+                key=fit.rows.key,
+            )
         periods.append(_fit_margins(model, part, centres, half_errors, widths, strengths, fit))
     calibration = Conformal(tuple(periods), widening) if periods else None
     return model.with_same_splits(calibration=calibration), held_out
+
+
+def _half_errors(part: Part, centres: Array) -> Array:
+    """Halves cannot overflow."""
+    return np.asarray(part.y.reshape(centres.shape) / 2 - centres / 2)
 
 
 def _fit_baseline(curves: Any, model: Model, held_out: HeldOut | None, fit: Fit) -> Baseline:
@@ -94,7 +101,10 @@ def _fit_margins(
     strengths: Array,
     fit: Fit,
 ) -> Margins:
-    """`strengths` says which columns to prefer as signs of the spread, if they are many."""
+    """`half_errors` are over the `widths`.
+
+    `strengths` says which columns to prefer as signs of the spread, if they are many.
+    """
     y = part.y.reshape(centres.shape)
     is_gap = np.isnan(y)
     half_errors = np.where(is_gap, 0, half_errors)
