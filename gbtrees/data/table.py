@@ -211,6 +211,11 @@ class Table:
         """Return a new float64 array ``[k]``, equal to ``block(rows)[j]``."""
         return self._store.column(j, self._locate(rows))
 
+    def is_blank(self, j: int) -> np.ndarray:
+        """Return the mask of the rows that have a blank in a column."""
+        values = self.column(j)
+        return values == MISSING if self.schema.columns[j].kind == "category" else np.isnan(values)
+
     def columns(self, places: list[int], rows: RowIndex) -> np.ndarray:
         """Return a new C-contiguous array, equal to ``block(rows)[places]``."""
         first = places[0]

@@ -47,7 +47,6 @@ class Start:
 
     seed: int
     previous: Model | None = None  # a finished model that a warm start adds rounds to
-    with_forecast: Model | None = None  # `previous` before it was parted from its forecast
     snapshot: Model | None = None  # of this very fit: a checkpoint, or a cluster's last attempt
     is_from_file: bool = False  # the user's functions may have been edited since that snapshot
     rows_are_prepared: bool = False  # under a model's schema, as those of a stream are
@@ -60,8 +59,9 @@ class Start:
             return cls(seed)
         if not isinstance(config.random_state, int):
             seed = previous.record.seed  # or hold-outs would move onto rows that were trained on
-        keeps_forecast = previous.forecast is not None and config.time_column is not None
-        return cls(seed, replace(previous, forecast=None), previous if keeps_forecast else None)
+        if config.time_column is None:
+            previous = replace(previous, forecast=None)
+        return cls(seed, previous)
 
     def resuming(self, snapshot: Model | None, is_from_file: bool) -> Self:
         if snapshot is None:
@@ -172,11 +172,11 @@ class Start:
 
     def continue_forecast(self, model: Model, fit: Fit) -> Model:
         """On other rows, carry a warm start's forecast over. On the same, it was learned anew."""
-        if self.with_forecast is None or self.with_forecast.forecast is None:
+        if self.previous is None or self.previous.forecast is None:
             return model
         if fit.rows.has_fixed_features:
-            return carry_forecast(self.with_forecast, model, fit)
-        if self.with_forecast.forecast.stream is not None:
+            return carry_forecast(self.previous, model, fit)
+        if self.previous.forecast.stream is not None:
             warn_user(_LOSES_UPDATES)
         return model
 

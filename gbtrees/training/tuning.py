@@ -379,6 +379,7 @@ class TimeColumnSettings:
     least_final_share: float = 0.03  # of the rows, in the last tenth of the period
     stray_share: float = 0.05  # of the rows at either end, which may be strays
     stray_gap: float = 0.5  # of the period of the others, beyond which they are
+    stray_steps: int = 16  # of a forecast's level: the least such gap in a stream's batch
 
 
 @dataclass(frozen=True)
@@ -413,8 +414,6 @@ class ForecastSettings:
     passes: int = 3  # under a link
     slip_share: float = 0.01  # a row counts as at most so many ranges beyond these quantiles
     slip_ranges: float = 3.0
-    stray_share: float = 0.05  # of a batch's rows, which may have mistyped times
-    stray_steps: int = 16  # past the others, from which they are taken to
     most_covariates: int = 8
     clock_correlation: float = 0.95  # with the time, from which a feature only tells the time
     n_waves: int = 4  # of each cycle, which are fitted beside the level

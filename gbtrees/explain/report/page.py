@@ -137,8 +137,7 @@ def _columns(explained: ExplainedModel, table: Table, ranked: list[int], n_rows:
         unit = column.unit and f"in {column.unit}"
         details = [CONVENTIONS.get(column.convention), unit, column.zone]
         reading = ", ".join(filter(None, [kind, *details]))
-        is_blank = values == MISSING if column.kind == "category" else np.isnan(values)
-        blanks = "" if column.is_id else f"{is_blank.mean():.1%}"
+        blanks = "" if column.is_id else f"{table.is_blank(j).mean():.1%}"
         finding = findings.get(column.name, "")
         lines.append((column.name, reading, _values_text(column, values), blanks, finding))
     note = f"The values are those of the {n_rows:,} rows that this report was given."

@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from gbtrees.data.schema import MISSING, Schema
+from gbtrees.data.schema import Schema
 from gbtrees.data.stored import require_sound, take
 from gbtrees.data.table import Table
 from gbtrees.ops.arrays import Array
@@ -32,7 +32,7 @@ class BlankErrors:
         """Return ``[row, output]``: a factor on the spread, which is 1 without such a blank."""
         total = np.ones((table.n_rows, self.variances.shape[1]))
         for j, variances in zip(self.columns.tolist(), self.variances, strict=True):
-            total[is_blank(table, j)] += variances
+            total[table.is_blank(j)] += variances
         return np.sqrt(total)
 
     def updated(self, table: Table, scores: Array) -> Self:
@@ -42,7 +42,7 @@ class BlankErrors:
         """
         variances = self.variances.copy()
         for j, of_column in zip(self.columns.tolist(), variances, strict=True):
-            sizes = abs(scores[is_blank(table, j)]).clip(max=_LARGEST_SCORE)
+            sizes = abs(scores[table.is_blank(j)]).clip(max=_LARGEST_SCORE)
             n_rows = np.count_nonzero(~np.isnan(sizes), axis=0)
             excess = (np.nansum(sizes, axis=0) + _PRIOR_ROWS) / (n_rows + _PRIOR_ROWS)
             of_column += (1 + of_column) * (excess**2 - 1)
@@ -62,13 +62,3 @@ class BlankErrors:
         are_in_range = ((variances >= 0) & (variances <= MOST_VARIANCE)).all()
         require_sound(are_in_range, "the variance of a blank is out of range")
         return cls(columns, variances)
-
-
-def blank_of(schema: Schema, j: int) -> float:
-    """Return what a table has for a blank in a column."""
-    return MISSING if schema.columns[j].kind == "category" else np.nan
-
-
-def is_blank(table: Table, j: int) -> Array:
-    values = table.column(j)
-    return np.asarray(np.isnan(values) | (values == blank_of(table.schema, j)))

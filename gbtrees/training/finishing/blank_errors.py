@@ -2,9 +2,10 @@
 
 import numpy as np
 
+from gbtrees.data.schema import MISSING
 from gbtrees.data.table import Table
 from gbtrees.data.vectors import Converted
-from gbtrees.model.calibration.blank_errors import MOST_VARIANCE, BlankErrors, blank_of, is_blank
+from gbtrees.model.calibration.blank_errors import MOST_VARIANCE, BlankErrors
 from gbtrees.model.model import Model
 from gbtrees.ops.arrays import Array
 from gbtrees.training.dataset import Part, sample_of
@@ -29,10 +30,10 @@ def measure_blanks(model: Model, part: Part, errors: Array, scales: Array, fit: 
     # The rows as they are, and then once for each column: one call predicts them all.
     copies = part.take(np.tile(rows, 1 + len(columns)))
     copy_ids = np.arange(len(copies)) // len(rows)
-    changed: dict[int, Converted] = {
-        j: np.where(copy_ids == copy_id, blank_of(table.schema, j), copies.table.column(j))
-        for copy_id, j in enumerate(columns, start=1)
-    }
+    changed: dict[int, Converted] = {}
+    for copy_id, j in enumerate(columns, start=1):
+        blank = MISSING if table.schema.columns[j].kind == "category" else np.nan
+        changed[j] = np.where(copy_ids == copy_id, blank, copies.table.column(j))
     raw = model.raw(copies.table.with_columns(changed), copies.offsets, fit.context.n_threads)
 
     with np.errstate(all="ignore"):
@@ -53,5 +54,5 @@ def _complete_columns(model: Model, table: Table, least_share: float) -> list[in
     return [
         j
         for j in ranked.tolist()
-        if not (columns[j].text or columns[j].vector_length or is_blank(table, j).any())
+        if not (columns[j].text or columns[j].vector_length or table.is_blank(j).any())
     ]

@@ -60,7 +60,7 @@ def _unlearned_rows(forecast: Forecast, fit: Fit) -> Part | None:
 def _learn(model: Model, rows: Part, fit: Fit) -> Model:
     tuning = fit.plan.tuning
     n_threads = fit.context.n_threads
-    rows = move_stray_times(rows, model.forecast, tuning.forecast)
+    rows = move_stray_times(rows, model.forecast, tuning.dates)
     batch = HeldOut(rows, model.raw(rows.table, rows.offsets, n_threads))
     calibration = recalibrate(model, batch, n_threads)
     model, rows = limit_influence(model, batch, fit.data.target.loss)

@@ -5,14 +5,12 @@ in each of them, their errors would give intervals with no room for a rise. So o
 shared errors is kept, and each row gets a draw of that size in place of its trial's.
 """
 
-from statistics import NormalDist
-
 import numpy as np
 
 from gbtrees.ops.arrays import Array
-from gbtrees.ops.randomness import row_hashes
+from gbtrees.ops.randomness import normal_table, row_hashes
 
-_NORMAL_DRAWS = np.array([NormalDist().inv_cdf((i + 0.5) / 101) for i in range(101)])
+_N_QUANTILES = 101
 
 
 def redraw_shared_errors(errors: Array, trial_ids: Array, usual: Array, key: int) -> Array:
@@ -23,7 +21,8 @@ def redraw_shared_errors(errors: Array, trial_ids: Array, usual: Array, key: int
     trials, places = np.unique(trial_ids, return_inverse=True)
     shared = np.nan_to_num([median_error(errors[trial_ids == trial]) - usual for trial in trials])
     size = np.hypot.reduce(abs(shared), axis=0) / np.sqrt(len(trials))
-    draws = _NORMAL_DRAWS[row_hashes(key, len(errors)) % len(_NORMAL_DRAWS)]
+    quantiles = np.sort(normal_table(_N_QUANTILES))
+    draws = quantiles[row_hashes(key, len(errors)) % _N_QUANTILES]
     return np.asarray(errors - shared[places] + draws[:, None] * size)
 
 

@@ -28,7 +28,7 @@ from gbtrees.training.online.blank_columns import columns_with_first_words, with
 from gbtrees.training.online.error_limits import has_error_limits, limit_errors
 from gbtrees.training.online.leaf_updates import in_model_units
 from gbtrees.training.online.stream_rows import Waiting, admit
-from gbtrees.training.tuning import ForecastSettings
+from gbtrees.training.tuning import TimeColumnSettings
 
 _RULED_OUT = 22.0  # a base logit, which only a class without rows reaches
 
@@ -40,7 +40,7 @@ def read_batch(
     model, rows, target, waiting = _read_with_new_levels(model, config, given, classes, waiting)
     if rows.weights is not None:
         rows = rows.take(np.flatnonzero(rows.weights))
-    rows = move_stray_times(rows, model.forecast, config.tuning.forecast)
+    rows = move_stray_times(rows, model.forecast, config.tuning.dates)
     return model, rows, target, waiting
 
 
@@ -79,7 +79,7 @@ def limit_influence(model: Model, batch: HeldOut, loss: Loss) -> tuple[Model, Pa
     return model.with_record(error_limits=limits), replace(data, y=y)
 
 
-def move_stray_times(rows: Part, forecast: Forecast | None, settings: ForecastSettings) -> Part:
+def move_stray_times(rows: Part, forecast: Forecast | None, settings: TimeColumnSettings) -> Part:
     """Move a few rows that lie far past the rest of their batch, as mistyped years do, to its end.
 
     A forecast's level would otherwise jump ahead to them, and take the rows to come for old ones.

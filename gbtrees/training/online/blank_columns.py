@@ -10,7 +10,7 @@ from gbtrees.data.inputs.containers import open_container
 from gbtrees.data.inputs.matching import match_columns
 from gbtrees.data.schema import MARKERS, MISSING, Column, Schema
 from gbtrees.data.table import Table
-from gbtrees.data.vectors import Vector
+from gbtrees.data.vectors import Typed, Vector
 from gbtrees.features.feature_set import FeatureSet
 from gbtrees.features.kinds.levels import Indicators
 from gbtrees.model.model import Model
@@ -30,14 +30,14 @@ def columns_with_first_words(model: Model, X: Any, table: Table) -> dict[int, Co
         for j, column in schema.described.items()
         if column.was_all_blank and np.isnan(table.column(j)).all()
     ]
-    blank = [j for j in blank if _is_unused(model, j) and not (directions and directions[j])]
+    blank = [j for j in blank if not (directions and directions[j])]
     if not blank:
         return {}
     container = open_container(X, schema.names)
     positions = match_columns(container.labels, container.shape[1], schema, "the model")
     categories = {}
     for j in blank:
-        if _repeats_a_word(container.vector_at(positions[j])):
+        if _repeats_a_word(container.vector_at(positions[j])) and _is_unused(model, j):
             categories[j] = Column(schema.names[j], "category", vocabulary="cased")
     return categories
 
@@ -53,6 +53,8 @@ def with_categories(model: Model, categories: dict[int, Column]) -> Model:
 
 
 def _repeats_a_word(vector: Vector) -> bool:
+    if isinstance(vector, Typed) and vector.values.dtype.kind == "f":  # as while it stays blank
+        return False
     cells = (vector.value(row) for row in range(min(len(vector), _MOST_ROWS)))
     counts = Counter(cell.strip() for cell in cells if isinstance(cell, str))
     return any(count > 1 and word not in MARKERS for word, count in counts.items())
